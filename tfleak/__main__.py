@@ -1,0 +1,3 @@
+from tfleak.cli.main import main
+
+main(prog_name="tfleak")

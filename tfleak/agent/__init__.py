@@ -1,0 +1,1 @@
+"""Runs inside the job. Standard library only, Python 3.7 and later."""

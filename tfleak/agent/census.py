@@ -1,0 +1,48 @@
+"""Counts the job's datasets and iterators, and how many still exist, without keeping any alive."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+from tfleak.recording.events import Census
+
+_MAX_WATCHED = 50_000
+
+
+class CensusTaker:
+    def __init__(self) -> None:
+        self._watched: dict[int, tuple[weakref.ref[Any], int]] = {}
+        self._counts: dict[int, list[int]] = {}
+        self._changed: set[int] = set()
+
+    def add(self, thing: Any, subject: int) -> None:
+        """Count `thing` under `subject` for as long as it exists."""
+        counts = self._counts.setdefault(subject, [0, 0])
+        counts[0] += 1
+        self._changed.add(subject)
+        key = id(thing)
+        if len(self._watched) >= _MAX_WATCHED or key in self._watched:
+            return
+
+        def gone(_: object) -> None:
+            self._watched.pop(key, None)
+            counts[1] -= 1
+            self._changed.add(subject)
+
+        self._watched[key] = (weakref.ref(thing, gone), subject)
+        counts[1] += 1
+
+    def subject_of(self, thing: Any) -> int | None:
+        watched = self._watched.get(id(thing))
+        return watched[1] if watched else None
+
+    def changes(self) -> list[Census]:
+        changed = []
+        while self._changed:  # not a loop over the set: `gone` can run at any moment
+            subject = self._changed.pop()
+            changed.append(Census(subject, *self._counts[subject]))
+        return changed
+
+    def report_all_again(self) -> None:
+        self._changed.update(self._counts)

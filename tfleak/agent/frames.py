@@ -1,0 +1,141 @@
+"""Tells the user's frames from TensorFlow's and other libraries', and reads them harmlessly."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import os
+import sys
+from types import FrameType
+from typing import Any, Iterator
+
+from tfleak.recording.events import Frame, UserText
+
+USER, TENSORFLOW, KERAS, PYTHON, GENERATED = "<user>", "tensorflow", "keras", "<python>", "<ag>"
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_OWN = tuple(os.path.join(_PACKAGE, part) for part in ("agent", "recording", "__init__.py"))
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_INSTALL_FOLDERS = ("site-packages", "dist-packages")
+_START_DIRECTORY = os.getcwd()  # before 3.9, the script's own name is relative to it
+_ALIASES = {"tensorflow_core": TENSORFLOW, "tf_keras": KERAS}
+# These start other people's code, so being the command does not make them the project.
+_LAUNCHERS = ("pytest", "_pytest", "coverage", "ipykernel", "IPython", "absl", "click", "fire")
+
+
+def outward(frame: FrameType | None) -> Iterator[FrameType]:
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def absolute(filename: str) -> str:
+    if filename.startswith("<"):
+        return filename
+    return os.path.normpath(os.path.join(_START_DIRECTORY, filename))
+
+
+def owner(frame: FrameType) -> str:
+    """Whose code a frame runs: USER, PYTHON, GENERATED, or the name of an installed package."""
+    return _owner(frame.f_code.co_filename)
+
+
+@functools.lru_cache(maxsize=4096)
+def _owner(filename: str) -> str:
+    if filename.startswith("<"):
+        return USER if filename in ("<string>", "<stdin>") and _run_inline() else PYTHON
+    path = absolute(filename)
+    name = os.path.basename(path)
+    if path.startswith(_OWN):
+        return PYTHON
+    if name.startswith("__autograph_generated_file") or _generated_by_tf1(path):
+        return GENERATED
+    if path == _main_file():
+        return PYTHON if _is_console_script(path) else USER
+    package = _installed_package(path)
+    if package is None:
+        return PYTHON if path.startswith(_STANDARD_LIBRARY) else USER
+    if package == TENSORFLOW and os.path.join("python", "keras", "") in path:
+        return KERAS
+    return USER if package in _project_packages() else package
+
+
+def _installed_package(path: str) -> str | None:
+    parts = path.split(os.sep)
+    for index in range(len(parts) - 2, -1, -1):
+        if parts[index] in _INSTALL_FOLDERS:
+            package = os.path.splitext(parts[index + 1])[0]
+            return _ALIASES.get(package, package)
+    for package in (TENSORFLOW, KERAS):  # as built from source, or installed with --target
+        folder = os.path.dirname(getattr(sys.modules.get(package), "__file__", None) or "")
+        if folder and path.startswith(folder + os.sep):
+            return package
+    return None
+
+
+def _run_inline() -> bool:
+    return _main_file() in ("", "<stdin>")
+
+
+def _main_file() -> str:
+    filename = getattr(sys.modules.get("__main__"), "__file__", None)
+    return absolute(filename) if filename else ""
+
+
+def _is_console_script(path: str) -> bool:
+    return os.path.dirname(path) == os.path.dirname(sys.executable) and not path.endswith(".py")
+
+
+@functools.lru_cache(maxsize=None)
+def _project_packages() -> frozenset[str]:
+    """Installed packages that count as the user's, because the job's command is in them."""
+    main = _main_file()
+    packages = {_installed_package(main)}
+    if _is_console_script(main):
+        imports = (line.split() for line in linecache.getlines(main) if line.startswith("from "))
+        packages = {words[1].partition(".")[0] for words in imports}
+    return frozenset(filter(None, packages)) - {TENSORFLOW, KERAS, *_LAUNCHERS}
+
+
+def _generated_by_tf1(path: str) -> bool:
+    """TensorFlow 1 gives AutoGraph's output a plain temporary name."""
+    name = os.path.basename(path)
+    return name.startswith("tmp") and any("ag__." in line for line in linecache.getlines(path))
+
+
+def local(frame: FrameType, name: str) -> Any:
+    """A frame's variable, or None."""
+    variables = frame.f_locals
+    value = variables.get(name)
+    code = frame.f_code
+    # Before 3.13 this is a copy that the frame keeps, and it would keep alive whatever the job
+    # deletes next. Empty it, unless the job has a reference to it too.
+    is_function = code.co_flags & 1
+    if is_function and type(variables) is dict and sys.getrefcount(variables) <= 3:
+        for copied in code.co_varnames + code.co_cellvars + code.co_freevars:
+            variables.pop(copied, None)
+    return value
+
+
+def origin(frame: FrameType) -> tuple[str, int, str]:
+    """The file, line and function that a frame runs, seen through AutoGraph's rewriting."""
+    code = frame.f_code
+    if owner(frame) == GENERATED:
+        for caller in outward(frame):
+            if caller.f_code.co_name == "converted_call":
+                source_map = getattr(local(caller, "converted_f"), "ag_source_map", {})
+                found = source_map.get((code.co_filename, frame.f_lineno))
+                if found is not None:
+                    return found.loc.filename, found.loc.lineno, found.function_name or "<lambda>"
+    return code.co_filename, frame.f_lineno or code.co_firstlineno, code.co_name
+
+
+def true_owner(frame: FrameType) -> str:
+    found = owner(frame)
+    return _owner(origin(frame)[0]) if found == GENERATED else found
+
+
+def describe(filename: str, line: int, function: str) -> Frame:
+    path = absolute(filename)
+    source = linecache.getline(path, line).strip()[:200]
+    return Frame(UserText(path), line, UserText(function), UserText(source))

@@ -1,0 +1,175 @@
+"""The places where the agent attaches to TensorFlow and Keras, in every version."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from types import FrameType, ModuleType
+from typing import Any, Hashable
+
+from tfleak.agent import frames, hooks
+from tfleak.agent.journal import Journal
+from tfleak.agent.loops import KERAS_RUNS
+from tfleak.agent.pipelines import Pipelines
+from tfleak.agent.sampler import Sampler
+
+
+def _find(module: str, *names: str) -> Any:
+    """The first of these that exists in a module of TensorFlow's that is already imported."""
+    found = getattr(sys.modules.get("tensorflow.python." + module), "__dict__", {})
+    return next((found[name] for name in names if name in found), None)
+
+
+class Instruments:
+    def __init__(self, journal: Journal, pipelines: Pipelines, sampler: Sampler) -> None:
+        self._guard = journal.guard
+        self._pipelines = pipelines
+        self._sampler = sampler
+        self._is_eager = _find("eager.context", "executing_eagerly")
+        self._callback_lists: list[type] = []
+
+    def attach(self, name_datasets: bool) -> None:
+        for attach in (self._watch_datasets, self._watch_iterators, self._watch_runs):
+            self._guard(attach)()
+        if name_datasets:
+            self._guard(self._name_datasets)()
+
+    def _watch_datasets(self) -> None:
+        # Every dataset, whoever builds it, ends by calling this constructor.
+        dataset = _find("data.ops.dataset_ops", "DatasetV2")
+        hooks.after_construction(dataset, self._guard(self._dataset_built))
+
+    def _name_datasets(self) -> None:
+        dataset_type = _find("data.ops.dataset_ops", "DatasetV2")
+        original = vars(dataset_type)["_metadata"].fget
+        choose_name = self._guard(self._pipelines.name)
+
+        def metadata(dataset: Any) -> Any:
+            message = original(dataset)
+            message.name = choose_name(dataset, message.name) or message.name
+            return message
+
+        dataset_type._metadata = property(metadata)
+
+    def _watch_iterators(self) -> None:
+        guard = self._guard
+        owned = _find("data.ops.iterator_ops", "OwnedIterator", "IteratorV2")
+        hooks.before_call(owned, "_create_iterator", guard(self._iterator_starting))
+        hooks.after_next(owned, guard(self._element_drawn))
+        for name in ("get_next", "get_next_as_optional"):
+            if hasattr(owned, name):
+                hooks.before_call(owned, name, guard(self._element_drawn))
+        for name in ("OwnedMultiDeviceIterator", "MultiDeviceIterator"):
+            spread = _find("data.ops.multi_device_iterator_ops", name)
+            if spread:
+                hooks.after_construction(spread, guard(self._iterator_built))
+        distributed = _find(
+            "distribute.input_lib", "DistributedIteratorBase", "DistributedIterator"
+        )
+        if distributed:
+            hooks.after_next(distributed, guard(self._element_drawn))
+        in_graph = _find("data.ops.iterator_ops", "Iterator")
+        hooks.after_construction(in_graph, guard(self._iterator_built))
+
+    def _watch_runs(self) -> None:
+        function = _find("eager.polymorphic_function.polymorphic_function", "Function") or _find(
+            "eager.def_function", "Function"
+        )
+        hooks.before_call(function, "__call__", self._guard(self._function_called))
+        fetches = _find("client.session", "_FetchHandler")
+        hooks.before_call(fetches, "build_results", self._guard(self._session_ran))
+
+    def watch_keras(self, module: ModuleType) -> None:
+        callbacks = vars(module).get("CallbackList")
+        if callbacks is None or callbacks in self._callback_lists:
+            return
+        self._callback_lists.append(callbacks)
+        hooks.before_call(callbacks, "on_epoch_begin", self._guard(self._keras_epoch))
+        if hasattr(callbacks, "_call_begin_hook"):  # early versions bypass the public methods
+            hooks.before_call(callbacks, "_call_batch_hook", self._guard(self._keras_batch_edge))
+            return
+        for mode in ("train", "test", "predict"):
+            hooks.before_call(callbacks, f"on_{mode}_batch_end", self._guard(self._keras_batch))
+
+    def _keras_epoch(self, _: Any) -> None:
+        self._sampler.epoch(None)
+
+    def _keras_batch(self, _: Any) -> None:
+        self._sampler.step(None, sys._getframe())
+
+    def _keras_batch_edge(self, _: Any) -> None:
+        caller = _hooked_caller()
+        self._sampler.step((id(caller.f_code), caller.f_lasti), caller)
+
+    def _element_drawn(self, iterator: Any) -> None:
+        site = self._site()
+        if site and self._is_eager():
+            self._sampler.step((site, id(iterator)), sys._getframe())
+
+    def _function_called(self, _: Any) -> None:
+        site = self._site()
+        if site and self._is_eager():
+            self._sampler.step(site, sys._getframe())
+
+    def _session_ran(self, fetches: Any) -> None:
+        site = self._site()
+        fetched = fetches.targets() or fetches.fetches()
+        if fetched:
+            self._sampler.graph_nodes = fetched[0].graph.version
+        if site is None:
+            return
+        if any(op.type == "MakeIterator" for op in fetches.targets()):
+            self._sampler.epoch(site)
+        else:
+            self._sampler.step(site, sys._getframe())
+
+    def _iterator_starting(self, iterator: Any) -> None:
+        caller = _hooked_caller()
+        self._pipelines.iterator_made(frames.local(caller, "dataset"), iterator, caller)
+        if self._is_eager():
+            self._new_epoch()
+
+    def _dataset_built(self, dataset: Any, _: Any) -> None:
+        self._pipelines.dataset_built(dataset)
+
+    def _iterator_built(self, iterator: Any, arguments: tuple[Any, ...]) -> None:
+        caller = _hooked_caller()
+        candidates = (*arguments, frames.local(caller, "self"))
+        dataset = next((c for c in candidates if hasattr(type(c), "_variant_tensor")), None)
+        if dataset is None:
+            return  # made from a handle or a structure
+        # A graph keeps an iterator's ops, and a session its state, whatever becomes of the object.
+        resource = vars(iterator).get("_iterator_resource")
+        self._pipelines.iterator_made(dataset, iterator if resource is None else resource, caller)
+        if self._is_eager() or caller.f_code.co_name == "_make_one_shot_iterator":
+            self._new_epoch()
+
+    def _new_epoch(self) -> None:
+        site = self._site(through_callbacks=True)
+        if site:
+            self._sampler.epoch(site)
+
+    def _site(self, through_callbacks: bool = False) -> Hashable:
+        """The user's call that led here. None within a Keras run, which counts for itself, and on
+        TensorFlow's own threads, where a pipeline's Python functions run."""
+        thread = threading._active.get(threading.get_ident())  # type: ignore[attr-defined]
+        if thread is None or type(thread).__name__ == "_DummyThread":
+            return None
+        site = outermost = None
+        frame: FrameType | None = sys._getframe(3)
+        while frame is not None:
+            owner = frames.owner(frame)
+            if owner == frames.USER and site is None:
+                site = (id(frame.f_code), frame.f_lasti)
+                if not through_callbacks:
+                    break
+            elif owner == frames.KERAS and frame.f_code.co_name in KERAS_RUNS:
+                return None
+            outermost, frame = frame, frame.f_back
+        return site or id(outermost and outermost.f_code)
+
+
+def _hooked_caller() -> FrameType:
+    """The frame that called the hooked method."""
+    stack = frames.outward(sys._getframe())
+    return next(frame for frame in stack if frames.owner(frame) != frames.PYTHON)

@@ -1,0 +1,94 @@
+"""The agent's end of the recording: one stream and one board for each process."""
+
+from __future__ import annotations
+
+import functools
+import os
+import signal
+import sys
+from typing import Any, Callable, TypeVar, cast
+
+from tfleak.recording import board
+from tfleak.recording.events import Event, Interpreter, Note, UserText
+from tfleak.recording.writer import StreamWriter
+
+_MAX_NOTES = 20
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+class Journal:
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._writer: StreamWriter | None = None
+        self._board: board.Board | None = None
+        self._definitions: list[Event] = []
+        self._notes: set[str] = set()
+        self._last_id = 0
+        version = ".".join(map(str, sys.version_info[:3]))
+        self.define(Interpreter(version, UserText(sys.executable)))
+
+    def new_id(self) -> int:
+        self._last_id += 1
+        return self._last_id
+
+    def define(self, event: Event) -> None:
+        """Write an event that later ones refer to, and that a forked child must write again."""
+        self.write(event)
+        self._definitions.append(event)
+
+    def write(self, *events: Event) -> None:
+        self._stream().write(*events)
+
+    def note(self, text: str, detail: str | None = None) -> None:
+        if text not in self._notes and len(self._notes) < _MAX_NOTES:
+            self._notes.add(text)
+            self.write(Note(text, UserText(detail) if detail else None))
+
+    @property
+    def board(self) -> board.Board:
+        if self._board is None:
+            self._board = board.Board(self._stream().stem + board.SUFFIX)
+        return self._board
+
+    def forget_parent(self) -> None:
+        """In a forked child. Its own stream opens only if it has something to say."""
+        if self._writer:
+            self._writer.close()
+        self._writer = self._board = None
+
+    def guard(self, function: F) -> F:
+        """Turn any error in `function` into a note, so that it never reaches the job."""
+
+        @functools.wraps(function)
+        def guarded(*args: Any) -> Any:
+            try:
+                return function(*args)
+            except Exception as error:
+                if _raised_by_signal_handler(error):
+                    raise
+                try:  # noqa: SIM105
+                    self.note(
+                        f"tfleak failed in {function.__name__}, so the report may be incomplete.",
+                        f"{type(error).__name__}: {error}",
+                    )
+                except Exception:
+                    pass
+                return None
+
+        return cast(F, guarded)
+
+    def _stream(self) -> StreamWriter:
+        if self._writer is None:
+            self._writer = StreamWriter(self._folder, "agent")
+            self._writer.write(*self._definitions)
+        return self._writer
+
+
+def _raised_by_signal_handler(error: Exception) -> bool:
+    """The job's handler can interrupt the agent, and what it raises is the job's to catch."""
+    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.Signals}
+    entry = error.__traceback__
+    while entry is not None and entry.tb_frame.f_code not in handlers:
+        entry = entry.tb_next
+    return entry is not None

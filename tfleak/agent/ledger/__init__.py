@@ -1,0 +1,1 @@
+"""The native ledger, which measures the bytes that each stage holds, and its loader."""

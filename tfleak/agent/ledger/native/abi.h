@@ -1,0 +1,92 @@
+/* The little that the ledger knows of TensorFlow's objects, as laid out on x86-64 with libstdc++.
+ * start.c checks these layouts against the loaded library before any hook is installed. */
+#ifndef TFLEAK_ABI_H
+#define TFLEAK_ABI_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { DT_FLOAT = 1, DT_STRING = 7, DT_VARIANT = 21 };
+
+struct cxx_string {
+    char *text;
+    size_t length;
+    char small[16];
+};
+
+struct tensor_buffer;
+struct tensor_buffer_methods {
+    void *destructors[2], *notify_deleted;
+    size_t (*size)(const struct tensor_buffer *);
+    struct tensor_buffer *(*root_buffer)(struct tensor_buffer *);
+};
+
+struct tensor_buffer {
+    const struct tensor_buffer_methods *methods;
+    _Atomic long references;
+    void *data;
+};
+
+struct tensor {
+    uint8_t dimensions[13], dtype, rank, representation;
+    int64_t count;
+    struct tensor_buffer *buffer;
+};
+
+struct tensor_vector {
+    struct tensor *begin, *end, *capacity;
+};
+
+/* Newer versions share a string's bytes through a reference-counted owner. */
+struct string_owner {
+    void *methods;
+    _Atomic long references;
+    struct string_link {
+        void *ref, *unref;
+        struct string_owner *owner;
+    } link;
+};
+
+/* One tf.string. The low two bits of `size` give its form. */
+struct tstring {
+    size_t size;
+    union {
+        struct { size_t capacity; char *text; } large;
+        struct { char *text; struct string_link *link; } view;
+    };
+};
+
+/* One tf.variant: a polymorphic value, in place when it fits and on the heap when it does not. */
+struct variant {
+    union {
+        void *on_heap;
+        char in_place[56];
+    };
+    bool is_in_place;
+};
+
+/* The real functions. One that returns a Status or a string writes it through a first pointer. */
+struct tensorflow {
+    void *(*aligned_malloc)(size_t size, size_t alignment);
+    void *(*pool_allocate)(void *pool, size_t alignment, size_t size, const void *attributes);
+    void (*pool_deallocate)(void *pool, void *address);
+    void (*pool_name)(struct cxx_string *name, void *pool);
+    void (*iterator_construct)(void *iterator, const void *params);
+    void *(*iterator_initialize)(void *status, void *iterator, void *context, const void *parent);
+    void *(*iterator_get_next)(void *status, void *iterator, void *context,
+                               struct tensor_vector *element, bool *end);
+    void (*iterator_destruct)(void *iterator);
+    void (*iterator_trace_name)(struct cxx_string *name, void *iterator);
+    void (*operator_delete)(void *address);
+    bool shares_strings; /* without this, a view's `link` is not set */
+};
+
+extern struct tensorflow tensorflow;
+
+static inline void cxx_string_destroy(struct cxx_string *string) {
+    if (string->text != string->small) tensorflow.operator_delete(string->text);
+}
+
+#endif

@@ -1,0 +1,25 @@
+/* Hooks on TensorFlow's tensor allocators. */
+#ifndef TFLEAK_ALLOCATORS_H
+#define TFLEAK_ALLOCATORS_H
+
+#include "holders.h"
+
+enum { MAX_POOLS = 32 };
+
+/* Mirrored by `PoolReading` in library.py. */
+struct pool_reading {
+    int64_t live_bytes, peak_bytes;
+    int64_t heap_bytes; /* what the pool has taken from malloc */
+    char name[KIND_SIZE];
+};
+
+void *hook_aligned_malloc(size_t size, size_t alignment);
+void hook_free(void *address);
+void hook_delete(void *address);
+void *hook_realloc(void *address, size_t size);
+void *hook_pool_allocate(void *pool, size_t alignment, size_t size, const void *attributes);
+void hook_pool_deallocate(void *pool, void *address);
+
+EXPORT int tfleak_read_pools(struct pool_reading *out);
+
+#endif

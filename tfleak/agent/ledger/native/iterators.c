@@ -1,0 +1,204 @@
+#include "iterators.h"
+
+#include <string.h>
+#include <sys/mman.h>
+
+#include "elements.h"
+#include "table.h"
+
+enum { UNSETTLED = -1, MAX_ITERATORS = 1 << 20, MAX_UNNAMED_RUN = 16 };
+
+struct iterator {
+    _Atomic(struct iterator *) parent; /* the one that asks this one for elements */
+    struct iterator *next_unused;
+    _Atomic int holder;
+    _Atomic int input;    /* for an unnamed one, the nearest named stage that feeds it */
+    _Atomic bool counted; /* in its holder's `iterators` */
+    _Atomic int64_t queued;
+    bool queues, keeps;
+    char kind[KIND_SIZE];
+};
+
+/* Records are reused and never unmapped, so a parent that is gone can miscount but not crash. */
+static struct iterator *records, *unused;
+static size_t records_taken;
+static pthread_mutex_t records_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct table by_address;
+static _Atomic int64_t drawn;
+
+static struct iterator *take_record(void) {
+    pthread_mutex_lock(&records_lock);
+    if (!records)
+        records = mmap(NULL, MAX_ITERATORS * sizeof *records, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    struct iterator *record = unused;
+    if (record)
+        unused = record->next_unused;
+    else if (records != MAP_FAILED && records_taken < MAX_ITERATORS)
+        record = &records[records_taken++];
+    pthread_mutex_unlock(&records_lock);
+    return record;
+}
+
+static void return_record(struct iterator *record) {
+    pthread_mutex_lock(&records_lock);
+    record->next_unused = unused;
+    unused = record;
+    pthread_mutex_unlock(&records_lock);
+}
+
+static struct iterator *find(const void *self) {
+    return (struct iterator *)(uintptr_t)table_get(&by_address, (uintptr_t)self);
+}
+
+static bool starts_with(const char *text, const char *start) {
+    return !strncmp(text, start, strlen(start));
+}
+
+/* The trace name reads "Iterator::Root::Shuffle#name=NAME,shapes=...". Where TensorFlow merged
+ * stages, NAME is "fused(a,b)", and the first of them stands for all. */
+static void identify(struct iterator *iterator, const char *trace_name) {
+    const char *fields = strstr(trace_name, "#name=");
+    if (!fields) fields = trace_name;
+    const char *kind = fields;
+    while (kind > trace_name && kind[-1] != ':') kind--;
+    size_t length = strcspn(kind, "[#");
+    if (length >= KIND_SIZE) length = KIND_SIZE - 1;
+    memcpy(iterator->kind, kind, length);
+    iterator->kind[length] = '\0';
+    iterator->keeps = starts_with(kind, "MemoryCache");
+    iterator->queues = starts_with(kind, "Shuffle") || starts_with(kind, "Prefetch") ||
+                       starts_with(kind, "ParallelMap");
+
+    const char *name = fields + (fields == trace_name ? 0 : strlen("#name="));
+    while (starts_with(name, "fused(")) name += strlen("fused(");
+    int holder = holder_named(name, strcspn(name, ",)#"));
+    /* The root holds nothing, though some versions give it the name of the last stage. */
+    iterator->holder = !strcmp(iterator->kind, "Root") ? NOBODY : holder ? holder : UNSETTLED;
+}
+
+/* Until the derived constructor runs, BuildTraceMeName reaches only the base class's methods, so
+ * it takes no lock and reads no half-built state. */
+void hook_iterator_construct(void *self, const void *params) {
+    tensorflow.iterator_construct(self, params);
+    struct iterator *iterator = take_record();
+    if (!iterator) return;
+    iterator->parent = NULL;
+    iterator->input = NOBODY;
+    iterator->counted = false;
+    iterator->queued = 0;
+    struct cxx_string trace_name;
+    tensorflow.iterator_trace_name(&trace_name, self);
+    identify(iterator, trace_name.text);
+    cxx_string_destroy(&trace_name);
+
+    uint64_t *entry = table_lock(&by_address, (uintptr_t)self, true);
+    if (!entry) {
+        return_record(iterator);
+        return;
+    }
+    *entry = (uintptr_t)iterator;
+    table_unlock(&by_address, (uintptr_t)self);
+}
+
+/* A stage may be several nested iterators, as a cache is. Only the outermost counts. */
+static void count(struct iterator *iterator, int holder) {
+    struct iterator *parent = iterator->parent;
+    if (holder == NOBODY || (parent && parent->holder == holder)) return;
+    iterator->counted = true;
+    holders[holder].iterators_made++;
+    holder_add(holder, &holders[holder].iterators, +1);
+}
+
+void *hook_iterator_initialize(void *status, void *self, void *context, const void *parent) {
+    struct iterator *iterator = find(self);
+    if (iterator) {
+        struct iterator *above = find(parent);
+        iterator->parent = above;
+        int holder = iterator->holder;
+        if (holder > NOBODY) {
+            count(iterator, holder);
+            for (int i = 0; i < MAX_UNNAMED_RUN && above && above->holder == UNSETTLED; i++) {
+                above->input = holder;
+                above = above->parent;
+            }
+        }
+    }
+    return tensorflow.iterator_initialize(status, self, context, parent);
+}
+
+/* An unnamed iterator is known by its input, which exists by the time of its first element. A
+ * source has none, and is known by the stage that it feeds. */
+static int holder_of(struct iterator *iterator) {
+    if (!iterator) return NOBODY;
+    int holder = iterator->holder;
+    if (holder != UNSETTLED) return holder;
+    struct iterator *parent = iterator->parent;
+    int neighbour = iterator->input;
+    if (neighbour == NOBODY && parent && parent->holder > NOBODY) neighbour = -parent->holder;
+    int settled = holder_unnamed(iterator->kind, neighbour);
+    if (!atomic_compare_exchange_strong(&iterator->holder, &holder, settled)) return holder;
+    count(iterator, settled);
+    return settled;
+}
+
+static void queue(struct iterator *iterator, int holder, int change) {
+    if (!iterator || !iterator->queues) return;
+    atomic_fetch_add_explicit(&iterator->queued, change, memory_order_relaxed);
+    holder_add(holder, &holders[holder].queued, change);
+}
+
+static void deliver(struct iterator *iterator, const struct tensor_vector *element) {
+    struct iterator *parent = iterator->parent;
+    int from = holder_of(iterator), to = holder_of(parent);
+    if (!parent) atomic_fetch_add_explicit(&drawn, 1, memory_order_relaxed);
+    if (from == to) return;
+    queue(iterator, from, -1);
+    queue(parent, to, +1);
+    struct element_size size = element_hand_over(
+        element, (struct handover){.from = from, .to = to, .from_keeps = iterator->keeps});
+    if (to == NOBODY) return;
+    struct holder *holder = &holders[to];
+    atomic_fetch_add_explicit(&holder->received, 1, memory_order_relaxed);
+    atomic_fetch_add_explicit(&holder->received_bytes, size.bytes, memory_order_relaxed);
+    if (size.foreign_bytes) holder->received_foreign_bytes += size.foreign_bytes;
+    atomic_store_explicit(&holder->changed, true, memory_order_release);
+}
+
+/* Were the status ever returned in a register, `self` would be some other argument and not be
+ * found, and the call would pass through untouched. */
+void *hook_iterator_get_next(void *status, void *self, void *context,
+                             struct tensor_vector *element, bool *end) {
+    struct iterator *iterator = find(self);
+    holder_of(iterator);
+    void *result = tensorflow.iterator_get_next(status, self, context, element, end);
+    /* GetNext leaves the element empty at the end of the data and after most errors. */
+    if (iterator && element->begin != element->end) deliver(iterator, element);
+    return result;
+}
+
+void hook_iterator_destruct(void *self) {
+    struct iterator *iterator =
+        (struct iterator *)(uintptr_t)table_take(&by_address, (uintptr_t)self);
+    if (iterator) {
+        int holder = iterator->holder;
+        if (holder > NOBODY) {
+            holder_add(holder, &holders[holder].queued, -iterator->queued);
+            if (iterator->counted) holder_add(holder, &holders[holder].iterators, -1);
+        }
+        return_record(iterator);
+    }
+    tensorflow.iterator_destruct(self);
+}
+
+int64_t tfleak_elements_drawn(void) { return drawn; }
+
+void iterators_freeze(void) {
+    pthread_mutex_lock(&records_lock);
+    table_freeze(&by_address);
+}
+
+void iterators_thaw(void) {
+    table_thaw(&by_address);
+    pthread_mutex_unlock(&records_lock);
+}

@@ -1,0 +1,19 @@
+/* Hooks on tf.data's iterators: which stage each one is, and what it hands to which. */
+#ifndef TFLEAK_ITERATORS_H
+#define TFLEAK_ITERATORS_H
+
+#include "abi.h"
+#include "holders.h"
+
+void hook_iterator_construct(void *self, const void *params);
+void *hook_iterator_initialize(void *status, void *self, void *context, const void *parent);
+void *hook_iterator_get_next(void *status, void *self, void *context,
+                             struct tensor_vector *element, bool *end);
+void hook_iterator_destruct(void *self);
+void iterators_freeze(void);
+void iterators_thaw(void);
+
+/* The elements that have left the last stage of any pipeline. */
+EXPORT int64_t tfleak_elements_drawn(void);
+
+#endif

@@ -1,0 +1,51 @@
+/* A thread-safe, bounded map from addresses to 64-bit values. */
+#ifndef TFLEAK_TABLE_H
+#define TFLEAK_TABLE_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { TABLE_SHARD_BITS = 6, TABLE_FILTER_BITS = 18, TABLE_MAX_SHARD_SLOTS = 1 << 18 };
+
+struct slot {
+    uintptr_t key;
+    uint64_t value;
+};
+
+struct shard {
+    _Alignas(64) pthread_mutex_t lock;
+    struct slot *slots;
+    uint32_t capacity, used;
+};
+
+/* All zeroes is an empty table. Its memory comes from mmap, so it is not in the job's heap. */
+struct table {
+    struct shard shards[1 << TABLE_SHARD_BITS];
+    _Atomic uint8_t filter[1 << TABLE_FILTER_BITS];
+};
+
+static inline uint64_t table_hash(uintptr_t key) { return key * UINT64_C(0x9E3779B97F4A7C15); }
+
+/* False means absent for certain. Takes no lock: this is all that most frees pay. */
+static inline bool table_may_hold(struct table *table, uintptr_t key) {
+    size_t index = table_hash(key) >> (64 - TABLE_FILTER_BITS);
+    return atomic_load_explicit(&table->filter[index], memory_order_relaxed) != 0;
+}
+
+/* Lock the key's shard and return its value, made as 0 if `create`. After a result other than
+ * NULL (absent, or the table is full), call table_unlock. */
+uint64_t *table_lock(struct table *table, uintptr_t key, bool create);
+void table_unlock(struct table *table, uintptr_t key);
+
+/* These two return 0 for an absent key. */
+uint64_t table_get(struct table *table, uintptr_t key);
+uint64_t table_take(struct table *table, uintptr_t key);
+
+/* Around fork, so that the child inherits no lock from a thread that it does not have. */
+void table_freeze(struct table *table);
+void table_thaw(struct table *table);
+
+#endif

@@ -1,0 +1,80 @@
+"""Finds the user's own loops on the stack, and counts their rounds from their variables."""
+
+from __future__ import annotations
+
+from types import FrameType
+from typing import Hashable
+
+from tfleak.agent import frames, source
+from tfleak.agent.journal import Journal
+from tfleak.recording.events import Phase, Sample, UserText
+
+_MAX_PHASES = 200
+KERAS_RUNS = {
+    name + suffix: name for name in ("fit", "evaluate", "predict") for suffix in ("", "_generator")
+}
+
+
+class _Rounds:
+    """A lower bound, where a loop has no counter and turns faster than it is looked at."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._place: Hashable = None
+        self._mark = 0
+
+    def observe(self, frame: FrameType, loop: source.Loop, outer_round: int = 0) -> None:
+        value = frames.local(frame, loop.variable) if loop.variable else None
+        place = (frame.f_code.co_filename, loop.first_line, outer_round)
+        if loop.counts and type(value) is int:
+            mark = value
+            # Until the loop assigns it, the variable still has its value from an earlier loop.
+            passed = mark - self._mark if mark >= self._mark else 1
+        elif loop.variable:
+            mark = value if type(value) is int else id(value)
+            passed = mark != self._mark
+        else:
+            mark = frame.f_lasti
+            passed = mark < self._mark
+        self.count += passed if place == self._place else 1
+        self._place, self._mark = place, mark
+
+
+class LoopWatcher:
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self._phases: dict[Hashable, int] = {}
+        self._outer = _Rounds()
+        self._inner = _Rounds()
+
+    def fill(self, sample: Sample, innermost: FrameType | None) -> None:
+        loops: list[tuple[FrameType, source.Loop]] = []
+        keras_run = caller = None
+        for frame in reversed(list(frames.outward(innermost))):
+            owner = frames.owner(frame)
+            if owner == frames.USER:
+                caller = frame
+                loops += ((frame, loop) for loop in source.loops_at(frame))
+            elif owner == frames.KERAS and frame.f_code.co_name in KERAS_RUNS:
+                keras_run = KERAS_RUNS[frame.f_code.co_name]
+                break
+            elif owner == frames.TENSORFLOW and frame.f_code.co_name == "func_graph_from_py_func":
+                break  # a loop that is being traced is not the job's rhythm
+        if loops:
+            frame, loop = loops[0]
+            self._outer.observe(frame, loop)
+            if len(loops) > 1:
+                self._inner.observe(*loops[1], self._outer.count)
+            sample.phase = self._phase("loop", frame, loop.first_line, loop.variable)
+        elif keras_run and caller:
+            sample.phase = self._phase(keras_run, caller, caller.f_lineno, None)
+        sample.rounds, sample.inner_rounds = self._outer.count, self._inner.count
+
+    def _phase(self, kind: str, frame: FrameType, line: int, variable: str | None) -> int | None:
+        key = (kind, frame.f_code.co_filename, line)
+        if key not in self._phases and len(self._phases) < _MAX_PHASES:
+            self._phases[key] = self._journal.new_id()
+            place = frames.describe(frame.f_code.co_filename, line, frame.f_code.co_name)
+            named = UserText(variable) if variable else None
+            self._journal.define(Phase(self._phases[key], kind, place, named))
+        return self._phases.get(key)

@@ -1,0 +1,163 @@
+"""What the user's source says about a running line: the loops around it, and where a call stands."""
+
+from __future__ import annotations
+
+import ast
+import dis
+import functools
+import linecache
+import warnings
+from types import FrameType
+from typing import Iterator, NamedTuple
+
+from tfleak.agent import frames
+
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+
+
+class Loop(NamedTuple):
+    first_line: int
+    last_line: int
+    variable: str | None  # one that changes on every round
+    counts: bool  # and goes up by exactly one
+
+
+class _Outline(NamedTuple):
+    """The few facts that are kept of a file. Its syntax tree would be far larger."""
+
+    loops: list[Loop]
+    # For each statement or lambda: its lines, whether it is a lambda, and the (name, line) of
+    # its calls in the order in which they run.
+    calls: list[tuple[int, int, bool, list[tuple[str, int]]]]
+
+
+def loops_at(frame: FrameType) -> list[Loop]:
+    """The loops of this frame's own function that it is inside, outermost first."""
+    code = frame.f_code
+    return _loops_at(code.co_filename, code.co_firstlineno, code.co_name, frame.f_lineno or 0)
+
+
+@functools.lru_cache(maxsize=1024)
+def _loops_at(filename: str, start: int, function: str, line: int) -> list[Loop]:
+    earliest = 0 if function == "<module>" else start + 1
+    loops = _outline(filename).loops
+    return [loop for loop in loops if earliest <= loop.first_line <= line <= loop.last_line]
+
+
+def line_of_call(frame: FrameType, name: str) -> int:
+    """The line on which `name` stands in the call that this frame is making.
+
+    Python's own line number is the first or last of a chained expression, by version, and
+    AutoGraph joins the whole chain into one line.
+    """
+    filename, line, function = frames.origin(frame)
+    around = [
+        entry
+        for entry in _outline(filename).calls
+        if entry[0] <= line <= entry[1] and any(called == name for called, _ in entry[3])
+    ]
+    around = [entry for entry in around if entry[2] == (function == "<lambda>")] or around
+    if not around:
+        return line
+    first, last, _, calls = min(around, key=lambda entry: entry[1] - entry[0])
+    lines = [found for called, found in calls if called == name]
+    if len(lines) == 1:
+        return lines[0]
+    if frames.owner(frame) == frames.GENERATED:
+        first = last = frame.f_lineno
+    return lines[min(max(_lookups_so_far(frame, name, first, last), 1), len(lines)) - 1]
+
+
+def _lookups_so_far(frame: FrameType, name: str, first: int, last: int) -> int:
+    starts = dict(dis.findlinestarts(frame.f_code))
+    count = line = 0
+    for instruction in dis.get_instructions(frame.f_code):
+        if instruction.offset > frame.f_lasti:
+            break
+        line = starts.get(instruction.offset) or line
+        is_lookup = instruction.opname in ("LOAD_ATTR", "LOAD_METHOD")
+        count += is_lookup and instruction.argval == name and first <= line <= last
+    return count
+
+
+@functools.lru_cache(maxsize=64)
+def _outline(filename: str) -> _Outline:
+    lines = linecache.getlines(frames.absolute(filename))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Python has already given this file's warnings
+            tree = ast.parse("".join(lines))
+    except (SyntaxError, ValueError, RecursionError):
+        return _Outline([], [])
+    outline = _Outline([], [])
+    for node in ast.walk(tree):
+        if isinstance(node, (ast.For, ast.While)):
+            outline.loops.append(Loop(node.lineno, _last_line(node.body[-1]), *_counter(node)))
+        if isinstance(node, (ast.stmt, ast.Lambda)):
+            own = list(_own_nodes(node))
+            named = (_name_and_line(call, lines) for call in own if isinstance(call, ast.Call))
+            calls = [call for call in named if call]
+            if calls:
+                spanned = [node.lineno, *(line for _, line in calls), *map(_last_line, own[-1:])]
+                is_lambda = isinstance(node, ast.Lambda)
+                outline.calls.append((min(spanned), max(spanned), is_lambda, calls))
+    outline.loops.sort(key=lambda loop: loop.first_line)
+    return outline
+
+
+def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
+    """The expressions of a statement or lambda, in the order in which they finish."""
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, (ast.stmt, *_FUNCTIONS)):
+            yield from _own_nodes(child)
+            yield child
+
+
+def _last_line(node: ast.AST) -> int:
+    end: int | None = getattr(node, "end_lineno", None)  # absent in 3.7
+    return end or max(getattr(part, "lineno", 0) for part in ast.walk(node))
+
+
+def _name_and_line(call: ast.Call, lines: list[str]) -> tuple[str, int] | None:
+    called = call.func
+    if isinstance(called, ast.Name):
+        return called.id, called.lineno
+    if not isinstance(called, ast.Attribute):
+        return None
+    if getattr(called, "end_lineno", None):
+        return called.attr, _last_line(called)
+    # Python 3.7 knows only where an expression starts. The name is on the last line that has it,
+    # between what it is called on and its own arguments.
+    start = _last_line(called.value)
+    arguments = [part.lineno for part in (*call.args, *(word.value for word in call.keywords))]
+    stop = min(arguments) if arguments else min(start + 3, len(lines))
+    having = [line for line in range(start, stop + 1) if "." + called.attr in lines[line - 1]]
+    return called.attr, (having[-1] if arguments else having[0]) if having else start
+
+
+def _counter(loop: ast.For | ast.While) -> tuple[str | None, bool]:
+    if isinstance(loop, ast.For):
+        return _first_name(loop.target), _counts_by_one(loop.iter)
+    for statement in loop.body:
+        if isinstance(statement, ast.AugAssign) and isinstance(statement.op, ast.Add):
+            step = getattr(statement.value, "value", None) or vars(statement.value).get("n")
+            if step == 1 and isinstance(statement.target, ast.Name):
+                return statement.target.id, True
+    assigned = (_first_name(part.targets[0]) for part in loop.body if isinstance(part, ast.Assign))
+    return next(filter(None, assigned), None), False
+
+
+def _first_name(target: ast.expr) -> str | None:
+    if isinstance(target, (ast.Tuple, ast.List)) and target.elts:
+        return _first_name(target.elts[0])
+    return target.id if isinstance(target, ast.Name) else None
+
+
+def _counts_by_one(iterable: ast.expr) -> bool:
+    if not isinstance(iterable, ast.Call):
+        return False
+    name = getattr(iterable.func, "id", None) or getattr(iterable.func, "attr", None)
+    if name == "tqdm" and iterable.args:
+        return _counts_by_one(iterable.args[0])
+    most_arguments = {"enumerate": 2, "range": 2, "trange": 2, "count": 1}.get(name or "", -1)
+    return len(iterable.args) <= most_arguments

@@ -1,0 +1,29 @@
+"""One cause a file. Each has `find(process)`, and marks what it explains for those after it."""
+
+from tfleak.analysis.causes import (
+    allocator,
+    cache,
+    endless_cache,
+    graph_pipelines,
+    growing_stage,
+    kept_pipelines,
+    other_buffers,
+    prefetch,
+    shuffle,
+    tensor_slices,
+    unexplained,
+)
+
+IN_ORDER = (
+    graph_pipelines.find,
+    kept_pipelines.find,
+    endless_cache.find,
+    growing_stage.find,
+    shuffle.find,
+    prefetch.find,
+    cache.find,
+    tensor_slices.find,
+    other_buffers.find,
+    unexplained.find,
+    allocator.find,
+)

@@ -1,0 +1,63 @@
+"""Memory that is free, but that an allocator has not given back to the system."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from tfleak.analysis.process import Process
+from tfleak.analysis.report import Finding
+from tfleak.analysis.thresholds import MIN_SLACK, MIN_SLACK_SHARE
+from tfleak.analysis.words import size
+from tfleak.recording.events import Sample
+
+
+def find(process: Process) -> Iterator[Finding]:
+    samples = process.timeline.samples
+    if not process.timeline.live or len(samples) < 2:
+        return
+    first = samples[0]
+    outside_heap = max((first.anonymous or 0) - (first.heap_used or 0) - (first.heap_free or 0), 0)
+    wasteful, seconds = [], 0.0
+    for before, sample in pairwise(samples):
+        slack = _slack(sample, outside_heap)
+        if slack >= max(MIN_SLACK, MIN_SLACK_SHARE * (sample.rss or 0)):
+            wasteful.append((slack, sample))
+            seconds += sample.time - before.time
+    if seconds <= (samples[-1].time - first.time) / 2:
+        return
+    slack, typical = sorted(wasteful, key=lambda found: found[0])[len(wasteful) // 2]
+    pooled = _idle_pool(typical) > (typical.heap_free or 0)
+    keeper = "TensorFlow's memory pool" if pooled else "glibc's malloc"
+    yield process.finding(
+        None,
+        verdict="allocator",
+        kind="bfc-pool" if pooled else "glibc-arenas",
+        summary=f"{size(slack)} is free, but {keeper} has not given it back",
+        held_bytes=slack,
+        method="measured",
+        evidence=[
+            f"For most of the run the process had {size(typical.rss or 0)} resident, of which "
+            f"{size(slack)} had been freed. This is not a leak: the job can reuse it.",
+            "The pool grows to the job's peak and never shrinks."
+            if pooled
+            else "malloc cannot return free space that lies between blocks still in use.",
+        ],
+        fix=(
+            "Lower the job's earlier peak, or set `TF_ENABLE_ONEDNN_OPTS=0` so that tensors come "
+            "straight from malloc (CPU ops may be slower)."
+            if pooled
+            else "Set `MALLOC_MMAP_THRESHOLD_=32768` so that larger blocks go back when freed, or "
+            'call `ctypes.CDLL("libc.so.6").malloc_trim(0)` after the phase that frees them.'
+        ),
+    )
+
+
+def _idle_pool(sample: Sample) -> int:
+    """What no step has needed lately. Room that every step uses for temporaries is not idle."""
+    return (sample.pool_size or 0) - (sample.pool_peak or 0)
+
+
+def _slack(sample: Sample, outside_heap: int) -> int:
+    """The allocators' own figure, but no more than can be resident: they reserve unused pages."""
+    in_use = (sample.heap_used or 0) - _idle_pool(sample)
+    resident = (sample.anonymous or 0) - outside_heap - in_use
+    return min((sample.heap_free or 0) + _idle_pool(sample), resident)

@@ -1,0 +1,63 @@
+"""A cache over a source that never ends, so that it can never finish."""
+
+from collections.abc import Iterator
+
+from tfleak.analysis.arithmetic import MAPS
+from tfleak.analysis.causes._holders import bookkeeping, contents
+from tfleak.analysis.causes._libraries import library_evidence, library_fix
+from tfleak.analysis.process import Process
+from tfleak.analysis.report import Finding
+from tfleak.analysis.usage import Usage
+from tfleak.recording.events import ENDLESS, Node
+
+
+def find(process: Process) -> Iterator[Finding]:
+    for usage in process.unexplained_stages():
+        if usage.node.op != "Cache" or not usage.capacity or usage.capacity.bound != "none":
+            continue
+        overhead = 1 + bookkeeping(usage) / max(usage.peak, 1)
+        rise = process.leak(usage.bytes) or process.leak([n * overhead for n in usage.bytes])
+        if rise is None:
+            continue
+        process.explain([usage], growing=True)
+        start = _where_it_becomes_endless(process, usage)
+        evidence = [
+            f"The data never ends, because of {process.mention(start)}, so this cache can never "
+            "finish. It keeps every element drawn and reuses none.",
+            f"So far: {contents(process, usage)}.",
+        ]
+        yield process.finding(
+            usage.stage.call,
+            usage,
+            verdict="leak",
+            kind="endless-cache",
+            summary="a cache that can never finish",
+            held_bytes=usage.peak,
+            method=usage.method,
+            growth=rise.growth,
+            evidence=evidence + library_evidence(usage),
+            fix=library_fix(usage) or _fix(process, usage, start),
+        )
+
+
+def _where_it_becomes_endless(process: Process, usage: Usage) -> Node:
+    def endless(node: Node) -> bool:
+        return process.arithmetic.cardinality(node) == ENDLESS
+
+    starts = [
+        node
+        for node in process.topology.upstream(usage.node)
+        if endless(node) and not any(map(endless, process.topology.inputs(node)))
+    ]
+    return max(starts, key=lambda node: "Repeat" in node.op, default=usage.node)
+
+
+def _fix(process: Process, usage: Usage, start: Node) -> str:
+    if "Repeat" not in start.op:
+        return "Remove `cache()`: no element of an endless source comes round again."
+    fix = f"Move `cache()` before {process.mention(start)}."
+    if any(
+        node.op in (*MAPS, "Shuffle") for node in process.topology.straight_upstream(usage.node)
+    ):
+        fix += " Keep shuffling and random augmentation after the cache, or every pass will be the same."
+    return fix

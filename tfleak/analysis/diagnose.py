@@ -1,0 +1,65 @@
+"""The way in: a recording becomes a Report."""
+
+from collections.abc import Iterator
+
+from tfleak.analysis import causes, outcome, verdict
+from tfleak.analysis.places import Places
+from tfleak.analysis.process import Process, stage_name
+from tfleak.analysis.report import Report, StageRow
+from tfleak.analysis.thresholds import MIN_RETAINED
+from tfleak.recording.events import Consumer, Phase, Sample, Stage
+from tfleak.recording.streams import Recording
+
+
+def diagnose(recording: Recording) -> Report:
+    launch = recording.launch
+    calls = [event.call for event in (*recording.all(Stage), *recording.all(Consumer))]
+    frames = [frame for call in calls for frame in call.frames]
+    frames += [phase.frame for phase in recording.all(Phase)]
+    places = Places(launch.directory if launch else None, frames)
+    min_retained = launch.min_retained_bytes if launch else MIN_RETAINED
+    processes = [
+        Process(stream, places, min_retained) for stream in recording.agents if stream.last(Sample)
+    ]
+    findings = [
+        found for process in processes for find in causes.IN_ORDER for found in find(process)
+    ]
+    findings.sort(key=verdict.threat)
+    run = outcome.describe_run(recording, processes)
+    for finding in findings:
+        verdict.forecast(finding, run)
+    decided = verdict.decide(findings, processes, run)
+    return Report(
+        verdict=decided.name,
+        headline=decided.headline,
+        details=decided.details,
+        run=run,
+        findings=findings,
+        stages=[row for process in processes for row in _stage_rows(process)],
+        gpus=outcome.describe_gpus(recording),
+        notes=outcome.collect_notes(recording, processes),
+        environment=outcome.describe_environment(recording, processes),
+    )
+
+
+def _stage_rows(process: Process) -> Iterator[StageRow]:
+    for pipeline in process.pipelines:
+        for usage in pipeline.usages:
+            stage, capacity = usage.stage, usage.capacity
+            frame = None if stage.added_by_tensorflow else next(iter(stage.call.frames), None)
+            grows = stage.id in process.growing
+            yield StageRow(
+                pipeline=pipeline.label,
+                name=stage_name(usage),
+                file=process.places.file(frame) if frame else None,
+                line=frame.line if frame else None,
+                pid=process.stream.opened.pid,
+                added_by="TensorFlow" if stage.added_by_tensorflow else stage.call.library,
+                peak_bytes=usage.peak if usage.known else None,
+                peak_elements=usage.peak_elements,
+                capacity_elements=capacity.elements if capacity and not grows else None,
+                ceiling_bytes=None if grows else usage.ceiling,
+                bound="none" if grows else capacity.bound if capacity else None,
+                method=usage.method,
+                grows=grows,
+            )

@@ -1,0 +1,125 @@
+"""How the run went, apart from its memory: its end, its GPUs, its environment and its gaps."""
+
+from collections.abc import Sequence
+
+from tfleak.analysis.process import Process
+from tfleak.analysis.report import GpuRow, Run
+from tfleak.analysis.words import counted
+from tfleak.recording.events import (
+    Ended,
+    Exit,
+    Gpu,
+    GpuSample,
+    Interpreter,
+    NoGpu,
+    Note,
+    Sample,
+    TreeSample,
+)
+from tfleak.recording.streams import Recording
+
+
+def describe_run(recording: Recording, processes: Sequence[Process]) -> Run:
+    launch, ended = recording.launch, recording.last(Ended)
+    exits = [stream.last(Exit) for stream in recording.agents]
+    exception = next((exit.exception for exit in exits if exit and exit.exception), None)
+    end = ended.end if ended else None
+    if ended and end == "exited" and ended.exit_code and exception:
+        end = "interrupted" if exception == "KeyboardInterrupt" else "exception"
+    tree, samples = recording.all(TreeSample), recording.all(Sample)
+    peaks = [sample.peak_bytes for sample in tree] + [sample.rss or 0 for sample in samples]
+    times = [event.time for event in (*tree, *samples, *([ended] if ended else []))]
+    steps = [stream.final_steps for stream in recording.agents] + [s.steps for s in samples]
+    loops = [stretch.axes[-1] for process in processes for stretch in process.judged]
+    return Run(
+        command=list(launch.command) if launch else [],
+        exit_code=ended.exit_code if ended else None,
+        end=end,
+        ending=_ending(end, ended, exception),
+        seconds=round(max(times) - recording.streams[0].opened.time, 2) if times else None,
+        steps=max(steps, default=0) or sum(a.repetitions for a in loops if a.unit != "second"),
+        epochs=max((sample.epochs for sample in samples), default=0),
+        peak_host_bytes=max(peaks, default=0) or None,
+        limit_bytes=launch.limit_bytes if launch else None,
+        limit_source=launch.limit_source if launch else None,
+    )
+
+
+def _ending(end: str | None, ended: Ended | None, exception: str | None) -> str | None:
+    if ended is None:
+        return "The recording has no end: the job is still running, or tfleak was killed with it."
+    return {
+        "exception": f"The job stopped with {exception} (exit code {ended.exit_code}).",
+        "interrupted": "The job was interrupted.",
+        "limit": "tfleak stopped the job at the limit that it was given.",
+        "oom-killed": "The job ran out of memory, and the kernel killed it.",
+        "signal": f"The job was ended by {ended.signal}.",
+        "exited": f"The job exited with code {ended.exit_code}." if ended.exit_code else None,
+    }.get(end or "")
+
+
+def describe_gpus(recording: Recording) -> list[GpuRow]:
+    gpus, readings = recording.all(Gpu), recording.all(GpuSample)
+    live = [
+        sum(size for pool, size in sample.device_used.items() if pool.startswith("GPU"))
+        for sample in recording.all(Sample)
+    ]
+
+    def peak(sizes: Sequence[int | None]) -> int | None:
+        return max((size for size in sizes if size is not None), default=None)
+
+    return [
+        GpuRow(
+            index=gpu.index,
+            name=gpu.name,
+            total_bytes=gpu.total_bytes,
+            peak_device_bytes=peak([r.device_bytes for r in readings if r.index == gpu.index]),
+            peak_process_bytes=peak([r.process_bytes for r in readings if r.index == gpu.index]),
+            # TensorFlow numbers devices differently from NVML, so only a lone GPU is certain.
+            peak_live_bytes=(peak(live) or None) if len(gpus) == 1 else None,
+        )
+        for gpu in gpus
+    ]
+
+
+def describe_environment(recording: Recording, processes: Sequence[Process]) -> dict[str, str]:
+    environment = {}
+    if recording.launch:
+        environment = {
+            "tfleak": recording.launch.tfleak_version,
+            "platform": recording.launch.platform,
+        }
+    main = next((process for process in processes if process.tensorflow), None)
+    interpreter = main.stream.last(Interpreter) if main else recording.last(Interpreter)
+    if interpreter:
+        environment["python"] = interpreter.version
+    if main and main.tensorflow:
+        environment["tensorflow"] = main.tensorflow.version
+        environment["malloc"] = main.tensorflow.malloc
+        environment.update(main.tensorflow.environment)
+    return environment
+
+
+def collect_notes(recording: Recording, processes: Sequence[Process]) -> list[str]:
+    notes = [f"No GPU: {absent.reason}." for absent in recording.all(NoGpu)]
+    notes += [
+        f"{note.text} ({note.detail})" if note.detail else note.text for note in recording.all(Note)
+    ]
+    if not recording.agents:
+        notes.append(
+            "No Python process could be watched. The command must start Python 3.7 or later on "
+            "this machine, without -E, -I or -S, and must not replace PYTHONPATH."
+        )
+    elif not any(process.tensorflow for process in processes):
+        notes.append("The job never imported TensorFlow, so there were no pipelines to watch.")
+    for process in processes:
+        unsized = [u for u in process.usages.values() if not u.known and any(u.iterators)]
+        fixed = [
+            process.mention(u.node) for u in unsized if u.capacity and u.capacity.bound == "fixed"
+        ]
+        if fixed:
+            notes.append(f"Arithmetic cannot size the elements in {', '.join(fixed[:3])}.")
+    damaged = sum(stream.damaged_lines for stream in recording.streams)
+    if damaged:
+        notes.append(f"Skipped {counted(damaged, 'damaged line')} of the recording.")
+    return list(dict.fromkeys(notes))

@@ -1,0 +1,64 @@
+"""Lays stages out as pipelines: straight runs, split wherever datasets merge, branch or nest."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from tfleak.analysis.places import Places
+from tfleak.analysis.topology import Topology
+from tfleak.analysis.usage import Usage
+
+
+@dataclass
+class Pipeline:
+    label: str
+    usages: list[Usage]
+
+
+def find_pipelines(topology: Topology, usages: dict[int, Usage], places: Places) -> list[Pipeline]:
+    runs: list[list[Usage]] = []
+    run_of: dict[int, list[Usage]] = {}
+    for id, usage in usages.items():
+        feeders = _feeding_stages(topology, id)
+        run = run_of.get(feeders[0]) if len(feeders) == 1 else None
+        if run and usage.stage.added_by_tensorflow:
+            # After any stages that TensorFlow merged into the feeder, which then never run.
+            position = run.index(usages[feeders[0]]) + 1
+            while position < len(run) and not any(run[position].iterators):
+                position += 1
+            run.insert(position, usage)
+        elif run and usages[feeders[0]] in (run[-1], _last_of_user(run)):
+            run.append(usage)
+        else:
+            run = [usage]
+            runs.append(run)
+        run_of[id] = run
+    labels = [_label(run[0], topology, places) for run in runs]
+    repeats: Counter[str] = Counter()
+    pipelines = []
+    for label, run in zip(labels, runs, strict=True):
+        repeats[label] += 1
+        pipelines.append(
+            Pipeline(f"{label} #{repeats[label]}" if repeats[label] > 1 else label, run)
+        )
+    return pipelines
+
+
+def _feeding_stages(topology: Topology, stage: int) -> list[int]:
+    feeders = (source.stage for node in topology.members[stage] for source in topology.inputs(node))
+    return list(dict.fromkeys(feeder for feeder in feeders if feeder != stage))
+
+
+def _last_of_user(run: list[Usage]) -> Usage:
+    return next((usage for usage in reversed(run) if not usage.stage.added_by_tensorflow), run[-1])
+
+
+def _label(first: Usage, topology: Topology, places: Places) -> str:
+    frames = first.stage.call.frames
+    label = " from ".join(map(places.line, frames[:3])) or first.stage.call.name
+    outer = topology.nodes.get(first.node.outer or 0)
+    if outer and outer.stage != first.stage.id:
+        call = topology.stages[outer.stage].call
+        return f"{places.of(first.stage.call)} inside {call.name} at " + " from ".join(
+            map(places.line, call.frames[:2])
+        )
+    return label

@@ -1,0 +1,31 @@
+"""Files and lines, as short as they can be while still telling them apart."""
+
+import posixpath
+from collections.abc import Iterable
+
+from tfleak.recording.events import Call, Frame
+
+
+class Places:
+    def __init__(self, directory: str | None, frames: Iterable[Frame]) -> None:
+        """Paths are relative to where the job was started, or else to the top of its files."""
+        self._roots = [directory] if directory else []
+        outside = [
+            posixpath.dirname(frame.file)
+            for frame in frames
+            if frame.file.startswith("/") and self.file(frame) == frame.file
+        ]
+        if outside:
+            self._roots.append(posixpath.commonpath(outside))
+
+    def file(self, frame: Frame) -> str:
+        for root in self._roots:
+            if root != "/" and frame.file.startswith(root + "/"):
+                return frame.file[len(root) + 1 :]
+        return frame.file
+
+    def line(self, frame: Frame) -> str:
+        return f"{self.file(frame)}:{frame.line}"
+
+    def of(self, call: Call) -> str:
+        return self.line(call.frames[0]) if call.frames else "an unknown line"

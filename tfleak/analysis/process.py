@@ -1,0 +1,106 @@
+"""Everything that is known of one watched process, for the causes to examine."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from tfleak.analysis.arithmetic import Arithmetic
+from tfleak.analysis.pipelines import Pipeline, find_pipelines
+from tfleak.analysis.places import Places
+from tfleak.analysis.report import Finding
+from tfleak.analysis.rhythm import Rise, find_stretches, worth_judging
+from tfleak.analysis.timeline import Timeline, minus, total
+from tfleak.analysis.topology import Topology
+from tfleak.analysis.usage import Usage, find_usages, measured_inputs
+from tfleak.recording.events import Call, Node, Phase, StepLabel, TensorFlow
+from tfleak.recording.streams import Stream
+
+
+class Process:
+    def __init__(self, stream: Stream, places: Places, min_retained: int) -> None:
+        self.stream = stream
+        self.places = places
+        self.min_retained = min_retained
+        self.tensorflow = stream.last(TensorFlow)
+        self.timeline = timeline = Timeline(stream)
+        self.topology = topology = Topology(stream)
+        self.arithmetic = Arithmetic(topology, measured_inputs(topology, timeline))
+        self.has_ledger = bool(self.tensorflow and self.tensorflow.ledger)
+        self.usages = find_usages(topology, timeline, self.arithmetic, self.has_ledger)
+        label = stream.last(StepLabel)
+        phases = {phase.id: phase for phase in stream.all(Phase)}
+        self.stretches = find_stretches(timeline.samples, phases, label.label if label else None)
+        self.judged = worth_judging(self.stretches)
+        # So that one fault gives one finding, each cause marks what it has accounted for.
+        self.explained: set[int] = set()
+        self.growing: set[int] = set()
+        self.rest_explained = False
+
+    @cached_property
+    def pipelines(self) -> list[Pipeline]:
+        return find_pipelines(self.topology, self.usages, self.places)
+
+    def unexplained_stages(self) -> list[Usage]:
+        return [usage for id, usage in self.usages.items() if id not in self.explained]
+
+    def explain(self, usages: Sequence[Usage], growing: bool = False) -> None:
+        self.explained.update(usage.stage.id for usage in usages)
+        if growing:
+            self.growing.update(usage.stage.id for usage in usages)
+
+    def bytes_of(self, usages: Sequence[Usage]) -> list[float]:
+        return total([usage.bytes for usage in usages if usage.peak], len(self.timeline.samples))
+
+    def rise(self, series: Sequence[float]) -> Rise | None:
+        """How a series grew in the phase where it grew most."""
+        rises = (stretch.rise(series) for stretch in self.judged)
+        return max(rises, key=lambda rise: (rise.trend.leaks, rise.trend.total), default=None)
+
+    def leak(self, series: Sequence[float]) -> Rise | None:
+        rise = self.rise(series)
+        return rise if rise and rise.trend.leaks else None
+
+    def rise_beyond(self, accounted: Sequence[float]) -> Rise | None:
+        """How the process's own memory grew, apart from `accounted`."""
+        timeline = self.timeline
+        rises = [self.rise(minus(timeline.live, accounted))] if timeline.live else []
+        # What is outside malloc shows only in resident memory. That also rises when old address
+        # space is first touched, so it counts only if the address space in use rose with it.
+        outside = self.rise(minus(timeline.touched, accounted))
+        if outside:
+            reserved = minus(timeline.reserved, accounted)
+            values = [reserved[index] for index in outside.phase.indices]
+            quarter = max(len(values) // 4, 1)
+            gained = min(values[-quarter:]) - min(values[quarter : 2 * quarter] or values)
+            on_heap = rises[0].trend.total if rises and rises[0] else 0
+            if gained >= outside.trend.total / 4 and outside.trend.total > 1.5 * on_heap:
+                rises.append(outside)
+        found = filter(None, rises)
+        return max(found, key=lambda rise: (rise.trend.leaks, rise.trend.total), default=None)
+
+    def call_of(self, node: Node) -> Call:
+        return self.topology.stages[node.stage].call
+
+    def mention(self, node: Node) -> str:
+        """Such as "`map` at train.py:12"."""
+        call = self.call_of(node)
+        return f"`{call.library_call or call.name}` at {self.places.of(call)}"
+
+    def finding(self, call: Call | None, usage: Usage | None = None, **fields: Any) -> Finding:
+        finding = Finding(pid=self.stream.opened.pid, rank=self.stream.opened.rank, **fields)
+        if call and call.frames:
+            here, *callers = call.frames
+            finding.file, finding.line = self.places.file(here), here.line
+            finding.source = here.source or None
+            finding.called_from = [self.places.line(frame) for frame in callers]
+        if usage:
+            finding.pipeline = next(p.label for p in self.pipelines if usage in p.usages)
+            finding.stage = stage_name(usage) if call is usage.stage.call else None
+        return finding
+
+
+def stage_name(usage: Usage) -> str:
+    if not usage.stage.added_by_tensorflow:
+        return usage.stage.call.name
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", usage.node.op).lower()

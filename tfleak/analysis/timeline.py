@@ -1,0 +1,66 @@
+"""One process's events, laid out as series with a value for every sample."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import TypeVar
+
+from tfleak.recording.events import Census, Holding, Sample
+from tfleak.recording.streams import Stream
+
+E = TypeVar("E")
+
+
+class Timeline:
+    def __init__(self, stream: Stream) -> None:
+        self.samples: list[Sample] = []
+        self.holdings: dict[int, list[tuple[int, Holding]]] = defaultdict(list)
+        self.censuses: dict[int, list[tuple[int, Census]]] = defaultdict(list)
+        for event in stream.events:
+            if isinstance(event, Sample):
+                self.samples.append(event)
+            elif isinstance(event, Holding) and self.samples:
+                self.holdings[event.holder].append((len(self.samples) - 1, event))
+            elif isinstance(event, Census) and self.samples:
+                self.censuses[event.subject].append((len(self.samples) - 1, event))
+
+    def spread(self, changes: Sequence[tuple[int, E]], value: Callable[[E], float]) -> list[float]:
+        """Each value lasts until the next change, and the series is 0 before the first."""
+        series: list[float] = []
+        current: float = 0
+        for index, event in changes:
+            series += [current] * (index - len(series))
+            current = value(event)
+        return series + [current] * (len(self.samples) - len(series))
+
+    def alive(self, subject: int) -> list[float]:
+        return self.spread(self.censuses.get(subject, []), lambda census: census.alive)
+
+    @cached_property
+    def live(self) -> list[float] | None:
+        """The bytes that malloc and TensorFlow's pools have handed out and not got back."""
+        if not self.samples or any(sample.heap_used is None for sample in self.samples):
+            return None
+        return [(sample.heap_used or 0) - pool_slack(sample) for sample in self.samples]
+
+    @cached_property
+    def touched(self) -> list[float]:
+        """Resident memory that is not free heap. Unlike `live`, it has Python's small objects."""
+        return [(sample.anonymous or 0) - (sample.heap_free or 0) for sample in self.samples]
+
+    @cached_property
+    def reserved(self) -> list[float]:
+        """Address space in use. It stays flat while pages reserved earlier are first touched."""
+        return [(s.mapped or 0) - (s.heap_free or 0) - pool_slack(s) for s in self.samples]
+
+
+def pool_slack(sample: Sample) -> int:
+    return (sample.pool_size or 0) - (sample.pool_used or 0)
+
+
+def total(all_series: Sequence[Sequence[float]], length: int) -> list[float]:
+    return [sum(values) for values in zip(*all_series, strict=True)] or [0.0] * length
+
+
+def minus(series: Sequence[float], other: Sequence[float]) -> list[float]:
+    return [value - part for value, part in zip(series, other, strict=True)]

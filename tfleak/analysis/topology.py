@@ -1,0 +1,82 @@
+"""How one process's datasets connect, and the stages that they belong to."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from tfleak.recording.events import Call, Consumer, Node, RuntimeNode, Stage, UserText
+from tfleak.recording.streams import Stream
+
+
+class Topology:
+    def __init__(self, stream: Stream) -> None:
+        self.stages = {stage.id: stage for stage in stream.all(Stage)}
+        self.variants: dict[int, list[Node]] = defaultdict(list)
+        for node in stream.all(Node):
+            if node.stage in self.stages:
+                self.variants[node.id].append(node)
+        self.nodes = {id: variants[-1] for id, variants in self.variants.items()}
+        self.consumers = stream.all(Consumer)
+        self.holder_nodes = {id: id for id in self.nodes}
+        for runtime in stream.all(RuntimeNode):
+            self._place(runtime)
+        self.outputs: dict[int, list[Node]] = defaultdict(list)
+        self.members: dict[int, list[Node]] = defaultdict(list)
+        for node in self.nodes.values():
+            self.members[node.stage].append(node)
+            for source in self.inputs(node):
+                self.outputs[source.id].append(node)
+
+    def inputs(self, node: Node) -> list[Node]:
+        ids = dict.fromkeys(id for variant in self.variants[node.id] for id in variant.inputs)
+        return [self.nodes[id] for id in ids if id in self.nodes and id != node.id]
+
+    def inner(self, node: Node) -> list[Node]:
+        """The nodes built in this one's function, in order: the last is what it returns."""
+        return [inner for inner in self.nodes.values() if inner.outer == node.id]
+
+    def upstream(self, node: Node) -> Iterator[Node]:
+        """The node and all that feeds it, nearest first."""
+        seen, queue = {node.id}, [node]
+        for current in queue:
+            yield current
+            for feeder in self.inputs(current) + self.inner(current):
+                if feeder.id not in seen:
+                    seen.add(feeder.id)
+                    queue.append(feeder)
+
+    def straight_upstream(self, node: Node) -> Iterator[Node]:
+        """What feeds the node, for as long as there is just one line of it."""
+        seen = {node.id}
+        while len(inputs := self.inputs(node)) == 1 and inputs[0].id not in seen:
+            node = inputs[0]
+            seen.add(node.id)
+            yield node
+
+    def _place(self, runtime: RuntimeNode) -> None:
+        """A holder that the agent did not name is one of the user's datasets whose op takes no
+        name, or a helper of the stage that it feeds, or a stage that TensorFlow added."""
+        before = self.holder_nodes.get(runtime.input or 0)
+        after = self.nodes.get(self.holder_nodes.get(runtime.output or 0, 0))
+        unnamed = [n for n in self.nodes.values() if not n.named and n.element]
+        unnamed = [n for n in unnamed if _same_op(n.op, runtime.op)]
+        if after is not None:
+            feeders = (n.id for n in unnamed if n.id in after.inputs or n.outer == after.id)
+            self.holder_nodes[runtime.id] = next(feeders, after.id)
+        elif before is not None:
+            follows = (n for n in unnamed if any(up.id == before for up in self.upstream(n)))
+            own = next(follows, None)
+            self.holder_nodes[runtime.id] = own.id if own else self._add(runtime, before)
+
+    def _add(self, runtime: RuntimeNode, before: int) -> int:
+        op = UserText(runtime.op.removesuffix("V2"))
+        frames = self.stages[self.nodes[before].stage].call.frames
+        self.stages[runtime.id] = Stage(runtime.id, Call(frames, op), added_by_tensorflow=True)
+        node = Node(runtime.id, runtime.id, op, [before], [], outer=self.nodes[before].outer)
+        node.arguments = {"buffer_size": -1} if op == "Prefetch" else {}
+        self.variants[node.id], self.nodes[node.id] = [node], node
+        return node.id
+
+
+def _same_op(python: str, runtime: str) -> bool:
+    python, runtime = python.lower(), runtime.lower().removesuffix("v2")
+    return python in runtime or runtime in python

@@ -1,0 +1,125 @@
+"""Ranks the findings and says what they mean for the job."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tfleak.analysis.causes.unexplained import remaining_rise
+from tfleak.analysis.process import Process
+from tfleak.analysis.report import VERDICTS, Finding, Run
+from tfleak.analysis.rhythm import Rise, Stretch
+from tfleak.analysis.thresholds import MIN_LEAK, MIN_NOTICEABLE_GROWTH, MIN_REPETITIONS
+from tfleak.analysis.words import counted, round_down, size
+
+
+@dataclass
+class Verdict:
+    name: str
+    headline: str
+    details: list[str] = field(default_factory=list)
+
+
+def threat(finding: Finding) -> tuple[int, float]:
+    """The sort key: leaks, then holders by ceiling, then the allocator."""
+    if finding.still_filling and finding.ceiling_bytes is None and finding.kind == "cache":
+        return VERDICTS.index(finding.verdict), -float("inf")
+    return VERDICTS.index(finding.verdict), -(finding.ceiling_bytes or finding.held_bytes or 0)
+
+
+def forecast(finding: Finding, run: Run) -> None:
+    growth = finding.growth
+    if growth and growth.bytes and run.limit_bytes and run.peak_host_bytes:
+        room = max(run.limit_bytes - run.peak_host_bytes, 0)
+        growth.limit_reached_at = growth.repetitions + room // growth.bytes
+
+
+def decide(findings: Sequence[Finding], processes: Sequence[Process], run: Run) -> Verdict:
+    if not findings:
+        return _without_findings(processes, run)
+    first = findings[0]
+    if first.growth is None:
+        return Verdict(first.verdict, f"{first.summary}. {_fit(findings, run)}".strip())
+    growth = first.growth
+    headline = f"{size(growth.bytes)} per {growth.per}, steady over {counted(growth.repetitions, growth.per)}."
+    if run.end == "oom-killed":
+        headline += " It did not fit."
+    elif growth.limit_reached_at is not None:
+        scale = max(round_down(growth.limit_reached_at / 100), 1)
+        near = growth.limit_reached_at // scale * scale
+        headline += f" Will not fit for ever: {_limit(run)} is reached near {growth.per} {near:,}."
+    return Verdict("leak", headline)
+
+
+def _limit(run: Run) -> str:
+    limit = size(run.limit_bytes or 0)
+    return f"the {limit} of RAM" if run.limit_source == "RAM" else f"the {limit} limit"
+
+
+def _fit(findings: Sequence[Finding], run: Run) -> str:
+    if run.end == "oom-killed":
+        return "It did not fit."
+    if not run.peak_host_bytes or not run.limit_bytes:
+        return ""
+    filling = [finding for finding in findings if finding.still_filling]
+    needed = run.peak_host_bytes
+    needed += sum((f.ceiling_bytes or 0) - (f.held_bytes or 0) for f in filling if f.ceiling_bytes)
+    if needed > run.limit_bytes:
+        return f"Will not fit: it needs {size(needed)}, more than {_limit(run)}."
+    if any(finding.ceiling_bytes is None for finding in filling):
+        return f"May not fit: {size(needed)} of {_limit(run)} so far, with no known ceiling."
+    return (
+        f"Fits: the job {'will peak' if filling else 'peaked'} at {size(needed)} of {_limit(run)}."
+    )
+
+
+def _without_findings(processes: Sequence[Process], run: Run) -> Verdict:
+    if not processes:
+        peak = f" Memory peaked at {size(run.peak_host_bytes)}." if run.peak_host_bytes else ""
+        return Verdict("inconclusive", f"No TensorFlow job was seen.{peak}")
+    rises = [rise for process in processes for rise in _unsettled(process)]
+    if rises:
+        return _too_early(max(rises, key=lambda rise: rise.trend.total))
+    phases = [_phase(process, stretch) for process in processes for stretch in process.stretches]
+    details = [f"Phases seen: {'; '.join(phases[:5])}."] if phases else []
+    judged = [s for process in processes for s in process.judged if s.long_enough]
+    if not judged:
+        advice = (
+            "Run it for longer: at least 20 steps, or 6 epochs if you suspect a leak between "
+            "epochs. If tfleak missed your loop, call `tfleak.step()` once in each pass."
+        )
+        headline = f"Too short to tell: {counted(run.steps, 'step')} seen. {_fit([], run)}"
+        return Verdict("inconclusive", headline.strip(), [*details, advice])
+    main = max(judged, key=lambda stretch: stretch.seconds)
+    finest = main.axes[-1]
+    smallest = f"{size(max(MIN_NOTICEABLE_GROWTH / finest.repetitions, 1))} per {finest.unit}"
+    details.insert(0, f"Steady growth of {smallest} or more would have shown.")
+    if main.epochs < MIN_REPETITIONS and finest.unit != "epoch":
+        details[0] += f" A leak between epochs needs {MIN_REPETITIONS} epochs to show."
+    headline = f"No growth over {counted(finest.repetitions, finest.unit)}, and no large holder."
+    return Verdict("healthy", f"{headline} {_fit([], run)}".strip(), details)
+
+
+def _unsettled(process: Process) -> list[Rise]:
+    """Growth that may turn out to be a leak: of the process, or of a cache that cannot finish."""
+    endless = [u for u in process.usages.values() if u.capacity and u.capacity.bound == "none"]
+    rises = [remaining_rise(process), *(process.rise(usage.bytes) for usage in endless)]
+    return [rise for rise in rises if rise and rise.trend.suspicious]
+
+
+def _too_early(rise: Rise) -> Verdict:
+    growth = rise.growth
+    enough = max(2 * MIN_LEAK // growth.bytes, 2 * growth.repetitions, 2 * MIN_REPETITIONS)
+    return Verdict(
+        "inconclusive",
+        f"Memory rose by {size(rise.trend.total)}, about {size(growth.bytes)} per {growth.per}, "
+        "but the run was too short to call that a leak.",
+        [
+            f"Run it for at least {counted(enough, growth.per)}; this run had {growth.repetitions:,}."
+        ],
+    )
+
+
+def _phase(process: Process, stretch: Stretch) -> str:
+    counts = ", ".join(counted(axis.repetitions, axis.unit) for axis in stretch.axes)
+    if stretch.phase is None:
+        return counts
+    return f"{stretch.phase.kind} at {process.places.line(stretch.phase.frame)} ({counts})"

@@ -1,0 +1,26 @@
+"""Figures and places, as people read them."""
+
+_UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
+
+
+def size(count: float) -> str:
+    for unit in _UNITS:
+        if abs(count) < 999.5 or unit == _UNITS[-1]:
+            break
+        count /= 1024
+    digits = (
+        f"{count:.1f}".removesuffix(".0") if abs(count) < 9.95 and unit != "B" else f"{count:.0f}"
+    )
+    return f"{digits} {unit}"
+
+
+def counted(count: int, noun: str) -> str:
+    plural = noun + ("es" if noun.endswith(("s", "x", "tch")) else "s")
+    return f"{count:,} {noun if count == 1 else plural}"
+
+
+def round_down(count: float) -> int:
+    """To one significant digit, for a size to suggest."""
+    whole = max(int(count), 1)
+    scale: int = 10 ** (len(str(whole)) - 1)
+    return whole // scale * scale

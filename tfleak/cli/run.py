@@ -1,0 +1,138 @@
+"""tfleak run."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from tfleak.analysis.thresholds import MIN_RETAINED
+from tfleak.cli.values import Size, Verdicts
+from tfleak.session.errors import Misuse
+
+if TYPE_CHECKING:
+    from tfleak.session.commands import Command
+    from tfleak.session.run import Options
+
+_FOUND = 10
+_AFTER_DASHES = "tfleak.after_dashes"
+
+python_option = click.option(
+    "--python", metavar="PATH", help="The interpreter to use.  [default: this shell's `python`]"
+)
+
+
+class _RunCommand(click.Command):
+    """Options end at the script, at -m MODULE or at --. What follows is the job's, untouched."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        options = [param for param in self.params if isinstance(param, click.Option)]
+        take_a_value = {name for option in options if not option.is_flag for name in option.opts}
+        end = 0
+        while end < len(args) and args[end].startswith("-") and args[end] not in ("-", "--"):
+            names_module = args[end].startswith("-m")
+            end += 2 if args[end] in take_a_value else 1
+            if names_module:
+                break
+        own, job = args[:end], args[end:]
+        is_module = any(word.startswith("-m") for word in own[-2:])
+        ctx.meta[_AFTER_DASHES] = job[:1] == ["--"] and not is_module
+        if ctx.meta[_AFTER_DASHES]:
+            del job[0]
+        return super().parse_args(ctx, [*own, "--", *job] if job else own)
+
+
+@click.command(cls=_RunCommand)
+@click.option(
+    "-o",
+    "output",
+    type=click.Path(path_type=Path, readable=False),
+    metavar="DIR",
+    help="The run's folder.  [default: tfleak-reports/SCRIPT-TIME]",
+)
+@click.option("-m", "module", metavar="MODULE", help="Run a module, as python -m does.")
+@python_option
+@click.option("--max-steps", type=click.IntRange(min=1), metavar="N", help="Stop after N steps.")
+@click.option(
+    "--max-seconds",
+    type=click.FloatRange(min=0, min_open=True),
+    metavar="S",
+    help="Stop after S seconds.",
+)
+@click.option(
+    "--fail-on",
+    type=Verdicts(),
+    default=frozenset(),
+    help="Exit 10 if the job succeeds and one of these is found.",
+)
+@click.option(
+    "--min-retained",
+    type=Size(),
+    default=MIN_RETAINED,
+    help="The smallest bounded holder to report.  [default: 75MiB]",
+)
+@click.option("--no-ledger", is_flag=True, help="Estimate stage sizes instead of measuring them.")
+@click.argument("job", nargs=-1, type=click.UNPROCESSED, metavar="SCRIPT [ARGS]...")
+@click.pass_context
+def run(
+    ctx: click.Context,
+    output: Path | None,
+    module: str | None,
+    python: str | None,
+    max_steps: int | None,
+    max_seconds: float | None,
+    fail_on: frozenset[str],
+    min_retained: int,
+    no_ledger: bool,
+    job: Sequence[str],
+) -> None:
+    """Run a job unchanged, and report what holds its memory.
+
+    \b
+      tfleak run train.py --epochs 10
+      tfleak run -m package.train
+      tfleak run -- bash launch.sh
+    """
+    from tfleak.session import commands
+    from tfleak.session.run import Options
+
+    if module is not None:
+        command = commands.for_module(module, job, python)
+    elif not job:
+        raise click.UsageError("Name a script, or -m MODULE, or -- COMMAND.")
+    elif ctx.meta[_AFTER_DASHES]:
+        command = commands.for_program(job, python)
+    else:
+        command = commands.for_script(job[0], job[1:], python)
+    options = Options(output, not no_ledger, max_steps, max_seconds, min_retained)
+    exit_code, verdicts = run_and_report(command, options)
+    ctx.exit(exit_code or (_FOUND if verdicts & fail_on else 0))
+
+
+def run_and_report(command: "Command", options: "Options") -> tuple[int, set[str]]:
+    """Returns the job's exit code, and the verdicts of the run and its findings."""
+    from rich.console import Console
+
+    from tfleak.render.cells import printable
+    from tfleak.render.terminal import print_report
+    from tfleak.session import reports
+    from tfleak.session.run import record
+
+    folder, ended = record(command, options)
+    exit_code = 0 if ended.end == "limit" else ended.exit_code
+    try:
+        report = reports.load(folder)
+    except Misuse as problem:  # the job has run, and its exit code still stands
+        click.echo(f"tfleak: no report: {printable(str(problem))}", err=True)
+        return exit_code, set()
+    try:
+        reports.save(report, folder)
+        closing = f"Report: {folder / 'report.md'}"
+    except OSError as error:
+        closing = f"The report could not be saved in {folder}: {error.strerror}."
+    with contextlib.suppress(OSError):  # the terminal may have hung up
+        click.echo(err=True)
+        print_report(report, Console(stderr=True))
+        click.echo(printable(closing), err=True)
+    return exit_code, {report.verdict, *(finding.verdict for finding in report.findings)}

@@ -1,0 +1,1 @@
+"""Whatever takes several runs."""

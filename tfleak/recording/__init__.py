@@ -1,0 +1,1 @@
+"""The file format between capture and analysis. Standard library only, Python 3.7 and later."""

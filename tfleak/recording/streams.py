@@ -1,0 +1,45 @@
+"""A recording in memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+from tfleak.recording.events import Event, Launch, Opened
+
+E = TypeVar("E")
+
+
+@dataclass
+class Stream:
+    """All that one process wrote, in order."""
+
+    opened: Opened
+    events: list[Event]
+    damaged_lines: int = 0
+    final_steps: int = 0  # from its board, which is ahead of its last sample after a kill
+
+    def all(self, kind: type[E]) -> list[E]:
+        return [event for event in self.events if isinstance(event, kind)]
+
+    def last(self, kind: type[E]) -> E | None:
+        return next((event for event in reversed(self.events) if isinstance(event, kind)), None)
+
+
+@dataclass
+class Recording:
+    streams: list[Stream]
+
+    @property
+    def agents(self) -> list[Stream]:
+        return [stream for stream in self.streams if stream.opened.role == "agent"]
+
+    @property
+    def launch(self) -> Launch | None:
+        return self.last(Launch)
+
+    def all(self, kind: type[E]) -> list[E]:
+        return [event for stream in self.streams for event in stream.all(kind)]
+
+    def last(self, kind: type[E]) -> E | None:
+        return next(filter(None, (stream.last(kind) for stream in reversed(self.streams))), None)

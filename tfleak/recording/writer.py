@@ -1,0 +1,73 @@
+"""Appends events to a stream: one JSON object a line."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+import time
+
+from tfleak.recording.events import FORMAT_VERSION, Event, Opened
+
+STREAM_SUFFIX = ".jsonl"
+
+_CLOCK_OFFSET = time.time() - time.monotonic()
+_monotonic = time.monotonic  # a job's tests may patch the time module
+
+
+def now() -> float:
+    """Wall-clock time that never steps, so that all of a machine's streams share one clock."""
+    return _monotonic() + _CLOCK_OFFSET
+
+
+def pace(elapsed: float, fastest: float) -> float:
+    """The time between samples. It grows with the run, so a recording grows as its logarithm."""
+    return max(fastest, elapsed / 500)
+
+
+def _fields(event: object) -> dict[str, object]:
+    return {name: value for name, value in vars(event).items() if value is not None}
+
+
+_encode = json.JSONEncoder(separators=(",", ":"), default=_fields).encode
+
+
+class StreamWriter:
+    """Unbuffered, so that a kill loses nothing. A failed write ends the stream, not the job."""
+
+    def __init__(self, folder: str, role: str) -> None:
+        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL
+        for repeat in itertools.count():  # a pid recurs after exec, and on other machines
+            self.stem = os.path.join(folder, f"{role}-{os.getpid()}-{repeat}")
+            try:
+                self._fd = os.open(self.stem + STREAM_SUFFIX, flags, 0o666)
+                break
+            except FileExistsError:
+                continue
+        self._file = os.fstat(self._fd)
+        self.error: OSError | None = None
+        self.write(Opened(FORMAT_VERSION, role, os.getpid(), os.getppid(), now()))
+
+    def write(self, *events: Event) -> None:
+        if self.error:
+            return
+        lines = (_encode({"event": type(event).__name__, **_fields(event)}) for event in events)
+        data = "".join(line + "\n" for line in lines).encode("ascii")
+        try:
+            if not self._still_open():
+                self._fd = os.open(self.stem + STREAM_SUFFIX, os.O_WRONLY | os.O_APPEND)
+            while data:
+                data = data[os.write(self._fd, data) :]
+        except OSError as error:
+            self.error = error
+
+    def close(self) -> None:
+        if self._still_open():
+            os.close(self._fd)
+
+    def _still_open(self) -> bool:
+        # A job that closes every descriptor may since have opened its own file under this number.
+        try:
+            return os.path.samestat(os.fstat(self._fd), self._file)
+        except OSError:
+            return False

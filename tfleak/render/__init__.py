@@ -1,0 +1,1 @@
+"""From a Report to text. The user's text stays text in every format."""

@@ -1,0 +1,71 @@
+"""The wording that the terminal and Markdown reports share."""
+
+import unicodedata
+from collections.abc import Sequence
+
+from tfleak.analysis.report import Finding, GpuRow, Report, StageRow
+from tfleak.analysis.words import size
+
+STAGE_COLUMNS = ("holds", "elements", "ceiling")
+ESTIMATED = "~ marks an estimate; other figures are measured."
+
+
+def printable(text: str) -> str:
+    """A file name or source line must not be able to steer the terminal or break a line."""
+    return "".join(
+        character.encode("unicode_escape").decode()
+        if unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp")
+        else character
+        for character in text.replace("\t", " ")
+    )
+
+
+def pipelines(report: Report) -> dict[str, list[StageRow]]:
+    several = len({row.pid for row in report.stages}) > 1
+    grouped: dict[str, list[StageRow]] = {}
+    for row in report.stages:
+        grouped.setdefault(row.pipeline + (f" (pid {row.pid})" if several else ""), []).append(row)
+    return grouped
+
+
+def stage_title(row: StageRow) -> str:
+    return f"{row.name} (added by {row.added_by})" if row.added_by else row.name
+
+
+def stage_figures(row: StageRow) -> tuple[str, str, str]:
+    holds = "unknown" if row.peak_bytes is None else "-"
+    if row.peak_bytes:
+        holds = ("~" if row.method == "estimated" else "") + size(row.peak_bytes)
+    elements = "-" if row.peak_elements is None else f"{row.peak_elements:,}"
+    if row.capacity_elements is not None:
+        elements += f"/{row.capacity_elements:,}"
+    if row.ceiling_bytes is not None:
+        return holds, elements, size(row.ceiling_bytes)
+    return holds, elements, "unknown" if row.bound == "fixed" else row.bound or "-"
+
+
+def has_estimates(rows: Sequence[StageRow]) -> bool:
+    return any(row.method == "estimated" and row.peak_bytes for row in rows)
+
+
+def place(finding: Finding) -> str | None:
+    return f"{finding.file}:{finding.line}" if finding.file else None
+
+
+def summary(finding: Finding) -> str:
+    text = finding.summary
+    if finding.growth:
+        text += f": {size(finding.growth.bytes)} per {finding.growth.per}"
+        text += f", {size(finding.held_bytes or 0)} so far"
+    return f"{text} ({finding.method})."
+
+
+def gpu_line(gpu: GpuRow) -> str:
+    def shown(count: int | None) -> str:
+        return "unknown" if count is None else size(count)
+
+    return (
+        f"GPU {gpu.index} ({gpu.name or 'unknown model'}) at its peak: this job "
+        f"{shown(gpu.peak_process_bytes)}, live tensors {shown(gpu.peak_live_bytes)}, whole device "
+        f"{shown(gpu.peak_device_bytes)} of {shown(gpu.total_bytes)}."
+    )

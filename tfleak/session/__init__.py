@@ -1,0 +1,1 @@
+"""One run, from starting the job to writing its report."""

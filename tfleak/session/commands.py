@@ -1,0 +1,65 @@
+"""Turns what the user typed into the job's command, and checks it before anything is written."""
+
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfleak.session.errors import Misuse
+
+
+@dataclass(frozen=True)
+class Command:
+    words: Sequence[str]
+    name: str  # for the report's folder
+
+
+def for_script(script: str, arguments: Sequence[str], python: str | None) -> Command:
+    path = Path(script)
+    if script != "-":
+        if not path.exists():
+            hint = f" To run the program of that name: tfleak run -- {script} ..."
+            raise Misuse(f"There is no script {script}.{hint if shutil.which(script) else ''}")
+        if path.is_dir() and not (path / "__main__.py").exists():
+            raise Misuse(f"{script} is a folder with no __main__.py. Name a script inside it.")
+        if not os.access(path, os.R_OK):
+            raise Misuse(f"The script {script} cannot be read: permission denied.")
+        if path.suffix == ".ipynb":
+            raise Misuse(f"Export the notebook first: jupyter nbconvert --to script {script}")
+        if path.suffix in (".sh", ".bash"):
+            raise Misuse(f"{script} is a shell script. Run it as: tfleak run -- bash {script}")
+    return Command([interpreter(python), script, *arguments], path.stem)
+
+
+def for_module(module: str, arguments: Sequence[str], python: str | None) -> Command:
+    return Command([interpreter(python), "-m", module, *arguments], module)
+
+
+def for_program(words: Sequence[str], python: str | None) -> Command:
+    if words[0].endswith(".py") and not shutil.which(words[0]):
+        return for_script(words[0], words[1:], python)
+    if python:
+        raise Misuse("--python applies to a script or -m. After --, the command picks its Python.")
+    if not shutil.which(words[0]):
+        found = os.path.exists(words[0])
+        hint = "" if os.sep in words[0] else f" (for a file in this folder, write ./{words[0]})"
+        raise Misuse(
+            f"{words[0]} is not executable{hint}." if found else f"There is no command {words[0]}."
+        )
+    scripts = (word for word in words if word.endswith((".py", ".sh")))
+    return Command(words, Path(next(scripts, words[0])).stem)
+
+
+def interpreter(python: str | None) -> str:
+    """The Python that was asked for, or else the one that `python` means in this shell."""
+    if python is None:
+        return shutil.which("python") or shutil.which("python3") or sys.executable
+    found = shutil.which(python)
+    if found:
+        return found
+    inside = Path(python, "bin", "python")
+    if inside.exists():
+        raise Misuse(f"--python {python} is a folder. Its interpreter is {inside}.")
+    raise Misuse(f"--python {python}: there is no such interpreter, or it is not executable.")

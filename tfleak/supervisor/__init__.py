@@ -1,0 +1,1 @@
+"""Starts the job and watches it from outside."""

@@ -81,7 +81,7 @@ class CallPath:
 
     def _library_entry(self) -> tuple[FrameType, str] | None:
         """The function that the user called in a library, when a library made this call."""
-        between = []
+        between: list[tuple[FrameType, str]] = []
         for frame, owner in self._outside:
             if owner == frames.USER:
                 named = [e for e in between if not _DECORATORS.fullmatch(frames.origin(e[0])[2])]

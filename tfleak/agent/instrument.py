@@ -120,7 +120,7 @@ class Instruments:
             return
         if any(op.type == "MakeIterator" for op in fetches.targets()):
             self._sampler.epoch(site)
-        else:
+        elif fetches.fetches() or not all(map(_initializes_variables, fetches.targets())):
             self._sampler.step(site, sys._getframe())
 
     def _iterator_starting(self, iterator: Any) -> None:
@@ -167,6 +167,10 @@ class Instruments:
                 return None
             outermost, frame = frame, frame.f_back
         return site or id(outermost and outermost.f_code)
+
+
+def _initializes_variables(op: Any) -> bool:
+    return bool(op.type == "NoOp" and op.name.startswith("init"))
 
 
 def _hooked_caller() -> FrameType:

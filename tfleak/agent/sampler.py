@@ -5,7 +5,7 @@ from __future__ import annotations
 import _thread
 import gc
 import sys
-from time import sleep
+import time
 from types import FrameType
 from typing import Hashable
 
@@ -24,6 +24,9 @@ _TIME_PER_COST = 100  # sampling takes at most one part in this many of the job'
 _EPOCH_EAGERNESS = 10  # the start of an epoch is worth this many times more
 _LONGEST_WAIT_FOR_COST = 1.0
 _WAIT_TO_BE_STOPPED = 2.0
+
+# Taken now, as the job may patch them. Waiting for the GIL is no cost to the job, hence CPU time.
+_sleep, _cpu_time = time.sleep, getattr(time, "thread_time", time.perf_counter)
 
 
 class Sampler:
@@ -89,7 +92,7 @@ class Sampler:
             self._max_steps = None
             self.sample(frame)
             self._journal.board.set_at_step_limit()
-            sleep(_WAIT_TO_BE_STOPPED)
+            _sleep(_WAIT_TO_BE_STOPPED)
         self._steps.count += 1
         self._journal.board.set_steps(self._steps.count)
         if not self._timer_running:
@@ -98,7 +101,7 @@ class Sampler:
         if now() - self._last >= wait:
             self._epoch_began = False
             self._stepping_thread = _thread.get_ident()
-            self.sample(frame)
+            self.sample(frame, at_step=True)
 
     def finish(self) -> None:
         self._finished = True
@@ -106,18 +109,19 @@ class Sampler:
             self._lock.release()
         self.sample(None)
 
-    def sample(self, frame: FrameType | None) -> None:
+    def sample(self, frame: FrameType | None, at_step: bool = False) -> None:
         if not self._lock.acquire(False):
             return
-        began = now()
+        began = _cpu_time()
         try:
-            self._record(Sample(round(began, 4), self._steps.count, self._epochs.count), frame)
+            sample = Sample(round(now(), 4), self._steps.count, self._epochs.count, at_step=at_step)
+            self._record(sample, frame)
         finally:
             self._last = now()
-            earned = min((self._last - began) * _TIME_PER_COST, _LONGEST_WAIT_FOR_COST)
-            # It backs off by degrees, so that one sample that was interrupted leaves no gap.
+            earned = min((_cpu_time() - began) * _TIME_PER_COST, _LONGEST_WAIT_FOR_COST)
+            # It backs off by degrees, so that one slow sample leaves no gap.
             earned = min(earned, self._interval * 2)
-            self._interval = max(pace(began - self._began, _FASTEST_STEP_SAMPLES), earned)
+            self._interval = max(pace(self._last - self._began, _FASTEST_STEP_SAMPLES), earned)
             self._lock.release()
 
     def _record(self, sample: Sample, frame: FrameType | None) -> None:
@@ -132,7 +136,7 @@ class Sampler:
     def _run_timer(self) -> None:
         tick = self._journal.guard(self._sample_if_stuck)
         while not self._finished:
-            sleep(max(self._interval, _FASTEST_TIMER))
+            _sleep(max(self._interval, _FASTEST_TIMER))
             tick()
 
     def _sample_if_stuck(self) -> None:

@@ -1,4 +1,4 @@
-"""What the user's source says about a running line: the loops around it, and where a call stands."""
+"""What the user's source says about a running line: its loops, and where a call stands."""
 
 from __future__ import annotations
 

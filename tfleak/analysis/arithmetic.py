@@ -63,7 +63,9 @@ class Arithmetic:
         """The size of what the node hands on: by its spec, or else as measured."""
         total = 0
         for component in node.element:
-            shape = list(component.shape) if component.shape is not None else [None]
+            shape: list[int | None] = (
+                list(component.shape) if component.shape is not None else [None]
+            )
             if shape and shape[0] is None and component.shape is not None:
                 shape[0] = self.batch_size(node)
             if component.layout != "dense" or component.item_bytes is None or None in shape:

@@ -13,7 +13,7 @@ from tfleak.recording.streams import Recording
 
 def diagnose(recording: Recording) -> Report:
     launch = recording.launch
-    calls = [event.call for event in (*recording.all(Stage), *recording.all(Consumer))]
+    calls = [s.call for s in recording.all(Stage)] + [c.call for c in recording.all(Consumer)]
     frames = [frame for call in calls for frame in call.frames]
     frames += [phase.frame for phase in recording.all(Phase)]
     places = Places(launch.directory if launch else None, frames)

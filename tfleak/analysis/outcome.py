@@ -28,7 +28,7 @@ def describe_run(recording: Recording, processes: Sequence[Process]) -> Run:
         end = "interrupted" if exception == "KeyboardInterrupt" else "exception"
     tree, samples = recording.all(TreeSample), recording.all(Sample)
     peaks = [sample.peak_bytes for sample in tree] + [sample.rss or 0 for sample in samples]
-    times = [event.time for event in (*tree, *samples, *([ended] if ended else []))]
+    times = [s.time for s in tree] + [s.time for s in samples] + ([ended.time] if ended else [])
     steps = [stream.final_steps for stream in recording.agents] + [s.steps for s in samples]
     loops = [stretch.axes[-1] for process in processes for stretch in process.judged]
     return Run(

@@ -32,14 +32,14 @@ def find_pipelines(topology: Topology, usages: dict[int, Usage], places: Places)
             run = [usage]
             runs.append(run)
         run_of[id] = run
-    labels = [_label(run[0], topology, places) for run in runs]
+    paths = [_path(run[0], topology, places) for run in runs]
     repeats: Counter[str] = Counter()
     pipelines = []
-    for label, run in zip(labels, runs, strict=True):
+    for path, run in zip(paths, runs, strict=True):
+        label = _shortest_label(path, paths)
         repeats[label] += 1
-        pipelines.append(
-            Pipeline(f"{label} #{repeats[label]}" if repeats[label] > 1 else label, run)
-        )
+        number = f" #{repeats[label]}" if repeats[label] > 1 else ""
+        pipelines.append(Pipeline(label + number, run))
     return pipelines
 
 
@@ -52,13 +52,21 @@ def _last_of_user(run: list[Usage]) -> Usage:
     return next((usage for usage in reversed(run) if not usage.stage.added_by_tensorflow), run[-1])
 
 
-def _label(first: Usage, topology: Topology, places: Places) -> str:
-    frames = first.stage.call.frames
-    label = " from ".join(map(places.line, frames[:3])) or first.stage.call.name
+def _path(first: Usage, topology: Topology, places: Places) -> list[str]:
+    """Where the pipeline starts, then the callers of that line."""
+    call = first.stage.call
+    path = [places.line(frame) for frame in call.frames] or [call.name]
     outer = topology.nodes.get(first.node.outer or 0)
     if outer and outer.stage != first.stage.id:
-        call = topology.stages[outer.stage].call
-        return f"{places.of(first.stage.call)} inside {call.name} at " + " from ".join(
-            map(places.line, call.frames[:2])
-        )
-    return label
+        around = topology.stages[outer.stage].call
+        path[0] += f" inside {around.name} at {places.of(around)}"
+    return path
+
+
+def _shortest_label(path: list[str], paths: list[list[str]]) -> str:
+    """The first line, and the first caller that tells it from other pipelines of that line."""
+    twins = [other for other in paths if other[0] == path[0] and other != path]
+    for depth, caller in enumerate(path[1:], start=2):
+        if twins and all(other[:depth] != path[:depth] for other in twins):
+            return f"{path[0]} from {caller}"
+    return path[0]

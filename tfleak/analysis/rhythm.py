@@ -2,13 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import compress, groupby, pairwise
+from statistics import median
 
 from tfleak.analysis.report import Growth
 from tfleak.analysis.thresholds import MIN_REPETITIONS
-from tfleak.analysis.trend import Trend, envelope_of, find_trend, level_at
+from tfleak.analysis.trend import Trend, envelope_of, find_trend
 from tfleak.recording.events import Phase, Sample
 
 # A loop variable is the user's word for a repetition only when it is one of these.
@@ -21,10 +22,7 @@ _UNIT_NAMES = re.compile(
 class Axis:
     unit: str
     values: Sequence[float]  # one for each of the phase's samples
-
-    @property
-    def repetitions(self) -> int:
-        return int(self.values[-1] - self.values[0]) + 1
+    repetitions: int
 
     @property
     def seen(self) -> int:
@@ -50,6 +48,7 @@ class Stretch:
     steps: int
     epochs: int
     seconds: float
+    at_steps: list[bool]
 
     @property
     def long_enough(self) -> bool:
@@ -64,14 +63,16 @@ class Stretch:
         """`series` has a value for every sample of the process."""
         values = [series[index] for index in self.indices]
         axis = self.judging_axis
-        trend = find_trend(zip(axis.values, values, strict=True))
+        # Two jumps are a coincidence, unless the job has had only a few epochs to make more.
+        few_epochs = 3 <= self.axes[0].seen < MIN_REPETITIONS
+        trend = find_trend(zip(axis.values, values, strict=True), 2 if few_epochs else 3)
         unit = axis
         for finer in self.axes[self.axes.index(axis) + 1 :]:
-            if trend.total and _grows_within(unit, finer, values, trend.total):
+            if trend.total and self._grows_within(unit, finer, values, trend.total):
                 unit = finer
         if not trend.steady:
             unit = next((a for a in self.axes if a.seen >= 3), unit)
-        rate = trend.rate if unit is axis else trend.rate * axis.repetitions / unit.repetitions
+        rate = trend.rate * (1 if unit is axis else axis.repetitions / max(unit.repetitions, 1))
         growth = Growth(bytes=max(round(rate), 1), per=unit.unit, repetitions=unit.repetitions)
         return Rise(trend, growth, self)
 
@@ -86,6 +87,23 @@ class Stretch:
         trend = find_trend(highest.items())
         growth = Growth(bytes=round(trend.rate), per=axis.unit, repetitions=axis.repetitions)
         return Rise(trend, growth, self)
+
+    def _grows_within(self, coarse: Axis, fine: Axis, values: list[float], total: float) -> bool:
+        """Whether growth goes on inside the coarse repetitions, and not only between them."""
+        if fine.repetitions < 3 * coarse.repetitions:
+            return False
+        steady_points = self.at_steps if sum(self.at_steps) > coarse.seen else [True] * len(values)
+        chosen = list(compress(range(len(values)), steady_points))
+        envelope = envelope_of([(fine.values[index], values[index]) for index in chosen])
+        rates = []
+        for _, members in groupby(
+            zip(chosen, envelope, strict=True), lambda m: coarse.values[m[0]]
+        ):
+            # A repetition's first sample may come before its set-up has finished.
+            points = [point for _, point in members][1:]
+            if points and points[-1][0] > points[0][0]:
+                rates.append((points[-1][1] - points[0][1]) / (points[-1][0] - points[0][0]))
+        return bool(rates) and median(rates) > total / fine.repetitions / 3
 
 
 def find_stretches(
@@ -127,69 +145,52 @@ def _stretch(
     samples: Sequence[Sample], indices: list[int], phase: Phase | None, step_label: str | None
 ) -> Stretch:
     own = [samples[index] for index in indices]
-    steps = Axis(step_label or "step", [sample.steps for sample in own])
-    epochs = Axis("epoch", [sample.epochs for sample in own])
-    named = _UNIT_NAMES.fullmatch((phase and phase.variable or "").lower())
-    rounds = Axis(named[1] if named else "iteration", [sample.rounds for sample in own])
-    if step_label:
-        candidates = [steps]
-    else:
-        candidates = [steps, epochs] + ([rounds] if _counts_every_round(rounds) else [])
-        if epochs.repetitions * 1.2 >= steps.repetitions and epochs.seen > 1:
-            candidates[:2] = epochs, steps  # the job makes a new iterator for every step
-        if steps.seen < MIN_REPETITIONS:
-            candidates += _finer_than_steps(own, rounds)
+    # The phase's first and last few steps fall between its own samples and their neighbours.
+    before, after = samples[indices[0] - 1], samples[min(indices[-1] + 1, len(samples) - 1)]
+    if after.phase is not None:
+        after = own[-1]
+
+    def axis(unit: str, count: Callable[[Sample], float]) -> Axis:
+        values = [count(sample) for sample in own]
+        repetitions = max(count(after) - count(before), values[-1] - values[0])
+        return Axis(unit, values, round(repetitions))
+
+    named = _UNIT_NAMES.fullmatch(((phase and phase.variable) or "").lower())
+    steps = axis(step_label or "step", lambda sample: sample.steps)
+    epochs = axis("epoch", lambda sample: sample.epochs)
+    rounds = axis(named[1] if named else "iteration", lambda sample: sample.rounds)
+    candidates = [steps]
+    if not step_label:
+        # Of two that keep the same pace, the first gives its name.
+        candidates = [epochs, steps] + ([rounds] if _counts_every_round(rounds) else [])
+    if not step_label and steps.seen < MIN_REPETITIONS:
+        # The loop makes no call that counts as a step, or draws inside one tf.function.
+        drawn = axis("step", lambda sample: sample.drawn or 0)
+        inner = axis("iteration", lambda sample: sample.inner_rounds)
+        if drawn.seen >= MIN_REPETITIONS:
+            candidates = [epochs, drawn, rounds]
+        elif inner.seen > rounds.seen and _counts_every_round(inner):
+            candidates.append(inner)
+        elif any(a.seen >= MIN_REPETITIONS and not _counts_every_round(a) for a in (rounds, inner)):
+            clock = axis("second", lambda sample: sample.time)
+            candidates.append(replace(clock, repetitions=max(clock.repetitions, 1)))
     axes: list[Axis] = []
-    for axis in candidates:
-        same = any(0.8 <= axis.repetitions / other.repetitions <= 1.25 for other in axes)
-        if axis.seen > 1 and not same:
-            axes.append(axis)
-    axes.sort(key=lambda axis: axis.repetitions)
-    before = samples[indices[0] - 1]
-    step_count, epoch_count = own[-1].steps - before.steps, own[-1].epochs - before.epochs
-    return Stretch(phase, indices, axes, step_count, epoch_count, own[-1].time - before.time)
+    for each in candidates:
+        if each.seen > 1 and not any(_same_pace(each, other) for other in axes):
+            axes.append(each)
+    axes.sort(key=lambda each: (each.unit == "second", each.repetitions))
+    seconds, at_steps = own[-1].time - before.time, [sample.at_step for sample in own]
+    return Stretch(phase, indices, axes, steps.repetitions, epochs.repetitions, seconds, at_steps)
 
 
-def _finer_than_steps(own: Sequence[Sample], rounds: Axis) -> list[Axis]:
-    """For a loop that makes no call that counts as a step, or draws inside one tf.function."""
-    inner = Axis("iteration", [sample.inner_rounds for sample in own])
-    drawn = Axis("step", [sample.drawn or 0 for sample in own])
-    if drawn.seen >= MIN_REPETITIONS:
-        return [drawn]
-    if inner.seen > rounds.seen and _counts_every_round(inner):
-        return [inner]
-    if any(
-        axis.seen >= MIN_REPETITIONS and not _counts_every_round(axis) for axis in (rounds, inner)
-    ):
-        return [_Seconds("second", [sample.time for sample in own])]
-    return []
-
-
-class _Seconds(Axis):
-    @property
-    def repetitions(self) -> int:
-        return max(round(self.values[-1] - self.values[0]), 1)
+def _same_pace(one: Axis, other: Axis) -> bool:
+    close = abs(one.repetitions - other.repetitions) <= 0.2 * max(
+        one.repetitions, other.repetitions
+    )
+    return close and one.unit != "second"
 
 
 def _counts_every_round(axis: Axis) -> bool:
     """A loop with no counter is seen to turn at most once a sample, however fast it goes."""
     jumps = any(after - before > 1 for before, after in pairwise(axis.values))
     return jumps or axis.seen <= len(axis.values) * 0.6
-
-
-def _grows_within(coarse: Axis, fine: Axis, values: Sequence[float], total: float) -> bool:
-    """Whether the growth goes on in the middle of the coarse repetitions, not only between them."""
-    if fine.repetitions < 3 * coarse.repetitions:
-        return False
-    lowest: dict[float, float] = {}
-    bounds: dict[float, list[float]] = {}
-    for repetition, place, value in zip(coarse.values, fine.values, values, strict=True):
-        lowest[place] = min(value, lowest.get(place, value))
-        bounds.setdefault(repetition, [place, place])[1] = place
-    envelope = envelope_of(sorted(lowest.items()))
-    inside = sum(
-        level_at(envelope, start + 0.8 * (end - start))
-        - level_at(envelope, start + 0.3 * (end - start))
-        for start, end in bounds.values()
-    )
-    return inside > total / 4

@@ -60,7 +60,7 @@ class Topology:
         unnamed = [n for n in self.nodes.values() if not n.named and n.element]
         unnamed = [n for n in unnamed if _same_op(n.op, runtime.op)]
         if after is not None:
-            feeders = (n.id for n in unnamed if n.id in after.inputs or n.outer == after.id)
+            feeders = (n.id for n in unnamed if n in self.inputs(after) or n.outer == after.id)
             self.holder_nodes[runtime.id] = next(feeders, after.id)
         elif before is not None:
             follows = (n for n in unnamed if any(up.id == before for up in self.upstream(n)))

@@ -36,23 +36,25 @@ class Trend:
         return not self.leaks and self.total >= (MIN_NOTICEABLE_GROWTH if self.steady else MIN_LEAK)
 
 
-def find_trend(points: Iterable[Point]) -> Trend:
+def find_trend(points: Iterable[Point], fewest_jumps: int = 3) -> Trend:
     """`points` are (repetition, value), in order, with any number for each repetition."""
     floors = _floors(points)
     if len(floors) < MIN_REPETITIONS:
-        return _irregular(floors, 0)
+        return _irregular(floors, 0, fewest_jumps)
     warm = max(1, int(len(floors) * _WARM_UP))
     rate = _steady_rate(floors[warm:])
     if rate:
         lowest = min(value for _, value in floors)
         return Trend(rate, min(rate * _span(floors), floors[-1][1] - lowest), steady=True)
     late = int(len(floors) * _LATEST_ONSET)
-    # A late start must break new ground, or it may be only the last tooth of a saw.
+    # A late start must break new ground, or it may be the last tooth of a saw; and speed up, or
+    # it may be the end of warm-up.
     new_ground = floors[-1][1] - max(value for _, value in floors[:late])
     rate = _steady_rate(floors[late:]) if len(floors) - late >= 2 * MIN_REPETITIONS else None
-    if rate and new_ground >= rate * _span(floors[late:]) / 2:
+    earlier = (floors[late][1] - floors[warm][1]) / _span(floors[warm : late + 1])
+    if rate and rate > earlier and new_ground >= rate * _span(floors[late:]) / 2:
         return Trend(rate, min(rate * _span(floors[late:]), new_ground), steady=True)
-    return _irregular(floors, warm)
+    return _irregular(floors, warm, fewest_jumps)
 
 
 def _floors(points: Iterable[Point]) -> list[Point]:
@@ -74,7 +76,7 @@ def envelope_of(floors: Sequence[Point]) -> list[Point]:
     return [(place, low) for (place, _), low in zip(floors, reversed(lows), strict=True)]
 
 
-def level_at(envelope: Sequence[Point], place: float) -> float:
+def _level_at(envelope: Sequence[Point], place: float) -> float:
     after = min(max(bisect_right(envelope, (place, float("inf"))), 1), len(envelope) - 1)
     (x0, y0), (x1, y1) = envelope[after - 1], envelope[after]
     return y0 + (y1 - y0) * min(max((place - x0) / (x1 - x0), 0), 1) if x1 > x0 else y1
@@ -84,24 +86,24 @@ def _span(points: Sequence[Point]) -> float:
     return points[-1][0] - points[0][0]
 
 
-def _rises_by_third(envelope: Sequence[Point]) -> list[float]:
-    levels = [level_at(envelope, envelope[0][0] + _span(envelope) * i / 3) for i in range(4)]
-    return [after - before for before, after in pairwise(levels)]
+def _rates_by_third(envelope: Sequence[Point]) -> list[float]:
+    corners = [envelope[round((len(envelope) - 1) * i / 3)] for i in range(4)]
+    return [(y1 - y0) / (x1 - x0) for (x0, y0), (x1, y1) in pairwise(corners)]
 
 
 def _steady_rate(floors: Sequence[Point]) -> float | None:
     envelope = envelope_of(floors)
-    thirds = _rises_by_third(envelope)
-    typical = median(thirds)  # one jump spoils only one third
-    if typical <= 0 or min(thirds) < typical / 5 or thirds[2] < typical * 0.45:
+    first, second, last = rates = _rates_by_third(envelope)
+    rate = median(rates)  # one jump spoils only one third
+    tailing_off = last < 0.45 * rate or (second < 0.7 * first and last < 0.7 * second)
+    if rate <= 0 or min(rates) < rate / 5 or tailing_off:
         return None
-    growth = min(3 * typical, sum(thirds))
+    growth = min(rate * _span(floors), envelope[-1][1] - envelope[0][1])
     rises = [(after[0], after[1] - before[1]) for before, after in pairwise(envelope)]
     in_four_or_more = sum(min(rise, growth / 4) for _, rise in rises) >= 0.85 * growth
     # Noise lifts the end of an envelope, but not the middle of the values.
     values, third = [value for _, value in floors], len(floors) // 3
     above_noise = median(values[-third:]) - median(values[:third]) >= growth / 4
-    rate = 3 * typical / _span(floors)
     going = _still_going(
         envelope, [at for at, rise in rises if rise > growth / 4 / len(rises)], rate
     )
@@ -112,21 +114,21 @@ def _still_going(envelope: Sequence[Point], risen_at: Sequence[float], rate: flo
     longest_pause = max((after - before for before, after in pairwise(risen_at)), default=0)
     tail = max(0.12 * _span(envelope), 1.5 * longest_pause)
     end, level = envelope[-1]
-    return level - level_at(envelope, end - tail) >= rate * tail / 4
+    return level - _level_at(envelope, end - tail) >= rate * tail / 4
 
 
-def _irregular(floors: Sequence[Point], warm: int) -> Trend:
-    """Growth in a few rises, one of them recent, that takes the series to new ground."""
+def _irregular(floors: Sequence[Point], warm: int, fewest_jumps: int) -> Trend:
+    """Growth in a few like jumps to new ground, with the next one not yet overdue."""
     if len(floors) - warm < 3:
         return Trend()
     envelope = envelope_of(floors[warm:])
-    thirds = _rises_by_third(envelope)
-    total = sum(thirds)
+    total = envelope[-1][1] - envelope[0][1]
+    rises = [(after[0], after[1] - before[1]) for before, after in pairwise(envelope)]
+    jumps = [place for place, rise in rises if rise > total / 6]
     new_ground = floors[-1][1] - max(value for _, value in floors[: len(floors) // 2])
-    rises = [after - before for (_, before), (_, after) in pairwise(envelope)]
-    repeated = max(rises) <= 0.75 * total
-    recent = thirds[2] >= total / 4 and new_ground >= total / 4
-    in_jumps = sum(sorted(rises)[-3:]) >= 0.75 * total
-    if total > 0 and repeated and recent and in_jumps:
-        return Trend(total / _span(envelope), total)
-    return Trend()
+    if len(jumps) < fewest_jumps or new_ground < total / 4:
+        return Trend()
+    pause = max(after - before for before, after in pairwise(jumps))
+    if pause < _span(envelope) / 6 or envelope[-1][0] - jumps[-1] > 1.5 * pause:
+        return Trend()
+    return Trend(total / _span(envelope), total)

@@ -108,7 +108,7 @@ def _measured(
         "measured" if foreign <= _MOST_FOREIGN_WHEN_MEASURED else "estimated",
         total([timeline.spread(c, lambda h: h.bytes * scale) for c in accounts], length),
         total([timeline.spread(c, lambda h: h.peak_bytes * scale) for c in accounts], length),
-        total([timeline.spread(c, lambda h: h.iterators) for c in accounts[:1]], length),
+        total([timeline.spread(c, lambda h: h.peak_iterators) for c in accounts[:1]], length),
         max(queued, default=None),
     )
 
@@ -136,7 +136,7 @@ def _combined(
     copies = 1
     if node.op not in (*SOURCES, "Cache") and main.peak:
         # Not the most at once: Keras makes the next epoch's iterator before it drops the last.
-        counts = zip(main.iterators, main.bytes or held, strict=True)
+        counts = zip(main.iterators, main.peaks or held, strict=True)
         copies = max(int(median_low([n for n, size in counts if size > main.peak / 2] or [1])), 1)
     each = arithmetic.element_bytes(node)
     capacity = _for_copies([arithmetic.capacity(n) for n in topology.variants[node.id]], copies)

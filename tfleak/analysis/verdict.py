@@ -39,19 +39,19 @@ def decide(findings: Sequence[Finding], processes: Sequence[Process], run: Run) 
     if first.growth is None:
         return Verdict(first.verdict, f"{first.summary}. {_fit(findings, run)}".strip())
     growth = first.growth
-    headline = f"{size(growth.bytes)} per {growth.per}, steady over {counted(growth.repetitions, growth.per)}."
+    seen = counted(growth.repetitions, growth.per)
+    headline = f"{size(growth.bytes)} per {growth.per}, steady over {seen}."
     if run.end == "oom-killed":
         headline += " It did not fit."
     elif growth.limit_reached_at is not None:
         scale = max(round_down(growth.limit_reached_at / 100), 1)
         near = growth.limit_reached_at // scale * scale
-        headline += f" Will not fit for ever: {_limit(run)} is reached near {growth.per} {near:,}."
+        headline += f" Will not fit: {_limit(run)} is reached near {growth.per} {near:,}."
     return Verdict("leak", headline)
 
 
 def _limit(run: Run) -> str:
-    limit = size(run.limit_bytes or 0)
-    return f"the {limit} of RAM" if run.limit_source == "RAM" else f"the {limit} limit"
+    return f"the {size(run.limit_bytes or 0)} limit"
 
 
 def _fit(findings: Sequence[Finding], run: Run) -> str:
@@ -94,7 +94,8 @@ def _without_findings(processes: Sequence[Process], run: Run) -> Verdict:
     details.insert(0, f"Steady growth of {smallest} or more would have shown.")
     if main.epochs < MIN_REPETITIONS and finest.unit != "epoch":
         details[0] += f" A leak between epochs needs {MIN_REPETITIONS} epochs to show."
-    headline = f"No growth over {counted(finest.repetitions, finest.unit)}, and no large holder."
+    seen = counted(finest.repetitions, finest.unit)
+    headline = f"No growth over {seen}, and no large holder."
     return Verdict("healthy", f"{headline} {_fit([], run)}".strip(), details)
 
 
@@ -112,9 +113,7 @@ def _too_early(rise: Rise) -> Verdict:
         "inconclusive",
         f"Memory rose by {size(rise.trend.total)}, about {size(growth.bytes)} per {growth.per}, "
         "but the run was too short to call that a leak.",
-        [
-            f"Run it for at least {counted(enough, growth.per)}; this run had {growth.repetitions:,}."
-        ],
+        [f"Run it for at least {counted(enough, growth.per)}, not {growth.repetitions:,}."],
     )
 
 

@@ -216,6 +216,7 @@ class Sample:
     inner_rounds: int = 0  # of the loops directly inside those
     drawn: Optional[int] = None  # elements that left a pipeline
     phase: Optional[int] = None
+    at_step: bool = False  # and not on the timer, in the middle of one
     rss: Optional[int] = None
     anonymous: Optional[int] = None  # the part of rss that no file backs
     mapped: Optional[int] = None  # private writable address space

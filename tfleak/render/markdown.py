@@ -50,10 +50,8 @@ def _blocks(report: Report) -> Iterator[str]:
         yield from _finding(number, finding)
     if report.stages:
         yield "## Pipelines"
-        yield (
-            "Each stage at its peak. "
-            + (_plain(cells.ESTIMATED) if cells.has_estimates(report.stages) else "").strip()
-        )
+        estimated = f" {_plain(cells.ESTIMATED)}" if cells.has_estimates(report.stages) else ""
+        yield f"Each stage at its peak.{estimated}"
     for label, stages in cells.pipelines(report).items():
         yield f"### {_plain(label)}"
         rows = [
@@ -76,7 +74,8 @@ def _blocks(report: Report) -> Iterator[str]:
 
 
 def _finding(number: int, finding: Finding) -> Iterator[str]:
-    yield f"## {number}. {finding.verdict.capitalize()}: {_plain(cells.summary(finding).rstrip('.'))}"
+    title = _plain(cells.summary(finding).rstrip("."))
+    yield f"## {number}. {finding.verdict.capitalize()}: {title}"
     where = cells.place(finding)
     if where:
         callers = "".join(f", called from {_code(caller)}" for caller in finding.called_from)

@@ -1,9 +1,9 @@
 """The one-screen answer."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
-from rich.console import Console, RenderableType
-from rich.padding import Padding
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.table import Table
 from rich.text import Text
 
@@ -15,6 +15,7 @@ _COLOURS = {"leak": "red", "retained": "yellow", "allocator": "yellow", "healthy
 _MOST_FINDINGS = 4
 _MOST_STAGE_ROWS = 14
 _WIDEST = 110
+_LONGEST_TITLE_IN_TABLE = 34
 
 
 def print_report(report: Report, console: Console) -> None:
@@ -41,7 +42,10 @@ def _parts(report: Report) -> Iterator[RenderableType]:
         where = cells.place(finding)
         also = f"Also {finding.verdict}" + (f" at {where}" if where and finding.growth else "")
         yield _text(f"{also}: {cells.summary(finding)}", "bold")
-        yield _indented(f"Fix: {finding.fix}")
+        if finding.called_from:
+            yield _callers(finding)
+        same = finding.fix == report.findings[0].fix
+        yield _Indented("Fix: the same." if same else f"Fix: {finding.fix}")
     yield from _pipelines(report)
     closing = [*map(cells.gpu_line, report.gpus), *report.notes]
     if len(report.findings) > _MOST_FINDINGS:
@@ -52,8 +56,21 @@ def _parts(report: Report) -> Iterator[RenderableType]:
         yield from (_text(line) for line in closing)
 
 
-def _indented(text: str, style: str = "") -> RenderableType:
-    return Padding(_text(text, style), (0, 0, 0, 2), expand=False)
+@dataclass
+class _Indented:
+    """Unlike rich's Padding, it leaves no spaces at the ends of lines."""
+
+    text: str
+    style: str = ""
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for line in _text(self.text, self.style).wrap(console, max(options.max_width - 2, 1)):
+            line.rstrip()
+            yield Text.assemble("  ", line)
+
+
+def _callers(finding: Finding) -> _Indented:
+    return _Indented("Called from " + ", from ".join(finding.called_from[:3]) + ".")
 
 
 def _in_full(finding: Finding) -> Iterator[RenderableType]:
@@ -61,11 +78,11 @@ def _in_full(finding: Finding) -> Iterator[RenderableType]:
     if where:
         yield Text.assemble(_text(where, "bold"), "   ", _text(finding.source or "", "cyan"))
     if finding.called_from:
-        yield _indented("Called from " + ", from ".join(finding.called_from[:3]) + ".")
+        yield _callers(finding)
     if finding.growth:
-        yield _indented(finding.summary[0].upper() + finding.summary[1:] + ".")
-    yield from map(_indented, finding.evidence)
-    yield _indented(f"Fix: {finding.fix}", "bold")
+        yield _Indented(finding.summary[0].upper() + finding.summary[1:] + ".")
+    yield from map(_Indented, finding.evidence)
+    yield _Indented(f"Fix: {finding.fix}", "bold")
 
 
 def _pipelines(report: Report) -> Iterator[RenderableType]:
@@ -86,7 +103,10 @@ def _pipelines(report: Report) -> Iterator[RenderableType]:
         largest = sorted(rows, key=lambda row: -(row.peak_bytes or 0))[:room]
         fitting = [row for row in rows if any(row is kept for kept in largest)]
         yield ""
-        yield _table(label, fitting)
+        title = f"Pipeline {label}"
+        if len(title) > _LONGEST_TITLE_IN_TABLE:
+            yield _text(title, "bold")
+        yield _table(title, fitting)
         shown += fitting
         room -= len(fitting) + 2
     if cells.has_estimates(shown):
@@ -97,16 +117,18 @@ def _pipelines(report: Report) -> Iterator[RenderableType]:
         )
 
 
-def _table(label: str, rows: list[StageRow]) -> Table:
+def _table(title: str, rows: list[StageRow]) -> Table:
     table = Table(box=None, pad_edge=False, header_style="bold")
-    table.add_column(_text(f"Pipeline {label}"), overflow="fold")
+    table.add_column(_text(title if len(title) <= _LONGEST_TITLE_IN_TABLE else ""), overflow="fold")
     table.add_column("line", overflow="fold")
-    for title in cells.STAGE_COLUMNS:
-        table.add_column(title, justify="right", overflow="fold")
+    for column in cells.STAGE_COLUMNS:
+        table.add_column(column, justify="right", overflow="fold")
     table.add_column()
     for row in rows:
-        same_file = label.startswith(f"{row.file}:")
+        same_file = row.pipeline.startswith(f"{row.file}:")
         line = f"{'' if same_file else row.file}:{row.line}" if row.file else ""
-        texts = (f"  {cells.stage_title(row)}", line, *cells.stage_figures(row))
+        if row.added_by:
+            line = f"{line} by {row.added_by}" if line else f"added by {row.added_by}"
+        texts = (f"  {row.name}", line, *cells.stage_figures(row))
         table.add_row(*map(_text, texts), Text("<- grows" if row.grows else "", style="red"))
     return table

@@ -51,7 +51,7 @@ class Gpus:
 
 def _share(handle: Any, pids: Collection[int]) -> int | None:
     """In a container NVML may give the host's pids, or zero bytes. Both mean unknown."""
-    processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
+    processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses_v3, handle)
     if processes is None:  # pynvml does not fall back by itself on a driver older than 510
         processes = _ask(pynvml.nvmlDeviceGetComputeRunningProcesses_v2, handle)
     used = [process.usedGpuMemory for process in processes or () if process.pid in pids]
@@ -61,5 +61,5 @@ def _share(handle: Any, pids: Collection[int]) -> int | None:
 def _ask(question: Callable[[Any], Any], handle: Any) -> Any:
     try:
         return question(handle)
-    except pynvml.NVMLError:
+    except Exception:  # pynvml also raises errors that are not an NVMLError
         return None

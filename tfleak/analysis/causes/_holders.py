@@ -38,9 +38,8 @@ def bookkeeping(usage: Usage) -> int:
 
 def retained(process: Process, usage: Usage, kind: str, evidence: list[str], fix: str) -> Finding:
     name, call = stage_name(usage), usage.stage.call
-    summary = f"{name} at {process.places.of(call)} holds {size(usage.peak)}"
-    if usage.stage.added_by_tensorflow:
-        summary = f"the {name} that TensorFlow added after {process.places.of(call)} holds {size(usage.peak)}"
+    where = "that TensorFlow added after" if usage.stage.added_by_tensorflow else "at"
+    summary = f"{name} {where} {process.places.of(call)} holds {size(usage.peak)}"
     if usage.still_filling:
         summary += " and is still filling"
         summary += f", towards {size(usage.ceiling)}" if usage.ceiling else ""

@@ -59,5 +59,5 @@ def _fix(process: Process, usage: Usage, start: Node) -> str:
     if any(
         node.op in (*MAPS, "Shuffle") for node in process.topology.straight_upstream(usage.node)
     ):
-        fix += " Keep shuffling and random augmentation after the cache, or every pass will be the same."
+        fix += " Shuffle and augment after the cache, or every pass will be the same."
     return fix

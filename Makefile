@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+OLDER := .envs/tf-2.15/installed .envs/tf-1.15/installed
+
+.PHONY: demo test lint reports
+
+demo: $(INSTALLED)
+	$(BIN)/tfleak scenario run --python $(BIN)/python reinit
+
+test: $(INSTALLED) $(OLDER)
+	$(BIN)/pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+reports: $(INSTALLED)
+	$(BIN)/python reports/regenerate.py
+
+$(INSTALLED): pyproject.toml setup.py $(wildcard tfleak/agent/ledger/native/*)
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	rm -f tfleak/agent/ledger/*.so
+	$(BIN)/pip install -q -e '.[tensorflow,dev]'
+	touch $@
+
+.envs/tf-%/installed: | $(INSTALLED)
+	$(BIN)/python tests/older_tensorflow.py $* $(@D)
+	touch $@

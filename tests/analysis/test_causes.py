@@ -1,0 +1,166 @@
+import pytest
+from madeup import GIB, Job
+from support import MIB
+
+
+def only_finding(job):
+    [finding] = job.report().findings
+    return finding
+
+
+def test_shuffle_fix_names_the_map_that_enlarges_the_elements():
+    job = Job()
+    decoded = job.stage("map", "Map", job.source(kib=2), line=7, kib=256)
+    shuffle = job.stage("shuffle", "Shuffle", decoded, line=8, kib=256, buffer_size=1600)
+    for _ in range(20):
+        job.step(holding={shuffle: 400})
+    finding = only_finding(job)
+    assert (finding.kind, finding.file, finding.line) == ("shuffle-buffer", "train.py", 8)
+    assert (finding.held_bytes, finding.ceiling_bytes) == (400 * MIB, 400 * MIB)
+    assert "before `map` at train.py:7" in finding.fix and "3.1 MiB" in finding.fix
+
+
+def test_a_huge_buffer_size_over_little_data_is_healthy():
+    job = Job()
+    shuffle = job.stage("shuffle", "Shuffle", job.source(100), buffer_size=10**6)
+    for _ in range(20):
+        job.step(holding={shuffle: 6.25})
+    report = job.report()
+    assert report.verdict == "healthy"
+    assert report.stages[1].ceiling_bytes == 100 * 64 * 1024
+
+
+@pytest.mark.parametrize("ledger", [True, False])
+def test_a_cache_that_is_still_filling_is_retained_with_its_ceiling(ledger):
+    job = Job(ledger, limit=4 * GIB)
+    cache = job.stage("cache", "Cache", job.source(), to_file=0)
+    job.consumer(job.stage("batch", "Batch", cache, kib=512, batch_size=8))
+    for step in range(1, 101):
+        job.step(holding={cache: step / 2})
+    report = job.report()
+    [finding] = report.findings
+    assert (finding.verdict, finding.ceiling_bytes) == ("retained", 100_000 * 64 * 1024)
+    assert finding.held_bytes == pytest.approx(50 * MIB, rel=0.05)
+    assert finding.method == ("measured" if ledger else "estimated")
+    assert "Will not fit" in report.headline
+
+
+@pytest.mark.parametrize("ledger", [True, False])
+def test_a_cache_of_unknown_length_is_retained_with_no_ceiling(ledger):
+    job = Job(ledger)
+    cache = job.stage("cache", "Cache", job.stage("filter", "Filter", job.source()), kib=None)
+    job.consumer(cache)
+    for step in range(100):
+        job.step(holding={cache: step})
+    finding = only_finding(job)
+    assert (finding.verdict, finding.kind, finding.ceiling_bytes) == ("retained", "cache", None)
+
+
+@pytest.mark.parametrize("ledger", [True, False])
+def test_a_cache_after_an_endless_repeat_is_one_leak(ledger):
+    job = Job(ledger)
+    repeat = job.stage("repeat", "Repeat", job.source(10), line=5, count=-1)
+    cache = job.stage("cache", "Cache", job.stage("filter", "Filter", repeat), line=9, kib=1024)
+    job.consumer(cache)
+    for step in range(1, 101):
+        job.step(holding={cache: step})
+    finding = only_finding(job)
+    assert (finding.verdict, finding.stage, finding.line) == ("leak", "cache", 9)
+    assert finding.growth.bytes == pytest.approx(MIB, rel=0.05)
+    assert "before `repeat` at train.py:5" in finding.fix
+
+
+def test_a_cache_that_take_cuts_short_is_said_never_to_finish():
+    job = Job()
+    cache = job.stage("cache", "Cache", job.source())
+    job.stage("take", "Take", cache, line=12, count=1600)
+    for step in range(90):
+        job.step(holding={cache: 100 * (step % 30 + 1) / 30})
+    finding = only_finding(job)
+    assert (finding.verdict, finding.kind) == ("retained", "unfinished-cache")
+    assert "`take` at train.py:12" in finding.evidence[-1]
+
+
+def test_a_cache_in_a_file_holds_nothing():
+    job = Job(ledger=False)
+    job.consumer(job.stage("cache", "Cache", job.source(), to_file=1))
+    for _ in range(50):
+        job.step(500)
+    assert job.report().verdict == "healthy"
+
+
+def test_the_bookkeeping_of_tiny_cached_elements_is_no_leak():
+    job = Job()
+    cache = job.stage("cache", "Cache", job.source(10**6, kib=1 / 64), kib=1 / 64)
+    for step in range(1, 101):
+        job.step(step * 1.5, {cache: step * 0.15})
+    finding = only_finding(job)
+    assert finding.verdict == "retained"
+    assert "bookkeeping" in finding.evidence[-1]
+
+
+def test_an_autotuned_prefetch_that_grows_is_retained():
+    job = Job()
+    prefetch = job.stage("prefetch", "Prefetch", job.source(), buffer_size=-1)
+    for step in range(100):
+        job.epochs = step // 10
+        job.step(holding={prefetch: 2 * step})
+    finding = only_finding(job)
+    assert (finding.verdict, finding.ceiling_bytes) == ("retained", None)
+
+
+def test_arithmetic_claims_no_more_than_the_process_gained():
+    job = Job(ledger=False)
+    job.consumer(job.stage("prefetch", "Prefetch", job.source(), buffer_size=50_000))
+    for _ in range(50):
+        job.step(5)  # the consumer keeps up, so the buffer never fills
+    assert job.report().verdict == "healthy"
+
+
+def test_a_stage_built_by_a_library_is_fixed_through_its_argument():
+    job = Job()
+    shuffle = job.stage(
+        "shuffle",
+        "Shuffle",
+        job.source(),
+        buffer_size=1600,
+        call={"library": "loaders", "library_call": "load"},
+        node={"size_argument": "mixing"},
+    )
+    job.step(holding={shuffle: 100})
+    finding = only_finding(job)
+    assert "`load` in loaders" in finding.evidence[-1]
+    assert finding.fix == "Pass a smaller `mixing` to `load`."
+
+
+def test_kept_iterators_are_one_finding_at_the_line_that_makes_them():
+    job = Job()
+    shuffle = job.stage("shuffle", "Shuffle", job.source(), buffer_size=160)
+    consumer = job.consumer(shuffle, line=31)
+    for epoch in range(1, 21):
+        job.epochs = epoch
+        job.count(consumer, epoch)
+        job.step(epoch, {shuffle: 10 * epoch}, iterators=epoch)
+    finding = only_finding(job)
+    assert (finding.kind, finding.line, finding.held_bytes) == ("iterators-kept", 31, 200 * MIB)
+
+
+def test_kept_iterators_that_hold_little_are_not_blamed_for_another_leak():
+    job = Job()
+    shuffle = job.stage("shuffle", "Shuffle", job.source(), buffer_size=1)
+    consumer = job.consumer(shuffle)
+    for epoch in range(1, 21):
+        job.count(consumer, epoch)
+        job.step(10 * epoch, {shuffle: epoch / 16}, iterators=epoch)
+    assert only_finding(job).kind == "unexplained"
+
+
+def test_a_stage_whose_peak_rises_every_epoch_is_a_leak():
+    job = Job()
+    shuffle = job.stage("shuffle", "Shuffle", job.source(), kib=None, buffer_size=1000)
+    for epoch in range(1, 11):
+        job.epochs = epoch
+        for step in range(10):
+            job.step(holding={shuffle: epoch * (9 - step)})
+    finding = only_finding(job)
+    assert (finding.kind, finding.growth.per) == ("growing-stage", "epoch")

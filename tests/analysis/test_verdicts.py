@@ -1,0 +1,123 @@
+import pytest
+from madeup import GIB, IMPORTS, Job
+from support import MIB
+
+
+def run(job, epochs, steps, memory):
+    for epoch in range(epochs):
+        job.epochs += 1
+        for step in range(steps):
+            job.step(memory(epoch, step))
+    return job.report()
+
+
+def test_flat_memory_is_healthy_and_says_what_would_have_shown():
+    report = run(Job(), 2, 100, lambda *_: 30)
+    assert (report.verdict, report.findings) == ("healthy", [])
+    assert "20 KiB per step" in report.details[0]
+    assert "train.py:90" in report.details[1]
+
+
+def test_growth_between_epochs_is_reported_per_epoch_with_a_forecast():
+    report = run(Job(limit=2 * GIB), 12, 20, lambda epoch, _: 64 * epoch)
+    [finding] = report.findings
+    assert (finding.verdict, finding.kind, finding.growth.per) == ("leak", "unexplained", "epoch")
+    assert finding.growth.bytes == pytest.approx(64 * MIB, rel=0.02)
+    assert finding.growth.limit_reached_at == 12 + (2048 - 300 - 11 * 64) // 64
+    assert report.headline.startswith("64 MiB per epoch, steady over 12 epochs. Will not fit")
+
+
+def test_growth_in_every_step_is_reported_per_step():
+    growth = run(Job(), 12, 20, lambda epoch, step: 2 * (20 * epoch + step)).findings[0].growth
+    assert (growth.per, growth.bytes) == ("step", pytest.approx(2 * MIB, rel=0.02))
+
+
+@pytest.mark.parametrize("epochs", [2, 3, 12])
+def test_memory_that_each_epoch_gives_back_is_healthy(epochs):
+    assert run(Job(), epochs, 50, lambda _, step: 5 * step).verdict == "healthy"
+
+
+def test_a_few_steps_are_inconclusive():
+    report = run(Job(), 1, 3, lambda *_: 0)
+    assert report.verdict == "inconclusive"
+    assert "Run it for longer" in report.details[-1]
+
+
+def test_small_steady_growth_is_inconclusive_and_says_how_long_to_run():
+    report = run(Job(), 1, 80, lambda _, step: step / 8)
+    assert report.verdict == "inconclusive"
+    assert "128 KiB per step" in report.headline
+    assert "at least 256 steps" in report.details[0]
+
+
+def test_growth_over_only_three_epochs_is_inconclusive():
+    assert run(Job(), 3, 50, lambda epoch, _: 64 * epoch).verdict == "inconclusive"
+
+
+def test_one_pass_that_prepares_data_for_training_is_no_leak():
+    job = Job()
+    for step in range(100):
+        job.step(3 * step)
+    job.begin("fit")
+    assert run(job, 3, 30, lambda *_: 300).verdict == "healthy"
+
+
+def test_a_leak_in_training_is_not_hidden_by_a_long_evaluation_after_it():
+    job = Job()
+    run(job, 8, 10, lambda epoch, _: 30 * epoch)
+    job.begin("evaluate")
+    assert run(job, 1, 300, lambda *_: 210).verdict == "leak"
+
+
+def test_predict_collecting_its_results_is_no_leak():
+    job = Job()
+    run(job, 2, 20, lambda *_: 0)
+    job.begin("predict")
+    assert run(job, 1, 100, lambda _, step: step).verdict == "healthy"
+
+
+def test_python_objects_outside_malloc_are_a_leak():
+    job = Job()
+    for step in range(100):
+        job.step(anonymous=IMPORTS + step * MIB, mapped=IMPORTS + step * MIB)
+    assert job.report().verdict == "leak"
+
+
+def test_touching_a_preallocated_array_is_no_leak():
+    job = Job()
+    for step in range(100):
+        job.step(500, anonymous=IMPORTS + 4 * step * MIB)
+    assert job.report().verdict == "healthy"
+
+
+def test_file_pages_are_no_leak():
+    job = Job()
+    for step in range(100):
+        job.step(rss=GIB + 10 * step * MIB)
+    assert job.report().verdict == "healthy"
+
+
+def test_free_heap_that_stays_resident_is_the_allocator():
+    job = Job()
+    for step in range(100):
+        job.step(free=200 + 3 * step)
+    [finding] = job.report().findings
+    assert (finding.verdict, finding.kind) == ("allocator", "glibc-arenas")
+
+
+@pytest.mark.parametrize(("peak", "verdict"), [(10, "allocator"), (480, "healthy")])
+def test_a_pool_is_slack_only_if_steps_do_not_use_it(peak, verdict):
+    job = Job()
+    for _ in range(100):
+        job.step(512, pool_size=512 * MIB, pool_used=10 * MIB, pool_peak=peak * MIB)
+    assert job.report().verdict == verdict
+
+
+def test_findings_are_ranked_leaks_then_ceilings_then_allocator():
+    job = Job()
+    small = job.stage("shuffle", "Shuffle", job.source(), line=11, buffer_size=1600)
+    large = job.stage("prefetch", "Prefetch", small, line=12, buffer_size=3200)
+    for step in range(100):
+        job.step(step, {small: 100, large: 200}, free=900)
+    kinds = [finding.kind for finding in job.report().findings]
+    assert kinds == ["unexplained", "prefetch-buffer", "shuffle-buffer", "glibc-arenas"]

@@ -1,0 +1,67 @@
+"""Faults are diagnosed end to end on real TensorFlow."""
+
+import json
+
+import pytest
+from support import MIB, line_of, tfleak, watch_job
+
+pytestmark = pytest.mark.tensorflow
+
+
+def scenario(folder, name, python):
+    done = tfleak("scenario", "run", name, "-o", folder, "--python", python)
+    assert done.returncode == 0, done.stderr
+    return json.loads((folder / name / "report.json").read_text())
+
+
+@pytest.mark.parametrize("version", ["newest", "2.15", "1.15"])
+def test_reinit(tmp_path, python_for, version):
+    report = scenario(tmp_path, "reinit", python_for(version))
+    [leak] = [finding for finding in report["findings"] if finding["verdict"] == "leak"]
+    assert (leak["kind"], leak["growth"]["per"]) == ("pipeline-rebuilt", "epoch")
+    assert "make_initializable_iterator" in leak["source"] and "`images`" in leak["evidence"][0]
+    assert 20 * MIB < leak["growth"]["bytes"] < 100 * MIB
+    assert (report["run"]["steps"], report["run"]["epochs"]) == (240, 12)
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("tensor-slices", [("from_tensor_slices", 250), ("from_tensor_slices", 100)]),
+        ("cache-prefetch", [("cache", 300), ("prefetch", 120)]),
+    ],
+)
+def test_scenarios_that_retain(tmp_path, python_for, name, expected):
+    findings = scenario(tmp_path, name, python_for("newest"))["findings"]
+    found = [(f["stage"], f["held_bytes"], f["method"]) for f in findings if f["stage"]]
+    assert found == [
+        (stage, pytest.approx(mib * MIB, rel=0.05), "measured") for stage, mib in expected
+    ]
+
+
+@pytest.mark.parametrize(
+    ("job", "options", "marker", "kind", "per", "mib"),
+    [
+        ("kept_iterators.py", [], "iterator", "iterators-kept", "epoch", 6.25),
+        ("kept_iterators.py", ["--no-ledger"], "iterator", "iterators-kept", "epoch", 6.25),
+        ("kept_datasets.py", [], "source", "datasets-kept", "epoch", 7.8),
+        ("endless_cache.py", [], "cache", "endless-cache", "step", 0.5),
+        ("endless_cache.py", ["--no-ledger"], "cache", "endless-cache", "step", 0.5),
+    ],
+)
+def test_one_leak_gives_one_finding(tmp_path, job, options, marker, kind, per, mib):
+    [finding] = watch_job(tmp_path, job, *options).report["findings"]
+    assert (finding["kind"], finding["line"]) == (kind, line_of(job, marker))
+    assert finding["growth"]["per"] == per
+    assert finding["growth"]["bytes"] == pytest.approx(mib * MIB, rel=0.2)
+
+
+def test_the_users_own_loop_gives_the_steps_when_nothing_else_does(tmp_path):
+    finding = watch_job(tmp_path, "eager_hoarding.py").first
+    assert (finding["verdict"], finding["growth"]["per"]) == ("leak", "iteration")
+    assert finding["growth"]["bytes"] == pytest.approx(MIB, rel=0.2)
+
+
+def test_marked_steps_override_the_others_where_tfleak_is_not_installed(tmp_path, python_for):
+    watched = watch_job(tmp_path, "marked_steps.py", python=python_for("2.15"))
+    assert (watched.report["run"]["steps"], watched.first["growth"]["per"]) == (30, "trial")

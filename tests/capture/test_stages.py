@@ -91,7 +91,7 @@ def test_pipelines_that_a_session_runs(tmp_path, python_for, version, options, m
 LIBRARY = """
 import tensorflow as tf
 def load(name, mixing):
-    return _shuffled(tf.data.Dataset.range(500).map(lambda i: tf.zeros([65536])), mixing)
+    return _shuffled(tf.data.Dataset.range(500).map(lambda i: tf.fill([32768], i)), mixing)
 def _shuffled(dataset, size):
     return dataset.shuffle(size)
 """

@@ -85,7 +85,10 @@ class Instruments:
             return
         self._callback_lists.append(callbacks)
         hooks.before_call(callbacks, "on_epoch_begin", self._guard(self._keras_epoch))
-        if hasattr(callbacks, "_call_begin_hook"):  # early versions bypass the public methods
+        if not hasattr(callbacks, "_call_batch_end_hook") and hasattr(
+            callbacks, "_call_batch_hook"
+        ):
+            # Before TensorFlow 2.2, Keras bypasses the public methods.
             hooks.before_call(callbacks, "_call_batch_hook", self._guard(self._keras_batch_edge))
             return
         for mode in ("train", "test", "predict"):

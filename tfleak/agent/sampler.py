@@ -21,7 +21,6 @@ from tfleak.recording.writer import now, pace
 _FASTEST_STEP_SAMPLES = 0.01
 _FASTEST_TIMER = 0.05
 _TIME_PER_COST = 100  # sampling takes at most one part in this many of the job's time
-_EPOCH_EAGERNESS = 10  # the start of an epoch is worth this many times more
 _LONGEST_WAIT_FOR_COST = 1.0
 _WAIT_TO_BE_STOPPED = 2.0
 
@@ -54,7 +53,6 @@ class Sampler:
         self._lock = _thread.allocate_lock()
         self._began = now()
         self._last = self._interval = 0.0
-        self._epoch_began = False
         self._stepping_thread = _thread.get_ident()
         self._timer_running = self._finished = False
 
@@ -77,15 +75,15 @@ class Sampler:
     def marked_step(self, label: str, frame: FrameType) -> None:
         if self._label is None:
             self._label = label
-            self._steps.count = 0
+            self._steps = Rhythm()
             self._journal.define(StepLabel(UserText(label)))
         self._count_step(frame)
 
     def epoch(self, site: Hashable) -> None:
         self._steps.close()
-        if self._epochs.begins_repetition(site) or site is None:
-            self._epochs.count += 1
-            self._epoch_began = True
+        self._epochs.count += self._epochs.begins_repetition(site) or site is None
+        if site is None:
+            self._epochs.close()
 
     def _count_step(self, frame: FrameType) -> None:
         if self._steps.count == self._max_steps:
@@ -97,9 +95,7 @@ class Sampler:
         self._journal.board.set_steps(self._steps.count)
         if not self._timer_running:
             self.start()
-        wait = self._interval / _EPOCH_EAGERNESS if self._epoch_began else self._interval
-        if now() - self._last >= wait:
-            self._epoch_began = False
+        if self._steps.is_due() | self._epochs.is_due() or now() - self._last >= self._interval:
             self._stepping_thread = _thread.get_ident()
             self.sample(frame, at_step=True)
 

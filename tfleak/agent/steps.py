@@ -15,6 +15,7 @@ class Rhythm:
 
     def __init__(self) -> None:
         self.count = 0
+        self._due = 1
         self._seen: set[Hashable] = set()
 
     def begins_repetition(self, site: Hashable) -> bool:
@@ -23,6 +24,14 @@ class Rhythm:
             self._seen.clear()
         self._seen.add(site)
         return begins
+
+    def is_due(self) -> bool:
+        """True for each of the first 64 repetitions, then ever more rarely: however fast they
+        come, a trend has enough of them to go on."""
+        if self.count < self._due:
+            return False
+        self._due = self.count + max(self.count // 32, 1)
+        return True
 
     def close(self) -> None:
         """Whatever comes next begins a repetition."""

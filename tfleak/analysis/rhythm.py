@@ -92,7 +92,7 @@ class Stretch:
         """Whether growth goes on inside the coarse repetitions, and not only between them."""
         if fine.repetitions < 3 * coarse.repetitions:
             return False
-        steady_points = self.at_steps if sum(self.at_steps) > coarse.seen else [True] * len(values)
+        steady_points = self.at_steps if any(self.at_steps) else [True] * len(values)
         chosen = list(compress(range(len(values)), steady_points))
         envelope = envelope_of([(fine.values[index], values[index]) for index in chosen])
         rates = []

@@ -15,7 +15,10 @@ ledger = Extension(
     sources=sorted(glob(f"{NATIVE}/*.c")),
     depends=sorted(glob(f"{NATIVE}/*.h")),
     define_macros=[("_GNU_SOURCE", None)],
-    extra_compile_args=["-std=gnu11", "-O2", "-Wall", "-Wextra", "-Werror", "-fvisibility=hidden"],
+    extra_compile_args=[
+        *("-std=gnu11", "-O2", "-Wall", "-Wextra", "-Werror"),
+        *("-fvisibility=hidden", "-fno-strict-aliasing", "-fno-builtin-malloc", "-fexceptions"),
+    ],
     libraries=["dl", "pthread"],
     optional=True,  # with no compiler, tfleak runs on arithmetic
 )

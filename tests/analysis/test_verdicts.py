@@ -109,7 +109,13 @@ def test_free_heap_that_stays_resident_is_the_allocator():
 def test_a_pool_is_slack_only_if_steps_do_not_use_it(peak, verdict):
     job = Job()
     for _ in range(100):
-        job.step(512, pool_size=512 * MIB, pool_used=10 * MIB, pool_peak=peak * MIB)
+        job.step(
+            512,
+            pool_size=512 * MIB,
+            pool_resident=512 * MIB,
+            pool_used=10 * MIB,
+            pool_peak=peak * MIB,
+        )
     assert job.report().verdict == verdict
 
 

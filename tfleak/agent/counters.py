@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
+from typing import Callable
 
 from tfleak.recording.events import Sample
 
@@ -13,6 +14,10 @@ _MALLINFO = (
     "usmblks", "fsmblks", "uordblks", "fordblks", "keepcost",
 )  # fmt: skip
 _INT_WRAPS_AT = 1 << 32
+_TCMALLOC = (
+    b"generic.current_allocated_bytes", b"generic.heap_size", b"tcmalloc.pageheap_unmapped_bytes",
+)  # fmt: skip
+_JEMALLOC = (b"stats.allocated", b"stats.resident")
 
 
 class _Mallinfo2(ctypes.Structure):
@@ -28,22 +33,27 @@ class _SymbolInfo(ctypes.Structure):
 
 
 class Counters:
-    def __init__(self) -> None:
+    def __init__(self, real_allocator: int | None) -> None:
+        """`real_allocator` is an address in the library behind the ledger's own malloc."""
         self.malloc = "unknown"
-        self._mallinfo = None
-        self._wraps = False
+        self._heap: Callable[[Sample], tuple[int, int] | None] = lambda _: None
         if os.name != "posix":
             return
-        process = ctypes.PyDLL(None)
+        self._process = process = ctypes.PyDLL(None)
         # Not malloc itself: a non-PIE Python gives that an address of its own.
+        address = ctypes.c_void_p(real_allocator) if real_allocator else process.posix_memalign
         found = _SymbolInfo()
-        if process.dladdr(process.posix_memalign, ctypes.byref(found)) and found.file:
+        if process.dladdr(address, ctypes.byref(found)) and found.file:
             self.malloc = os.path.basename(os.fsdecode(found.file))
-        if self.malloc.startswith(("libc.so", "libc-")):  # under any other, mallinfo misleads
+        if "tcmalloc" in self.malloc and hasattr(process, "MallocExtension_GetNumericProperty"):
+            self._heap = self._tcmalloc
+        elif "jemalloc" in self.malloc and hasattr(process, "mallctl"):
+            self._heap = self._jemalloc
+        elif self.malloc.startswith(("libc.so", "libc-")):
             self._wraps = not hasattr(process, "mallinfo2")
-            self._mallinfo = getattr(process, "mallinfo" if self._wraps else "mallinfo2", None)
-            if self._mallinfo is not None:
-                self._mallinfo.restype = _Mallinfo if self._wraps else _Mallinfo2
+            self._mallinfo = process.mallinfo if self._wraps else process.mallinfo2
+            self._mallinfo.restype = _Mallinfo if self._wraps else _Mallinfo2
+            self._heap = self._glibc
 
     def fill(self, sample: Sample) -> None:
         try:
@@ -52,7 +62,32 @@ class Counters:
         except OSError:
             return
         sample.rss, sample.anonymous, sample.mapped = pages[1], pages[1] - pages[2], pages[5]
+        sample.heap_used, sample.heap_free = self._heap(sample) or (None, None)
+
+    def _glibc(self, sample: Sample) -> tuple[int, int] | None:
         # Before glibc 2.33 the fields have 32 bits, and are right only while the process is small.
-        if self._mallinfo is not None and not (self._wraps and sample.mapped >= _INT_WRAPS_AT):
-            heap = self._mallinfo()
-            sample.heap_used, sample.heap_free = heap.uordblks + heap.hblkhd, heap.fordblks
+        if self._wraps and (sample.mapped or 0) >= _INT_WRAPS_AT:
+            return None
+        heap = self._mallinfo()
+        return heap.uordblks + heap.hblkhd, heap.fordblks
+
+    def _tcmalloc(self, _: Sample) -> tuple[int, int] | None:
+        values = []
+        for name in _TCMALLOC:
+            value = ctypes.c_size_t()
+            if not self._process.MallocExtension_GetNumericProperty(name, ctypes.byref(value)):
+                return None
+            values.append(value.value)
+        used, size, returned = values
+        return used, size - returned - used
+
+    def _jemalloc(self, _: Sample) -> tuple[int, int] | None:
+        value, size = ctypes.c_size_t(1), ctypes.c_size_t(8)
+        self._process.mallctl(b"epoch", None, None, ctypes.byref(value), size)  # refreshes them
+        values = []
+        for name in _JEMALLOC:
+            if self._process.mallctl(name, ctypes.byref(value), ctypes.byref(size), None, None):
+                return None
+            values.append(value.value)
+        used, resident = values
+        return used, max(resident - used, 0)

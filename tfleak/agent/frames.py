@@ -67,8 +67,8 @@ def _installed_package(path: str) -> str | None:
             package = os.path.splitext(parts[index + 1])[0]
             return _ALIASES.get(package, package)
     for package in (TENSORFLOW, KERAS):  # as built from source, or installed with --target
-        folder = os.path.dirname(getattr(sys.modules.get(package), "__file__", None) or "")
-        if folder and path.startswith(folder + os.sep):
+        folder = _package_folder(package)
+        if folder and path.startswith(folder):
             return package
     return None
 
@@ -95,6 +95,20 @@ def _project_packages() -> frozenset[str]:
         imports = (line.split() for line in linecache.getlines(main) if line.startswith("from "))
         packages = {words[1].partition(".")[0] for words in imports}
     return frozenset(filter(None, packages)) - {TENSORFLOW, KERAS, *_LAUNCHERS}
+
+
+def exceptional_paths() -> list[tuple[str, bool]]:
+    """For the ledger, which takes all but installed packages for the user's: the starts of paths
+    where that is wrong, and whether they are the user's. Later ones win."""
+    paths = [(_package_folder(name), False) for name in (TENSORFLOW, KERAS)]
+    paths += [(_package_folder(name), True) for name in _project_packages()]
+    main = getattr(sys.modules.get("__main__"), "__file__", "<string>")
+    return [path for path in (*paths, (main, _owner(main) == USER)) if path[0]]
+
+
+def _package_folder(name: str) -> str:
+    file = getattr(sys.modules.get(name), "__file__", None) or ""
+    return file[: -len("__init__.py")] if file.endswith("__init__.py") else file
 
 
 def _generated_by_tf1(path: str) -> bool:

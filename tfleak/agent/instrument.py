@@ -28,19 +28,21 @@ class Instruments:
         self._is_eager = _find("eager.context", "executing_eagerly")
         self._callback_lists: list[type] = []
 
-    def attach(self, name_datasets: bool) -> None:
+    def attach(self, name_datasets: bool) -> bool:
+        """Returns whether datasets will be named."""
         for attach in (self._watch_datasets, self._watch_iterators, self._watch_runs):
             self._guard(attach)()
-        if name_datasets:
-            self._guard(self._name_datasets)()
+        return name_datasets and bool(self._guard(self._name_datasets)())
 
     def _watch_datasets(self) -> None:
         # Every dataset, whoever builds it, ends by calling this constructor.
         dataset = _find("data.ops.dataset_ops", "DatasetV2")
         hooks.after_construction(dataset, self._guard(self._dataset_built))
 
-    def _name_datasets(self) -> None:
+    def _name_datasets(self) -> bool:
         dataset_type = _find("data.ops.dataset_ops", "DatasetV2")
+        if "_metadata" not in vars(dataset_type):
+            return False
         original = vars(dataset_type)["_metadata"].fget
         choose_name = self._guard(self._pipelines.name)
 
@@ -50,6 +52,7 @@ class Instruments:
             return message
 
         dataset_type._metadata = property(metadata)
+        return True
 
     def _watch_iterators(self) -> None:
         guard = self._guard

@@ -36,7 +36,7 @@ class Pipelines:
         self._journal = journal
         self._census = census
         self._holdings = holdings
-        self._stages: dict[Hashable, int] = {}
+        self._stages: dict[Hashable, Stage] = {}
         self._nodes: dict[Hashable, _Known] = {}
         self._consumers: dict[Hashable, int] = {}
         self._names: dict[bytes, int] = {}
@@ -107,11 +107,10 @@ class Pipelines:
                 return None, constructor
             if stage_key not in self._stages:
                 stage = Stage(self._journal.new_id(), path.describe(), path.by_tensorflow)
-                self._stages[stage_key] = stage.id
+                self._stages[stage_key] = stage
                 self._journal.define(stage)
-                self._holdings.label(stage)
-            self._nodes[key] = _Known(self._journal.new_id(), self._stages[stage_key])
-            self._holdings.belongs(self._nodes[key].id, self._stages[stage_key])
+            self._nodes[key] = _Known(self._journal.new_id(), self._stages[stage_key].id)
+            self._holdings.label(self._nodes[key].id, self._stages[stage_key])
         return self._nodes[key], constructor
 
     def _describe(self, dataset: Any, op: str, known: _Known, constructor: FrameType) -> Node:

@@ -123,8 +123,8 @@ class Sampler:
     def _record(self, sample: Sample, frame: FrameType | None) -> None:
         self._loops.fill(sample, frame)
         sample.graph_nodes = self.graph_nodes
-        holdings = self._holdings.read(sample)
         self._counters.fill(sample)
+        holdings = self._holdings.read(sample)
         self._journal.write(sample, *holdings, *self._census.changes())
         if holdings:
             self._journal.board.set_largest(*self._holdings.largest())

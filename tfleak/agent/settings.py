@@ -13,11 +13,15 @@ class Settings(NamedTuple):
     ledger: bool = True
     max_steps: int | None = None
 
-    def applied_to(self, environment: Mapping[str, str]) -> dict[str, str]:
-        own_path = environment.get("PYTHONPATH")
+    def applied_to(self, environment: Mapping[str, str], preload: str | None) -> dict[str, str]:
+        ahead = {"PYTHONPATH": _BOOT_FOLDER, "LD_PRELOAD": preload}
         return {
             **environment,
-            "PYTHONPATH": _BOOT_FOLDER + (os.pathsep + own_path if own_path else ""),
+            **{
+                name: os.pathsep.join(filter(None, (ours, environment.get(name))))
+                for name, ours in ahead.items()
+                if ours
+            },
             "_TFLEAK_RECORDING": self.recording,
             "_TFLEAK_LEDGER": "1" if self.ledger else "",
             "_TFLEAK_MAX_STEPS": str(self.max_steps or ""),

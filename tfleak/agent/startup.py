@@ -1,4 +1,4 @@
-"""Starts the agent with the interpreter. It does almost nothing until TensorFlow is imported."""
+"""Starts the agent with the interpreter. It does little until TensorFlow is imported."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from tfleak.agent import hooks, settings
 from tfleak.agent.journal import Journal
+from tfleak.agent.ledger.library import Ledger, LedgerUnavailable
 from tfleak.recording.events import Exit, UserText
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class _Agent:
     def __init__(self, given: settings.Settings) -> None:
         self._settings = given
         self._journal = journal = Journal(given.recording)
+        self._ledger = journal.guard(self._load_ledger)()
         self._watch: Watch | None = None
         self._forked = False
         self.mark_step = journal.guard(self._mark_step)
@@ -37,11 +39,18 @@ class _Agent:
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=journal.guard(self._forget_parent))
 
+    def _load_ledger(self) -> Ledger | LedgerUnavailable:
+        """Now, so that data which is loaded before TensorFlow has its lines too."""
+        try:
+            return Ledger() if self._settings.ledger else LedgerUnavailable("--no-ledger was given")
+        except LedgerUnavailable as reason:
+            return reason.with_traceback(None)
+
     def _started_watch(self) -> Watch:
         if self._watch is None:
             from tfleak.agent.watch import Watch
 
-            self._watch = Watch(self._journal, self._settings)
+            self._watch = Watch(self._journal, self._ledger, self._settings.max_steps)
         return self._watch
 
     def _module_imported(self, module: ModuleType) -> None:
@@ -60,6 +69,8 @@ class _Agent:
             self._watch.forget_parent()
 
     def _exit(self) -> None:
+        if isinstance(self._ledger, Ledger):
+            self._ledger.stop_reading_frames()
         if self._watch is not None and self._watch.sampler.active:
             self._journal.guard(self._watch.sampler.finish)()
         elif self._forked:

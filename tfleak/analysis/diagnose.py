@@ -5,10 +5,13 @@ from collections.abc import Iterator
 from tfleak.analysis import causes, outcome, verdict
 from tfleak.analysis.places import Places
 from tfleak.analysis.process import Process, stage_name
-from tfleak.analysis.report import Report, StageRow
+from tfleak.analysis.report import LineRow, Report, StageRow
+from tfleak.analysis.split import split_memory
 from tfleak.analysis.thresholds import MIN_RETAINED
-from tfleak.recording.events import Consumer, Phase, Sample, Stage
+from tfleak.recording.events import Consumer, Line, Phase, Sample, Stage, TreeSample
 from tfleak.recording.streams import Recording
+
+_MOST_LINES = 20
 
 
 def diagnose(recording: Recording) -> Report:
@@ -16,6 +19,7 @@ def diagnose(recording: Recording) -> Report:
     calls = [s.call for s in recording.all(Stage)] + [c.call for c in recording.all(Consumer)]
     frames = [frame for call in calls for frame in call.frames]
     frames += [phase.frame for phase in recording.all(Phase)]
+    frames += [frame for line in recording.all(Line) for frame in line.frames]
     places = Places(launch.directory if launch else None, frames)
     min_retained = launch.min_retained_bytes if launch else MIN_RETAINED
     processes = [
@@ -36,6 +40,8 @@ def diagnose(recording: Recording) -> Report:
         run=run,
         findings=findings,
         stages=[row for process in processes for row in _stage_rows(process)],
+        lines=[row for process in processes for row in _line_rows(process)],
+        memory=split_memory(processes, recording.all(TreeSample)),
         gpus=outcome.describe_gpus(recording),
         notes=outcome.collect_notes(recording, processes),
         environment=outcome.describe_environment(recording, processes),
@@ -63,3 +69,17 @@ def _stage_rows(process: Process) -> Iterator[StageRow]:
                 method=usage.method,
                 grows=grows,
             )
+
+
+def _line_rows(process: Process) -> Iterator[LineRow]:
+    for line in process.lines[:_MOST_LINES]:
+        here, *callers = line.frames
+        yield LineRow(
+            file=process.places.file(here),
+            line=here.line,
+            source=here.source,
+            called_from=[process.places.line(frame) for frame in callers],
+            pid=process.stream.opened.pid,
+            peak_bytes=line.peak,
+            grows=line in process.growing_lines,
+        )

@@ -14,6 +14,7 @@ from tfleak.recording.events import (
     NoGpu,
     Note,
     Sample,
+    TensorFlow,
     TreeSample,
 )
 from tfleak.recording.streams import Recording
@@ -113,6 +114,7 @@ def collect_notes(recording: Recording, processes: Sequence[Process]) -> list[st
     elif not any(process.tensorflow for process in processes):
         notes.append("The job never imported TensorFlow, so there were no pipelines to watch.")
     for process in processes:
+        notes += _allocator_notes(process.tensorflow) if process.tensorflow else []
         unsized = [u for u in process.usages.values() if not u.known and any(u.iterators)]
         fixed = [
             process.mention(u.node) for u in unsized if u.capacity and u.capacity.bound == "fixed"
@@ -123,3 +125,17 @@ def collect_notes(recording: Recording, processes: Sequence[Process]) -> list[st
     if damaged:
         notes.append(f"Skipped {counted(damaged, 'damaged line')} of the recording.")
     return list(dict.fromkeys(notes))
+
+
+def _allocator_notes(tensorflow: TensorFlow) -> list[str]:
+    """The loader only warns of a preload that fails, and runs on without it."""
+    preload = tensorflow.environment.get("LD_PRELOAD", "")
+    asked = [name for name in ("tcmalloc", "jemalloc", "mimalloc") if name in preload]
+    if asked and not any(name in tensorflow.malloc for name in asked):
+        return [
+            f"LD_PRELOAD names {asked[0]}, but it did not load: {tensorflow.malloc} served malloc. "
+            f"Check the path ({preload})."
+        ]
+    if asked and tensorflow.lines:
+        return [f"Under {asked[0]}, C++ objects such as graphs bypass the ledger and have no line."]
+    return []

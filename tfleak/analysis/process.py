@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from tfleak.analysis.arithmetic import Arithmetic
+from tfleak.analysis.lines import LineUsage, find_lines
 from tfleak.analysis.pipelines import Pipeline, find_pipelines
 from tfleak.analysis.places import Places
 from tfleak.analysis.report import Finding
@@ -28,6 +29,7 @@ class Process:
         self.arithmetic = Arithmetic(topology, measured_inputs(topology, timeline))
         self.has_ledger = bool(self.tensorflow and self.tensorflow.ledger)
         self.usages = find_usages(topology, timeline, self.arithmetic, self.has_ledger)
+        self.lines = find_lines(stream, timeline)
         label = stream.last(StepLabel)
         phases = {phase.id: phase for phase in stream.all(Phase)}
         self.stretches = find_stretches(timeline.samples, phases, label.label if label else None)
@@ -35,6 +37,7 @@ class Process:
         # So that one fault gives one finding, each cause marks what it has accounted for.
         self.explained: set[int] = set()
         self.growing: set[int] = set()
+        self.growing_lines: list[LineUsage] = []
         self.rest_explained = False
 
     @cached_property
@@ -51,6 +54,11 @@ class Process:
 
     def bytes_of(self, usages: Sequence[Usage]) -> list[float]:
         return total([usage.bytes for usage in usages if usage.peak], len(self.timeline.samples))
+
+    def footprint_of(self, usages: Sequence[Usage]) -> list[float]:
+        """With their bookkeeping."""
+        overheads = [usage.overhead for usage in usages if usage.peak_overhead]
+        return total([self.bytes_of(usages), *overheads], len(self.timeline.samples))
 
     def rise(self, series: Sequence[float]) -> Rise | None:
         """How a series grew in the phase where it grew most."""

@@ -55,6 +55,39 @@ class StageRow:
 
 
 @dataclass(kw_only=True)
+class LineRow:
+    file: str
+    line: int
+    source: str
+    called_from: list[str]
+    pid: int
+    peak_bytes: int
+    method: str = "measured"
+    grows: bool
+
+
+@dataclass(kw_only=True)
+class Split:
+    """The other fields add up to `total`. A part that was not measured is in `unexplained`."""
+
+    total: int
+    imports: int
+    stages: int
+    lines: int | None
+    allocator_slack: int | None
+    files: int  # pages of libraries and memory-mapped files
+    other_processes: int
+    unexplained: int  # negative where memory was reserved and never touched
+
+
+@dataclass(kw_only=True)
+class Memory:
+    peak: Split
+    growth: Split  # from the end of `import tensorflow` to the peak
+    method: str
+
+
+@dataclass(kw_only=True)
 class GpuRow:
     index: int
     name: str | None
@@ -87,6 +120,8 @@ class Report:
     run: Run
     findings: list[Finding]
     stages: list[StageRow]
+    lines: list[LineRow]
+    memory: Memory | None
     gpus: list[GpuRow]
     notes: list[str]
     environment: dict[str, str]

@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from tfleak.recording.events import Call, Consumer, Node, RuntimeNode, Stage, UserText
+from tfleak.analysis.type_paths import match_by_type, same_op
+from tfleak.recording.events import Call, Consumer, Node, RuntimeNode, Stage, TensorFlow, UserText
 from tfleak.recording.streams import Stream
 
 
@@ -17,7 +18,12 @@ class Topology:
         self.nodes = {id: variants[-1] for id, variants in self.variants.items()}
         self.consumers = stream.all(Consumer)
         self.holder_nodes = {id: id for id in self.nodes}
-        for runtime in stream.all(RuntimeNode):
+        # Holders that stand for several nodes at once, where the ledger cannot tell them apart.
+        self.mixed_holders: dict[int, list[int]] = {}
+        tensorflow = stream.last(TensorFlow)
+        runtime_nodes = sorted(stream.all(RuntimeNode), key=lambda runtime: -runtime.id)
+        self.named = tensorflow is None or tensorflow.stages_named
+        for runtime in runtime_nodes if self.named else ():
             self._place(runtime)
         self.outputs: dict[int, list[Node]] = defaultdict(list)
         self.members: dict[int, list[Node]] = defaultdict(list)
@@ -25,6 +31,13 @@ class Topology:
             self.members[node.stage].append(node)
             for source in self.inputs(node):
                 self.outputs[source.id].append(node)
+        if not self.named:
+            read = {consumer.node for consumer in self.consumers}
+            for holder, ids in match_by_type(runtime_nodes, self.nodes, self.outputs, read).items():
+                if len(ids) == 1:
+                    self.holder_nodes[holder] = ids[0]
+                else:
+                    self.mixed_holders[holder] = ids
 
     def inputs(self, node: Node) -> list[Node]:
         ids = dict.fromkeys(id for variant in self.variants[node.id] for id in variant.inputs)
@@ -58,7 +71,7 @@ class Topology:
         before = self.holder_nodes.get(runtime.input or 0)
         after = self.nodes.get(self.holder_nodes.get(runtime.output or 0, 0))
         unnamed = [n for n in self.nodes.values() if not n.named and n.element]
-        unnamed = [n for n in unnamed if _same_op(n.op, runtime.op)]
+        unnamed = [n for n in unnamed if same_op(n.op, runtime.op)]
         if after is not None:
             feeders = (n.id for n in unnamed if n in self.inputs(after) or n.outer == after.id)
             self.holder_nodes[runtime.id] = next(feeders, after.id)
@@ -75,8 +88,3 @@ class Topology:
         node.arguments = {"buffer_size": -1} if op == "Prefetch" else {}
         self.variants[node.id], self.nodes[node.id] = [node], node
         return node.id
-
-
-def _same_op(python: str, runtime: str) -> bool:
-    python, runtime = python.lower(), runtime.lower().removesuffix("v2")
-    return python in runtime or runtime in python

@@ -11,6 +11,7 @@ from tfleak.analysis.topology import Topology
 from tfleak.recording.events import Holding, Node, Stage
 
 _MOST_FOREIGN_WHEN_MEASURED = 0.05
+_OVERHEAD_PER_TENSOR = 200  # the Tensor, its buffer object and their mallocs
 
 
 @dataclass
@@ -21,6 +22,7 @@ class _NodeUsage:
     peaks: list[float] | None = None
     iterators: list[float] = field(default_factory=list)
     peak_elements: int | None = None
+    overhead: list[float] | None = None
 
     @property
     def peak(self) -> float:
@@ -35,6 +37,7 @@ class Usage:
     known: bool
     bytes: list[float]
     peaks: list[float]
+    overhead: list[float]  # TensorFlow's bookkeeping, beside the data
     iterators: list[float]
     element_bytes: int | None
     peak_elements: int | None
@@ -44,6 +47,10 @@ class Usage:
     @cached_property
     def peak(self) -> int:
         return round(max(self.peaks, default=0))
+
+    @cached_property
+    def peak_overhead(self) -> int:
+        return round(max(self.overhead, default=0))
 
     @property
     def ceiling(self) -> int | None:
@@ -64,15 +71,18 @@ def find_usages(
     topology: Topology, timeline: Timeline, arithmetic: Arithmetic, has_ledger: bool
 ) -> dict[int, Usage]:
     estimates = Estimates(topology, timeline, arithmetic)
-    buffers = {} if has_ledger else estimates.buffers()
+    mixed = {id for ids in topology.mixed_holders.values() for id in ids}
+    buffers = estimates.buffers() if mixed or not has_ledger else {}
     accounts: dict[int, list[list[tuple[int, Holding]]]] = {id: [] for id in topology.nodes}
     for holder, changes in timeline.holdings.items():
         if holder in topology.holder_nodes:
             accounts[topology.holder_nodes[holder]].append(changes)
 
     def usage_of(node: Node) -> _NodeUsage:
-        if has_ledger:
+        if has_ledger and node.id not in mixed:
             usage = _measured(node, accounts[node.id], timeline)
+            if not topology.named:
+                usage.iterators = estimates.iterators(node)
         else:
             usage = _NodeUsage(node, "estimated", iterators=estimates.iterators(node))
             nothing = None if arithmetic.capacity(node) else [0.0] * len(timeline.samples)
@@ -89,17 +99,22 @@ def find_usages(
 
 
 def measured_inputs(topology: Topology, timeline: Timeline) -> dict[int, int]:
-    sizes = (
-        (holder, changes[-1][1].element_bytes) for holder, changes in timeline.holdings.items()
-    )
-    return {holder: size for holder, size in sizes if size and holder in topology.nodes}
+    """The mean size of the elements that each node took in."""
+    sizes = {}
+    for holder, changes in timeline.holdings.items():
+        ids = [holder] if holder in topology.nodes else topology.mixed_holders.get(holder, [])
+        if not topology.named and holder in topology.holder_nodes:
+            ids = [topology.holder_nodes[holder]]
+        if size := changes[-1][1].element_bytes:
+            sizes.update(dict.fromkeys(ids, size))
+    return sizes
 
 
 def _measured(
     node: Node, accounts: list[list[tuple[int, Holding]]], timeline: Timeline
 ) -> _NodeUsage:
     length = len(timeline.samples)
-    # The ledger cannot see memory that TensorFlow borrows from NumPy, but knows its share.
+    # Unless it is preloaded, the ledger cannot see memory borrowed from NumPy, only its share.
     foreign = max((changes[-1][1].foreign_share for changes in accounts), default=0)
     scale = 1 / (1 - min(foreign, 0.9))
     queued = [h.peak_elements for changes in accounts for _, h in changes if h.peak_elements]
@@ -110,13 +125,17 @@ def _measured(
         total([timeline.spread(c, lambda h: h.peak_bytes * scale) for c in accounts], length),
         total([timeline.spread(c, lambda h: h.peak_iterators) for c in accounts[:1]], length),
         max(queued, default=None),
+        total([timeline.spread(c, lambda h: h.overhead or 0) for c in accounts], length)
+        if any(changes[-1][1].overhead is not None for changes in accounts)
+        else None,
     )
 
 
 def _unseen_by_ledger(
     usage: _NodeUsage, estimates: Estimates, arithmetic: Arithmetic, has_ledger: bool
 ) -> list[float] | None:
-    """A source's data in a graph or on a GPU, and a reader's file buffers."""
+    """A source's data in a graph or on a GPU, and a reader's file buffers when the ledger is not
+    preloaded."""
     node = usage.node
     if node.op in SOURCES:
         shared = has_ledger and node.data_origin == "tensor" and not node.graph_mode
@@ -145,8 +164,13 @@ def _combined(
         elements = round(main.peak / each)
     if elements and capacity and capacity.elements and node.op not in SHUFFLES:
         elements = min(elements, capacity.elements)  # one in transit is counted at both ends
+    overhead = total([part.overhead for part in parts if part.overhead], length)
+    if main.overhead is None and elements and main.peak and node.op not in SOURCES:
+        share = elements * len(node.element) * _OVERHEAD_PER_TENSOR / main.peak
+        overhead = [size * share for size in held]
     return Usage(
         stage=stage,
+        overhead=overhead,
         node=node,
         method=main.method,
         known=main.bytes is not None,

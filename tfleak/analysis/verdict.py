@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tfleak.analysis.causes.unexplained import remaining_rise
+from tfleak.analysis.causes._remainder import remaining_rise
 from tfleak.analysis.process import Process
 from tfleak.analysis.report import VERDICTS, Finding, Run
 from tfleak.analysis.rhythm import Rise, Stretch

@@ -114,9 +114,11 @@ class TensorFlow:
     """The job has finished importing TensorFlow."""
 
     version: str
-    ledger: bool
+    ledger: bool  # stages are measured
     malloc: UserText  # the file name of the library that serves malloc
     environment: Dict[str, UserText] = field(default_factory=dict)
+    lines: bool = False  # so are lines, and the stages' own buffers and bookkeeping
+    stages_named: bool = True  # otherwise the ledger knows a stage only by its path of types
 
 
 @dataclass
@@ -170,12 +172,20 @@ class Node:
 
 @dataclass
 class RuntimeNode:
-    """A holder that only the ledger saw, known by the holder before or after it."""
+    """A holder that only the ledger saw, known by its neighbour. Its id is negative."""
 
     id: int
     op: str
     input: Optional[int] = None
     output: Optional[int] = None
+
+
+@dataclass
+class Line:
+    """A holder that is a line of the user's code, reached by one call path."""
+
+    id: int
+    frames: List[Frame]  # innermost first
 
 
 @dataclass
@@ -225,6 +235,11 @@ class Sample:
     pool_size: Optional[int] = None  # of TensorFlow's pools inside heap_used
     pool_used: Optional[int] = None
     pool_peak: Optional[int] = None  # the most used since the previous sample
+    pool_resident: Optional[int] = None  # the touched part of pool_size, and the pools' own tables
+    # The ledger's totals, with the holders that are too small for a Holding.
+    stage_bytes: Optional[int] = None
+    line_bytes: Optional[int] = None
+    import_bytes: Optional[int] = None
     device_used: Dict[str, int] = field(default_factory=dict)
     graph_nodes: Optional[int] = None
 
@@ -241,7 +256,8 @@ class Holding:
     elements: Optional[int] = None
     peak_elements: Optional[int] = None
     element_bytes: Optional[int] = None  # mean size of what it has taken in
-    foreign_share: float = 0.0  # of that, the part in borrowed memory, which `bytes` leaves out
+    foreign_share: float = 0.0  # of that, the part that the ledger did not see and `bytes` lacks
+    overhead: Optional[int] = None  # a stage's bookkeeping, beside `bytes`
     iterators: int = 0
     peak_iterators: int = 0
     iterators_made: int = 0
@@ -263,5 +279,5 @@ class Exit:
 
 Event = Union[
     Opened, Note, Launch, TreeSample, Gpu, GpuSample, NoGpu, Ended, Interpreter, TensorFlow, Stage,
-    Node, RuntimeNode, Consumer, Phase, StepLabel, Sample, Holding, Census, Exit,
+    Node, RuntimeNode, Line, Consumer, Phase, StepLabel, Sample, Holding, Census, Exit,
 ]  # fmt: skip

@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 
-from tfleak.analysis.report import Finding, GpuRow, Report, StageRow
+from tfleak.analysis.report import Finding, GpuRow, Report, Split, StageRow
 from tfleak.analysis.words import size
 
 STAGE_COLUMNS = ("holds", "elements", "ceiling")
@@ -60,12 +60,31 @@ def summary(finding: Finding) -> str:
     return f"{text} ({finding.method})."
 
 
-def gpu_line(gpu: GpuRow) -> str:
-    def shown(count: int | None) -> str:
-        return "unknown" if count is None else size(count)
+def known_size(count: int | None) -> str:
+    return "unknown" if count is None else size(count)
 
+
+def gpu_line(gpu: GpuRow) -> str:
     return (
-        f"GPU {gpu.index} ({gpu.name or 'unknown model'}) at its peak: this job "
-        f"{shown(gpu.peak_process_bytes)}, live tensors {shown(gpu.peak_live_bytes)}, whole device "
-        f"{shown(gpu.peak_device_bytes)} of {shown(gpu.total_bytes)}."
+        f"GPU {gpu.index} ({gpu.name or 'unknown model'}) at its peak: "
+        f"this job {known_size(gpu.peak_process_bytes)}, "
+        f"live tensors {known_size(gpu.peak_live_bytes)}, "
+        f"whole device {known_size(gpu.peak_device_bytes)} of {known_size(gpu.total_bytes)}."
     )
+
+
+def split_parts(split: Split) -> list[tuple[str, int | None]]:
+    return [
+        ("imports", split.imports),
+        ("stages", split.stages),
+        ("lines", split.lines),
+        ("allocator slack", split.allocator_slack),
+        ("mapped files", split.files),
+        ("other processes", split.other_processes),
+        ("unexplained", split.unexplained),
+    ]
+
+
+def split_line(split: Split) -> str:
+    parts = (f"{name} {size(part)}" for name, part in split_parts(split) if part)
+    return f"Of {size(split.total)} at the highest sample: {', '.join(parts)}."

@@ -63,6 +63,8 @@ def _blocks(report: Report) -> Iterator[str]:
             for row in stages
         ]
         yield _table(("stage", "line", *cells.STAGE_COLUMNS), rows)
+    yield from _lines(report)
+    yield from _memory(report)
     yield "## Run"
     if report.run.command:
         yield f"Command: {_code(shlex.join(report.run.command))}"
@@ -84,6 +86,34 @@ def _finding(number: int, finding: Finding) -> Iterator[str]:
         yield f"    {cells.printable(finding.source)}"
     yield _list(finding.evidence)
     yield f"**Fix:** {_prose(finding.fix)}"
+
+
+def _lines(report: Report) -> Iterator[str]:
+    if report.lines:
+        yield "## Lines"
+        yield "The most that each line's allocations came to, outside any stage. All are measured."
+        rows = [
+            (
+                ", from ".join([f"{row.file}:{row.line}", *row.called_from]),
+                size(row.peak_bytes) + (", grows" if row.grows else ""),
+                row.source,
+            )
+            for row in report.lines
+        ]
+        yield _table(("line", "holds", "source"), rows)
+
+
+def _memory(report: Report) -> Iterator[str]:
+    if report.memory:
+        peak, growth = report.memory.peak, report.memory.growth
+        yield "## Where the memory is"
+        parts = zip(cells.split_parts(peak), cells.split_parts(growth), strict=True)
+        rows = [
+            (name, *map(cells.known_size, (at_peak, gained)))
+            for (name, at_peak), (_, gained) in parts
+        ]
+        rows.append(("total", size(peak.total), size(growth.total)))
+        yield _table(("", "at the highest sample", "since importing TensorFlow"), rows)
 
 
 def _run_rows(report: Report) -> Iterator[tuple[str, str]]:

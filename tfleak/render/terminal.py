@@ -48,6 +48,8 @@ def _parts(report: Report) -> Iterator[RenderableType]:
         yield _Indented("Fix: the same." if same else f"Fix: {finding.fix}")
     yield from _pipelines(report)
     closing = [*map(cells.gpu_line, report.gpus), *report.notes]
+    if report.memory:
+        closing.insert(0, cells.split_line(report.memory.peak))
     if len(report.findings) > _MOST_FINDINGS:
         more = counted(len(report.findings) - _MOST_FINDINGS, "more finding")
         closing.insert(0, f"{more} in report.md.")

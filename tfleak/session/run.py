@@ -1,11 +1,15 @@
 """Runs one job under the agent and the supervisor."""
 
+import contextlib
 import os
 import shutil
 import sys
+import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from tfleak.agent.ledger.library import LIBRARY
 from tfleak.agent.settings import Settings
 from tfleak.analysis.thresholds import MIN_RETAINED
 from tfleak.recording.events import Ended
@@ -30,10 +34,9 @@ def record(command: Command, options: Options) -> tuple[Path, Ended]:
     folder = folders.claim(options.output or folders.default_folder(command.name))
     recording = (folder / folders.RECORDING).absolute()
     settings = Settings(str(recording), options.ledger, options.max_steps)
-    job = Job(
-        command.words, settings.applied_to(os.environ), options.min_retained, options.max_seconds
-    )
-    with ProgressLine(sys.stderr) as line:
+    with ProgressLine(sys.stderr) as line, _preloadable_ledger() as ledger:
+        environment = settings.applied_to(os.environ, ledger if options.ledger else None)
+        job = Job(command.words, environment, options.min_retained, options.max_seconds)
 
         def show(status: Status) -> None:
             line.show(status.steps, status.bytes, status.largest_holder, status.largest_bytes)
@@ -43,3 +46,17 @@ def record(command: Command, options: Options) -> tuple[Path, Ended]:
         except OSError as error:
             shutil.rmtree(recording, ignore_errors=True)
             raise Misuse(f"Cannot start {command.words[0]}: {error.strerror}.") from error
+
+
+@contextlib.contextmanager
+def _preloadable_ledger() -> Iterator[str | None]:
+    """LD_PRELOAD splits at spaces and colons, and has no way to quote them."""
+    if not os.path.exists(LIBRARY):
+        yield None
+    elif " " not in LIBRARY and ":" not in LIBRARY:
+        yield LIBRARY
+    else:
+        with tempfile.TemporaryDirectory(prefix="tfleak-") as folder:
+            link = os.path.join(folder, os.path.basename(LIBRARY))
+            os.symlink(LIBRARY, link)
+            yield None if " " in link or ":" in link else link

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import ctypes
 import os
-import platform
 import sys
 
-_PATH = os.path.join(os.path.dirname(os.path.abspath(__file__)), "libtfleak_ledger.so")
+from tfleak.agent.ledger import layouts
+
+_FOLDER = os.path.dirname(os.path.abspath(__file__))
+LIBRARY = os.path.join(_FOLDER, "libtfleak_ledger.so")
 
 # These mirror holders.h and allocators.h.
-_MAX_HOLDERS, _MAX_POOLS, _KIND_SIZE = 2048, 32, 40
+IMPORTS, POOL_BOOKKEEPING, FIRST_LINE = 1, 2, 2048
+_MAX_POOLS, _KIND_SIZE, _PATH_DEPTH = 32, 40, 4
+_READINGS_AT_ONCE = 1024
 
 
 class Reading(ctypes.Structure):
@@ -18,12 +22,13 @@ class Reading(ctypes.Structure):
         *(
             (name, ctypes.c_int64)
             for name in (
-                "holder", "neighbour", "bytes", "peak_bytes", "queued", "peak_queued",
+                "holder", "neighbour", "bytes", "peak_bytes", "overhead", "queued", "peak_queued",
                 "received", "received_bytes", "received_foreign_bytes",
                 "iterators", "peak_iterators", "iterators_made",
             )
         ),
         ("kind", ctypes.c_char * _KIND_SIZE),
+        ("path", ctypes.c_int32 * 2 * _PATH_DEPTH),
     )  # fmt: skip
 
 
@@ -36,49 +41,86 @@ class PoolReading(ctypes.Structure):
     )
 
 
+_RESULTS = {
+    "tfleak_start": ctypes.c_char_p,
+    "tfleak_file_name": ctypes.c_char_p,
+    "tfleak_real_allocator": ctypes.c_void_p,
+    "tfleak_watch_heap": ctypes.c_bool,
+    "tfleak_elements_drawn": ctypes.c_int64,
+    "tfleak_dropped_buffers": ctypes.c_int64,
+    "tfleak_pools_resident": ctypes.c_int64,
+}
+
+
 class LedgerUnavailable(Exception):
     """Its text says why, as a clause."""
 
 
 class Ledger:
-    """Make it once TensorFlow is loaded."""
+    """Charges memory to lines from the moment that it is made, and to stages once hooked."""
 
-    def __init__(self, tensorflow_version: str) -> None:
-        if (sys.platform, platform.machine()) != ("linux", "x86_64"):
+    def __init__(self) -> None:
+        if sys.platform != "linux" or os.uname().machine != "x86_64":
             raise LedgerUnavailable("the ledger runs only on Linux on x86-64")
-        if not os.path.exists(_PATH):
+        if not os.path.exists(LIBRARY):
             raise LedgerUnavailable("tfleak was installed without a C compiler")
         try:
             # PyDLL keeps the GIL: every call is short, and giving it up could cost the job 5 ms.
-            self._native = native = ctypes.PyDLL(_PATH)
+            self._native = ctypes.PyDLL(LIBRARY)
         except OSError as error:
             raise LedgerUnavailable("the ledger's library does not load here") from error
-        native.tfleak_start.restype = ctypes.c_char_p
-        native.tfleak_claim.argtypes = (ctypes.c_void_p, ctypes.c_int)
-        for name in ("tfleak_claim", "tfleak_elements_drawn", "tfleak_dropped_buffers"):
-            getattr(native, name).restype = ctypes.c_int64
-        refusal = native.tfleak_start()
+        for name, result in _RESULTS.items():
+            getattr(self._native, name).restype = result
+        self._readings = (Reading * _READINGS_AT_ONCE)()
+        self._pools = (PoolReading * _MAX_POOLS)()
+        self.hooked = False
+        self.why_no_lines = self._watch_lines()
+
+    @property
+    def sees_lines(self) -> bool:
+        return self.why_no_lines is None
+
+    def hook_tensorflow(self, version: str) -> None:
+        refusal = self._native.tfleak_start(version.startswith("1.15."))
         if refusal:
             raise LedgerUnavailable(
-                f"the ledger cannot watch TensorFlow {tensorflow_version}, as {refusal.decode()}"
+                f"the ledger cannot watch TensorFlow {version}, as {refusal.decode()}"
             )
-        self._readings = (Reading * _MAX_HOLDERS)()
-        self._pools = (PoolReading * _MAX_POOLS)()
+        self.hooked = True
+
+    def hook_new_libraries(self) -> None:
+        if self.hooked:
+            self._native.tfleak_hook_new_libraries()
+
+    def classify_files(self, start: str, is_users: bool) -> None:
+        self._native.tfleak_classify_files(start.encode("utf-8", "surrogatepass"), is_users)
+
+    def stop_reading_frames(self) -> None:
+        self._native.tfleak_stop_reading_frames()
 
     def open_holder(self, name: bytes) -> int | None:
         """Open an account for the datasets that carry this name."""
         return int(self._native.tfleak_open_holder(name)) or None
 
-    def claim(self, address: int, holder: int) -> bool:
-        """Charge a live tensor buffer to a holder. False if the ledger does not know the buffer."""
-        return bool(self._native.tfleak_claim(address, holder) >= 0)
+    def claim(self, address: int, holder: int) -> None:
+        """Charge a live tensor buffer to a stage, unless another stage has it."""
+        self._native.tfleak_claim(ctypes.c_void_p(address), holder)
 
     def changed_holders(self) -> list[Reading]:
         """Valid until the next call."""
-        return self._readings[: self._native.tfleak_read_holders(self._readings)]
+        count = self._native.tfleak_read_holders(self._readings, _READINGS_AT_ONCE)
+        return self._readings[:count]
+
+    def path_of(self, line: Reading) -> list[tuple[str, int]]:
+        """A line holder's files and lines, innermost first."""
+        names = ((self._native.tfleak_file_name(file), at) for file, at in line.path if file)
+        return [(name.decode("utf-8", "surrogatepass"), at) for name, at in names]
 
     def pools(self) -> list[PoolReading]:
         return self._pools[: self._native.tfleak_read_pools(self._pools)]
+
+    def pools_resident(self) -> int:
+        return int(self._native.tfleak_pools_resident())
 
     def elements_drawn(self) -> int:
         return int(self._native.tfleak_elements_drawn())
@@ -86,5 +128,21 @@ class Ledger:
     def overflowed(self) -> bool:
         return bool(self._native.tfleak_dropped_buffers())
 
-    def hook_new_libraries(self) -> None:
-        self._native.tfleak_hook_new_libraries()
+    def real_allocator(self) -> int | None:
+        address: int | None = self._native.tfleak_real_allocator()
+        return address
+
+    def _watch_lines(self) -> str | None:
+        if not self.real_allocator():
+            return "the job's LD_PRELOAD no longer starts with the ledger"
+        layout = layouts.this_python()
+        caller = sys._getframe(1)
+        if not layout or self._native.tfleak_read_frames(ctypes.byref(layout)) != caller.f_lineno:
+            self.stop_reading_frames()
+            return "the ledger cannot read the frames of this build of Python"
+        self.classify_files(os.path.dirname(os.__file__) + os.sep, False)
+        package = os.path.dirname(os.path.dirname(_FOLDER))
+        for part in ("agent", "recording", "__init__.py"):
+            self.classify_files(os.path.join(package, part), False)
+        self._native.tfleak_watch_heap()
+        return None

@@ -5,6 +5,7 @@ from tfleak.analysis.causes import (
     cache,
     endless_cache,
     graph_pipelines,
+    growing_line,
     growing_stage,
     kept_pipelines,
     other_buffers,
@@ -24,6 +25,7 @@ IN_ORDER = (
     cache.find,
     tensor_slices.find,
     other_buffers.find,
+    growing_line.find,
     unexplained.find,
     allocator.find,
 )

@@ -11,9 +11,6 @@ from tfleak.analysis.usage import Usage
 from tfleak.analysis.words import size
 from tfleak.recording.events import Node
 
-# What TensorFlow spends on each tensor beside its data: the Tensor, its buffer, their mallocs.
-BOOKKEEPING_PER_TENSOR = 200
-
 
 def large(process: Process, ops: Collection[str] | None) -> Iterator[Usage]:
     """The unexplained stages of these kinds that hold a lot, or are on their way to."""
@@ -25,15 +22,9 @@ def large(process: Process, ops: Collection[str] | None) -> Iterator[Usage]:
             if usage.ceiling is not None
             else usage.node.op == "Cache" and usage.peak >= MIN_LEAK
         )
-        if usage.peak + bookkeeping(usage) >= process.min_retained or heading_there:
+        if usage.peak + usage.peak_overhead >= process.min_retained or heading_there:
             process.explain([usage])
             yield usage
-
-
-def bookkeeping(usage: Usage) -> int:
-    if usage.node.data_origin:  # a source keeps whole arrays, not a tensor for each element
-        return 0
-    return (usage.peak_elements or 0) * len(usage.node.element) * BOOKKEEPING_PER_TENSOR
 
 
 def retained(process: Process, usage: Usage, kind: str, evidence: list[str], fix: str) -> Finding:
@@ -47,10 +38,10 @@ def retained(process: Process, usage: Usage, kind: str, evidence: list[str], fix
         evidence.append(
             f"{usage.copies} copies of this stage run at once, each with its own buffer."
         )
-    if bookkeeping(usage) > usage.peak / 2:
+    if usage.peak_overhead > usage.peak / 2:
         evidence.append(
             f"The elements are so small that TensorFlow's bookkeeping for them adds about "
-            f"{size(bookkeeping(usage))} more. Batching them first would remove that."
+            f"{size(usage.peak_overhead)} more. Batching them first would remove that."
         )
     return process.finding(
         call,

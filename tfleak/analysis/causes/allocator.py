@@ -9,6 +9,36 @@ from tfleak.analysis.thresholds import MIN_SLACK, MIN_SLACK_SHARE
 from tfleak.analysis.words import size
 from tfleak.recording.events import Sample
 
+# The finding's kind, the allocator's name, why it keeps the memory, and the fix.
+_KEEPERS = {
+    "pool": (
+        "bfc-pool",
+        "TensorFlow's memory pool",
+        "The pool grows to the job's peak and never shrinks.",
+        "Lower the job's earlier peak, or set `TF_ENABLE_ONEDNN_OPTS=0` so that tensors come "
+        "straight from malloc (CPU ops may be slower).",
+    ),
+    "glibc": (
+        "glibc-arenas",
+        "glibc's malloc",
+        "malloc cannot return free space that lies between blocks still in use.",
+        "Set `MALLOC_MMAP_THRESHOLD_=32768` so that larger blocks go back when freed, or call "
+        '`ctypes.CDLL("libc.so.6").malloc_trim(0)` after the phase that frees them.',
+    ),
+    "tcmalloc": (
+        "tcmalloc-cache",
+        "tcmalloc",
+        "tcmalloc returns free pages only slowly.",
+        "Set `TCMALLOC_AGGRESSIVE_DECOMMIT=true`, or `TCMALLOC_RELEASE_RATE=10`.",
+    ),
+    "jemalloc": (
+        "jemalloc-cache",
+        "jemalloc",
+        "jemalloc returns free pages after a delay, and only while it is being called.",
+        "Set `MALLOC_CONF=background_thread:true,dirty_decay_ms:1000`.",
+    ),
+}
+
 
 def find(process: Process) -> Iterator[Finding]:
     samples = process.timeline.samples
@@ -25,39 +55,34 @@ def find(process: Process) -> Iterator[Finding]:
     if seconds <= (samples[-1].time - first.time) / 2:
         return
     slack, typical = sorted(wasteful, key=lambda found: found[0])[len(wasteful) // 2]
-    pooled = _idle_pool(typical) > (typical.heap_free or 0)
-    keeper = "TensorFlow's memory pool" if pooled else "glibc's malloc"
+    keeper = "pool"
+    if _idle_pool(typical) <= (typical.heap_free or 0):
+        malloc = process.tensorflow.malloc if process.tensorflow else ""
+        keeper = next((name for name in ("tcmalloc", "jemalloc") if name in malloc), "glibc")
+    kind, name, reason, fix = _KEEPERS[keeper]
     yield process.finding(
         None,
         verdict="allocator",
-        kind="bfc-pool" if pooled else "glibc-arenas",
-        summary=f"{size(slack)} is free, but {keeper} has not given it back",
+        kind=kind,
+        summary=f"{size(slack)} is free, but {name} has not given it back",
         held_bytes=slack,
         method="measured",
         evidence=[
             f"For most of the run the process had {size(typical.rss or 0)} resident, of which "
             f"{size(slack)} had been freed. This is not a leak: the job can reuse it.",
-            "The pool grows to the job's peak and never shrinks."
-            if pooled
-            else "malloc cannot return free space that lies between blocks still in use.",
+            reason,
         ],
-        fix=(
-            "Lower the job's earlier peak, or set `TF_ENABLE_ONEDNN_OPTS=0` so that tensors come "
-            "straight from malloc (CPU ops may be slower)."
-            if pooled
-            else "Set `MALLOC_MMAP_THRESHOLD_=32768` so that larger blocks go back when freed, or "
-            'call `ctypes.CDLL("libc.so.6").malloc_trim(0)` after the phase that frees them.'
-        ),
+        fix=fix,
     )
 
 
 def _idle_pool(sample: Sample) -> int:
     """What no step has needed lately. Room that every step uses for temporaries is not idle."""
-    return (sample.pool_size or 0) - (sample.pool_peak or 0)
+    return max((sample.pool_resident or 0) - (sample.pool_peak or 0), 0)
 
 
 def _slack(sample: Sample, outside_heap: int) -> int:
     """The allocators' own figure, but no more than can be resident: they reserve unused pages."""
-    in_use = (sample.heap_used or 0) - _idle_pool(sample)
+    in_use = (sample.heap_used or 0) - (sample.pool_size or 0) + (sample.pool_peak or 0)
     resident = (sample.anonymous or 0) - outside_heap - in_use
     return min((sample.heap_free or 0) + _idle_pool(sample), resident)

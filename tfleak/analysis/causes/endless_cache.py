@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tfleak.analysis.arithmetic import MAPS
-from tfleak.analysis.causes._holders import bookkeeping, contents
+from tfleak.analysis.causes._holders import contents
 from tfleak.analysis.causes._libraries import library_evidence, library_fix
 from tfleak.analysis.process import Process
 from tfleak.analysis.report import Finding
@@ -15,8 +15,7 @@ def find(process: Process) -> Iterator[Finding]:
     for usage in process.unexplained_stages():
         if usage.node.op != "Cache" or not usage.capacity or usage.capacity.bound != "none":
             continue
-        overhead = 1 + bookkeeping(usage) / max(usage.peak, 1)
-        rise = process.leak(usage.bytes) or process.leak([n * overhead for n in usage.bytes])
+        rise = process.leak(usage.bytes) or process.leak(process.footprint_of([usage]))
         if rise is None:
             continue
         process.explain([usage], growing=True)

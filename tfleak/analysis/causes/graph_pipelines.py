@@ -18,7 +18,7 @@ def find(process: Process) -> Iterator[Finding]:
     # Most of the growth is the graph's and the session's copies, which belong to no stage.
     usages = list(dict.fromkeys(usage for pile in rebuilt for usage in pile.usages))
     others = [usage for usage in process.usages.values() if usage not in usages]
-    rise = process.rise_beyond(process.bytes_of(others))
+    rise = process.rise_beyond(process.footprint_of(others))
     if rise is None or not rise.trend.leaks:
         return
     process.explain(usages, growing=False)

@@ -17,14 +17,14 @@ struct cxx_string {
 };
 
 struct tensor_buffer;
+/* The part of its vtable that follows the base class's methods. */
 struct tensor_buffer_methods {
-    void *destructors[2], *notify_deleted;
     size_t (*size)(const struct tensor_buffer *);
     struct tensor_buffer *(*root_buffer)(struct tensor_buffer *);
 };
 
 struct tensor_buffer {
-    const struct tensor_buffer_methods *methods;
+    void *const *vtable;
     _Atomic long references;
     void *data;
 };
@@ -39,6 +39,11 @@ struct tensor_vector {
     struct tensor *begin, *end, *capacity;
 };
 
+struct legacy_string {
+    size_t length, capacity;
+    _Atomic int other_references;
+};
+
 /* Newer versions share a string's bytes through a reference-counted owner. */
 struct string_owner {
     void *methods;
@@ -47,6 +52,7 @@ struct string_owner {
         void *ref, *unref;
         struct string_owner *owner;
     } link;
+    const char *text; /* when what it owns is a std::string */
 };
 
 /* One tf.string. The low two bits of `size` give its form. */
@@ -79,11 +85,20 @@ struct tensorflow {
                                struct tensor_vector *element, bool *end);
     void (*iterator_destruct)(void *iterator);
     void (*iterator_trace_name)(struct cxx_string *name, void *iterator);
+    void *(*copy_slice)(void *slice, const struct tensor *whole, int64_t index);
+    void (*schedule)(void *pool, void *work);
+    void *(*release_gil)(void);
     void (*operator_delete)(void *address);
+    size_t inherited_methods; /* in a tensor buffer's vtable */
+    bool legacy;              /* 1.15, with the old std::string */
     bool shares_strings; /* without this, a view's `link` is not set */
 };
 
 extern struct tensorflow tensorflow;
+
+static inline const struct tensor_buffer_methods *methods_of(const struct tensor_buffer *buffer) {
+    return (const void *)(buffer->vtable + tensorflow.inherited_methods);
+}
 
 static inline void cxx_string_destroy(struct cxx_string *string) {
     if (string->text != string->small) tensorflow.operator_delete(string->text);

@@ -1,34 +1,52 @@
 #include "allocators.h"
 
 #include <stdlib.h>
-#include <string.h>
+#include <sys/mman.h>
 
 #include "abi.h"
 #include "buffers.h"
+#include "heap.h"
+#include "python.h"
+
+enum { MAX_REGIONS = 64, PAGE = 4096, PAGES_AT_ONCE = 4096 };
 
 struct pool {
     _Atomic(void *) allocator;
     _Atomic bool named;
     struct gauge live;
     _Atomic int64_t heap_bytes;
+    struct region {
+        _Atomic uintptr_t start, end;
+    } regions[MAX_REGIONS];
+    _Atomic int last_region;
     enum memory memory;
     char name[KIND_SIZE];
 };
 
 static struct pool pools[MAX_POOLS];
 /* Set while a pool serves a request: what it then takes from malloc is a region, not a tensor. */
-static _Thread_local struct pool *growing_pool;
+static THREAD_LOCAL struct pool *growing_pool;
+
+static void add_region(struct pool *pool, void *address, size_t size) {
+    pool->heap_bytes += (int64_t)size;
+    struct region *region = &pool->regions[take_number(&pool->last_region, MAX_REGIONS)];
+    region->end = 0;
+    region->start = (uintptr_t)address;
+    region->end = (uintptr_t)address + size;
+}
 
 void *hook_aligned_malloc(size_t size, size_t alignment) {
+    heap_muted = true;
     void *address = tensorflow.aligned_malloc(size, alignment);
+    heap_muted = false;
     if (!growing_pool)
-        buffer_allocated(address, size, HEAP);
+        buffer_allocated(address, size, TENSOR);
     else if (address)
-        growing_pool->heap_bytes += (int64_t)size;
+        add_region(growing_pool, address, size);
     return address;
 }
 
-/* The record goes first: once the block is free, another thread may be given its address. */
+/* These three stand in for heap.c when the ledger is not preloaded. */
 void hook_free(void *address) {
     buffer_freed(address);
     free(address);
@@ -48,7 +66,7 @@ static void name_pool(struct pool *pool, void *allocator) {
     struct cxx_string name;
     tensorflow.pool_name(&name, allocator);
     memcpy(pool->name, name.text, strnlen(name.text, KIND_SIZE - 1));
-    cxx_string_destroy(&name);
+    if (!tensorflow.legacy) cxx_string_destroy(&name); /* the old kind shares the pool's own text */
     /* Device pools are GPU_0_bfc and the like; pinned host memory is gpu_host_bfc. */
     pool->memory = strstr(pool->name, "cpu") || strstr(pool->name, "host") ? HOST_POOL : DEVICE_POOL;
     pool->named = true;
@@ -68,9 +86,12 @@ static struct pool *pool_of(void *allocator) {
 
 void *hook_pool_allocate(void *allocator, size_t alignment, size_t size, const void *attributes) {
     struct pool *pool = pool_of(allocator);
+    struct context before = context;
+    context = (struct context){POOL_BOOKKEEPING, false, python_frame()};
     growing_pool = pool;
     void *address = tensorflow.pool_allocate(allocator, alignment, size, attributes);
     growing_pool = NULL;
+    context = before;
     if (pool && pool->named && address) {
         buffer_allocated(address, size, pool->memory);
         gauge_add(&pool->live, (int64_t)size);
@@ -92,4 +113,21 @@ int tfleak_read_pools(struct pool_reading *out) {
         memcpy(out[count].name, pool->name, KIND_SIZE);
     }
     return count;
+}
+
+/* A pool's regions are reserved whole, and take memory only where they have been touched. */
+int64_t tfleak_pools_resident(void) {
+    int64_t resident = 0;
+    unsigned char pages[PAGES_AT_ONCE];
+    for (struct pool *pool = pools; pool < pools + MAX_POOLS && pool->named; pool++) {
+        for (struct region *region = pool->regions; region < pool->regions + MAX_REGIONS; region++) {
+            uintptr_t end = region->end / PAGE;
+            for (uintptr_t page = region->start / PAGE; page < end; page += PAGES_AT_ONCE) {
+                size_t count = end - page < PAGES_AT_ONCE ? end - page : PAGES_AT_ONCE;
+                if (mincore((void *)(page * PAGE), count * PAGE, pages)) break;
+                for (size_t i = 0; i < count; i++) resident += (pages[i] & 1) * PAGE;
+            }
+        }
+    }
+    return resident;
 }

@@ -21,5 +21,6 @@ void *hook_pool_allocate(void *pool, size_t alignment, size_t size, const void *
 void hook_pool_deallocate(void *pool, void *address);
 
 EXPORT int tfleak_read_pools(struct pool_reading *out);
+EXPORT int64_t tfleak_pools_resident(void);
 
 #endif

@@ -1,15 +1,15 @@
 #include "buffers.h"
 
-#include <string.h>
-
-#include "table.h"
+#include "context.h"
 
 struct buffer {
-    uint64_t bytes : 44, holder : 18, memory : 2;
+    uint64_t bytes : 44, holder : 16, on_device : 1;
+    uint64_t overhead : 1; /* not an element's data */
+    uint64_t received : 1; /* its holder was handed it, and did not make it */
 };
 _Static_assert(sizeof(struct buffer) == sizeof(uint64_t), "a buffer is one table value");
 
-static struct table buffers;
+struct table buffers;
 static _Atomic int64_t dropped;
 
 static struct buffer unpack(uint64_t value) {
@@ -19,7 +19,13 @@ static struct buffer unpack(uint64_t value) {
 }
 
 static void charge(struct buffer buffer, int sign) {
-    holder_add(buffer.holder, &holders[buffer.holder].bytes, sign * (int64_t)buffer.bytes);
+    int64_t change = sign * (int64_t)buffer.bytes;
+    if (buffer.overhead && is_stage(buffer.holder)) {
+        atomic_fetch_add_explicit(&holders[buffer.holder].overhead, change, memory_order_relaxed);
+        holder_changed(buffer.holder);
+    } else {
+        holder_add(buffer.holder, &holders[buffer.holder].bytes, change);
+    }
 }
 
 static void replace(uint64_t *entry, struct buffer buffer) {
@@ -28,30 +34,31 @@ static void replace(uint64_t *entry, struct buffer buffer) {
     memcpy(entry, &buffer, sizeof buffer);
 }
 
-/* The address decides, so that every hook that meets the buffer agrees without shared state. */
-static bool sampled(const void *address, size_t size) {
-    uint64_t hash = table_hash((uintptr_t)address);
-    return (table_hash(hash ^ (hash >> 29)) >> 40) % SAMPLE_BYTES < size;
+static uint64_t *lock_new(const void *address) {
+    uint64_t *entry = table_lock(&buffers, (uintptr_t)address, true);
+    if (!entry && !table_frozen_here) dropped++;
+    return entry;
 }
 
-static struct buffer unowned(size_t size, enum memory memory) {
-    size_t bytes = memory == HEAP && size < SAMPLE_BYTES ? SAMPLE_BYTES : size;
-    return (struct buffer){.bytes = bytes, .holder = NOBODY, .memory = memory};
-}
+static size_t weight(size_t size) { return size < SAMPLE_BYTES ? SAMPLE_BYTES : size; }
 
 void buffer_allocated(const void *address, size_t size, enum memory memory) {
-    if (!address || (memory == HEAP && !sampled(address, size))) return;
-    uint64_t *entry = table_lock(&buffers, (uintptr_t)address, true);
-    if (!entry) {
-        dropped++;
-        return;
-    }
-    replace(entry, unowned(size, memory));
+    bool pooled = memory == HOST_POOL || memory == DEVICE_POOL;
+    if (!address || (!pooled && !buffer_sampled(address, size))) return;
+    int holder = memory == DEVICE_POOL ? NOBODY : context_holder();
+    struct buffer buffer = {
+        .bytes = pooled ? size : weight(size),
+        .holder = (unsigned)holder,
+        .on_device = memory == DEVICE_POOL,
+        .overhead = memory == BLOCK && (size < SAMPLE_BYTES || holders[holder].only_stores),
+    };
+    uint64_t *entry = lock_new(address);
+    if (!entry) return;
+    replace(entry, buffer);
     table_unlock(&buffers, (uintptr_t)address);
 }
 
-size_t buffer_freed(const void *address) {
-    if (!table_may_hold(&buffers, (uintptr_t)address)) return 0;
+size_t buffer_forget(const void *address) {
     struct buffer buffer = unpack(table_take(&buffers, (uintptr_t)address));
     charge(buffer, -1);
     return buffer.bytes;
@@ -61,16 +68,20 @@ size_t buffer_freed(const void *address) {
  * a slice, the function that captured a constant. The exception is a stage that only passes its
  * own input on, since a parallel stage drops its last reference a moment after it delivers. */
 static bool moves(struct buffer buffer, struct handover handover) {
-    if (buffer.memory == DEVICE_POOL) return false;
+    if (buffer.on_device) return false;
+    if (handover.claiming) return !is_stage(buffer.holder);
     if (!handover.shared) return true;
-    return buffer.holder != NOBODY && buffer.holder == handover.from && !handover.from_keeps &&
+    return buffer.received && buffer.holder == handover.from && !handover.from_keeps &&
            !handover.view;
 }
 
-static void move_and_unlock(const void *address, uint64_t *entry, struct handover handover) {
+static void move_and_unlock(const void *address, uint64_t *entry, struct handover handover,
+                            bool overhead) {
     struct buffer buffer = unpack(*entry);
     if (moves(buffer, handover)) {
         buffer.holder = (unsigned)handover.to;
+        buffer.received = !handover.claiming;
+        buffer.overhead = overhead;
         replace(entry, buffer);
     }
     table_unlock(&buffers, (uintptr_t)address);
@@ -78,34 +89,24 @@ static void move_and_unlock(const void *address, uint64_t *entry, struct handove
 
 bool buffer_hand_over(const void *address, size_t size, struct handover handover) {
     uint64_t *entry = table_lock(&buffers, (uintptr_t)address, false);
-    if (entry) move_and_unlock(address, entry, handover);
+    if (entry) move_and_unlock(address, entry, handover, false);
     return entry || size < SAMPLE_BYTES;
 }
 
-void buffer_hand_over_block(const void *address, size_t size, struct handover handover) {
-    if (!sampled(address, size)) return;
-    uint64_t *entry = table_lock(&buffers, (uintptr_t)address, true);
-    if (!entry) {
-        dropped++;
-        return;
-    }
-    if (!*entry) replace(entry, unowned(size, HEAP));
-    move_and_unlock(address, entry, handover);
+void buffer_hand_over_overhead(const void *address, struct handover handover) {
+    uint64_t *entry = table_lock(&buffers, (uintptr_t)address, false);
+    if (entry) move_and_unlock(address, entry, handover, true);
 }
 
-/* Gives a buffer that has no holder to `holder`. Returns its bytes, or -1 if it is not recorded. */
-int64_t tfleak_claim(const void *address, int holder) {
-    uint64_t *entry = table_lock(&buffers, (uintptr_t)address, false);
-    if (!entry) return -1;
-    struct buffer buffer = unpack(*entry);
-    if (buffer.holder == NOBODY) {
-        buffer.holder = (unsigned)holder;
-        replace(entry, buffer);
-    }
-    table_unlock(&buffers, (uintptr_t)address);
-    return (int64_t)buffer.bytes;
+void buffer_hand_over_string(const void *address, size_t size, struct handover handover) {
+    uint64_t *entry = buffer_sampled(address, size) ? lock_new(address) : NULL;
+    if (!entry) return;
+    if (!*entry) replace(entry, (struct buffer){.bytes = weight(size)});
+    move_and_unlock(address, entry, handover, false);
+}
+
+void tfleak_claim(const void *address, int holder) {
+    buffer_hand_over(address, 0, (struct handover){.to = holder, .claiming = true});
 }
 
 int64_t tfleak_dropped_buffers(void) { return dropped; }
-void buffers_freeze(void) { table_freeze(&buffers); }
-void buffers_thaw(void) { table_thaw(&buffers); }

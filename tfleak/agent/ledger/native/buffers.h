@@ -3,32 +3,53 @@
 #define TFLEAK_BUFFERS_H
 
 #include "holders.h"
+#include "table.h"
 
-/* A buffer smaller than this is recorded with probability size / SAMPLE_BYTES, and then stands
+/* A block smaller than this is recorded with probability size / SAMPLE_BYTES, and then stands
  * for SAMPLE_BYTES. A 20 MiB holder of tiny elements is off by 1.4% (one standard deviation). */
 enum { SAMPLE_BYTES = 4096 };
 
-enum memory { HEAP, HOST_POOL, DEVICE_POOL };
+enum memory {
+    BLOCK,  /* from malloc, for anything */
+    TENSOR, /* from malloc, for a tensor's data */
+    HOST_POOL,
+    DEVICE_POOL,
+};
 
-/* How a stage passes a buffer to the stage that asked for it. */
+/* How a stage passes a buffer to the stage or line that asked for it. */
 struct handover {
     int from, to;
     bool from_keeps; /* a cache keeps whatever it hands out */
     bool shared;     /* something else refers to the buffer too */
     bool view;       /* the element is only a part of the buffer */
+    bool claiming;   /* `to` is a source, which takes its data only from a line */
 };
 
+extern struct table buffers;
+
+/* The address decides, so that every hook that meets a block agrees without shared state. */
+static inline bool buffer_sampled(const void *address, size_t size) {
+    uint64_t hash = table_hash((uintptr_t)address);
+    return (table_hash(hash ^ (hash >> 29)) >> 40) % SAMPLE_BYTES < size;
+}
+
+/* Charges it to whoever the thread is working for. */
 void buffer_allocated(const void *address, size_t size, enum memory memory);
+size_t buffer_forget(const void *address);
+
 /* Returns the bytes that were recorded for it, if any. */
-size_t buffer_freed(const void *address);
+static inline size_t buffer_freed(const void *address) {
+    return table_may_hold(&buffers, (uintptr_t)address) ? buffer_forget(address) : 0;
+}
+
 /* Returns false when the buffer should have been recorded and was not: it is foreign memory. */
 bool buffer_hand_over(const void *address, size_t size, struct handover handover);
-/* The same for a block from malloc that an element owns; it is recorded on first sight. */
-void buffer_hand_over_block(const void *address, size_t size, struct handover handover);
-void buffers_freeze(void);
-void buffers_thaw(void);
+/* The same for a string's block, which may have been allocated unseen and is recorded now. */
+void buffer_hand_over_string(const void *address, size_t size, struct handover handover);
+/* The same for an object that only describes the data. */
+void buffer_hand_over_overhead(const void *address, struct handover handover);
 
-EXPORT int64_t tfleak_claim(const void *address, int holder);
+EXPORT void tfleak_claim(const void *address, int holder);
 EXPORT int64_t tfleak_dropped_buffers(void);
 
 #endif

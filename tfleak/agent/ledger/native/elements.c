@@ -1,6 +1,7 @@
 #include "elements.h"
 
-#include <string.h>
+#include "context.h"
+#include "heap.h"
 
 enum { STRING_FORM_BITS = 2, STRING_LARGE = 1, STRING_VIEW = 3, MAX_DEPTH = 3, MAX_SIBLINGS = 64 };
 
@@ -18,8 +19,11 @@ struct held_ragged {
 
 struct walk {
     struct handover handover;
-    struct element_size size;
+    int64_t bytes;
+    int64_t foreign_bytes; /* the part in memory that the ledger did not see allocated */
 };
+
+static _Atomic int64_t drawn;
 
 static void walk_tensors(const struct tensor *begin, const struct tensor *end, bool shared,
                          int depth, struct walk *walk);
@@ -40,6 +44,10 @@ static void walk_variant(const struct variant *variant, bool shared, int depth, 
         walk_tensors(&plain->tensor, &plain->tensor + 1, shared, depth, walk);
     } else if (!strcmp(type, "N10tensorflow7Variant5ValueINS_19RaggedTensorVariantEEE")) {
         const struct held_ragged *ragged = held;
+        struct handover handover = walk->handover;
+        handover.shared = shared;
+        buffer_hand_over_overhead(ragged, handover);
+        buffer_hand_over_overhead(ragged->splits.begin, handover);
         walk_tensors(&ragged->values, &ragged->values + 1, shared, depth, walk);
         walk_tensors(ragged->splits.begin, ragged->splits.end, shared, depth, walk);
     }
@@ -55,13 +63,25 @@ static void walk_string(const struct tstring *string, struct handover handover, 
         const struct string_owner *owner = string->view.link->owner;
         if (!owner || &owner->link != string->view.link) return;
         handover.shared |= owner->references > 1;
-        block = owner; /* the bytes are freed with it */
-        size = string->size >> STRING_FORM_BITS;
+        /* With the heap watched, the text's own block is known. Otherwise only the owner's end
+         * will be seen, and the text's is the same. */
+        block = heap_is_watched() ? (const void *)string->view.text : owner;
+        if (heap_is_watched() && owner->text != string->view.text) return;
+        size = (string->size >> STRING_FORM_BITS) + 1;
     } else {
         return;
     }
-    walk->size.bytes += (int64_t)size;
-    buffer_hand_over_block(block, size, handover);
+    walk->bytes += (int64_t)size;
+    buffer_hand_over_string(block, size, handover);
+}
+
+/* 1.15 keeps a std::string of the old ABI: shared text, after its length, capacity and count. */
+static void walk_legacy_string(const char *text, struct handover handover, struct walk *walk) {
+    const struct legacy_string *string = (const struct legacy_string *)text - 1;
+    if (!string->capacity) return;
+    handover.shared |= string->other_references > 0;
+    walk->bytes += (int64_t)string->capacity;
+    buffer_hand_over(string, 0, handover);
 }
 
 /* An element such as (x, x) refers to one buffer twice, and still has it to itself. */
@@ -79,16 +99,21 @@ static void walk_tensors(const struct tensor *begin, const struct tensor *end, b
     for (const struct tensor *tensor = begin; tensor < end; tensor++) {
         struct tensor_buffer *buffer = tensor->buffer;
         if (!buffer || !buffer->data) continue;
-        struct tensor_buffer *root = buffer->methods->root_buffer(buffer);
-        size_t size = buffer->methods->size(buffer);
+        struct tensor_buffer *root = methods_of(buffer)->root_buffer(buffer);
+        size_t size = methods_of(buffer)->size(buffer);
         struct handover handover = walk->handover;
+        handover.shared = shared || shared_beyond(begin, end, buffer);
+        buffer_hand_over_overhead(buffer, handover);
         handover.view = root != buffer;
-        handover.shared = shared || shared_beyond(begin, end, buffer) ||
-                          (handover.view && root->references > 1);
-        walk->size.bytes += (int64_t)size;
-        if (!buffer_hand_over(root->data, size, handover)) walk->size.foreign_bytes += (int64_t)size;
+        handover.shared |= handover.view && root->references > 1;
+        walk->bytes += (int64_t)size;
+        if (!buffer_hand_over(root->data, size, handover)) walk->foreign_bytes += (int64_t)size;
 
-        if (tensor->dtype == DT_STRING && size == (size_t)tensor->count * sizeof(struct tstring)) {
+        bool strings = tensor->dtype == DT_STRING;
+        if (tensorflow.legacy) {
+            for (size_t i = 0; strings && i < size / sizeof(char *); i++)
+                walk_legacy_string(((const char **)buffer->data)[i], handover, walk);
+        } else if (strings && size == (size_t)tensor->count * sizeof(struct tstring)) {
             for (int64_t i = 0; i < tensor->count; i++)
                 walk_string((const struct tstring *)buffer->data + i, handover, walk);
         } else if (tensor->dtype == DT_VARIANT && depth < MAX_DEPTH &&
@@ -100,9 +125,24 @@ static void walk_tensors(const struct tensor *begin, const struct tensor *end, b
     }
 }
 
-struct element_size element_hand_over(const struct tensor_vector *element,
-                                      struct handover handover) {
-    struct walk walk = {.handover = handover};
+void element_deliver(const struct tensor_vector *element, int from, int to, bool from_keeps) {
+    struct walk walk = {.handover = {from, to ? to : context_line(), .from_keeps = from_keeps}};
     walk_tensors(element->begin, element->end, false, 0, &walk);
-    return walk.size;
+    buffer_hand_over_overhead(element->begin, walk.handover);
+    if (to == NOBODY) {
+        atomic_fetch_add_explicit(&drawn, 1, memory_order_relaxed);
+        return;
+    }
+    struct holder *holder = &holders[to];
+    atomic_fetch_add_explicit(&holder->received, 1, memory_order_relaxed);
+    atomic_fetch_add_explicit(&holder->received_bytes, walk.bytes, memory_order_relaxed);
+    if (walk.foreign_bytes) holder->received_foreign_bytes += walk.foreign_bytes;
+    holder_changed(to);
 }
+
+void element_claim(const struct tensor *tensor, int holder) {
+    struct walk walk = {.handover = {.to = holder, .claiming = true}};
+    walk_tensors(tensor, tensor + 1, false, 0, &walk);
+}
+
+int64_t tfleak_elements_drawn(void) { return drawn; }

@@ -1,16 +1,20 @@
-/* Finds the buffers in a dataset element. */
+/* Finds the buffers in a dataset element, and passes them from holder to holder. */
 #ifndef TFLEAK_ELEMENTS_H
 #define TFLEAK_ELEMENTS_H
 
 #include "abi.h"
 #include "buffers.h"
 
-struct element_size {
-    int64_t bytes;
-    int64_t foreign_bytes; /* the part in memory that TensorFlow borrowed, as from NumPy */
-};
+/* `to` is NOBODY when the element leaves the pipeline. */
+void element_deliver(const struct tensor_vector *element, int from, int to, bool from_keeps);
+/* Gives a source the tensor that it slices. */
+void element_claim(const struct tensor *tensor, int holder);
 
-struct element_size element_hand_over(const struct tensor_vector *element,
-                                      struct handover handover);
+static inline bool stage_only_stores(const char *kind) {
+    return starts_with(kind, "Shuffle") || starts_with(kind, "MemoryCache");
+}
+
+/* The elements that have left the last stage of any pipeline. */
+EXPORT int64_t tfleak_elements_drawn(void);
 
 #endif

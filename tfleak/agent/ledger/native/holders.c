@@ -1,12 +1,24 @@
 #include "holders.h"
 
-#include <string.h>
-
 #include "table.h"
 
 struct holder holders[MAX_HOLDERS];
-static _Atomic int last_holder;
-static struct table by_name;
+struct table holder_keys;
+static _Atomic int last_stage = POOL_BOOKKEEPING, last_line = MAX_STAGES - 1;
+
+uintptr_t fingerprint(const void *data, size_t size, uint64_t salt) {
+    uint64_t hash = UINT64_C(0xCBF29CE484222325) + table_hash(salt);
+    for (size_t i = 0; i < size; i++)
+        hash = (hash ^ ((const uint8_t *)data)[i]) * UINT64_C(0x100000001B3);
+    return hash ? hash : 1;
+}
+
+int take_number(_Atomic int *last, int limit) {
+    int number = *last;
+    while (number + 1 < limit)
+        if (atomic_compare_exchange_weak(last, &number, number + 1)) return number + 1;
+    return 0;
+}
 
 void gauge_add(struct gauge *gauge, int64_t change) {
     int64_t now = atomic_fetch_add_explicit(&gauge->now, change, memory_order_relaxed) + change;
@@ -21,69 +33,74 @@ bool gauge_read(struct gauge *gauge, int64_t *now, int64_t *peak) {
     return *peak > *now;
 }
 
-void holder_add(int holder, struct gauge *gauge, int64_t change) {
-    if (holder == NOBODY) return;
-    gauge_add(gauge, change);
+void holder_changed(int holder) {
     atomic_store_explicit(&holders[holder].changed, true, memory_order_release);
 }
 
-static uintptr_t fingerprint(const char *text, size_t length, uint64_t salt) {
-    uint64_t hash = UINT64_C(0xCBF29CE484222325) + salt;
-    for (size_t i = 0; i < length; i++) hash = (hash ^ (uint8_t)text[i]) * UINT64_C(0x100000001B3);
-    return hash ? hash : 1;
+void holder_add(int holder, struct gauge *gauge, int64_t change) {
+    if (holder == NOBODY) return;
+    gauge_add(gauge, change);
+    holder_changed(holder);
 }
 
-static int open_holder(uintptr_t key, const char *kind, int neighbour) {
-    uint64_t *entry = table_lock(&by_name, key, true);
+static int open_holder(uintptr_t key, const char *kind, int neighbour, const struct place *path) {
+    uint64_t *entry = table_lock(&holder_keys, key, true);
     if (!entry) return NOBODY;
-    if (!*entry) {
-        int last = last_holder;
-        while (last + 1 < MAX_HOLDERS &&
-               !atomic_compare_exchange_weak(&last_holder, &last, last + 1)) {}
-        if (last + 1 < MAX_HOLDERS) {
-            *entry = (uint64_t)last + 1;
-            memcpy(holders[*entry].kind, kind, strnlen(kind, KIND_SIZE - 1));
-            holders[*entry].neighbour = neighbour;
+    int holder = (int)*entry;
+    if (!holder) {
+        holder = path ? take_number(&last_line, MAX_HOLDERS) : take_number(&last_stage, MAX_STAGES);
+        *entry = (uint64_t)holder;
+        if (holder) {
+            memcpy(holders[holder].kind, kind, strnlen(kind, KIND_SIZE - 1));
+            holders[holder].neighbour = neighbour;
+            if (path) memcpy(holders[holder].path, path, sizeof holders->path);
         }
     }
-    int holder = (int)*entry;
-    table_unlock(&by_name, key);
+    table_unlock(&holder_keys, key);
     return holder;
 }
 
 int holder_named(const char *name, size_t length) {
-    return (int)table_get(&by_name, fingerprint(name, length, 0));
+    return (int)table_get(&holder_keys, fingerprint(name, length, NAME_KEYS));
 }
 
 int holder_unnamed(const char *kind, int neighbour) {
-    return open_holder(fingerprint(kind, strlen(kind), (uint64_t)neighbour << 32), kind, neighbour);
+    uint64_t salt = (uint64_t)neighbour << 32 | NAME_KEYS;
+    return open_holder(fingerprint(kind, strlen(kind), salt), kind, neighbour, NULL);
+}
+
+int holder_of_path(const struct place path[PATH_DEPTH]) {
+    return open_holder(fingerprint(path, sizeof holders->path, PATH_KEYS), "", NOBODY, path);
 }
 
 int tfleak_open_holder(const char *name) {
-    return open_holder(fingerprint(name, strlen(name), 0), "", NOBODY);
+    return open_holder(fingerprint(name, strlen(name), NAME_KEYS), "", NOBODY, NULL);
 }
 
-/* Writes the holders that changed since the last call, and returns how many. */
-int tfleak_read_holders(struct reading *out) {
+static void read_holder(int index, struct reading *reading) {
+    struct holder *holder = &holders[index];
+    reading->holder = index;
+    reading->neighbour = holder->neighbour;
+    memcpy(reading->kind, holder->kind, sizeof holder->kind);
+    memcpy(reading->path, holder->path, sizeof holder->path);
+    bool fell = gauge_read(&holder->bytes, &reading->bytes, &reading->peak_bytes);
+    fell |= gauge_read(&holder->queued, &reading->queued, &reading->peak_queued);
+    fell |= gauge_read(&holder->iterators, &reading->iterators, &reading->peak_iterators);
+    if (fell && is_stage(index)) holder->changed = true;
+    reading->overhead = holder->overhead;
+    reading->received = holder->received;
+    reading->received_bytes = holder->received_bytes;
+    reading->received_foreign_bytes = holder->received_foreign_bytes;
+    reading->iterators_made = holder->iterators_made;
+}
+
+int tfleak_read_holders(struct reading *out, int room) {
     int count = 0;
-    for (int index = 1; index <= last_holder; index++) {
-        struct holder *holder = &holders[index];
-        if (!atomic_exchange(&holder->changed, false)) continue;
-        struct reading *reading = &out[count++];
-        reading->holder = index;
-        reading->neighbour = holder->neighbour;
-        memcpy(reading->kind, holder->kind, KIND_SIZE);
-        bool fell = gauge_read(&holder->bytes, &reading->bytes, &reading->peak_bytes);
-        fell |= gauge_read(&holder->queued, &reading->queued, &reading->peak_queued);
-        fell |= gauge_read(&holder->iterators, &reading->iterators, &reading->peak_iterators);
-        if (fell) holder->changed = true;
-        reading->received = holder->received;
-        reading->received_bytes = holder->received_bytes;
-        reading->received_foreign_bytes = holder->received_foreign_bytes;
-        reading->iterators_made = holder->iterators_made;
+    for (int index = IMPORTS; index <= last_line && count < room; index++) {
+        if (index > last_stage && index < MAX_STAGES)
+            index = MAX_STAGES - 1;
+        else if (holders[index].changed && atomic_exchange(&holders[index].changed, false))
+            read_holder(index, &out[count++]);
     }
     return count;
 }
-
-void holders_freeze(void) { table_freeze(&by_name); }
-void holders_thaw(void) { table_thaw(&by_name); }

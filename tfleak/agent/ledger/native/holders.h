@@ -1,4 +1,4 @@
-/* The accounts that bytes are charged to: one for each pipeline stage. */
+/* The accounts that bytes are charged to: one for each pipeline stage and each line. */
 #ifndef TFLEAK_HOLDERS_H
 #define TFLEAK_HOLDERS_H
 
@@ -6,51 +6,75 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #define EXPORT __attribute__((visibility("default")))
 
-enum { NOBODY = 0, MAX_HOLDERS = 2048, KIND_SIZE = 40 };
+/* Stages are numbered up from POOL_BOOKKEEPING, and lines up from MAX_STAGES. */
+enum { NOBODY = 0, IMPORTS = 1, POOL_BOOKKEEPING = 2, MAX_STAGES = 2048, MAX_HOLDERS = 8192 };
+enum { KIND_SIZE = 40, PATH_DEPTH = 4 };
+enum key_space { NAME_KEYS, FILE_KEYS, PATH_KEYS, PREFIX_KEYS };
 
 /* A level, and the highest that it has been since it was last read. */
 struct gauge {
     _Atomic int64_t now, peak;
 };
 
+struct place {
+    int32_t file, line;
+};
+
 struct holder {
     _Alignas(64) struct gauge bytes;
-    struct gauge queued; /* elements taken in and not yet handed on */
-    _Atomic int64_t received, received_bytes, received_foreign_bytes;
+    _Atomic int64_t overhead; /* a stage's bookkeeping, beside the data of its elements */
     _Atomic bool changed;
+    _Atomic bool only_stores; /* what it allocates for itself is all bookkeeping */
+    struct gauge queued;      /* elements taken in and not yet handed on */
+    _Atomic int64_t received, received_bytes, received_foreign_bytes;
     struct gauge iterators;
     _Atomic int64_t iterators_made;
-    /* Only for a stage that the agent did not name: its type, and the holder that feeds it or,
+    /* For a stage that the agent did not name: its type, and the holder that feeds it or,
      * negated, the one that it feeds. */
     char kind[KIND_SIZE];
     int neighbour;
+    struct place path[PATH_DEPTH]; /* for a line: innermost first */
 };
 
 /* Mirrored by `Reading` in library.py. */
 struct reading {
     int64_t holder, neighbour;
-    int64_t bytes, peak_bytes, queued, peak_queued;
+    int64_t bytes, peak_bytes, overhead, queued, peak_queued;
     int64_t received, received_bytes, received_foreign_bytes;
     int64_t iterators, peak_iterators, iterators_made;
     char kind[KIND_SIZE];
+    struct place path[PATH_DEPTH];
 };
 
 extern struct holder holders[MAX_HOLDERS];
+extern struct table holder_keys;
+
+static inline bool is_stage(int holder) { return holder > POOL_BOOKKEEPING && holder < MAX_STAGES; }
+
+static inline bool starts_with(const char *text, const char *start) {
+    return !strncmp(text, start, strlen(start));
+}
+
+uintptr_t fingerprint(const void *data, size_t size, uint64_t salt);
+/* The next number after *last, or 0 once they have reached `limit`. */
+int take_number(_Atomic int *last, int limit);
 
 void gauge_add(struct gauge *gauge, int64_t change);
 /* Returns whether the peak was above the level, in which case the next reading will differ. */
 bool gauge_read(struct gauge *gauge, int64_t *now, int64_t *peak);
 
 void holder_add(int holder, struct gauge *gauge, int64_t change);
+void holder_changed(int holder);
 int holder_named(const char *name, size_t length);
 int holder_unnamed(const char *kind, int neighbour);
-void holders_freeze(void);
-void holders_thaw(void);
+int holder_of_path(const struct place path[PATH_DEPTH]);
 
 EXPORT int tfleak_open_holder(const char *name);
-EXPORT int tfleak_read_holders(struct reading *out);
+/* Writes up to `room` of the holders that changed since the last call, and returns how many. */
+EXPORT int tfleak_read_holders(struct reading *out, int room);
 
 #endif

@@ -1,10 +1,9 @@
 #include "iterators.h"
 
-#include <string.h>
 #include <sys/mman.h>
 
+#include "context.h"
 #include "elements.h"
-#include "table.h"
 
 enum { UNSETTLED = -1, MAX_ITERATORS = 1 << 20, MAX_UNNAMED_RUN = 16 };
 
@@ -13,6 +12,7 @@ struct iterator {
     struct iterator *next_unused;
     _Atomic int holder;
     _Atomic int input;    /* for an unnamed one, the nearest named stage that feeds it */
+    _Atomic bool started;
     _Atomic bool counted; /* in its holder's `iterators` */
     _Atomic int64_t queued;
     bool queues, keeps;
@@ -24,7 +24,8 @@ static struct iterator *records, *unused;
 static size_t records_taken;
 static pthread_mutex_t records_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct table by_address;
-static _Atomic int64_t drawn;
+/* The source whose first element this thread is making. */
+static THREAD_LOCAL int starting_source;
 
 static struct iterator *take_record(void) {
     pthread_mutex_lock(&records_lock);
@@ -49,10 +50,6 @@ static void return_record(struct iterator *record) {
 
 static struct iterator *find(const void *self) {
     return (struct iterator *)(uintptr_t)table_get(&by_address, (uintptr_t)self);
-}
-
-static bool starts_with(const char *text, const char *start) {
-    return !strncmp(text, start, strlen(start));
 }
 
 /* The trace name reads "Iterator::Root::Shuffle#name=NAME,shapes=...". Where TensorFlow merged
@@ -85,7 +82,7 @@ void hook_iterator_construct(void *self, const void *params) {
     if (!iterator) return;
     iterator->parent = NULL;
     iterator->input = NOBODY;
-    iterator->counted = false;
+    iterator->counted = iterator->started = false;
     iterator->queued = 0;
     struct cxx_string trace_name;
     tensorflow.iterator_trace_name(&trace_name, self);
@@ -106,11 +103,13 @@ static void count(struct iterator *iterator, int holder) {
     struct iterator *parent = iterator->parent;
     if (holder == NOBODY || (parent && parent->holder == holder)) return;
     iterator->counted = true;
+    holders[holder].only_stores = stage_only_stores(iterator->kind);
     holders[holder].iterators_made++;
     holder_add(holder, &holders[holder].iterators, +1);
 }
 
-void *hook_iterator_initialize(void *status, void *self, void *context, const void *parent) {
+void *hook_iterator_initialize(void *status, void *self, void *iterator_context,
+                               const void *parent) {
     struct iterator *iterator = find(self);
     if (iterator) {
         struct iterator *above = find(parent);
@@ -124,7 +123,7 @@ void *hook_iterator_initialize(void *status, void *self, void *context, const vo
             }
         }
     }
-    return tensorflow.iterator_initialize(status, self, context, parent);
+    return tensorflow.iterator_initialize(status, self, iterator_context, parent);
 }
 
 /* An unnamed iterator is known by its input, which exists by the time of its first element. A
@@ -151,29 +150,35 @@ static void queue(struct iterator *iterator, int holder, int change) {
 static void deliver(struct iterator *iterator, const struct tensor_vector *element) {
     struct iterator *parent = iterator->parent;
     int from = holder_of(iterator), to = holder_of(parent);
-    if (!parent) atomic_fetch_add_explicit(&drawn, 1, memory_order_relaxed);
     if (from == to) return;
     queue(iterator, from, -1);
     queue(parent, to, +1);
-    struct element_size size = element_hand_over(
-        element, (struct handover){.from = from, .to = to, .from_keeps = iterator->keeps});
-    if (to == NOBODY) return;
-    struct holder *holder = &holders[to];
-    atomic_fetch_add_explicit(&holder->received, 1, memory_order_relaxed);
-    atomic_fetch_add_explicit(&holder->received_bytes, size.bytes, memory_order_relaxed);
-    if (size.foreign_bytes) holder->received_foreign_bytes += size.foreign_bytes;
-    atomic_store_explicit(&holder->changed, true, memory_order_release);
+    element_deliver(element, from, to, iterator->keeps);
+}
+
+/* The only moment at which a source shows its data, wherever that came from. */
+void *hook_copy_slice(void *slice, const struct tensor *whole, int64_t index) {
+    if (starting_source) element_claim(whole, starting_source);
+    return tensorflow.copy_slice(slice, whole, index);
 }
 
 /* Were the status ever returned in a register, `self` would be some other argument and not be
  * found, and the call would pass through untouched. */
-void *hook_iterator_get_next(void *status, void *self, void *context,
+void *hook_iterator_get_next(void *status, void *self, void *iterator_context,
                              struct tensor_vector *element, bool *end) {
     struct iterator *iterator = find(self);
-    holder_of(iterator);
-    void *result = tensorflow.iterator_get_next(status, self, context, element, end);
+    if (!iterator) return tensorflow.iterator_get_next(status, self, iterator_context, element, end);
+    int holder = holder_of(iterator);
+    if (!atomic_load_explicit(&iterator->started, memory_order_relaxed)) {
+        iterator->started = true;
+        if (starts_with(iterator->kind, "TensorSlice")) starting_source = holder;
+    }
+    struct context before = context_enter(holder);
+    void *result = tensorflow.iterator_get_next(status, self, iterator_context, element, end);
+    context_leave(before, holder_of(iterator->parent));
+    starting_source = NOBODY;
     /* GetNext leaves the element empty at the end of the data and after most errors. */
-    if (iterator && element->begin != element->end) deliver(iterator, element);
+    if (element->begin != element->end) deliver(iterator, element);
     return result;
 }
 
@@ -190,8 +195,6 @@ void hook_iterator_destruct(void *self) {
     }
     tensorflow.iterator_destruct(self);
 }
-
-int64_t tfleak_elements_drawn(void) { return drawn; }
 
 void iterators_freeze(void) {
     pthread_mutex_lock(&records_lock);

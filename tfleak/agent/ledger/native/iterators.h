@@ -6,14 +6,12 @@
 #include "holders.h"
 
 void hook_iterator_construct(void *self, const void *params);
-void *hook_iterator_initialize(void *status, void *self, void *context, const void *parent);
-void *hook_iterator_get_next(void *status, void *self, void *context,
+void *hook_iterator_initialize(void *status, void *self, void *iterator_context, const void *parent);
+void *hook_iterator_get_next(void *status, void *self, void *iterator_context,
                              struct tensor_vector *element, bool *end);
 void hook_iterator_destruct(void *self);
+void *hook_copy_slice(void *slice, const struct tensor *whole, int64_t index);
 void iterators_freeze(void);
 void iterators_thaw(void);
-
-/* The elements that have left the last stage of any pipeline. */
-EXPORT int64_t tfleak_elements_drawn(void);
 
 #endif

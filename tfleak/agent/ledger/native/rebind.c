@@ -6,11 +6,23 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-struct request {
-    struct binding *bindings;
-    size_t count;
-    bool write, failed;
+enum { MAX_REFERENCES = 8192, MAX_LIBRARIES = 512 };
+
+/* A reference to rewrite. A sealed one is on a page that the loader has made read-only. */
+struct reference {
+    uintptr_t address;
+    const struct binding *binding;
+    bool sealed;
 };
+
+struct search {
+    struct binding *bindings;
+    size_t count, found;
+};
+
+static struct reference references[MAX_REFERENCES];
+static uintptr_t searched[MAX_LIBRARIES]; /* one search of TensorFlow's libraries takes 0.1 s */
+static size_t searched_count;
 
 struct library {
     uintptr_t base, read_only_start, read_only_end;
@@ -34,45 +46,56 @@ static const void *dynamic_address(const struct library *library, Elf64_Sxword t
 static bool is_tensorflow(const struct library *library) {
     for (const Elf64_Dyn *entry = library->dynamic; entry->d_tag != DT_NULL; entry++)
         if ((entry->d_tag == DT_NEEDED || entry->d_tag == DT_SONAME) &&
-            strstr(library->strings + entry->d_un.d_val, "libtensorflow_framework"))
+            (strstr(library->strings + entry->d_un.d_val, "libtensorflow_framework") ||
+             strstr(library->strings + entry->d_un.d_val, "_pywrap_tensorflow")))
             return true;
     return false;
 }
 
-static bool overwrite(const struct library *library, uintptr_t place, void (*hook)(void)) {
-    size_t page_size = (size_t)sysconf(_SC_PAGESIZE);
-    uintptr_t page = place & ~(page_size - 1);
-    bool sealed = page >= (library->read_only_start & ~(page_size - 1)) &&
-                  page + page_size <= library->read_only_end;
-    if (__atomic_load_n((uintptr_t *)place, __ATOMIC_RELAXED) == (uintptr_t)hook) return true;
-    if (sealed && mprotect((void *)page, page_size, PROT_READ | PROT_WRITE)) return false;
-    __atomic_store_n((uintptr_t *)place, (uintptr_t)hook, __ATOMIC_RELEASE);
-    if (sealed) mprotect((void *)page, page_size, PROT_READ);
+static uintptr_t page_of(uintptr_t address) { return address & ~((uintptr_t)getpagesize() - 1); }
+
+static bool overwrite(const struct reference *reference) {
+    void *page = (void *)page_of(reference->address);
+    if (reference->sealed && mprotect(page, 1, PROT_READ | PROT_WRITE)) return false;
+    __atomic_store_n((uintptr_t *)reference->address, (uintptr_t)reference->binding->hook,
+                     __ATOMIC_RELEASE);
+    if (reference->sealed) mprotect(page, 1, PROT_READ);
     return true;
 }
 
-static void rebind_range(const struct library *library, const Elf64_Rela *relocation,
-                         const Elf64_Rela *end, struct request *request) {
+static void search_range(const struct library *library, const Elf64_Rela *relocation,
+                         const Elf64_Rela *end, struct search *search) {
     for (; relocation < end; relocation++) {
         uint32_t type = ELF64_R_TYPE(relocation->r_info);
         if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT && type != R_X86_64_64) continue;
-        uintptr_t place = library->base + relocation->r_offset;
+        uintptr_t address = library->base + relocation->r_offset;
         const Elf64_Sym *symbol = &library->symbols[ELF64_R_SYM(relocation->r_info)];
         const void *target;
-        memcpy(&target, (const void *)place, sizeof target);
-        for (size_t i = 0; i < request->count; i++) {
-            struct binding *binding = &request->bindings[i];
+        memcpy(&target, (const void *)address, sizeof target);
+        for (struct binding *binding = search->bindings; binding < search->bindings + search->count;
+             binding++) {
             /* Names are slow to read, and only a call can still be unresolved. */
             if (type != R_X86_64_JUMP_SLOT && target != binding->real) continue;
-            const char *name = library->strings + symbol->st_name;
-            if (relocation->r_addend || strcmp(name, binding->symbol)) continue;
-            binding->uses++;
-            if (request->write && !overwrite(library, place, binding->hook)) request->failed = true;
+            if (relocation->r_addend || strcmp(library->strings + symbol->st_name, binding->symbol))
+                continue;
+            binding->found = true;
+            bool sealed = page_of(address) >= page_of(library->read_only_start) &&
+                          page_of(address) < page_of(library->read_only_end);
+            if (search->found < MAX_REFERENCES)
+                references[search->found] = (struct reference){address, binding, sealed};
+            search->found++;
         }
     }
 }
 
-static int rebind_library(struct dl_phdr_info *info, size_t size, void *request) {
+static bool first_visit(uintptr_t base) {
+    for (size_t i = 0; i < searched_count; i++)
+        if (searched[i] == base) return false;
+    if (searched_count < MAX_LIBRARIES) searched[searched_count++] = base;
+    return true;
+}
+
+static int search_library(struct dl_phdr_info *info, size_t size, void *search) {
     (void)size;
     struct library library = {.base = info->dlpi_addr};
     for (const Elf64_Phdr *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum; part++) {
@@ -87,23 +110,30 @@ static int rebind_library(struct dl_phdr_info *info, size_t size, void *request)
     library.strings = dynamic_address(&library, DT_STRTAB);
     library.symbols = dynamic_address(&library, DT_SYMTAB);
     if (!library.strings || !library.symbols || !is_tensorflow(&library)) return 0;
+    if (!first_visit(library.base)) return 0;
 
     /* The leading relative relocations name no symbol. Skipping them leaves their pages on disk. */
     const Elf64_Rela *data = dynamic_address(&library, DT_RELA);
     if (data)
-        rebind_range(&library, data + dynamic_value(&library, DT_RELACOUNT),
-                     data + dynamic_value(&library, DT_RELASZ) / sizeof *data, request);
+        search_range(&library, data + dynamic_value(&library, DT_RELACOUNT),
+                     data + dynamic_value(&library, DT_RELASZ) / sizeof *data, search);
     const Elf64_Rela *calls = dynamic_address(&library, DT_JMPREL);
     if (calls)
-        rebind_range(&library, calls, calls + dynamic_value(&library, DT_PLTRELSZ) / sizeof *calls,
-                     request);
+        search_range(&library, calls, calls + dynamic_value(&library, DT_PLTRELSZ) / sizeof *calls,
+                     search);
     return 0;
 }
 
-bool rebind(struct binding *bindings, size_t count, bool write) {
-    struct request request = {.bindings = bindings, .count = count, .write = write};
-    dl_iterate_phdr(rebind_library, &request);
-    return !request.failed;
+bool rebind(struct binding *bindings, size_t count) {
+    struct search search = {bindings, count, 0};
+    dl_iterate_phdr(search_library, &search);
+    if (search.found > MAX_REFERENCES) return false;
+    for (size_t i = 0; i < count; i++)
+        if (!bindings[i].found && !bindings[i].optional) return false;
+    for (size_t i = 0; i < count; i++)
+        for (size_t j = 0; j < search.found; j++)
+            if (references[j].binding == &bindings[i] && !overwrite(&references[j])) return false;
+    return true;
 }
 
 static int read_load_count(struct dl_phdr_info *info, size_t size, void *count) {

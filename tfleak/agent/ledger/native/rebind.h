@@ -10,12 +10,13 @@ struct binding {
     const char *symbol;
     void (*hook)(void);
     const void *real;
-    size_t uses; /* out: the references found */
+    bool optional;
+    bool found; /* out */
 };
 
-/* Covers libtensorflow_framework and every loaded library that links to it. With `write` false it
- * only counts. Returns false if a reference could not be written. */
-bool rebind(struct binding *bindings, size_t count, bool write);
+/* Covers libtensorflow_framework and the libraries that link to it, and may be called again for
+ * those loaded since. Changes nothing unless each binding that is not optional is found. */
+bool rebind(struct binding *bindings, size_t count);
 
 /* Changes whenever the process loads a library. */
 unsigned long long libraries_loaded(void);

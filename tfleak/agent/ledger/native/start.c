@@ -1,73 +1,97 @@
 /* Checks that the loaded TensorFlow is one that the ledger understands, and only then hooks it. */
 #include <dlfcn.h>
-#include <pthread.h>
-#include <string.h>
 
 #include "abi.h"
 #include "allocators.h"
 #include "buffers.h"
+#include "heap.h"
 #include "iterators.h"
+#include "legacy.h"
 #include "rebind.h"
 
 #define ITERATOR "_ZN10tensorflow4data19DatasetBaseIterator"
-#define POOL "_ZN3tsl12BFCAllocator"
+#define GET_NEXT ITERATOR "7GetNextEPNS0_15IteratorContextEPSt6vectorINS_6TensorESaIS5_EEPb"
+#define ALLOCATE "12BFCAllocator11AllocateRawEmmRKNS_20AllocationAttributesE"
+#define DEALLOCATE "12BFCAllocator13DeallocateRawEPv"
+#define SCHEDULE "6thread10ThreadPool8ScheduleESt8functionIFvvEE"
 #define STRING_OWNER_VTABLE \
     "_ZTVN3tsl7tstring5ownerINSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEEEE"
-#define LENGTH(array) (sizeof(array) / sizeof *(array))
 #define HOOK(function) ((void (*)(void))(function))
+
+enum { MAX_BINDINGS = 24 };
+
+struct function {
+    void *real; /* where to keep its address */
+    void (*hook)(void);
+    const char *names[2]; /* newest first */
+    bool optional;
+};
 
 struct tensorflow tensorflow;
 
-static const struct {
-    void *real;
-    void (*hook)(void);
-    const char *names[2]; /* newest first */
-} functions[] = {
+/* Each list is hooked in order, so what ends a thing comes before what begins it. */
+static const struct function current[] = {
+    {&tensorflow.pool_deallocate, HOOK(hook_pool_deallocate), {"_ZN3tsl" DEALLOCATE}, false},
+    {&tensorflow.pool_allocate, HOOK(hook_pool_allocate), {"_ZN3tsl" ALLOCATE}, false},
+    {&tensorflow.pool_name, NULL, {"_ZN3tsl12BFCAllocator4NameB5cxx11Ev"}, false},
     {&tensorflow.aligned_malloc, HOOK(hook_aligned_malloc),
-     {"_ZN3tsl4port13AlignedMallocEmSt11align_val_t", "_ZN3tsl4port13AlignedMallocEmi"}},
-    {&tensorflow.pool_allocate, HOOK(hook_pool_allocate),
-     {POOL "11AllocateRawEmmRKNS_20AllocationAttributesE"}},
-    {&tensorflow.pool_deallocate, HOOK(hook_pool_deallocate), {POOL "13DeallocateRawEPv"}},
-    {&tensorflow.pool_name, NULL, {POOL "4NameB5cxx11Ev"}},
-    {&tensorflow.iterator_destruct, HOOK(hook_iterator_destruct), {ITERATOR "D2Ev"}},
+     {"_ZN3tsl4port13AlignedMallocEmSt11align_val_t", "_ZN3tsl4port13AlignedMallocEmi"}, false},
+    {&tensorflow.iterator_destruct, HOOK(hook_iterator_destruct), {ITERATOR "D2Ev"}, false},
     {&tensorflow.iterator_construct, HOOK(hook_iterator_construct),
-     {ITERATOR "C2ERKNS1_10BaseParamsE"}},
+     {ITERATOR "C2ERKNS1_10BaseParamsE"}, false},
     {&tensorflow.iterator_initialize, HOOK(hook_iterator_initialize),
-     {"_ZN10tensorflow4data12IteratorBase14InitializeBaseEPNS0_15IteratorContextEPKS1_"}},
-    {&tensorflow.iterator_get_next, HOOK(hook_iterator_get_next),
-     {ITERATOR "7GetNextEPNS0_15IteratorContextEPSt6vectorINS_6TensorESaIS5_EEPb"}},
-    {&tensorflow.iterator_trace_name, NULL, {ITERATOR "16BuildTraceMeNameB5cxx11Ev"}},
+     {"_ZN10tensorflow4data12IteratorBase14InitializeBaseEPNS0_15IteratorContextEPKS1_"}, false},
+    {&tensorflow.iterator_get_next, HOOK(hook_iterator_get_next), {GET_NEXT}, false},
+    {&tensorflow.iterator_trace_name, NULL, {ITERATOR "16BuildTraceMeNameB5cxx11Ev"}, false},
+    {&tensorflow.copy_slice, HOOK(hook_copy_slice),
+     {"_ZN10tensorflow4data17MaybeCopySubSliceERKNS_6TensorEl"}, true},
+    {&tensorflow.schedule, HOOK(hook_schedule), {"_ZN3tsl" SCHEDULE}, true},
+    {0},
 };
 
-/* The ways to free memory come first. A build need not use them all. */
-enum { RELEASES = 4 };
-static struct binding bindings[RELEASES + LENGTH(functions)] = {
-    {.symbol = "free", .hook = HOOK(hook_free)},
-    {.symbol = "realloc", .hook = HOOK(hook_realloc)},
-    {.symbol = "_ZdlPv", .hook = HOOK(hook_delete)},
-    {.symbol = "_ZdlPvm", .hook = HOOK(hook_delete)},
+static const struct function legacy[] = {
+    {&tensorflow.pool_deallocate, HOOK(hook_pool_deallocate), {"_ZN10tensorflow" DEALLOCATE}, false},
+    {&tensorflow.pool_allocate, HOOK(hook_pool_allocate), {"_ZN10tensorflow" ALLOCATE}, false},
+    {&tensorflow.pool_name, NULL, {"_ZN10tensorflow12BFCAllocator4NameEv"}, false},
+    {&tensorflow.aligned_malloc, HOOK(hook_aligned_malloc),
+     {"_ZN10tensorflow4port13AlignedMallocEmi"}, false},
+    {&tensorflow.iterator_get_next, HOOK(hook_legacy_get_next), {GET_NEXT}, false},
+    {&tensorflow.iterator_trace_name, NULL, {ITERATOR "16BuildTraceMeNameEv"}, false},
+    {&tensorflow.schedule, HOOK(hook_schedule), {"_ZN10tensorflow" SCHEDULE}, true},
+    {0},
 };
-static size_t binding_count = RELEASES;
+
+static struct binding bindings[MAX_BINDINGS];
+static size_t binding_count;
 static unsigned long long libraries_seen;
 
 /* As the dynamic linker resolves it for TensorFlow: a preloaded allocator comes first. */
-static void *resolve(void *framework, const char *symbol) {
+static void *bind_global(void *framework, const char *symbol, void (*hook)(void)) {
     void *address = dlsym(RTLD_DEFAULT, symbol);
-    return address ? address : dlsym(framework, symbol);
+    if (!address) address = dlsym(framework, symbol);
+    if (address && hook)
+        bindings[binding_count++] = (struct binding){symbol, hook, address, .optional = true};
+    return address;
 }
 
-static bool find_functions(void *framework) {
-    for (size_t i = 0; i < LENGTH(functions); i++) {
-        const char *name = functions[i].names[0];
+static bool find_functions(void *framework, const struct function *function) {
+    bool blind = !heap_is_watched();
+    bind_global(framework, "free", blind ? HOOK(hook_free) : NULL);
+    bind_global(framework, "realloc", blind ? HOOK(hook_realloc) : NULL);
+    bind_global(framework, "_ZdlPvm", blind ? HOOK(hook_delete) : NULL);
+    tensorflow.operator_delete = bind_global(framework, "_ZdlPv", blind ? HOOK(hook_delete) : NULL);
+    tensorflow.release_gil =
+        bind_global(framework, "PyEval_SaveThread", blind ? NULL : HOOK(hook_release_gil));
+    for (; function->real; function++) {
+        const char *name = function->names[0];
         void *address = dlsym(framework, name);
-        if (!address && (name = functions[i].names[1])) address = dlsym(framework, name);
-        if (!address) return false;
-        memcpy(functions[i].real, &address, sizeof address);
-        if (functions[i].hook)
-            bindings[binding_count++] = (struct binding){name, functions[i].hook, address, 0};
+        if (!address && function->names[1]) address = dlsym(framework, name = function->names[1]);
+        if (!address && !function->optional) return false;
+        memcpy(function->real, &address, sizeof address);
+        if (address && function->hook)
+            bindings[binding_count++] =
+                (struct binding){name, function->hook, address, .optional = function->optional};
     }
-    for (size_t i = 0; i < RELEASES; i++) bindings[i].real = resolve(framework, bindings[i].symbol);
-    tensorflow.operator_delete = resolve(framework, "_ZdlPv");
     tensorflow.shares_strings = dlsym(framework, STRING_OWNER_VTABLE) != NULL;
     return tensorflow.operator_delete != NULL;
 }
@@ -80,8 +104,9 @@ static bool layouts_match(void *framework) {
     void **vtable = dlsym(framework, "_ZTV16TF_ManagedBuffer");
     void *root_buffer = dlsym(framework, "_ZN16TF_ManagedBuffer11root_bufferEv");
     if (!construct || !data || !vtable || !root_buffer) return false;
-    const struct tensor_buffer_methods *methods = (const void *)(vtable + 2);
-    if ((void *)methods->root_buffer != root_buffer) return false;
+    float value = 0;
+    struct tensor_buffer buffer[4] = {{.vtable = vtable + 2, .references = 1, .data = &value}};
+    if ((void *)methods_of(buffer)->root_buffer != root_buffer) return false;
 
     struct tensor tensors[8], untouched;
     memset(tensors, 0xA5, sizeof tensors);
@@ -90,41 +115,47 @@ static bool layouts_match(void *framework) {
     if (tensors->dtype != DT_FLOAT || tensors->count || tensors->buffer ||
         memcmp(&tensors[1], &untouched, sizeof untouched))
         return false;
-    float value = 0;
-    struct tensor_buffer buffers[4] = {{.methods = methods, .references = 1, .data = &value}};
     tensors->count = 1;
-    tensors->buffer = buffers;
+    tensors->buffer = buffer;
     return data(tensors) == &value;
 }
 
-static void before_fork(void) {
-    iterators_freeze();
-    holders_freeze();
-    buffers_freeze();
-}
-
-static void after_fork(void) {
-    buffers_thaw();
-    holders_thaw();
-    iterators_thaw();
-}
-
-/* Returns NULL once the hooks are in, or else why they are not. Call it once. */
-EXPORT const char *tfleak_start(void) {
-    void *framework = dlopen("libtensorflow_framework.so.2", RTLD_LAZY | RTLD_NOLOAD);
-    if (!framework || !find_functions(framework)) return "it lacks the functions that tfleak hooks";
-    if (!layouts_match(framework)) return "its tensors are not laid out as tfleak expects";
-    rebind(bindings, binding_count, false);
-    for (size_t i = RELEASES; i < binding_count; i++)
-        if (!bindings[i].uses) return "it was linked in a way that tfleak cannot hook";
-    pthread_atfork(before_fork, after_fork, after_fork);
+/* Returns NULL once the hooks are in, or else why they are not. Call it once. 1.15 exports too
+ * little for the layout check, but it is a finished release, so the caller goes by its version. */
+EXPORT const char *tfleak_start(bool is_1_15) {
+    tensorflow.legacy = is_1_15;
+    tensorflow.inherited_methods = is_1_15 ? 2 : 3;
+    void *framework = dlopen(is_1_15 ? "libtensorflow_framework.so.1" : "libtensorflow_framework.so.2",
+                             RTLD_LAZY | RTLD_NOLOAD);
+    if (!framework || !find_functions(framework, is_1_15 ? legacy : current))
+        return "it lacks the functions that tfleak hooks";
+    if (!is_1_15 && !layouts_match(framework)) return "its tensors are not laid out as tfleak expects";
     libraries_seen = libraries_loaded();
-    return rebind(bindings, binding_count, true) ? NULL : "the system forbids hooking it";
+    return rebind(bindings, binding_count) ? NULL : "it was linked in a way that tfleak cannot hook";
 }
 
 /* Op libraries, such as tensorflow-io's, bring iterators of their own. */
 EXPORT void tfleak_hook_new_libraries(void) {
     unsigned long long loaded = libraries_loaded();
-    if (loaded != libraries_seen) rebind(bindings, binding_count, true);
+    if (loaded != libraries_seen) rebind(bindings, binding_count);
     libraries_seen = loaded;
+}
+
+static void before_fork(void) {
+    iterators_freeze();
+    table_freeze(&holder_keys);
+    table_freeze(&buffers);
+    table_frozen_here = true;
+}
+
+static void after_fork(void) {
+    table_frozen_here = false;
+    table_thaw(&buffers);
+    table_thaw(&holder_keys);
+    iterators_thaw();
+}
+
+/* Early, so that every other library's handlers run while the tables are free. */
+__attribute__((constructor)) static void guard_forks(void) {
+    pthread_atfork(before_fork, after_fork, after_fork);
 }

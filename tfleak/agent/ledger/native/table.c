@@ -5,6 +5,8 @@
 
 enum { FIRST_CAPACITY = 256, SHARDS = 1 << TABLE_SHARD_BITS };
 
+THREAD_LOCAL bool table_frozen_here;
+
 static struct shard *shard_of(struct table *table, uintptr_t key) {
     return &table->shards[table_hash(key) >> (64 - TABLE_SHARD_BITS)];
 }
@@ -48,7 +50,7 @@ static bool grow(struct shard *shard) {
 }
 
 uint64_t *table_lock(struct table *table, uintptr_t key, bool create) {
-    if (!key || (!create && !table_may_hold(table, key))) return NULL;
+    if (!key || (!create && !table_may_hold(table, key)) || table_frozen_here) return NULL;
     struct shard *shard = shard_of(table, key);
     pthread_mutex_lock(&shard->lock);
     struct slot *slot = shard->slots ? probe(shard, key) : NULL;

@@ -8,6 +8,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* The other TLS models may call malloc on a thread's first access. */
+#define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+
 enum { TABLE_SHARD_BITS = 6, TABLE_FILTER_BITS = 18, TABLE_MAX_SHARD_SLOTS = 1 << 18 };
 
 struct slot {
@@ -44,7 +47,9 @@ void table_unlock(struct table *table, uintptr_t key);
 uint64_t table_get(struct table *table, uintptr_t key);
 uint64_t table_take(struct table *table, uintptr_t key);
 
-/* Around fork, so that the child inherits no lock from a thread that it does not have. */
+/* Around fork, so that the child inherits no lock from a thread that it does not have.
+ * fork itself may allocate meanwhile, so on that thread every table seems empty and full. */
+extern THREAD_LOCAL bool table_frozen_here;
 void table_freeze(struct table *table);
 void table_thaw(struct table *table);
 

@@ -1,0 +1,88 @@
+#include "context.h"
+
+#include <stdlib.h>
+
+#include "abi.h"
+#include "lines.h"
+#include "python.h"
+
+enum { GET_TYPE, GET_POINTER, CLONE, DESTROY }; /* libstdc++'s operations on a closure */
+
+THREAD_LOCAL struct context context;
+static _Atomic int waiting_line;
+
+struct context context_enter(int stage) {
+    struct context before = context;
+    if (before.stage == NOBODY || before.lingering) context.outer_frame = python_frame();
+    context.stage = stage;
+    context.lingering = false;
+    return before;
+}
+
+void context_leave(struct context before, int asker) {
+    bool outermost = before.stage == NOBODY || before.lingering;
+    context = outermost && !context.outer_frame ? (struct context){asker, true, NULL} : before;
+}
+
+static int line_or_waiting(const void *frame) {
+    int line = line_holder(frame);
+    return line ? line : atomic_load_explicit(&waiting_line, memory_order_relaxed);
+}
+
+int context_holder(void) {
+    const void *frame = python_frame();
+    if (context.stage == NOBODY) return line_or_waiting(frame);
+    /* Python within a stage is a generator or a py_function. */
+    int line = frame != context.outer_frame ? line_holder_since(frame, context.outer_frame) : NOBODY;
+    return line ? line : context.stage;
+}
+
+int context_line(void) { return line_or_waiting(python_frame()); }
+
+/* TensorFlow gives up the GIL before it hands work to its threads. Those cannot safely read another
+ * thread's frames, so the line is noted here. */
+void *hook_release_gil(void) {
+    int line = context.stage == NOBODY ? line_holder(python_frame()) : NOBODY;
+    if (line) atomic_store_explicit(&waiting_line, line, memory_order_relaxed);
+    return tensorflow.release_gil();
+}
+
+/* Work that a stage schedules, such as the calls of a parallel map, stays that stage's. */
+struct errand {
+    struct closure *work;
+    intptr_t stage;
+};
+
+static void run_errand(const void *state) {
+    const struct errand *errand = state;
+    struct context before = context_enter((int)errand->stage);
+    errand->work->invoke(errand->work->state);
+    context = before;
+}
+
+static bool manage_errand(void *to, const void *from, int operation) {
+    struct errand *target = to;
+    const struct errand *source = from;
+    if (operation == DESTROY) {
+        target->work->manage(target->work->state, target->work->state, DESTROY);
+        free(target->work);
+    } else if (operation == CLONE) {
+        struct closure *copy = malloc(sizeof *copy);
+        if (!copy) abort(); /* as TensorFlow's own copy would, on an uncaught bad_alloc */
+        *copy = *source->work;
+        copy->manage(copy->state, source->work->state, CLONE);
+        *target = (struct errand){copy, source->stage};
+    } else {
+        target->work = NULL;
+    }
+    return false;
+}
+
+void hook_schedule(void *pool, struct closure *work) {
+    struct closure *moved = context.stage != NOBODY && work->manage ? malloc(sizeof *moved) : NULL;
+    if (moved) {
+        *moved = *work;
+        *work = (struct closure){{moved, (void *)(intptr_t)context.stage}, manage_errand, run_errand};
+    }
+    tensorflow.schedule(pool, work);
+}

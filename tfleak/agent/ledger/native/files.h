@@ -1,0 +1,15 @@
+/* Tells the user's source files from libraries', and numbers them. */
+#ifndef TFLEAK_FILES_H
+#define TFLEAK_FILES_H
+
+#include "python.h"
+
+enum { LIBRARY_FILE = 0, IMPORT_MACHINERY = 1 }; /* any other number is one of the user's files */
+
+int file_number(struct text name);
+
+/* Paths that start so are the user's, or are not, whatever they look like. Later rules win. */
+EXPORT void tfleak_classify_files(const char *start, bool users);
+EXPORT const char *tfleak_file_name(int number);
+
+#endif

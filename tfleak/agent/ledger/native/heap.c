@@ -1,0 +1,161 @@
+#include "heap.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <string.h>
+
+#include "buffers.h"
+
+static struct {
+    void *(*malloc)(size_t);
+    void *(*calloc)(size_t, size_t);
+    void *(*realloc)(void *, size_t);
+    void *(*memalign)(size_t, size_t);
+    void *(*aligned_alloc)(size_t, size_t);
+    int (*posix_memalign)(void **, size_t, size_t);
+    void (*free)(void *);
+} next;
+
+THREAD_LOCAL bool heap_muted;
+static _Atomic bool watching, preloaded;
+
+/* dlsym may itself allocate before `next` is known. That happens before any thread starts. */
+static _Alignas(16) char early[4096];
+static size_t early_used;
+
+static bool is_early(const void *address) {
+    return (uintptr_t)address - (uintptr_t)early < sizeof early;
+}
+
+static void *early_block(size_t size) {
+    if (size > sizeof early - early_used) return NULL;
+    void *block = early + early_used;
+    early_used += (size + 15) & ~(size_t)15;
+    return block;
+}
+
+static bool find_next(void) {
+    static volatile bool finding;
+    if (finding) return false;
+    finding = true;
+    next.malloc = dlsym(RTLD_NEXT, "malloc");
+    next.calloc = dlsym(RTLD_NEXT, "calloc");
+    next.realloc = dlsym(RTLD_NEXT, "realloc");
+    next.memalign = dlsym(RTLD_NEXT, "memalign");
+    next.aligned_alloc = dlsym(RTLD_NEXT, "aligned_alloc");
+    next.posix_memalign = dlsym(RTLD_NEXT, "posix_memalign");
+    next.free = dlsym(RTLD_NEXT, "free");
+    preloaded = true; /* nobody calls these functions otherwise */
+    return true;
+}
+
+static inline bool ready(void) { return __builtin_expect(next.free != NULL, 1) || find_next(); }
+
+static inline void *noted(void *address, size_t size) {
+    if (atomic_load_explicit(&watching, memory_order_relaxed) && buffer_sampled(address, size) &&
+        !heap_muted)
+        buffer_allocated(address, size, BLOCK);
+    return address;
+}
+
+EXPORT void *malloc(size_t size) {
+    return ready() ? noted(next.malloc(size), size) : early_block(size);
+}
+
+EXPORT void *calloc(size_t count, size_t size) {
+    return ready() ? noted(next.calloc(count, size), count * size) : early_block(count * size);
+}
+
+EXPORT void *realloc(void *address, size_t size) {
+    if (is_early(address)) {
+        size_t most = (size_t)(early + sizeof early - (char *)address);
+        void *moved = malloc(size);
+        return moved ? memmove(moved, address, size < most ? size : most) : NULL;
+    }
+    if (!ready()) return early_block(size);
+    buffer_freed(address);
+    return noted(next.realloc(address, size), size);
+}
+
+EXPORT void *memalign(size_t alignment, size_t size) {
+    return ready() ? noted(next.memalign(alignment, size), size) : NULL;
+}
+
+EXPORT void *aligned_alloc(size_t alignment, size_t size) {
+    return ready() ? noted(next.aligned_alloc(alignment, size), size) : NULL;
+}
+
+EXPORT int posix_memalign(void **address, size_t alignment, size_t size) {
+    int error = ready() ? next.posix_memalign(address, alignment, size) : ENOMEM;
+    if (!error) noted(*address, size);
+    return error;
+}
+
+/* The record goes first: once the block is free, another thread may be given its address. */
+EXPORT void free(void *address) {
+    if (!address || is_early(address) || !ready()) return;
+    buffer_freed(address);
+    next.free(address);
+}
+
+/* PyMemAllocatorEx */
+struct python_allocator {
+    void *state;
+    void *(*malloc)(void *state, size_t size);
+    void *(*calloc)(void *state, size_t count, size_t size);
+    void *(*realloc)(void *state, void *address, size_t size);
+    void (*free)(void *state, void *address);
+};
+
+enum { MEMORY_DOMAIN = 1, OBJECT_DOMAIN = 2, LARGEST_SMALL_OBJECT = 512 };
+
+/* Python passes larger requests on to malloc, and rounds the others up. */
+static inline void *noted_if_small(void *address, size_t size) {
+    return size <= LARGEST_SMALL_OBJECT ? noted(address, (size + 15) & ~(size_t)15) : address;
+}
+
+static void *object_malloc(void *state, size_t size) {
+    const struct python_allocator *real = state;
+    return noted_if_small(real->malloc(real->state, size), size);
+}
+
+static void *object_calloc(void *state, size_t count, size_t size) {
+    const struct python_allocator *real = state;
+    return noted_if_small(real->calloc(real->state, count, size), count * size);
+}
+
+static void *object_realloc(void *state, void *address, size_t size) {
+    const struct python_allocator *real = state;
+    buffer_freed(address);
+    return noted_if_small(real->realloc(real->state, address, size), size);
+}
+
+static void object_free(void *state, void *address) {
+    const struct python_allocator *real = state;
+    buffer_freed(address);
+    real->free(real->state, address);
+}
+
+static void watch_python_objects(void) {
+    static struct python_allocator real[OBJECT_DOMAIN + 1];
+    void (*get)(int, struct python_allocator *) = dlsym(RTLD_DEFAULT, "PyMem_GetAllocator");
+    void (*set)(int, struct python_allocator *) = dlsym(RTLD_DEFAULT, "PyMem_SetAllocator");
+    for (int domain = MEMORY_DOMAIN; get && set && domain <= OBJECT_DOMAIN; domain++) {
+        get(domain, &real[domain]);
+        if (real[domain].state) return; /* tracemalloc would take these hooks out with its own */
+        set(domain, &(struct python_allocator){&real[domain], object_malloc, object_calloc,
+                                               object_realloc, object_free});
+    }
+}
+
+bool heap_is_watched(void) { return watching; }
+
+bool tfleak_watch_heap(void) {
+    if (preloaded && !watching) {
+        watch_python_objects();
+        watching = true;
+    }
+    return watching;
+}
+
+void *tfleak_real_allocator(void) { return (void *)next.posix_memalign; }

@@ -1,0 +1,43 @@
+#include "lines.h"
+
+#include "files.h"
+#include "table.h"
+
+enum { DEEPEST = 400, CACHE_SLOTS = 4096 };
+
+/* Turning a position into a line reads the code's whole line table, so recent answers are kept:
+ * a tag above a holder, in one word. */
+static _Atomic uint64_t cache[CACHE_SLOTS];
+
+int line_holder_since(const void *frame, const void *outer) {
+    struct place path[PATH_DEPTH] = {{0}};
+    const void *codes[PATH_DEPTH];
+    int found = 0;
+    uint64_t hash = 0;
+    for (int depth = 0; frame && found < PATH_DEPTH && depth < DEEPEST; depth++) {
+        if (frame == outer && !found) return NOBODY;
+        const void *code = python_code(frame);
+        int file = code ? file_number(python_filename(code)) : LIBRARY_FILE;
+        if (file == IMPORT_MACHINERY && !found) return IMPORTS;
+        if (file > IMPORT_MACHINERY) {
+            int position = python_position(frame, code);
+            hash = table_hash(hash + (uintptr_t)code) + ((uint64_t)file << 32) + (uint32_t)position;
+            codes[found] = code;
+            path[found++] = (struct place){file, position};
+        }
+        frame = python_caller(frame);
+    }
+    if (!found) return NOBODY;
+
+    hash = table_hash(hash);
+    uint64_t tag = (hash ^ hash >> 32) << 16;
+    _Atomic uint64_t *slot = &cache[(hash >> 40) % CACHE_SLOTS];
+    uint64_t cached = atomic_load_explicit(slot, memory_order_relaxed);
+    if ((cached ^ tag) >> 16 == 0) return (int)(cached & 0xFFFF);
+    for (int i = 0; i < found; i++) path[i].line = python_line(codes[i], path[i].line);
+    int holder = holder_of_path(path);
+    atomic_store_explicit(slot, tag | (uint64_t)holder, memory_order_relaxed);
+    return holder;
+}
+
+int line_holder(const void *frame) { return line_holder_since(frame, NULL); }

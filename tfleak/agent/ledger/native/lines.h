@@ -1,0 +1,10 @@
+/* The holder that stands for a line of the user's code, with its call path. */
+#ifndef TFLEAK_LINES_H
+#define TFLEAK_LINES_H
+
+/* IMPORTS while a library is being imported; NOBODY if none of the frames is the user's. */
+int line_holder(const void *frame);
+/* The same, but NOBODY unless one of the user's frames comes before `outer`. */
+int line_holder_since(const void *frame, const void *outer);
+
+#endif

@@ -1,0 +1,71 @@
+"""Splits the peak, and the growth up to it, so that the bytes add up."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import fields
+
+from tfleak.analysis.process import Process
+from tfleak.analysis.report import Memory, Split
+from tfleak.recording.events import Sample, TreeSample
+
+
+def split_memory(processes: Sequence[Process], tree: Sequence[TreeSample]) -> Memory | None:
+    """Of the largest process. The rest of the tree is one part."""
+    measured = [p for p in processes if all(sample.rss for sample in p.timeline.samples)]
+    if not measured:
+        return None
+    process = max(measured, key=lambda p: max(sample.rss or 0 for sample in p.timeline.samples))
+    samples = process.timeline.samples
+    others = _other_processes(samples, tree)
+    estimated = process.footprint_of(list(process.usages.values()))
+    first = samples[0]
+    # Nothing but imports has run by the first sample, apart from what its lines hold.
+    imported = (first.anonymous or 0) - (first.line_bytes or 0) - (_slack(first) or 0)
+
+    def split(index: int) -> Split:
+        sample = samples[index]
+        stages, lines = sample.stage_bytes, sample.line_bytes
+        if stages is None:  # the ledger then took the stages' memory for the lines'
+            stages = round(estimated[index])
+            lines = None if lines is None else max(lines - stages, 0)
+        parts = {
+            "imports": imported + (sample.import_bytes or 0) - (first.import_bytes or 0),
+            "stages": stages,
+            "files": (sample.rss or 0) - (sample.anonymous or 0),
+            "other_processes": others[index],
+        }
+        total, slack = (sample.rss or 0) + others[index], _slack(sample)
+        unexplained = total - sum(parts.values()) - (lines or 0) - (slack or 0)
+        return Split(
+            total=total, lines=lines, allocator_slack=slack, unexplained=unexplained, **parts
+        )
+
+    start = split(0)
+    peak = split(max(range(len(samples)), key=lambda i: (samples[i].rss or 0) + others[i]))
+    gained = {
+        part.name: value - getattr(start, part.name)
+        if (value := getattr(peak, part.name)) is not None and getattr(start, part.name) is not None
+        else value
+        for part in fields(Split)
+    }
+    method = "measured" if process.has_ledger else "estimated"
+    return Memory(peak=peak, growth=Split(**gained), method=method)
+
+
+def _slack(sample: Sample) -> int | None:
+    """From the allocators' own statistics, never as the remainder."""
+    if sample.heap_free is None:
+        return None
+    return sample.heap_free + max((sample.pool_resident or 0) - (sample.pool_used or 0), 0)
+
+
+def _other_processes(samples: Sequence[Sample], tree: Sequence[TreeSample]) -> list[int]:
+    times = [whole.time for whole in tree]
+    others = []
+    for sample in samples:
+        after = bisect_left(times, sample.time)
+        around = tree[max(after - 1, 0) : after + 1]
+        # The lesser of two readings, so that this process's own growth between them drops out.
+        beyond = [(w.bytes - (sample.rss or 0)) * (w.processes > 1) for w in around]
+        others.append(max(min(beyond, default=0), 0))
+    return others

@@ -90,6 +90,7 @@ struct tensorflow {
     void *(*release_gil)(void);
     void (*operator_delete)(void *address);
     size_t inherited_methods; /* in a tensor buffer's vtable */
+    _Atomic bool imported;
     bool legacy;              /* 1.15, with the old std::string */
     bool shares_strings; /* without this, a view's `link` is not set */
 };

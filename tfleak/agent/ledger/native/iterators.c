@@ -5,9 +5,10 @@
 #include "context.h"
 #include "elements.h"
 
-enum { UNSETTLED = -1, MAX_ITERATORS = 1 << 20, MAX_UNNAMED_RUN = 16 };
+enum { UNSETTLED = -1, MAX_ITERATORS = 1 << 20, MAX_UNNAMED_RUN = 16, RECENT_BITS = 10 };
 
 struct iterator {
+    _Atomic(const void *) self;
     _Atomic(struct iterator *) parent; /* the one that asks this one for elements */
     struct iterator *next_unused;
     _Atomic int holder;
@@ -24,6 +25,7 @@ static struct iterator *records, *unused;
 static size_t records_taken;
 static pthread_mutex_t records_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct table by_address;
+static _Atomic(struct iterator *) recent[1 << RECENT_BITS]; /* spares most elements a lock */
 /* The source whose first element this thread is making. */
 static THREAD_LOCAL int starting_source;
 
@@ -49,7 +51,10 @@ static void return_record(struct iterator *record) {
 }
 
 static struct iterator *find(const void *self) {
-    return (struct iterator *)(uintptr_t)table_get(&by_address, (uintptr_t)self);
+    _Atomic(struct iterator *) *slot = &recent[table_hash((uintptr_t)self) >> (64 - RECENT_BITS)];
+    struct iterator *iterator = *slot;
+    if (self && iterator && iterator->self == self) return iterator;
+    return *slot = (struct iterator *)(uintptr_t)table_get(&by_address, (uintptr_t)self);
 }
 
 /* The trace name reads "Iterator::Root::Shuffle#name=NAME,shapes=...". Where TensorFlow merged
@@ -95,6 +100,7 @@ void hook_iterator_construct(void *self, const void *params) {
         return;
     }
     *entry = (uintptr_t)iterator;
+    iterator->self = self;
     table_unlock(&by_address, (uintptr_t)self);
 }
 
@@ -186,6 +192,7 @@ void hook_iterator_destruct(void *self) {
     struct iterator *iterator =
         (struct iterator *)(uintptr_t)table_take(&by_address, (uintptr_t)self);
     if (iterator) {
+        iterator->self = NULL;
         int holder = iterator->holder;
         if (holder > NOBODY) {
             holder_add(holder, &holders[holder].queued, -iterator->queued);

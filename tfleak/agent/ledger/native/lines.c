@@ -14,10 +14,14 @@ int line_holder_since(const void *frame, const void *outer) {
     const void *codes[PATH_DEPTH];
     int found = 0;
     uint64_t hash = 0;
+    const void *last_name = NULL;
+    int file = LIBRARY_FILE;
     for (int depth = 0; frame && found < PATH_DEPTH && depth < DEEPEST; depth++) {
         if (frame == outer && !found) return NOBODY;
         const void *code = python_code(frame);
-        int file = code ? file_number(python_filename(code)) : LIBRARY_FILE;
+        struct text name = code ? python_filename(code) : (struct text){"<>", 2, 1};
+        if (name.data != last_name) file = file_number(name);
+        last_name = name.data;
         if (file == IMPORT_MACHINERY && !found) return IMPORTS;
         if (file > IMPORT_MACHINERY) {
             int position = python_position(frame, code);

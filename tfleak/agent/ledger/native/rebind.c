@@ -70,13 +70,16 @@ static void search_range(const struct library *library, const Elf64_Rela *reloca
         if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT && type != R_X86_64_64) continue;
         uintptr_t address = library->base + relocation->r_offset;
         const Elf64_Sym *symbol = &library->symbols[ELF64_R_SYM(relocation->r_info)];
+        size_t length = 0;
         const void *target;
         memcpy(&target, (const void *)address, sizeof target);
         for (struct binding *binding = search->bindings; binding < search->bindings + search->count;
              binding++) {
             /* Names are slow to read, and only a call can still be unresolved. */
             if (type != R_X86_64_JUMP_SLOT && target != binding->real) continue;
-            if (relocation->r_addend || strcmp(library->strings + symbol->st_name, binding->symbol))
+            const char *name = library->strings + symbol->st_name;
+            if (!length) length = strlen(name);
+            if (relocation->r_addend || length != binding->length || strcmp(name, binding->symbol))
                 continue;
             binding->found = true;
             bool sealed = page_of(address) >= page_of(library->read_only_start) &&
@@ -125,6 +128,7 @@ static int search_library(struct dl_phdr_info *info, size_t size, void *search) 
 }
 
 bool rebind(struct binding *bindings, size_t count) {
+    for (size_t i = 0; i < count; i++) bindings[i].length = strlen(bindings[i].symbol);
     struct search search = {bindings, count, 0};
     dl_iterate_phdr(search_library, &search);
     if (search.found > MAX_REFERENCES) return false;

@@ -11,7 +11,9 @@ struct binding {
     void (*hook)(void);
     const void *real;
     bool optional;
-    bool found; /* out */
+    /* Set by rebind. */
+    bool found;
+    size_t length;
 };
 
 /* Covers libtensorflow_framework and the libraries that link to it, and may be called again for

@@ -123,6 +123,7 @@ static bool layouts_match(void *framework) {
 /* Returns NULL once the hooks are in, or else why they are not. Call it once. 1.15 exports too
  * little for the layout check, but it is a finished release, so the caller goes by its version. */
 EXPORT const char *tfleak_start(bool is_1_15) {
+    tensorflow.imported = true;
     tensorflow.legacy = is_1_15;
     tensorflow.inherited_methods = is_1_15 ? 2 : 3;
     void *framework = dlopen(is_1_15 ? "libtensorflow_framework.so.1" : "libtensorflow_framework.so.2",

@@ -8,7 +8,7 @@ enum { FIRST_CAPACITY = 256, SHARDS = 1 << TABLE_SHARD_BITS };
 THREAD_LOCAL bool table_frozen_here;
 
 static struct shard *shard_of(struct table *table, uintptr_t key) {
-    return &table->shards[table_hash(key) >> (64 - TABLE_SHARD_BITS)];
+    return &table->shards[table_hash(table_filter_index(key)) >> (64 - TABLE_SHARD_BITS)];
 }
 
 static uint32_t home(const struct shard *shard, uintptr_t key) {
@@ -25,7 +25,7 @@ static struct slot *probe(const struct shard *shard, uintptr_t key) {
 
 /* A counter is in its key's shard, so the shard's lock orders writes. A full one stays full. */
 static void count_in_filter(struct table *table, uintptr_t key, int change) {
-    _Atomic uint8_t *counter = &table->filter[table_hash(key) >> (64 - TABLE_FILTER_BITS)];
+    _Atomic uint8_t *counter = &table->filter[table_filter_index(key)];
     uint8_t count = atomic_load_explicit(counter, memory_order_relaxed);
     if (count != UINT8_MAX)
         atomic_store_explicit(counter, (uint8_t)(count + change), memory_order_relaxed);

@@ -11,7 +11,7 @@
 /* The other TLS models may call malloc on a thread's first access. */
 #define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
 
-enum { TABLE_SHARD_BITS = 6, TABLE_FILTER_BITS = 18, TABLE_MAX_SHARD_SLOTS = 1 << 18 };
+enum { TABLE_SHARD_BITS = 6, TABLE_FILTER_BITS = 20, TABLE_MAX_SHARD_SLOTS = 1 << 18 };
 
 struct slot {
     uintptr_t key;
@@ -32,10 +32,14 @@ struct table {
 
 static inline uint64_t table_hash(uintptr_t key) { return key * UINT64_C(0x9E3779B97F4A7C15); }
 
+/* Not a hash: neighbouring blocks share a cache line of the filter, as they do of the heap. */
+static inline size_t table_filter_index(uintptr_t key) {
+    return (key >> 4 ^ key >> (4 + TABLE_FILTER_BITS)) & ((1 << TABLE_FILTER_BITS) - 1);
+}
+
 /* False means absent for certain. Takes no lock: this is all that most frees pay. */
 static inline bool table_may_hold(struct table *table, uintptr_t key) {
-    size_t index = table_hash(key) >> (64 - TABLE_FILTER_BITS);
-    return atomic_load_explicit(&table->filter[index], memory_order_relaxed) != 0;
+    return atomic_load_explicit(&table->filter[table_filter_index(key)], memory_order_relaxed) != 0;
 }
 
 /* Lock the key's shard and return its value, made as 0 if `create`. After a result other than

@@ -26,7 +26,7 @@ class Job:
         self.steps = self.epochs = self.last_id = 0
         self.time = 0.0
         self.phase = None
-        self.counts = []
+        self.counts, self.outside = [], []
         self.sample(0, at_step=False)
         self.begin("loop")
 
@@ -55,6 +55,10 @@ class Job:
 
     def source(self, length=100_000, **options):
         return self.stage("range", "Range", line=1, start=0, stop=length, step=1, **options)
+
+    def line(self, number):
+        self.events.append(e.Line(self.new_id(), [frame(number)]))
+        return self.last_id
 
     def consumer(self, node, line=50, graph_mode=False):
         id = self.new_id()
@@ -103,6 +107,7 @@ class Job:
         )
         outside = [
             launch,
+            *self.outside,
             e.NoGpu("no NVIDIA driver is installed"),
             e.Ended(self.time, end, exit_code),
         ]

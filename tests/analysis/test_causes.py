@@ -2,6 +2,8 @@ import pytest
 from madeup import GIB, Job
 from support import MIB
 
+from tfleak.recording.events import Container, TreeSample
+
 
 def only_finding(job):
     [finding] = job.report().findings
@@ -164,3 +166,51 @@ def test_a_stage_whose_peak_rises_every_epoch_is_a_leak():
             job.step(holding={shuffle: epoch * (9 - step)})
     finding = only_finding(job)
     assert (finding.kind, finding.growth.per) == ("growing-stage", "epoch")
+
+
+def test_lines_that_stand_together_are_one_leak_and_distant_ones_another():
+    job = Job()
+    first, beside, distant, steady = (job.line(number) for number in (20, 21, 70, 90))
+    for step in range(1, 101):
+        job.step(holding={first: 2 * step, beside: step, distant: step / 2, steady: 500})
+    report = job.report()
+    assert [(f.kind, f.line) for f in report.findings] == [("line-growth", 20), ("line-growth", 70)]
+    assert report.findings[0].held_bytes == pytest.approx(300 * MIB, rel=0.05)
+    assert [(row.line, row.grows) for row in report.lines[:2]] == [(90, False), (20, True)]
+
+
+def test_a_line_that_only_takes_over_from_another_is_no_leak():
+    job = Job()
+    old, new = job.line(20), job.line(70)
+    for step in range(100):
+        job.step(holding={old: 200 - 2 * step, new: 2 * step})
+    assert job.report().verdict == "healthy"
+
+
+@pytest.mark.parametrize("lines_measured", [True, False])
+def test_a_bounded_deque_that_is_still_filling_is_retained(lines_measured):
+    job = Job(lines_measured)
+    line = job.line(20)
+    for step in range(1, 101):
+        job.counts += [Container(99, "deque", step, 1000, MIB)] if step > 30 else []
+        job.step(holding={line: step})
+    finding = only_finding(job)
+    assert (finding.verdict, finding.ceiling_bytes) == ("retained", 1000 * MIB)
+    assert finding.line == (20 if lines_measured else None)
+
+
+def test_a_deque_of_small_items_does_not_excuse_a_leak():
+    job = Job()
+    line = job.line(20)
+    for step in range(1, 101):
+        job.counts.append(Container(99, "deque", step, 10**6, 32))
+        job.step(holding={line: step})
+    assert only_finding(job).verdict == "leak"
+
+
+def test_growth_in_unwatched_children_is_a_leak():
+    job = Job()
+    for step in range(100):
+        job.step()
+        job.outside.append(TreeSample(job.time, step, (300 + 3 * step) * MIB, 0, 3))
+    assert only_finding(job).kind == "child-processes"

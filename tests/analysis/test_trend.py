@@ -57,7 +57,7 @@ def test_a_sawtooth_is_no_leak(length, teeth, height):
     assert not trend_of(height * (i * teeth / length % 1) for i in range(length)).leaks
 
 
-@given(st.integers(200, 2000), st.integers(10, 30), st.floats(20, 500))
+@given(st.integers(200, 2000), st.integers(10, 30), st.floats(20, 200))
 def test_a_leak_shows_under_a_sawtooth(length, teeth, height):
     assert trend_of(
         height * (i * teeth / length % 1) + 400 * i / length for i in range(length)

@@ -60,6 +60,7 @@ def test_the_users_own_loop_gives_the_steps_when_nothing_else_does(tmp_path):
     finding = watch_job(tmp_path, "eager_hoarding.py").first
     assert (finding["verdict"], finding["growth"]["per"]) == ("leak", "iteration")
     assert finding["growth"]["bytes"] == pytest.approx(MIB, rel=0.2)
+    assert finding["line"] == line_of("eager_hoarding.py", "hoard")
 
 
 def test_marked_steps_override_the_others_where_tfleak_is_not_installed(tmp_path, python_for):

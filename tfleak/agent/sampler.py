@@ -10,6 +10,7 @@ from types import FrameType
 from typing import Hashable
 
 from tfleak.agent.census import CensusTaker
+from tfleak.agent.containers import Containers
 from tfleak.agent.counters import Counters
 from tfleak.agent.holdings import Holdings
 from tfleak.agent.journal import Journal
@@ -43,6 +44,7 @@ class Sampler:
         self._census = census
         self._max_steps = max_steps
         self._loops = LoopWatcher(journal)
+        self._container_changes = journal.guard(Containers(journal).changes)
         self._label: str | None = None
         self.graph_nodes: int | None = None
         self.forget_parent()
@@ -125,7 +127,8 @@ class Sampler:
         sample.graph_nodes = self.graph_nodes
         self._counters.fill(sample)
         holdings = self._holdings.read(sample)
-        self._journal.write(sample, *holdings, *self._census.changes())
+        containers = self._container_changes(sample) or ()
+        self._journal.write(sample, *holdings, *self._census.changes(), *containers)
         if holdings:
             self._journal.board.set_largest(*self._holdings.largest())
 

@@ -22,8 +22,10 @@ def diagnose(recording: Recording) -> Report:
     frames += [frame for line in recording.all(Line) for frame in line.frames]
     places = Places(launch.directory if launch else None, frames)
     min_retained = launch.min_retained_bytes if launch else MIN_RETAINED
+    watched = [stream for stream in recording.agents if stream.last(Sample)]
+    tree = recording.all(TreeSample)
     processes = [
-        Process(stream, places, min_retained) for stream in recording.agents if stream.last(Sample)
+        Process(s, places, min_retained, tree if len(watched) == 1 else []) for s in watched
     ]
     findings = [
         found for process in processes for find in causes.IN_ORDER for found in find(process)
@@ -41,7 +43,7 @@ def diagnose(recording: Recording) -> Report:
         findings=findings,
         stages=[row for process in processes for row in _stage_rows(process)],
         lines=[row for process in processes for row in _line_rows(process)],
-        memory=split_memory(processes, recording.all(TreeSample)),
+        memory=split_memory(processes, tree),
         gpus=outcome.describe_gpus(recording),
         notes=outcome.collect_notes(recording, processes),
         environment=outcome.describe_environment(recording, processes),

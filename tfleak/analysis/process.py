@@ -11,15 +11,18 @@ from tfleak.analysis.pipelines import Pipeline, find_pipelines
 from tfleak.analysis.places import Places
 from tfleak.analysis.report import Finding
 from tfleak.analysis.rhythm import Rise, find_stretches, worth_judging
-from tfleak.analysis.timeline import Timeline, minus, total
+from tfleak.analysis.timeline import Timeline, minus, rest_of_tree, total
 from tfleak.analysis.topology import Topology
 from tfleak.analysis.usage import Usage, find_usages, measured_inputs
-from tfleak.recording.events import Call, Node, Phase, StepLabel, TensorFlow
+from tfleak.recording.events import Call, Node, Phase, StepLabel, TensorFlow, TreeSample
 from tfleak.recording.streams import Stream
 
 
 class Process:
-    def __init__(self, stream: Stream, places: Places, min_retained: int) -> None:
+    def __init__(
+        self, stream: Stream, places: Places, min_retained: int, tree: Sequence[TreeSample]
+    ) -> None:
+        """`tree` is empty unless every other process in it is unwatched."""
         self.stream = stream
         self.places = places
         self.min_retained = min_retained
@@ -29,6 +32,7 @@ class Process:
         self.arithmetic = Arithmetic(topology, measured_inputs(topology, timeline))
         self.has_ledger = bool(self.tensorflow and self.tensorflow.ledger)
         self.usages = find_usages(topology, timeline, self.arithmetic, self.has_ledger)
+        self.others = rest_of_tree(timeline.samples, tree)
         self.lines = find_lines(stream, timeline)
         label = stream.last(StepLabel)
         phases = {phase.id: phase for phase in stream.all(Phase)}
@@ -38,6 +42,8 @@ class Process:
         self.explained: set[int] = set()
         self.growing: set[int] = set()
         self.growing_lines: list[LineUsage] = []
+        self.bounded_lines: list[LineUsage] = []
+        self.bounded: list[list[float]] = []  # the bytes of containers that will stop growing
         self.rest_explained = False
 
     @cached_property

@@ -1,11 +1,11 @@
 """Splits the peak, and the growth up to it, so that the bytes add up."""
 
-from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import fields
 
 from tfleak.analysis.process import Process
 from tfleak.analysis.report import Memory, Split
+from tfleak.analysis.timeline import rest_of_tree
 from tfleak.recording.events import Sample, TreeSample
 
 
@@ -16,7 +16,7 @@ def split_memory(processes: Sequence[Process], tree: Sequence[TreeSample]) -> Me
         return None
     process = max(measured, key=lambda p: max(sample.rss or 0 for sample in p.timeline.samples))
     samples = process.timeline.samples
-    others = _other_processes(samples, tree)
+    others = rest_of_tree(samples, tree)
     estimated = process.footprint_of(list(process.usages.values()))
     first = samples[0]
     # Nothing but imports has run by the first sample, apart from what its lines hold.
@@ -57,15 +57,3 @@ def _slack(sample: Sample) -> int | None:
     if sample.heap_free is None:
         return None
     return sample.heap_free + max((sample.pool_resident or 0) - (sample.pool_used or 0), 0)
-
-
-def _other_processes(samples: Sequence[Sample], tree: Sequence[TreeSample]) -> list[int]:
-    times = [whole.time for whole in tree]
-    others = []
-    for sample in samples:
-        after = bisect_left(times, sample.time)
-        around = tree[max(after - 1, 0) : after + 1]
-        # The lesser of two readings, so that this process's own growth between them drops out.
-        beyond = [(w.bytes - (sample.rss or 0)) * (w.processes > 1) for w in around]
-        others.append(max(min(beyond, default=0), 0))
-    return others

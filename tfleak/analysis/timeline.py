@@ -1,11 +1,12 @@
 """One process's events, laid out as series with a value for every sample."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TypeVar
 
-from tfleak.recording.events import Census, Holding, Sample
+from tfleak.recording.events import Census, Container, Holding, Sample, TreeSample
 from tfleak.recording.streams import Stream
 
 E = TypeVar("E")
@@ -16,6 +17,7 @@ class Timeline:
         self.samples: list[Sample] = []
         self.holdings: dict[int, list[tuple[int, Holding]]] = defaultdict(list)
         self.censuses: dict[int, list[tuple[int, Census]]] = defaultdict(list)
+        self.containers: dict[int, list[tuple[int, Container]]] = defaultdict(list)
         for event in stream.events:
             if isinstance(event, Sample):
                 self.samples.append(event)
@@ -23,6 +25,8 @@ class Timeline:
                 self.holdings[event.holder].append((len(self.samples) - 1, event))
             elif isinstance(event, Census) and self.samples:
                 self.censuses[event.subject].append((len(self.samples) - 1, event))
+            elif isinstance(event, Container) and self.samples:
+                self.containers[event.id].append((len(self.samples) - 1, event))
 
     def spread(self, changes: Sequence[tuple[int, E]], value: Callable[[E], float]) -> list[float]:
         """Each value lasts until the next change, and the series is 0 before the first."""
@@ -64,3 +68,16 @@ def total(all_series: Sequence[Sequence[float]], length: int) -> list[float]:
 
 def minus(series: Sequence[float], other: Sequence[float]) -> list[float]:
     return [value - part for value, part in zip(series, other, strict=True)]
+
+
+def rest_of_tree(samples: Sequence[Sample], tree: Sequence[TreeSample]) -> list[int]:
+    """At each of one process's samples, the memory of all the job's other processes."""
+    times = [whole.time for whole in tree]
+    others = []
+    for sample in samples:
+        after = bisect_left(times, sample.time)
+        around = tree[max(after - 1, 0) : after + 1]
+        # The lesser of two readings, so that this process's own growth between them drops out.
+        beyond = [(w.bytes - (sample.rss or 0)) * (w.processes > 1) for w in around]
+        others.append(max(min(beyond, default=0), 0))
+    return others

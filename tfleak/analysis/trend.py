@@ -104,6 +104,7 @@ def _steady_rate(floors: Sequence[Point]) -> float | None:
     # Noise lifts the end of an envelope, but not the middle of the values.
     values, third = [value for _, value in floors], len(floors) // 3
     above_noise = median(values[-third:]) - median(values[:third]) >= growth / 4
+    above_noise &= growth >= 2 * median(abs(after - before) for before, after in pairwise(values))
     going = _still_going(
         envelope, [at for at, rise in rises if rise > growth / 4 / len(rises)], rate
     )

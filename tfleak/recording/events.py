@@ -217,7 +217,7 @@ class StepLabel:
 
 @dataclass
 class Sample:
-    """One process's counters. The Holding and Census events that follow it share its time."""
+    """One process's counters. The events that follow it share its time."""
 
     time: float
     steps: int = 0
@@ -273,11 +273,23 @@ class Census:
 
 
 @dataclass
+class Container:
+    """How full a bounded Python container is."""
+
+    id: int
+    kind: str  # deque or lru_cache
+    items: int
+    capacity: int
+    item_bytes: int
+
+
+@dataclass
 class Exit:
     exception: Optional[UserText] = None  # the type of an uncaught exception
 
 
 Event = Union[
     Opened, Note, Launch, TreeSample, Gpu, GpuSample, NoGpu, Ended, Interpreter, TensorFlow, Stage,
-    Node, RuntimeNode, Line, Consumer, Phase, StepLabel, Sample, Holding, Census, Exit,
+    Node, RuntimeNode, Line, Consumer, Phase, StepLabel, Sample, Holding, Census,
+    Container, Exit,
 ]  # fmt: skip

@@ -2,6 +2,7 @@
 
 from tfleak.analysis.causes import (
     allocator,
+    bounded_container,
     cache,
     endless_cache,
     graph_pipelines,
@@ -9,6 +10,7 @@ from tfleak.analysis.causes import (
     growing_stage,
     kept_pipelines,
     other_buffers,
+    other_processes,
     prefetch,
     shuffle,
     tensor_slices,
@@ -25,7 +27,9 @@ IN_ORDER = (
     cache.find,
     tensor_slices.find,
     other_buffers.find,
+    bounded_container.find,
     growing_line.find,
     unexplained.find,
+    other_processes.find,
     allocator.find,
 )

@@ -28,7 +28,10 @@ def piles(process: Process) -> Iterator[Pile]:
         alive = piling_up(process, subject)
         if not alive or tail not in topology.nodes:
             continue
-        stages = dict.fromkeys(node.stage for node in topology.upstream(topology.nodes[tail]))
+        nodes = list(topology.upstream(topology.nodes[tail]))
+        after = [output for node in nodes for output in topology.outputs[node.id]]
+        nodes += [node for node in after if topology.stages[node.stage].added_by_tensorflow]
+        stages = dict.fromkeys(node.stage for node in nodes)
         usages = [process.usages[id] for id in stages if id not in process.explained]
         if usages:
             yield Pile(call, of_iterators, graph_mode, alive, usages)

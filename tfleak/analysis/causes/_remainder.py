@@ -14,7 +14,7 @@ def remaining_rise(process: Process, named: Sequence[LineUsage] = ()) -> Rise | 
     if process.rest_explained:
         return None
     usages = list(process.usages.values())
-    accounted = [process.footprint_of(usages), *(line.bytes for line in named)]
+    accounted = [process.footprint_of(usages), *process.bounded, *(line.bytes for line in named)]
     rise = process.rise_beyond(total(accounted, len(process.timeline.samples)))
     if rise is None:
         return None

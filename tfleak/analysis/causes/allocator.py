@@ -9,6 +9,7 @@ from tfleak.analysis.thresholds import MIN_SLACK, MIN_SLACK_SHARE
 from tfleak.analysis.words import size
 from tfleak.recording.events import Sample
 
+_FORCED_POOL = "TF_CPU_ALLOCATOR_USE_BFC"
 # The finding's kind, the allocator's name, why it keeps the memory, and the fix.
 _KEEPERS = {
     "pool": (
@@ -60,6 +61,8 @@ def find(process: Process) -> Iterator[Finding]:
         malloc = process.tensorflow.malloc if process.tensorflow else ""
         keeper = next((name for name in ("tcmalloc", "jemalloc") if name in malloc), "glibc")
     kind, name, reason, fix = _KEEPERS[keeper]
+    if keeper == "pool" and process.tensorflow and _FORCED_POOL in process.tensorflow.environment:
+        fix = f"Unset `{_FORCED_POOL}`, which turns the pool on."
     yield process.finding(
         None,
         verdict="allocator",

@@ -19,7 +19,11 @@ def find(process: Process) -> Iterator[Finding]:
     whole = remaining_rise(process)
     if whole is None or not whole.trend.leaks:
         return
-    trends = ((line, whole.phase.rise(line.bytes).trend) for line in process.lines)
+    trends = (
+        (line, whole.phase.rise(line.bytes).trend)
+        for line in process.lines
+        if line not in process.bounded_lines
+    )
     growing = {line: trend.total for line, trend in trends if trend.steady}
     named = 0.0
     for group in _neighbours(sorted(growing, key=lambda line: -growing[line])):

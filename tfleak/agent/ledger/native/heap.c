@@ -58,12 +58,18 @@ static inline void *noted(void *address, size_t size) {
     return address;
 }
 
+/* For a small block, malloc's header and rounding are much of what it costs. */
+static inline size_t footprint(size_t size) {
+    return size > 256 ? size : size <= 24 ? 32 : (size + 8 + 15) & ~(size_t)15;
+}
+
 EXPORT void *malloc(size_t size) {
-    return ready() ? noted(next.malloc(size), size) : early_block(size);
+    return ready() ? noted(next.malloc(size), footprint(size)) : early_block(size);
 }
 
 EXPORT void *calloc(size_t count, size_t size) {
-    return ready() ? noted(next.calloc(count, size), count * size) : early_block(count * size);
+    return ready() ? noted(next.calloc(count, size), footprint(count * size))
+                   : early_block(count * size);
 }
 
 EXPORT void *realloc(void *address, size_t size) {
@@ -74,7 +80,7 @@ EXPORT void *realloc(void *address, size_t size) {
     }
     if (!ready()) return early_block(size);
     buffer_freed(address);
-    return noted(next.realloc(address, size), size);
+    return noted(next.realloc(address, size), footprint(size));
 }
 
 EXPORT void *memalign(size_t alignment, size_t size) {

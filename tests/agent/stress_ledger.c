@@ -1,0 +1,166 @@
+/* Drives the ledger's tables and hooks from several threads against a pretend TensorFlow, for the
+ * sanitizers to watch. heap.c is left out: a sanitizer has its own malloc. */
+#include <assert.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "allocators.h"
+#include "context.h"
+#include "elements.h"
+#include "iterators.h"
+
+enum { THREADS = 4, ROUNDS = 40, DEPTH = 300, SIZE = 8192 };
+
+struct tensorflow tensorflow;
+THREAD_LOCAL bool heap_muted;
+bool heap_is_watched(void) { return false; }
+
+struct fake {
+    const char *trace_name;
+    struct fake *input;
+    struct tensor kept[DEPTH];
+    int count;
+};
+
+static size_t size_of(const struct tensor_buffer *buffer) { return buffer ? SIZE : 0; }
+static struct tensor_buffer *root_of(struct tensor_buffer *buffer) { return buffer; }
+static void *const vtable[] = {size_of, root_of};
+
+static void *allocate(size_t size, size_t alignment) { return aligned_alloc(alignment, size); }
+static void construct(void *self, const void *params) { assert(self && !params); }
+static void destruct(void *self) { assert(self); }
+static void *initialize(void *status, void *self, void *unused, const void *parent) {
+    return self == parent ? unused : status;
+}
+
+static void trace_name(struct cxx_string *name, void *self) {
+    name->text = strdup(((struct fake *)self)->trace_name);
+}
+
+static void release(struct tensor tensor) {
+    hook_free(tensor.buffer->data);
+    free(tensor.buffer);
+}
+
+/* A source makes a tensor; anything else fills its buffer from its input and hands one on. */
+static void *get_next(void *status, void *self, void *unused, struct tensor_vector *out, bool *end) {
+    struct fake *fake = self;
+    if (fake->input) {
+        while (fake->count < DEPTH) {
+            hook_iterator_get_next(status, fake->input, unused, out, end);
+            fake->kept[fake->count++] = *out->begin;
+        }
+        *out->begin = fake->kept[--fake->count];
+    } else {
+        struct tensor_buffer *buffer = malloc(sizeof *buffer);
+        *buffer = (struct tensor_buffer){vtable, 1, hook_aligned_malloc(SIZE, 64)};
+        *out->begin = (struct tensor){.dtype = DT_FLOAT, .count = SIZE / 4, .buffer = buffer};
+    }
+    out->end = out->begin + 1;
+    return status;
+}
+
+static void run_closure(const void *state) { **(int *const *)state = context.stage; }
+static bool manage_closure(void *to, const void *from, int operation) {
+    if (operation == 2) memcpy(to, from, 2 * sizeof(void *));
+    return false;
+}
+
+/* As a thread pool may: copy the work, and run the copy for no stage. */
+static void schedule(void *pool, void *work) {
+    struct closure *given = work, copy = *given;
+    given->manage(copy.state, given->state, 2);
+    struct context before = context;
+    context = (struct context){0};
+    copy.invoke(copy.state);
+    context = before;
+    copy.manage(copy.state, copy.state, 3);
+    assert(!pool);
+}
+
+static void check_errands(int holder) {
+    int ran_for = -1;
+    struct closure work = {{&ran_for, NULL}, manage_closure, run_closure};
+    struct context before = context_enter(holder);
+    hook_schedule(NULL, &work);
+    context = before;
+    work.manage(work.state, work.state, 3);
+    assert(ran_for == holder);
+}
+
+static void *run_pipelines(void *unused) {
+    int shuffle_holder = holder_named("shuffle", strlen("shuffle"));
+    for (int round = 0; round < ROUNDS; round++) {
+        struct fake source = {.trace_name = "Iterator::Shuffle::Range#name=Range:1,shapes=[]#"};
+        struct fake shuffle = {.trace_name = "Iterator::Shuffle#name=fused(shuffle,b),shapes=[]#",
+                               .input = &source};
+        hook_iterator_construct(&shuffle, NULL);
+        hook_iterator_initialize(NULL, &shuffle, NULL, NULL);
+        hook_iterator_construct(&source, NULL);
+        hook_iterator_initialize(NULL, &source, NULL, &shuffle);
+        struct tensor tensor;
+        struct tensor_vector element = {&tensor, &tensor, &tensor + 1};
+        bool end = false;
+        hook_iterator_get_next(NULL, &shuffle, NULL, &element, &end);
+        assert(holders[shuffle_holder].bytes.now >= (DEPTH - 1) * SIZE);
+        release(tensor);
+        while (shuffle.count) release(shuffle.kept[--shuffle.count]);
+        hook_iterator_destruct(&source);
+        hook_iterator_destruct(&shuffle);
+        check_errands(shuffle_holder);
+    }
+    return unused;
+}
+
+static void check_table_against_an_array(void) {
+    static struct table table;
+    static uint64_t model[50000];
+    unsigned seed = 1;
+    for (int i = 0; i < 500000; i++) {
+        size_t index = (size_t)rand_r(&seed) % 50000;
+        uintptr_t key = (index + 1) * (index % 2 ? 16 : 1 << 24); /* some share a filter counter */
+        if (rand_r(&seed) % 3) {
+            *table_lock(&table, key, true) = model[index] = (uint64_t)i + 1;
+            table_unlock(&table, key);
+        } else {
+            assert(table_take(&table, key) == model[index]);
+            model[index] = 0;
+        }
+        assert(table_get(&table, key) == model[index]);
+    }
+}
+
+static void check_tables_are_bounded(void) {
+    static struct table table;
+    uintptr_t stored = 0;
+    /* Keys with one filter index all fall in one shard. */
+    for (uintptr_t high = 1; table_lock(&table, high << 44, true); high++, stored++)
+        table_unlock(&table, high << 44);
+    assert(stored == TABLE_MAX_SHARD_SLOTS / 4 * 3);
+    int last = 0;
+    for (int line = 1; line <= MAX_HOLDERS; line++)
+        last = holder_of_path((struct place[PATH_DEPTH]){{2, line}});
+    assert(last == NOBODY);
+}
+
+int main(void) {
+    tensorflow = (struct tensorflow){
+        .aligned_malloc = allocate, .iterator_construct = construct, .iterator_destruct = destruct,
+        .iterator_initialize = initialize, .iterator_get_next = get_next, .schedule = schedule,
+        .iterator_trace_name = trace_name, .operator_delete = free,
+    };
+    int shuffle = tfleak_open_holder("shuffle");
+    pthread_t threads[THREADS];
+    for (int i = 0; i < THREADS; i++) pthread_create(&threads[i], NULL, run_pipelines, NULL);
+    static struct reading readings[16];
+    for (int i = 0; i < 2000; i++) tfleak_read_holders(readings, 16);
+    for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
+
+    const struct holder *holder = &holders[shuffle];
+    assert(!holder->bytes.now && !holder->queued.now && !holder->iterators.now);
+    assert(holder->iterators_made == THREADS * ROUNDS && holder->received == THREADS * ROUNDS * DEPTH);
+    assert(tfleak_elements_drawn() == THREADS * ROUNDS);
+    check_table_against_an_array();
+    check_tables_are_bounded();
+    puts("balanced");
+}

@@ -1,0 +1,34 @@
+"""The ledger's figures against arithmetic, on generated pipelines."""
+
+import random
+
+import pytest
+from known_holdings import HOLDERS, LARGE, Case, every_case, measure
+
+pytestmark = pytest.mark.tensorflow
+
+
+def wrong(cases, stages):
+    return [
+        (case, stage["peak_bytes"], stage["method"])
+        for case, stage in zip(cases, stages, strict=True)
+        if stage["method"] != "measured"
+        or stage["peak_bytes"] != pytest.approx(case.truth, rel=0.05)
+    ]
+
+
+@pytest.mark.parametrize(("version", "seed"), [("newest", 1), ("2.15", 2)])
+def test_every_holder_is_within_5_percent(tmp_path, python_for, version, seed):
+    everything = every_case(seed)
+    random.Random(seed).shuffle(everything)
+    cases = [c for name in HOLDERS for c in [c for c in everything if c.holder == name][:3]]
+    assert wrong(cases, measure(cases, python_for(version), tmp_path)) == []
+
+
+def test_tensorflow_1_15_is_measured_where_types_tell_stages_apart(tmp_path, python_for):
+    cases = [
+        Case("shuffle", "string", LARGE, 100, "eager", True),
+        Case("prefetch", "dense", LARGE, 120, "eager", False),
+        Case("cache", "dense", LARGE, 140, "eager", True),
+    ]
+    assert wrong(cases, measure(cases, python_for("1.15"), tmp_path)) == []

@@ -18,6 +18,7 @@ PRELUDE = """
 import os, tempfile, time
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 tf.config.threading.set_inter_op_parallelism_threads(8)  # wait_for blocks one
 tf.compat.v1.enable_eager_execution()
@@ -27,11 +28,12 @@ made = tf.Variable(0, dtype=tf.int64)
 def dense(i, size):
     return tf.fill([size // 4], tf.cast(i, tf.float32))
 
+# Each kind comes to `size` bytes, with the 24 that a string takes in its tensor.
 def string(i, size):
-    return tf.io.serialize_tensor(dense(i, size - 12))
+    return tf.io.serialize_tensor(dense(i, size - 24 - 12))
 
 def joined(i, size):
-    return tf.strings.reduce_join(tf.fill([size // 8], tf.strings.as_string(i + 10**7)))
+    return tf.strings.join([tf.strings.as_string(i + 10**7), "x" * (size - 24 - 8)])
 
 def ragged(i, size):
     return tf.RaggedTensor.from_row_lengths(dense(i, size - 16), [size // 4 - 4], validate=False)
@@ -46,8 +48,9 @@ def counted(element):
     return element
 
 def wait_for(count):
-    while made.numpy() < count:
-        time.sleep(0.01)
+    with context.eager_mode():  # 1.15 does not run this eagerly by itself
+        while made.numpy() < count:
+            time.sleep(0.01)
     time.sleep(0.1)
     return np.zeros((1, 1), "float32")
 
@@ -91,10 +94,10 @@ def whole(kind, count, size):
         return np.ones((count, size // 4), "float32")
     if kind is ragged:
         return tf.RaggedTensor.from_row_lengths(np.ones(count * size // 4, "float32"), [size // 4] * count)
-    return [b"%8d" % row * (size // 8) for row in range(count)]
+    return [b"%8d" % row * (size // 8 - 3) for row in range(count)]
 
 def rows(kind, size):
-    value = (lambda i: np.full(size // 4, i, "float32")) if kind is dense else (lambda i: b"%8d" % i * (size // 8))
+    value = (lambda i: np.full(size // 4, i, "float32")) if kind is dense else (lambda i: b"%8d" % i * (size // 8 - 3))
     return (lambda: map(value, range(10**7))), tf.float32 if kind is dense else tf.string
 """
 

@@ -149,7 +149,7 @@ int main(void) {
         .iterator_initialize = initialize, .iterator_get_next = get_next, .schedule = schedule,
         .iterator_trace_name = trace_name, .operator_delete = free,
     };
-    int shuffle = tfleak_open_holder("shuffle");
+    int shuffle = tfleak_open_holder("shuffle", NOBODY);
     pthread_t threads[THREADS];
     for (int i = 0; i < THREADS; i++) pthread_create(&threads[i], NULL, run_pipelines, NULL);
     static struct reading readings[16];

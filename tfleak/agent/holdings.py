@@ -22,15 +22,17 @@ class Holdings:
         self._ledger = ledger
         self._holder_of_account: dict[int, int] = {}
         self._account_of_node: dict[int, int] = {}
+        self._leaders: dict[int, int] = {}
         self._labels: dict[int, str] = {}
         self._written: dict[int, Holding] = {}
         self._levels: dict[int, int] = {}
         self._stage_bytes = self._line_bytes = 0
         self._pools_resident = self._anonymous_then = 0
 
-    def open(self, node: int, name: bytes) -> bool:
-        account = self._ledger.open_holder(name) if self._ledger else None
+    def open(self, node: int, stage: int, name: bytes) -> bool:
+        account = self._ledger.open_holder(name, self._leaders.get(stage)) if self._ledger else None
         if account:
+            self._leaders.setdefault(stage, account)
             self._holder_of_account[account] = node
             self._account_of_node[node] = account
         return bool(account)
@@ -131,6 +133,8 @@ def _place(frame: Frame) -> str:
 
 def _of_stage(node: int, reading: Reading, sees_overhead: bool) -> Holding:
     holding = Holding(node, "host", "measured", max(reading.bytes, 0), max(reading.peak_bytes, 0))
+    if reading.peak_together > reading.peak_bytes:
+        holding.stage_peak_bytes = reading.peak_together
     holding.overhead = max(reading.overhead, 0) if sees_overhead else None
     holding.iterators = reading.iterators
     holding.peak_iterators = reading.peak_iterators

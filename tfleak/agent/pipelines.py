@@ -53,7 +53,7 @@ class Pipelines:
             if not given or self._names.setdefault(given, known.id) != known.id:
                 stem = given or datasets.op_of(dataset).encode("ascii", "replace") + b"Dataset"
                 name = b"%s:tfleak%d" % (stem, known.id)
-            known.named = self._holdings.open(known.id, name)
+            known.named = self._holdings.open(known.id, known.stage, name)
             return name if known.named else None
 
     def dataset_built(self, dataset: Any) -> None:

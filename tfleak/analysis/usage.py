@@ -23,6 +23,7 @@ class _NodeUsage:
     iterators: list[float] = field(default_factory=list)
     peak_elements: int | None = None
     overhead: list[float] | None = None
+    stage_peaks: list[float] | None = None
 
     @property
     def peak(self) -> float:
@@ -128,6 +129,7 @@ def _measured(
         total([timeline.spread(c, lambda h: h.overhead or 0) for c in accounts], length)
         if any(changes[-1][1].overhead is not None for changes in accounts)
         else None,
+        timeline.spread(accounts[0], lambda h: h.stage_peak_bytes or 0) if accounts else None,
     )
 
 
@@ -175,13 +177,23 @@ def _combined(
         method=main.method,
         known=main.bytes is not None,
         bytes=held,
-        peaks=total([part.peaks for part in parts if part.peaks], length),
+        peaks=_joint_peaks(parts, held),
         iterators=main.iterators,
         element_bytes=each,
         peak_elements=elements,
         capacity=capacity,
         copies=copies,
     )
+
+
+def _joint_peaks(parts: list[_NodeUsage], held: list[float]) -> list[float]:
+    """Not the sum of the parts' peaks, which may have come at different moments."""
+    each = [part.peaks for part in parts if part.peaks]
+    together = [part.stage_peaks for part in parts if part.stage_peaks]
+    at_most = total(each, len(held))
+    return [
+        min(most, max(seen)) for most, *seen in zip(at_most, held, *each, *together, strict=True)
+    ]
 
 
 def _bytes(capacity: Capacity | None) -> int:

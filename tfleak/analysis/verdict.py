@@ -86,6 +86,8 @@ def _without_findings(processes: Sequence[Process], run: Run) -> Verdict:
             "Run it for longer: at least 20 steps, or 6 epochs if you suspect a leak between "
             "epochs. If tfleak missed your loop, call `tfleak.step()` once in each pass."
         )
+        if run.end == "exception":
+            advice = "Fix the job's error and run it again."
         headline = f"Too short to tell: {counted(run.steps, 'step')} seen. {_fit([], run)}"
         return Verdict("inconclusive", headline.strip(), [*details, advice])
     main = max(judged, key=lambda stretch: stretch.seconds)

@@ -257,6 +257,7 @@ class Holding:
     peak_elements: Optional[int] = None
     element_bytes: Optional[int] = None  # mean size of what it has taken in
     foreign_share: float = 0.0  # of that, the part that the ledger did not see and `bytes` lacks
+    stage_peak_bytes: Optional[int] = None  # of all its stage's nodes at once, on the first of them
     overhead: Optional[int] = None  # a stage's bookkeeping, beside `bytes`
     iterators: int = 0
     peak_iterators: int = 0

@@ -22,8 +22,8 @@ class Reading(ctypes.Structure):
         *(
             (name, ctypes.c_int64)
             for name in (
-                "holder", "neighbour", "bytes", "peak_bytes", "overhead", "queued", "peak_queued",
-                "received", "received_bytes", "received_foreign_bytes",
+                "holder", "neighbour", "bytes", "peak_bytes", "peak_together", "overhead",
+                "queued", "peak_queued", "received", "received_bytes", "received_foreign_bytes",
                 "iterators", "peak_iterators", "iterators_made",
             )
         ),
@@ -98,9 +98,9 @@ class Ledger:
     def stop_reading_frames(self) -> None:
         self._native.tfleak_stop_reading_frames()
 
-    def open_holder(self, name: bytes) -> int | None:
-        """Open an account for the datasets that carry this name."""
-        return int(self._native.tfleak_open_holder(name)) or None
+    def open_holder(self, name: bytes, leader: int | None) -> int | None:
+        """Open an account for the datasets of this name. `leader` is their stage's first."""
+        return int(self._native.tfleak_open_holder(name, leader or 0)) or None
 
     def claim(self, address: int, holder: int) -> None:
         """Charge a live tensor buffer to a stage, unless another stage has it."""

@@ -26,6 +26,8 @@ static void charge(struct buffer buffer, int sign) {
         holder_changed(buffer.holder);
     } else {
         holder_add(buffer.holder, &holders[buffer.holder].bytes, change);
+        int leader = holders[buffer.holder].leader;
+        holder_add(leader, &holders[leader].together, change);
     }
 }
 

@@ -106,8 +106,12 @@ static void walk_tensors(const struct tensor *begin, const struct tensor *end, b
         buffer_hand_over_overhead(buffer, handover);
         handover.view = root != buffer;
         handover.shared |= handover.view && root->references > 1;
-        walk->bytes += (int64_t)size;
-        if (!buffer_hand_over(root->data, size, handover)) walk->foreign_bytes += (int64_t)size;
+        if (tensor->dtype == DT_VARIANT) {
+            buffer_hand_over_overhead(root->data, handover);
+        } else {
+            walk->bytes += (int64_t)size;
+            if (!buffer_hand_over(root->data, size, handover)) walk->foreign_bytes += (int64_t)size;
+        }
 
         bool strings = tensor->dtype == DT_STRING;
         if (tensorflow.legacy) {

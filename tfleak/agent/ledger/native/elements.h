@@ -11,7 +11,8 @@ void element_deliver(const struct tensor_vector *element, int from, int to, bool
 void element_claim(const struct tensor *tensor, int holder);
 
 static inline bool stage_only_stores(const char *kind) {
-    return starts_with(kind, "Shuffle") || starts_with(kind, "MemoryCache");
+    return strstr(kind, "Shuffle") || strstr(kind, "Cache") || strstr(kind, "Window") ||
+           strstr(kind, "Prefetch") || strstr(kind, "Batch");
 }
 
 /* The elements that have left the last stage of any pipeline. */

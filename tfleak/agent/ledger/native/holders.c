@@ -43,7 +43,8 @@ void holder_add(int holder, struct gauge *gauge, int64_t change) {
     holder_changed(holder);
 }
 
-static int open_holder(uintptr_t key, const char *kind, int neighbour, const struct place *path) {
+static int open_holder(uintptr_t key, const char *kind, int neighbour, int leader,
+                       const struct place *path) {
     uint64_t *entry = table_lock(&holder_keys, key, true);
     if (!entry) return NOBODY;
     int holder = (int)*entry;
@@ -53,6 +54,7 @@ static int open_holder(uintptr_t key, const char *kind, int neighbour, const str
         if (holder) {
             memcpy(holders[holder].kind, kind, strnlen(kind, KIND_SIZE - 1));
             holders[holder].neighbour = neighbour;
+            if (!path) holders[holder].leader = leader ? leader : holder;
             if (path) memcpy(holders[holder].path, path, sizeof holders->path);
         }
     }
@@ -66,15 +68,16 @@ int holder_named(const char *name, size_t length) {
 
 int holder_unnamed(const char *kind, int neighbour) {
     uint64_t salt = (uint64_t)neighbour << 32 | NAME_KEYS;
-    return open_holder(fingerprint(kind, strlen(kind), salt), kind, neighbour, NULL);
+    int leader = neighbour < 0 ? holders[-neighbour].leader : NOBODY;
+    return open_holder(fingerprint(kind, strlen(kind), salt), kind, neighbour, leader, NULL);
 }
 
 int holder_of_path(const struct place path[PATH_DEPTH]) {
-    return open_holder(fingerprint(path, sizeof holders->path, PATH_KEYS), "", NOBODY, path);
+    return open_holder(fingerprint(path, sizeof holders->path, PATH_KEYS), "", NOBODY, NOBODY, path);
 }
 
-int tfleak_open_holder(const char *name) {
-    return open_holder(fingerprint(name, strlen(name), NAME_KEYS), "", NOBODY, NULL);
+int tfleak_open_holder(const char *name, int leader) {
+    return open_holder(fingerprint(name, strlen(name), NAME_KEYS), "", NOBODY, leader, NULL);
 }
 
 static void read_holder(int index, struct reading *reading) {
@@ -84,6 +87,8 @@ static void read_holder(int index, struct reading *reading) {
     memcpy(reading->kind, holder->kind, sizeof holder->kind);
     memcpy(reading->path, holder->path, sizeof holder->path);
     bool fell = gauge_read(&holder->bytes, &reading->bytes, &reading->peak_bytes);
+    int64_t together;
+    fell |= gauge_read(&holder->together, &together, &reading->peak_together);
     fell |= gauge_read(&holder->queued, &reading->queued, &reading->peak_queued);
     fell |= gauge_read(&holder->iterators, &reading->iterators, &reading->peak_iterators);
     if (fell && is_stage(index)) holder->changed = true;

@@ -27,6 +27,10 @@ struct place {
 struct holder {
     _Alignas(64) struct gauge bytes;
     _Atomic int64_t overhead; /* a stage's bookkeeping, beside the data of its elements */
+    /* One call of the user's can build several datasets, whose peaks need not coincide. The first
+     * of them is the leader, and has the sum of their bytes. */
+    int leader;
+    struct gauge together;
     _Atomic bool changed;
     _Atomic bool only_stores; /* what it allocates for itself is all bookkeeping */
     struct gauge queued;      /* elements taken in and not yet handed on */
@@ -43,7 +47,7 @@ struct holder {
 /* Mirrored by `Reading` in library.py. */
 struct reading {
     int64_t holder, neighbour;
-    int64_t bytes, peak_bytes, overhead, queued, peak_queued;
+    int64_t bytes, peak_bytes, peak_together, overhead, queued, peak_queued;
     int64_t received, received_bytes, received_foreign_bytes;
     int64_t iterators, peak_iterators, iterators_made;
     char kind[KIND_SIZE];
@@ -73,7 +77,7 @@ int holder_named(const char *name, size_t length);
 int holder_unnamed(const char *kind, int neighbour);
 int holder_of_path(const struct place path[PATH_DEPTH]);
 
-EXPORT int tfleak_open_holder(const char *name);
+EXPORT int tfleak_open_holder(const char *name, int leader);
 /* Writes up to `room` of the holders that changed since the last call, and returns how many. */
 EXPORT int tfleak_read_holders(struct reading *out, int room);
 

@@ -18,12 +18,11 @@ PRELUDE = """
 import os, tempfile, time
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import context
 
 tf.config.threading.set_inter_op_parallelism_threads(8)  # wait_for blocks one
 tf.compat.v1.enable_eager_execution()
 Dataset, AUTOTUNE = tf.data.Dataset, tf.data.experimental.AUTOTUNE
-made = tf.Variable(0, dtype=tf.int64)
+made = []
 
 def dense(i, size):
     return tf.fill([size // 4], tf.cast(i, tf.float32))
@@ -44,13 +43,12 @@ def sparse(i, size):
     return tf.SparseTensor(indices, dense(i, 4 * count), [10**9])
 
 def counted(element):
-    made.assign_add(1)
+    tf.numpy_function(lambda: made.append(None) or True, [], tf.bool)
     return element
 
 def wait_for(count):
-    with context.eager_mode():  # 1.15 does not run this eagerly by itself
-        while made.numpy() < count:
-            time.sleep(0.01)
+    while len(made) < count:
+        time.sleep(0.01)
     time.sleep(0.1)
     return np.zeros((1, 1), "float32")
 
@@ -63,7 +61,7 @@ def finish(data, ahead, autotune):
         options.autotune.enabled = autotune
     else:
         options.experimental_optimization.autotune = autotune
-    made.assign(0)
+    made.clear()
     return data.map(example).with_options(options)
 
 def eager(data):

@@ -22,9 +22,8 @@ tf.compat.v1.enable_eager_execution()
 tf.function(lambda x: x + 1)(tf.Variable(1.0))  # TensorFlow starts its context here
 kept.append(tf.fill([6 * MIB], 1.0))  # tensor
 kept.append(tf.Variable(tf.fill([7 * MIB], 1.0)))  # variable
-kept.append(
-    [ctypes.memset(libc.malloc(1024), 1, 1024) and None for _ in range(32 * 1024)]
-)  # malloc
+for _ in range(32 * 1024):
+    ctypes.memset(libc.malloc(1024), 1, 1024)  # malloc
 kept.append([str(10**30 + i) for i in range(400_000)])  # objects
 in_parallel = tf.function(lambda x: (tf.fill([4 * MIB], x), tf.fill([5 * MIB], -x)))
 kept.append(in_parallel(tf.constant(1.0)))  # on other threads

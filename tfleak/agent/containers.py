@@ -21,7 +21,8 @@ from tfleak.recording.events import Container, Sample
 _LRU_CACHE = type(functools.lru_cache()(id))
 _TYPE_IDS = frozenset((id(deque), id(_LRU_CACHE)))
 _NOT_DATA = (type, ModuleType, FunctionType, MethodType)
-_FIRST_SEARCH_AFTER = 32 << 20
+_FIRST_SEARCH_AFTER = 12 << 20
+_WARM_UP_STEPS = 3
 _SMALLEST_CEILING = 8 << 20
 _ITEMS_SIZED, _OBJECTS_PER_ITEM, _MOST_WATCHED = 4, 200, 32
 
@@ -35,13 +36,13 @@ class Containers:
 
     def changes(self, sample: Sample) -> list[Container]:
         memory = sample.line_bytes if sample.line_bytes is not None else sample.anonymous or 0
-        if self._start is None:
+        if self._start is None and max(sample.steps, sample.rounds) >= _WARM_UP_STEPS:
             self._start = memory
-        changed = []
-        # A search pauses the job, so there is one for each half as much again that it has grown.
-        if sample.phase is not None and memory - self._start >= self._search_after:
-            self._search_after = (memory - self._start) * 3 // 2
+        # A search pauses the job, so only growth earns one, and ever more rarely.
+        if self._start is not None and memory - self._start >= self._search_after:
+            self._search_after = (memory - self._start) * 4
             self._search()
+        changed = []
         for reference, container in self._watched:
             thing = reference()
             items = 0 if thing is None else _level(thing)[0]

@@ -56,7 +56,7 @@ class Sampler:
         self._began = now()
         self._last = self._interval = 0.0
         self._stepping_thread = _thread.get_ident()
-        self._timer_running = self._finished = False
+        self._timer_running = self._finished = self._last_was_step = False
 
     @property
     def active(self) -> bool:
@@ -115,7 +115,7 @@ class Sampler:
             sample = Sample(round(now(), 4), self._steps.count, self._epochs.count, at_step=at_step)
             self._record(sample, frame)
         finally:
-            self._last = now()
+            self._last, self._last_was_step = now(), at_step
             earned = min((_cpu_time() - began) * _TIME_PER_COST, _LONGEST_WAIT_FOR_COST)
             # It backs off by degrees, so that one slow sample leaves no gap.
             earned = min(earned, self._interval * 2)
@@ -135,11 +135,14 @@ class Sampler:
     def _run_timer(self) -> None:
         tick = self._journal.guard(self._sample_if_stuck)
         while not self._finished:
-            _sleep(max(self._interval, _FASTEST_TIMER))
+            _sleep(max(self._interval / 2, _FASTEST_TIMER))
             tick()
 
     def _sample_if_stuck(self) -> None:
-        if self._finished or now() - self._last < max(self._interval * 1.5, _FASTEST_TIMER * 0.9):
+        stepping = (
+            self._last_was_step and now() - self._last < self._interval * 1.5 + _FASTEST_TIMER
+        )
+        if self._finished or stepping:
             return
         collecting = gc.isenabled()
         gc.disable()  # a collection inside _current_frames can deadlock some Pythons

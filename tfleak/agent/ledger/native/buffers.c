@@ -71,13 +71,14 @@ size_t buffer_forget(const void *address) {
 
 /* A shared buffer stays where it is, with whoever keeps it longest: the cache, the array behind
  * a slice, the function that captured a constant. The exception is a stage that only passes its
- * own input on, since a parallel stage drops its last reference a moment after it delivers. */
+ * own input on, since a parallel stage drops its last reference a moment after it delivers.
+ * In 1.15, so does a function that has made the buffer. */
 static bool moves(struct buffer buffer, struct handover handover) {
     if (buffer.on_device) return false;
     if (handover.claiming) return !is_stage(buffer.holder);
     if (!handover.shared) return true;
-    return buffer.received && buffer.holder == handover.from && !handover.from_keeps &&
-           !handover.view;
+    bool passing_on = buffer.received || tensorflow.legacy;
+    return passing_on && buffer.holder == handover.from && !handover.from_keeps && !handover.view;
 }
 
 static void move_and_unlock(const void *address, uint64_t *entry, struct handover handover,

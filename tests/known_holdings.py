@@ -61,6 +61,8 @@ def finish(data, ahead, autotune):
         options.autotune.enabled = autotune
     else:
         options.experimental_optimization.autotune = autotune
+        # In eager mode, 1.15's rewrites fail on from_generator.
+        options.experimental_optimization.apply_default_optimizations = False
     made.clear()
     return data.map(example).with_options(options)
 

@@ -75,12 +75,12 @@ def _stage_rows(process: Process) -> Iterator[StageRow]:
 
 def _line_rows(process: Process) -> Iterator[LineRow]:
     for line in process.lines[:_MOST_LINES]:
-        here, *callers = line.frames
+        here = line.frames[0]
         yield LineRow(
             file=process.places.file(here),
             line=here.line,
             source=here.source,
-            called_from=[process.places.line(frame) for frame in callers],
+            called_from=process.places.callers(line.frames),
             pid=process.stream.opened.pid,
             peak_bytes=line.peak,
             grows=line in process.growing_lines,

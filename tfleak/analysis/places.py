@@ -1,7 +1,8 @@
 """Files and lines, as short as they can be while still telling them apart."""
 
 import posixpath
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from itertools import groupby
 
 from tfleak.recording.events import Call, Frame
 
@@ -26,6 +27,10 @@ class Places:
 
     def line(self, frame: Frame) -> str:
         return f"{self.file(frame)}:{frame.line}"
+
+    def callers(self, frames: Sequence[Frame]) -> list[str]:
+        """A comprehension or lambda is a frame of its own on its caller's line."""
+        return [line for line, _ in groupby(map(self.line, frames))][1:]
 
     def of(self, call: Call) -> str:
         return self.line(call.frames[0]) if call.frames else "an unknown line"

@@ -104,10 +104,10 @@ class Process:
     def finding(self, call: Call | None, usage: Usage | None = None, **fields: Any) -> Finding:
         finding = Finding(pid=self.stream.opened.pid, rank=self.stream.opened.rank, **fields)
         if call and call.frames:
-            here, *callers = call.frames
+            here = call.frames[0]
             finding.file, finding.line = self.places.file(here), here.line
             finding.source = here.source or None
-            finding.called_from = [self.places.line(frame) for frame in callers]
+            finding.called_from = self.places.callers(call.frames)
         if usage:
             finding.pipeline = next(p.label for p in self.pipelines if usage in p.usages)
             finding.stage = stage_name(usage) if call is usage.stage.call else None

@@ -52,8 +52,9 @@ def match_by_type(
         ids = [
             id for id, node in nodes.items() if same_op(node.op, runtime.op) and path in paths[id]
         ]
+        exact = [id for id in ids if nodes[id].op == runtime.op.removesuffix("V2")]
         if ids:
-            matches[runtime.id] = ids
+            matches[runtime.id] = exact or ids
     return matches
 
 

@@ -177,7 +177,7 @@ def _combined(
         method=main.method,
         known=main.bytes is not None,
         bytes=held,
-        peaks=_joint_peaks(parts, held),
+        peaks=_joint_peaks(parts, held, topology.named),
         iterators=main.iterators,
         element_bytes=each,
         peak_elements=elements,
@@ -186,11 +186,13 @@ def _combined(
     )
 
 
-def _joint_peaks(parts: list[_NodeUsage], held: list[float]) -> list[float]:
-    """Not the sum of the parts' peaks, which may have come at different moments."""
+def _joint_peaks(parts: list[_NodeUsage], held: list[float], named: bool) -> list[float]:
+    """The parts' peaks may have come at different moments. The ledger knows if they are named."""
     each = [part.peaks for part in parts if part.peaks]
     together = [part.stage_peaks for part in parts if part.stage_peaks]
     at_most = total(each, len(held))
+    if not named:
+        return at_most
     return [
         min(most, max(seen)) for most, *seen in zip(at_most, held, *each, *together, strict=True)
     ]

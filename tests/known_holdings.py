@@ -20,7 +20,6 @@ import numpy as np
 import tensorflow as tf
 
 tf.config.threading.set_inter_op_parallelism_threads(8)  # wait_for blocks one
-tf.compat.v1.enable_eager_execution()
 Dataset, AUTOTUNE = tf.data.Dataset, tf.data.experimental.AUTOTUNE
 made = []
 
@@ -61,13 +60,17 @@ def finish(data, ahead, autotune):
         options.autotune.enabled = autotune
     else:
         options.experimental_optimization.autotune = autotune
-        # In eager mode, 1.15's rewrites fail on from_generator.
-        options.experimental_optimization.apply_default_optimizations = False
     made.clear()
     return data.map(example).with_options(options)
 
 def eager(data):
     next(iter(data))
+
+def session(data):
+    iterator = tf.data.make_initializable_iterator(data)
+    with tf.Session(config=tf.ConfigProto(inter_op_parallelism_threads=8)) as running:
+        running.run(iterator.initializer)
+        running.run(iterator.get_next())
 
 def function(data):
     tf.function(lambda iterator: next(iterator))(iter(data))
@@ -248,7 +251,7 @@ def _worst_errors(python):
     version = run([python, "-c", "import tensorflow; print(tensorflow.__version__)"]).stdout.strip()
     batches = [every_case(seed=0)]
     if version.startswith("1."):  # its pipelines can be told apart only by their stages' types
-        cases = every_case(0, ["eager"])
+        cases = every_case(0, ["session"])
         batches = [[case] for case in cases if case.kind in ("dense", "string")]
     errors = defaultdict(list)
     for cases in batches:

@@ -27,8 +27,8 @@ def test_every_holder_is_within_5_percent(tmp_path, python_for, version, seed):
 
 def test_tensorflow_1_15_is_measured_where_types_tell_stages_apart(tmp_path, python_for):
     cases = [
-        Case("shuffle", "string", LARGE, 100, "eager", True),
-        Case("prefetch", "dense", LARGE, 120, "eager", False),
-        Case("cache", "dense", LARGE, 140, "eager", True),
+        Case("shuffle", "string", LARGE, 100, "session", True),
+        Case("prefetch", "dense", LARGE, 120, "session", False),
+        Case("cache", "dense", LARGE, 140, "session", True),
     ]
     assert wrong(cases, measure(cases, python_for("1.15"), tmp_path)) == []

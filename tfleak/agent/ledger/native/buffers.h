@@ -6,8 +6,8 @@
 #include "table.h"
 
 /* A block smaller than this is recorded with probability size / SAMPLE_BYTES, and then stands
- * for SAMPLE_BYTES. A 20 MiB holder of tiny elements is off by 1.4% (one standard deviation). */
-enum { SAMPLE_BYTES = 4096 };
+ * for SAMPLE_BYTES. A 20 MiB holder of tiny elements is off by 1% (one standard deviation). */
+enum { SAMPLE_BYTES = 2048 };
 
 enum memory {
     BLOCK,  /* from malloc, for anything */

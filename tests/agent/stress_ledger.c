@@ -43,7 +43,8 @@ static void release(struct tensor tensor) {
 }
 
 /* A source makes a tensor; anything else fills its buffer from its input and hands one on. */
-static void *get_next(void *status, void *self, void *unused, struct tensor_vector *out, bool *end) {
+static void *get_next(void *status, void *self, void *unused, struct tensor_vector *out,
+                      bool *end) {
     struct fake *fake = self;
     if (fake->input) {
         while (fake->count < DEPTH) {
@@ -145,9 +146,14 @@ static void check_tables_are_bounded(void) {
 
 int main(void) {
     tensorflow = (struct tensorflow){
-        .aligned_malloc = allocate, .iterator_construct = construct, .iterator_destruct = destruct,
-        .iterator_initialize = initialize, .iterator_get_next = get_next, .schedule = schedule,
-        .iterator_trace_name = trace_name, .operator_delete = free,
+        .aligned_malloc = allocate,
+        .iterator_construct = construct,
+        .iterator_destruct = destruct,
+        .iterator_initialize = initialize,
+        .iterator_get_next = get_next,
+        .schedule = schedule,
+        .iterator_trace_name = trace_name,
+        .operator_delete = free,
     };
     int shuffle = tfleak_open_holder("shuffle", NOBODY);
     pthread_t threads[THREADS];
@@ -158,7 +164,8 @@ int main(void) {
 
     const struct holder *holder = &holders[shuffle];
     assert(!holder->bytes.now && !holder->queued.now && !holder->iterators.now);
-    assert(holder->iterators_made == THREADS * ROUNDS && holder->received == THREADS * ROUNDS * DEPTH);
+    assert(holder->iterators_made == THREADS * ROUNDS &&
+           holder->received == THREADS * ROUNDS * DEPTH);
     assert(tfleak_elements_drawn() == THREADS * ROUNDS);
     check_table_against_an_array();
     check_tables_are_bounded();

@@ -2,6 +2,8 @@ import pytest
 from madeup import GIB, IMPORTS, Job
 from support import MIB
 
+from tfleak.recording.events import Sample, TreeSample
+
 
 def run(job, epochs, steps, memory):
     for epoch in range(epochs):
@@ -127,3 +129,14 @@ def test_findings_are_ranked_leaks_then_ceilings_then_allocator():
         job.step(step, {small: 100, large: 200}, free=900)
     kinds = [finding.kind for finding in job.report().findings]
     assert kinds == ["unexplained", "prefetch-buffer", "shuffle-buffer", "glibc-arenas"]
+
+
+def test_without_proc_the_supervisors_rss_shows_a_leak():
+    job = Job(ledger=False)
+    for step in range(100):
+        job.step()
+        job.outside.append(TreeSample(job.time, step, (300 + step) * MIB, 0, 1))
+    for sample in job.recording().all(Sample):
+        sample.rss = sample.anonymous = sample.mapped = sample.heap_used = sample.heap_free = None
+    [finding] = job.report().findings
+    assert finding.growth.bytes == pytest.approx(MIB, rel=0.05)

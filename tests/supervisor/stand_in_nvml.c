@@ -4,13 +4,22 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-struct memory { uint64_t total, free, used; };
-struct process { uint32_t pid; uint64_t bytes; uint32_t gpu_instance, compute_instance; };
+struct memory {
+    uint64_t total, free, used;
+};
+struct process {
+    uint32_t pid;
+    uint64_t bytes;
+    uint32_t gpu_instance, compute_instance;
+};
 
 int nvmlInitWithFlags(unsigned flags) { return (int)flags; }
 int nvmlShutdown(void) { return 0; }
 const char *nvmlErrorString(int code) { return code ? "error" : "success"; }
-int nvmlDeviceGetCount_v2(unsigned *count) { *count = 1; return 0; }
+int nvmlDeviceGetCount_v2(unsigned *count) {
+    *count = 1;
+    return 0;
+}
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **handle) {
     *handle = (void *)(uintptr_t)(index + 1);

@@ -27,7 +27,7 @@ class Process:
         self.places = places
         self.min_retained = min_retained
         self.tensorflow = stream.last(TensorFlow)
-        self.timeline = timeline = Timeline(stream)
+        self.timeline = timeline = Timeline(stream, tree)
         self.topology = topology = Topology(stream)
         self.arithmetic = Arithmetic(topology, measured_inputs(topology, timeline))
         self.has_ledger = bool(self.tensorflow and self.tensorflow.ledger)
@@ -112,6 +112,13 @@ class Process:
             finding.pipeline = next(p.label for p in self.pipelines if usage in p.usages)
             finding.stage = stage_name(usage) if call is usage.stage.call else None
         return finding
+
+    def leak_finding(
+        self, rise: Rise, call: Call | None, usage: Usage | None = None, **fields: Any
+    ) -> Finding:
+        """Unless `fields` says otherwise, its size is that of the rise, as measured."""
+        fields = {"held_bytes": round(rise.trend.total), "method": "measured", **fields}
+        return self.finding(call, usage, verdict="leak", growth=rise.growth, **fields)
 
 
 def stage_name(usage: Usage) -> str:

@@ -2,7 +2,8 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -13,7 +14,7 @@ E = TypeVar("E")
 
 
 class Timeline:
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: Stream, tree: Sequence[TreeSample]) -> None:
         self.samples: list[Sample] = []
         self.holdings: dict[int, list[tuple[int, Holding]]] = defaultdict(list)
         self.censuses: dict[int, list[tuple[int, Census]]] = defaultdict(list)
@@ -27,6 +28,8 @@ class Timeline:
                 self.censuses[event.subject].append((len(self.samples) - 1, event))
             elif isinstance(event, Container) and self.samples:
                 self.containers[event.id].append((len(self.samples) - 1, event))
+        if tree and not any(sample.rss for sample in self.samples):
+            self.samples = list(_with_memory_of_tree(self.samples, tree))
 
     def spread(self, changes: Sequence[tuple[int, E]], value: Callable[[E], float]) -> list[float]:
         """Each value lasts until the next change, and the series is 0 before the first."""
@@ -56,6 +59,14 @@ class Timeline:
     def reserved(self) -> list[float]:
         """Address space in use. It stays flat while pages reserved earlier are first touched."""
         return [(s.mapped or 0) - (s.heap_free or 0) - pool_slack(s) for s in self.samples]
+
+
+def _with_memory_of_tree(samples: Sequence[Sample], tree: Sequence[TreeSample]) -> Iterator[Sample]:
+    """Where the agent has no /proc to read, the supervisor's RSS stands in for every counter."""
+    times = [whole.time for whole in tree]
+    for sample in samples:
+        rss = tree[min(bisect_left(times, sample.time), len(tree) - 1)].bytes
+        yield replace(sample, rss=rss, anonymous=rss, mapped=rss)
 
 
 def pool_slack(sample: Sample) -> int:

@@ -94,7 +94,7 @@ def _without_findings(processes: Sequence[Process], run: Run) -> Verdict:
     finest = main.axes[-1]
     smallest = f"{size(max(MIN_NOTICEABLE_GROWTH / finest.repetitions, 1))} per {finest.unit}"
     details.insert(0, f"Steady growth of {smallest} or more would have shown.")
-    if main.epochs < MIN_REPETITIONS and finest.unit != "epoch":
+    if 0 < main.epochs < MIN_REPETITIONS and finest.unit != "epoch":
         details[0] += f" A leak between epochs needs {MIN_REPETITIONS} epochs to show."
     seen = counted(finest.repetitions, finest.unit)
     headline = f"No growth over {seen}, and no large holder."

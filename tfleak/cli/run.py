@@ -123,8 +123,11 @@ def run_and_report(command: "Command", options: "Options") -> tuple[int, set[str
     exit_code = 0 if ended.end == "limit" else ended.exit_code
     try:
         report = reports.load(folder)
-    except Misuse as problem:  # the job has run, and its exit code still stands
-        click.echo(f"tfleak: no report: {printable(str(problem))}", err=True)
+    except Exception as problem:  # the job has run, and its exit code still stands
+        cause = str(problem) if isinstance(problem, Misuse) else f"analysis failed with {problem!r}"
+        click.echo(
+            printable(f"tfleak: no report: {cause}. The recording is in {folder}."), err=True
+        )
         return exit_code, set()
     try:
         reports.save(report, folder)

@@ -25,15 +25,14 @@ def find(process: Process) -> Iterator[Finding]:
             "finish. It keeps every element drawn and reuses none.",
             f"So far: {contents(process, usage)}.",
         ]
-        yield process.finding(
+        yield process.leak_finding(
+            rise,
             usage.stage.call,
             usage,
-            verdict="leak",
             kind="endless-cache",
             summary="a cache that can never finish",
             held_bytes=usage.peak,
             method=usage.method,
-            growth=rise.growth,
             evidence=evidence + library_evidence(usage),
             fix=library_fix(usage) or _fix(process, usage, start),
         )

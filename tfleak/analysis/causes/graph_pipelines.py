@@ -21,7 +21,7 @@ def find(process: Process) -> Iterator[Finding]:
     rise = process.rise_beyond(process.footprint_of(others))
     if rise is None or not rise.trend.leaks:
         return
-    process.explain(usages, growing=False)
+    process.explain(usages)
     process.growing.update(u.stage.id for u in usages if process.leak(u.bytes))
     process.rest_explained = True
 
@@ -29,15 +29,12 @@ def find(process: Process) -> Iterator[Finding]:
     largest = max(pile.usages, key=lambda usage: usage.peak)
     call = pile.call if pile.of_iterators else largest.stage.call
     per = rise.growth.per
-    yield process.finding(
+    yield process.leak_finding(
+        rise,
         call,
         largest,
-        verdict="leak",
         kind="pipeline-rebuilt",
         summary=f"the input pipeline is added to the graph again in every {per}",
-        held_bytes=round(rise.trend.total),
-        method="measured",
-        growth=rise.growth,
         evidence=[
             f"Each {per} adds {_what_is_added(process, pile)}. There are now {pile.alive:,}.",
             f"Graph: {node_counts[0]:,} -> {max(node_counts):,} nodes. A graph never drops a node, "

@@ -42,14 +42,11 @@ def find(process: Process) -> Iterator[Finding]:
                 if growing[line] > rise.trend.total / 10
             ),
         ]
-        yield process.finding(
+        yield process.leak_finding(
+            rise,
             group[0].call,
-            verdict="leak",
             kind="line-growth",
             summary="what this line allocates is kept",
-            held_bytes=round(rise.trend.total),
-            method="measured",
-            growth=rise.growth,
             evidence=evidence + hints(process),
             fix=(
                 "Follow this line's result to whatever stores it, such as a list, dict, cache or "

@@ -48,15 +48,14 @@ def _larger_each_time(process: Process, usage: Usage) -> Rise | None:
 
 def _finding(process: Process, usage: Usage, rise: Rise, evidence: str, fix: str) -> Finding:
     process.explain([usage], growing=True)
-    return process.finding(
+    return process.leak_finding(
+        rise,
         usage.stage.call,
         usage,
-        verdict="leak",
         kind="growing-stage",
         summary=f"{stage_name(usage)} holds more in every {rise.growth.per}",
         held_bytes=usage.peak,
         method=usage.method,
-        growth=rise.growth,
         evidence=[evidence, f"It has reached {size(usage.peak)}.", *library_evidence(usage)],
         fix=fix,
     )

@@ -23,15 +23,14 @@ def find(process: Process) -> Iterator[Finding]:
         thing = "iterator" if of_iterators else "dataset"
         held = max(process.bytes_of(growing or pile.usages))
         per = rise.growth.per
-        yield process.finding(
+        yield process.leak_finding(
+            rise,
             pile.call if of_iterators else largest.stage.call,
             largest,
-            verdict="leak",
             kind="iterators-kept" if of_iterators else "datasets-kept",
             summary=f"a new {thing} is made in every {per}, and the old ones are kept",
             held_bytes=round(held),
             method=largest.method,
-            growth=rise.growth,
             evidence=[
                 f"{pile.alive:,} {thing}s made by this line still exist, because something in the "
                 "program refers to them or to something built from them.",

@@ -13,14 +13,11 @@ def find(process: Process) -> Iterator[Finding]:
     # Only their resident memory is known, which also creeps as they touch inherited pages.
     if rise is None or rise.trend.total < MIN_RETAINED:
         return
-    yield process.finding(
+    yield process.leak_finding(
+        rise,
         None,
-        verdict="leak",
         kind="child-processes",
         summary="memory grows in the job's child processes",
-        held_bytes=round(rise.trend.total),
-        method="measured",
-        growth=rise.growth,
         evidence=[
             f"Their resident memory rose by {size(rise.trend.total)}, with shared pages counted "
             "once, and was still rising."

@@ -24,14 +24,11 @@ def find(process: Process) -> Iterator[Finding]:
     if rise.phase.phase:
         frame = rise.phase.phase.frame
         evidence.append(f"It grows during `{frame.source}` at {process.places.line(frame)}.")
-    yield process.finding(
+    yield process.leak_finding(
+        rise,
         None,
-        verdict="leak",
         kind="unexplained",
         summary="memory grows outside the input pipeline, for a reason that tfleak cannot name",
-        held_bytes=round(rise.trend.total),
-        method="measured",
-        growth=rise.growth,
         evidence=evidence + hints(process),
         fix=(
             "Look in that loop for results appended to a list or dict, and for models, "

@@ -59,8 +59,14 @@ struct string_owner {
 struct tstring {
     size_t size;
     union {
-        struct { size_t capacity; char *text; } large;
-        struct { char *text; struct string_link *link; } view;
+        struct {
+            size_t capacity;
+            char *text;
+        } large;
+        struct {
+            char *text;
+            struct string_link *link;
+        } view;
     };
 };
 
@@ -91,7 +97,7 @@ struct tensorflow {
     void (*operator_delete)(void *address);
     size_t inherited_methods; /* in a tensor buffer's vtable */
     _Atomic bool imported;
-    bool legacy;              /* 1.15, with the old std::string */
+    bool legacy;         /* 1.15, with the old std::string */
     bool shares_strings; /* without this, a view's `link` is not set */
 };
 

@@ -68,7 +68,8 @@ static void name_pool(struct pool *pool, void *allocator) {
     memcpy(pool->name, name.text, strnlen(name.text, KIND_SIZE - 1));
     if (!tensorflow.legacy) cxx_string_destroy(&name); /* the old kind shares the pool's own text */
     /* Device pools are GPU_0_bfc and the like; pinned host memory is gpu_host_bfc. */
-    pool->memory = strstr(pool->name, "cpu") || strstr(pool->name, "host") ? HOST_POOL : DEVICE_POOL;
+    pool->memory =
+        strstr(pool->name, "cpu") || strstr(pool->name, "host") ? HOST_POOL : DEVICE_POOL;
     pool->named = true;
 }
 
@@ -120,7 +121,8 @@ int64_t tfleak_pools_resident(void) {
     int64_t resident = 0;
     unsigned char pages[PAGES_AT_ONCE];
     for (struct pool *pool = pools; pool < pools + MAX_POOLS && pool->named; pool++) {
-        for (struct region *region = pool->regions; region < pool->regions + MAX_REGIONS; region++) {
+        for (struct region *region = pool->regions; region < pool->regions + MAX_REGIONS;
+             region++) {
             uintptr_t end = region->end / PAGE;
             for (uintptr_t page = region->start / PAGE; page < end; page += PAGES_AT_ONCE) {
                 size_t count = end - page < PAGES_AT_ONCE ? end - page : PAGES_AT_ONCE;

@@ -49,7 +49,8 @@ void buffer_allocated(const void *address, size_t size, enum memory memory) {
     bool pooled = memory == HOST_POOL || memory == DEVICE_POOL;
     if (!address || (!pooled && !buffer_sampled(address, size))) return;
     int holder = memory == DEVICE_POOL ? NOBODY : context_holder();
-    /* The process's size after importing TensorFlow covers these, and they would clog the filter. */
+    /* The process's size after importing TensorFlow covers these, and they would clog the filter.
+     */
     if (holder == IMPORTS && !tensorflow.imported) return;
     struct buffer buffer = {
         .bytes = pooled ? size : weight(size),

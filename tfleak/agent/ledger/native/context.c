@@ -33,7 +33,8 @@ int context_holder(void) {
     const void *frame = python_frame();
     if (context.stage == NOBODY) return line_or_waiting(frame);
     /* Python within a stage is a generator or a py_function. */
-    int line = frame != context.outer_frame ? line_holder_since(frame, context.outer_frame) : NOBODY;
+    int line =
+        frame != context.outer_frame ? line_holder_since(frame, context.outer_frame) : NOBODY;
     return line ? line : context.stage;
 }
 
@@ -82,7 +83,8 @@ void hook_schedule(void *pool, struct closure *work) {
     struct closure *moved = context.stage != NOBODY && work->manage ? malloc(sizeof *moved) : NULL;
     if (moved) {
         *moved = *work;
-        *work = (struct closure){{moved, (void *)(intptr_t)context.stage}, manage_errand, run_errand};
+        *work =
+            (struct closure){{moved, (void *)(intptr_t)context.stage}, manage_errand, run_errand};
     }
     tensorflow.schedule(pool, work);
 }

@@ -23,7 +23,8 @@ int take_number(_Atomic int *last, int limit) {
 void gauge_add(struct gauge *gauge, int64_t change) {
     int64_t now = atomic_fetch_add_explicit(&gauge->now, change, memory_order_relaxed) + change;
     int64_t peak = atomic_load_explicit(&gauge->peak, memory_order_relaxed);
-    while (now > peak && !atomic_compare_exchange_weak(&gauge->peak, &peak, now)) {}
+    while (now > peak && !atomic_compare_exchange_weak(&gauge->peak, &peak, now)) {
+    }
 }
 
 bool gauge_read(struct gauge *gauge, int64_t *now, int64_t *peak) {
@@ -73,7 +74,8 @@ int holder_unnamed(const char *kind, int neighbour) {
 }
 
 int holder_of_path(const struct place path[PATH_DEPTH]) {
-    return open_holder(fingerprint(path, sizeof holders->path, PATH_KEYS), "", NOBODY, NOBODY, path);
+    return open_holder(fingerprint(path, sizeof holders->path, PATH_KEYS), "", NOBODY, NOBODY,
+                       path);
 }
 
 int tfleak_open_holder(const char *name, int leader) {

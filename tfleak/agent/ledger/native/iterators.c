@@ -12,7 +12,7 @@ struct iterator {
     _Atomic(struct iterator *) parent; /* the one that asks this one for elements */
     struct iterator *next_unused;
     _Atomic int holder;
-    _Atomic int input;    /* for an unnamed one, the nearest named stage that feeds it */
+    _Atomic int input; /* for an unnamed one, the nearest named stage that feeds it */
     _Atomic bool started;
     _Atomic bool counted; /* in its holder's `iterators` */
     _Atomic int64_t queued;
@@ -173,7 +173,8 @@ void *hook_copy_slice(void *slice, const struct tensor *whole, int64_t index) {
 void *hook_iterator_get_next(void *status, void *self, void *iterator_context,
                              struct tensor_vector *element, bool *end) {
     struct iterator *iterator = find(self);
-    if (!iterator) return tensorflow.iterator_get_next(status, self, iterator_context, element, end);
+    if (!iterator)
+        return tensorflow.iterator_get_next(status, self, iterator_context, element, end);
     int holder = holder_of(iterator);
     if (!atomic_load_explicit(&iterator->started, memory_order_relaxed)) {
         iterator->started = true;

@@ -6,7 +6,8 @@
 #include "holders.h"
 
 void hook_iterator_construct(void *self, const void *params);
-void *hook_iterator_initialize(void *status, void *self, void *iterator_context, const void *parent);
+void *hook_iterator_initialize(void *status, void *self, void *iterator_context,
+                               const void *parent);
 void *hook_iterator_get_next(void *status, void *self, void *iterator_context,
                              struct tensor_vector *element, bool *end);
 void hook_iterator_destruct(void *self);

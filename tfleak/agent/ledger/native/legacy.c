@@ -17,7 +17,7 @@ static int holder_of_prefix(const char *prefix, size_t length) {
     size_t size = (size_t)(prefix + length - colon - 1);
     memcpy(kind, colon + 1, size < KIND_SIZE ? size : KIND_SIZE - 1);
     /* A cache is two nested iterators, and one stage. */
-    bool inner = parent && starts_with(kind, "MemoryCache") && 
+    bool inner = parent && starts_with(kind, "MemoryCache") &&
                  starts_with(holders[parent].kind, "MemoryCache");
     holder = inner ? parent : holder_unnamed(kind, -parent);
     holders[holder].only_stores = holder && stage_only_stores(kind);
@@ -50,8 +50,8 @@ void *hook_legacy_get_next(void *status, void *self, void *iterator_context,
     struct context before = context_enter(from);
     void *result = tensorflow.iterator_get_next(status, self, iterator_context, element, end);
     context_leave(before, to);
-    if (from && (from != before.stage || before.lingering) &&
-        element->begin != element->end && !*end)
+    if (from && (from != before.stage || before.lingering) && element->begin != element->end &&
+        !*end)
         element_deliver(element, from, to, starts_with(holders[from].kind, "MemoryCache"));
     return result;
 }

@@ -31,7 +31,8 @@ const void *python_code(const void *frame) {
 
 int python_position(const void *frame, const void *code) {
     if (layout.position_unit)
-        return *(const int *)((const char *)frame + layout.frame_position) * (int)layout.position_unit;
+        return *(const int *)((const char *)frame + layout.frame_position) *
+               (int)layout.position_unit;
     const char *first = (const char *)code + layout.code_instructions;
     return (int)((const char *)pointer_at(frame, layout.frame_position) - first);
 }
@@ -55,7 +56,8 @@ int tfleak_read_frames(const struct python_layout *given) {
     reading = true;
     const void *frame = python_frame();
     const void *code = NULL;
-    while (frame && (frame = python_caller(frame)) && !(code = python_code(frame))) {}
+    while (frame && (frame = python_caller(frame)) && !(code = python_code(frame))) {
+    }
     return code ? python_line(code, python_position(frame, code)) : -1;
 }
 

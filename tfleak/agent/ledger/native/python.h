@@ -7,8 +7,8 @@
 
 /* Byte offsets, which differ by version. Mirrored by `Layout` in layouts.py. */
 struct python_layout {
-    int64_t thread_frame;  /* in the thread state */
-    int64_t cframe_frame;  /* in what that points to; -1 where it points to the frame itself */
+    int64_t thread_frame; /* in the thread state */
+    int64_t cframe_frame; /* in what that points to; -1 where it points to the frame itself */
     int64_t frame_back, frame_code, frame_position;
     int64_t position_unit; /* bytes for each unit of the position; 0 where it is a pointer */
     int64_t code_instructions, code_filename;

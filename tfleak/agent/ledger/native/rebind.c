@@ -67,7 +67,8 @@ static void search_range(const struct library *library, const Elf64_Rela *reloca
                          const Elf64_Rela *end, struct search *search) {
     for (; relocation < end; relocation++) {
         uint32_t type = ELF64_R_TYPE(relocation->r_info);
-        if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT && type != R_X86_64_64) continue;
+        if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT && type != R_X86_64_64)
+            continue;
         uintptr_t address = library->base + relocation->r_offset;
         const Elf64_Sym *symbol = &library->symbols[ELF64_R_SYM(relocation->r_info)];
         size_t length = 0;
@@ -101,7 +102,8 @@ static bool first_visit(uintptr_t base) {
 static int search_library(struct dl_phdr_info *info, size_t size, void *search) {
     (void)size;
     struct library library = {.base = info->dlpi_addr};
-    for (const Elf64_Phdr *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum; part++) {
+    for (const Elf64_Phdr *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum;
+         part++) {
         if (part->p_type == PT_DYNAMIC)
             library.dynamic = (const Elf64_Dyn *)(library.base + part->p_vaddr);
         if (part->p_type == PT_GNU_RELRO) {

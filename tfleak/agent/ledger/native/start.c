@@ -34,27 +34,40 @@ static const struct function current[] = {
     {&tensorflow.pool_deallocate, HOOK(hook_pool_deallocate), {"_ZN3tsl" DEALLOCATE}, false},
     {&tensorflow.pool_allocate, HOOK(hook_pool_allocate), {"_ZN3tsl" ALLOCATE}, false},
     {&tensorflow.pool_name, NULL, {"_ZN3tsl12BFCAllocator4NameB5cxx11Ev"}, false},
-    {&tensorflow.aligned_malloc, HOOK(hook_aligned_malloc),
-     {"_ZN3tsl4port13AlignedMallocEmSt11align_val_t", "_ZN3tsl4port13AlignedMallocEmi"}, false},
+    {&tensorflow.aligned_malloc,
+     HOOK(hook_aligned_malloc),
+     {"_ZN3tsl4port13AlignedMallocEmSt11align_val_t", "_ZN3tsl4port13AlignedMallocEmi"},
+     false},
     {&tensorflow.iterator_destruct, HOOK(hook_iterator_destruct), {ITERATOR "D2Ev"}, false},
-    {&tensorflow.iterator_construct, HOOK(hook_iterator_construct),
-     {ITERATOR "C2ERKNS1_10BaseParamsE"}, false},
-    {&tensorflow.iterator_initialize, HOOK(hook_iterator_initialize),
-     {"_ZN10tensorflow4data12IteratorBase14InitializeBaseEPNS0_15IteratorContextEPKS1_"}, false},
+    {&tensorflow.iterator_construct,
+     HOOK(hook_iterator_construct),
+     {ITERATOR "C2ERKNS1_10BaseParamsE"},
+     false},
+    {&tensorflow.iterator_initialize,
+     HOOK(hook_iterator_initialize),
+     {"_ZN10tensorflow4data12IteratorBase14InitializeBaseEPNS0_15IteratorContextEPKS1_"},
+     false},
     {&tensorflow.iterator_get_next, HOOK(hook_iterator_get_next), {GET_NEXT}, false},
     {&tensorflow.iterator_trace_name, NULL, {ITERATOR "16BuildTraceMeNameB5cxx11Ev"}, false},
-    {&tensorflow.copy_slice, HOOK(hook_copy_slice),
-     {"_ZN10tensorflow4data17MaybeCopySubSliceERKNS_6TensorEl"}, true},
+    {&tensorflow.copy_slice,
+     HOOK(hook_copy_slice),
+     {"_ZN10tensorflow4data17MaybeCopySubSliceERKNS_6TensorEl"},
+     true},
     {&tensorflow.schedule, HOOK(hook_schedule), {"_ZN3tsl" SCHEDULE}, true},
     {0},
 };
 
 static const struct function legacy[] = {
-    {&tensorflow.pool_deallocate, HOOK(hook_pool_deallocate), {"_ZN10tensorflow" DEALLOCATE}, false},
+    {&tensorflow.pool_deallocate,
+     HOOK(hook_pool_deallocate),
+     {"_ZN10tensorflow" DEALLOCATE},
+     false},
     {&tensorflow.pool_allocate, HOOK(hook_pool_allocate), {"_ZN10tensorflow" ALLOCATE}, false},
     {&tensorflow.pool_name, NULL, {"_ZN10tensorflow12BFCAllocator4NameEv"}, false},
-    {&tensorflow.aligned_malloc, HOOK(hook_aligned_malloc),
-     {"_ZN10tensorflow4port13AlignedMallocEmi"}, false},
+    {&tensorflow.aligned_malloc,
+     HOOK(hook_aligned_malloc),
+     {"_ZN10tensorflow4port13AlignedMallocEmi"},
+     false},
     {&tensorflow.iterator_get_next, HOOK(hook_legacy_get_next), {GET_NEXT}, false},
     {&tensorflow.iterator_trace_name, NULL, {ITERATOR "16BuildTraceMeNameEv"}, false},
     {&tensorflow.schedule, HOOK(hook_schedule), {"_ZN10tensorflow" SCHEDULE}, true},
@@ -126,13 +139,16 @@ EXPORT const char *tfleak_start(bool is_1_15) {
     tensorflow.imported = true;
     tensorflow.legacy = is_1_15;
     tensorflow.inherited_methods = is_1_15 ? 2 : 3;
-    void *framework = dlopen(is_1_15 ? "libtensorflow_framework.so.1" : "libtensorflow_framework.so.2",
-                             RTLD_LAZY | RTLD_NOLOAD);
+    void *framework =
+        dlopen(is_1_15 ? "libtensorflow_framework.so.1" : "libtensorflow_framework.so.2",
+               RTLD_LAZY | RTLD_NOLOAD);
     if (!framework || !find_functions(framework, is_1_15 ? legacy : current))
         return "it lacks the functions that tfleak hooks";
-    if (!is_1_15 && !layouts_match(framework)) return "its tensors are not laid out as tfleak expects";
+    if (!is_1_15 && !layouts_match(framework))
+        return "its tensors are not laid out as tfleak expects";
     libraries_seen = libraries_loaded();
-    return rebind(bindings, binding_count) ? NULL : "it was linked in a way that tfleak cannot hook";
+    return rebind(bindings, binding_count) ? NULL
+                                           : "it was linked in a way that tfleak cannot hook";
 }
 
 /* Op libraries, such as tensorflow-io's, bring iterators of their own. */

@@ -214,3 +214,12 @@ def test_growth_in_unwatched_children_is_a_leak():
         job.step()
         job.outside.append(TreeSample(job.time, step, (300 + 3 * step) * MIB, 0, 3))
     assert only_finding(job).kind == "child-processes"
+
+
+@pytest.mark.parametrize(("passes", "verdict"), [(1, "leak"), (4, "retained")])
+def test_an_endless_cache_that_is_dropped_before_the_last_steps(passes, verdict):
+    job = Job()
+    cache = job.stage("cache", "Cache", job.stage("repeat", "Repeat", job.source(10), count=-1))
+    for step in range(130 * passes):
+        job.step(holding={cache: step % 130 if step % 130 <= 100 else 0})
+    assert only_finding(job).verdict == verdict

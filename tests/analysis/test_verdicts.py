@@ -140,3 +140,11 @@ def test_without_proc_the_supervisors_rss_shows_a_leak():
         sample.rss = sample.anonymous = sample.mapped = sample.heap_used = sample.heap_free = None
     [finding] = job.report().findings
     assert finding.growth.bytes == pytest.approx(MIB, rel=0.05)
+
+
+def test_a_leak_that_is_let_go_as_its_loop_ends_is_still_one():
+    job = Job()
+    for step in range(100):
+        job.step(step)
+    job.sample(0, at_step=False)
+    assert job.report().verdict == "leak"

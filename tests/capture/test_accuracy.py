@@ -29,6 +29,6 @@ def test_tensorflow_1_15_is_measured_where_types_tell_stages_apart(tmp_path, pyt
     cases = [
         Case("shuffle", "string", LARGE, 100, "session", True),
         Case("prefetch", "dense", LARGE, 120, "session", False),
-        Case("cache", "dense", LARGE, 140, "session", True),
+        Case("window", "dense", LARGE, 140, "session", True),
     ]
     assert wrong(cases, measure(cases, python_for("1.15"), tmp_path)) == []

@@ -10,9 +10,9 @@ import gc
 import sys
 import weakref
 from collections import deque
-from itertools import chain, compress, islice, starmap, tee
+from itertools import chain, compress, islice, starmap
 from types import FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, Iterable
 
 from tfleak.agent import datasets
 from tfleak.agent.journal import Journal
@@ -67,8 +67,12 @@ class Containers:
 def _all_bounded_types() -> list[Any]:
     # One call into C from end to end. Were another thread to run while the list of all objects
     # exists, it could find a tuple that it is still building shared, and fail.
-    things, again = tee(chain.from_iterable(starmap(gc.get_objects, [()])))
-    return list(compress(things, map(_TYPE_IDS.__contains__, map(id, map(type, again)))))
+    # It ends by emptying the list, which has itself in it and would otherwise outlive the call.
+    things: list[Any] = []
+    fill: Iterable[Any] = filter(None, map(things.extend, starmap(gc.get_objects, [()])))
+    chosen = compress(things, map(_TYPE_IDS.__contains__, map(id, map(type, things))))
+    empty: Iterable[Any] = filter(None, starmap(things.clear, [()]))
+    return list(chain(fill, chosen, empty))
 
 
 def _level(thing: Any) -> tuple[int, int | None]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import signal
 import sys
 from typing import Any, Callable, TypeVar, cast
@@ -23,13 +24,12 @@ class Journal:
         self._board: board.Board | None = None
         self._definitions: list[Event] = []
         self._notes: set[str] = set()
-        self._last_id = 0
+        self._ids = itertools.count(1)  # two threads take them
         version = ".".join(map(str, sys.version_info[:3]))
         self.define(Interpreter(version, UserText(sys.executable)))
 
     def new_id(self) -> int:
-        self._last_id += 1
-        return self._last_id
+        return next(self._ids)
 
     def define(self, event: Event) -> None:
         """Write an event that later ones refer to, and that a forked child must write again."""

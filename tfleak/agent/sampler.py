@@ -63,6 +63,7 @@ class Sampler:
         return self._timer_running
 
     def start(self) -> None:
+        self._journal.board.set_steps(self._steps.count)  # makes it, before there are two threads
         self.sample(None)
         if not self._timer_running:
             self._timer_running = True

@@ -6,7 +6,7 @@ import ast
 import dis
 import functools
 import linecache
-import warnings
+import re
 from types import FrameType
 from typing import Iterator, NamedTuple
 
@@ -84,9 +84,8 @@ def _lookups_so_far(frame: FrameType, name: str, first: int, last: int) -> int:
 def _outline(filename: str) -> _Outline:
     lines = linecache.getlines(frames.absolute(filename))
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Python has already given this file's warnings
-            tree = ast.parse("".join(lines))
+        # Without its escapes, so that Python does not warn of an invalid one a second time.
+        tree = ast.parse(re.sub(r"\\(N\{.*?\}|.)", "_", "".join(lines)))
     except (SyntaxError, ValueError, RecursionError):
         return _Outline([], [])
     outline = _Outline([], [])

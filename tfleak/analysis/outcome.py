@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tfleak.analysis.process import Process
 from tfleak.analysis.report import GpuRow, Run
+from tfleak.analysis.thresholds import MIB
 from tfleak.analysis.words import counted
 from tfleak.recording.events import (
     Ended,
@@ -115,6 +116,14 @@ def collect_notes(recording: Recording, processes: Sequence[Process]) -> list[st
         notes.append("The job never imported TensorFlow, so there were no pipelines to watch.")
     for process in processes:
         notes += _allocator_notes(process.tensorflow) if process.tensorflow else []
+        if process.topology.mixed_holders and any(
+            usage.peak >= MIB and usage.method == "estimated" and usage.node.data_origin is None
+            for usage in process.usages.values()
+        ):
+            notes.append(
+                "Some stages are estimated, not measured: this TensorFlow gives no way to tell "
+                "apart pipelines that have the same kinds of stages."
+            )
         unsized = [u for u in process.usages.values() if not u.known and any(u.iterators)]
         fixed = [
             process.mention(u.node) for u in unsized if u.capacity and u.capacity.bound == "fixed"

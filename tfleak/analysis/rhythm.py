@@ -1,6 +1,7 @@
 """The repetitions against which growth is judged: which phases count, and in what unit."""
 
 import re
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -58,6 +59,13 @@ class Stretch:
     def judging_axis(self) -> Axis:
         """The coarsest that repeats enough: what comes and goes within a repetition drops out."""
         return next((axis for axis in self.axes if axis.seen >= MIN_REPETITIONS), self.axes[-1])
+
+    def until(self, last_sample: int) -> "Stretch":
+        count = max(bisect_right(self.indices, last_sample), 1)
+        axes = [replace(axis, values=axis.values[:count]) for axis in self.axes]
+        return replace(
+            self, indices=self.indices[:count], axes=axes, at_steps=self.at_steps[:count]
+        )
 
     def rise(self, series: Sequence[float]) -> Rise:
         """`series` has a value for every sample of the process."""
@@ -180,7 +188,14 @@ def _stretch(
             axes.append(each)
     axes.sort(key=lambda each: (each.unit == "second", each.repetitions))
     seconds, at_steps = own[-1].time - before.time, [sample.at_step for sample in own]
-    return Stretch(phase, indices, axes, steps.repetitions, epochs.repetitions, seconds, at_steps)
+    stretch = Stretch(
+        phase, indices, axes, steps.repetitions, epochs.repetitions, seconds, at_steps
+    )
+    if not axes:
+        return stretch
+    # After its last repetition has begun, a loop may already be letting go of what it held.
+    last = axes[-1].values.index(axes[-1].values[-1])
+    return stretch.until(indices[last] if at_steps[last] or last < 2 else indices[last - 1])
 
 
 def _same_pace(one: Axis, other: Axis) -> bool:

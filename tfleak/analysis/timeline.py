@@ -86,9 +86,8 @@ def rest_of_tree(samples: Sequence[Sample], tree: Sequence[TreeSample]) -> list[
     times = [whole.time for whole in tree]
     others = []
     for sample in samples:
-        after = bisect_left(times, sample.time)
-        around = tree[max(after - 1, 0) : after + 1]
-        # The lesser of two readings, so that this process's own growth between them drops out.
-        beyond = [(w.bytes - (sample.rss or 0)) * (w.processes > 1) for w in around]
-        others.append(max(min(beyond, default=0), 0))
+        whole = tree[max(bisect_left(times, sample.time) - 1, 0)] if tree else None
+        others.append(
+            max(whole.bytes - (sample.rss or 0), 0) if whole and whole.processes > 1 else 0
+        )
     return others

@@ -1,12 +1,14 @@
 """A cache over a source that never ends, so that it can never finish."""
 
 from collections.abc import Iterator
+from itertools import accumulate
 
 from tfleak.analysis.arithmetic import MAPS
 from tfleak.analysis.causes._holders import contents
 from tfleak.analysis.causes._libraries import library_evidence, library_fix
 from tfleak.analysis.process import Process
 from tfleak.analysis.report import Finding
+from tfleak.analysis.rhythm import Rise
 from tfleak.analysis.usage import Usage
 from tfleak.recording.events import ENDLESS, Node
 
@@ -15,7 +17,7 @@ def find(process: Process) -> Iterator[Finding]:
     for usage in process.unexplained_stages():
         if usage.node.op != "Cache" or not usage.capacity or usage.capacity.bound != "none":
             continue
-        rise = process.leak(usage.bytes) or process.leak(process.footprint_of([usage]))
+        rise = _leak(process, usage.bytes) or _leak(process, process.footprint_of([usage]))
         if rise is None:
             continue
         process.explain([usage], growing=True)
@@ -36,6 +38,21 @@ def find(process: Process) -> Iterator[Finding]:
             evidence=evidence + library_evidence(usage),
             fix=library_fix(usage) or _fix(process, usage, start),
         )
+
+
+def _leak(process: Process, held: list[float]) -> Rise | None:
+    """A `take` that ends the run drops the cache while steps still draw on what was prefetched.
+    So a cache that is never filled again is judged up to its peak."""
+    peak_at = held.index(max(held))
+    later = held[peak_at:]
+    refilled = any(
+        level > low + held[peak_at] / 20
+        for level, low in zip(later, accumulate(later, min), strict=True)
+    )
+    rises = (
+        (stretch if refilled else stretch.until(peak_at)).rise(held) for stretch in process.judged
+    )
+    return next((rise for rise in rises if rise.trend.leaks), None)
 
 
 def _where_it_becomes_endless(process: Process, usage: Usage) -> Node:

@@ -9,13 +9,11 @@ import sys
 from types import FrameType
 from typing import Any, Iterator
 
+from tfleak.agent.ledger.library import AGENT_PATHS, STANDARD_LIBRARY
 from tfleak.recording.events import Frame, UserText
 
 USER, TENSORFLOW, KERAS, PYTHON, GENERATED = "<user>", "tensorflow", "keras", "<python>", "<ag>"
 
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-_OWN = tuple(os.path.join(_PACKAGE, part) for part in ("agent", "recording", "__init__.py"))
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _INSTALL_FOLDERS = ("site-packages", "dist-packages")
 _START_DIRECTORY = os.getcwd()  # before 3.9, the script's own name is relative to it
 _ALIASES = {"tensorflow_core": TENSORFLOW, "tf_keras": KERAS}
@@ -46,7 +44,7 @@ def _owner(filename: str) -> str:
         return USER if filename in ("<string>", "<stdin>") and _run_inline() else PYTHON
     path = absolute(filename)
     name = os.path.basename(path)
-    if path.startswith(_OWN):
+    if path.startswith(AGENT_PATHS):
         return PYTHON
     if name.startswith("__autograph_generated_file") or _generated_by_tf1(path):
         return GENERATED
@@ -54,7 +52,7 @@ def _owner(filename: str) -> str:
         return PYTHON if _is_console_script(path) else USER
     package = _installed_package(path)
     if package is None:
-        return PYTHON if path.startswith(_STANDARD_LIBRARY) else USER
+        return PYTHON if path.startswith(STANDARD_LIBRARY) else USER
     if package == TENSORFLOW and os.path.join("python", "keras", "") in path:
         return KERAS
     return USER if package in _project_packages() else package

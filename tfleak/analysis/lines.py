@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 
 from tfleak.analysis.thresholds import MIB
 from tfleak.analysis.timeline import Timeline, total
@@ -18,7 +19,7 @@ class LineUsage:
     def call(self) -> Call:
         return Call(self.frames, UserText(""))
 
-    @property
+    @cached_property
     def peak(self) -> int:
         return round(max(self.bytes))
 

@@ -44,6 +44,11 @@ class Timeline:
         return self.spread(self.censuses.get(subject, []), lambda census: census.alive)
 
     @cached_property
+    def graph_nodes(self) -> list[int]:
+        """The size of the TF1 graph, at each sample since a Session first ran it."""
+        return [sample.graph_nodes for sample in self.samples if sample.graph_nodes]
+
+    @cached_property
     def live(self) -> list[float] | None:
         """The bytes that malloc and TensorFlow's pools have handed out and not got back."""
         if not self.samples or any(sample.heap_used is None for sample in self.samples):

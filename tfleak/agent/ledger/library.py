@@ -11,6 +11,11 @@ from tfleak.agent.ledger import layouts
 _FOLDER = os.path.dirname(os.path.abspath(__file__))
 LIBRARY = os.path.join(_FOLDER, "libtfleak_ledger.so")
 
+# Never the user's code, for the ledger's frames and for the agent's alike.
+STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(_FOLDER))
+AGENT_PATHS = tuple(os.path.join(_PACKAGE, part) for part in ("agent", "recording", "__init__.py"))
+
 # These mirror holders.h and allocators.h.
 IMPORTS, POOL_BOOKKEEPING, FIRST_LINE = 1, 2, 2048
 _MAX_POOLS, _KIND_SIZE, _PATH_DEPTH = 32, 40, 4
@@ -140,9 +145,7 @@ class Ledger:
         if not layout or self._native.tfleak_read_frames(ctypes.byref(layout)) != caller.f_lineno:
             self.stop_reading_frames()
             return "the ledger cannot read the frames of this build of Python"
-        self.classify_files(os.path.dirname(os.__file__) + os.sep, False)
-        package = os.path.dirname(os.path.dirname(_FOLDER))
-        for part in ("agent", "recording", "__init__.py"):
-            self.classify_files(os.path.join(package, part), False)
+        for start in (STANDARD_LIBRARY, *AGENT_PATHS):
+            self.classify_files(start, False)
         self._native.tfleak_watch_heap()
         return None

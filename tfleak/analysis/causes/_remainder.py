@@ -30,7 +30,7 @@ def remaining_rise(process: Process, named: Sequence[LineUsage] = ()) -> Rise | 
 def hints(process: Process) -> list[str]:
     """Other things that grow with it."""
     found = []
-    nodes = [sample.graph_nodes for sample in process.timeline.samples if sample.graph_nodes]
+    nodes = process.timeline.graph_nodes
     if len(set(nodes)) > 4:
         found.append(f"The graph grows too, from {nodes[0]:,} to {max(nodes):,} nodes.")
     pile = next(piles(process), None)

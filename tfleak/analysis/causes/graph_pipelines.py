@@ -11,7 +11,7 @@ from tfleak.analysis.words import size
 
 
 def find(process: Process) -> Iterator[Finding]:
-    node_counts = [sample.graph_nodes for sample in process.timeline.samples if sample.graph_nodes]
+    node_counts = process.timeline.graph_nodes
     rebuilt = [pile for pile in piles(process) if pile.graph_mode]
     if not rebuilt or not node_counts or max(node_counts) <= node_counts[0]:
         return

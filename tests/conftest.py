@@ -10,6 +10,10 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--update-goldens", action="store_true", help="rewrite tests/corpus/golden")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not shutil.which("nvidia-smi"):
         pytest.skip("needs a GPU")

@@ -192,6 +192,55 @@ def trimmed_by_hand():
     repeat(replay.add)
 
 
+def trimmed_by_a_sibling():
+    states, rewards = [], []
+
+    def step(index):
+        states.append(block())
+        rewards.append(index)
+        if len(rewards) > 500:
+            del rewards[:1]
+            del states[:1]
+
+    repeat(step)
+
+
+class Counted:
+    def __init__(self, capacity):
+        self.capacity, self.items, self.count = capacity, [], 0
+
+    def is_full(self):
+        return self.count >= self.capacity
+
+    def evict(self):
+        del self.items[0]
+
+    def add(self, _):
+        if self.is_full():
+            self.evict()
+        self.items.append(block())
+        self.count += 1
+
+
+def trimmed_by_a_counter():
+    repeat(Counted(500).add)
+
+
+def nominal_limit():
+    replay = collections.deque(maxlen=10**9)
+    repeat(lambda _: replay.append(block()))
+
+
+def one_helper_two_callers():
+    recent, everything = collections.deque(maxlen=500), []
+
+    def step(_):
+        recent.append(block())
+        everything.append(block())
+
+    repeat(step)
+
+
 def ring_of_slots():
     ring = [None] * 500
     repeat(lambda index: ring.__setitem__(index % 500, (block(), index)))

@@ -58,6 +58,13 @@ def fragmented():
         print("caught")
 
 
+def idle():
+    tf.fill([1], 1.0)
+    tf.fill([500 * MIB], 1.0)
+    for _ in steps():
+        tf.fill([MIB], 1.0)
+
+
 def absurd():
     try:
         tf.fill([1 << 45], 2.0)  # absurd

@@ -1,0 +1,42 @@
+"""Records runs for the corpus: `PYTHONPATH=tests python tests/corpus/record.py NAME...`."""
+
+import platform
+import sys
+import tempfile
+from pathlib import Path
+
+import archives
+from runs import RUNS
+from support import ROOT, tfleak
+
+from tfleak.bundle import packing
+from tfleak.session import reports
+
+_NEUTRAL = {str(ROOT): "/project", sys.base_prefix: "/python", platform.platform(): "Linux"}
+
+
+def shareable_streams(folder):
+    recording = reports.redactor_for([folder], no_source=False).recording(reports.read(folder))
+    streams = {}
+    for stream in packing.streams_of("", recording, ()):
+        text = (stream.lines + stream.snapshot).decode()
+        for own, neutral in _NEUTRAL.items():
+            text = text.replace(own, neutral).replace(
+                "/~" + own.removeprefix(str(Path.home())), neutral
+            )
+        streams[Path(stream.name).name] = text.encode()
+    return streams
+
+
+def record(name):
+    run = RUNS[name]
+    older = ["--python", ROOT / f".envs/tf-{run.tensorflow}/bin/python"] if run.tensorflow else []
+    with tempfile.TemporaryDirectory() as scratch:
+        out = Path(scratch, "out")
+        tfleak("run", "-o", out, *older, *run.words.split(), cwd=ROOT, env=run.environment)
+        archives.store(name, shareable_streams(out))
+
+
+if __name__ == "__main__":
+    for each in sys.argv[1:]:
+        record(each)

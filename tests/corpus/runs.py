@@ -1,0 +1,113 @@
+"""The runs that the corpus is made of: a name, and what `tfleak run` was given."""
+
+from dataclasses import dataclass, field
+
+from stand_in_gpu import CPU_POOL_AS_GPU
+
+_POOLED = {"TF_ENABLE_ONEDNN_OPTS": "0", "TF_CPU_ALLOCATOR_USE_BFC": "true"}
+_LIBRARIES = "/usr/lib/x86_64-linux-gnu"
+
+
+@dataclass(frozen=True)
+class Run:
+    words: str
+    tensorflow: str | None = None  # an older version
+    environment: dict = field(default_factory=dict)
+
+
+def _each(script, arguments, options="", prefix="", **more):
+    return {
+        prefix + argument: Run(f"{options} {script} {argument}", **more)
+        for argument in arguments.split()
+    }
+
+
+def _scenarios(paths, options="", prefix="", **more):
+    return {
+        prefix + path.replace("/", "_"): Run(f"{options} scenarios/{path}.py", **more)
+        for path in paths.split()
+    }
+
+
+RUNS = {
+    **_each(
+        "tests/repro/jobs/originals.py",
+        "filtered_cache unfinished_cache cache_still_filling padded_prefetch buckets parallel_map"
+        " sliced_volumes small_elements keras_arrays kept_slices growing_replay huge_batch",
+    ),
+    **_each(
+        "tests/jobs/faults.py",
+        "python_number few_shapes map_in_loop seeds open_tape models_kept layer variables strings"
+        " deleted_dataset",
+    ),
+    **_each(
+        "tests/jobs/faults.py",
+        "function_in_loop generators callback models_dropped",
+        prefix="tf2.15_",
+        tensorflow="2.15",
+    ),
+    **_each(
+        "tests/jobs/graph_faults.py", "assign session py_func", prefix="tf1.15_", tensorflow="1.15"
+    ),
+    **_scenarios(
+        "reinit/rebuild reinit/placeholder feeding/constant", prefix="tf1.15_", tensorflow="1.15"
+    ),
+    **_scenarios(
+        "reinit/rebuild reinit/eager records/shuffle_decoded keras_loop/reuse_model"
+        " allocator/fragmented cache_prefetch/cache_after_repeat"
+    ),
+    **_each(
+        "tests/jobs/shapes_of_growth.py",
+        "training_first never_read loading_first last_quarter native_cache open_windows"
+        " queue_beside_models shuffle_beside_a_leak unbatched saved_models partial_runs"
+        " anonymous_resources bucketed_traces",
+    ),
+    "tf2.15_compiled_in_loop": Run("tests/jobs/shapes_of_growth.py compiled_in_loop", "2.15"),
+    **_each("tests/jobs/shapes_of_growth.py", "many_epochs short_epochs", "--max-steps 400"),
+    **_each(
+        "tests/jobs/keepers.py",
+        "attribute exceptions views small_objects in_a_library native two_faults two_phases"
+        " bounded_deque trimmed_by_a_sibling trimmed_by_a_counter nominal_limit"
+        " one_helper_two_callers small_deque cycles pinned_once deleted_in_vain deleted_and_freed"
+        " preallocated fills_once",
+    ),
+    **_each(
+        "tests/jobs/without_tensorflow.py",
+        "views stacked million_dicts mappings remapped mapped_ring mapped_file open_segments"
+        " closed_segments arrow_tables past_every_hook flat",
+        prefix="plain_",
+    ),
+    **_each(
+        "tests/jobs/children.py",
+        "fork spawn bounded replaced_every_epoch piling_up",
+        prefix="workers_",
+    ),
+    **_each("tests/jobs/keepers.py", "attribute bounded_deque native", "--no-ledger", "no_ledger_"),
+    "no_ledger_records": Run("--no-ledger tests/jobs/shapes_of_growth.py serialized_records"),
+    "no_ledger_retracing": Run("--no-ledger tests/jobs/faults.py python_number"),
+    "no_ledger_endless_cache": Run("--no-ledger tests/jobs/endless_cache.py"),
+    "no_ledger_keras_fit": Run("--no-ledger tests/jobs/keras_fit.py"),
+    "no_ledger_workers": Run("--no-ledger tests/jobs/children.py fork"),
+    "keras_fit": Run("tests/jobs/keras_fit.py"),
+    "kept_iterators": Run("tests/jobs/kept_iterators.py"),
+    "read_buffers": Run("tests/jobs/read_buffers.py"),
+    "notebook": Run("tests/jobs/last_value.ipynb"),
+    "killed_while_hanging": Run("tests/jobs/dying.py hang"),
+    "killed_while_filling": Run("--max-memory 1G tests/jobs/dying.py shuffle"),
+    **_each("tests/jobs/too_large.py", "at_once late", "--max-memory 400M", "killed_"),
+    "idle_pool": Run("tests/jobs/pool_after_peak.py", environment=_POOLED),
+    "tcmalloc": Run(
+        "tests/jobs/slack.py",
+        environment={"LD_PRELOAD": f"{_LIBRARIES}/libtcmalloc_minimal.so.4"},
+    ),
+    "jemalloc": Run(
+        "tests/jobs/slack.py", environment={"LD_PRELOAD": f"{_LIBRARIES}/libjemalloc.so.2"}
+    ),
+    **_each(
+        "tests/jobs/on_a_gpu.py",
+        "leak slices full",
+        prefix="stand_in_gpu_",
+        environment=CPU_POOL_AS_GPU,
+    ),
+    "stand_in_gpu_idle": Run("tests/jobs/on_a_gpu.py idle", environment=CPU_POOL_AS_GPU),
+}

@@ -1,0 +1,32 @@
+"""Each real recording has its report pinned. `pytest --update-goldens` rewrites them."""
+
+import io
+from pathlib import Path
+
+import archives
+import pytest
+from rich.console import Console
+
+from tfleak.analysis.diagnose import diagnose
+from tfleak.render.terminal import print_report
+
+GOLDEN = Path(__file__).parent / "golden"
+
+
+def as_golden(report):
+    text = io.StringIO()
+    print_report(report, Console(file=text, width=100, color_system=None))
+    rows = (
+        f"{f.verdict} {f.kind} on {f.device}, line {f.line}, kept by {f.kept_by}, {f.method}:"
+        f" held {f.held_bytes}, ceiling {f.ceiling_bytes}"
+        for f in report.findings
+    )
+    return "\n".join([*rows, "", *map(str.rstrip, text.getvalue().splitlines())]) + "\n"
+
+
+@pytest.mark.parametrize("name", archives.NAMES)
+def test_the_report_of_a_real_run(name, request):
+    golden, report = GOLDEN / f"{name}.txt", as_golden(diagnose(archives.load(name)))
+    if request.config.getoption("--update-goldens"):
+        golden.write_text(report)
+    assert report == golden.read_text()

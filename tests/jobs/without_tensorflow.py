@@ -1,0 +1,124 @@
+"""Jobs that import neither TensorFlow nor tfleak. The argument names one."""
+
+import ctypes
+import mmap
+import os
+import sys
+import tempfile
+import time
+
+import numpy as np
+
+MIB = 1 << 20
+PAGE = b"x" * MIB
+
+
+def views():
+    corners = []
+    for _ in range(80):
+        corners.append(np.ones((512, 512))[:4, :4])  # views
+        time.sleep(0.02)
+
+
+def stacked():
+    tiles = []
+    for _ in range(100):
+        tiles.append(np.ones(MIB, np.uint8))
+        time.sleep(0.02)
+    print(np.stack(tiles).mean())
+
+
+def million_dicts():
+    rows = []
+    for batch in range(100):
+        for number in range(10_000):
+            name = f"row {batch} of the table, number {number}"
+            weights = [number / 7, number / 9]
+
+            # The three lines are apart, so that only their keeper joins them.
+
+            rows.append({"name": name, "weights": weights})  # dicts
+
+
+def mappings():
+    frames = []
+    for _ in range(100):
+        frames.append(mmap.mmap(-1, 4 * MIB))  # mapped
+        frames[-1].write(PAGE)
+        time.sleep(0.02)
+
+
+def remapped():
+    log = mmap.mmap(-1, MIB, flags=mmap.MAP_PRIVATE)
+    for step in range(100):
+        log.resize((step + 1) * MIB)  # resized
+        log.write(PAGE)
+        time.sleep(0.02)
+
+
+def mapped_ring():
+    ring = mmap.mmap(-1, 400 * MIB)
+    for _ in range(100):
+        ring.write(PAGE)
+        time.sleep(0.02)
+
+
+def mapped_file():
+    with tempfile.TemporaryFile(dir=os.path.dirname(os.path.abspath(__file__))) as file:
+        file.truncate(150 * MIB)
+        table = mmap.mmap(file.fileno(), 0)
+        for _ in range(150):
+            table.write(PAGE)
+            time.sleep(0.01)
+
+
+def segments(close):
+    from multiprocessing import shared_memory
+
+    made = []
+    for _ in range(50):
+        made.append(shared_memory.SharedMemory(create=True, size=MIB))  # segment
+        made[-1].buf[:] = PAGE
+        if close:
+            made[-1].close()
+        time.sleep(0.04)
+    for segment in made:
+        segment.unlink()
+
+
+def open_segments():
+    segments(close=False)
+
+
+def closed_segments():
+    segments(close=True)
+
+
+def arrow_tables():
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    column = pc.add(pa.array(np.arange(MIB // 4)), 1)
+    doubled = []
+    for step in range(100):
+        doubled.append(pc.multiply(column, step))  # arrow
+        time.sleep(0.02)
+
+
+def past_every_hook():
+    libc = ctypes.CDLL(None)
+    libc.syscall.restype = ctypes.c_void_p
+    arguments = [ctypes.c_long(value) for value in (9, 0, MIB, 3, 0x22, -1, 0)]  # mmap, on x86-64
+    for _ in range(100):
+        ctypes.memset(libc.syscall(*arguments), 1, MIB)
+        time.sleep(0.03)
+
+
+def flat():
+    total = 0.0
+    for _ in range(100):
+        total += np.ones(MIB).sum()
+        time.sleep(0.02)
+
+
+globals()[sys.argv[1]]()

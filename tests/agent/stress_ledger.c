@@ -3,11 +3,13 @@
 #include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "allocators.h"
 #include "context.h"
 #include "elements.h"
 #include "iterators.h"
+#include "mappings.h"
 
 enum { THREADS = 4, ROUNDS = 40, DEPTH = 300, SIZE = 8192 };
 
@@ -139,9 +141,49 @@ static void check_tables_are_bounded(void) {
         table_unlock(&table, high << 44);
     assert(stored == TABLE_MAX_SHARD_SLOTS / 4 * 3);
     int last = 0;
+    for (int caller = 1; caller <= MAX_HOLDERS; caller++)
+        last = holder_of_path((struct place[PATH_DEPTH]){{3, 7}, {3, caller}});
+    assert(holders[last].path[0].line == 7 && !holders[last].path[1].file);
     for (int line = 1; line <= MAX_HOLDERS; line++)
-        last = holder_of_path((struct place[PATH_DEPTH]){{2, line}});
-    assert(last == NOBODY);
+        last = holder_of_path((struct place[PATH_DEPTH]){{3, line}});
+    assert(last == OTHER_LINES);
+    for (int neighbour = 1; neighbour <= MAX_STAGES; neighbour++)
+        last = holder_unnamed("Map", neighbour);
+    assert(last == OTHER_STAGES);
+}
+
+static int64_t weighed(int holder) {
+    struct shared_totals totals;
+    tfleak_weigh_mappings(&totals);
+    return holders[holder].bytes.now;
+}
+
+/* Whatever is cut out of a mapping, its holder has just the resident pages. */
+static void *map_and_cut(void *name) {
+    enum { PAGE = 4096, PAGES = 64, FLAGS = MAP_PRIVATE | MAP_ANONYMOUS };
+    int holder = tfleak_open_holder(name, NOBODY);
+    unsigned seed = (unsigned)holder;
+    context_enter(holder);
+    for (int round = 0; round < ROUNDS; round++) {
+        char *start = mmap(NULL, PAGES * PAGE, PROT_READ | PROT_WRITE, FLAGS, -1, 0);
+        mapping_made(start, PAGES * PAGE, FLAGS, PROT_WRITE, -1, NULL);
+        memset(start, 1, PAGES * PAGE);
+        long from = rand_r(&seed) % PAGES, cut = rand_r(&seed) % (PAGES - from);
+        mapping_gone(start + from * PAGE, (size_t)cut * PAGE);
+        for (int i = 0; i < 10; i++) weighed(holder);
+        assert(weighed(holder) == (PAGES - cut) * PAGE && !holders[holder].room);
+        mapping_gone(start, PAGES * PAGE);
+        munmap(start, PAGES * PAGE);
+        assert(!weighed(holder) && !holders[holder].room);
+    }
+    return NULL;
+}
+
+static void check_mappings(void) {
+    static char *names[THREADS] = {"a", "b", "c", "d"};
+    pthread_t threads[THREADS];
+    for (int i = 0; i < THREADS; i++) pthread_create(&threads[i], NULL, map_and_cut, names[i]);
+    for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
 }
 
 int main(void) {
@@ -167,6 +209,7 @@ int main(void) {
     assert(holder->iterators_made == THREADS * ROUNDS &&
            holder->received == THREADS * ROUNDS * DEPTH);
     assert(tfleak_elements_drawn() == THREADS * ROUNDS);
+    check_mappings();
     check_table_against_an_array();
     check_tables_are_bounded();
     puts("balanced");

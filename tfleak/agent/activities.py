@@ -24,7 +24,12 @@ class Activities:
         self.kinds: set[str] = set()
 
     def count(
-        self, kind: str, start: FrameType, thing: Any = None, apart: Hashable = None
+        self,
+        kind: str,
+        start: FrameType,
+        thing: Any = None,
+        apart: Hashable = None,
+        capacity: int | None = None,
     ) -> int | None:
         """Returns the activity's id. `thing` is counted for as long as it exists."""
         path: list[tuple[str, int, str]] = []
@@ -45,7 +50,7 @@ class Activities:
             self.kinds.add(kind)
             described = [frames.describe(*place) for place in path]
             name = UserText(calls.entry_name(called))
-            self._journal.define(Activity(self._ids[key], kind, described, name))
+            self._journal.define(Activity(self._ids[key], kind, described, name, capacity))
         self._census.add(thing, self._ids[key])
         return self._ids[key]
 

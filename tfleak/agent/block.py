@@ -10,7 +10,7 @@ from types import ModuleType
 
 from tfleak.agent import hooks, settings, source, startup
 from tfleak.agent.adoption import AdoptingPipelines
-from tfleak.agent.heap import uses
+from tfleak.agent.heap import trims, uses
 from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.library import LedgerUnavailable
 from tfleak.agent.ledger.visitor import VisitingLedger
@@ -81,6 +81,7 @@ class Block:
     def _start(self, given: settings.Settings) -> None:
         source.forget()
         uses.uses_of.cache_clear()
+        trims.source_of.cache_clear()
         self._journal = journal = Journal(given.recording)
         self._undo.callback(journal.close)
         ledger = _visit_ledger()

@@ -17,13 +17,15 @@ _THREADS = {
 
 
 class Configuration:
-    def __init__(self) -> None:
+    def __init__(self, malloc: str) -> None:
+        self._malloc = malloc
         self._written: dict[str, object] = {}
         self._knows_installation = False
         self._cluster: str | None = "not read yet"
 
     def events(self, _: Sample) -> list[Event]:
         values = {n: module_globals(sys.modules.get(n)).get("__version__") for n in _LIBRARIES}
+        values["malloc"] = self._malloc
         context = module_globals(sys.modules.get("tensorflow.python.eager.context")).get("_context")
         values.update((name, getattr(context, field, None)) for name, field in _THREADS.items())
         if not self._knows_installation and installation.is_imported():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
+import re
 from typing import Callable
 
 from tfleak.recording.events import Sample
@@ -14,6 +15,7 @@ _MALLINFO = (
     "usmblks", "fsmblks", "uordblks", "fordblks", "keepcost",
 )  # fmt: skip
 _INT_WRAPS_AT = 1 << 32
+_SMALLEST_CHANGE_OF_SHARED = 256 << 10
 _TCMALLOC = (
     b"generic.current_allocated_bytes", b"generic.heap_size", b"tcmalloc.pageheap_unmapped_bytes",
 )  # fmt: skip
@@ -40,6 +42,12 @@ def _statm() -> list[int]:
         return []
 
 
+def _shared_memory() -> int | None:
+    with open("/proc/self/status", "rb", buffering=0) as file:
+        found = re.search(rb"RssShmem:\s*(\d+)", file.read())
+    return int(found[1]) << 10 if found else None
+
+
 def anonymous_bytes() -> int:
     pages = _statm()
     return pages[1] - pages[2] if pages else 0
@@ -49,6 +57,8 @@ class Counters:
     def __init__(self, real_allocator: int | None) -> None:
         """`real_allocator` is an address in the library behind the ledger's own malloc."""
         self.malloc = "unknown"
+        self._shared: int | None = None
+        self._not_anonymous = 0  # when that was read
         self._heap: Callable[[Sample], tuple[int, int] | None] = lambda _: None
         if os.name != "posix":
             return
@@ -73,6 +83,9 @@ class Counters:
         if not pages:
             return
         sample.rss, sample.anonymous, sample.mapped = pages[1], pages[1] - pages[2], pages[5]
+        if abs(pages[2] - self._not_anonymous) >= _SMALLEST_CHANGE_OF_SHARED:
+            self._shared, self._not_anonymous = _shared_memory(), pages[2]
+        sample.shared = self._shared
         sample.heap_used, sample.heap_free = self._heap(sample) or (None, None)
 
     def _glibc(self, sample: Sample) -> tuple[int, int] | None:

@@ -6,7 +6,6 @@ import ctypes
 import os
 import re
 import sys
-import uuid
 from typing import Any
 
 from tfleak.agent.heap.classes import module_globals
@@ -153,4 +152,4 @@ def _uuid_of(ordinal: int) -> UserText | None:
     device, found = ctypes.c_int(), ctypes.create_string_buffer(16)
     if cuda.cuDeviceGet(ctypes.byref(device), ordinal) or ask(found, device):
         return None
-    return UserText(str(uuid.UUID(bytes=found.raw)))
+    return UserText(re.sub(r"(.{8})(.{4})(.{4})(.{4})", r"\1-\2-\3-\4-", found.raw.hex(), count=1))

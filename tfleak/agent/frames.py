@@ -32,6 +32,11 @@ def outward(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def known_threads() -> dict[int, Any]:
+    """The agent never imports `threading`, which takes the thread that does for the main one."""
+    return getattr(sys.modules.get("threading"), "_active", {})
+
+
 @contextlib.contextmanager
 def collector_off() -> Iterator[None]:
     collecting = gc.isenabled()
@@ -80,7 +85,7 @@ def _owner(filename: str) -> str:
         return PYTHON
     if name.startswith("__autograph_generated_file") or _generated_by_tf1(path):
         return GENERATED
-    package = _installed_package(path)
+    package = installed_package(path)
     if path == _main_file() and package not in _LAUNCHERS:
         return PYTHON if _is_console_script(path) else USER
     if package is None:
@@ -90,7 +95,7 @@ def _owner(filename: str) -> str:
     return USER if package in _project_packages() else package
 
 
-def _installed_package(path: str) -> str | None:
+def installed_package(path: str) -> str | None:
     parts = path.split(os.sep)
     for index in range(len(parts) - 2, -1, -1):
         if parts[index] in _INSTALL_FOLDERS:
@@ -121,7 +126,7 @@ def _is_console_script(path: str) -> bool:
 def _project_packages() -> frozenset[str]:
     """Installed packages that count as the user's, because the job's command is in them."""
     main = _main_file()
-    packages = {_installed_package(main)}
+    packages = {installed_package(main)}
     if _is_console_script(main):
         imports = (line.split() for line in linecache.getlines(main) if line.startswith("from "))
         packages = {words[1].partition(".")[0] for words in imports}

@@ -8,11 +8,34 @@ from typing import Any, Hashable
 
 from tfleak.agent import datasets, frames
 from tfleak.agent.journal import Journal
-from tfleak.agent.ledger.library import FIRST_LINE, IMPORTS, POOL_BOOKKEEPING, Ledger, Reading
-from tfleak.recording.events import Frame, Holding, Line, RuntimeNode, Sample, Stage
+from tfleak.agent.ledger.library import (
+    FIRST_LINE,
+    IMPORTS,
+    OTHER_LINES,
+    OTHER_STAGES,
+    POOL_BOOKKEEPING,
+    Ledger,
+    Reading,
+)
+from tfleak.recording.events import (
+    Frame,
+    Holding,
+    Line,
+    Reserve,
+    RuntimeNode,
+    Sample,
+    Stage,
+    UserText,
+)
 
 _SMALLEST_CHANGE_OF_LINE = 256 << 10
 _LARGEST_SHOWN = 5
+_SPILLED = {
+    OTHER_STAGES: "The job has more stages than the ledger can tell apart. The rest are counted"
+    " together, as other stages.",
+    OTHER_LINES: "The job allocates on more lines than the ledger can tell apart. The rest are"
+    " counted together, as other lines.",
+}
 
 
 class Holdings:
@@ -28,6 +51,7 @@ class Holdings:
         self._written: dict[int, Holding] = {}
         self._levels: dict[int, int] = {}
         self._paths: dict[int, list[Frame]] = {}  # of the lines that are written, by account
+        self._reserves: list[int] = []  # their accounts
         self.forked = False
         self.has_strangers = False  # stages that no named one is known to feed
         self.smallest_change = _SMALLEST_CHANGE_OF_LINE
@@ -64,6 +88,8 @@ class Holdings:
             ledger.hook_new_libraries()
         if ledger.overflowed():
             self._journal.note("The ledger's table filled up, so holders may have more than shown.")
+        shared = ledger.weigh_mappings()
+        sample.line_shared, sample.line_detached = shared.mapped or None, shared.detached or None
         readings = ledger.changed_holders()
         changed = list(filter(None, (self._changed(ledger, reading) for reading in readings)))
         self._written.update((holding.holder, holding) for holding in changed)
@@ -85,7 +111,7 @@ class Holdings:
         return self._levels.get(account, 0) + sum(self._on_devices.get(account, {}).values())
 
     def holder_of(self, account: int) -> int:
-        if self._ledger and account >= FIRST_LINE:
+        if self._ledger and account > OTHER_LINES:
             return self._line(self._ledger, account)
         return self._id_of(account)
 
@@ -101,7 +127,7 @@ class Holdings:
         return [frame.file for frame in self._paths.get(account, ())]
 
     def lines_by_place(self) -> dict[Hashable, int]:
-        sizes: dict[Hashable, int] = {}
+        sizes: dict[Hashable, int] = {account: self.level(account) for account in self._reserves}
         for account, path in self._paths.items():
             place = (path[0].file, path[0].line)
             sizes[place] = sizes.get(place, 0) + self.level(account)
@@ -141,17 +167,24 @@ class Holdings:
         written = self._written.get(self._holder_of_account.get(account, 0))
         if account < FIRST_LINE:
             self._stage_bytes += change
+        else:
+            self._line_bytes += change
+        if account in _SPILLED:
+            self._journal.note(_SPILLED[account])
+            return None
+        if account < FIRST_LINE:
             holding = _of_stage(self._stage(reading), reading, ledger.sees_lines)
             return None if holding == written else holding
-        self._line_bytes += change
         if abs(level - (written.bytes if written else 0)) < self.smallest_change:
             return None
-        holding = Holding(self._line(ledger, account), "host", "measured", level, level)
+        holder = self._reserve(reading) if reading.reserver else self._line(ledger, account)
+        holding = Holding(holder, "host", "measured", level, level)
         holding.tensor_bytes, holding.framework_bytes = (
             reading.tensor_bytes,
             reading.framework_bytes,
         )
-        holding.kernels = reading.kernels or None
+        holding.kernels, holding.room = reading.kernels or None, reading.room or None
+        holding.detached = reading.detached or None
         return holding
 
     def _stage(self, reading: Reading) -> int:
@@ -179,10 +212,20 @@ class Holdings:
             self._journal.define(Line(holder, path))
         return self._holder_of_account[account]
 
+    def _reserve(self, reading: Reading) -> int:
+        if reading.holder not in self._holder_of_account:
+            holder = self._holder_of_account[reading.holder] = self._journal.new_id()
+            library = _library_at(reading.reserver)
+            self._labels[holder] = f"the pool of {library}"
+            self._reserves.append(reading.holder)
+            self._journal.define(Reserve(holder, UserText(library)))
+        return self._holder_of_account[reading.holder]
+
     def _changed_on_devices(self, reading: Reading) -> list[Holding]:
         written = self._on_devices.setdefault(reading.holder, {})
         changed = []
-        for device, name in self.device_names.items() if reading.holder > POOL_BOOKKEEPING else ():
+        is_named = reading.holder > POOL_BOOKKEEPING and reading.holder not in _SPILLED
+        for device, name in self.device_names.items() if is_named else ():
             size = reading.device_bytes[device - 1]
             if abs(size - written.get(device, 0)) >= _SMALLEST_CHANGE_OF_LINE:
                 written[device] = size
@@ -190,6 +233,17 @@ class Holdings:
                     Holding(self.holder_of(reading.holder), name, "measured", size, size)
                 )
         return changed
+
+
+def _library_at(address: int) -> str:
+    """Not by dladdr, which would wait for any library that another thread is loading."""
+    with open("/proc/self/maps", errors="replace") as mappings:
+        for fields in (line.split(None, 5) for line in mappings):
+            start, end = (int(edge, 16) for edge in fields[0].split("-"))
+            if start <= address < end and len(fields) > 5:
+                path = fields[5].strip()
+                return frames.installed_package(path) or os.path.basename(path)
+    return "a native library"
 
 
 def _place(frame: Frame) -> str:

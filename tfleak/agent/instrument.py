@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import _thread
 import sys
-import threading
 from types import FrameType, ModuleType
 from typing import Any, Hashable
 
@@ -71,6 +71,9 @@ class Instruments:
             "eager.def_function", "Function"
         )
         hooks.before_call(function, "__call__", self._guard(self._function_called))
+        variable = find("ops.resource_variable_ops", "ResourceVariable")
+        for name in ("assign", "assign_add", "assign_sub"):
+            hooks.before_call(variable, name, self._guard(self._probes.updates.seen))
         fetches = find("client.session", "_FetchHandler")
         hooks.before_call(fetches, "build_results", self._guard(self._session_ran))
 
@@ -90,6 +93,7 @@ class Instruments:
             hooks.before_call(callbacks, f"on_{mode}_batch_end", self._guard(self._keras_batch))
 
     def _keras_epoch(self, _: Any) -> None:
+        self._probes.updates.count += 1
         self._sampler.epoch(None)
 
     def _keras_batch(self, _: Any) -> None:
@@ -104,9 +108,12 @@ class Instruments:
         if site and self._is_eager():
             self._sampler.step((site, id(iterator)), sys._getframe())
 
-    def _function_called(self, _: Any) -> None:
+    def _function_called(self, function: Any) -> None:
+        if not self._is_eager():
+            return
+        self._probes.updates.function_called(function)
         site = self._site()
-        if site and self._is_eager():
+        if site:
             self._sampler.step(site, sys._getframe())
 
     def _session_ran(self, fetches: Any) -> None:
@@ -119,6 +126,7 @@ class Instruments:
         if any(op.type == "MakeIterator" for op in fetches.targets()):
             self._sampler.epoch(site)
         elif fetches.fetches() or not all(map(_initializes_variables, fetches.targets())):
+            self._probes.updates.count += bool(fetches.targets())
             self._sampler.step(site, sys._getframe())
 
     def _iterator_starting(self, iterator: Any) -> None:
@@ -150,7 +158,7 @@ class Instruments:
     def _site(self, through_callbacks: bool = False) -> Hashable:
         """The user's call that led here. None within a Keras run, which counts for itself, and on
         TensorFlow's own threads, where a pipeline's Python functions run."""
-        thread = threading._active.get(threading.get_ident())  # type: ignore[attr-defined]
+        thread = frames.known_threads().get(_thread.get_ident())
         if thread is None or type(thread).__name__ == "_DummyThread":
             return None
         site = outermost = None

@@ -15,9 +15,10 @@ from typing import Any, Callable, TypeVar, cast
 
 from tfleak.recording import board
 from tfleak.recording.events import Event, Interpreter, Note, UserText
-from tfleak.recording.writer import StreamWriter
+from tfleak.recording.writer import StreamWriter, now
 
 _MAX_NOTES = 20
+MAIN_THREAD = _thread.get_ident()  # which imports this, as the interpreter starts
 # Datasets are named by these and outlive a block, so no two journals may share one.
 _ids = itertools.count(1)
 
@@ -27,6 +28,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Journal:
     def __init__(self, folder: str) -> None:
         self._folder = folder
+        self._began = now()
         self._writer: StreamWriter | None = None
         self._board: board.Board | None = None
         self._definitions: list[Event] = []
@@ -77,6 +79,7 @@ class Journal:
         if self._writer:
             self._writer.close()
         self._writer = self._board = None
+        self._began = now()
         self._opening = _thread.RLock()
 
     def close(self) -> None:
@@ -110,7 +113,7 @@ class Journal:
         if self._writer is None:
             with self._opening:
                 if self._writer is None:
-                    writer = StreamWriter(self._folder, "agent")
+                    writer = StreamWriter(self._folder, "agent", self._began)
                     writer.write(*self._definitions)
                     self._writer = writer
         return self._writer

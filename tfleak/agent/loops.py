@@ -36,6 +36,8 @@ class _Rounds:
         else:
             mark = frame.f_lasti
             passed = mark < self._mark
+        if self._place is None and loop.planned and type(value) is int:
+            self.count += value  # a process may be first sampled in the middle of its loop
         self.count += passed if place == self._place else 1
         self._place, self._mark = place, mark
 
@@ -56,7 +58,7 @@ class LoopWatcher:
 
     def fill(self, sample: Sample, innermost: FrameType | None) -> None:
         loops: list[tuple[FrameType, source.Loop]] = []
-        keras_run = caller = None
+        keras_run = caller = epochs = None
         for frame in reversed(list(frames.outward(innermost))):
             owner = frames.owner(frame)
             if owner == frames.USER:
@@ -64,7 +66,7 @@ class LoopWatcher:
                 file, around = frame.f_code.co_filename, source.loops_at(frame)
                 loops += ((frame, loop) for loop in around if (file, loop) not in self._ignored)
             elif owner == frames.KERAS and frame.f_code.co_name in KERAS_RUNS:
-                keras_run = KERAS_RUNS[frame.f_code.co_name]
+                keras_run, epochs = KERAS_RUNS[frame.f_code.co_name], (frame, "epochs")
                 break
             elif owner == frames.TENSORFLOW and frame.f_code.co_name == "func_graph_from_py_func":
                 break  # a loop that is being traced is not the job's rhythm
@@ -73,16 +75,30 @@ class LoopWatcher:
             self._outer.observe(frame, loop)
             if len(loops) > 1:
                 self._inner.observe(*loops[1], self._outer.count)
-            sample.phase = self._phase("loop", frame, loop.first_line, loop.variable)
-        elif keras_run and caller:
-            sample.phase = self._phase(keras_run, caller, caller.f_lineno, None)
+            plan = (frame, loop.planned)
+            sample.phase = self._phase("loop", frame, loop.first_line, loop.variable, plan)
+        elif keras_run and caller and epochs:
+            sample.phase = self._phase(keras_run, caller, caller.f_lineno, None, epochs)
         sample.rounds, sample.inner_rounds = self._outer.count, self._inner.count
 
-    def _phase(self, kind: str, frame: FrameType, line: int, variable: str | None) -> int | None:
+    def _phase(
+        self,
+        kind: str,
+        frame: FrameType,
+        line: int,
+        variable: str | None,
+        plan: tuple[FrameType, int | str | None],
+    ) -> int | None:
         key = (kind, frame.f_code.co_filename, line)
         if key not in self._phases and len(self._phases) < _MAX_PHASES:
             self._phases[key] = self._journal.new_id()
             place = frames.describe(frame.f_code.co_filename, line, frame.f_code.co_name)
             named = UserText(variable) if variable else None
-            self._journal.define(Phase(self._phases[key], kind, place, named))
+            self._journal.define(Phase(self._phases[key], kind, place, named, _rounds(*plan)))
         return self._phases.get(key)
+
+
+def _rounds(frame: FrameType, planned: int | str | None) -> int | None:
+    if isinstance(planned, str):
+        planned = frames.local(frame, planned) or frame.f_globals.get(planned)
+    return planned if type(planned) is int else None

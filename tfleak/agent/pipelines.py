@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import _thread
 import os
 import sys
-import threading
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, Hashable
@@ -41,7 +41,7 @@ class Pipelines:
         self._nodes: dict[Hashable, _Known] = {}
         self._consumers: dict[Hashable, int] = {}
         self._names: dict[bytes, int] = {}
-        self._lock = threading.RLock()
+        self._lock = _thread.RLock()
 
     def name(self, dataset: Any, given: bytes) -> bytes | None:
         """The name under which the ledger will know this dataset, which is being built."""
@@ -94,7 +94,7 @@ class Pipelines:
             self._census.add(iterator, self._consumers[key])
 
     def forget_parent(self) -> None:
-        self._lock = threading.RLock()
+        self._lock = _thread.RLock()
 
     def _node_of(self, dataset: Any) -> int | None:
         return self._census.subject_of(dataset._variant_tensor)

@@ -19,6 +19,7 @@ from tfleak.agent.loops import LoopWatcher
 from tfleak.agent.stalls import Stalls
 from tfleak.agent.tapes import Tapes
 from tfleak.agent.traces import TraceWatcher
+from tfleak.agent.updates import Updates
 from tfleak.recording.events import Deleted, Sample
 
 _RISE = 256 << 10
@@ -39,9 +40,10 @@ class Probes:
         self.activities = Activities(journal, self.census)
         self.traces = TraceWatcher(self.activities)
         self.tapes = Tapes()
+        self.updates = Updates()
         self.graph_nodes: int | None = None
         self.loops = LoopWatcher(journal)
-        self._configuration = Configuration()
+        self._configuration = Configuration(self.counters.malloc)
         self._cleanups = Cleanups()
         blocks = ledger.blocks if ledger and ledger.sees_lines else None
         self.surveyor = Surveyor(journal, self.holdings, self.census, blocks, min_retained)
@@ -50,7 +52,7 @@ class Probes:
 
     def record(self, sample: Sample, frame: FrameType | None, is_last: bool) -> None:
         self.loops.fill(sample, frame)
-        sample.graph_nodes = self.graph_nodes
+        sample.graph_nodes, sample.updates = self.graph_nodes, self.updates.count or None
         sample.full_collections = gc.get_stats()[-1]["collections"]
         self.counters.fill(sample)
         pools = self._devices(sample) or ()
@@ -99,7 +101,10 @@ class Probes:
 
     def forget_parent(self) -> None:
         self._posting = False
-        self._stalls, self._configuration = Stalls(self.holdings), Configuration()
+        self._stalls, self._configuration = (
+            Stalls(self.holdings),
+            Configuration(self.counters.malloc),
+        )
         self.holdings.forget_parent()
         self.census.report_all_again()
         self.surveyor.forget_parent()

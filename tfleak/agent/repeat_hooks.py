@@ -5,12 +5,11 @@ from __future__ import annotations
 import functools
 import os
 import re
-import subprocess
 import sys
 from itertools import takewhile
-from multiprocessing.process import BaseProcess
 from types import FrameType, ModuleType
 from typing import Any, Callable
+from weakref import WeakKeyDictionary
 
 from tfleak.agent import frames, hooks
 from tfleak.agent.hooks import find, hooked_caller
@@ -20,6 +19,10 @@ from tfleak.agent.probes import Probes
 
 # A model's constructor calls one of these once: in Keras 3, in Keras 2, and before 2.3.
 _MODEL_SET_UP = ("_initialize_tracker", "_init_batch_counters", "_base_init")
+_STARTERS = {
+    "subprocess": ("Popen", "_execute_child"),
+    "multiprocessing.process": ("BaseProcess", "start"),
+}
 _RUNS = {"train": "fit", "test": "evaluate", "predict": "predict"}
 
 
@@ -32,6 +35,7 @@ class RepeatHooks:
         self._sample = sample
         self._count = probes.activities.count
         self._hooked: list[type] = []
+        self._capacities: WeakKeyDictionary[Any, int | None] = WeakKeyDictionary()
 
     def attach(self) -> None:
         for attach in (
@@ -42,6 +46,7 @@ class RepeatHooks:
             self._watch_errors,
             self._watch_tapes,
             self._watch_python,
+            self._watch_resources,
         ):
             self._guard(attach)()
 
@@ -87,8 +92,14 @@ class RepeatHooks:
     def watch_children(self) -> None:
         """It needs no TensorFlow."""
         started = self._counting("process")
-        hooks.before_call(subprocess.Popen, "_execute_child", started)
-        hooks.before_call(BaseProcess, "start", started)
+
+        def hook(module: ModuleType) -> None:
+            owner, method = _STARTERS[module.__name__]
+            hooks.before_call(getattr(module, owner), method, started)
+
+        hooks.ImportWatcher(_STARTERS, self._guard(hook))
+        for module in filter(None, map(sys.modules.get, _STARTERS)):
+            hook(module)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(before=self._guard(self._forking))
 
@@ -117,6 +128,22 @@ class RepeatHooks:
         registry = find("ops.script_ops", "FuncRegistry")
         hooks.before_call(registry, "insert", self._guard(self._py_function_registered))
 
+    def _watch_resources(self) -> None:
+        """They keep tensors where no survey can see them."""
+        for name in ("FIFOQueue", "PaddingFIFOQueue", "RandomShuffleQueue", "PriorityQueue"):
+            hooks.after_construction(find("ops.data_flow_ops", name), self._guard(self._queue_made))
+        queue = find("ops.data_flow_ops", "QueueBase")
+        hooks.before_call(queue, "enqueue", self._guard(self._enqueued))
+        hooks.before_call(queue, "enqueue_many", self._counting("enqueue"))
+        for name in ("MutableHashTable", "DenseHashTable"):
+            hooks.before_call(find("ops.lookup_ops", name), "insert", self._counting("insert"))
+
+    def _queue_made(self, queue: Any, arguments: tuple[Any, ...]) -> None:
+        self._capacities[queue] = next((each for each in arguments if type(each) is int), None)
+
+    def _enqueued(self, queue: Any) -> None:
+        self._count("enqueue", hooked_caller(), capacity=self._capacities.get(queue))
+
     def _traced(self, concrete: Any, _: Any) -> None:
         self._probes.traces.traced(concrete, sys._getframe())
 
@@ -132,6 +159,7 @@ class RepeatHooks:
             self._count("clear_session", caller)
 
     def _tape_opening(self, tape: Any) -> None:
+        self._probes.updates.seen()
         self._probes.tapes.opening(tape, sys._getframe(1))
 
     def _py_function_registered(self, _: Any) -> None:

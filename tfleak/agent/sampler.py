@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import _thread
 import sys
-import threading
 import time
 from types import FrameType
 from typing import Hashable
 
 from tfleak.agent import frames
-from tfleak.agent.journal import Journal
+from tfleak.agent.journal import MAIN_THREAD, Journal
 from tfleak.agent.probes import Probes
 from tfleak.agent.settings import Settings
 from tfleak.agent.steps import Rhythm
@@ -60,7 +59,7 @@ class Sampler:
         self._began = now()
         self._last = self._last_taken = self._interval = 0.0
         self._skipped = 0
-        self._stepping_thread = threading.main_thread().ident or 0
+        self._stepping_thread = MAIN_THREAD
         self._timer_running = self._finished = self._last_was_step = False
 
     @property

@@ -20,6 +20,7 @@ class Loop(NamedTuple):
     last_line: int
     variable: str | None  # one that changes on every round
     counts: bool  # and goes up by exactly one
+    planned: int | str | None  # how many rounds: a number, or the variable that has it
 
 
 class Deletion(NamedTuple):
@@ -140,7 +141,8 @@ def _outline(filename: str) -> _Outline:
             for deletion in _deletions(node):
                 outline.deletions.setdefault(getattr(node, "name", "<module>"), []).append(deletion)
         if isinstance(node, (ast.For, ast.While)):
-            outline.loops.append(Loop(node.lineno, last_line(node.body[-1]), *_counter(node)))
+            end = last_line(node.body[-1])
+            outline.loops.append(Loop(node.lineno, end, *_counter(node), _planned(node)))
         if isinstance(node, (ast.stmt, ast.Lambda)):
             own = list(_own_nodes(node))
             named = (_name_and_line(call, lines) for call in own if isinstance(call, ast.Call))
@@ -216,6 +218,15 @@ def _counter(loop: ast.For | ast.While) -> tuple[str | None, bool]:
                 return statement.target.id, True
     assigned = (_first_name(part.targets[0]) for part in loop.body if isinstance(part, ast.Assign))
     return next(filter(None, assigned), None), False
+
+
+def _planned(loop: ast.For | ast.While) -> int | str | None:
+    over = loop.iter if isinstance(loop, ast.For) else None
+    if isinstance(over, ast.Call) and getattr(over.func, "id", None) == "range" and over.args:
+        given = vars(over.args[0]) if len(over.args) == 1 else {}
+        count = given.get("id") or given.get("n") or given.get("value")
+        return count if type(count) in (int, str) else None
+    return None
 
 
 def _first_name(target: ast.expr) -> str | None:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import sys
-import threading
 from types import FrameType
 
 from tfleak.agent import frames
 from tfleak.agent.holdings import Holdings
+from tfleak.agent.journal import MAIN_THREAD
 from tfleak.recording.events import Event, Sample, Stalled, Thread, UserText
 
 _SHORTEST, _TIMES_THE_LONGEST_PAUSE = 3.0, 2
@@ -39,7 +39,10 @@ class Stalls:
 
 
 def _threads() -> list[Thread]:
-    names = {thread.ident: thread.name for thread in list(threading._active.values())}  # type: ignore[attr-defined]
+    names = {
+        MAIN_THREAD: "MainThread",
+        **{id: t.name for id, t in list(frames.known_threads().items())},
+    }
     with frames.collector_off():
         found = [_thread(names.get(id), frame) for id, frame in sys._current_frames().items()]
     threads = sorted(filter(None, found), key=lambda thread: thread.name != "MainThread")

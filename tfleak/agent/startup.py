@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import atexit
+import importlib
 import os
 import sys
 from types import ModuleType
@@ -48,8 +49,9 @@ class _Agent:
             os.register_at_fork(
                 before=self._wait_for_start, after_in_child=journal.guard(self._forget_parent)
             )
-        if is_child:
-            self._watch_if_it_grows()
+        if not is_child:  # now, since a busy job would leave the thread that wakes little time
+            importlib.import_module("tfleak.agent.watch")
+        self._watch_when_due(is_the_job=not is_child)
 
     def _load_ledger(self) -> Ledger | LedgerUnavailable:
         """Now, so that data which is loaded before TensorFlow has its lines too."""
@@ -66,13 +68,17 @@ class _Agent:
                 self._watch = self._watch or Watch(self._journal, self._ledger, self._settings)
         return self._watch
 
-    def _watch_if_it_grows(self) -> None:
+    def _watch_when_due(self, is_the_job: bool) -> None:
+        wake = self._journal.guard(self._wake)
         if isinstance(self._ledger, Ledger) and self._ledger.sees_lines:
-            sleeper.wake_on_growth(self._ledger, self._journal.guard(self._wake))
+            sleeper.wake_when_due(self._ledger.line_bytes, is_the_job, wake)
+        elif is_the_job:
+            sleeper.wake_when_due(int, is_the_job, wake)
 
     def _wake(self) -> None:
         with self._starting:
-            if not self._exiting:
+            if not self._exiting and self._watch is None:
+                self._started_watch().prepare_lines()
                 self._started_watch().sampler.start()
 
     def _wait_for_start(self) -> None:
@@ -96,7 +102,7 @@ class _Agent:
         if self._watch is not None:
             self._watch.forget_parent()
         else:
-            self._watch_if_it_grows()
+            self._watch_when_due(is_the_job=False)
 
     def _exit(self) -> None:
         self._exiting = True

@@ -289,6 +289,14 @@ class Line:
 
 
 @dataclass
+class Reserve:
+    """A holder that is the room which a native library has mapped, to hand out by itself."""
+
+    id: int
+    library: UserText  # its package, or else its file's name
+
+
+@dataclass
 class Consumer:
     """A place that makes iterators over a node."""
 
@@ -306,6 +314,7 @@ class Phase:
     kind: str  # loop, fit, evaluate or predict
     frame: Frame
     variable: Optional[UserText] = None
+    planned: Optional[int] = None  # rounds of the loop, or epochs of the fit
 
 
 @dataclass
@@ -345,6 +354,11 @@ class Sample:
     pinned_size: Optional[int] = None
     graph_nodes: Optional[int] = None
     full_collections: Optional[int] = None  # by Python's garbage collector
+    updates: Optional[int] = None  # rises whenever the job changes a variable
+    shared: Optional[int] = None  # the part of rss that is shared memory, and no file on disk
+    # Of line_bytes: shared memory that is mapped, and segments that were closed but not unlinked.
+    line_shared: Optional[int] = None
+    line_detached: Optional[int] = None
 
 
 @dataclass
@@ -369,6 +383,8 @@ class Holding:
     tensor_bytes: Optional[int] = None
     framework_bytes: Optional[int] = None
     kernels: Optional[int] = None  # that a line has added to the cache of eager execution
+    room: Optional[int] = None  # in a line's mappings, beside `bytes`: not resident yet
+    detached: Optional[int] = None  # of its bytes: segments that it closed and did not unlink
 
 
 @dataclass
@@ -432,10 +448,11 @@ class Activity:
 
     id: int
     # trace, graph-op, session, partial-run, model, saved-model, fit, evaluate, predict,
-    # py_function, process, out-of-memory or clear_session
+    # py_function, enqueue, insert, process, out-of-memory or clear_session
     kind: str
     frames: List[Frame]  # the user's own, innermost first
     name: UserText  # what the innermost of them called
+    capacity: Optional[int] = None  # of the queue that it enqueues to
 
 
 @dataclass
@@ -535,6 +552,8 @@ class Keeper:
     shown_bytes: int = 0  # the part of those that the views cover
     subjects: List[int] = field(default_factory=list)  # the Census subjects that it keeps things of
     stores: List[Frame] = field(default_factory=list)  # the lines that add to it
+    use: Optional[str] = None  # what the source does with it: unread, or joined into one array
+    libraries: List[UserText] = field(default_factory=list)  # whose objects it keeps
 
 
 @dataclass
@@ -546,7 +565,7 @@ class Container:
         str  # deque, lru_cache, queue, trimmed, or slots (a list or array that is being filled in)
     )
     items: int
-    capacity: int
+    capacity: Optional[int]
     item_bytes: int
     trimmed_at: Optional[Frame] = None
 
@@ -561,4 +580,5 @@ Event = Union[
     Node, RuntimeNode, Line, Consumer, Phase, StepLabel, Sample, Holding, Census,
     Activity, Traces, OpCounts, OpenTape, Deleted, Remedy, Survey, Keeper, Container, Exit,
     Setting, Tried, Trial, Thinned, CgroupSample, GpuLost, Frozen, Device, Pool, Shortage, Stalled,
+    Reserve,
 ]  # fmt: skip

@@ -42,7 +42,7 @@ def encode(*events: object) -> bytes:
 class StreamWriter:
     """Unbuffered, so that a kill loses nothing. A failed write ends the stream, not the job."""
 
-    def __init__(self, folder: str, role: str) -> None:
+    def __init__(self, folder: str, role: str, began: float | None = None) -> None:
         flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL
         for repeat in itertools.count():  # a pid recurs after exec, and on other machines
             self.stem = os.path.join(folder, f"{role}-{os.getpid()}-{repeat}")
@@ -54,7 +54,7 @@ class StreamWriter:
         self._file = os.fstat(self._fd)
         self._part = self._size = 0
         self.error: OSError | None = None
-        self.write(Opened(FORMAT_VERSION, role, os.getpid(), os.getppid(), now()))
+        self.write(Opened(FORMAT_VERSION, role, os.getpid(), os.getppid(), began or now()))
 
     def write(self, *events: Event) -> None:
         if self.error or not events:

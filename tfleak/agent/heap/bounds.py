@@ -1,14 +1,15 @@
-"""Whether a keeper will stop growing, and which lines add to it."""
+"""Whether a keeper will stop growing, which lines add to it, and whether any reads it."""
 
 from __future__ import annotations
 
+import math
 import re
 from collections import deque
-from typing import Any
+from typing import Any, Iterator
 
 from tfleak.agent import frames
 from tfleak.agent.heap import classes as c
-from tfleak.agent.heap import parts, uses
+from tfleak.agent.heap import limits, parts, trims, uses
 from tfleak.agent.heap.keepers import Found
 from tfleak.recording.events import Container, Frame
 
@@ -39,12 +40,10 @@ class Bounds:
         if not items:
             return None
 
-        def bounded(kind: str, capacity: Any, at: Frame | None = None) -> Container | None:
+        def bounded(kind: str, capacity: Any) -> Container | None:
             if type(capacity) is not int or not items <= capacity + 1 < 1 << 62:
                 return None
-            return Container(
-                keeper.id, kind, items, max(capacity, items), keeper.bytes // items, at
-            )
+            return Container(keeper.id, kind, items, max(capacity, items), keeper.bytes // items)
 
         if node.cls.shape == c.CACHE:
             return bounded("lru_cache", c.LRU_CACHE.cache_info(node.thing).maxsize)
@@ -54,16 +53,44 @@ class Bounds:
         if filled:
             return Container(keeper.id, "slots", len(filled), items, keeper.bytes // len(filled))
         owner = node.parent
-        if owner and owner.cls.is_librarys:  # a queue.Queue, or a cachetools cache
+        if owner and owner.parent and owner.cls.is_librarys:  # a queue.Queue, or a cachetools cache
             sizes = (owner.cls.attribute(owner.thing, n) for n in ("maxsize", "_Cache__maxsize"))
             return bounded("queue", next((n for n in sizes if type(n) is int), None))
-        for file in self._files(found, nearby):
-            for line, limit in uses.uses_of(found.named.word, file).limits:
-                capacity = uses.evaluate(limit, lambda of, name: self._look_up(found, of, name))
-                container = bounded("trimmed", capacity, frames.describe(file, line, ""))
-                if container and _in_scope(found, file, line):
-                    return container
+        known = [each for file in self._files(found, nearby) for each in self._trims(found, file)]
+        for capacity, at in sorted(known, key=lambda each: each[0] or math.inf)[:1]:
+            return Container(keeper.id, "trimmed", items, capacity, keeper.bytes // items, at)
         return None
+
+    def use(self, found: Found, nearby: list[str]) -> str | None:
+        """Whether the source joins it into one array, or never reads it."""
+        files, word = self._files(found, nearby), found.named.word
+        if any(_in_scope(found, f, line) for f in files for line in uses.uses_of(word, f).joins):
+            return "joined"
+        everywhere = [frames.absolute(scope.file) for scope in self._scopes] + nearby
+        # A notebook's later cells are not there to be read.
+        is_whole = len(set(everywhere)) <= _MOST_FILES and all(
+            file.endswith(".py") for file in everywhere
+        )
+        if not (found.keeper.stores and is_whole):
+            return None
+        return None if any(uses.uses_of(word, file).reads for file in everywhere) else "unread"
+
+    def _trims(self, found: Found, file: str) -> Iterator[tuple[int | None, Frame]]:
+        """Each with the capacity that it allows, if that can be read."""
+        source = trims.source_of(found.named.word, file)
+        reader = limits.Limits(
+            source,
+            lambda owner, name: self._look_up(found, owner, name),
+            lambda thing: parts.length(thing, self._classes.of(thing)),
+        )
+        items = parts.length(found.node.thing, found.node.cls) or 0
+        for trim in (each for each in source.trims if _in_scope(found, file, each.line)):
+            try:
+                capacity = reader.capacity(trim, items)
+            except limits.Unreadable:
+                yield None, frames.describe(file, trim.line, "")
+            else:
+                yield from [(capacity, frames.describe(file, trim.line, ""))] if capacity else []
 
     def _files(self, found: Found, nearby: list[str]) -> list[str]:
         """Those that can have the container under this name, the likeliest first."""

@@ -172,6 +172,8 @@ def _describe(tree: Tree, node: Node, named: names.Named, extent: str) -> Keeper
         lines=_lines(tree, below),
         subjects=sorted({each.subject for each in below if each.subject is not None})[:32],
     )
+    packages = {each.cls.module.partition(".")[0] for each in below if each.cls.is_librarys}
+    keeper.libraries = [UserText(name) for name in sorted(packages)[:_MOST_FIELDS]]
     pinned = [each for each in below if each.used is not None and not each.children]
     keeper.pinned_bytes = round(sum(each.count * each.size for each in pinned))
     keeper.shown_bytes = round(sum(each.count * (each.used or 0) for each in pinned))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections import deque
-from typing import Collection, Hashable
+from typing import Hashable, Mapping
 
 from tfleak.agent.census import CensusTaker
 from tfleak.agent.heap import keepers, parts
@@ -128,14 +128,14 @@ class Surveyor:
         bounds = Bounds(classes, scopes)
         with contextlib.closing(Tree(classes, origins)) as tree:
             survey = Survey(Walk(tree, self._census.subject_of).run(scopes))
-            events = self._describe(tree, bounds)
+            events = self._describe(tree, bounds, {})
         missing = self._not_found(events) if search_all else []
         if self._blocks and missing:
             survey.searched = sorted(filter(None, map(origins.lines.get, missing)))
             with contextlib.closing(Tree(classes, origins)) as tree:
                 search = Search(tree, scopes)
                 search.run(self._blocks, missing, sum(self._holdings.level(a) for a in missing))
-                walked = {event.id for event in events if isinstance(event, Keeper)}
+                walked = {event.id: event for event in events if isinstance(event, Keeper)}
                 events += self._describe(tree, bounds, walked)
                 if search.garbage:
                     garbage = keepers.garbage(tree, search.garbage)
@@ -143,7 +143,7 @@ class Surveyor:
                     events.append(garbage)
         return [*origins.new_lines, survey, *events]
 
-    def _describe(self, tree: Tree, bounds: Bounds, known: Collection[int] = ()) -> list[Event]:
+    def _describe(self, tree: Tree, bounds: Bounds, known: Mapping[int, Keeper]) -> list[Event]:
         events: list[Event] = []
         described: dict[int, Keeper] = {}
         for found in keepers.find(tree):
@@ -151,10 +151,13 @@ class Surveyor:
             keeper.id = self._id((name.scope, name.owner, name.instance, name.expression))
             if keeper.id in described:  # the same attribute of two objects, say
                 keepers.merge(described[keeper.id], keeper)
-            elif keeper.id not in known:
+            elif keeper.id in known:  # the walk's sample of it missed these lines
+                known[keeper.id].lines.update(keeper.lines)
+            else:
                 described[keeper.id] = keeper
                 nearby = [file for line in keeper.lines for file in tree.origins.files[int(line)]]
                 keeper.stores = [] if keeper.inside else bounds.stores(found, nearby)
+                keeper.use = bounds.use(found, nearby)
                 events += filter(None, (keeper, bounds.container(found, nearby)))
         return events
 

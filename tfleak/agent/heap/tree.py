@@ -12,7 +12,7 @@ from tfleak.agent.ledger.blocks import split
 SAMPLED_BELOW = 2048  # mirrors buffers.h
 _SHARED_BY_MANY = 8
 _TENSOR_OBJECT = 600  # with its handle: all that can be seen of one whose data is out of sight
-_ARRAY_DATA, _HEADER = 16, 16
+_ARRAY_DATA, _MAPPED_DATA, _HEADER = 16, 16, 16
 
 
 class Node:
@@ -81,6 +81,11 @@ class Tree:
         node.size = (cls.size_of(thing) + _HEADER - 1) // _HEADER * _HEADER
         if cls.shape == c.ARRAY:
             self._weigh_array(node)
+        elif cls.module == "mmap":
+            node.holder, node.recorded = self.origins.of_data(
+                thing, pointer_in(thing, _MAPPED_DATA)
+            )
+            node.size += node.recorded
         elif node.size > SAMPLED_BELOW and not cls.is_one_block:
             node.holder, node.recorded = self.origins.of_buffer(thing, cls.fixed_size)
         else:

@@ -22,7 +22,8 @@ AGENT_PATHS = tuple(os.path.join(_PACKAGE, part) for part in _PARTS)
 IPYTHON_CELL = "<ipython-input-"  # the user's, though it is no file
 
 # These mirror holders.h.
-IMPORTS, POOL_BOOKKEEPING, FIRST_LINE = 1, 2, 2048
+IMPORTS, POOL_BOOKKEEPING, OTHER_STAGES, FIRST_LINE = 1, 2, 3, 2048
+OTHER_LINES = FIRST_LINE
 _KIND_SIZE, _PATH_DEPTH = 40, 4
 _READINGS_AT_ONCE = 1024
 
@@ -35,13 +36,18 @@ class Reading(ctypes.Structure):
                 "holder", "neighbour", "bytes", "peak_bytes", "peak_together", "overhead",
                 "queued", "peak_queued", "received", "received_bytes", "received_foreign_bytes",
                 "iterators", "peak_iterators", "iterators_made",
-                "tensor_bytes", "framework_bytes", "kernels", "on_devices",
+                "tensor_bytes", "framework_bytes", "kernels", "room", "detached", "reserver",
+                "on_devices",
             )
         ),
         ("device_bytes", ctypes.c_int64 * MAX_DEVICES),
         ("kind", ctypes.c_char * _KIND_SIZE),
         ("path", ctypes.c_int32 * 2 * _PATH_DEPTH),
     )  # fmt: skip
+
+
+class Shared(ctypes.Structure):
+    _fields_ = (("mapped", ctypes.c_int64), ("detached", ctypes.c_int64))
 
 
 _RESULTS = {
@@ -154,7 +160,13 @@ class Ledger:
     def post_to(self, address: int) -> None:
         self._native.tfleak_post_to(ctypes.c_void_p(address))
 
+    def weigh_mappings(self) -> Shared:
+        totals = Shared()
+        self._native.tfleak_weigh_mappings(ctypes.byref(totals))
+        return totals
+
     def line_bytes(self) -> int:
+        self.weigh_mappings()
         return int(self._native.tfleak_line_bytes())
 
     def elements_drawn(self) -> int:

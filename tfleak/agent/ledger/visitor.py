@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tfleak.agent.ledger.library import FIRST_LINE, Ledger, Reading, readers
 
-_OF_A_LINE = ("bytes", "tensor_bytes", "framework_bytes", "kernels")
+_OF_A_LINE = ("bytes", "tensor_bytes", "framework_bytes", "kernels", "room")
 _READS_FOR_ALL_HOLDERS = 8
 
 

@@ -1,15 +1,15 @@
 #include "allocators.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "abi.h"
 #include "buffers.h"
 #include "heap.h"
+#include "mappings.h"
 #include "python.h"
 #include "shortage.h"
 
-enum { MAX_REGIONS = 64, PAGE = 4096, PAGES_AT_ONCE = 4096 };
+enum { MAX_REGIONS = 64 };
 
 struct pool {
     _Atomic(void *) allocator;
@@ -172,18 +172,11 @@ int tfleak_read_pools(struct pool_reading *out, bool ask_pools) {
 /* A pool's regions are reserved whole, and take memory only where they have been touched. */
 int64_t tfleak_pools_resident(void) {
     int64_t resident = 0;
-    unsigned char pages[PAGES_AT_ONCE];
     for (struct pool *pool = pools; pool < pools + MAX_POOLS && pool->named; pool++) {
         if (pool->memory != HOST_POOL) continue;
         for (struct region *region = pool->regions; region < pool->regions + MAX_REGIONS;
-             region++) {
-            uintptr_t end = region->end / PAGE;
-            for (uintptr_t page = region->start / PAGE; page < end; page += PAGES_AT_ONCE) {
-                size_t count = end - page < PAGES_AT_ONCE ? end - page : PAGES_AT_ONCE;
-                if (mincore((void *)(page * PAGE), count * PAGE, pages)) break;
-                for (size_t i = 0; i < count; i++) resident += (pages[i] & 1) * PAGE;
-            }
-        }
+             region++)
+            resident += resident_between(region->start, region->end);
     }
     return resident;
 }

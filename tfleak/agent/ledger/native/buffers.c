@@ -4,6 +4,7 @@
 #include "bulletin.h"
 #include "context.h"
 #include "lines.h"
+#include "mappings.h"
 #include "python.h"
 
 struct buffer {
@@ -39,7 +40,7 @@ static void charge(struct buffer buffer, int sign) {
         int64_t level = gauge_add(&holder->bytes, change);
         holder_changed(buffer.holder);
         if (level >> BULLETIN_STEP_BITS > (level - change) >> BULLETIN_STEP_BITS &&
-            is_line(buffer.holder))
+            holder->path->file)
             bulletin_post(buffer.holder, level);
         holder_add(holder->leader, &holders[holder->leader].together, change);
         if (is_line(buffer.holder) && (buffer.tensor || buffer.framework))
@@ -140,7 +141,8 @@ static uint64_t as_block(uint64_t entry) {
 }
 
 uint64_t tfleak_block_at(const void *address) {
-    return as_block(table_get(&buffers, (uintptr_t)address));
+    uint64_t entry = table_get(&buffers, (uintptr_t)address);
+    return entry || (uintptr_t)address % 4096 ? as_block(entry) : mapping_at(address);
 }
 
 struct listing {

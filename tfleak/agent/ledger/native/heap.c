@@ -2,13 +2,21 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <link.h>
+#include <stdarg.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "buffers.h"
+#include "mappings.h"
 #include "rebind.h"
 
-#define EACH_FUNCTION(DO) \
-    DO(malloc) DO(calloc) DO(realloc) DO(memalign) DO(aligned_alloc) DO(posix_memalign) DO(free)
+/* `free` is last: once it is known, so are the others. */
+#define EACH_FUNCTION(DO)                                                          \
+    DO(mmap) DO(mmap64) DO(munmap) DO(mremap) DO(malloc) DO(calloc) DO(realloc) \
+    DO(memalign) DO(aligned_alloc) DO(posix_memalign) DO(free)
 
 static struct {
     void *(*malloc)(size_t);
@@ -18,7 +26,12 @@ static struct {
     void *(*aligned_alloc)(size_t, size_t);
     int (*posix_memalign)(void **, size_t, size_t);
     void (*free)(void *);
+    __typeof(mmap) *mmap, *mmap64;
+    __typeof(munmap) *munmap;
+    __typeof(mremap) *mremap;
 } next;
+/* The library that serves malloc. What it maps is counted block by block. */
+static uintptr_t allocator_start, allocator_end;
 
 THREAD_LOCAL bool heap_muted;
 static _Atomic bool watching, interposed, next_is_glibc;
@@ -114,6 +127,36 @@ static void watched_free(void *address) {
     next.free(address);
 }
 
+/* An allocator may map memory while it starts, before dlsym can safely be called. */
+static void *watched_mmap(void *wanted, size_t size, int protection, int flags, int descriptor,
+                          off_t offset) {
+    void *start = next.mmap ? next.mmap(wanted, size, protection, flags, descriptor, offset)
+                            : (void *)syscall(SYS_mmap, wanted, size, (long)protection, (long)flags,
+                                              (long)descriptor, offset);
+    const void *caller = __builtin_return_address(0);
+    bool for_malloc = (uintptr_t)caller - allocator_start < allocator_end - allocator_start;
+    if (watching && start != MAP_FAILED && !heap_muted && !for_malloc)
+        mapping_made(start, size, flags, protection, descriptor, caller);
+    return start;
+}
+
+static __typeof(watched_mmap) watched_mmap64 __attribute__((alias("watched_mmap")));
+
+static int watched_munmap(void *start, size_t size) {
+    if (watching) mapping_gone(start, size);
+    return next.munmap ? next.munmap(start, size) : (int)syscall(SYS_munmap, start, size);
+}
+
+static void *watched_mremap(void *start, size_t size, size_t new_size, int flags, ...) {
+    va_list more;
+    va_start(more, flags);
+    void *wanted = flags & MREMAP_FIXED ? va_arg(more, void *) : NULL;
+    va_end(more);
+    if (watching) return mapping_moved(next.mremap, start, size, new_size, flags, wanted);
+    return next.mremap ? next.mremap(start, size, new_size, flags, wanted)
+                       : (void *)syscall(SYS_mremap, start, size, new_size, (long)flags, wanted);
+}
+
 #define PRELOAD(name) EXPORT __typeof(watched_##name) name __attribute__((alias("watched_" #name)));
 EACH_FUNCTION(PRELOAD)
 
@@ -178,6 +221,32 @@ static void object_free(void *state, void *address) {
     real->free(real->state, address);
 }
 
+/* PyObjectArenaAllocator */
+struct arena_allocator {
+    void *state;
+    void *(*allocate)(void *state, size_t size);
+    void (*free)(void *state, void *address, size_t size);
+};
+
+static struct arena_allocator real_arenas;
+
+/* The objects in an arena are counted, and so its mapping must not be. */
+static void *unseen_arena(void *state, size_t size) {
+    bool was_muted = heap_muted;
+    heap_muted = true;
+    void *arena = real_arenas.allocate(state, size);
+    heap_muted = was_muted;
+    return arena;
+}
+
+static void hide_python_arenas(void) {
+    void (*get)(struct arena_allocator *) = dlsym(RTLD_DEFAULT, "PyObject_GetArenaAllocator");
+    void (*set)(struct arena_allocator *) = dlsym(RTLD_DEFAULT, "PyObject_SetArenaAllocator");
+    if (!get || !set || real_arenas.allocate) return;
+    get(&real_arenas);
+    set(&(struct arena_allocator){real_arenas.state, unseen_arena, real_arenas.free});
+}
+
 /* tracemalloc puts back what it found, so the hooks neither go above it nor leave from under it. */
 static void watch_python_objects(bool wanted) {
     static struct python_allocator real[OBJECT_DOMAIN + 1];
@@ -209,8 +278,24 @@ static bool is_in_glibc(const void *function) {
            own.dli_fbase == glibc.dli_fbase;
 }
 
+static int note_if_allocator(struct dl_phdr_info *library, size_t size, void *function) {
+    (void)size;
+    for (int i = 0; i < library->dlpi_phnum; i++) {
+        uintptr_t start = library->dlpi_addr + library->dlpi_phdr[i].p_vaddr;
+        if (library->dlpi_phdr[i].p_type == PT_LOAD &&
+            (uintptr_t)function - start < library->dlpi_phdr[i].p_memsz) {
+            allocator_start = start;
+            allocator_end = start + library->dlpi_phdr[i].p_memsz;
+            return 1;
+        }
+    }
+    return 0;
+}
+
 bool tfleak_watch_heap(void) {
     if (interposed && !watching) {
+        dl_iterate_phdr(note_if_allocator, (void *)next.free);
+        hide_python_arenas();
         next_is_glibc = is_in_glibc((const void *)next.free);
         watch_python_objects(true);
         watching = true;

@@ -1,5 +1,5 @@
-/* Sees the process's own allocations: malloc and its family, and Python's
- * allocator of small objects. */
+/* Sees the process's own allocations: malloc and its family, mmap, and Python's allocator of small
+ * objects. */
 #ifndef TFLEAK_HEAP_H
 #define TFLEAK_HEAP_H
 

@@ -5,7 +5,9 @@
 struct holder holders[MAX_HOLDERS];
 struct table holder_keys;
 _Atomic bool ledger_rests, ledger_came_late;
-static _Atomic int last_stage = POOL_BOOKKEEPING, last_line = MAX_STAGES - 1;
+static _Atomic int last_stage = OTHER_STAGES, last_line = OTHER_LINES;
+/* The last of the lines' numbers are kept for lines without their callers. */
+enum { FOR_BARE_LINES = 1024 };
 
 uintptr_t fingerprint(const void *data, size_t size, uint64_t salt) {
     uint64_t hash = UINT64_C(0xCBF29CE484222325) + table_hash(salt);
@@ -52,7 +54,8 @@ static int open_holder(uintptr_t key, const char *kind, int neighbour, int leade
     if (!entry) return NOBODY;
     int holder = (int)*entry;
     if (!holder) {
-        holder = path ? take_number(&last_line, MAX_HOLDERS) : take_number(&last_stage, MAX_STAGES);
+        holder = path ? take_number(&last_line, MAX_HOLDERS - (path[1].file ? FOR_BARE_LINES : 0))
+                      : take_number(&last_stage, MAX_STAGES);
         *entry = (uint64_t)holder;
         if (holder) {
             memcpy(holders[holder].kind, kind, strnlen(kind, KIND_SIZE - 1));
@@ -72,20 +75,30 @@ int holder_named(const char *name, size_t length) {
 int holder_unnamed(const char *kind, int neighbour) {
     uint64_t salt = (uint64_t)neighbour << 32 | NAME_KEYS;
     int leader = neighbour < 0 ? holders[-neighbour].leader : NOBODY;
-    return open_holder(fingerprint(kind, strlen(kind), salt), kind, neighbour, leader, NULL);
+    int holder = open_holder(fingerprint(kind, strlen(kind), salt), kind, neighbour, leader, NULL);
+    return holder ? holder : OTHER_STAGES;
 }
 
 int holder_of_path(const struct place path[PATH_DEPTH]) {
-    return open_holder(fingerprint(path, sizeof holders->path, PATH_KEYS), "", NOBODY, NOBODY,
-                       path);
+    int holder =
+        open_holder(fingerprint(path, sizeof holders->path, PATH_KEYS), "", NOBODY, NOBODY, path);
+    if (holder) return holder;
+    return path[1].file ? holder_of_path((struct place[PATH_DEPTH]){path[0]}) : OTHER_LINES;
+}
+
+int holder_of_reserve(const void *caller) {
+    int holder = open_holder(fingerprint(&caller, sizeof caller, RESERVE_KEYS), "", NOBODY, NOBODY,
+                             (struct place[PATH_DEPTH]){{0}});
+    if (holder) holders[holder].reserver = caller;
+    return holder ? holder : OTHER_LINES;
 }
 
 void holders_forget(void) {
     table_clear(&holder_keys, NULL, NULL);
     memset(holders, 0, (size_t)(last_stage + 1) * sizeof *holders);
     memset(holders + MAX_STAGES, 0, (size_t)(last_line + 1 - MAX_STAGES) * sizeof *holders);
-    last_stage = POOL_BOOKKEEPING;
-    last_line = MAX_STAGES - 1;
+    last_stage = OTHER_STAGES;
+    last_line = OTHER_LINES;
 }
 
 int tfleak_open_holder(const char *name, int leader) {
@@ -124,6 +137,9 @@ static void read_holder(int index, struct reading *reading) {
     reading->tensor_bytes = holder->tensor_bytes;
     reading->framework_bytes = holder->framework_bytes;
     reading->kernels = holder->kernels;
+    reading->room = holder->room;
+    reading->detached = holder->detached;
+    reading->reserver = (int64_t)holder->reserver;
     reading->on_devices = 0;
     for (int i = 0; i < MAX_DEVICES; i++)
         reading->on_devices += reading->device_bytes[i] = holder->device_bytes[i];

@@ -12,8 +12,10 @@
 
 /* Stages are numbered up from POOL_BOOKKEEPING, and lines up from MAX_STAGES. */
 enum { NOBODY = 0, IMPORTS = 1, POOL_BOOKKEEPING = 2, MAX_STAGES = 2048, MAX_HOLDERS = 8192 };
+/* The first of each takes all for which there is no number left. */
+enum { OTHER_STAGES = POOL_BOOKKEEPING + 1, OTHER_LINES = MAX_STAGES };
 enum { KIND_SIZE = 40, PATH_DEPTH = 4, MAX_DEVICES = 16 };
-enum key_space { NAME_KEYS, FILE_KEYS, PATH_KEYS, PREFIX_KEYS };
+enum key_space { NAME_KEYS, FILE_KEYS, PATH_KEYS, PREFIX_KEYS, RESERVE_KEYS };
 
 /* A level, and the highest that it has been since it was last read. */
 struct gauge {
@@ -45,6 +47,9 @@ struct holder {
      * TensorFlow allocated for anything else; and the kernels that it added to the eager cache. */
     struct place path[PATH_DEPTH];
     _Atomic int64_t tensor_bytes, framework_bytes, kernels;
+    _Atomic int64_t room;     /* in its mappings, and not resident */
+    _Atomic int64_t detached; /* of `bytes`: in segments that it has closed and not unlinked */
+    const void *_Atomic reserver; /* for a library's own pool, which has no path: an address in it */
     _Atomic int64_t device_bytes[MAX_DEVICES]; /* beside `bytes`, which is on the host */
 };
 
@@ -54,7 +59,7 @@ struct reading {
     int64_t bytes, peak_bytes, peak_together, overhead, queued, peak_queued;
     int64_t received, received_bytes, received_foreign_bytes;
     int64_t iterators, peak_iterators, iterators_made;
-    int64_t tensor_bytes, framework_bytes, kernels;
+    int64_t tensor_bytes, framework_bytes, kernels, room, detached, reserver;
     int64_t on_devices, device_bytes[MAX_DEVICES];
     char kind[KIND_SIZE];
     struct place path[PATH_DEPTH];
@@ -93,6 +98,7 @@ void holder_changed(int holder);
 int holder_named(const char *name, size_t length);
 int holder_unnamed(const char *kind, int neighbour);
 int holder_of_path(const struct place path[PATH_DEPTH]);
+int holder_of_reserve(const void *caller);
 void holders_forget(void);
 
 EXPORT int tfleak_open_holder(const char *name, int leader);

@@ -11,6 +11,7 @@
 #include "iterators.h"
 #include "legacy.h"
 #include "lines.h"
+#include "mappings.h"
 #include "rebind.h"
 
 #define ITERATOR "_ZN10tensorflow4data19DatasetBaseIterator"
@@ -192,6 +193,7 @@ EXPORT void tfleak_rest(bool rests) {
     heap_rest();
     iterators_forget();
     buffers_forget();
+    mappings_forget();
     pools_forget();
     context_forget_line();
     lines_forget();
@@ -201,23 +203,27 @@ EXPORT void tfleak_rest(bool rests) {
 }
 
 static void before_fork(void) {
+    mappings_freeze();
     iterators_freeze();
     table_freeze(&holder_keys);
     table_freeze(&buffers);
     table_frozen_here = true;
 }
 
-static void after_fork(void) {
+static void thaw(bool in_child) {
     table_frozen_here = false;
     table_thaw(&buffers);
     table_thaw(&holder_keys);
     iterators_thaw();
+    mappings_thaw(in_child);
 }
+
+static void after_fork(void) { thaw(false); }
 
 static void after_fork_in_child(void) {
     tfleak_post_to(NULL);
     context_forget_threads();
-    after_fork();
+    thaw(true);
 }
 
 /* Early, so that every other library's handlers run while the tables are free. */

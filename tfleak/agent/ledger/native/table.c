@@ -2,6 +2,8 @@
 
 #include <errno.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 enum { FIRST_CAPACITY = 256, SHARDS = 1 << TABLE_SHARD_BITS };
 
@@ -37,15 +39,15 @@ static bool grow(struct shard *shard) {
     uint32_t capacity = old_capacity ? old_capacity * 2 : FIRST_CAPACITY;
     if (capacity > TABLE_MAX_SHARD_SLOTS) return false;
     int saved_errno = errno;
-    void *slots = mmap(NULL, capacity * sizeof *old, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *slots = (void *)syscall(SYS_mmap, NULL, capacity * sizeof *old, PROT_READ | PROT_WRITE,
+                                  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0L);
     errno = saved_errno;
     if (slots == MAP_FAILED) return false;
     shard->slots = slots;
     shard->capacity = capacity;
     for (uint32_t i = 0; i < old_capacity; i++)
         if (old[i].key) *probe(shard, old[i].key) = old[i];
-    if (old) munmap(old, old_capacity * sizeof *old);
+    if (old) syscall(SYS_munmap, old, old_capacity * sizeof *old);
     return true;
 }
 
@@ -115,7 +117,7 @@ void table_clear(struct table *table, void (*visit)(struct slot, void *), void *
             if (slot->key) count_in_filter(table, slot->key, -1);
             if (slot->key && visit) visit(*slot, state);
         }
-        if (shard->slots) munmap(shard->slots, shard->capacity * sizeof *shard->slots);
+        if (shard->slots) syscall(SYS_munmap, shard->slots, shard->capacity * sizeof *shard->slots);
         shard->slots = NULL;
         shard->capacity = shard->used = 0;
         pthread_mutex_unlock(&shard->lock);

@@ -24,7 +24,7 @@ struct shard {
     uint32_t capacity, used;
 };
 
-/* All zeroes is an empty table. Its memory comes from mmap, so it is not in the job's heap. */
+/* All zeroes is an empty table. Its memory comes straight from the kernel, past every hook. */
 struct table {
     struct shard shards[1 << TABLE_SHARD_BITS];
     _Atomic uint8_t filter[1 << TABLE_FILTER_BITS];

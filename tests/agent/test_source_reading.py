@@ -1,0 +1,126 @@
+"""Limits are read from the user's source, and so are samples of large containers."""
+
+from collections import deque
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import script
+
+from tfleak.agent.heap import limits, parts, trims, uses
+from tfleak.agent.heap.classes import Classes
+
+UNKNOWN = "a limit that cannot be read"
+
+
+class Owner:
+    def __init__(self):
+        self.memory, self.capacity, self.count = [0] * 10, 60, 10
+
+
+def capacities(folder, text):
+    """Of `memory`, which has ten items, as has all that grows with it."""
+    values = {"size": 50, "config": {"size": 70}, "step": 10, "episode": 2, "self": Owner()}
+    values.update(memory=[0] * 10, rewards=[0] * 10, labels=[0] * 300, used=1000)
+    source = trims.source_of("memory", str(script(folder, text)))
+    reader = limits.Limits(
+        source,
+        lambda owner, name: values.get(name) if owner is None else vars(owner).get(name),
+        lambda thing: len(thing) if type(thing) is list else None,
+    )
+    found = set()
+    for trim in source.trims:
+        try:
+            found.add(reader.capacity(trim, 10))
+        except limits.Unreadable:
+            found.add(UNKNOWN)
+    return found - {None}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("if len(memory) > size:\n    memory.pop(0)", 50),
+        ("if size <= len(self.memory):\n    del self.memory[0]", 50),
+        ("while len(memory) > 2 * size:\n    memory.popitem()", 100),
+        ("if len(memory) < config['size']:\n    memory.append(x)\nelse:\n    memory[i] = x", 70),
+        ("if len(memory) >= config.get('size'):\n    memory.clear()", 70),
+        ("memory = memory[-30:]", 30),
+        ("memory[:] = memory[-size:]", 50),
+        ("del memory[:-size]", 50),
+        ("del memory[:max(0, len(memory) - size)]", 50),
+        ("memory[step % size] = x", 50),
+        ("memory[step] = x\nmemory.pop(step - size, None)", 50),
+        ("rewards.append(r)\nif len(rewards) > size:\n    del rewards[:1], memory[:1]", 50),
+        ("if len(memory) > size:\n    for each in (rewards, memory):\n        del each[0]", 50),
+        ("if len(memory) > len(labels):\n    memory.pop(0)", 300),
+        ("for step in steps:\n    if step >= 400:\n        memory.pop(0)", 400),
+        ("for episode in episodes:\n    if episode % 8 == 0:\n        memory = []", 40),
+        ("used += x.nbytes\nwhile used > 1 << 20:\n    memory.pop(0)", 10486),
+        (
+            "def add():\n    extra = len(memory) - size\n    if extra > 0:\n        del memory[:extra]",
+            50,
+        ),
+        ("def add(most=90):\n    if len(memory) < most:\n        return\n    memory.pop(0)", 90),
+        ("def trim(items):\n    del items[0]\nif len(memory) > size:\n    trim(memory)", 50),
+        (
+            "def add(self):\n    self.count += 1\n    if self.is_full():\n        self.evict()\n"
+            "def is_full(self):\n    return self.count >= self.capacity\n"
+            "def evict(self):\n    del self.memory[0]",
+            60,
+        ),
+        (
+            "def __len__(self):\n    return len(self.memory)\n"
+            "def add(self):\n    if len(self) == self.capacity:\n        self.memory.pop(0)",
+            60,
+        ),
+        ("if len(memory) > budget(machine):\n    memory.pop(0)", UNKNOWN),
+    ],
+)
+def test_a_limit_is_read_however_it_is_written(tmp_path, text, expected):
+    assert capacities(tmp_path, text) == {expected}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "if len(memory) > size:\n    train(memory)",
+        "if len(memory) < size:\n    print('warming up')",
+        "while len(memory) < size:\n    memory.append(x)",
+        "recent = memory[-size:]",
+        "if len(labels) > size:\n    memory.pop()",
+        "if len(memory) > 2:\n    memory.pop(0)",
+        "if succeeded:\n    memory.pop(key)",
+        "for step in steps:\n    if step % 100 == 0:\n        memory.pop(0)",
+        "for e in episodes:\n    for s in steps:\n        memory.append(s)\n"
+        "    if len(memory) > size:\n        memory.pop(0)",
+        "memory.extend(batch)\nif len(memory) > size:\n    memory.pop(0)",
+        "for step in steps:\n    if step > 5:\n        memory.append(x)",
+    ],
+)
+def test_these_are_no_limits(tmp_path, text):
+    assert capacities(tmp_path, text) == set()
+
+
+@pytest.mark.parametrize(
+    ("text", "is_read", "is_joined"),
+    [
+        ("memory.append(x)\nprint(len(memory), memory[-1])", False, False),
+        ("self.memory['loss'].append(x)\nself.memory['step'] = 1", False, False),
+        ("memory.append(x)\ntrain(memory[i])", True, False),
+        ("def load():\n    return memory", True, False),
+        ("rows = np.stack(memory)", True, True),
+    ],
+)
+def test_whether_a_container_is_ever_read(tmp_path, text, is_read, is_joined):
+    found = uses.uses_of("memory", str(script(tmp_path, text)))
+    assert (bool(found.reads), bool(found.joins)) == (is_read, is_joined)
+
+
+@given(st.sampled_from([list, tuple, deque, set]), st.integers(0, 5000), st.integers(0, 600))
+def test_a_sample_is_bounded_and_stands_for_the_whole(kind, count, most):
+    whole = kind(range(count))
+    members, stands_for = parts.members(whole, Classes().of(whole), most)
+    assert len({value for _, _, value in members}) == len(members) <= max(most, 8)
+    assert len(members) * stands_for == pytest.approx(count)
+    assert not count or members[-1][2] == count - 1

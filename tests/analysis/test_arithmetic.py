@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from madeup import Job
 
-from tfleak.analysis.arithmetic import Arithmetic
-from tfleak.analysis.topology import Topology
+from tfleak.analysis.model.arithmetic import Arithmetic
+from tfleak.analysis.model.topology import Topology
 from tfleak.recording.events import ENDLESS, Component, Node
 
 MANY = 200_000

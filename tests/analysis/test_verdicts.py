@@ -49,7 +49,7 @@ def test_small_steady_growth_is_inconclusive_and_says_how_long_to_run():
     report = run(Job(), 1, 80, lambda _, step: step / 8)
     assert report.verdict == "inconclusive"
     assert "128 KiB per step" in report.headline
-    assert "at least 256 steps" in report.details[0]
+    assert "at least 256 steps" in report.details[-1]
 
 
 def test_growth_over_only_three_epochs_is_inconclusive():

@@ -6,8 +6,8 @@ import pytest
 from madeup import GIB, frame
 from sharing import bundled, everything_in, leaking, saved, tfleak
 
-from tfleak.analysis.devices import visible
 from tfleak.analysis.diagnose import diagnose
+from tfleak.analysis.model.devices import visible
 from tfleak.bundle import fields
 from tfleak.bundle.placeholders import Anonymiser
 from tfleak.bundle.redaction import Redactor
@@ -203,7 +203,10 @@ def test_a_traced_number_is_dropped_and_a_shape_is_kept():
     recording = leaking()
     arguments = [e.Argument("pay", "number", 9, ["7731"]), e.Argument("x", "shape", 9, ["(3, 2)"])]
     recording.agents[0].events.append(e.Traces(1, "step", arguments=arguments))
-    assert [a.examples for a in redacted(recording).last(e.Traces).arguments] == [[], ["(3, 2)"]]
+    assert [a.examples for a in redacted(recording).last(e.Traces).arguments] == [
+        ["<value-1>"],
+        ["(3, 2)"],
+    ]
 
 
 def test_the_board_travels_redacted(tmp_path):

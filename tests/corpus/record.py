@@ -1,6 +1,7 @@
 """Records runs for the corpus: `PYTHONPATH=tests python tests/corpus/record.py NAME...`."""
 
 import platform
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -33,7 +34,11 @@ def record(name):
     older = ["--python", ROOT / f".envs/tf-{run.tensorflow}/bin/python"] if run.tensorflow else []
     with tempfile.TemporaryDirectory() as scratch:
         out = Path(scratch, "out")
-        tfleak("run", "-o", out, *older, *run.words.split(), cwd=ROOT, env=run.environment)
+        if run.attach:
+            with subprocess.Popen([sys.executable, *run.words.split()], cwd=ROOT) as job:
+                tfleak("attach", job.pid, "-o", out, "--max-seconds", "12", cwd=ROOT)
+        else:
+            tfleak("run", "-o", out, *older, *run.words.split(), cwd=ROOT, env=run.environment)
         archives.store(name, shareable_streams(out))
 
 

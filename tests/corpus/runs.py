@@ -12,6 +12,7 @@ _LIBRARIES = "/usr/lib/x86_64-linux-gnu"
 class Run:
     words: str
     tensorflow: str | None = None  # an older version
+    attach: bool = False
     environment: dict = field(default_factory=dict)
 
 
@@ -59,7 +60,7 @@ RUNS = {
     **_each(
         "tests/jobs/shapes_of_growth.py",
         "training_first never_read loading_first last_quarter native_cache open_windows"
-        " queue_beside_models shuffle_beside_a_leak unbatched saved_models partial_runs"
+        " queue_beside_models shuffle_beside_a_leak unbatched large_batch large_element saved_models partial_runs"
         " anonymous_resources bucketed_traces",
     ),
     "tf2.15_compiled_in_loop": Run("tests/jobs/shapes_of_growth.py compiled_in_loop", "2.15"),
@@ -74,7 +75,8 @@ RUNS = {
     **_each(
         "tests/jobs/without_tensorflow.py",
         "views stacked million_dicts mappings remapped mapped_ring mapped_file open_segments"
-        " closed_segments arrow_tables past_every_hook flat",
+        " closed_segments arrow_tables arrow_pool freed_at_the_end larger_than_memory"
+        " thousands_of_paths past_every_hook flat",
         prefix="plain_",
     ),
     **_each(
@@ -110,4 +112,7 @@ RUNS = {
         environment=CPU_POOL_AS_GPU,
     ),
     "stand_in_gpu_idle": Run("tests/jobs/on_a_gpu.py idle", environment=CPU_POOL_AS_GPU),
+    # These need a GPU. They were recorded on a simulated CUDA driver.
+    **_each("tests/jobs/on_a_gpu.py", "leak slices copied_back", prefix="simulated_gpu_"),
+    "attached": Run("tests/jobs/without_tensorflow.py slowly", attach=True),
 }

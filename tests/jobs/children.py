@@ -26,7 +26,7 @@ def pool(method, workers=2, size=2 << 20, steps=50):
 def bounded():
     global KEPT
     KEPT = collections.deque(maxlen=60)
-    pool("fork", workers=3, size=1 << 20)
+    pool("fork", workers=3, size=400 << 10)
 
 
 def replaced_every_epoch():

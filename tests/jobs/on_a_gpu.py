@@ -61,7 +61,13 @@ def fragmented():
 def idle():
     tf.fill([1], 1.0)
     tf.fill([500 * MIB], 1.0)
-    for _ in steps():
+    for _ in steps(400):
+        tf.fill([MIB], 1.0)
+
+
+def copied_back():
+    tf.fill([400 * MIB], 1.0).numpy()
+    for _ in steps(600):
         tf.fill([MIB], 1.0)
 
 

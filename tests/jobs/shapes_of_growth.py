@@ -70,7 +70,7 @@ def native_cache():
 
 
 def open_windows():
-    rows = Dataset.range(2400).map(lambda i: (i, tf.fill([MIB // 16], 1.0)))
+    rows = Dataset.range(2400).map(lambda i: (i, tf.random.uniform([MIB // 16])))
 
     def key(index, _):
         return tf.where(index % 2 == 0, index + 1, 0)
@@ -127,6 +127,23 @@ def unbatched():
     whole = rows.batch(120).unbatch()
     for _ in whole:
         time.sleep(0.005)
+
+
+def generated(count, floats):
+    spec = tf.TensorSpec([floats])
+    return Dataset.from_generator(
+        lambda: (np.ones(floats, np.float32) for _ in range(count)), output_signature=spec
+    )
+
+
+def large_batch():
+    for _ in generated(300, MIB).batch(100):
+        time.sleep(0.1)
+
+
+def large_element():
+    for _ in generated(1, 100 * MIB).map(lambda row: tf.reshape(row, [100, -1])).unbatch():
+        time.sleep(0.01)
 
 
 def compiled_in_loop():

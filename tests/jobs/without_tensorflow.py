@@ -1,5 +1,6 @@
 """Jobs that import neither TensorFlow nor tfleak. The argument names one."""
 
+import collections
 import ctypes
 import mmap
 import os
@@ -105,6 +106,40 @@ def arrow_tables():
         time.sleep(0.02)
 
 
+def arrow_pool():
+    import pyarrow as pa
+
+    for _ in range(100):
+        buffer = pa.allocate_buffer(2 * MIB)
+        ctypes.memset(buffer.address, 1, buffer.size)
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(buffer))
+        time.sleep(0.02)
+
+
+def freed_at_the_end():
+    libc, addresses = ctypes.CDLL(None), np.zeros(100, np.uint64)
+    libc.malloc.restype = ctypes.c_void_p
+    for index in range(100):
+        addresses[index] = ctypes.memset(libc.malloc(MIB), 1, MIB)
+        time.sleep(0.02)
+    collections.deque(map(libc.free, map(ctypes.c_void_p, addresses.tolist())))
+
+
+def larger_than_memory():
+    rows = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE * 6 // 10 // MIB
+    states, next_states = np.empty((rows, MIB), np.uint8), np.empty((rows, MIB), np.uint8)
+    for index in range(100):
+        states[index] = next_states[index] = 1
+        time.sleep(0.02)
+
+
+def thousands_of_paths():
+    kept = []
+    lines = "kept.append(bytearray(1 << 14))\n" * 7000
+    exec(compile(lines, __file__ + ".generated", "exec"))
+    flat()
+
+
 def past_every_hook():
     libc = ctypes.CDLL(None)
     libc.syscall.restype = ctypes.c_void_p
@@ -112,6 +147,13 @@ def past_every_hook():
     for _ in range(100):
         ctypes.memset(libc.syscall(*arguments), 1, MIB)
         time.sleep(0.03)
+
+
+def slowly():
+    kept = []
+    for _ in range(150):
+        kept.append(b"x" * MIB)
+        time.sleep(0.1)
 
 
 def flat():

@@ -6,10 +6,10 @@ from dataclasses import replace
 from madeup import GIB, Job, frame
 from support import MIB
 
-from tfleak.analysis import ranks
 from tfleak.analysis.diagnose import diagnose
-from tfleak.analysis.report import Stall, ThreadRow, TrialRow
+from tfleak.analysis.sections import ranks
 from tfleak.recording import events as e
+from tfleak.report import Stall, ThreadRow, TrialRow
 
 
 def leaking(steps=120, limit=16 * GIB, rate=2, on_gpu=False, ledger=True):

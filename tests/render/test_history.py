@@ -10,7 +10,7 @@ from sample_reports import SAMPLES, leaking, many_stages, sample
 from support import MIB, ROOT
 
 from tfleak.analysis.diagnose import diagnose
-from tfleak.analysis.history import MOST_POINTS
+from tfleak.analysis.sections.chart import MOST_POINTS
 from tfleak.recording.events import Holding
 from tfleak.recording.reader import read_recording
 from tfleak.render.diagram import diagrams
@@ -45,7 +45,7 @@ def test_the_largest_holders_are_named_and_one_that_grows_comes_first():
     assert (second.stage, second.line, second.bytes[-1]) == ("shuffle", 11, 100 * MIB)
 
 
-def test_memory_that_was_never_touched_hangs_below_zero():
+def test_memory_that_was_never_touched_is_not_drawn():
     job = Job()
     line = job.line(5)
     for _ in range(10):
@@ -54,7 +54,7 @@ def test_memory_that_was_never_touched_hangs_below_zero():
     report = job.report()
     assert_adds_up(report)
     peaks = {series.label: series.peak for series in plots(report)[0].legend}
-    assert (peaks["train.py:5"], peaks["allocated, but not in RAM"]) == (80 * MIB, -70 * MIB)
+    assert peaks["train.py:5"] == 10 * MIB and min(peaks.values()) > 0
 
 
 @settings(max_examples=8)
@@ -114,8 +114,8 @@ def test_a_functions_pipeline_joins_the_stage_that_calls_it():
 @given(st.lists(st.lists(st.integers(0, 14), max_size=3), min_size=12, max_size=12))
 def test_any_graph_is_drawn_once_with_no_two_lanes_on_one_another(inputs):
     report = many_stages(pipelines=3, length=3).report()
-    for number, row in enumerate(report.stages):
-        row.id, row.inputs = number, inputs[number]
+    rows = [replace(row, id=n, inputs=inputs[n]) for n, row in enumerate(report.stages)]
+    report = replace(report, stages=rows)
     steps = [step for diagram in diagrams(report) for step in diagram.steps]
     assert sorted(step.stage.id for step in steps) == [*range(12)]
     assert not any(step.x in step.passing for step in steps)
@@ -124,5 +124,5 @@ def test_any_graph_is_drawn_once_with_no_two_lanes_on_one_another(inputs):
 def test_a_very_long_pipeline_is_laid_out():
     report = leaking(steps=1).report()
     row = report.stages[0]
-    report.stages = [replace(row, id=n, inputs=[n - 1]) for n in range(3000)]
+    report = replace(report, stages=[replace(row, id=n, inputs=[n - 1]) for n in range(3000)])
     assert [len(diagram.steps) for diagram in diagrams(report)] == [3000]

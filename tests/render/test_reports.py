@@ -7,11 +7,11 @@ from madeup import Job
 from markdown_it import MarkdownIt
 from rich.console import Console
 
-from tfleak.analysis.words import size
 from tfleak.recording.events import Stage
 from tfleak.render.json_report import render_json
 from tfleak.render.markdown import render_markdown
 from tfleak.render.terminal import print_report
+from tfleak.report.words import size
 
 PIECES = ["<script>", "<img src=x>", "[a](b)", "![a](b)", "[red]", "[/]", "\x1b[2J", "\n", "# "]
 hostile = st.lists(

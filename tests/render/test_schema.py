@@ -6,7 +6,7 @@ import pytest
 from sample_reports import SAMPLES, sample
 from support import ROOT
 
-from tfleak.analysis import report as model
+from tfleak.analysis import model
 from tfleak.analysis.diagnose import diagnose
 from tfleak.recording.reader import read_recording
 from tfleak.render.json_report import render_json

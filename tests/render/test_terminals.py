@@ -52,8 +52,8 @@ def test_at_40_columns_a_stage_keeps_its_figures():
 
 def test_the_records_in_flight_go_under_their_pipeline_and_all_fits_one_screen():
     report = many_stages().report()
-    report.in_flight = [replace(each, summary=f"In {each.pipeline}.") for each in report.in_flight]
-    lines = shown(report).splitlines()
+    in_flight = [replace(each, summary=f"In {each.pipeline}.") for each in report.in_flight]
+    lines = shown(replace(report, in_flight=in_flight)).splitlines()
     title = next(n for n, line in enumerate(lines) if line.startswith("Pipeline train.py:991"))
     assert lines[title + 6] == "  In train.py:991." and len(lines) <= 30
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 from sample_reports import SAMPLES, many_stages, sample
 
-from tfleak.analysis.report import ChangeRow
 from tfleak.render.formats import FILES, FORMATS
+from tfleak.report import ChangeRow
 
 GITHUB_LIMIT = 65_536
 markdown, text = FORMATS["markdown"], FORMATS["text"]

@@ -1,60 +1,25 @@
 """Two reports side by side. Edits move lines, so things are matched by their source text."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import TypeVar
 
-from tfleak.analysis.report import Finding, LineRow, Report, StageRow
-from tfleak.analysis.thresholds import MIB
-from tfleak.analysis.words import counted, size
+from tfleak.report import Finding, LineRow, Report, StageRow
+from tfleak.report.comparison import (
+    FIXED,
+    NEW,
+    NOT_SEEN,
+    STILL_THERE,
+    Comparison,
+    FindingChange,
+    HolderChange,
+    Side,
+)
+from tfleak.report.words import MIB, counted, size
 
-FIXED, STILL_THERE, NEW, NOT_SEEN = "fixed", "still-there", "new", "not-seen"
 _ALIKE = 0.6
 
 Row = TypeVar("Row", Finding, StageRow, LineRow)
-
-
-@dataclass(kw_only=True)
-class FindingChange:
-    status: str
-    before: Finding | None
-    after: Finding | None
-
-
-@dataclass(kw_only=True)
-class HolderChange:
-    name: str  # a stage's name, or a line's source
-    before_place: str | None
-    after_place: str | None
-    before_bytes: int | None
-    after_bytes: int | None
-
-
-@dataclass(kw_only=True)
-class Side:
-    verdict: str
-    steps: int
-    peak_host_bytes: int | None
-
-
-@dataclass(kw_only=True)
-class Comparison:
-    schema: int = 1
-    headline: str
-    before: Side
-    after: Side
-    findings: list[FindingChange]
-    stages: list[HolderChange]
-    lines: list[HolderChange]
-    environment: dict[str, tuple[str | None, str | None]]  # only what differs
-    notes: list[str]
-
-    @property
-    def outcomes(self) -> set[str]:
-        """The words that --fail-on can name."""
-        remaining = (change.after.verdict for change in self.findings if change.after)
-        return {self.after.verdict, *remaining, *(change.status for change in self.findings)}
 
 
 def compare(before: Report, after: Report) -> Comparison:

@@ -1,123 +1,80 @@
-"""The way in: a recording becomes a Report."""
+"""The way in: recording -> model -> accounts -> rules -> arbiter -> Report."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
+from dataclasses import replace
 
-from tfleak.analysis import (
+from tfleak.analysis import arbiter, trials, verdict
+from tfleak.analysis.accounts.books import keep_books
+from tfleak.analysis.findings import forecast, from_judgements, threat
+from tfleak.analysis.model import remedies
+from tfleak.analysis.model.job import Job
+from tfleak.analysis.policy import DEFAULT, FROM_OUTSIDE, Policy
+from tfleak.analysis.rules import RULES
+from tfleak.analysis.rules.rule import Rule
+from tfleak.analysis.sections import (
     autotune,
-    family,
+    chart,
     gpus,
-    history,
+    holders,
     in_flight,
     last_moment,
     outcome,
-    outside,
     ranks,
-    remedies,
-    trials,
-    verdict,
+    shortages,
+    split,
 )
-from tfleak.analysis.pipelines import feeding_stages
-from tfleak.analysis.places import Places
-from tfleak.analysis.process import Process, stage_name
-from tfleak.analysis.report import LineRow, Report, StageRow
-from tfleak.analysis.split import splitter_of
-from tfleak.recording.events import Activity, Consumer, Line, Phase, Stage, TreeSample, Trial
+from tfleak.recording.events import Trial
 from tfleak.recording.streams import Recording
+from tfleak.report import Report
 
-_MOST_LINES = 20
 
+def diagnose(
+    recording: Recording, policy: Policy | None = None, rules: Sequence[Rule] = RULES
+) -> Report:
+    job = Job(recording, policy_for(recording, policy))
+    books = keep_books(job)
+    judgements = [arbiter.judge(each, rules) for each in books if job.processes or job.is_attached]
 
-def diagnose(recording: Recording) -> Report:
-    launch = recording.launch
-    calls = [s.call for s in recording.all(Stage)] + [c.call for c in recording.all(Consumer)]
-    frames = [frame for call in calls for frame in call.frames]
-    frames += [phase.frame for phase in recording.all(Phase)]
-    frames += [frame for line in recording.all(Line) for frame in line.frames]
-    frames += [frame for activity in recording.all(Activity) for frame in activity.frames]
-    places = Places(launch.directory if launch else None, frames)
-    processes = family.find_processes(recording, places)
-    attached = launch.attached if launch else None
-    findings = (
-        outside.find(recording, attached) if attached else family.find_all(recording, processes)
-    )
-    run = outcome.describe_run(recording, processes)
-    for finding in findings:
-        verdict.forecast(finding, run)
-    findings.sort(key=verdict.threat)
-    decided = verdict.decide(findings, processes, run)
-    if attached and not findings:
-        decided = outside.without_findings(recording, run)
-    devices = gpus.describe(recording, processes)
-    budgets = (autotune.over_budget(process, launch) for process in processes)
-    decided.details += dict.fromkeys((*filter(None, budgets), *gpus.remarks(devices)))
+    run = outcome.describe_run(job)
     cut_short = (run.end, run.exit_code) != ("exited", 0)
-    stall = last_moment.find_stall(recording, processes) if cut_short else None
-    decided = verdict.of_stall(stall, run, decided) if stall else decided
-    splitter = splitter_of(processes, recording.all(TreeSample))
+    stall = last_moment.find_stall(job) if cut_short else None
+    last_holders = last_moment.holders_at_end(job, books) if cut_short or job.ran_out else []
+    found = shortages.with_shortages(from_judgements(judgements), job, last_holders)
+    findings = sorted((forecast(finding, run) for finding in found), key=threat)
+    answer = verdict.decide(findings, judgements, run, stall)
+
+    hosts = [each for each in judgements if not each.books.space.pool]
+    largest = split.largest(books)
+    devices = gpus.describe(job)
+    remarks = [*autotune.over_budget(job), *gpus.remarks(devices, job.policy)]
     report = Report(
-        verdict=decided.name,
-        headline=decided.headline,
-        details=decided.details,
+        verdict=answer.verdict,
+        headline=answer.headline,
+        details=[*answer.details, *dict.fromkeys(remarks)],
         run=run,
         findings=findings,
-        stages=[
-            row for process in processes if not process.is_worker for row in _stage_rows(process)
-        ],
-        in_flight=in_flight.describe(processes),
-        lines=[row for process in processes for row in _line_rows(process)],
-        memory=splitter.memory() if splitter else None,
-        history=history.describe(recording, splitter),
+        stages=[row for each in hosts for row in holders.stage_rows(each)],
+        in_flight=[row for each in hosts for row in in_flight.describe(each.books)],
+        lines=holders.line_rows(job, hosts),
+        memory=split.describe(largest) if largest and job.processes else None,
+        history=chart.describe(job, largest, holders.growing(hosts)) if largest else None,
         gpus=devices,
         cgroup=outcome.describe_cgroup(recording),
-        last_holders=last_moment.holders_at_end(processes) if cut_short else [],
+        last_holders=last_holders if cut_short else [],
         stall=stall,
-        notes=outcome.collect_notes(recording, processes),
-        remedies=sorted({name for process in processes for name in remedies.applied(process)}),
+        notes=outcome.collect_notes(job),
+        remedies=sorted({name for process in job.processes for name in remedies.applied(process)}),
         trials=[trials.describe(t) for t in {t.change: t for t in recording.all(Trial)}.values()],
-        environment=outcome.describe_environment(recording, processes),
+        environment=outcome.describe_environment(job),
     )
-    return ranks.with_ranks(report, ranks.rows_of(processes, findings))
+    return ranks.with_ranks(report, ranks.rows_of(judgements, findings))
 
 
-def _stage_rows(process: Process) -> Iterator[StageRow]:
-    for pipeline in process.pipelines:
-        for position, usage in enumerate(pipeline.usages):
-            stage, capacity, frame = usage.stage, usage.capacity, usage.frame
-            grows = stage.id in process.growing
-            inputs = feeding_stages(process.topology, stage.id)
-            if stage.added_by_tensorflow and position:  # after the stages that it merged
-                inputs = [pipeline.usages[position - 1].stage.id]
-            outer = process.topology.nodes.get(usage.node.outer or 0)
-            yield StageRow(
-                pipeline=pipeline.label,
-                name=stage_name(usage),
-                file=process.places.file(frame) if frame else None,
-                line=frame.line if frame else None,
-                source=frame.source if frame else None,
-                pid=process.stream.opened.pid,
-                added_by=usage.added_by,
-                peak_bytes=usage.peak if usage.known else None,
-                peak_elements=usage.peak_elements,
-                capacity_elements=capacity.elements if capacity and not grows else None,
-                ceiling_bytes=None if grows else usage.ceiling,
-                bound="none" if grows else capacity.bound if capacity else None,
-                method=usage.method,
-                grows=grows,
-                id=stage.id,
-                inputs=inputs,
-                inside=outer.stage if outer and outer.stage != stage.id else None,
-            )
-
-
-def _line_rows(process: Process) -> Iterator[LineRow]:
-    for line in process.lines[:_MOST_LINES]:
-        here = line.frames[0]
-        yield LineRow(
-            file=process.places.file(here),
-            line=here.line,
-            source=here.source,
-            called_from=process.places.callers(line.frames),
-            pid=process.stream.opened.pid,
-            peak_bytes=line.peak,
-            grows=line in process.growing_lines,
-        )
+def policy_for(recording: Recording, given: Policy | None = None) -> Policy:
+    """Unless one is given, it follows from how the job was watched."""
+    launch = recording.launch
+    if given or not launch:
+        return given or DEFAULT
+    return replace(
+        FROM_OUTSIDE if launch.attached else DEFAULT, least_retained=launch.min_retained_bytes
+    )

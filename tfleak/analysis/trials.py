@@ -1,9 +1,8 @@
 """Judges a rerun with one change against a rerun with none."""
 
-from tfleak.analysis.report import Finding, Report, TrialRow
-from tfleak.analysis.thresholds import MIB
-from tfleak.analysis.words import size
 from tfleak.recording.events import Trial, UserText
+from tfleak.report import Finding, Report, TrialRow
+from tfleak.report.words import MIB, size
 
 CONFIRMED, HELPS, NO_EFFECT, BROKE, NOT_TRIED = (
     "confirmed",

@@ -1,176 +1,233 @@
-"""Ranks the findings and says what they mean for the job."""
+"""Says what the findings mean for the job, or what a run without any has shown."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
-from tfleak.analysis.causes._deletions import freed_but_resident
-from tfleak.analysis.causes._remainder import remaining_rise
-from tfleak.analysis.process import Process
-from tfleak.analysis.report import VERDICTS, Finding, Run, Stall
-from tfleak.analysis.rhythm import Rise, Stretch
-from tfleak.analysis.thresholds import MIN_LEAK, MIN_NOTICEABLE_GROWTH, MIN_REPETITIONS
-from tfleak.analysis.words import counted, duration, round_down, size
+from tfleak.analysis.accounts import segmenter
+from tfleak.analysis.accounts.account import Holder
+from tfleak.analysis.arbiter import Group, Judgement
+from tfleak.analysis.model.phases import CLOCKS, Phase
+from tfleak.analysis.model.process import Process
+from tfleak.analysis.model.timeline import minus
+from tfleak.analysis.rules.deletions import freed_but_resident
+from tfleak.report import Finding, Kind, Method, Run, Stall, Verdict
+from tfleak.report.words import a, counted, duration, round_down, size
 
 _MOST_REMARKS = 3
 
 
-@dataclass
-class Verdict:
-    name: str
+@dataclass(frozen=True)
+class Answer:
+    verdict: Verdict
     headline: str
-    details: list[str] = field(default_factory=list)
+    details: list[str]
 
 
-def threat(finding: Finding) -> tuple[int, float]:
-    """The sort key: leaks by how soon they reach a limit, then holders by ceiling, then the
-    allocator."""
-    order, growth = VERDICTS.index(finding.verdict), finding.growth
-    endless = finding.still_filling and finding.ceiling_bytes is None and finding.kind == "cache"
-    if endless or finding.kind == "pool-exhausted":
-        return order, -float("inf")
-    amount = finding.ceiling_bytes or finding.held_bytes or 0
-    return order, -amount / (finding.limit_bytes or 1) if growth else -amount
-
-
-def forecast(finding: Finding, run: Run) -> None:
-    if finding.device == "host":
-        finding.limit_bytes, finding.in_use_bytes = run.limit_bytes, run.peak_host_bytes
-    growth = finding.growth
-    if not (growth and growth.bytes and finding.limit_bytes and finding.in_use_bytes):
-        return
-    left = max(finding.limit_bytes - finding.in_use_bytes, 0) / growth.bytes
-    done = growth.repetitions
-    if run.end != "exited":  # its leak may have been judged from a late onset
-        done = max(done, {"step": run.steps, "epoch": run.epochs}.get(growth.per, 0))
-    growth.limit_reached_at = done + int(left)
-    growth.limit_reached_at_step = int(run.steps * (1 + left / max(done, 1))) or None
-    if growth.seconds_each:
-        growth.limit_reached_in_seconds = round(left * growth.seconds_each, 1)
-
-
-def decide(findings: Sequence[Finding], processes: Sequence[Process], run: Run) -> Verdict:
-    leads = [process for process in processes if not process.is_worker]
-    endings = [ending for process in processes for ending in process.endings]
-    fits = fit(findings, run, sum(ending.bytes_to_come for ending in endings))
-    verdict = _of(findings[0], run, fits) if findings else _without_findings(leads, run, fits)
-    remarks = [ending.text for ending in endings]
-    if not any(finding.verdict == "allocator" for finding in findings):
-        remarks += (text for process in leads for text in freed_but_resident(process))
-    verdict.details += list(dict.fromkeys(remarks))[:_MOST_REMARKS]
-    return verdict
-
-
-def of_stall(stall: Stall, run: Run, otherwise: Verdict) -> Verdict:
-    """A job that hung for much of its run has not shown itself to be healthy."""
-    if otherwise.name != "healthy" or stall.seconds < min((run.seconds or 0) / 4, 60):
-        return otherwise
-    headline = (
-        f"The job stopped making progress after step {stall.step:,}. Until then, memory did not"
-        " grow."
+def decide(
+    findings: Sequence[Finding], judgements: Sequence[Judgement], run: Run, stall: Stall | None
+) -> Answer:
+    remarked = [(g, text) for each in judgements for g in each.harmless if (text := _remark(g))]
+    on_host = (group.fault for group, _ in remarked if not group.account.space.pool)
+    to_come = sum(
+        fault.ceiling - fault.held for fault in on_host if fault.ceiling and fault.is_filling
     )
-    return Verdict("inconclusive", headline, otherwise.details)
+    fits = _fit(findings, run, to_come)
+    remarks = [text for _, text in remarked]
+    if not any(finding.verdict is Verdict.ALLOCATOR for finding in findings):
+        hosts = (each.books for each in judgements if not each.books.space.pool)
+        remarks += (text for books in hosts for text in freed_but_resident(books))
+    if findings:
+        answer = _of(findings[0], run, fits)
+        if answer.verdict is not Verdict.LEAK:
+            remarks = [*(doubt.headline for doubt in _doubts(judgements)[:1]), *remarks]
+    else:
+        answer = _without_findings(judgements, run, stall, fits)
+    return replace(answer, details=answer.details + list(dict.fromkeys(remarks))[:_MOST_REMARKS])
 
 
-def _of(first: Finding, run: Run, fits: str) -> Verdict:
-    on_host = first.device == "host"
-    if first.growth is None:
-        return Verdict(first.verdict, f"{first.summary}. {fits if on_host else ''}".strip())
-    growth = first.growth
+def _remark(group: Group) -> str | None:
+    """Of growth that ends, and is too small for a finding."""
+    describe, fault = group.lead.explanation.describe, group.fault
+    is_noticeable = fault.held >= group.lead.case.policy.least_noticeable
+    has_end = group.ends or not fault.shape.growth
+    is_holder = not (group.account.stage or group.account.holder.is_slack)
+    return describe(fault).remark if describe and is_noticeable and has_end and is_holder else None
+
+
+def _of(first: Finding, run: Run, fits: str) -> Answer:
+    on_host, growth = first.device == "host", first.growth
+    mark = " (estimated)" if first.method is Method.ESTIMATED else ""
+    if growth is None:
+        return Answer(
+            first.verdict, f"{first.summary}{mark}. {fits if on_host else ''}".strip(), []
+        )
     where = "" if on_host else f" on {first.place_of_memory}"
     seen = counted(growth.repetitions, growth.per)
-    headline = f"{size(growth.bytes)} per {growth.per}{where}, steady over {seen}."
+    headline = f"{size(growth.bytes)} per {growth.per}{where}{mark}, steady over {seen}."
     if run.end == "oom-killed" and on_host:
         headline += " It did not fit."
     elif growth.limit_reached_at is not None:
         scale = max(round_down(growth.limit_reached_at / 100), 1)
         near = growth.limit_reached_at // scale * scale
         headline += f" Will not fit: the {size(first.limit_bytes or 0)} limit is reached"
-        when = [] if growth.per in ("second", "minute") else [f"near {growth.per} {near:,}"]
+        when = [] if growth.per in CLOCKS else [f"near {growth.per} {near:,}"]
         if growth.limit_reached_in_seconds is not None:
             when.append(f"in about {duration(growth.limit_reached_in_seconds)}")
         headline += f" {', '.join(when)}."
-    return Verdict("leak", headline)
+    return Answer(Verdict.LEAK, headline, [])
 
 
-def _limit(run: Run) -> str:
-    return f"the {size(run.limit_bytes or 0)} limit"
-
-
-def fit(findings: Sequence[Finding], run: Run, to_come: int) -> str:
+def _fit(findings: Sequence[Finding], run: Run, to_come: int) -> str:
     if run.end == "oom-killed":
         return "It did not fit."
-    if (
-        not run.peak_host_bytes
-        or not run.limit_bytes
-        or any(f.kind in ("largest-at-the-end", "pool-exhausted") for f in findings)
-    ):
+    ran_out = any(f.kind in (Kind.LARGEST_AT_THE_END, Kind.POOL_EXHAUSTED) for f in findings)
+    if not run.peak_host_bytes or not run.limit_bytes or ran_out:
         return ""
-    filling = [
-        finding for finding in findings if finding.still_filling and finding.device == "host"
-    ]
-    needed = run.peak_host_bytes + to_come
-    needed += sum((f.ceiling_bytes or 0) - (f.held_bytes or 0) for f in filling if f.ceiling_bytes)
-    if needed > run.limit_bytes:
-        return f"Will not fit: it needs {size(needed)}, more than {_limit(run)}."
+    filling = [f for f in findings if f.still_filling and f.device == "host"]
+    to_come += sum(f.ceiling_bytes - (f.held_bytes or 0) for f in filling if f.ceiling_bytes)
+    needed, limit = size(run.peak_host_bytes + to_come), f"the {size(run.limit_bytes)} limit"
+    if run.peak_host_bytes + to_come > run.limit_bytes:
+        return f"Will not fit: it needs {needed}, more than {limit}."
     if any(finding.ceiling_bytes is None for finding in filling):
-        return f"May not fit: {size(needed)} of {_limit(run)} so far, with no known ceiling."
-    return (
-        f"Fits: the job {'will peak' if filling or to_come else 'peaked'} at {size(needed)} of"
-        f" {_limit(run)}."
-    )
+        return f"May not fit: {needed} of {limit} so far, with no known ceiling."
+    return f"Fits: the job {'will peak' if to_come else 'peaked'} at {needed} of {limit}."
 
 
-def _without_findings(processes: Sequence[Process], run: Run, fits: str) -> Verdict:
-    if not processes:
+def _without_findings(
+    judgements: Sequence[Judgement], run: Run, stall: Stall | None, fits: str
+) -> Answer:
+    """`healthy` is earned: enough was seen, and nothing that grew is in doubt."""
+    if not judgements:
         peak = f" Memory peaked at {size(run.peak_host_bytes)}." if run.peak_host_bytes else ""
-        return Verdict("inconclusive", f"No TensorFlow job was seen.{peak}")
-    rises = [rise for process in processes for rise in _unsettled(process)]
-    if rises:
-        return _too_early(max(rises, key=lambda rise: rise.trend.total))
-    phases = [_phase(process, stretch) for process in processes for stretch in process.stretches]
-    details = [f"Phases seen: {'; '.join(phases[:5])}."] if phases else []
-    judged = [s for process in processes for s in process.judged if s.long_enough]
+        return Answer(Verdict.INCONCLUSIVE, f"No Python job was seen for long enough.{peak}", [])
+    processes = dict.fromkeys(each.books.space.process for each in judgements)
+    phases = [(process, phase) for process in processes for phase in process.phases]
+    listed = "; ".join(_phase(*each) for each in phases[:5] if each[0].has_agent)
+    seen = [*([f"Phases seen: {listed}."] if listed else []), *_what_grew(judgements)]
+    for doubt in _doubts(judgements)[:1]:
+        return replace(doubt, details=[*seen, *doubt.details])
+    judged = [phase for _, phase in phases if phase.long_enough and not phase.is_preparation]
     if not judged:
-        advice = (
-            "Run it for longer: at least 20 steps, or 6 epochs if you suspect a leak between "
-            "epochs. If tfleak missed your loop, call `tfleak.step()` once in each pass."
+        return _too_short(run, seen, is_watched=any(process.has_agent for process in processes))
+    main = max(judged, key=lambda phase: phase.seconds)
+    finest, policy = main.axes[-1], main.policy
+    length = (
+        duration(main.seconds)
+        if finest.unit in CLOCKS
+        else counted(finest.repetitions, finest.unit)
+    )
+    if stall and stall.seconds >= min(policy.tolerance * (run.seconds or 0), policy.long_stall):
+        stuck = f"The job stopped making progress after step {stall.step:,}. Until then, nothing leaked."
+        return Answer(Verdict.INCONCLUSIVE, stuck, seen)
+    if (run.end, run.exit_code) != ("exited", 0) and (unseen := _unseen_rhythm(processes)):
+        where, unit = unseen
+        headline = (
+            f"The job {'is' if run.is_running else 'stopped'} in {where}, so what {a(unit)} leaves"
+            f" behind was not seen. Nothing leaked over {length}."
         )
-        if run.end == "exception":
-            advice = "Fix the job's error and run it again."
-        headline = f"Too short to tell: {counted(run.steps, 'step')} seen. {fits}"
-        return Verdict("inconclusive", headline.strip(), [*details, advice])
-    main = max(judged, key=lambda stretch: stretch.seconds)
-    finest = main.axes[-1]
-    smallest = f"{size(max(MIN_NOTICEABLE_GROWTH / finest.repetitions, 1))} per {finest.unit}"
-    details.insert(0, f"Steady growth of {smallest} or more would have shown.")
-    if 0 < main.epochs < MIN_REPETITIONS and finest.unit != "epoch":
-        details[0] += f" A leak between epochs needs {MIN_REPETITIONS} epochs to show."
-    seen = counted(finest.repetitions, finest.unit)
-    lasting = "lasting " if any(process.endings for process in processes) else ""
-    headline = f"No {lasting}growth over {seen}, and no large holder."
-    return Verdict("healthy", f"{headline} {fits}".strip(), details)
+        advice = f"Run it for at least {counted(policy.fewest_repetitions, unit)}, on less data if need be."
+        return Answer(Verdict.INCONCLUSIVE, headline, [*seen, advice])
+    smallest = size(max(policy.least_noticeable / finest.repetitions, 1))
+    sensitivity = f"Steady growth of {smallest} per {finest.unit} or more would have shown."
+    if 0 < main.epochs < policy.fewest_repetitions and finest.unit != "epoch":
+        sensitivity += f" A leak between epochs needs {policy.fewest_repetitions} epochs to show."
+    grown = max(map(_growth_of, judgements))
+    headline = f"No growth over {length}, and no large holder."
+    if grown >= policy.least_leak:
+        headline = f"No leak over {length}. The job took {size(grown)} beyond its imports."
+    return Answer(Verdict.HEALTHY, f"{headline} {fits}".strip(), [sensitivity, *seen])
 
 
-def _unsettled(process: Process) -> list[Rise]:
-    """Growth that may turn out to be a leak: of the process, or of a cache that cannot finish."""
-    endless = [u for u in process.usages.values() if u.capacity and u.capacity.bound == "none"]
-    rises = [remaining_rise(process), *(process.rise(usage.bytes) for usage in endless)]
-    return [rise for rise in rises if rise and rise.trend.suspicious]
+def _too_short(run: Run, seen: list[str], is_watched: bool) -> Answer:
+    if not is_watched:
+        headline = f"Too short to tell: watched for {duration(run.seconds or 0)}."
+        return Answer(
+            Verdict.INCONCLUSIVE, headline, ["Watch for longer: several epochs, if you can."]
+        )
+    advice = (
+        "Run it for longer: at least 20 steps, or 6 epochs if you suspect a leak between epochs."
+        " If tfleak missed your loop, call `tfleak.step()` once in each pass."
+    )
+    if run.end == "exception":
+        advice = "Fix the job's error and run it again."
+    peak = f" Memory peaked at {size(run.peak_host_bytes)}." if run.peak_host_bytes else ""
+    headline = f"Too short to tell: {counted(run.steps, 'step')} seen.{peak}"
+    return Answer(Verdict.INCONCLUSIVE, headline, [*seen, advice])
 
 
-def _too_early(rise: Rise) -> Verdict:
-    growth = rise.growth
-    enough = max(2 * MIN_LEAK // growth.bytes, 2 * growth.repetitions, 2 * MIN_REPETITIONS)
-    return Verdict(
-        "inconclusive",
-        f"Memory rose by {size(rise.trend.total)}, about {size(growth.bytes)} per {growth.per}, "
-        "but the run was too short to call that a leak.",
-        [f"Run it for at least {counted(enough, growth.per)}, not {growth.repetitions:,}."],
+def _doubts(judgements: Sequence[Judgement]) -> list[Answer]:
+    groups = (group for each in judgements for group in each.doubts)
+    return [*map(_too_early, sorted(groups, key=lambda group: -group.fault.shape.gained))]
+
+
+def _too_early(group: Group) -> Answer:
+    shape, policy = group.fault.shape, group.lead.case.policy
+    if group.lead.explanation.doubt or shape.growth is None:
+        return Answer(Verdict.INCONCLUSIVE, group.lead.explanation.doubt or "", [])
+    growth, account = shape.growth, group.lead.case.account
+    enough = 2 * max(
+        policy.least_leak // growth.bytes, growth.repetitions, policy.fewest_repetitions
+    )
+    where = f", most at {account.name}" if account.stage or account.line else ""
+    return Answer(
+        Verdict.INCONCLUSIVE,
+        f"Memory rose by {size(shape.gained)}, about {size(growth.bytes)} per {growth.per}{where},"
+        " but the run was too short to call that a leak.",
+        [f"Run it for at least {counted(round(enough), growth.per)}, not {growth.repetitions:,}."],
     )
 
 
-def _phase(process: Process, stretch: Stretch) -> str:
-    counts = ", ".join(counted(axis.repetitions, axis.unit) for axis in stretch.axes)
-    if stretch.phase is None:
+def _unseen_rhythm(processes: Iterable[Process]) -> tuple[str, str] | None:
+    """The epoch or round in which a job was stopped, if too few came before it, and its unit."""
+    for process in (each for each in processes if each.phases):
+        phase, policy = process.phases[-1], process.policy
+        code, finest = phase.code, phase.axes[-1].repetitions
+        if code is None or code.kind not in ("fit", "loop"):
+            continue
+        unit, begun = ("epoch", phase.epochs) if code.kind == "fit" else (phase.unit, phase.rounds)
+        # A loop with no counter and no loop inside may have turned for every step, unseen.
+        is_counted = code.kind == "fit" or code.planned or phase.is_nested or unit != "iteration"
+        is_outer = is_counted and finest > policy.again_and_again * begun
+        if is_outer and begun < policy.again_and_again and begun != code.planned:
+            planned = f" of {code.planned:,}" if code.planned else ""
+            return f"{unit} {max(begun, 1)}{planned}", unit
+    return None
+
+
+def _what_grew(judgements: Sequence[Judgement]) -> list[str]:
+    sizes: Counter[str] = Counter()
+    for group in (group for each in judgements for group in each.harmless):
+        account, policy = group.account, group.lead.case.policy
+        if account.holder in (Holder.FILES, Holder.PEERS) or not group.lead.case.process.has_agent:
+            continue
+        before = (
+            account.resident[account.space.process.timeline.start]
+            if account.holder is Holder.IMPORTS
+            else 0
+        )
+        held = (
+            account.peak if account.stage else segmenter.lasting(account.resident, policy) - before
+        )
+        if held >= policy.least_leak and not (account.space.pool and account.holder.is_slack):
+            sizes[account.name + (" on a GPU" if account.space.pool else "")] += round(held)
+    largest = (f"{name} ({size(held)})" for name, held in sizes.most_common(_MOST_REMARKS))
+    return [f"What grew most: {', '.join(largest)}."] if sizes else []
+
+
+def _growth_of(judgement: Judgement) -> float:
+    """Since the imports, apart from mapped files and a GPU's idle room."""
+    books = judgement.books
+    process = books.space.process
+    files = (each.bytes for each in books.accounts if each.holder is Holder.FILES)
+    whole = (
+        books.in_use[0] if books.space.pool else minus(books.total, process.timeline.total(files))
+    )
+    return segmenter.lasting(whole, process.policy) - whole[process.timeline.start]
+
+
+def _phase(process: Process, phase: Phase) -> str:
+    counts = ", ".join(counted(axis.repetitions, axis.unit) for axis in phase.axes)
+    if phase.code is None:
         return counts
-    return f"{stretch.phase.kind} at {process.places.line(stretch.phase.frame)} ({counts})"
+    return f"{phase.kind} at {process.places.line(phase.code.frame)} ({counts})"

@@ -24,7 +24,12 @@ ROLES: dict[type, dict[str, str]] = {
     e.Frame: {"file": "file", "function": "function", "source": "source"},
     e.Gpu: {"uuid": "uuid"},
     e.Interpreter: {"executable": "executable"},
-    e.Keeper: {"type": "type", "item_type": "type", "payload_type": "type"},
+    e.Keeper: {
+        "type": "type",
+        "item_type": "type",
+        "payload_type": "type",
+        "libraries": "libraries",
+    },
     e.Launch: {
         "command": "command",
         "directory": "directory",
@@ -40,6 +45,7 @@ ROLES: dict[type, dict[str, str]] = {
     e.Note: {"text": "remark", "detail": "message"},
     e.Phase: {"variable": "unit"},
     e.Reference: {"expression": "expression", "owner": "owner", "instance": "type"},
+    e.Reserve: {"library": "library"},
     e.Setting: {"value": "setting"},
     e.StepLabel: {"label": "unit"},
     e.TensorFlow: {"malloc": "malloc", "environment": "environment"},
@@ -59,13 +65,14 @@ def redacted(value: T, redactor: Any) -> T:
     for name, role in roles_of(kind).items():
         if (field := getattr(value, name)) is None:
             continue
-        field = _each(field, shortened)
+        own, field = field, _each(field, shortened)
         if role == "record":
             changes[name] = redacted(field, redactor)
         elif role == "message":
             changes[name] = _each(field, lambda text: redactor.message(text, value))
         else:
             changes[name] = getattr(redactor, role)(field, value)
+        redactor.redactions.update(_pairs(own, changes[name]))
     return dataclasses.replace(value, **changes) if changes else value  # type: ignore[type-var]
 
 
@@ -84,6 +91,14 @@ def roles_of(kind: Any) -> dict[str, str]:
 def shortened(text: str) -> str:
     """Patterns take too long on text of any length, and a bundle may come from anyone."""
     return text if len(text) <= _LONGEST else text[: _LONGEST - 3] + "..."
+
+
+def _pairs(own: Any, hidden: Any) -> Iterator[tuple[str, str]]:
+    if isinstance(own, str) and isinstance(hidden, str):
+        yield own, hidden
+    elif isinstance(own, (list, dict)):
+        sides = (each.values() if isinstance(each, dict) else each for each in (own, hidden))
+        yield from (pair for both in zip(*sides, strict=False) for pair in _pairs(*both))
 
 
 def _leaves(hint: Any) -> Iterator[Any]:

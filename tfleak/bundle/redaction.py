@@ -26,6 +26,8 @@ class Redactor:
         )
         self._gpus: dict[str, str] = {}
         self._code = ""
+        self._values: dict[str, str] = {}
+        self.redactions: set[tuple[str, str]] = set()  # each text that it met, and what that became
         # The same few lines and names come again and again.
         self._text = functools.cache(self._clean_text)
         self._line = functools.cache(self._clean_line)
@@ -78,6 +80,9 @@ class Redactor:
 
     api = library = library_call = size_argument = owner = type = function
 
+    def libraries(self, names: list[str], record: object) -> list[str]:
+        return [self.library(name, record) for name in names]
+
     def expression(self, text: str, _: object) -> str:
         def is_code(key: str) -> bool:
             is_quoted = f'"{key}"' in self._code or f"'{key}'" in self._code
@@ -89,7 +94,9 @@ class Redactor:
         """A number may have been read out of a tensor. A shape or a length is not its content."""
         if argument.kind == "object":
             return [self.type(example, argument) for example in examples]
-        return examples if argument.kind in ("shape", "dtype", "length") else []
+        if argument.kind in ("shape", "dtype", "length"):
+            return examples
+        return [self._values.setdefault(e, f"<value-{len(self._values) + 1}>") for e in examples]
 
     def command(self, words: list[str], _: object) -> list[str]:
         words = self._secrets.command(words)

@@ -42,8 +42,8 @@ def bundle(folder: Path, output: Path | None, no_source: bool) -> None:
 
 
 def _listing(made: "Bundle", path: Path) -> Iterator[str]:
-    from tfleak.analysis.words import counted, size
     from tfleak.bundle.manifest import removed
+    from tfleak.report.words import counted, size
 
     yield f"Wrote {path} ({size(len(made.zipped))}). It holds:"
     listed = list(made.sizes.items())

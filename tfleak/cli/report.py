@@ -54,10 +54,11 @@ def report(runs: Sequence[Path], form: str, no_source: bool) -> None:
         for path, latest in zip(runs, attempts, strict=True):
             if latest.parent == path and path.is_dir():
                 click.echo(printable(f"tfleak: showing the latest attempt, {latest}"), err=True)
-        if form == "terminal" and not no_source:
-            diagnosis = reports.merge(attempts)
+        if no_source:
+            diagnosis, shared = reports.shareable(*attempts, no_source=True), None
         else:
-            diagnosis = reports.shareable(*attempts, no_source=no_source)
+            own, shared = reports.own_and_shareable(attempts)
+            diagnosis = own if form == "terminal" else shared
         if form == "terminal":
             print_report(diagnosis, Console())
         else:
@@ -65,6 +66,6 @@ def report(runs: Sequence[Path], form: str, no_source: bool) -> None:
     # A run that is still going will write its own.
     if len(runs) == 1 and not folders.is_bundle(runs[0]) and not diagnosis.run.is_running:
         try:
-            reports.save(latest)
+            reports.save(latest, shared)
         except OSError as error:
             click.echo(printable(f"tfleak: cannot save in {latest}: {error.strerror}"), err=True)

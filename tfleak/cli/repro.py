@@ -10,9 +10,9 @@ import click
 from tfleak.session.errors import Misuse
 
 if TYPE_CHECKING:
-    from tfleak.analysis.report import Finding
     from tfleak.experiments.repro.check import Outcome
     from tfleak.experiments.repro.plan import Script
+    from tfleak.report import Finding
 
 _NOT_THE_SAME, _NOTHING_TO_REBUILD = 1, 3
 
@@ -121,7 +121,7 @@ def _tell(script: "Script", outcome: "Outcome") -> None:
 
 
 def _described(finding: "Finding") -> str:
-    from tfleak.analysis.words import size
+    from tfleak.report.words import size
 
     stage = f" in `{finding.stage}`" if finding.stage else ""
     held = f", {size(finding.held_bytes)}" if finding.held_bytes else ""

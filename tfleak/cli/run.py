@@ -14,7 +14,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from tfleak.agent.trials.changes import Change
-from tfleak.analysis.thresholds import MIN_RETAINED
+from tfleak.analysis.policy import LEAST_RETAINED
 from tfleak.cli.values import Changes, Size, Verdicts, complete_path
 from tfleak.session.errors import Misuse
 
@@ -94,7 +94,7 @@ class _RunCommand(click.Command):
 @click.option(
     "--min-retained",
     type=Size(),
-    default=MIN_RETAINED,
+    default=LEAST_RETAINED,
     help="The smallest bounded holder to report.  [default: 75MiB]",
 )
 @click.option("--no-ledger", is_flag=True, help="Estimate stage sizes instead of measuring them.")
@@ -189,7 +189,7 @@ def show_report(folder: Path) -> set[str]:
     from tfleak.session import folders, reports
 
     try:
-        report = reports.load(folder)
+        report, shared = reports.own_and_shareable([folder])
     except Exception as problem:  # the job has run, and its exit code still stands
         cause = str(problem) if isinstance(problem, Misuse) else f"analysis failed with {problem!r}"
         with contextlib.suppress(OSError):
@@ -198,7 +198,7 @@ def show_report(folder: Path) -> set[str]:
             )
         return set()
     try:
-        reports.save(folder)
+        reports.save(folder, shared)
         closing = [f"Report: {folder / 'report.md'}, with a chart in report.html"]
     except OSError as error:
         closing = [f"The report could not be saved in {folder}: {error.strerror}."]

@@ -7,7 +7,7 @@ import click
 from click.shell_completion import CompletionItem
 
 from tfleak.agent.trials import changes
-from tfleak.analysis.report import VERDICTS
+from tfleak.report import Verdict
 from tfleak.session.sizes import parse_size
 
 
@@ -25,7 +25,7 @@ class Verdicts(click.ParamType[frozenset[str]]):
     name = "verdict[,...]"
 
     def __init__(self, also: tuple[str, ...] = ()) -> None:
-        self._choices = (*also, *VERDICTS)
+        self._choices = (*also, *tuple(Verdict))
 
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None

@@ -10,10 +10,10 @@ from tfleak import __version__
 from tfleak.agent import ranks
 from tfleak.agent.trials.changes import ALLOCATORS
 from tfleak.analysis.diagnose import diagnose
-from tfleak.analysis.report import Report
-from tfleak.analysis.words import size
 from tfleak.recording.events import CgroupSample, Interpreter, NoGpu, Note, TensorFlow
 from tfleak.recording.streams import Recording
+from tfleak.report import Report
+from tfleak.report.words import size
 from tfleak.session import changes, reports
 from tfleak.session.commands import Command
 from tfleak.session.run import Options, record

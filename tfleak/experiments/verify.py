@@ -12,12 +12,12 @@ from tfleak.agent.trials import changes as known
 from tfleak.agent.trials.changes import Change
 from tfleak.analysis import trials
 from tfleak.analysis.diagnose import diagnose
-from tfleak.analysis.report import Finding, Report, Run
-from tfleak.analysis.words import round_down
 from tfleak.recording import origin
 from tfleak.recording.events import VARIABLES, Launch, Sample, Trial, UserText
 from tfleak.recording.streams import Recording
 from tfleak.recording.writer import StreamWriter
+from tfleak.report import Finding, Report, Run
+from tfleak.report.words import round_down
 from tfleak.session import changes, folders, reports
 from tfleak.session.commands import Command
 from tfleak.session.errors import Misuse
@@ -194,6 +194,6 @@ def _new_folder(folder: Path) -> Path:
 def _rerun(plan: Plan, output: Path, tried: tuple[Change, ...]) -> Report:
     command = Command(plan.launch.command, output.name)
     folder = record_one_of_several(command, replace(plan.options, output=output, changes=tried))
-    report = reports.load(folder)
-    reports.save(folder)
+    report, shared = reports.own_and_shareable([folder])
+    reports.save(folder, shared)
     return report

@@ -4,12 +4,14 @@ import html
 import importlib.util
 import io
 import json
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from tfleak.analysis.report import Finding, Report
+from tfleak.analysis.policy import Policy
 from tfleak.recording.streams import Recording
 from tfleak.render.formats import FORMATS
+from tfleak.report import Finding, Report
 
 _WIDTH = 100
 
@@ -17,7 +19,10 @@ _WIDTH = 100
 class BlockReport:
     """The diagnosis of one block. It prints as the terminal's report, and notebooks show HTML."""
 
-    def __init__(self, recording: Recording, exception: str | None = None) -> None:
+    def __init__(
+        self, recording: Recording, exception: str | None = None, policy: Policy | None = None
+    ) -> None:
+        self._policy = policy
         self._recording = recording
         self._exception = exception
 
@@ -74,11 +79,9 @@ class BlockReport:
     def _whole(self) -> Report:
         from tfleak.analysis.diagnose import diagnose
 
-        report = diagnose(self._recording)
-        report.run.exit_code = None
+        report = diagnose(self._recording, self._policy)
+        run = replace(report.run, exit_code=None)
         if self._exception:
-            report.run.end = (
-                "interrupted" if self._exception == "KeyboardInterrupt" else "exception"
-            )
-            report.run.ending = f"The block stopped with {self._exception}."
-        return report
+            end = "interrupted" if self._exception == "KeyboardInterrupt" else "exception"
+            run = replace(run, end=end, ending=f"The block stopped with {self._exception}.")
+        return replace(report, run=run)

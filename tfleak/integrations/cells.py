@@ -5,9 +5,9 @@ import sys
 from typing import Any
 
 from tfleak.agent.notebook.cells import blank_lines_before
-from tfleak.analysis import blocks
-from tfleak.analysis.locations import CELL
+from tfleak.analysis.model.block import rename_files
 from tfleak.recording.streams import Stream
+from tfleak.report.locations import CELL
 
 
 def shell() -> Any:
@@ -17,7 +17,7 @@ def shell() -> Any:
 
 def name_cells(stream: Stream) -> None:
     if running := shell():
-        blocks.rename_files(stream, lambda file: _cell_of(running, file))
+        rename_files(stream, lambda file: _cell_of(running, file))
 
 
 def _cell_of(shell: Any, file: str) -> tuple[str, int]:

@@ -8,15 +8,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from tfleak.agent.block import Block
-from tfleak.analysis import blocks
-from tfleak.analysis.report import Finding
-from tfleak.analysis.thresholds import MIB, MIN_LEAK, MIN_RETAINED
-from tfleak.analysis.words import size
+from tfleak.analysis.policy import DEFAULT
 from tfleak.integrations.block_report import BlockReport
 from tfleak.integrations.watching import Watching
-from tfleak.recording.streams import Recording
 from tfleak.recording.writer import now
 from tfleak.render import cells
+from tfleak.report import Finding
+from tfleak.report.words import MIB, size
 from tfleak.session.sizes import parse_size
 
 _WARM_UP, _FEWEST_CALLS, _CALLS_TO_PASS = 2, 16, 64
@@ -57,7 +55,8 @@ def check(work: Callable[[], object], tolerance: int | str, max_seconds: float) 
     is_marked = rate > max(allowed, _KEPT_BY_TENSORFLOW)
     is_steady = earlier > allowed and rate >= earlier / 2
     if rate > allowed and grown >= _NOISE:
-        closer = _magnified(report, max(2 * MIN_RETAINED // grown, 1))
+        policy = DEFAULT.with_floors_divided(max(2 * DEFAULT.least_retained / grown, 1))
+        closer = BlockReport(report._recording, policy=policy)
         causes = [f for f in closer.findings if _has_no_end(f) and rate > _allowed_for(f, allowed)]
         if is_steady and (causes or (is_marked and closer.verdict == "inconclusive")):
             opening = f"Memory grows by {size(rate)} per call: {size(grown)} over {calls:,} calls."
@@ -112,17 +111,12 @@ def _repeat(
             is_clear = gained >= _MOST_GROWTH // 2
         else:
             is_slight = gained <= _KEPT_BY_TENSORFLOW * calls // 2
-            is_clear = gained >= (4 * _NOISE if is_slight else 2 * MIN_LEAK)
+            is_clear = gained >= (4 * _NOISE if is_slight else 2 * DEFAULT.least_leak)
         is_enough = calls >= _FEWEST_CALLS or (len(levels) > 2 and gained >= _MOST_GROWTH)
         if is_enough and (is_clear or spent + 2 * (now() - round_began) > max_seconds):
             if gained > budget:
                 block.survey_at_end()
             return levels
-
-
-def _magnified(report: BlockReport, factor: int) -> BlockReport:
-    outside, stream = report._recording.streams
-    return BlockReport(Recording([outside, blocks.magnified(stream, factor)]))
 
 
 def _has_no_end(finding: Finding) -> bool:
@@ -135,7 +129,6 @@ def _allowed_for(finding: Finding, allowed: int) -> int:
 
 
 def _briefly(finding: Finding) -> str:
-    """Without its evidence, whose sizes are magnified."""
     place = cells.place(finding)
     reason = finding.summary if finding.growth else "this keeps filling, with no known ceiling"
     lines = [f"{reason[0].upper()}{reason[1:]}.", f"Fix: {finding.fix}"]

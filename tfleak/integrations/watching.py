@@ -10,8 +10,8 @@ from types import TracebackType
 
 from tfleak import __version__
 from tfleak.agent.block import Block
-from tfleak.analysis import blocks
-from tfleak.analysis.thresholds import MIN_RETAINED
+from tfleak.analysis.model.block import drop_older_slack, place_older_datasets
+from tfleak.analysis.policy import LEAST_RETAINED
 from tfleak.integrations import cells
 from tfleak.integrations.block_report import BlockReport
 from tfleak.recording.events import FORMAT_VERSION, Ended, Launch, Opened, UserText
@@ -27,7 +27,7 @@ class Watching:
     _own_steps = False
 
     def __init__(self, min_retained: int | str | None = None) -> None:
-        self._min_retained = MIN_RETAINED if min_retained is None else parse_size(min_retained)
+        self._min_retained = LEAST_RETAINED if min_retained is None else parse_size(min_retained)
         self._block: Block | None = None
         self._outcome: BlockReport | str = "The block has not begun: use `with tfleak.watch()`."
 
@@ -68,8 +68,8 @@ class Watching:
         finally:
             shutil.rmtree(self._folder, ignore_errors=True)
         self._outside.events.append(Ended(now(), "exited", 0))
-        blocks.drop_older_slack(stream)
-        blocks.place_older_datasets(stream, block.adopted)
+        drop_older_slack(stream)
+        place_older_datasets(stream, block.adopted)
         cells.name_cells(stream)
         self._outcome = BlockReport(
             Recording([self._outside, stream]), kind.__name__ if kind else None

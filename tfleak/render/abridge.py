@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from tfleak.analysis.report import Report
-from tfleak.analysis.words import counted
 from tfleak.render import cells
 from tfleak.render.texts import with_texts
+from tfleak.report import Report
+from tfleak.report.words import counted
 
 # GitHub takes 65,536 characters. The rest is for the user's own words.
 _LONGEST = 60_000

@@ -3,8 +3,7 @@
 import unicodedata
 from collections.abc import Sequence
 
-from tfleak.analysis.locations import at
-from tfleak.analysis.report import (
+from tfleak.report import (
     Band,
     Finding,
     GpuRow,
@@ -17,7 +16,8 @@ from tfleak.analysis.report import (
     Stall,
     ThreadRow,
 )
-from tfleak.analysis.words import counted, duration, size
+from tfleak.report.locations import at
+from tfleak.report.words import counted, duration, size
 
 STAGE_COLUMNS = ("holds", "elements", "ceiling")
 RANK_COLUMNS = ("rank", "host", "verdict", "steps", "peak", "end", "")

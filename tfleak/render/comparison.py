@@ -6,12 +6,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from tfleak.analysis.comparison import Comparison, FindingChange, HolderChange
-from tfleak.analysis.report import Finding
-from tfleak.analysis.words import size
 from tfleak.render import cells, markup
 from tfleak.render.terminal import styled
 from tfleak.render.texts import in_encoding
+from tfleak.report import Finding
+from tfleak.report.comparison import Comparison, FindingChange, HolderChange
+from tfleak.report.words import size
 
 _COLOURS = {"fixed": "green", "new": "red", "still-there": "yellow"}
 _MOST_ROWS_ON_SCREEN = 6

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import sqrt
 
-from tfleak.analysis.report import InFlight, Report, StageRow
-from tfleak.analysis.thresholds import MIB
 from tfleak.render import cells
+from tfleak.report import InFlight, Report, StageRow
+from tfleak.report.words import MIB
 
 NODE_Y = 20
 _WIDEST_GUTTER, _LANE, _EDGE = 88, 24, 18

@@ -9,9 +9,9 @@ import pygal
 from markupsafe import Markup
 from pygal.etree import etree
 
-from tfleak.analysis.words import size
 from tfleak.render import cells
 from tfleak.render.plots import Mark, Plot, ticks
+from tfleak.report.words import size
 
 WIDTH, HEIGHT = 720, 390
 _HEADROOM = 1.12
@@ -22,8 +22,7 @@ _NEEDLESS_DIGITS = re.compile(r"(?<=\.\d)\d+")
 @functools.lru_cache(maxsize=8)  # report.html and report.svg have the same charts
 def draw(plot: Plot) -> Markup:
     """The contents of an <svg> of WIDTH by HEIGHT."""
-    low, high = plot.extent
-    high = round(max(high, (plot.shows_limit and plot.limit) or 0) * _HEADROOM)
+    high = round(max(plot.highest, (plot.shows_limit and plot.limit) or 0) * _HEADROOM)
     chart = pygal.XY(
         width=WIDTH,
         height=HEIGHT,
@@ -35,7 +34,7 @@ def draw(plot: Plot) -> Markup:
         show_legend=False,
         show_dots=False,
         truncate_label=-1,
-        range=(low, high),
+        range=(0, high),
         xrange=(min(plot.xs), max(plot.xs)),
         x_labels=_labels(plot.x_ticks or [(plot.xs[0], "")]),
         y_labels=_labels(_size_ticks(high)),

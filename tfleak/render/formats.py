@@ -3,7 +3,7 @@
 import importlib
 from collections.abc import Callable
 
-from tfleak.analysis.report import Report
+from tfleak.report import Report
 
 Renderer = Callable[[Report], str]
 

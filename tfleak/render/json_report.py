@@ -4,8 +4,8 @@ import dataclasses
 import json
 import re
 
-from tfleak.analysis.comparison import Comparison
-from tfleak.analysis.report import Report
+from tfleak.report import Report
+from tfleak.report.comparison import Comparison
 
 # No JSON string has a line break in it, so this matches only real lists.
 _NUMBERS = re.compile(r"\[\n((?: +-?\d[\d.e+-]*,?\n)+) +\]")

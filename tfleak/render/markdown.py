@@ -1,8 +1,8 @@
 """report.md: the whole report, to paste into a ticket."""
 
-from tfleak.analysis.report import Report
 from tfleak.render import markup, outline
 from tfleak.render.abridge import to_fit_a_ticket
+from tfleak.report import Report
 
 _STYLE = outline.Style(
     heading=lambda level, text: f"{'#' * level} {markup.plain(text)}",

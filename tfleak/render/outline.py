@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from tfleak.analysis.report import Finding, Report
 from tfleak.render import cells, tables
+from tfleak.report import Finding, Report
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,9 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup, escape
 
-from tfleak.analysis import words
-from tfleak.analysis.report import Report
 from tfleak.render import cells, diagram, drawing, tables
 from tfleak.render.plots import plots
+from tfleak.report import Report, words
 
 _MOST_STAGES_DRAWN = 1000
 

@@ -7,9 +7,9 @@ from functools import cached_property
 from itertools import count, islice
 from math import ceil
 
-from tfleak.analysis.report import Band, GpuRow, History, Report
-from tfleak.analysis.words import size
 from tfleak.render import cells, tables
+from tfleak.report import Band, GpuRow, History, Report
+from tfleak.report.words import size
 
 _MOST_GPUS = 4
 _FEWEST_STEPS = 4
@@ -47,37 +47,36 @@ class Plot:
     epochs: tuple[Mark, ...]
 
     def layers(self) -> Iterator[tuple[Series, Sequence[int | None]]]:
-        """Each series with its edge. What is negative hangs below zero."""
+        """Each series with its edge."""
         top = [0] * len(self.xs)
         for series in self.series:
-            if series.shape != "band" or min(value or 0 for value in series.values) < 0:
+            if series.shape != "band":
                 yield series, series.values
             else:
                 top = [below + (own or 0) for below, own in zip(top, series.values, strict=True)]
                 yield series, top
 
     @cached_property
-    def extent(self) -> tuple[int, int]:
+    def highest(self) -> int:
         edges = [value or 0 for _, edge in self.layers() for value in edge]
-        return min(*edges, 0), max(*edges, 1)
+        return max(*edges, 1)
 
     @property
     def legend(self) -> list[Series]:
         """Top first, as they are drawn, without the bands that are too thin to see."""
-        least = _THINNEST * self.extent[1]
-        seen = [s for s in reversed(self.series) if s.shape != "band" or abs(s.peak) >= least]
-        return sorted(seen, key=lambda series: series.peak < 0)
+        least = _THINNEST * self.highest
+        return [s for s in reversed(self.series) if s.shape != "band" or s.peak >= least]
 
     @property
     def shows_limit(self) -> bool:
-        return bool(self.limit and self.limit <= _NEAR * self.extent[1])
+        return bool(self.limit and self.limit <= _NEAR * self.highest)
 
     @property
     def limit_label(self) -> str | None:
         if not self.limit:
             return None
         label = f"{self.limit_name} {size(self.limit)}"
-        times = self.limit / self.extent[1]
+        times = self.limit / self.highest
         far = f"{times:.1f}" if times < 10 else f"{times:,.0f}"
         return label if self.shows_limit else f"\N{UPWARDS ARROW} {label}, {far} times the peak"
 
@@ -124,14 +123,8 @@ def _bands(report: Report, history: History) -> Iterator[Series]:
             source = sources.get((band.file, band.line))
             yield Series(label or "", f"holder-{number}", tuple(band.bytes), source=source)
             continue
-        if max(band.bytes) > 0:
-            label = f"other {name}" if band.part in named_parts else name
-            yield Series(label, band.part, tuple(max(held, 0) for held in band.bytes))
-        if min(band.bytes) < 0:
-            label = (
-                "allocated, but not in RAM" if band.part == "unexplained" else f"{name}, below 0"
-            )
-            yield Series(label, "untouched", tuple(min(held, 0) for held in band.bytes))
+        label = f"other {name}" if band.part in named_parts and "other" not in name else name
+        yield Series(label, band.part, tuple(band.bytes))
 
 
 def _step_places(history: History) -> list[float]:

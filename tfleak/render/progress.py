@@ -14,8 +14,8 @@ from typing import Any, TextIO, TypeVar
 
 from rich.cells import set_cell_size
 
-from tfleak.analysis.words import size
 from tfleak.render.cells import printable
+from tfleak.report.words import size
 
 _SAVE, _RESTORE, _CLEAR_LINE = "\x1b7", "\x1b8", "\x1b[2K"
 _DOWN_SCROLLING, _UP, _SCROLL_ALL, _CLEAR_BELOW = "\x1bD", "\x1b[A", "\x1b[r", "\x1b[J"

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tfleak.analysis.locations import at
-from tfleak.analysis.report import GpuRow, Report, StageRow
-from tfleak.analysis.words import counted, size
 from tfleak.render import cells
+from tfleak.report import GpuRow, Report, StageRow
+from tfleak.report.locations import at
+from tfleak.report.words import counted, size
 
 ABOUT_GPUS = (
     "NVML gives the whole device and this job's share, which includes all that TensorFlow has "
@@ -15,8 +15,7 @@ ABOUT_GPUS = (
 ABOUT_LINES = "The most that each line's allocations came to, outside any stage. All are measured."
 ABOUT_MEMORY = (
     "Lines are what your code allocated, outside any stage. Allocator slack is free, but not given "
-    "back to the system. Unexplained is the rest; it is negative where memory was allocated and "
-    "never touched."
+    "back to the system. Unexplained is the rest."
 )
 GPU_COLUMNS = ("whole device", "this job", "live tensors")
 

@@ -7,10 +7,10 @@ from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.table import Table
 from rich.text import Text
 
-from tfleak.analysis.report import Finding, Report, StageRow
-from tfleak.analysis.words import counted
 from tfleak.render import cells
 from tfleak.render.texts import in_encoding
+from tfleak.report import Finding, Report, StageRow
+from tfleak.report.words import counted
 
 _COLOURS = {"leak": "red", "retained": "yellow", "allocator": "yellow", "healthy": "green"}
 _MOST_FINDINGS = 4

@@ -4,9 +4,9 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from tfleak.analysis.report import Report
 from tfleak.render import cells, outline
 from tfleak.render.abridge import to_fit_a_ticket
+from tfleak.report import Report
 
 _WIDTH = 96  # the form's text areas do not wrap
 _WIDEST_COLUMN = 48

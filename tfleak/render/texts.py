@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass, replace
+from enum import Enum
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -11,7 +12,7 @@ def with_texts(whole: T, change: Callable[[str], str], most_items: int | None = 
     """`most_items` shortens each list of texts."""
 
     def copy(value: Any) -> Any:
-        if isinstance(value, str):
+        if isinstance(value, str) and not isinstance(value, Enum):
             return change(value)
         if isinstance(value, list):
             is_texts = bool(value) and isinstance(value[0], str)

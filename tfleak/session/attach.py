@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from tfleak.analysis.thresholds import MIN_RETAINED
+from tfleak.analysis.policy import LEAST_RETAINED
 from tfleak.session import folders
 from tfleak.session.errors import Misuse
 from tfleak.session.status import StatusLine
@@ -24,7 +24,7 @@ def record(pid: int, output: Path | None, max_seconds: float | None) -> Path:
     except psutil.AccessDenied:
         raise Misuse(f"Process {pid} cannot be read. Run tfleak as its user.") from None
     folder = folders.claim(output or folders.default_folder(f"pid{pid}"))
-    job = Job(command, {}, MIN_RETAINED, max_seconds, facts={"attached": pid, "ledger": False})
+    job = Job(command, {}, LEAST_RETAINED, max_seconds, facts={"attached": pid, "ledger": False})
     with StatusLine(sys.stderr) as line:
         follow(pid, job, folder / folders.RECORDING, line.show)
     return folder

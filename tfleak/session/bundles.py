@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfleak.analysis.diagnose import diagnose
-from tfleak.analysis.report import Report
 from tfleak.bundle import archive, manifest, packing
 from tfleak.render.formats import FILES
+from tfleak.report import Report
 from tfleak.session import folders, reports
 from tfleak.session.errors import Misuse
 

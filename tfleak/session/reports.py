@@ -2,23 +2,24 @@
 
 import contextlib
 import errno
-import functools
 import os
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from tfleak.analysis import ranks
 from tfleak.analysis.diagnose import diagnose
-from tfleak.analysis.report import Report
+from tfleak.analysis.sections import ranks
 from tfleak.bundle import archive
 from tfleak.bundle.redaction import Redactor
+from tfleak.bundle.restoring import restored
 from tfleak.recording.events import Ended, Launch, Sample, TreeSample
 from tfleak.recording.reader import RecordingError, read_launch, read_recording
 from tfleak.recording.snapshot import SharedStream
 from tfleak.recording.streams import Recording
 from tfleak.recording.writer import now
 from tfleak.render.formats import FILES
+from tfleak.report import Report
 from tfleak.session import folders
 from tfleak.session.errors import Misuse
 
@@ -60,6 +61,19 @@ def shareable(*attempts: Path, no_source: bool = False) -> Report:
     """The same, made from the redacted recording. Several folders are the ranks of one job."""
     redactor = redactor_for(attempts, no_source)
     return merge(attempts, lambda run: diagnose(redactor.recording(read(run))))
+
+
+def own_and_shareable(attempts: Sequence[Path]) -> tuple[Report, Report]:
+    """Both, from one analysis."""
+    redactor = redactor_for(attempts, no_source=False)
+    shared = merge(attempts, lambda run: diagnose(redactor.recording(read(run))))
+    own = restored(shared, redactor.redactions)
+    launches = (read_launch(str(run / folders.RECORDING)) for run in _runs(attempts))
+    launch = next((each for each in launches if each and each.rank == own.run.rank), None)
+    if launch:
+        run = replace(own.run, command=[*launch.command], host=own.run.host and launch.host)
+        own = replace(own, run=run)
+    return own, shared
 
 
 def merge(
@@ -127,18 +141,18 @@ def as_bytes(text: str) -> bytes:
     return text.encode("utf-8", "backslashreplace")
 
 
-def save(folder: Path) -> None:
+def save(folder: Path, shared: Report | None = None) -> None:
     """Write the report files that the folder does not have yet, from the redacted recording."""
-    write_files(folder, [name for name in FILES if not (folder / name).exists()])
+    write_files(folder, [name for name in FILES if not (folder / name).exists()], shared)
 
 
-def write_files(folder: Path, names: Collection[str] = FILES) -> None:
+def write_files(folder: Path, names: Collection[str] = FILES, shared: Report | None = None) -> None:
     """Each is tried, and then the first failure is raised as an OSError."""
-    shared = functools.cache(lambda: shareable(folder))
     failures = []
     for name in names:
         try:
-            _write_whole(folder / name, as_bytes(FILES[name](shared())))
+            shared = shared or shareable(folder)
+            _write_whole(folder / name, as_bytes(FILES[name](shared)))
         except OSError as error:
             failures.append(error)
         except Exception as error:

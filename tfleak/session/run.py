@@ -13,7 +13,7 @@ from tfleak.agent import ranks
 from tfleak.agent.ledger.library import LIBRARY
 from tfleak.agent.settings import Settings
 from tfleak.agent.trials.changes import Change
-from tfleak.analysis.thresholds import MIN_RETAINED
+from tfleak.analysis.policy import LEAST_RETAINED
 from tfleak.recording.events import VARIABLES, Ended
 from tfleak.session import changes, folders
 from tfleak.session.commands import Command
@@ -28,7 +28,7 @@ class Options:
     ledger: bool = True
     max_steps: int | None = None
     max_seconds: float | None = None
-    min_retained: int = MIN_RETAINED
+    min_retained: int = LEAST_RETAINED
     changes: Sequence[Change] = ()
     max_memory: int | None = None
     # For running a job again.

@@ -2,9 +2,9 @@
 
 import contextlib
 
-from tfleak.analysis.words import size
 from tfleak.render.cells import printable
 from tfleak.render.progress import ProgressLine
+from tfleak.report.words import size
 from tfleak.supervisor.watcher import Status
 
 

@@ -5,10 +5,9 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfleak.analysis.report import Finding, Report
-from tfleak.analysis.thresholds import MIB
-from tfleak.analysis.words import size
 from tfleak.experiments.repro.plan import Script
+from tfleak.report import Finding, Report
+from tfleak.report.words import MIB, size
 from tfleak.session import reports
 from tfleak.session.commands import Command
 from tfleak.session.errors import Misuse

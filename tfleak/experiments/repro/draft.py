@@ -2,18 +2,20 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tfleak.analysis.process import Process
-from tfleak.analysis.repeats import Repeat
-from tfleak.analysis.report import Finding
-from tfleak.analysis.thresholds import MIN_LEAK, MIN_REPETITIONS
-from tfleak.analysis.words import size
+from tfleak.analysis.accounts.segmenter import is_climbing
+from tfleak.analysis.model.activities import Repeat
+from tfleak.analysis.model.process import Process
+from tfleak.analysis.model.stages import Usage
+from tfleak.analysis.policy import DEFAULT
+from tfleak.report import Finding
+from tfleak.report.words import size
 
-FEWEST_ROUNDS = 2 * MIN_REPETITIONS
-_FEWEST_TO_TELL = MIN_REPETITIONS + 2
-_ENOUGH = 1.75 * MIN_LEAK  # to be called a leak, with a margin
+FEWEST_ROUNDS = 2 * DEFAULT.fewest_repetitions
+_FEWEST_TO_TELL = DEFAULT.fewest_repetitions + 2
+_ENOUGH = 1.75 * DEFAULT.least_leak  # to be called a leak, with a margin
 _VERSION = re.compile(r"([0-9]{1,2})\.([0-9]{1,3})")
 
 
@@ -56,6 +58,7 @@ class Rounds:
 class Original:
     finding: Finding
     process: Process
+    stages: Mapping[int, Usage]
     room: int  # the most bytes that the script's finding may hold
 
     @property
@@ -71,6 +74,11 @@ class Original:
 
     def is_before(self, major: int, minor: int) -> bool:
         return self.version is not None and self.version < (major, minor)
+
+    def is_filling(self, usage: Usage) -> bool:
+        policy = self.process.policy
+        is_short = usage.ceiling is None or usage.peak < policy.nearly_all * usage.ceiling
+        return is_short and is_climbing(usage.bytes, policy)
 
     def repeats(self, *kinds: str) -> list[Repeat]:
         """What the finding's own line did again and again, the most frequent first."""

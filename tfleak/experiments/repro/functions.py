@@ -3,11 +3,11 @@
 import math
 import re
 
-from tfleak.analysis.thresholds import MIB
 from tfleak.experiments.repro.draft import Draft, Original
 from tfleak.experiments.repro.source import loop
 from tfleak.experiments.repro.stand_in import STAND_IN, dataset_copies, function_copies, weights
 from tfleak.recording.events import Argument
+from tfleak.report.words import MIB
 
 _MOST_TRACES = 150
 _EMPTY_TRACE = MIB // 16

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from tfleak.analysis.arithmetic import BATCHES, SHUFFLES, SOURCES
-from tfleak.analysis.usage import Usage, measured_inputs
+from tfleak.analysis.model.arithmetic import BATCHES, SHUFFLES, SOURCES
+from tfleak.analysis.model.stages import Usage, measured_inputs
 from tfleak.experiments.repro import elements
 from tfleak.experiments.repro.draft import Original
 from tfleak.experiments.repro.elements import Element
@@ -32,6 +32,7 @@ class Target:
 class Measures:
     def __init__(self, original: Original, target: Target) -> None:
         self._process, self._room, self._target = original.process, original.room, target
+        self._stages = original.stages
         self._topology = original.process.topology
         self._taken_in = measured_inputs(self._topology, original.process.timeline)
 
@@ -41,7 +42,7 @@ class Measures:
         return main if main.id == id else self._topology.nodes[id]
 
     def usage(self, node: Node) -> Usage:
-        return self._process.usages[node.stage]
+        return self._stages[node.stage]
 
     def is_target(self, node: Node) -> bool:
         return node.stage == self._target.usage.stage.id

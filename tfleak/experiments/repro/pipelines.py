@@ -3,10 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from tfleak.analysis.arithmetic import SOURCES
-from tfleak.analysis.process import stage_name
-from tfleak.analysis.thresholds import MIB
-from tfleak.analysis.usage import Usage
+from tfleak.analysis.model.arithmetic import SOURCES
+from tfleak.analysis.model.stages import Usage
 from tfleak.experiments.repro.draft import FEWEST_ROUNDS, CannotRebuild, Draft, Original
 from tfleak.experiments.repro.flow import Flow, divided
 from tfleak.experiments.repro.measures import MOST_ELEMENTS, Target
@@ -14,6 +12,7 @@ from tfleak.experiments.repro.source import indented, loop, reporting
 from tfleak.experiments.repro.stages import NEVER_COMPLETE, Ask, Stages
 from tfleak.experiments.repro.stand_in import GRAPH_COPIES, STAND_IN, dataset_copies, weights
 from tfleak.recording.events import Consumer, Node
+from tfleak.report.words import MIB
 
 _STEPS = 48
 _MOST_STEPS = 200_000
@@ -111,7 +110,7 @@ def piling_up(original: Original) -> Draft:
     else:
         node = _stage_of(original).node
         last, alive = _last_after(original, node), _most_alive(original, node.id)
-    usages = [process.usages[node.stage] for node in topology.upstream(last)]
+    usages = [original.stages[node.stage] for node in topology.upstream(last)]
     usage = max(usages, key=lambda usage: usage.peak)
     rounds = original.rounds(alive, _MOST_EPOCHS, is_elastic=False)
     alive = alive or rounds.count
@@ -241,8 +240,8 @@ def _stage_of(original: Original) -> Usage:
     finding = original.finding
     found = [
         usage
-        for usage in original.process.usages.values()
-        if stage_name(usage) == finding.stage
+        for usage in original.stages.values()
+        if usage.name == finding.stage
         and next((frame.line for frame in usage.stage.call.frames), None) == finding.line
     ]
     if not found:

@@ -4,15 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfleak.analysis import family
-from tfleak.analysis.diagnose import diagnose
-from tfleak.analysis.places import Places
-from tfleak.analysis.report import Finding
-from tfleak.analysis.thresholds import MIN_RETAINED
-from tfleak.analysis.words import size
+from tfleak.analysis.accounts.books import keep_books
+from tfleak.analysis.diagnose import diagnose, policy_for
+from tfleak.analysis.model.job import Job
+from tfleak.analysis.policy import LEAST_RETAINED
 from tfleak.experiments.repro import eager, functions, graphs, pipelines, source
 from tfleak.experiments.repro.draft import CannotRebuild, Draft, Original
 from tfleak.recording.streams import Recording
+from tfleak.report import Finding
+from tfleak.report.words import size
 from tfleak.session import folders, reports
 
 _RECIPES: dict[str, Callable[[Original], Draft]] = {
@@ -64,15 +64,18 @@ def recording_in(folder: Path) -> Recording:
 def plan(recording: Recording, room: int) -> Plan:
     """For the worst finding that can be rebuilt."""
     report = diagnose(recording)
-    processes = family.find_processes(recording, Places(None, []))
-    by_pid = {process.stream.opened.pid: process for process in processes}
+    job = Job(recording, policy_for(recording))
+    by_pid = {process.pid: process for process in job.processes}
+    stages = {each.space.process: each.stages for each in keep_books(job) if not each.space.pool}
     passed_over = []
     for finding in report.findings:
         if finding.kind not in _RECIPES or finding.pid not in by_pid:
             passed_over.append((finding, _why_not(finding)))
             continue
         try:
-            script = _script(Original(finding, by_pid[finding.pid], room))
+            process = by_pid[finding.pid]
+            own = stages.get(process) or job.hosts[process].stages
+            script = _script(Original(finding, process, own, room))
         except CannotRebuild as reason:
             passed_over.append((finding, str(reason)))
         else:
@@ -94,7 +97,7 @@ def _script(original: Original) -> Script:
         expected,
         resized,
         "{}.{}".format(*original.version) if original.version else None,
-        max(min(original.process.min_retained, MIN_RETAINED), 1),
+        max(min(round(original.process.policy.least_retained), LEAST_RETAINED), 1),
     )
 
 

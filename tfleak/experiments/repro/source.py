@@ -4,8 +4,8 @@ import re
 import textwrap
 from collections.abc import Iterable
 
-from tfleak.analysis.words import size
 from tfleak.experiments.repro.draft import Draft, Original
+from tfleak.report.words import size
 
 _REPORTS = 12
 _MODULES = ("gc", "itertools", "os", "tempfile", "time")

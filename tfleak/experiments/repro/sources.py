@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 
-from tfleak.analysis.thresholds import MIB
 from tfleak.experiments.repro import elements
 from tfleak.experiments.repro.draft import Original
 from tfleak.experiments.repro.elements import INDEX, Element, Part
@@ -11,6 +10,7 @@ from tfleak.experiments.repro.flow import ENDLESS, Flow, source
 from tfleak.experiments.repro.measures import Measures, positive
 from tfleak.recording import events
 from tfleak.recording.events import Node
+from tfleak.report.words import MIB
 
 _READERS = {
     "TFRecord": ("TFRecordDataset", "record_file"),

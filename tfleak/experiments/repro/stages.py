@@ -4,8 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from tfleak.analysis.arithmetic import BATCHES, INTERLEAVES, MAPS, SHUFFLES, SOURCES
-from tfleak.analysis.words import size
+from tfleak.analysis.model.arithmetic import BATCHES, INTERLEAVES, MAPS, SHUFFLES, SOURCES
 from tfleak.experiments.repro import elements
 from tfleak.experiments.repro.draft import CannotRebuild, Original
 from tfleak.experiments.repro.elements import INDEX, bytes_of
@@ -14,6 +13,7 @@ from tfleak.experiments.repro.measures import KEEP_ELEMENTS, Measures, Target, p
 from tfleak.experiments.repro.source import indented
 from tfleak.experiments.repro.sources import Sources, is_reader
 from tfleak.recording.events import AUTOTUNE, Node
+from tfleak.report.words import size
 
 NEVER_COMPLETE = ("endless-cache", "unfinished-cache")
 _MOST_STAGES = 120
@@ -171,7 +171,7 @@ class Stages:
         held, asked = measures.held_elements(node), positive(node, "buffer_size")
         asked = held if held and held > 1.2 * (asked or 0) else asked or ask.need
         filled = min(held or asked, asked)
-        if measures.usage(node).still_filling and measures.usage(node).ceiling:
+        if self._original.is_filling(measures.usage(node)) and measures.usage(node).ceiling:
             capacity = self._original.process.arithmetic.capacity(node)
             filled = (capacity and capacity.elements) or asked
         is_short = filled < 0.9 * asked  # the data ran out before the buffer was full
@@ -197,7 +197,7 @@ class Stages:
                 "prefetch", *self._option(node, "buffer_size") or ["1"]
             )
         count, usage = asked or 1, measures.usage(node)
-        if measures.is_target(node) and not (usage.still_filling and usage.ceiling):
+        if measures.is_target(node) and not (self._original.is_filling(usage) and usage.ceiling):
             # It is as long as it got: the script's loop is slow enough to let any buffer fill.
             held = measures.held_elements(node) or count
             count = count if asked and held > 0.9 * asked else held
@@ -219,7 +219,7 @@ class Stages:
             held = measures.held_elements(node) or held
         self.to_fill = count = measures.scaled(node, held, 1)
         is_complete = self._original.finding.kind not in NEVER_COMPLETE
-        if self._target.grows_over or (is_complete and not usage.still_filling):
+        if self._target.grows_over or (is_complete and not self._original.is_filling(usage)):
             return self._limited(node, self._before(node, ask, count), count).then("cache")
         return self._before(node, ask, 2 * count).then("cache")
 

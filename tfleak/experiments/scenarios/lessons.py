@@ -3,9 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tfleak.analysis.thresholds import MIB
-from tfleak.analysis.words import size
 from tfleak.experiments.scenarios.results import Result
+from tfleak.report.words import MIB, size
 
 
 @dataclass(frozen=True)

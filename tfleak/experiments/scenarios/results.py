@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from tfleak.analysis.report import Finding, Report
 from tfleak.experiments.scenarios.catalogue import Variant
+from tfleak.report import Finding, Report
 
 _EPOCH = re.compile(r"^epoch \d+: (.*) in ([\d.]+) s$", re.MULTILINE)
 

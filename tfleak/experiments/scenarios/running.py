@@ -50,6 +50,6 @@ def _run(variant: Variant, python: str, mib: float, output: Path) -> Result:
         output, max_memory=MemoryLimit().free(), directory=str(variant.script.parent), log=LOG
     )
     folder = record_one_of_several(command, options)
-    report = reports.load(folder)
-    reports.save(folder)
+    report, shared = reports.own_and_shareable([folder])
+    reports.save(folder, shared)
     return Result(variant, folder, report, (folder / LOG).read_text(errors="replace"))

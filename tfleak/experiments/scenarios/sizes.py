@@ -4,9 +4,8 @@ import shutil
 import tempfile
 from dataclasses import dataclass
 
-from tfleak.analysis.thresholds import MIB
-from tfleak.analysis.words import size
 from tfleak.experiments.scenarios.catalogue import Family
+from tfleak.report.words import MIB, size
 from tfleak.session.errors import Misuse
 from tfleak.supervisor.limits import MemoryLimit
 

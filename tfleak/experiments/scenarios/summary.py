@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
-from tfleak.analysis.thresholds import MIB
-from tfleak.analysis.words import size
 from tfleak.experiments.scenarios.catalogue import Family
 from tfleak.experiments.scenarios.lessons import lesson
 from tfleak.experiments.scenarios.results import Result
 from tfleak.experiments.scenarios.running import LOG
 from tfleak.render.scenario import Summary
+from tfleak.report.words import MIB, size
 
 
 def _growth(result: Result) -> str | None:

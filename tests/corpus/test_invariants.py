@@ -1,0 +1,70 @@
+"""What must hold of every real run in the corpus."""
+
+import functools
+import json
+
+import archives
+import jsonschema
+import pytest
+from runs import RUNS
+
+from tfleak.analysis.accounts.books import keep_books
+from tfleak.analysis.diagnose import diagnose, policy_for
+from tfleak.analysis.model.job import Job
+from tfleak.analysis.rules import RULES
+from tfleak.recording import thinning
+from tfleak.render.json_report import render_json
+from tfleak.report import Kind
+from tfleak.report.schema import json_schema
+
+VALIDATOR = jsonschema.Draft202012Validator(json_schema())
+every_run = pytest.mark.parametrize("name", archives.NAMES)
+
+
+@functools.cache
+def report_of(name):
+    return diagnose(archives.load(name))
+
+
+def test_every_run_is_recorded_and_every_kind_is_found():
+    assert sorted(RUNS) == archives.NAMES
+    found = {finding.kind for name in archives.NAMES for finding in report_of(name).findings}
+    assert set(Kind) - found == set()
+
+
+@every_run
+def test_the_books_balance_at_every_sample(name):
+    recording = archives.load(name)
+    for books in keep_books(Job(recording, policy_for(recording))):
+        for at, whole in enumerate(books.total):
+            parts = [account.resident[at] for account in books.accounts]
+            assert min(parts) >= -1 and sum(parts) == pytest.approx(whole, abs=1)
+        if not books.space.pool and not any(books.children):
+            samples = books.space.process.timeline.samples
+            assert books.total == [sample.rss + (sample.line_detached or 0) for sample in samples]
+
+
+@every_run
+def test_the_split_and_the_chart_add_up_and_follow_the_schema(name):
+    report = json.loads(render_json(report_of(name)))
+    history, memory = report.pop("history"), report["memory"]
+    VALIDATOR.validate(report)
+    columns = zip(*(band["bytes"] for band in history["bands"]), strict=True)
+    assert [*map(sum, columns)] == history["total_bytes"]
+    assert min(min(band["bytes"]) for band in history["bands"]) >= 0
+    for parts in [[*filter(None, memory["peak"].values())]] if memory else ():
+        assert sum(parts) == 2 * memory["peak"]["total"] and min(parts) > 0
+
+
+@every_run
+def test_the_rules_in_reverse_give_the_same_report(name):
+    assert diagnose(archives.load(name), rules=RULES[::-1]) == report_of(name)
+
+
+@every_run
+def test_thinning_does_not_change_the_verdict(name):
+    streams = {}
+    for file, data in archives.streams_of(name).items():
+        *lines, snapshot = data.splitlines(keepends=True)
+        streams[file] = thinning.thinned(lines, len(data) // 2) + snapshot
+    assert diagnose(archives.recording_from(streams)).verdict == report_of(name).verdict

@@ -1,0 +1,146 @@
+"""Puts the arbiter's groups into a report's findings, the greatest threat first."""
+
+import math
+import re
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from itertools import accumulate
+from typing import Any
+
+from tfleak.analysis.accounts.segmenter import Form
+from tfleak.analysis.arbiter import Group, Judgement
+from tfleak.analysis.model.space import Space
+from tfleak.recording.events import Call
+from tfleak.report import Finding, Kind, Method, Run, Verdict
+from tfleak.report.words import counted, size
+
+
+def from_judgements(judgements: Sequence[Judgement]) -> list[Finding]:
+    """One fault can hold memory in several processes, and on several devices."""
+    alike: dict[Hashable, list[Finding]] = {}
+    for found in (_finding(group) for each in judgements for group in each.findings):
+        place = (found.file, found.line, *found.called_from) if found.line else found.device
+        alike.setdefault((found.kind.removeprefix("gpu-"), place, found.rank), []).append(found)
+    return [each for same in alike.values() for each in _merged(same)]
+
+
+def threat(finding: Finding) -> tuple[int, float]:
+    """The sort key: leaks by their share of a limit, then holders by ceiling, then the allocator."""
+    order = list(Verdict).index(finding.verdict)
+    is_endless = finding.still_filling and finding.ceiling_bytes is None
+    if (is_endless and finding.kind is Kind.CACHE) or finding.kind is Kind.POOL_EXHAUSTED:
+        return order, -math.inf
+    amount = finding.ceiling_bytes or finding.held_bytes or 0
+    return order, -amount / (finding.limit_bytes or 1) if finding.growth else -amount
+
+
+def placed(space: Space, call: Call | None, **fields: Any) -> Finding:
+    process, pool = space.process, space.pool
+    if pool:
+        fields.update(device=pool.label, in_use_bytes=pool.peak)
+    if call and call.frames:
+        here = call.frames[0]
+        fields.update(file=process.places.file(here), line=here.line, source=here.source or None)
+        fields.update(called_from=process.places.callers(call.frames))
+    return Finding(pid=process.pid, rank=process.rank, limit_bytes=space.limit, **fields)
+
+
+def forecast(finding: Finding, run: Run) -> Finding:
+    if finding.device == "host":
+        finding = replace(finding, limit_bytes=run.limit_bytes, in_use_bytes=run.peak_host_bytes)
+    growth = finding.growth
+    if not (growth and finding.limit_bytes and finding.in_use_bytes):
+        return finding
+    left = max(finding.limit_bytes - finding.in_use_bytes, 0) / growth.bytes
+    # Its leak may have been judged from a late onset.
+    done = max(growth.repetitions, {"step": run.steps, "epoch": run.epochs}.get(growth.per, 0))
+    growth = replace(
+        growth,
+        limit_reached_at=done + int(left),
+        limit_reached_at_step=int(run.steps * (1 + left / max(done, 1))) or None,
+        limit_reached_in_seconds=round(left * growth.seconds_each, 1)
+        if growth.seconds_each
+        else None,
+    )
+    return replace(finding, growth=growth)
+
+
+def _finding(group: Group) -> Finding:
+    fault, describe, account = group.fault, group.lead.explanation.describe, group.lead.case.account
+    assert describe
+    words, is_leak = describe(fault), group.verdict is Verdict.LEAK
+    summary = words.summary
+    if group.verdict is Verdict.RETAINED and not re.search(r"\d [KMGT]?i?B\b", summary):
+        summary += f", up to {size(fault.ceiling or fault.held)}"
+    stage = words.stage
+    return placed(
+        account.space,
+        words.call,
+        verdict=group.verdict,
+        kind=group.lead.kind,
+        summary=summary,
+        stage=stage.name if stage and words.call is stage.stage.call else None,
+        pipeline=account.space.pipeline_of[stage.stage.id] if stage else None,
+        held_bytes=fault.held,
+        ceiling_bytes=fault.ceiling,
+        still_filling=fault.is_filling,
+        method=_method(group),
+        growth=fault.shape.growth if is_leak else None,
+        kept_by=words.kept_by,
+        evidence=[*words.evidence, *_circumstances(group)],
+        fix=words.fix,
+    )
+
+
+def _method(group: Group) -> Method:
+    """Where lines are not measured, a holder's part of the whole is inferred."""
+    case = group.lead.case
+    is_inferred = (
+        case.stands_for_lines and group.verdict is Verdict.RETAINED and case.process.has_agent
+    )
+    return Method.ESTIMATED if is_inferred else case.account.method
+
+
+def _circumstances(group: Group) -> Iterator[str]:
+    account, shape, policy = group.account, group.fault.shape, group.lead.case.policy
+    phase = shape.phase
+    if shape.grows and phase and shape.onset > max(phase.indices[0], account.life[0]):
+        axis = phase.axes[-1]
+        passed = round(phase.repetitions_between(axis.unit, 0, shape.onset))
+        yield f"It began late, after {counted(passed, axis.unit)}."
+    unwritten = account.untouched[shape.end] if account.untouched and not account.clock else 0
+    if shape.grows and not account.stage and unwritten > policy.most * shape.gained:
+        yield f"{size(unwritten)} of it has never been written, and so is not resident yet."
+    lives = {c.case.process: c.case.account.life for c in group.claims if c.case.account.clock}
+    if not lives or group.lead.kind is Kind.CHILDREN_PILE_UP:
+        return
+    turns = sorted(turn for first, last in lives.values() for turn in ((first, 1), (last + 1, -1)))
+    at_once = max(accumulate(change for _, change in turns))
+    if at_once > 1:
+        yield (
+            f"This happens in each of {at_once} worker processes, not in the main one. Together"
+            f" they hold {size(group.fault.held)}."
+        )
+    else:
+        yield "This happens in a worker process, not in the main one."
+    if shape.form is Form.SAWTOOTH and len(lives) > at_once:
+        yield "The workers are replaced from time to time, which frees it."
+
+
+def _merged(same: Sequence[Finding]) -> Iterator[Finding]:
+    """Those of one process and device are different faults, though they meet at one line."""
+    by_space: dict[Hashable, list[Finding]] = {}
+    for found in sorted(same, key=lambda f: (not f.kind.startswith("gpu-"), threat(f))):
+        by_space.setdefault((found.pid, found.device), []).append(found)
+    (first, *own), *others = by_space.values()
+    elsewhere = [
+        f"It also holds {size(sum(each.held_bytes or 0 for each in found))} "
+        + (
+            f"on {found[0].place_of_memory}."
+            if found[0].pid == first.pid
+            else "in another process."
+        )
+        for found in others[:3]
+    ]
+    yield replace(first, evidence=[*first.evidence, *elsewhere])
+    yield from own

@@ -1,0 +1,108 @@
+"""TensorFlow's pools on GPUs, and which card each is on."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from tfleak.analysis.model.timeline import Timeline
+from tfleak.analysis.policy import Policy
+from tfleak.recording.events import Device, Gpu, GpuSample, Pool
+
+
+@dataclass(frozen=True)
+class Cards:
+    """What NVML said."""
+
+    gpus: list[Gpu]
+    readings: dict[int, list[GpuSample]]  # by index
+
+    def taken_by_others(self, gpu: Gpu) -> int | None:
+        """Where the job's share is unknown, what was in use before it started."""
+        own = reversed(self.readings[gpu.index])
+        others = (
+            r.device_bytes - r.process_bytes for r in own if r.device_bytes and r.process_bytes
+        )
+        return next((max(size, 0) for size in others), gpu.used_at_start)
+
+
+@dataclass(frozen=True, eq=False)
+class DevicePool:
+    name: str  # TensorFlow's
+    gpu: Gpu | None  # NVML's, if it is known which
+    states: Sequence[Pool]  # at each sample
+
+    @property
+    def label(self) -> str:
+        return f"gpu:{card_of(self.gpu)}" if self.gpu else "gpu"
+
+    @cached_property
+    def peak(self) -> int:
+        return max(state.peak for state in self.states)
+
+    @property
+    def limit(self) -> int | None:
+        return self.states[-1].limit or (self.gpu.total_bytes if self.gpu else None)
+
+    def grows_on_demand(self, policy: Policy) -> bool:
+        """By default a pool takes all that it may at once."""
+        first = next((state.reserved for state in self.states if state.reserved), None)
+        return bool(first and self.limit and first < (1 - policy.tolerance) * self.limit)
+
+
+def card_of(gpu: Gpu) -> int:
+    return gpu.index if gpu.part_of is None else gpu.part_of
+
+
+def find_pools(timeline: Timeline, cards: Cards, variables: Mapping[str, str]) -> list[DevicePool]:
+    changes: dict[str, dict[int, Pool]] = defaultdict(dict)
+    for at, state in timeline.of(Pool):
+        changes[state.device][at] = state
+    for at, sample in enumerate(timeline.samples):  # format 1 had the live bytes in its samples
+        for name, live in (sample.device_used or {}).items():
+            if name.startswith("GPU_"):
+                device = f"GPU:{name.split('_')[1]}"
+                changes[device][at] = Pool(device, live, live)
+    devices = {device.name: device for device in timeline.all(Device)}
+    pools = []
+    for name, changed in changes.items():
+        states = [changed.get(0, Pool(name, 0, 0))]
+        states += (changed.get(at, states[-1]) for at in range(1, len(timeline.samples)))
+        gpu = _gpu_of(devices.get(name), len(changes), cards, variables)
+        pools.append(DevicePool(name, gpu, states))
+    return pools
+
+
+def visible(gpus: list[Gpu], variables: Mapping[str, str]) -> list[Gpu] | None:
+    """In CUDA's order, or None where that cannot be known. CUDA stops at an entry that is wrong."""
+    # CUDA puts the fastest first, unless it is told not to or they are all alike.
+    alike = len({gpu.name for gpu in gpus}) == 1 and all(gpu.part_of is None for gpu in gpus)
+    in_order = alike or variables.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+    if "CUDA_VISIBLE_DEVICES" not in variables:
+        return gpus if in_order else None
+    found = []
+    for entry in (word.strip() for word in variables["CUDA_VISIBLE_DEVICES"].split(",")):
+        if entry.isdecimal() and not in_order:
+            return None
+        if entry.isdecimal():
+            matches = [gpu for gpu in gpus if card_of(gpu) == int(entry)]
+        else:
+            named = entry.startswith(("GPU-", "MIG-"))
+            matches = [gpu for gpu in gpus if named and (gpu.uuid or "").startswith(entry)]
+        if len(matches) != 1:
+            break
+        found += matches
+    return found
+
+
+def _gpu_of(
+    device: Device | None, pools: int, cards: Cards, variables: Mapping[str, str]
+) -> Gpu | None:
+    gpus = cards.gpus
+    if device and device.uuid:
+        return next((gpu for gpu in gpus if (gpu.uuid or "").endswith(device.uuid)), None)
+    used = [gpu for gpu in gpus if any(each.process_bytes for each in cards.readings[gpu.index])]
+    if len(gpus) == 1 or (pools == 1 and len(used) == 1):
+        return (used or gpus)[0]
+    order = visible(gpus, variables) or []
+    return order[device.ordinal] if device and device.ordinal < len(order) else None

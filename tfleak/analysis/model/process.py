@@ -1,0 +1,97 @@
+"""Everything that is known of one watched process."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from tfleak.analysis.model.activities import Repeat, find_repeats
+from tfleak.analysis.model.arithmetic import Arithmetic
+from tfleak.analysis.model.keepers import Heap
+from tfleak.analysis.model.phases import Phase
+from tfleak.analysis.model.places import Places
+from tfleak.analysis.model.stages import measured_inputs
+from tfleak.analysis.model.timeline import Timeline
+from tfleak.analysis.model.topology import Topology
+from tfleak.analysis.policy import Policy
+from tfleak.recording.events import Call, Exit, Launch, Node, Setting, TensorFlow
+from tfleak.recording.streams import Stream
+
+
+@dataclass(frozen=True, eq=False)
+class Process:
+    stream: Stream
+    timeline: Timeline
+    phases: Sequence[Phase]
+    places: Places
+    launch: Launch | None
+    policy: Policy
+    inherited: Mapping[int, float]  # the bytes of each line that it was forked with
+    lead: "Process | None" = None  # of a worker: the process whose steps it is judged by
+
+    @property
+    def pid(self) -> int:
+        return self.stream.opened.pid
+
+    @property
+    def has_agent(self) -> bool:
+        return self.stream.opened.role == "agent"
+
+    @property
+    def has_exited(self) -> bool:
+        return bool(self.timeline.of(Exit))
+
+    @cached_property
+    def settings(self) -> dict[str, str]:
+        return {each.name: each.value for each in self.timeline.all(Setting)}
+
+    @cached_property
+    def rank(self) -> int | None:
+        own = self.settings.get("rank", "")
+        return int(own) if own.isdecimal() else self.launch.rank if self.launch else None
+
+    @cached_property
+    def tensorflow(self) -> TensorFlow | None:
+        return next(reversed(self.timeline.all(TensorFlow)), None)
+
+    @property
+    def malloc(self) -> str:
+        """The library that serves it."""
+        return self.tensorflow.malloc if self.tensorflow else self.settings.get("malloc", "")
+
+    @cached_property
+    def variables(self) -> dict[str, str]:
+        given = (each.environment for each in (self.launch, self.tensorflow) if each)
+        return {name: value for environment in given for name, value in environment.items()}
+
+    @property
+    def has_ledger(self) -> bool:
+        """On its stages."""
+        return bool(self.tensorflow and self.tensorflow.ledger)
+
+    @cached_property
+    def graph_grows(self) -> bool:
+        return len(set(self.timeline.graph_nodes)) >= self.policy.again_and_again
+
+    @cached_property
+    def topology(self) -> Topology:
+        return Topology(self.stream)
+
+    @cached_property
+    def arithmetic(self) -> Arithmetic:
+        return Arithmetic(self.topology, measured_inputs(self.topology, self.timeline))
+
+    @cached_property
+    def repeats(self) -> list[Repeat]:
+        return find_repeats(self.timeline)
+
+    @cached_property
+    def heap(self) -> Heap:
+        return Heap(self.timeline)
+
+    def call_of(self, node: Node) -> Call:
+        return self.topology.stages[node.stage].call
+
+    def mention(self, node: Node) -> str:
+        """Such as "`map` at train.py:12"."""
+        call = self.call_of(node)
+        return f"`{call.library_call or call.name}` at {self.places.of(call)}"

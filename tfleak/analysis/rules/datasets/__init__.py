@@ -1,0 +1,1 @@
+"""What a tf.data stage holds, and why."""

@@ -1,0 +1,55 @@
+"""What to change when a library built the stage, since its source is not the user's to edit."""
+
+from tfleak.analysis.model.stages import Usage
+
+_STREAM_TO_KERAS = (
+    "Keras copies the arrays that it is given into tensors. Give it a `keras.utils.PyDataset` "
+    "(`Sequence` in Keras 2) that slices one batch at a time, or a `tf.data` pipeline that reads "
+    "from disk."
+)
+# By library and op: the argument that controls the stage, and what to do with it.
+_CONTROLS = {
+    ("tensorflow_datasets", "Cache"): (
+        "read_config",
+        "Pass `read_config=tfds.ReadConfig(try_autocache=False)`.",
+    ),
+    ("tensorflow_datasets", "Prefetch"): (
+        "read_config",
+        "Pass `read_config=tfds.ReadConfig(skip_prefetch=True)`, and prefetch a few batches last.",
+    ),
+    ("tensorflow_datasets", "TFRecord"): (
+        "read_config",
+        "Pass `read_config=tfds.ReadConfig(override_buffer_size=1 << 20)`, or lower its "
+        "`interleave_cycle_length`.",
+    ),
+    ("keras", "Shuffle"): (
+        "batch_size",
+        "Keras shuffles 8 batches at a time. Lower `batch_size`, or pass `shuffle=False` and "
+        "shuffle the file names or indices yourself.",
+    ),
+    ("keras", "Tensor"): ("x", _STREAM_TO_KERAS),
+    ("keras", "TensorSlice"): ("x", _STREAM_TO_KERAS),
+}
+
+
+def library_evidence(usage: Usage) -> list[str]:
+    call = usage.stage.call
+    if call.library is None:
+        return []
+    argument = usage.node.size_argument or _CONTROLS.get((call.library, usage.node.op), [None])[0]
+    control = f"; its `{argument}` argument controls it" if argument else ""
+    return [f"`{call.library_call}` in {call.library} built this `{usage.name}`{control}."]
+
+
+def library_fix(usage: Usage) -> str | None:
+    call = usage.stage.call
+    if call.library is None:
+        return None
+    if usage.node.size_argument:
+        return f"Pass a smaller `{usage.node.size_argument}` to `{call.library_call}`."
+    if (call.library, usage.node.op) in _CONTROLS:
+        return _CONTROLS[call.library, usage.node.op][1]
+    return (
+        f"Look among the arguments of `{call.library_call}` for one that turns off or shrinks its "
+        f"`{usage.name}`. If there is none, build this part of the pipeline yourself."
+    )

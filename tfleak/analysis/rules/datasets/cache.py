@@ -1,0 +1,101 @@
+"""An in-memory cache of a dataset that ends."""
+
+from itertools import groupby
+
+from tfleak.analysis.accounts.segmenter import is_climbing
+from tfleak.analysis.model.arithmetic import MAPS
+from tfleak.analysis.model.process import Process
+from tfleak.analysis.model.stages import Usage
+from tfleak.analysis.rules.datasets._buffers import bounded, cheaper_place, contents
+from tfleak.analysis.rules.rule import Case, Explanation, Strength, rule
+from tfleak.recording.events import ENDLESS, Node
+from tfleak.report import Kind
+from tfleak.report.words import size
+
+_TO_DISK = 'cache to disk with `cache("/path/to/file")`'
+
+
+@rule(Kind.CACHE, "An in-memory cache.", "Cache before enlarging, or to a file.")
+def cache(case: Case) -> Explanation | None:
+    return bounded(case, ["Cache"], _advise)
+
+
+@rule(
+    Kind.UNFINISHED_CACHE,
+    "`take` cuts a cache short, so it is thrown away and refilled.",
+    "`take` before `cache`.",
+)
+def unfinished_cache(case: Case) -> Explanation | None:
+    usage = case.account.stage
+    cut = _cut_short_by(case.process, usage) if usage and usage.node.op == "Cache" else None
+    if cut is None:
+        return None
+
+    def advise(case: Case, usage: Usage) -> tuple[list[str], str]:
+        never = (
+            f"It can never finish: {case.process.mention(cut)} stops reading before the end, and "
+            "TensorFlow then throws a partial cache away and fills it again."
+        )
+        fix = "Put `take` before `cache`, so that the cache is complete, or remove the cache."
+        return [_keeps_all(case, usage), never], fix
+
+    return bounded(case, ["Cache"], advise, Strength.COUNTED)
+
+
+def _keeps_all(case: Case, usage: Usage) -> str:
+    return (
+        f"With no file name, cache keeps every element in memory: {contents(case.process, usage)}."
+    )
+
+
+def _advise(case: Case, usage: Usage) -> tuple[list[str], str]:
+    evidence, length = [_keeps_all(case, usage)], case.process.arithmetic.cardinality(usage.node)
+    if length is None and is_climbing(usage.bytes, case.policy):
+        evidence.append("The dataset's length is unknown, so there is no telling where it stops.")
+    elif (
+        length
+        and length != ENDLESS
+        and (usage.peak_elements or 0) < case.policy.nearly_all * length
+    ):
+        evidence.append(f"It stops growing after one whole pass of {length:,} elements.")
+    return evidence, _fix(case.process, usage)
+
+
+def _cut_short_by(process: Process, usage: Usage) -> Node | None:
+    """A take that leaves part of the cache unread, when nothing else reads it all."""
+    node, seen = usage.node, {usage.node.id}
+    length = process.arithmetic.cardinality(node)
+    read_directly = {consumer.node for consumer in process.topology.consumers}
+    while length is not None and node.id not in read_directly:
+        outputs = process.topology.outputs[node.id]
+        if len(outputs) != 1 or outputs[0].id in seen or outputs[0].op in ("Repeat", "Shuffle"):
+            break
+        before, node = process.arithmetic.cardinality(node), outputs[0]
+        seen.add(node.id)
+        after = process.arithmetic.cardinality(node)
+        if node.op == "Take" and before is not None and after != before:
+            # Read only once, it is a trial run of a cache that would otherwise fill.
+            return node if _refilled(usage) else None
+    return None
+
+
+def _refilled(usage: Usage) -> bool:
+    over_half = [full for full, _ in groupby(level > usage.peak / 2 for level in usage.bytes)]
+    return over_half.count(True) > 1
+
+
+def _fix(process: Process, usage: Usage) -> str:
+    upstream = process.topology.straight_upstream(usage.node)
+    repeat = next((node for node in upstream if node.op == "Repeat"), None)
+    if repeat:
+        return (
+            f"Move `cache()` before {process.mention(repeat)}, so that it keeps each element once."
+        )
+    cheaper = cheaper_place(process, usage, MAPS)
+    if cheaper:
+        node, factor = cheaper
+        return (
+            f"Move `cache()` before {process.mention(node)}, where the same data takes "
+            f"{size((usage.ceiling or usage.peak) / factor)}, or {_TO_DISK}."
+        )
+    return f"Remove the cache, or {_TO_DISK}."

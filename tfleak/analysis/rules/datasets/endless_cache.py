@@ -1,0 +1,57 @@
+"""A cache over a source that never ends, so that it can never finish."""
+
+from tfleak.analysis.model.arithmetic import MAPS
+from tfleak.analysis.model.process import Process
+from tfleak.analysis.model.stages import Usage
+from tfleak.analysis.rules.datasets._buffers import contents
+from tfleak.analysis.rules.datasets._libraries import library_evidence, library_fix
+from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
+from tfleak.recording.events import ENDLESS, Node
+from tfleak.report import Kind
+
+
+@rule(Kind.ENDLESS_CACHE, "`cache()` over data that never ends.", "Cache before `repeat()`.")
+def endless_cache(case: Case) -> Explanation | None:
+    usage, process = case.account.stage, case.process
+    if not (usage and usage.node.op == "Cache" and usage.bound == "none" and case.shape.grows):
+        return None
+
+    def describe(_: Fault) -> Words:
+        start = _where_it_becomes_endless(process, usage)
+        return Words(
+            summary="a cache that can never finish",
+            evidence=[
+                f"The data never ends, because of {process.mention(start)}, so this cache can never"
+                " finish. It keeps every element drawn and reuses none.",
+                f"So far: {contents(process, usage)}.",
+                *library_evidence(usage),
+            ],
+            fix=library_fix(usage) or _fix(process, usage, start),
+            call=usage.stage.call,
+            stage=usage,
+        )
+
+    return Explanation(Strength.OWN_CALL, describe)
+
+
+def _where_it_becomes_endless(process: Process, usage: Usage) -> Node:
+    def endless(node: Node) -> bool:
+        return process.arithmetic.cardinality(node) == ENDLESS
+
+    starts = [
+        node
+        for node in process.topology.upstream(usage.node)
+        if endless(node) and not any(map(endless, process.topology.inputs(node)))
+    ]
+    return max(starts, key=lambda node: "Repeat" in node.op, default=usage.node)
+
+
+def _fix(process: Process, usage: Usage, start: Node) -> str:
+    if "Repeat" not in start.op:
+        return "Remove `cache()`: no element of an endless source comes round again."
+    fix = f"Move `cache()` before {process.mention(start)}."
+    if any(
+        node.op in (*MAPS, "Shuffle") for node in process.topology.straight_upstream(usage.node)
+    ):
+        fix += " Shuffle and augment after the cache, or every pass will be the same."
+    return fix

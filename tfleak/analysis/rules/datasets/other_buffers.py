@@ -1,0 +1,70 @@
+"""Any other stage that holds a lot: readers, parallel stages, windows, batches."""
+
+from collections.abc import Collection, Hashable
+
+from tfleak.analysis.model.arithmetic import BATCHES, INTERLEAVES, MAPS, READERS
+from tfleak.analysis.model.stages import Usage
+from tfleak.analysis.rules.datasets._buffers import bounded
+from tfleak.analysis.rules.rule import Case, Explanation, Rule, Strength
+from tfleak.report import Kind
+from tfleak.report.words import size
+
+
+def _buffer(kind: Kind, ops: Collection[str] | None, keeps: str, fix: str) -> Rule:
+    def advise(_: Case, usage: Usage) -> tuple[list[str], str]:
+        given = usage.node.arguments.get("buffer_size") if usage.node.op in READERS else None
+        return [keeps, *([f"`buffer_size` is {size(given)}."] if given else [])], fix
+
+    def explain(case: Case) -> Explanation | None:
+        usage, strength = case.account.stage, Strength.ALONGSIDE if ops else Strength.PRESUMED
+        return bounded(case, ops, advise, strength, _one_element(case, usage) if usage else ())
+
+    return Rule(kind, keeps, fix, explain)
+
+
+def _one_element(case: Case, usage: Usage) -> list[Hashable]:
+    """One huge element is in several stages in turn."""
+    arithmetic, topology = case.process.arithmetic, case.process.topology
+    nodes = (usage.node, *topology.inputs(usage.node), *topology.outputs[usage.node.id])
+    sizes = filter(None, map(arithmetic.element_bytes, nodes))
+    pipeline = case.account.space.pipeline_of[usage.stage.id]
+    return [f"{pipeline} {each}" for each in sizes if each >= case.policy.nearly_all * usage.peak]
+
+
+read_buffer = _buffer(
+    Kind.READ_BUFFER,
+    READERS,
+    "Each open file is read through a buffer of its own.",
+    "Pass a smaller `buffer_size` (it is in bytes; `1 << 20` is enough for a local disk), or "
+    "read fewer files at once.",
+)
+parallel_buffer = _buffer(
+    Kind.PARALLEL_BUFFER,
+    MAPS,
+    "A `map` keeps an input and a result for each call that runs in parallel.",
+    "Pass a small fixed `num_parallel_calls`, or map before `batch`, while elements are small.",
+)
+interleave_buffer = _buffer(
+    Kind.INTERLEAVE_BUFFER,
+    (*INTERLEAVES, "FlatMap"),
+    "The stage keeps each input that it has open, and the elements read ahead from it.",
+    "Lower `cycle_length`, `block_length` or `num_parallel_calls`, or make each input smaller.",
+)
+window_buffer = _buffer(
+    Kind.WINDOW_BUFFER,
+    ("Window", "GroupByWindow"),
+    "The stage keeps the elements of every window or bucket until that has been filled and read.",
+    "Use smaller windows, or fewer keys or buckets; or group before the elements get large.",
+)
+batch_buffer = _buffer(
+    Kind.BATCH_BUFFER,
+    BATCHES,
+    "The stage collects a whole batch of elements before it joins them.",
+    "Use a smaller batch, or batch while the elements are still small.",
+)
+stage_buffer = _buffer(
+    Kind.STAGE_BUFFER,
+    None,
+    "The stage keeps the elements that it has taken in.",
+    "Lower this stage's size arguments, or place it where the elements are smaller.",
+)

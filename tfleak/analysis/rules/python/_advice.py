@@ -1,0 +1,152 @@
+"""Why each sort of keeper holds what it does, and how to make it let go."""
+
+from tfleak.analysis.model.process import Process
+from tfleak.analysis.policy import Policy
+from tfleak.analysis.rules import keepers
+from tfleak.recording.events import Frame, Keeper
+from tfleak.report import Kind
+from tfleak.report.words import size
+
+_RELEASES = {
+    "session": "Close each session, with `with tf.Session() as session:`, and do not store it.",
+    "gradient tape": (
+        "Store the gradients, not the tape. A tape keeps every tensor that it recorded."
+    ),
+    "variable": "Create the variable once, before the loop, and update it with `assign`.",
+    "tf.function": "Create the `tf.function` once, before the loop.",
+    "Keras model": "Store each model's score or the path of its saved file, not the model.",
+    "LogRecord": (
+        "Log text or numbers, not arrays or tensors: a log record keeps its arguments. Or keep only"
+        " `record.getMessage()`."
+    ),
+    "mmap": "Close each mapping when you have finished with it, and do not store it.",
+    "SharedMemory": "Call `close()` and `unlink()` on each block when you have finished with it.",
+    "Figure": "Call `plt.close(figure)` when you have saved each figure.",
+}
+
+
+def kind_of(keeper: Keeper, policy: Policy) -> Kind:
+    if keeper.link == "exception":
+        return Kind.STORED_EXCEPTIONS
+    if is_mostly_pinned(keeper, policy):
+        return Kind.PINNED_VIEWS
+    is_keras = (keeper.reference.role or "").startswith("Keras")
+    return Kind.KERAS_HOARDING if is_keras else Kind.PYTHON_RETENTION
+
+
+def advise(process: Process, keeper: Keeper, store: Frame | None) -> tuple[list[str], str]:
+    """The evidence and the fix."""
+    name, kind = f"`{keeper.reference.expression}`", kind_of(keeper, process.policy)
+    there = f" at {process.places.line(store)}" if store else f" in {name}"
+    payload = keepers.named(keeper.payload) if keeper.payload else None
+    if kind is Kind.STORED_EXCEPTIONS:
+        pinned = f": here {payload}" if keeper.payload and keeper.payload.scope == "local" else ""
+        return [
+            "An exception keeps its traceback, and with it every local variable of the functions"
+            f" that it passed through{pinned}."
+        ], f"Store text{there}, not the exception: `repr(error)` or `traceback.format_exc()`."
+    if kind is Kind.PINNED_VIEWS:
+        return [pinned_evidence(keeper)], copy_fix(keeper, there)
+    evidence = []
+    if keeper.link == "key":
+        evidence.append("The memory is in its keys.")
+    elif (
+        keeper.payload and keeper.link != "chain" and not keeper.payload.expression.endswith("[i]")
+    ):
+        is_part = keeper.payload.expression.startswith(keeper.reference.expression + "[")
+        where = f"`{keeper.payload.expression}`" if is_part else payload
+        evidence.append(f"The memory is in {where}.")
+    return evidence, _fix(keeper, name, there)
+
+
+def is_mostly_pinned(keeper: Keeper, policy: Policy) -> bool:
+    shows_little = keeper.shown_bytes < policy.most * keeper.pinned_bytes
+    return shows_little and keeper.pinned_bytes > policy.most * keeper.bytes
+
+
+def pinned_evidence(keeper: Keeper) -> str:
+    return (
+        "A slice is a view, which keeps the whole array that it was cut from: these show "
+        f"{size(keeper.shown_bytes)} and keep {size(keeper.pinned_bytes)}."
+    )
+
+
+def copy_fix(keeper: Keeper, there: str) -> str:
+    of_tensors = "tensor" in (keeper.payload_type, keeper.item_type, keeper.type)
+    copy = "`piece.numpy().copy()`" if of_tensors else "`array[start:stop].copy()`"
+    return (
+        f"Copy each slice before it is stored{there}, as in {copy}. The whole array is then freed."
+    )
+
+
+def _fix(keeper: Keeper, name: str, there: str) -> str:
+    reference = keeper.reference
+    if reference.scope == "library" and reference.expression.startswith("matplotlib"):
+        return _RELEASES["Figure"] + " pyplot keeps every figure until then."
+    if reference.expression == "threading._active":
+        return (
+            "Let each thread end, and `cancel()` each timer. A thread keeps its arguments while it"
+            " runs."
+        )
+    if keeper.item_type in ("method", "partial"):
+        return (
+            f"Remove each from {name} when you have finished with it. A function keeps all that is"
+            " bound to it."
+        )
+    if keeper.link == "library" and keeper.payload_type in _RELEASES:
+        return _RELEASES[keeper.payload_type]
+    if reference.scope == "library" and reference.expression.startswith("logging"):
+        return (
+            "Log text or numbers, not arrays: a log record keeps its arguments. Or flush the"
+            " handler."
+        )
+    if reference.scope in ("library", "native") or keeper.inside:
+        owner = reference.owner or reference.expression
+        return (
+            f"`{owner}` keeps what it is given. Give it only what it needs, and call its close, "
+            "clear or flush method in the loop, or make a new one."
+        )
+    if keeper.type == "lru_cache":
+        return (
+            f"Give {name} a limit, such as `functools.lru_cache(maxsize=128)`. If its arguments "
+            "never repeat, remove the cache."
+        )
+    if keeper.link == "chain":
+        return (
+            f"Drop each object's link to the one before once you have used it, so that {name} keeps"
+            " only the latest."
+        )
+    if keeper.items is None:
+        return (
+            f"Do not let {name} grow: write each part to a file, or keep a running total instead."
+        )
+    if keeper.link == "closure":
+        return (
+            f"Store a result{there}, not a function or generator, which keeps every variable that"
+            " it uses."
+        )
+    if reference.scope == "default":
+        return (
+            "Python makes a default value once, and every call shares it. Write"
+            f" `{reference.expression}=None` and make a new one inside the function."
+        )
+    if keeper.type.lower().endswith("dict"):
+        return (
+            f"Remove the entries of {name} that you have finished with. If it is a cache, check"
+            " that its keys really repeat, and bound it, as `functools.lru_cache(maxsize=...)`"
+            " does."
+        )
+    if reference.role == "Keras metric":
+        return (
+            f"Keep running totals in `add_weight` variables instead of {name}, or empty it in"
+            " `reset_state`."
+        )
+    if reference.role in ("Keras layer", "Keras model"):
+        return f"Do not store tensors{there}. Return them from `call`, or keep only the latest."
+    less = f"What you store{there} should be only the number that you need, such as a mean"
+    if reference.role == "Keras callback":
+        return f"{less}. Or empty {name} in `on_epoch_end`."
+    return (
+        f"{less}. If you need the items, empty {name} once you have used them, write "
+        "them to a file, or keep the latest in a `collections.deque(maxlen=...)`."
+    )

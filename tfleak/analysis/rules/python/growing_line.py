@@ -1,0 +1,53 @@
+"""Lines whose allocations are never freed, for a reason that no other rule knows."""
+
+from collections import Counter
+from functools import partial
+
+from tfleak.analysis.accounts.segmenter import Form
+from tfleak.analysis.model import remedies
+from tfleak.analysis.model.lines import LineUsage
+from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
+from tfleak.analysis.rules.unexplained import hints
+from tfleak.report import Kind
+from tfleak.report.words import size
+
+
+@rule(
+    Kind.LINE_GROWTH,
+    "What a line allocates is never freed, and its keeper was not found.",
+    "Find what stores its result.",
+)
+def line_growth(case: Case) -> Explanation | None:
+    line = case.account.line
+    if not line or not case.shape.has_risen or case.shape.form is Form.SAWTOOTH:
+        return None
+    return Explanation(Strength.PRESUMED, partial(_words, line), cause=case.neighbourhood)
+
+
+def _words(line: LineUsage, fault: Fault) -> Words:
+    case, gains = fault.cases[0], Counter[str]()
+    for each in fault.cases:
+        if each.account.line:
+            gains[case.process.places.quoted(each.account.line.frames[0])] += round(
+                each.shape.gained
+            )
+    own = gains.pop(case.process.places.quoted(line.frames[0]))
+    return Words(
+        summary="what this line allocates is kept",
+        evidence=[
+            f"Of what it allocated over the run, {size(own)} has never been freed.",
+            *(
+                f"So has {size(gained)} from {other}."
+                for other, gained in gains.most_common(2)
+                if gained > case.policy.minor * fault.held
+            ),
+            "tfleak did not find what keeps it.",
+            *hints(case),
+            *remedies.in_vain(case.process),
+        ],
+        fix=(
+            "Follow this line's result to whatever stores it, such as a list, dict, cache or "
+            "callback, and keep only what you need of it."
+        ),
+        call=line.call,
+    )

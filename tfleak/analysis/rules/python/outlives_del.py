@@ -1,0 +1,63 @@
+"""Data that the job has deleted, and that something else still refers to."""
+
+from functools import partial
+
+from tfleak.analysis.model.keepers import bytes_from
+from tfleak.analysis.model.lines import LineUsage
+from tfleak.analysis.rules import keepers
+from tfleak.analysis.rules.deletions import assigns
+from tfleak.analysis.rules.python._advice import copy_fix, is_mostly_pinned, pinned_evidence
+from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
+from tfleak.recording.events import Deleted, Keeper
+from tfleak.report import Kind
+from tfleak.report.words import size
+
+
+@rule(
+    Kind.OUTLIVES_DEL,
+    "You deleted an array, and something else still refers to it. For a dataset, the stage's"
+    " finding says who.",
+    "Delete that too.",
+)
+def outlives_del(case: Case) -> Explanation | None:
+    line, most = case.account.line, case.policy.most
+    if not line or line.peak < case.policy.least_leak:
+        return None
+    for at, deleted in case.process.timeline.of(Deleted):
+        seen_at, seen = (
+            case.process.heap.seen_since(at) if assigns(deleted, line.frames) else (0, [])
+        )
+        keeper = max(seen, key=lambda each: bytes_from(each, line), default=None)
+        if keeper is None or keeper.reference.scope == "garbage" or keepers.is_output(keeper):
+            continue
+        left = min(*line.bytes[at : seen_at + 1], bytes_from(keeper, line))
+        # The name may have been given a new value since, or its parts may be in use under others.
+        is_in_use = keeper.shown_bytes > most * keeper.pinned_bytes
+        if left >= most * line.peak and not (
+            is_in_use or keeper.reference.expression == deleted.name
+        ):
+            describe = partial(_words, line, deleted, keeper)
+            return Explanation(Strength.FLAW, describe, cause=[keeper.id], ends=True, ceiling=left)
+    return None
+
+
+def _words(line: LineUsage, deleted: Deleted, keeper: Keeper, fault: Fault) -> Words:
+    process, name = fault.cases[0].process, f"`{keeper.reference.expression}`"
+    evidence = [
+        f"{process.places.quoted(deleted.frame)} removes only that name. The memory is still kept"
+        f" by {keepers.named(keeper.reference)}: {keepers.contents(keeper)}."
+    ]
+    fix = (
+        f"Delete {name} too, or set it to `None`, once you have finished with it. If you need only"
+        " a part of the data, keep a copy of that part."
+    )
+    if is_mostly_pinned(keeper, process.policy):
+        evidence.append(pinned_evidence(keeper))
+        fix = copy_fix(keeper, f" in {name}")
+    return Words(
+        summary=f"`{deleted.name}` was deleted, but {name} still keeps its {size(fault.held)}",
+        evidence=evidence,
+        fix=fix,
+        call=line.call,
+        kept_by=keeper.reference.expression,
+    )

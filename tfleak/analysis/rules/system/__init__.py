@@ -1,0 +1,1 @@
+"""Allocators, native code and other processes."""

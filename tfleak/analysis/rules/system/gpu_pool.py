@@ -1,0 +1,51 @@
+"""A pool that has grown for an earlier peak, on a GPU or in pinned host memory."""
+
+from tfleak.analysis.accounts.account import Holder
+from tfleak.analysis.model import remedies
+from tfleak.analysis.rules.rule import Case, Explanation, Strength, Words, rule
+from tfleak.report import Kind
+from tfleak.report.words import size
+
+
+@rule(Kind.GPU_POOL, "A GPU's pool is mostly idle after an earlier peak.", "Lower that peak.")
+def gpu_pool(case: Case) -> Explanation | None:
+    pool = case.account.space.pool
+    if pool is None or case.account.holder is not Holder.FREE_POOL:
+        return None
+    if not pool.grows_on_demand(case.policy):
+        return Explanation(Strength.PURPOSE)
+    evidence = (
+        f"The pool grew to {size(pool.states[-1].reserved or 0)} for a peak of {size(pool.peak)},"
+        " and never shrinks. `nvidia-smi` shows all of it. This is not a leak: the job can reuse it."
+    )
+    return Explanation(
+        Strength.PRESUMED,
+        lambda fault: Words(
+            summary=(
+                f"{size(fault.held)} of GPU memory is free, but TensorFlow's pool has not given it"
+                " back"
+            ),
+            evidence=[evidence],
+            fix="Lower that earlier peak, or run that phase in a process of its own.",
+        ),
+    )
+
+
+@rule(Kind.PINNED_POOL, "So is the pool of pinned host memory.", "Send the GPU less at a time.")
+def pinned_pool(case: Case) -> Explanation | None:
+    if case.account.holder is not Holder.FREE_PINNED:
+        return None
+    fix = "Use smaller batches, or fewer of them in `prefetch`, on the way to the GPU."
+    if not remedies.has_set(case.process, "TF_GPU_HOST_MEM_LIMIT_IN_MB"):
+        fix += " `TF_GPU_HOST_MEM_LIMIT_IN_MB` caps the pool."
+    return Explanation(
+        Strength.PRESUMED,
+        lambda fault: Words(
+            summary=f"{size(fault.held)} of pinned host memory is free, but TensorFlow keeps it",
+            evidence=[
+                "Data goes to and from a GPU through a pool of pinned pages, which grows to its"
+                " peak and never shrinks. They count against the memory limit, and cannot be swapped."
+            ],
+            fix=fix,
+        ),
+    )

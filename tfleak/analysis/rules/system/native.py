@@ -1,0 +1,124 @@
+"""Memory from native code that no Python object refers to."""
+
+from tfleak.analysis.accounts.segmenter import Form
+from tfleak.analysis.model import remedies
+from tfleak.analysis.model.lines import LineUsage
+from tfleak.analysis.rules import keepers
+from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
+from tfleak.report import Kind
+from tfleak.report.words import size
+
+_OUT_OF_REACH = (
+    "It is not in any Python object, NumPy array or tensor that still exists, so `del` and"
+    " `gc.collect()` cannot reach it."
+)
+
+
+def _is_unreferenced(case: Case, line: LineUsage) -> bool:
+    heap = case.process.heap
+    seen = [*heap.by_line.get(line.id, ()), *filter(None, [heap.garbage])]
+    is_kept = any(keepers.has_from(case, kept.keeper) for kept in seen)
+    return line.id in heap.searched and not is_kept and case.outlasts_the_job
+
+
+@rule(Kind.NATIVE_LEAK, "Native code allocates memory that no Python object refers to.", "Free it.")
+def native_leak(case: Case) -> Explanation | None:
+    line = case.account.line
+    if not (line and case.shape.growth and _is_unreferenced(case, line)) or case.is_tensorflows:
+        return None
+    words = Words(
+        summary="native code allocates memory on this line and never frees it",
+        evidence=[_OUT_OF_REACH, *remedies.in_vain(case.process)],
+        fix=(
+            "Call the matching free, close or release for what this line returns, in a `finally`"
+            " block. If there is none, the leak is in the library that it calls: report it there,"
+            " and meanwhile make the call in a worker that you restart."
+        ),
+        call=line.call,
+    )
+    return Explanation(Strength.BY_ELIMINATION, lambda _: words, cause=[line.place])
+
+
+@rule(
+    Kind.NATIVE_CACHE,
+    "Native code, TensorFlow's or a library's, kept more and more for a line and then stopped.",
+    "Find the cache's setting, or give it fewer distinct inputs.",
+)
+def native_cache(case: Case) -> Explanation | None:
+    line = case.account.line
+    if not line or case.shape.form not in (Form.FILLED, Form.FILLING):
+        return None
+    if not (_is_unreferenced(case, line) or (case.is_tensorflows and not case.has_tensors)):
+        return None
+    whose = "TensorFlow" if case.is_tensorflows else "native code"
+
+    def describe(fault: Fault) -> Words:
+        where, ended = case.account.name, "has nearly" if fault.is_filling else "has"
+        text = f"What {whose} keeps for {where} rose to {size(fault.held)}, and {ended} stopped."
+        return Words(
+            summary=f"{whose} keeps {fault.extent} for {where}",
+            evidence=[f"{text} That is how a cache fills.", _OUT_OF_REACH],
+            fix=(
+                "If that is too much, look for a setting that limits the cache of what this line"
+                " calls, or give it fewer distinct shapes or keys."
+            ),
+            call=line.call,
+            remark=text,
+        )
+
+    return Explanation(
+        Strength.BY_ELIMINATION, describe, cause=[whose if case.is_tensorflows else line.place]
+    )
+
+
+@rule(
+    Kind.LIBRARY_POOL,
+    "A library that maps its own memory, as pyarrow does, uses ever more of it.",
+    "Find which of its objects you keep.",
+)
+def library_pool(case: Case) -> Explanation | None:
+    library, phase = case.account.library, case.shape.phase
+    if not library or not case.shape.has_risen or case.shape.form is Form.SAWTOOTH:
+        return None
+    during = (
+        f" during {case.process.places.quoted(phase.code.frame)}" if phase and phase.code else ""
+    )
+    return Explanation(
+        Strength.PRESUMED,
+        lambda fault: Words(
+            summary=f"the memory that `{library}` maps for itself grows",
+            evidence=[
+                f"It rose by {size(fault.held)}{during}. The library hands that memory out by"
+                " itself, so tfleak cannot tell which line asked for it, or whether it is free again."
+            ],
+            fix=(
+                f"Look in that loop for objects of `{library}` that are stored, and for a call that"
+                " makes it give back what it does not use."
+            ),
+        ),
+    )
+
+
+@rule(
+    Kind.SHARED_SEGMENTS,
+    "Blocks of shared memory are closed and never unlinked, so they stay in `/dev/shm`.",
+    "`unlink()` each.",
+)
+def shared_segments(case: Case) -> Explanation | None:
+    line, shape = case.account.line, case.shape
+    if (
+        not (line and shape.has_risen)
+        or case.is_tensorflows
+        or line.detached < case.policy.most * line.peak
+    ):
+        return None
+    words = Words(
+        summary="shared memory from this line is closed and never unlinked",
+        evidence=[
+            "Each block stays in `/dev/shm`, even after the job has ended. It is in no process's"
+            " resident memory, but it counts against the memory limit."
+        ],
+        fix="Call `unlink()` on each block when every process has finished with it.",
+        call=line.call,
+    )
+    return Explanation(Strength.SEEN, lambda _: words, cause=[line.place])

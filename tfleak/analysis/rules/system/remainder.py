@@ -1,0 +1,76 @@
+"""What can be said of the bytes that belong to no stage or line."""
+
+from tfleak.analysis.accounts.account import Holder
+from tfleak.analysis.accounts.segmenter import Form
+from tfleak.analysis.rules.rule import Case, Explanation, Strength, Words, rule
+from tfleak.report import Kind
+from tfleak.report.words import size
+
+_REMAINDERS = (Holder.UNEXPLAINED, Holder.OTHER_LINES, Holder.OTHER_STAGES)
+
+
+@rule(None, "It is a small part of other growth: headers, rounding and the ledger's own records.")
+def bookkeeping(case: Case) -> Explanation | None:
+    shape = case.shape
+    if case.account.holder not in _REMAINDERS or not shape.has_risen or not shape.phase:
+        return None
+    beside = case.books.grown.get(shape.phase, 0)
+    # Where TensorFlow's bookkeeping for a stage is not measured, the estimate may be well short.
+    stages = case.books.stages.values()
+    unsure = sum(2 * usage.peak_overhead for usage in stages if not usage.is_overhead_measured)
+    is_small = beside and shape.gained <= case.policy.tolerance * beside + unsure
+    return Explanation(Strength.OWN_CALL) if is_small else None
+
+
+@rule(None, "Pages that were reserved earlier are being touched, and their owner is unknown.")
+def reserved_earlier(case: Case) -> Explanation | None:
+    shape, timeline = case.shape, case.process.timeline
+    if case.account.holder is not Holder.UNEXPLAINED or not shape.has_risen or case.on_gpu:
+        return None
+    if shape.form is Form.SAWTOOTH or case.account.clock:
+        return None
+    counts = (timeline.reserved, timeline.live or timeline.reserved)
+    more_room = max(case.books.shape_beside(case.account, each).gained for each in counts)
+    if not case.process.has_agent or more_room >= case.policy.tolerance * shape.gained:
+        return None
+    # A line that is older than the first sample may have had few of its pages then.
+    if (timeline.samples[timeline.start].line_bytes or 0) >= shape.gained:
+        return Explanation(Strength.BY_ELIMINATION)
+    doubt = (
+        f"Resident memory rose by {size(shape.gained)}, in room that was reserved earlier. An array"
+        " that is being filled in looks the same as a leak inside a pool."
+    )
+    return Explanation(Strength.BY_ELIMINATION, doubt=doubt)
+
+
+@rule(None, "Shared memory that no line mapped is being touched.")
+def shared_pages(case: Case) -> Explanation | None:
+    if case.account.holder is not Holder.SHARED or not case.shape.has_risen:
+        return None
+    doubt = (
+        f"Shared memory rose by {size(case.shape.gained)}, and no line is known to have mapped it."
+        " A file in `/dev/shm` that is being read looks the same as a leak."
+    )
+    return Explanation(Strength.BY_ELIMINATION, doubt=doubt)
+
+
+@rule(Kind.PROCESS_GROWTH, "`tfleak attach` saw memory grow.", "`tfleak run` names the cause.")
+def process_growth(case: Case) -> Explanation | None:
+    is_growth = case.shape.has_risen and case.shape.form is not Form.SAWTOOTH
+    if case.process.has_agent or case.account.holder is not Holder.UNEXPLAINED:
+        return None
+    if not is_growth:
+        return Explanation(Strength.BY_ELIMINATION)
+    how = "steadily" if case.shape.growth else "and stopped"
+    evidence = (
+        f"Its share of the GPU rose {how}. From outside, a pool that is warming up looks the same."
+        if case.on_gpu
+        else f"Resident memory, without the pages of files, rose {how}. From outside, a buffer"
+        " that is filling looks the same."
+    )
+    words = Words(
+        summary=f"the job's {'GPU ' if case.on_gpu else ''}memory grows",
+        evidence=[evidence],
+        fix="Start the job with `tfleak run`, which names the stage or line.",
+    )
+    return Explanation(Strength.BY_ELIMINATION, lambda _: words)

@@ -1,0 +1,1 @@
+"""Faults in how TensorFlow and Keras are used."""

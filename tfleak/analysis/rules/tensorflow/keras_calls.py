@@ -1,0 +1,82 @@
+"""Keras's fit, evaluate or predict, called inside a loop."""
+
+from functools import partial
+
+from tfleak.analysis.model import remedies
+from tfleak.analysis.model.activities import Repeat
+from tfleak.analysis.model.lines import place_of
+from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
+from tfleak.analysis.rules.tensorflow._repeats import KERAS_RUNS, builds_models, tie
+from tfleak.report import Kind
+from tfleak.report.words import size
+
+_FIXES = {
+    "predict": (
+        "For one batch, call `model(batch, training=False)` or `predict_on_batch`. For many,"
+        " collect them and call `predict` once."
+    ),
+    "evaluate": (
+        "For one batch, call `test_on_batch`. Otherwise pass the data to `fit` as"
+        " `validation_data`."
+    ),
+    "fit": (
+        "Call `fit` once with `epochs=...` and do the rest in a callback, or call `train_on_batch`"
+        " in your loop."
+    ),
+}
+
+
+@rule(
+    Kind.KERAS_CALL_IN_LOOP,
+    "Each `fit`, `evaluate` or `predict` leaves something behind.",
+    "One call, or the `_on_batch` methods.",
+)
+def keras_call_in_loop(case: Case) -> Explanation | None:
+    runs, line = case.repeated(*KERAS_RUNS), case.account.line
+    if not runs or builds_models(case):
+        return None
+    # Only the calls' own lines: a callback or a loader that runs within one is another matter.
+    own = [run for run in runs if line and run.place == line.place and case.is_tensorflows]
+    strength = Strength.OWN_CALL if own else tie(case, runs) if not case.under(runs) else None
+    return (
+        Explanation(strength, partial(_words, (own or runs)[0]), cause=[()]) if strength else None
+    )
+
+
+@rule(None, "A Keras `predict` outside any loop collects its results.")
+def predictions(case: Case) -> Explanation | None:
+    phase, line = case.shape.phase, case.account.line
+    if not (phase and phase.code and phase.kind == "predict"):
+        return None
+    is_its_own = case.stands_for_lines or (line and line.place == place_of(phase.code.frame))
+    return Explanation(Strength.PURPOSE) if is_its_own else None
+
+
+def _words(first: Repeat, fault: Fault) -> Words:
+    case, name = fault.cases[0], first.kind
+    traces = (r for r in case.repeated("trace") if r.place == first.place)
+    recompiled = any(
+        r.traces
+        and not (r.traces.for_dataset or r.traces.defined)
+        and r.traces.functions > case.policy.most * r.count
+        for r in traces
+    )
+    evidence = [
+        f"`{name}` has been called {first.count:,} times. Each call sets up a new input pipeline, "
+        f"and about {size(fault.held / first.count)} of what it builds is never freed."
+    ]
+    fix = _FIXES[name]
+    if recompiled:
+        evidence.append(
+            "Keras traces a new step function for each call, as it does after `compile`."
+        )
+        fix = (
+            "Call `compile` once, before the loop. To change the learning rate, assign to"
+            f" `model.optimizer.learning_rate`. {fix}"
+        )
+    return Words(
+        summary=f"`{name}` is called in a loop",
+        evidence=evidence + remedies.in_vain(case.process),
+        fix=fix,
+        call=first.call,
+    )

@@ -1,0 +1,48 @@
+"""Eager ops whose attributes are new each time, so that each gets a kernel of its own."""
+
+from tfleak.analysis.model import remedies
+from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
+from tfleak.report import Kind
+from tfleak.report.words import size
+
+
+@rule(
+    Kind.KERNEL_CACHE,
+    "An eager op has a new attribute, such as a seed, on every call.",
+    "`tf.random.Generator`, or a `tf.function`.",
+)
+def kernel_cache(case: Case) -> Explanation | None:
+    line, policy = case.account.line, case.policy
+    if not (line and case.shape.has_risen and line.framework_share >= policy.most):
+        return None
+    if line.kernels * policy.largest_kernel < case.shape.gained:
+        return None
+    return Explanation(Strength.COUNTED, _words, cause=[()])
+
+
+def _words(fault: Fault) -> Words:
+    process = fault.cases[0].process
+    lines = [case.account.line for case in fault.cases if case.account.line]
+    kernels = sum(line.kernels for line in lines)
+    fix = (
+        "Make the op's Python arguments the same on every call, or pass them as tensors. Or run the"
+        " step inside one `tf.function`."
+    )
+    if any(word in lines[0].frames[0].source for word in ("random", "shuffle", "dropout", "seed")):
+        fix = (
+            "A random op's seed is such an attribute, and after `tf.random.set_seed` each call gets"
+            " a new one. Draw from one `tf.random.Generator`, or use a `stateless_` op with a"
+            " tensor seed, or run the step inside one `tf.function`."
+        )
+    others = dict.fromkeys(process.places.of(line.call) for line in lines)
+    return Words(
+        summary="TensorFlow caches a new kernel for this op on every call",
+        evidence=[
+            "Eager execution keeps a kernel for each combination of op and attributes, and never"
+            f" drops one. It has added at least {kernels:,}, of about {size(fault.held / kernels)} each.",
+            *([f"The same happens at {', '.join([*others][1:4])}."] if len(others) > 1 else []),
+            *remedies.in_vain(process),
+        ],
+        fix=fix,
+        call=lines[0].call,
+    )

@@ -1,0 +1,71 @@
+"""A from_generator or py_function that is registered anew on every repetition."""
+
+from functools import partial
+
+from tfleak.analysis.model import remedies
+from tfleak.analysis.model.activities import Repeat
+from tfleak.analysis.model.keepers import bytes_from
+from tfleak.analysis.rules import keepers
+from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
+from tfleak.analysis.rules.tensorflow._repeats import builds_models, tie
+from tfleak.recording.events import Keeper
+from tfleak.report import Kind
+
+_OF_A_FUNCTION = ("closure", "default", "self")
+
+
+@rule(
+    Kind.PY_FUNCTION_REBUILT,
+    "`from_generator` or `py_function` is registered anew in the loop.",
+    "Register it once.",
+)
+def py_function_rebuilt(case: Case) -> Explanation | None:
+    piling = [repeat for repeat in case.repeated("py_function") if case.keeps_pace(repeat.alive)]
+    if not piling or builds_models(case):
+        return None
+    is_closed_over = _registry(case, piling[0]) is not None
+    strength = Strength.OWN_CALL if is_closed_over else tie(case, piling)
+    return Explanation(strength, partial(_words, piling[0]), cause=[()]) if strength else None
+
+
+def _registry(case: Case, registered: Repeat) -> Keeper | None:
+    """What the functions close over is allocated elsewhere, and found in TensorFlow's globals."""
+    line = case.account.line
+    found = (
+        kept.keeper
+        for kept in (case.process.heap.by_line.get(line.id, ()) if line else ())
+        if not kept.is_users
+        or registered.activity.id in kept.keeper.subjects
+        or kept.keeper.reference.scope in _OF_A_FUNCTION
+    )
+    return max(found, key=lambda keeper: bytes_from(keeper, line) if line else 0, default=None)
+
+
+def _words(first: Repeat, fault: Fault) -> Words:
+    case = fault.cases[0]
+    name = "from_generator" if "generator" in first.activity.name else "py_function"
+    evidence = [
+        f"Each call registers a Python function with TensorFlow. {round(max(first.alive)):,} from "
+        "this line are still registered, and each keeps all that it refers to."
+    ]
+    if (keeper := _registry(case, first)) and case.account.line:
+        variable = keeper.payload or keeper.reference
+        through = f", through {keepers.named(variable)}" if variable.scope in _OF_A_FUNCTION else ""
+        allocates = case.process.places.quoted(case.account.line.frames[0])
+        evidence.append(f"That includes what {allocates} allocates{through}.")
+    if name == "from_generator":
+        fix = (
+            "Call `from_generator` once, before the loop. It calls your generator again for each "
+            "pass, so the generator can pick up the new data itself."
+        )
+    else:
+        fix = (
+            f"Register the function once: call `{first.activity.name}` inside a `tf.function` or "
+            "dataset that you build before the loop. In eager code, call the function directly."
+        )
+    return Words(
+        summary=f"`{name}` is registered anew again and again",
+        evidence=evidence + remedies.in_vain(case.process),
+        fix=fix,
+        call=first.call,
+    )

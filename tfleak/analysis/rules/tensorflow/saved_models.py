@@ -1,0 +1,54 @@
+"""A SavedModel that is loaded on every repetition."""
+
+from functools import partial
+
+from tfleak.analysis.model import remedies
+from tfleak.analysis.model.activities import Repeat
+from tfleak.analysis.rules import keepers
+from tfleak.analysis.rules.rule import Case, Explanation, Fault, Words, rule
+from tfleak.analysis.rules.tensorflow._repeats import tie
+from tfleak.recording.events import Keeper
+from tfleak.report import Kind
+from tfleak.report.words import size
+
+
+@rule(Kind.SAVED_MODELS, "A SavedModel is loaded in the loop.", "Load it once.")
+def saved_models(case: Case) -> Explanation | None:
+    loads = case.repeated("saved-model")
+    if not loads or case.repeated("model"):
+        return None
+    here = {repeat.activity.id for repeat in case.process.repeats if repeat.place == loads[0].place}
+    keeper = keepers.holder_of(case, here)
+    strength = tie(case, loads + case.repeated("trace"), keeper)
+    return (
+        Explanation(strength, partial(_words, loads[0], keeper), cause=[()]) if strength else None
+    )
+
+
+def _words(first: Repeat, keeper: Keeper | None, fault: Fault) -> Words:
+    kept = (
+        "Your code is not seen to refer to them. TensorFlow keeps their functions, and resources"
+        " such as lookup tables."
+    )
+    fix = (
+        "Load it once, before the loop. If only the weights change, restore them into that one with"
+        " `tf.train.Checkpoint`. Otherwise load each in a process of its own."
+    )
+    if keeper:
+        kept = f"They are kept by {keepers.named(keeper.reference)}: {keepers.sort_of(keeper)}."
+        fix = (
+            f"Drop each model from `{keeper.reference.expression}` when you have finished with it."
+            f" {fix}"
+        )
+    return Words(
+        summary="a SavedModel is loaded again and again",
+        evidence=[
+            f"This line has loaded {first.count:,} models, and each has left about"
+            f" {size(fault.held / first.count)} behind.",
+            kept,
+            *remedies.in_vain(fault.cases[0].process),
+        ],
+        fix=fix,
+        call=first.call,
+        kept_by=keeper.reference.expression if keeper else None,
+    )

@@ -1,0 +1,50 @@
+"""What is said of an account that no rule explains. It is still a finding."""
+
+from tfleak.analysis.accounts.account import Holder
+from tfleak.analysis.rules.rule import Case, Explanation, Fault, Rule, Strength, Words
+from tfleak.report import Kind
+from tfleak.report.words import size
+
+_MOST_LISTED = 3
+UNEXPLAINED = Rule(
+    Kind.UNEXPLAINED,
+    "The process grows, and no one stage or line accounts for it.",
+    "Narrow down the loop that the report names.",
+    lambda case: Explanation(Strength.PRESUMED, _words),
+)
+
+
+def _words(fault: Fault) -> Words:
+    case, shape = fault.cases[0], fault.shape
+    process, ended = case.process, "was still rising" if shape.growth else "stopped"
+    evidence = [f"It rose by {size(fault.held)}, and {ended}."]
+    if process.timeline.live:
+        evidence[0] += " It is in use, not just kept back by the allocator."
+    lines = " or single line" if case.account.space.has_lines else ""
+    evidence.append(f"No `tf.data` stage{lines} accounts for it.")
+    if case.account.holder is not Holder.UNEXPLAINED or len(fault.cases) > 1:
+        parts = (f"{size(c.shape.gained)} in {c.account.name}" for c in fault.cases[:_MOST_LISTED])
+        evidence.append(f"The most is {', '.join(parts)}.")
+    if shape.phase and shape.phase.code:
+        evidence.append(f"It grows during {process.places.quoted(shape.phase.code.frame)}.")
+    return Words(
+        summary="memory grows outside the input pipeline, for a reason that tfleak cannot name",
+        evidence=evidence + hints(case),
+        fix=(
+            "Look in that loop for results appended to a list or dict, and for models, "
+            "`tf.function`s or graph ops created on every pass. Remove half of the loop's body "
+            "and run again to narrow it down."
+        ),
+    )
+
+
+def hints(case: Case) -> list[str]:
+    """Other things that grow with it."""
+    process, found = case.process, []
+    nodes = process.timeline.graph_nodes
+    if process.graph_grows:
+        found.append(f"The graph grows too, from {nodes[0]:,} to {max(nodes):,} nodes.")
+    for pile in case.books.piles(process)[:1]:
+        things = "iterators" if pile.of_iterators else "datasets"
+        found.append(f"{pile.alive:,} {things} made at {process.places.of(pile.call)} still exist.")
+    return found

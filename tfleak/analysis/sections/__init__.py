@@ -1,0 +1,1 @@
+"""The parts of a report other than its findings."""

@@ -1,0 +1,187 @@
+"""The moments at which memory ran out. Each is a finding, unless another is the same fault."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tfleak.analysis.findings import placed
+from tfleak.analysis.model.activities import Repeat
+from tfleak.analysis.model.devices import Cards
+from tfleak.analysis.model.job import Job
+from tfleak.analysis.model.lines import call_at
+from tfleak.analysis.model.process import Process
+from tfleak.analysis.model.space import Space
+from tfleak.analysis.policy import Policy
+from tfleak.recording.events import Call, Line, Shortage
+from tfleak.report import Finding, HolderRow, Kind, Method, Verdict
+from tfleak.report.words import MIB, counted, size
+
+_MOST_HOLDERS = 5
+# The cause and the fix, for docs/causes.md.
+KINDS = {
+    Kind.POOL_EXHAUSTED: (
+        "A `ResourceExhaustedError`, on a GPU or on the host: the pool was full, or fragmented.",
+        "By the holder that the report names.",
+    ),
+    Kind.LARGEST_AT_THE_END: (
+        "Memory ran out, and this holder had more than any cause explains.",
+        "Work on the data in parts.",
+    ),
+}
+
+
+def with_shortages(findings: list[Finding], job: Job, at_end: Sequence[HolderRow]) -> list[Finding]:
+    gpus: dict[Process, list[Space]] = {}
+    for space in job.gpus:
+        gpus.setdefault(space.process, []).append(space)
+    for process, host in job.hosts.items():
+        # An error that the ledger did not see is taken to be the fullest pool's.
+        fullest = max(
+            gpus.get(process, [host]), key=lambda each: each.pool.peak if each.pool else 0
+        )
+        for space in (host, *gpus.get(process, ())):
+            if own := _exhausted(space, space is fullest, job.cards):
+                findings = _added(own, findings)
+    return findings + (_largest(at_end[0], findings, job.policy) if job.ran_out and at_end else [])
+
+
+def _added(own: Finding, findings: list[Finding]) -> list[Finding]:
+    for at, other in enumerate(findings):
+        same_line = own.line and (other.file, other.line) == (own.file, own.line)
+        if (other.pid, other.device) == (own.pid, own.device) and (other.growth or same_line):
+            both = replace(other, evidence=other.evidence + own.evidence)
+            return [*findings[:at], both, *findings[at + 1 :]]
+    return [*findings, own]
+
+
+def _largest(largest: HolderRow, others: Sequence[Finding], policy: Policy) -> list[Finding]:
+    explained = sum(f.held_bytes or 0 for f in others if f.device == "host")
+    named = any((f.file, f.line) == (largest.file, largest.line) for f in others)
+    if named or largest.bytes < max(policy.least_retained, explained):
+        return []
+    holder = f"{largest.stage or 'the line'} at {largest.file}:{largest.line}"
+    finding = Finding(
+        verdict=Verdict.RETAINED,
+        kind=Kind.LARGEST_AT_THE_END,
+        summary=f"{holder} had {size(largest.bytes)} when memory ran out",
+        file=largest.file,
+        line=largest.line,
+        source=largest.source,
+        stage=largest.stage,
+        pid=largest.pid,
+        held_bytes=largest.bytes,
+        method=Method.MEASURED,
+        evidence=["No line or stage had more. It did not grow steadily with the job's steps."],
+        fix="Work on this data in parts, use a smaller dtype, or keep it on disk. Or ask for more memory.",
+    )
+    return [finding]
+
+
+def _exhausted(space: Space, is_fullest: bool, cards: Cards) -> Finding | None:
+    """Whether or not the job caught the error."""
+    process = space.process
+    raised = next((r for r in process.repeats if r.kind == "out-of-memory"), None)
+    shortages = _shortages(space, raised if is_fullest else None)
+    if not shortages:
+        return None
+    shortage, gpu = shortages[-1], space.pool.gpu if space.pool else None
+    holders = [
+        (*_holder(process, int(id)), held) for id, held in shortage.holders.items() if held >= MIB
+    ]
+    asker = (_holder(process, shortage.line)[1] if shortage.line else None) or (
+        raised.call if raised else None
+    )
+    others = (gpu and cards.taken_by_others(gpu)) or 0
+    crowded = bool(gpu and others >= process.policy.minor * (gpu.total_bytes or 0) > 0)
+    # Beside other processes, a pool may be unable to grow to its limit.
+    room = (shortage.reserved if crowded else None) or shortage.limit
+    is_fragmented = bool(room and shortage.requested and shortage.live + shortage.requested <= room)
+    times = max(len(shortages), raised.count if raised else 0)
+    evidence = [_what_happened(process, shortage, asker, room, is_fragmented, times)]
+    if holders:
+        listed = ", ".join(f"{size(held)} by {name}" for name, _, held in holders[:_MOST_HOLDERS])
+        evidence.append(f"At that moment it was held: {listed}.")
+    if crowded:
+        evidence.append(
+            f"Other processes had {size(others)} of the card, which the pool could not use."
+        )
+    too_large = not holders or not 0 < shortage.requested <= holders[0][2]
+    summary = "the GPU ran out of memory" if space.pool else "TensorFlow ran out of host memory"
+    if shortage.requested:
+        summary += f": its pool was {'fragmented' if is_fragmented else 'full'}"
+    return placed(
+        space,
+        asker if too_large or is_fragmented else holders[0][1],
+        verdict=Verdict.RETAINED,
+        kind=Kind.POOL_EXHAUSTED,
+        summary=summary,
+        held_bytes=shortage.live or None,
+        ceiling_bytes=shortage.live + shortage.requested or None,
+        method=Method.MEASURED,
+        evidence=evidence,
+        fix=_fix(space, is_fragmented, too_large, crowded),
+    )
+
+
+def _shortages(space: Space, raised: Repeat | None) -> list[Shortage]:
+    """Where the ledger saw none, what is known from the sample that followed the error."""
+    recorded = space.process.timeline.all(Shortage)
+    if recorded or raised is None:
+        return [each for each in recorded if each.device == space.device]
+    at = raised.made.index(raised.count)
+    if space.pool:
+        return [Shortage(space.device, 0, space.pool.states[at].live, None, None, {})]
+    lines = sorted(space.lines, key=lambda line: -line.bytes[at])
+    held = {str(line.id): round(line.bytes[at]) for line in lines}
+    return [Shortage("host", 0, sum(held.values()), None, None, held)]
+
+
+def _holder(process: Process, id: int) -> tuple[str, Call | None]:
+    node = process.topology.nodes.get(process.topology.holder_nodes.get(id, 0))
+    if node:
+        return process.mention(node), process.call_of(node)
+    frames = next((line.frames for line in process.timeline.all(Line) if line.id == id), None)
+    if not frames:
+        return "TensorFlow itself", None
+    return process.places.quoted(frames[0]), call_at(frames[:1])
+
+
+def _what_happened(
+    process: Process,
+    shortage: Shortage,
+    asker: Call | None,
+    limit: int | None,
+    is_fragmented: bool,
+    times: int,
+) -> str:
+    where = f" at {process.places.of(asker)}" if asker else ""
+    again = f" ({counted(times, 'time')})" if times > 1 else ""
+    if not shortage.requested:
+        return (
+            f"A `ResourceExhaustedError` was raised{where}{again}. The size of the request is"
+            " unknown."
+        )
+    text = (
+        f"A request for {size(shortage.requested)} failed{where}{again}, with {size(shortage.live)}"
+        " live"
+    )
+    if limit is None:
+        return f"{text}."
+    reason = "There was room, but not in one piece" if is_fragmented else "It was simply full"
+    return f"{text} in a pool of at most {size(limit)}. {reason}."
+
+
+def _fix(space: Space, is_fragmented: bool, too_large: bool, crowded: bool) -> str:
+    if is_fragmented:
+        fix = "Use a few fixed shapes, so that freed blocks fit the next request."
+        if space.pool and space.process.variables.get("TF_GPU_ALLOCATOR") != "cuda_malloc_async":
+            fix += " Or set `TF_GPU_ALLOCATOR=cuda_malloc_async`."
+    elif not too_large and not space.pool:
+        fix = "Keep less from this line: a smaller batch or dtype, or `del` it sooner."
+    elif too_large:
+        fix = "Make this line's tensors smaller: a smaller batch, or the work done in parts."
+    else:
+        fix = (
+            "Keep less from this line on the GPU: a smaller batch or dtype, `.numpy()` for what you"
+            ' store, or `tf.device("CPU")`.'
+        )
+    return f"{fix} Or choose a free GPU with `CUDA_VISIBLE_DEVICES`." if crowded else fix

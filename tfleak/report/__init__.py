@@ -1,0 +1,34 @@
+"""The result of analysis. report.json is this, field for field."""
+
+from tfleak.report.findings import Finding, Growth
+from tfleak.report.holders import (
+    Band,
+    EpochStart,
+    History,
+    HolderRow,
+    InFlight,
+    InFlightStage,
+    LineRow,
+    Memory,
+    Split,
+    StageRow,
+)
+from tfleak.report.names import Kind, Method, Verdict
+from tfleak.report.run import (
+    Cgroup,
+    ChangeRow,
+    GpuPoint,
+    GpuRow,
+    RankRow,
+    Run,
+    Stall,
+    ThreadRow,
+    TrialRow,
+)
+from tfleak.report.whole import Report
+
+__all__ = [
+    "Band", "Cgroup", "ChangeRow", "EpochStart", "Finding", "GpuPoint", "GpuRow", "Growth",
+    "History", "HolderRow", "InFlight", "InFlightStage", "Kind", "LineRow", "Memory", "Method",
+    "RankRow", "Report", "Run", "Split", "StageRow", "Stall", "ThreadRow", "TrialRow", "Verdict",
+]  # fmt: skip

@@ -1,0 +1,129 @@
+"""How the job ran, and on what."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from tfleak.report.names import Verdict
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChangeRow:
+    """A change from --try."""
+
+    change: str
+    applied: bool
+    error: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """How the job ran and ended."""
+
+    command: list[str]
+    exit_code: int | None
+    end: Annotated[str | None, "exited, exception, signal, oom-killed, interrupted or limit."]
+    ending: Annotated[str | None, "In words, unless the job simply succeeded."]
+    seconds: float | None
+    steps: int
+    epochs: int
+    peak_host_bytes: int | None
+    late_host_bytes: Annotated[int | None, "The median over the last quarter of the steps."]
+    limit_bytes: int | None
+    limit_source: Annotated[str | None, "cgroup or RAM."]
+    is_running: bool
+    host: Annotated[str | None, "Only for a rank."]
+    rank: int | None
+    ranks: int | None
+    changes: list[ChangeRow]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrialRow:
+    """A rerun by tfleak verify."""
+
+    change: str
+    outcome: str
+    measure: str | None
+    before_bytes: int | None
+    after_bytes: int | None
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankRow:
+    """One rank of a job."""
+
+    rank: int
+    host: str | None = None
+    verdict: Verdict
+    steps: int
+    peak_host_bytes: int | None
+    end: Annotated[str | None, "exited, exception, signal, oom-killed, interrupted or limit."] = (
+        None
+    )
+    differs: Annotated[str | None, "How it differs from the others."] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ThreadRow:
+    """Where a thread was stuck."""
+
+    pid: int
+    name: str
+    stack: Annotated[list[str], "Innermost first."]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stall:
+    """The job made no progress before it ended."""
+
+    seconds: float
+    step: int
+    waiting_on: str | None
+    holds_gil: bool
+    swap_bytes: int | None
+    threads: list[ThreadRow]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cgroup:
+    """Its use when its anonymous and shared pages together were highest."""
+
+    anonymous_bytes: int
+    shared_bytes: int
+    file_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuPoint:
+    """The whole device, the job's share and its live tensors, as a step began."""
+
+    step: int
+    device_bytes: int | None
+    process_bytes: int | None
+    live_bytes: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class GpuRow:
+    """One GPU or MIG instance."""
+
+    index: Annotated[int | None, "NVML's."]
+    name: str | None
+    rank: int | None = None
+    is_mig_instance: bool
+    tensorflow_name: str | None
+    visible: bool | None = None
+    total_bytes: int | None
+    peak_device_bytes: int | None
+    peak_process_bytes: int | None
+    peak_live_bytes: int | None
+    peak_reserved_bytes: Annotated[int | None, "By TensorFlow's pool."]
+    others_bytes: Annotated[int | None, "Taken by other processes."]
+    lost_at_step: int | None
+    steps: list[GpuPoint]
+
+    @property
+    def in_use(self) -> bool:
+        """By this job, or perhaps so."""
+        return bool(self.tensorflow_name or self.peak_process_bytes or self.visible is not False)

@@ -11,7 +11,9 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--update-goldens", action="store_true", help="rewrite tests/corpus/golden")
+    parser.addoption(
+        "--update-goldens", action="store_true", help="rewrite goldens, generated docs"
+    )
 
 
 def pytest_runtest_setup(item):

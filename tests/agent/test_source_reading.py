@@ -58,7 +58,8 @@ def capacities(folder, text):
         ("for episode in episodes:\n    if episode % 8 == 0:\n        memory = []", 40),
         ("used += x.nbytes\nwhile used > 1 << 20:\n    memory.pop(0)", 10486),
         (
-            "def add():\n    extra = len(memory) - size\n    if extra > 0:\n        del memory[:extra]",
+            "def add():\n    extra = len(memory) - size\n    if extra > 0:\n"
+            "        del memory[:extra]",
             50,
         ),
         ("def add(most=90):\n    if len(memory) < most:\n        return\n    memory.pop(0)", 90),

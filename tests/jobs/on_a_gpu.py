@@ -66,7 +66,13 @@ def idle():
 
 
 def copied_back():
-    tf.fill([400 * MIB], 1.0).numpy()
+    @tf.function
+    def summed_on_the_host(shape):
+        on_the_gpu = tf.fill(shape, 1.0)
+        with tf.device("CPU"):
+            return tf.reduce_sum(on_the_gpu)
+
+    summed_on_the_host(tf.constant([400 * MIB]))
     for _ in steps(600):
         tf.fill([MIB], 1.0)
 

@@ -134,9 +134,8 @@ def larger_than_memory():
 
 
 def thousands_of_paths():
-    kept = []
-    lines = "kept.append(bytearray(1 << 14))\n" * 7000
-    exec(compile(lines, __file__ + ".generated", "exec"))
+    lines, variables = "kept.append(bytearray(1 << 14))\n" * 7000, {"kept": []}
+    exec(compile(lines, __file__ + ".generated", "exec"), variables)
     flat()
 
 

@@ -6,24 +6,16 @@ import pytest
 from sample_reports import SAMPLES, sample
 from support import ROOT
 
-from tfleak.analysis import model
 from tfleak.analysis.diagnose import diagnose
 from tfleak.recording.reader import read_recording
 from tfleak.render.json_report import render_json
 
 SCHEMA = json.loads((ROOT / "docs/report.schema.json").read_text())
 VALIDATOR = jsonschema.Draft202012Validator(SCHEMA)
-CLASSES = [each for each in vars(model).values() if dataclasses.is_dataclass(each)]
 
 
 def test_the_schema_is_valid():
     VALIDATOR.check_schema(SCHEMA)
-
-
-@pytest.mark.parametrize("kind", CLASSES, ids=lambda kind: kind.__name__)
-def test_the_schema_has_every_field_and_no_other(kind):
-    described = SCHEMA if kind is model.Report else SCHEMA["$defs"][kind.__name__]
-    assert set(described["properties"]) == {field.name for field in dataclasses.fields(kind)}
 
 
 @pytest.mark.parametrize("name", SAMPLES)

@@ -53,7 +53,10 @@ class Group:
         shape, held, ceiling = account.shape, self._held(), self._proven_ceiling
         is_rising = shape.form in (Form.GROWING, Form.FILLING, Form.UNEVEN)
         if account.holder is Holder.STAGE or not account.phases:
+            # With no ceiling to go by, one that has been emptied was as full as it gets.
+            last = max((phase.indices[-1] for phase in account.phases), default=-1)
             is_rising = segmenter.is_climbing(account.bytes, policy)
+            is_rising &= ceiling is not None or account.bytes[last] > policy.minor * held
         if not self.ends:
             ceiling = None if shape.growth or account.holder.is_slack else held + shape.to_come
         known = None if ceiling is None or math.isinf(ceiling) else round(max(ceiling, held))

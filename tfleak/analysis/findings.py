@@ -25,7 +25,7 @@ def from_judgements(judgements: Sequence[Judgement]) -> list[Finding]:
 
 
 def threat(finding: Finding) -> tuple[int, float]:
-    """The sort key: leaks by their share of a limit, then holders by ceiling, then the allocator."""
+    """The sort key: leaks by their share of a limit, holders by ceiling, then the allocator."""
     order = list(Verdict).index(finding.verdict)
     is_endless = finding.still_filling and finding.ceiling_bytes is None
     if (is_endless and finding.kind is Kind.CACHE) or finding.kind is Kind.POOL_EXHAUSTED:

@@ -118,7 +118,10 @@ def _without_findings(
         else counted(finest.repetitions, finest.unit)
     )
     if stall and stall.seconds >= min(policy.tolerance * (run.seconds or 0), policy.long_stall):
-        stuck = f"The job stopped making progress after step {stall.step:,}. Until then, nothing leaked."
+        stuck = (
+            f"The job stopped making progress after step {stall.step:,}. Until then,"
+            " nothing leaked."
+        )
         return Answer(Verdict.INCONCLUSIVE, stuck, seen)
     if (run.end, run.exit_code) != ("exited", 0) and (unseen := _unseen_rhythm(processes)):
         where, unit = unseen
@@ -126,7 +129,10 @@ def _without_findings(
             f"The job {'is' if run.is_running else 'stopped'} in {where}, so what {a(unit)} leaves"
             f" behind was not seen. Nothing leaked over {length}."
         )
-        advice = f"Run it for at least {counted(policy.fewest_repetitions, unit)}, on less data if need be."
+        advice = (
+            f"Run it for at least {counted(policy.fewest_repetitions, unit)}, on less data if"
+            " need be."
+        )
         return Answer(Verdict.INCONCLUSIVE, headline, [*seen, advice])
     smallest = size(max(policy.least_noticeable / finest.repetitions, 1))
     sensitivity = f"Steady growth of {smallest} per {finest.unit} or more would have shown."

@@ -39,7 +39,7 @@ class Books:
         return self.space.stages | {usage.stage.id: usage for usage in own}
 
     def shape_beside(self, account: Account, series: Series) -> Shape:
-        """Of another series of the account's process, over the samples in which the account rose."""
+        """Of another series of its process, over the samples in which the account rose."""
         shape = account.shape
         key = (id(series), shape.phase, shape.onset, account.life)
         if key not in self._shapes:

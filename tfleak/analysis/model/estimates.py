@@ -26,7 +26,7 @@ class Estimates:
         return readers
 
     def of(self, node: Node) -> Series | None:
-        """None where its elements cannot be sized. A buffer is taken to be full while it is read."""
+        """None where its elements cannot be sized. A buffer counts as full while it is read."""
         if self._arithmetic.capacity(node) is None:
             return [0] * len(self._timeline.samples)
         if node.op == "Cache":

@@ -86,7 +86,7 @@ class Job:
 
     @cached_property
     def ran_out(self) -> bool:
-        """Of host memory: for certain, or very likely, as a scheduler's kill looks like any other."""
+        """Of host memory: for certain or, as a scheduler's kill looks like any other, likely."""
         ended = self.recording.last(e.Ended)
         if any(each.exception == "MemoryError" for each in self.recording.all(e.Exit)):
             return True

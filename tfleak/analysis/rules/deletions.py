@@ -52,7 +52,8 @@ def freed_but_resident(books: Books) -> Iterator[str]:
         returned = (samples[before].anonymous or 0) - (samples[at].anonymous or 0)
         if freed >= 2 * policy.least_leak and returned < policy.most * freed:
             yield (
-                f"{process.places.quoted(deleted.frame)} did free {size(freed)}. The allocator keeps the pages"
+                f"{process.places.quoted(deleted.frame)} did free {size(freed)}. The allocator"
+                " keeps the pages"
                 " for reuse, so resident memory did not fall."
             )
 

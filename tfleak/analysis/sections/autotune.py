@@ -23,7 +23,8 @@ def over_budget(job: Job) -> Iterator[str]:
             (u for each in space.pipelines for u in _tuned(each, limit, job.policy)), 1
         ):
             yield (
-                f"AUTOTUNE in {space.process.mention(usage.node)} may use half of the machine's free "
+                f"AUTOTUNE in {space.process.mention(usage.node)} may use half of the"
+                " machine's free "
                 f"RAM, {size(budget)}, which is more than the {size(limit)} limit. Cap it with "
                 f"`options.autotune.ram_budget = {round_down(limit / 4):_}` in a "
                 "`tf.data.Options()`, and `dataset.with_options(options)`."

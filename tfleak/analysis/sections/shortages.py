@@ -71,7 +71,10 @@ def _largest(largest: HolderRow, others: Sequence[Finding], policy: Policy) -> l
         held_bytes=largest.bytes,
         method=Method.MEASURED,
         evidence=["No line or stage had more. It did not grow steadily with the job's steps."],
-        fix="Work on this data in parts, use a smaller dtype, or keep it on disk. Or ask for more memory.",
+        fix=(
+            "Work on this data in parts, use a smaller dtype, or keep it on disk. Or ask for"
+            " more memory."
+        ),
     )
     return [finding]
 

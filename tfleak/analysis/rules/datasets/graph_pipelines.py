@@ -50,7 +50,8 @@ def _words(piles: Sequence[Pile], fault: Fault) -> Words:
     return Words(
         summary=f"the input pipeline is added to the graph again in every {fault.per}",
         evidence=[
-            f"Each {fault.per} adds {_what_is_added(process, usages)}. There are now {pile.alive:,}.",
+            f"Each {fault.per} adds {_what_is_added(process, usages)}. There are now"
+            f" {pile.alive:,}.",
             f"Graph: {nodes[0]:,} -> {max(nodes):,} nodes. A graph never drops a node, so `del` and"
             " `gc.collect()` cannot free them.",
         ],

@@ -19,7 +19,7 @@ def iterators_kept(case: Case) -> Explanation | None:
     return _kept(case, "iterator")
 
 
-@rule(Kind.DATASETS_KEPT, "The same with datasets.", "Store results, or build the dataset once.")
+@rule(Kind.DATASETS_KEPT, "So is a new dataset.", "Store results, or build the dataset once.")
 def datasets_kept(case: Case) -> Explanation | None:
     return _kept(case, "dataset")
 

@@ -29,7 +29,8 @@ class _Bound:
 
 @rule(
     Kind.BOUNDED_CONTAINER,
-    "A `deque(maxlen=...)`, bounded `lru_cache` or `queue.Queue`; a list or object array whose slots"
+    "A `deque(maxlen=...)`, bounded `lru_cache` or `queue.Queue`; a list or object array"
+    " whose slots"
     " are being filled in; or a list or dict that your code trims.",
     "Lower its limit, or store less in each item.",
 )

@@ -60,8 +60,10 @@ def _words(garbage: Keeper, line: LineUsage, fault: Fault) -> Words:
     return Words(
         summary=f"up to {text}",
         evidence=[
-            "Nothing uses it any more, but it is caught in a cycle of references. Only the collector"
-            " frees those, and it counts objects, not bytes, so a few large ones can wait a long time.",
+            "Nothing uses it any more, but it is caught in a cycle of references. Only the"
+            " collector"
+            " frees those, and it counts objects, not bytes, so a few large ones can wait a"
+            " long time.",
             _cycle(process, garbage, maker),
             f"The collector freed it {'once' if falls == 1 else counted(falls, 'time')}."
             if falls

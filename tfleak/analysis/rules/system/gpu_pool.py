@@ -16,7 +16,8 @@ def gpu_pool(case: Case) -> Explanation | None:
         return Explanation(Strength.PURPOSE)
     evidence = (
         f"The pool grew to {size(pool.states[-1].reserved or 0)} for a peak of {size(pool.peak)},"
-        " and never shrinks. `nvidia-smi` shows all of it. This is not a leak: the job can reuse it."
+        " and never shrinks. `nvidia-smi` shows all of it. This is not a leak: the job can"
+        " reuse it."
     )
     return Explanation(
         Strength.PRESUMED,
@@ -44,7 +45,8 @@ def pinned_pool(case: Case) -> Explanation | None:
             summary=f"{size(fault.held)} of pinned host memory is free, but TensorFlow keeps it",
             evidence=[
                 "Data goes to and from a GPU through a pool of pinned pages, which grows to its"
-                " peak and never shrinks. They count against the memory limit, and cannot be swapped."
+                " peak and never shrinks. They count against the memory limit, and cannot be"
+                " swapped."
             ],
             fix=fix,
         ),

@@ -89,7 +89,8 @@ def library_pool(case: Case) -> Explanation | None:
             summary=f"the memory that `{library}` maps for itself grows",
             evidence=[
                 f"It rose by {size(fault.held)}{during}. The library hands that memory out by"
-                " itself, so tfleak cannot tell which line asked for it, or whether it is free again."
+                " itself, so tfleak cannot tell which line asked for it, or whether it is"
+                " free again."
             ],
             fix=(
                 f"Look in that loop for objects of `{library}` that are stored, and for a call that"

@@ -13,7 +13,7 @@ from tfleak.report import Kind
 
 @rule(
     Kind.INSIDE_TENSORFLOW,
-    "TensorFlow's own code grows. None of the above applies, and a search of the whole heap found"
+    "TensorFlow's own code grows. No other cause applies, and a search of the whole heap found"
     " no keeper of yours.",
     "Upgrade, or file the report upstream.",
 )
@@ -40,7 +40,10 @@ def inside_tensorflow(case: Case) -> Explanation | None:
 def _words(line: LineUsage, registry: Keeper | None, fault: Fault) -> Words:
     case = fault.cases[0]
     what = "tensors" if case.has_tensors else "memory other than tensors"
-    held = f"TensorFlow allocates {what} while this line runs, and no object of yours is seen to keep it."
+    held = (
+        f"TensorFlow allocates {what} while this line runs, and no object of yours is seen to"
+        " keep it."
+    )
     version = case.process.tensorflow.version if case.process.tensorflow else ""
     return Words(
         summary="memory grows inside TensorFlow, and tfleak sees no fault in your script",

@@ -39,7 +39,8 @@ def _words(fault: Fault) -> Words:
         summary="TensorFlow caches a new kernel for this op on every call",
         evidence=[
             "Eager execution keeps a kernel for each combination of op and attributes, and never"
-            f" drops one. It has added at least {kernels:,}, of about {size(fault.held / kernels)} each.",
+            f" drops one. It has added at least {kernels:,}, of about"
+            f" {size(fault.held / kernels)} each.",
             *([f"The same happens at {', '.join([*others][1:4])}."] if len(others) > 1 else []),
             *remedies.in_vain(process),
         ],

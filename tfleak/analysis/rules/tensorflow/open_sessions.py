@@ -46,7 +46,9 @@ def open_partial_runs(case: Case) -> Explanation | None:
             f"This line has set up {begun[0].count:,} partial runs. The session keeps the tensors "
             "of each until all of its feeds have been given and all of its fetches run."
         ],
-        fix="Run every fetch that you name in `partial_run_setup`, each time. Or use `session.run`.",
+        fix=(
+            "Run every fetch that you name in `partial_run_setup`, each time. Or use `session.run`."
+        ),
         call=begun[0].call,
     )
     return Explanation(Strength.COUNTED, lambda _: words, cause=[()])

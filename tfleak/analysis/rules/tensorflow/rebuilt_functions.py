@@ -50,7 +50,10 @@ def _words(repeats: Sequence[Repeat], keeper: Keeper | None, fault: Fault) -> Wo
     if keeper:
         kept = f"They are kept by {keepers.named(keeper.reference)}: {keepers.sort_of(keeper)}."
     elif first.traces.for_dataset and _builds_on_itself(process):
-        kept = "Each dataset is built on the one before, so the pipeline gets longer and keeps them all."
+        kept = (
+            "Each dataset is built on the one before, so the pipeline gets longer and keeps"
+            " them all."
+        )
     elif alive > process.policy.most * count:
         kept = f"{alive:,} of those graphs still exist."
     else:
@@ -67,7 +70,8 @@ def _words(repeats: Sequence[Repeat], keeper: Keeper | None, fault: Fault) -> Wo
         )
     else:
         fix = (
-            f"Wrap `{first.traces.function}` in `tf.function` once, outside the loop and outside any"
+            f"Wrap `{first.traces.function}` in `tf.function` once, outside the loop and"
+            " outside any"
             " function that the loop calls, and pass what changes as tensor arguments."
         )
     return Words(

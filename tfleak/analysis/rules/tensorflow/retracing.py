@@ -25,7 +25,8 @@ _ANY = "Pass it only tensors of a fixed shape, and give it an `input_signature`.
 
 @rule(
     Kind.RETRACING,
-    "An argument of a `tf.function` is a new number, shape or object each time. The report names it.",
+    "An argument of a `tf.function` is a new number, shape or object each time. The report"
+    " names it.",
     "Pass a tensor; set an `input_signature`.",
 )
 def retracing(case: Case) -> Explanation | None:

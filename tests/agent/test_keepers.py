@@ -77,6 +77,8 @@ def test_two_faults_are_two_findings_with_the_larger_first(tmp_path, fault, keep
         "bounded_cache",
         "bounded_queue",
         "trimmed_by_hand",
+        "trimmed_by_a_sibling",
+        "trimmed_by_a_counter",
         "ring_of_slots",
         "ring_in_numpy",
     ],

@@ -106,6 +106,14 @@ def test_all_that_is_saved_or_printed_for_sharing_is_redacted(tmp_path):
     assert reports.read(run).launch.command == PRIVATE["command"]
 
 
+def test_one_analysis_gives_both_the_users_own_report_and_the_shared_one(tmp_path, monkeypatch):
+    recording, analysed = leaking(**PRIVATE), []
+    monkeypatch.setattr(reports, "diagnose", lambda each: analysed.append(each) or diagnose(each))
+    own, shared = reports.own_and_shareable([saved(recording, tmp_path / "run")])
+    assert len(analysed) == 1
+    assert own.findings == diagnose(recording).findings != shared.findings
+
+
 @pytest.mark.parametrize(
     "name", ["root", "data", "train", "tf", "main", "a", "ds", "kept", "step", "limit", "app", "py"]
 )

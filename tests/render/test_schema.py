@@ -32,6 +32,19 @@ def test_reports_of_real_runs_follow_it(folder):
     VALIDATOR.validate(json.loads(render_json(diagnose(read_recording(str(folder))))))
 
 
+def test_verdicts_and_kinds_compare_and_print_as_plain_strings():
+    report = sample("leak")
+    for name in (report.verdict, report.findings[0].kind, report.findings[0].method):
+        text = json.loads(json.dumps(name))
+        assert (name, str(name), f"{name:>30}", repr(name)) == (
+            text,
+            text,
+            f"{text:>30}",
+            repr(text),
+        )
+        assert {text: 1}[name] == 1
+
+
 def test_it_allows_new_fields_but_not_wrong_or_missing_ones():
     report = json.loads(render_json(sample("leak")))
     first = report["findings"][0]

@@ -21,9 +21,10 @@ def bounded(
     advise: Advise,
     strength: Strength = Strength.ALONGSIDE,
     cause: Collection[Hashable] = (),
+    usage: Usage | None = None,
 ) -> Explanation | None:
-    """For a stage of one of these ops."""
-    usage = case.account.stage
+    """For a stage of one of these ops: the account's own, unless another is given."""
+    usage = usage or case.account.stage
     if usage is None or (ops is not None and usage.node.op not in ops):
         return None
     ceiling = math.inf if usage.node.op == "Cache" and usage.ceiling is None else usage.ceiling

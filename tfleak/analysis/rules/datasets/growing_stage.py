@@ -41,7 +41,7 @@ def growing_stage(case: Case) -> Explanation | None:
     return Explanation(
         Strength.COUNTED,
         lambda fault: Words(
-            summary=f"{usage.name} holds more in every {fault.per}",
+            summary=f"`{usage.name}` holds more in every {fault.per}",
             evidence=[evidence, f"It has reached {size(usage.peak)}.", *library_evidence(usage)],
             fix=fix,
             call=usage.stage.call,

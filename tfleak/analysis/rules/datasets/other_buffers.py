@@ -16,10 +16,22 @@ def _buffer(kind: Kind, ops: Collection[str] | None, keeps: str, fix: str) -> Ru
         return [keeps, *([f"`buffer_size` is {size(given)}."] if given else [])], fix
 
     def explain(case: Case) -> Explanation | None:
-        usage, strength = case.account.stage, Strength.ALONGSIDE if ops else Strength.PRESUMED
-        return bounded(case, ops, advise, strength, _one_element(case, usage) if usage else ())
+        own, strength = case.account.stage, Strength.ALONGSIDE if ops else Strength.PRESUMED
+        if own is None:
+            return None
+        return bounded(case, ops, advise, strength, _one_element(case, own), _at_work(case, own))
 
     return Rule(kind, keeps, fix, explain)
+
+
+def _at_work(case: Case, usage: Usage) -> Usage:
+    """TensorFlow merges a plain `map` with the batch after it, whose elements it then holds."""
+    after = case.process.topology.outputs[usage.node.id]
+    if usage.node.op == "Map" and [node.op for node in after] == ["Batch"]:
+        batch = case.process.arithmetic.element_bytes(after[0]) or 0
+        if batch >= case.policy.tolerance * usage.peak:
+            return case.books.stages.get(after[0].stage, usage) if not case.account.clock else usage
+    return usage
 
 
 def _one_element(case: Case, usage: Usage) -> list[Hashable]:

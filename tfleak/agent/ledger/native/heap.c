@@ -127,6 +127,11 @@ static void watched_free(void *address) {
     next.free(address);
 }
 
+/* Not the allocator, which may hold a lock that fork takes after the ledger's. */
+static bool is_watched_caller(const void *caller) {
+    return watching && (uintptr_t)caller - allocator_start >= allocator_end - allocator_start;
+}
+
 /* An allocator may map memory while it starts, before dlsym can safely be called. */
 static void *watched_mmap(void *wanted, size_t size, int protection, int flags, int descriptor,
                           off_t offset) {
@@ -134,8 +139,7 @@ static void *watched_mmap(void *wanted, size_t size, int protection, int flags, 
                             : (void *)syscall(SYS_mmap, wanted, size, (long)protection, (long)flags,
                                               (long)descriptor, offset);
     const void *caller = __builtin_return_address(0);
-    bool for_malloc = (uintptr_t)caller - allocator_start < allocator_end - allocator_start;
-    if (watching && start != MAP_FAILED && !heap_muted && !for_malloc)
+    if (start != MAP_FAILED && !heap_muted && is_watched_caller(caller))
         mapping_made(start, size, flags, protection, descriptor, caller);
     return start;
 }
@@ -143,7 +147,7 @@ static void *watched_mmap(void *wanted, size_t size, int protection, int flags, 
 static __typeof(watched_mmap) watched_mmap64 __attribute__((alias("watched_mmap")));
 
 static int watched_munmap(void *start, size_t size) {
-    if (watching) mapping_gone(start, size);
+    if (is_watched_caller(__builtin_return_address(0))) mapping_gone(start, size);
     return next.munmap ? next.munmap(start, size) : (int)syscall(SYS_munmap, start, size);
 }
 
@@ -152,7 +156,8 @@ static void *watched_mremap(void *start, size_t size, size_t new_size, int flags
     va_start(more, flags);
     void *wanted = flags & MREMAP_FIXED ? va_arg(more, void *) : NULL;
     va_end(more);
-    if (watching) return mapping_moved(next.mremap, start, size, new_size, flags, wanted);
+    if (is_watched_caller(__builtin_return_address(0)))
+        return mapping_moved(next.mremap, start, size, new_size, flags, wanted);
     return next.mremap ? next.mremap(start, size, new_size, flags, wanted)
                        : (void *)syscall(SYS_mremap, start, size, new_size, (long)flags, wanted);
 }

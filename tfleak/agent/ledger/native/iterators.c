@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "context.h"
 #include "elements.h"
@@ -34,13 +33,11 @@ static THREAD_LOCAL int starting_source;
 
 static struct iterator *take_record(void) {
     pthread_mutex_lock(&records_lock);
-    if (!records)
-        records = mmap(NULL, MAX_ITERATORS * sizeof *records, PROT_READ | PROT_WRITE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (!records) records = unhooked_pages(MAX_ITERATORS * sizeof *records);
     struct iterator *record = unused;
     if (record)
         unused = record->next_unused;
-    else if (records != MAP_FAILED && records_taken < MAX_ITERATORS)
+    else if (records && records_taken < MAX_ITERATORS)
         record = &records[records_taken++];
     pthread_mutex_unlock(&records_lock);
     return record;

@@ -33,16 +33,21 @@ static void count_in_filter(struct table *table, uintptr_t key, int change) {
         atomic_store_explicit(counter, (uint8_t)(count + change), memory_order_relaxed);
 }
 
+void *unhooked_pages(size_t size) {
+    int saved_errno = errno;
+    void *pages = (void *)syscall(SYS_mmap, NULL, size, (long)(PROT_READ | PROT_WRITE),
+                                  (long)(MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE), -1L, 0L);
+    errno = saved_errno;
+    return pages == MAP_FAILED ? NULL : pages;
+}
+
 static bool grow(struct shard *shard) {
     struct slot *old = shard->slots;
     uint32_t old_capacity = shard->capacity;
     uint32_t capacity = old_capacity ? old_capacity * 2 : FIRST_CAPACITY;
     if (capacity > TABLE_MAX_SHARD_SLOTS) return false;
-    int saved_errno = errno;
-    void *slots = (void *)syscall(SYS_mmap, NULL, capacity * sizeof *old, PROT_READ | PROT_WRITE,
-                                  MAP_PRIVATE | MAP_ANONYMOUS, -1, 0L);
-    errno = saved_errno;
-    if (slots == MAP_FAILED) return false;
+    void *slots = unhooked_pages(capacity * sizeof *old);
+    if (!slots) return false;
     shard->slots = slots;
     shard->capacity = capacity;
     for (uint32_t i = 0; i < old_capacity; i++)

@@ -30,6 +30,9 @@ struct table {
     _Atomic uint8_t filter[1 << TABLE_FILTER_BITS];
 };
 
+/* Zeroed memory from the kernel, or NULL. A hook on mmap would take a lock under the caller's. */
+void *unhooked_pages(size_t size);
+
 static inline uint64_t table_hash(uintptr_t key) { return key * UINT64_C(0x9E3779B97F4A7C15); }
 
 /* Not a hash: neighbouring blocks share a cache line of the filter, as they do of the heap. */

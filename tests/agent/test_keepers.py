@@ -101,7 +101,7 @@ def test_a_container_with_a_limit_is_retained_with_its_ceiling(tmp_path, fault, 
 def test_what_only_looks_like_a_leak_is_healthy_and_explained(tmp_path, fault, remark):
     report = report_of(tmp_path, fault)
     assert report["verdict"] == "healthy"
-    assert remark in report["details"][-1]
+    assert any(remark in detail for detail in report["details"])
 
 
 @pytest.mark.parametrize(

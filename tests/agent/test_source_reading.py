@@ -50,6 +50,7 @@ def capacities(folder, text):
         ("del memory[:-size]", 50),
         ("del memory[:max(0, len(memory) - size)]", 50),
         ("memory[step % size] = x", 50),
+        ("for step in steps:\n    at = step % size\n    memory[at] = x", 50),
         ("memory[step] = x\nmemory.pop(step - size, None)", 50),
         ("rewards.append(r)\nif len(rewards) > size:\n    del rewards[:1], memory[:1]", 50),
         ("if len(memory) > size:\n    for each in (rewards, memory):\n        del each[0]", 50),
@@ -110,12 +111,32 @@ def test_these_are_no_limits(tmp_path, text):
         ("self.memory['loss'].append(x)\nself.memory['step'] = 1", False, False),
         ("memory.append(x)\ntrain(memory[i])", True, False),
         ("def load():\n    return memory", True, False),
+        ("def fit():\n    return memory\npath = fit()\nprint(path[-1])", False, False),
+        ("def load():\n    return memory\nrows = load()\ntrain(rows)", True, False),
+        ("def load():\n    return memory\nmemory = load()\ntrain(load())", True, False),
         ("rows = np.stack(memory)", True, True),
     ],
 )
 def test_whether_a_container_is_ever_read(tmp_path, text, is_read, is_joined):
     found = uses.uses_of("memory", str(script(tmp_path, text)))
     assert (bool(found.reads), bool(found.joins)) == (is_read, is_joined)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("import numpy as np\nnp.seterr()\nfor n in sizes:\n    memory = np.ones(n)", True),
+        ("def load(n):\n    return read(n)\nfor n in sizes:\n    memory = load(n)", True),
+        ("memory = join(memory, x)", False),
+        ("longer = join(memory, x)\nmemory = longer", False),
+        ("def longer():\n    return join(memory, x)\nmemory = longer()", False),
+        ("def add(old):\n    memory = join(old, x)", False),
+        ("rows.append(x)\nmemory = stack(rows)", False),
+        ("memory = empty(0)\nmemory.resize(n)", False),
+    ],
+)
+def test_whether_an_array_owes_anything_to_its_last_value(tmp_path, text, expected):
+    assert uses.is_made_afresh("memory", str(script(tmp_path, text)), "add") is expected
 
 
 @given(st.sampled_from([list, tuple, deque, set]), st.integers(0, 5000), st.integers(0, 600))

@@ -20,6 +20,7 @@ def report_of(folder, job):
         ("closed_segments", "shared-segments", "segment", None, 50),
         ("arrow_tables", "python-retention", "arrow", "doubled", None),
         ("million_dicts", "python-retention", "dicts", "rows", None),
+        ("returned_unread", "python-retention", "every step", "steps", 60),
     ],
 )
 def test_one_leak_is_one_finding_at_its_line(tmp_path, job, kind, marker, kept_by, mib):
@@ -35,6 +36,12 @@ def test_one_leak_is_one_finding_at_its_line(tmp_path, job, kind, marker, kept_b
 def test_a_leak_that_has_no_line_is_still_a_leak(tmp_path, job, kind):
     [finding] = report_of(tmp_path, job)["findings"]
     assert (finding["verdict"], finding["kind"], finding["line"]) == ("leak", kind, None)
+
+
+def test_an_array_that_is_replaced_by_a_larger_one_is_not_called_a_leak(tmp_path):
+    report = report_of(tmp_path, "larger_each_time")
+    assert report["verdict"] == "inconclusive"
+    assert "`tiles` in `larger_each_time()` is made afresh" in report["headline"]
 
 
 @pytest.mark.parametrize("job", ["mapped_file", "mapped_ring"])

@@ -77,7 +77,7 @@ RUNS = {
         "tests/jobs/without_tensorflow.py",
         "views stacked million_dicts mappings remapped mapped_ring mapped_file open_segments"
         " closed_segments arrow_tables arrow_pool freed_at_the_end larger_than_memory"
-        " thousands_of_paths past_every_hook flat",
+        " thousands_of_paths past_every_hook flat larger_each_time returned_unread",
         prefix="plain_",
     ),
     **_each(

@@ -148,6 +148,28 @@ def past_every_hook():
         time.sleep(0.03)
 
 
+def larger_each_time():
+    for side in range(10, 50, 2):
+        tiles = np.ones((side, side, 1 << 16), np.uint8)
+        time.sleep(0.1)
+    print(tiles.shape)
+
+
+def descend():
+    steps = [np.ones(MIB, np.uint8)]
+    for _ in range(60):
+        steps.append(steps[-1] + 1)  # every step
+        time.sleep(0.01)
+    return steps
+
+
+def returned_unread():
+    steps = descend()
+    for _ in range(100):
+        steps[-1].sum()
+        time.sleep(0.02)
+
+
 def slowly():
     kept = []
     for _ in range(150):

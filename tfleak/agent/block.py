@@ -81,6 +81,7 @@ class Block:
     def _start(self, given: settings.Settings) -> None:
         source.forget()
         uses.uses_of.cache_clear()
+        uses.is_made_afresh.cache_clear()
         trims.source_of.cache_clear()
         self._journal = journal = Journal(given.recording)
         self._undo.callback(journal.close)

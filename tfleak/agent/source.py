@@ -157,7 +157,7 @@ def _outline(filename: str) -> _Outline:
 
 def _deletions(scope: ast.AST) -> Iterator[Deletion]:
     assigned: dict[str, list[int]] = {}
-    for statement in _own_statements(scope):
+    for statement in own_statements(scope):
         if not isinstance(statement, (ast.Assign, ast.Delete)):
             continue
         targets = [p for t in statement.targets for p in getattr(t, "elts", [t])]
@@ -171,11 +171,11 @@ def _deletions(scope: ast.AST) -> Iterator[Deletion]:
                 yield Deletion(name, statement.lineno, assigned[name][-40:])
 
 
-def _own_statements(node: ast.AST) -> Iterator[ast.AST]:
+def own_statements(node: ast.AST) -> Iterator[ast.AST]:
     for child in ast.iter_child_nodes(node):
         if not isinstance(child, (ast.expr, ast.ClassDef, *_FUNCTIONS)):
             yield child
-            yield from _own_statements(child)
+            yield from own_statements(child)
 
 
 def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:

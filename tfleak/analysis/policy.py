@@ -47,6 +47,6 @@ class Policy:
 
 
 DEFAULT = Policy()
-# With only a clock to go by, a few seconds may all be one step.
+# With only a clock to go by, a few quiet seconds may all be one step.
 FROM_OUTSIDE = Policy(shortest_watch=10)
 LEAST_RETAINED = round(DEFAULT.least_retained)  # the default of --min-retained

@@ -552,7 +552,7 @@ class Keeper:
     shown_bytes: int = 0  # the part of those that the views cover
     subjects: List[int] = field(default_factory=list)  # the Census subjects that it keeps things of
     stores: List[Frame] = field(default_factory=list)  # the lines that add to it
-    use: Optional[str] = None  # what the source does with it: unread, or joined into one array
+    use: Optional[str] = None  # what the source does with it: unread, joined, or made afresh
     libraries: List[UserText] = field(default_factory=list)  # whose objects it keeps
 
 

@@ -62,8 +62,13 @@ class Bounds:
         return None
 
     def use(self, found: Found, nearby: list[str]) -> str | None:
-        """Whether the source joins it into one array, or never reads it."""
+        """Whether the source joins it into one array, makes it afresh, or never reads it."""
         files, word = self._files(found, nearby), found.named.word
+        if found.node.cls.shape in (c.ARRAY, c.TENSOR) and found.keeper.items is None:
+            name = found.keeper.reference
+            is_variable = name.expression == word and len(files) == 1
+            if is_variable and uses.is_made_afresh(word, files[0], name.owner):
+                return "afresh"
         if any(_in_scope(found, f, line) for f in files for line in uses.uses_of(word, f).joins):
             return "joined"
         everywhere = [frames.absolute(scope.file) for scope in self._scopes] + nearby
@@ -73,7 +78,8 @@ class Bounds:
         )
         if not (found.keeper.stores and is_whole):
             return None
-        return None if any(uses.uses_of(word, file).reads for file in everywhere) else "unread"
+        reads = ((file, line) for file in everywhere for line in uses.uses_of(word, file).reads)
+        return None if any(_in_scope(found, *read) for read in reads) else "unread"
 
     def _trims(self, found: Found, file: str) -> Iterator[tuple[int | None, Frame]]:
         """Each with the capacity that it allows, if that can be read."""

@@ -210,9 +210,10 @@ def _subtracted(edge: ast.AST | None, must_count: str | None = None) -> Iterator
 
 
 def _moduli(index: ast.AST, place: _Place) -> Iterator[ast.expr]:
+    around = place.function or next(iter(place.loops), None)
     assigned = (
         node.value
-        for node in (ast.walk(place.function) if place.function and last_name(index) else ())
+        for node in (ast.walk(around) if around and last_name(index) else ())
         if isinstance(node, ast.Assign) and last_name(node.targets[0]) == last_name(index)
     )
     for node in (index, *assigned):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import linecache
-from typing import Any, NamedTuple
+from typing import Any, Iterator, NamedTuple
 
 from tfleak.agent import source
 
@@ -38,8 +38,9 @@ def mentioning(word: str, filename: str) -> ast.Module:
 @functools.lru_cache(maxsize=64)
 def uses_of(word: str, filename: str) -> Uses:
     uses = Uses([], [], [], [])
-    idle: set[ast.AST] = set()  # a node is met before its parts
-    for node in ast.walk(mentioning(word, filename)):
+    tree = mentioning(word, filename)
+    idle = set(_handed_on_in_vain(word, tree))
+    for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef):
             is_given = any(argument.arg == word for argument in node.args.args)
             uses.functions.append((node.lineno, source.last_line(node), node.name, is_given))
@@ -47,11 +48,78 @@ def uses_of(word: str, filename: str) -> Uses:
             uses.stores.append(node.lineno)
         if isinstance(node, ast.Call) and node.args and is_part(node.args[0], word):
             uses.joins.extend([node.lineno] if called_name(node) in _JOINING else [])
+    uses.reads.extend(vars(node)["lineno"] for node in _reads(word, tree) if node not in idle)
+    return uses
+
+
+@functools.lru_cache(maxsize=64)
+def is_made_afresh(word: str, filename: str, function: str | None) -> bool:
+    """Whether a variable's new value owes nothing to its last one, nor to anything that grows."""
+    sources: dict[str, set[str]] = {}
+    changing: set[str] = set()
+    modules: set[str] = set()
+    nodes: list[ast.AST] = [mentioning(word, filename)]
+    for node in nodes:
+        if isinstance(node, ast.FunctionDef) and node.name != function:
+            sources.setdefault(node.name, set()).update(_names_in(node) - _own_names(node))
+            continue
+        nodes += ast.iter_child_nodes(node)
+        if isinstance(node, (ast.Assign, ast.For)):
+            given = node.value if isinstance(node, ast.Assign) else node.iter
+            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                for name in _names_in(target):
+                    sources.setdefault(name, set()).update(_names_in(given))
+        elif isinstance(node, ast.alias):
+            modules.add((node.asname or node.name).partition(".")[0])
+        elif isinstance(node, (ast.arg, ast.AugAssign)):
+            changing |= {node.arg} if isinstance(node, ast.arg) else _names_in(node.target)
+        elif isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+            changing |= _names_in(getattr(node.value.func, "value", ast.Pass()))
+    reached = set(sources.get(word, ()))
+    for _ in sources:
+        reached = reached.union(*(sources.get(name, ()) for name in reached))
+    return bool(reached) and word not in reached and not {word, *reached} & (changing - modules)
+
+
+def _own_names(function: ast.FunctionDef) -> set[str]:
+    nodes = list(ast.walk(function))
+    stored = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+    shared = {name for n in nodes if isinstance(n, (ast.Global, ast.Nonlocal)) for name in n.names}
+    return (stored | {n.arg for n in nodes if isinstance(n, ast.arg)}) - shared
+
+
+def _names_in(node: ast.AST) -> set[str]:
+    return {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
+
+
+def _reads(word: str, tree: ast.AST) -> Iterator[ast.AST]:
+    idle: set[ast.AST] = set()  # a node is met before its parts
+    for node in ast.walk(tree):
         idle.update(map(whole_of, _not_read_by(node)))
         is_named = isinstance(node, (ast.Name, ast.Attribute)) and last_name(node) == word
         if is_named and isinstance(vars(node)["ctx"], ast.Load) and node not in idle:
-            uses.reads.append(vars(node)["lineno"])
-    return uses
+            yield node
+
+
+def _handed_on_in_vain(word: str, tree: ast.AST) -> Iterator[ast.AST]:
+    """The `word` of `return word`, where each caller puts it in a variable that is not read."""
+    nodes = list(ast.walk(tree))
+    functions = [node for node in nodes if isinstance(node, ast.FunctionDef)]
+    for function in functions:
+        results = (node.value for node in ast.walk(function) if isinstance(node, ast.Return))
+        returned = [result for result in results if result and last_name(result) == word]
+        if not returned:
+            continue
+        mentions = sum(last_name(node) == function.name for node in nodes)
+        takers = [
+            (getattr(node.targets[0], "id", ""), scope)
+            for scope in (tree, *functions)
+            for node in source.own_statements(scope)
+            if isinstance(node, ast.Assign) and called_name(node.value) == function.name
+        ]
+        is_read = any(not name or set(_reads(name, at)) - set(returned) for name, at in takers)
+        if takers and len(takers) == mentions and not is_read:
+            yield from returned
 
 
 def last_name(node: ast.AST) -> str | None:

@@ -79,7 +79,7 @@ def segment(series: Series, whole: Phase, first: int, last: int) -> Shape:
     # What was there when it was first seen came since its process began.
     was_seen = whole.seen_from_start and (start > first or not start)
     before = series[max(start - 1, 0)] if was_seen else 0
-    if max(values) <= min(values) or whole.seconds < whole.policy.shortest_watch:
+    if max(values) <= min(values):
         return Shape(phase=whole, onset=start, end=end)
     shape = (
         _steady(values, phase, before)

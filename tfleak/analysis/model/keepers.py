@@ -41,6 +41,19 @@ def bytes_from(keeper: Keeper, line: LineUsage) -> int:
     return keeper.lines.get(str(line.id), 0)
 
 
+def _without_early_members(found: list[Kept]) -> list[Kept]:
+    """While a list has only an item or two, a survey names each of them in its place."""
+    names = ((kept.keeper.reference, kept) for kept in found)
+    by_name: dict[tuple[object, str], Kept] = {(n.owner, n.expression): k for n, k in names}
+
+    def is_member(kept: Kept) -> bool:
+        name = kept.keeper.reference
+        whole = by_name.get((name.owner, name.expression.rpartition("[")[0]))
+        return whole is not None and whole.at > kept.sightings[-1][0]
+
+    return [kept for kept in found if not is_member(kept)]
+
+
 class Heap:
     def __init__(self, timeline: Timeline) -> None:
         self.surveys = timeline.of(Survey)
@@ -56,7 +69,7 @@ class Heap:
         found = [Kept(seen, self.containers.pop(id, [])) for id, seen in sightings.items()]
         found.sort(key=lambda kept: -kept.keeper.bytes)
         self.garbage = next((k for k in found if k.keeper.reference.scope == "garbage"), None)
-        self.kept = [kept for kept in found if kept is not self.garbage]
+        self.kept = _without_early_members([k for k in found if k is not self.garbage])
         self.by_line: dict[int, list[Kept]] = {}
         for kept in self.kept:
             for id in kept.keeper.lines:

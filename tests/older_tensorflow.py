@@ -13,9 +13,17 @@ from pathlib import Path
 
 import rattler
 
+_OLD_PROTOBUF = "protobuf<3.21"
+# The Python, the distribution, and what its own requirements fail to pin.
 RECIPES = {
-    "1.15": ("3.7", ["tensorflow==1.15.5", "protobuf<3.21"]),
-    "2.15": ("3.11", ["tensorflow-cpu==2.15.1"]),
+    "1.15": ("3.7", "tensorflow", _OLD_PROTOBUF),
+    "2.0": ("3.7", "tensorflow", _OLD_PROTOBUF),
+    "2.1": ("3.7", "tensorflow-cpu", _OLD_PROTOBUF),
+    **{f"2.{n}": ("3.8", "tensorflow-cpu", _OLD_PROTOBUF, "numpy<1.20") for n in range(2, 7)},
+    **{f"2.{n}": ("3.9", "tensorflow-cpu", _OLD_PROTOBUF, "numpy<1.24") for n in range(7, 12)},
+    **{f"2.{n}": ("3.11", "tensorflow-cpu", "numpy<2") for n in range(12, 16)},
+    **{f"2.{n}": ("3.12", "tensorflow-cpu") for n in range(16, 20)},
+    **{f"2.{n}": ("3.13", "tensorflow-cpu") for n in range(20, 23)},
 }
 
 
@@ -32,7 +40,8 @@ def main(version, folder):
         print(f"TensorFlow {version} has no build for this machine; its tests will be skipped.")
         Path(folder).mkdir(parents=True, exist_ok=True)
         return
-    python, packages = RECIPES[version]
+    python, name, *pinned = RECIPES[version]
+    packages = [f"{name}=={version}.*", *pinned]
     asyncio.run(install_python(python, Path(folder).absolute()))
     subprocess.run([f"{folder}/bin/python", "-m", "pip", "install", "-q", *packages], check=True)
 

@@ -4,9 +4,10 @@ import traceback
 
 import pytest
 
-from tfleak.agent import frames, hooks
 from tfleak.agent.journal import Journal
-from tfleak.agent.steps import Rhythm
+from tfleak.agent.python import frames
+from tfleak.agent.sampling.steps import Rhythm
+from tfleak.agent.tensorflow import hooks
 from tfleak.recording.events import Note
 from tfleak.recording.reader import read_recording
 

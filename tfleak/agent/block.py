@@ -8,12 +8,14 @@ import os
 import sys
 from types import ModuleType
 
-from tfleak.agent import hooks, settings, source, startup
-from tfleak.agent.adoption import AdoptingPipelines
+from tfleak.agent import settings, startup
 from tfleak.agent.heap import trims, uses
 from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.library import LedgerUnavailable
 from tfleak.agent.ledger.visitor import VisitingLedger
+from tfleak.agent.python import source
+from tfleak.agent.tensorflow import hooks
+from tfleak.agent.tensorflow.adoption import AdoptingPipelines
 from tfleak.agent.watch import Watch
 from tfleak.recording.events import Sample
 

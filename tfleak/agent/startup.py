@@ -10,9 +10,11 @@ import sys
 from types import ModuleType
 from typing import TYPE_CHECKING, Callable
 
-from tfleak.agent import hooks, settings, sleeper
+from tfleak.agent import settings
 from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.library import Ledger, LedgerUnavailable
+from tfleak.agent.sampling import sleeper
+from tfleak.agent.tensorflow import hooks
 from tfleak.recording.events import Exit, UserText
 
 if TYPE_CHECKING:

@@ -7,17 +7,17 @@ import sys
 from types import ModuleType
 from typing import Iterable
 
-from tfleak.agent import frames
 from tfleak.agent.heap.classes import module_globals
-from tfleak.agent.instrument import Instruments
 from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.library import LIBRARY, Ledger, LedgerUnavailable
 from tfleak.agent.notebook.namespace import is_notebooks
-from tfleak.agent.pipelines import Pipelines
-from tfleak.agent.probes import Probes
-from tfleak.agent.repeat_hooks import RepeatHooks
-from tfleak.agent.sampler import Sampler
+from tfleak.agent.python import frames
+from tfleak.agent.sampling.probes import Probes
+from tfleak.agent.sampling.sampler import Sampler
 from tfleak.agent.settings import Settings
+from tfleak.agent.tensorflow.instrument import Instruments
+from tfleak.agent.tensorflow.pipelines import Pipelines
+from tfleak.agent.tensorflow.repeat_hooks import RepeatHooks
 from tfleak.agent.trials.apply import Trials
 from tfleak.recording.events import VARIABLES, TensorFlow, UserText
 

@@ -9,8 +9,8 @@ from IPython.core.error import UsageError
 from IPython.display import display
 
 import tfleak
-from tfleak.agent import births
 from tfleak.agent.notebook.cells import blank_lines_before
+from tfleak.agent.tensorflow import births
 
 _while_loaded = contextlib.ExitStack()
 

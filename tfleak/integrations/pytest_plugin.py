@@ -12,7 +12,7 @@ def assert_no_leak() -> Iterator[Callable[..., None]]:
     Calls `work()` again and again, and fails if memory keeps growing by more than `tolerance` a
     call. The failure names the stage or line, the reason and the fix.
     """
-    from tfleak.agent import births
+    from tfleak.agent.tensorflow import births
     from tfleak.integrations.repeating import check
 
     def assert_no_leak(

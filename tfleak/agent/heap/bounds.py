@@ -7,10 +7,10 @@ import re
 from collections import deque
 from typing import Any, Iterator
 
-from tfleak.agent import frames
 from tfleak.agent.heap import classes as c
 from tfleak.agent.heap import limits, parts, trims, uses
 from tfleak.agent.heap.keepers import Found
+from tfleak.agent.python import frames
 from tfleak.recording.events import Container, Frame
 
 _MOST_FILES, _MOST_STORES = 24, 4

@@ -9,7 +9,7 @@ import types
 from collections import deque
 from typing import Any, Callable
 
-from tfleak.agent import frames
+from tfleak.agent.python import frames
 
 LRU_CACHE = type(functools.lru_cache()(id))
 

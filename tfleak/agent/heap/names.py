@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 from typing import Any, NamedTuple
 
-from tfleak.agent import frames
 from tfleak.agent.heap import classes as c
 from tfleak.agent.heap import parts
 from tfleak.agent.heap.tree import Node
+from tfleak.agent.python import frames
 from tfleak.recording.events import Reference, UserText
 
 _SCOPES = {

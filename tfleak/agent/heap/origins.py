@@ -8,9 +8,9 @@ from bisect import bisect_right
 from collections import deque
 from typing import Any, Callable
 
-from tfleak.agent import frames
-from tfleak.agent.holdings import Holdings
 from tfleak.agent.ledger.blocks import Blocks, split
+from tfleak.agent.python import frames
+from tfleak.agent.sampling.holdings import Holdings
 from tfleak.recording.events import Line
 
 _FRAMES_TRACED, _PATH_DEPTH = 12, 4

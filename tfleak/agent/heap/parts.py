@@ -11,9 +11,9 @@ from itertools import chain, compress, islice, repeat
 from types import CodeType, FrameType
 from typing import Any, Iterator, Tuple
 
-from tfleak.agent import frames
 from tfleak.agent.heap import classes as c
 from tfleak.agent.notebook.namespace import as_the_user_knows
+from tfleak.agent.python import frames
 
 ATTRIBUTE, ITEM, KEY, GLOBAL, LOCAL, CLOSURE, DEFAULT, BASE, UNNAMED = range(9)
 

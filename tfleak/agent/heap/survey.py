@@ -7,19 +7,19 @@ import sys
 from collections import deque
 from typing import Hashable, Mapping
 
-from tfleak.agent.census import CensusTaker
 from tfleak.agent.heap import keepers, parts
 from tfleak.agent.heap.bounds import Bounds
 from tfleak.agent.heap.classes import Classes, is_users_module, module_globals
 from tfleak.agent.heap.origins import LedgerOrigins, Origins, TracedOrigins
 from tfleak.agent.heap.schedule import Schedule
 from tfleak.agent.heap.search import MOST_BLOCKS, Search
-from tfleak.agent.heap.stillness import Stillness
 from tfleak.agent.heap.tree import Tree
 from tfleak.agent.heap.walk import Walk
-from tfleak.agent.holdings import Holdings
 from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.blocks import Blocks
+from tfleak.agent.python.stillness import Stillness
+from tfleak.agent.sampling.census import CensusTaker
+from tfleak.agent.sampling.holdings import Holdings
 from tfleak.recording.events import Event, Keeper, Sample, Survey
 from tfleak.recording.writer import now
 

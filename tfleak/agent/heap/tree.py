@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Iterator
 
-from tfleak.agent import datasets
 from tfleak.agent.heap import classes as c
 from tfleak.agent.heap.origins import Origins, pointer_in
 from tfleak.agent.ledger.blocks import split
+from tfleak.agent.tensorflow import datasets
 
 SAMPLED_BELOW = 2048  # mirrors buffers.h
 _SHARED_BY_MANY = 8

@@ -7,7 +7,7 @@ import functools
 import linecache
 from typing import Any, Iterator, NamedTuple
 
-from tfleak.agent import source
+from tfleak.agent.python import source
 
 ADDING = ("append", "appendleft", "extend", "add", "insert", "put", "setdefault", "update")
 _JOINING = (

@@ -6,10 +6,10 @@ import sys
 from collections import deque
 from typing import Any, Callable
 
-from tfleak.agent import frames
 from tfleak.agent.heap import classes as c
 from tfleak.agent.heap import parts
 from tfleak.agent.heap.tree import Node, Tree
+from tfleak.agent.python import frames
 from tfleak.recording.writer import now
 
 _MOST_OBJECTS, _MOST_SECONDS = 40_000, 0.25

@@ -8,8 +8,8 @@ import os
 import sys
 from typing import Any, Callable
 
-from tfleak.agent.calls import CallPath
-from tfleak.agent.hooks import find
+from tfleak.agent.python.calls import CallPath
+from tfleak.agent.tensorflow.hooks import find
 from tfleak.agent.trials.changes import SIZE_ARGUMENTS, Change
 
 

@@ -5,21 +5,21 @@ from __future__ import annotations
 import gc
 from types import FrameType
 
-from tfleak.agent.activities import Activities
-from tfleak.agent.census import CensusTaker
-from tfleak.agent.cleanups import Cleanups
-from tfleak.agent.configuration import Configuration
-from tfleak.agent.counters import Counters, anonymous_bytes
-from tfleak.agent.devices import Devices
 from tfleak.agent.heap.survey import Surveyor
-from tfleak.agent.holdings import Holdings
 from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.library import Ledger
-from tfleak.agent.loops import LoopWatcher
-from tfleak.agent.stalls import Stalls
-from tfleak.agent.tapes import Tapes
-from tfleak.agent.traces import TraceWatcher
-from tfleak.agent.updates import Updates
+from tfleak.agent.python.cleanups import Cleanups
+from tfleak.agent.python.loops import LoopWatcher
+from tfleak.agent.sampling.activities import Activities
+from tfleak.agent.sampling.census import CensusTaker
+from tfleak.agent.sampling.counters import Counters, anonymous_bytes
+from tfleak.agent.sampling.holdings import Holdings
+from tfleak.agent.sampling.stalls import Stalls
+from tfleak.agent.tensorflow.configuration import Configuration
+from tfleak.agent.tensorflow.devices import Devices
+from tfleak.agent.tensorflow.tapes import Tapes
+from tfleak.agent.tensorflow.traces import TraceWatcher
+from tfleak.agent.tensorflow.updates import Updates
 from tfleak.recording.events import Deleted, Sample
 
 _RISE = 256 << 10

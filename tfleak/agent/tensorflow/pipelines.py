@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any, Hashable
 
-from tfleak.agent import births, datasets, frames
-from tfleak.agent.calls import CallPath, plain_name
-from tfleak.agent.census import CensusTaker
-from tfleak.agent.holdings import Holdings
 from tfleak.agent.journal import Journal
+from tfleak.agent.python import frames
+from tfleak.agent.python.calls import CallPath, plain_name
+from tfleak.agent.sampling.census import CensusTaker
+from tfleak.agent.sampling.holdings import Holdings
+from tfleak.agent.tensorflow import births, datasets
 from tfleak.recording.events import Consumer, Node, Stage, UserText
 
 _MAX_PATHS = 1500

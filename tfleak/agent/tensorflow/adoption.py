@@ -8,11 +8,12 @@ import sys
 from dataclasses import replace
 from typing import Any, Iterator, NamedTuple
 
-from tfleak.agent import births, datasets, frames, hooks, source
-from tfleak.agent.census import CensusTaker
-from tfleak.agent.holdings import Holdings
 from tfleak.agent.journal import Journal
-from tfleak.agent.pipelines import Pipelines, _Known
+from tfleak.agent.python import frames, source
+from tfleak.agent.sampling.census import CensusTaker
+from tfleak.agent.sampling.holdings import Holdings
+from tfleak.agent.tensorflow import births, datasets, hooks
+from tfleak.agent.tensorflow.pipelines import Pipelines, _Known
 from tfleak.recording.events import Call, Frame, Stage, UserText
 
 _METHODS = {

@@ -7,8 +7,8 @@ import sys
 import weakref
 from typing import Any, NamedTuple
 
-from tfleak.agent import hooks
-from tfleak.agent.calls import CallPath, plain_name
+from tfleak.agent.python.calls import CallPath, plain_name
+from tfleak.agent.tensorflow import hooks
 from tfleak.recording.events import Stage
 
 

@@ -6,7 +6,6 @@ import heapq
 import os
 from typing import Any, Hashable
 
-from tfleak.agent import datasets, frames
 from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.library import (
     FIRST_LINE,
@@ -17,6 +16,8 @@ from tfleak.agent.ledger.library import (
     Ledger,
     Reading,
 )
+from tfleak.agent.python import frames
+from tfleak.agent.tensorflow import datasets
 from tfleak.recording.events import (
     Frame,
     Holding,

@@ -10,7 +10,7 @@ import re
 from types import FrameType
 from typing import Iterator, NamedTuple
 
-from tfleak.agent import frames
+from tfleak.agent.python import frames
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 

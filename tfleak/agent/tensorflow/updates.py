@@ -5,7 +5,7 @@ from __future__ import annotations
 import weakref
 from typing import Any, Callable
 
-from tfleak.agent.hooks import find
+from tfleak.agent.tensorflow.hooks import find
 
 
 class Updates:

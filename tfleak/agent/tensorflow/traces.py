@@ -8,9 +8,9 @@ from itertools import islice
 from types import FrameType, FunctionType, MethodType
 from typing import Any, Dict, Iterator, Tuple
 
-from tfleak.agent import frames
-from tfleak.agent.activities import Activities
 from tfleak.agent.heap.classes import ARRAY, MAPPING, SEQUENCE, TENSOR, Classes
+from tfleak.agent.python import frames
+from tfleak.agent.sampling.activities import Activities
 from tfleak.recording.events import Argument, Event, Sample, Traces, UserText
 
 _TRACERS = ("_create_concrete_function", "_create_graph_function")

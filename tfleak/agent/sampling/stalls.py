@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 from types import FrameType
 
-from tfleak.agent import frames
-from tfleak.agent.holdings import Holdings
 from tfleak.agent.journal import MAIN_THREAD
+from tfleak.agent.python import frames
+from tfleak.agent.sampling.holdings import Holdings
 from tfleak.recording.events import Event, Sample, Stalled, Thread, UserText
 
 _SHORTEST, _TIMES_THE_LONGEST_PAUSE = 3.0, 2

@@ -6,9 +6,9 @@ from collections import Counter
 from types import FrameType
 from typing import Any, Hashable
 
-from tfleak.agent import calls, frames
-from tfleak.agent.census import CensusTaker
 from tfleak.agent.journal import Journal
+from tfleak.agent.python import calls, frames
+from tfleak.agent.sampling.census import CensusTaker
 from tfleak.recording.events import Activity, Event, OpCounts, Sample, UserText
 
 _MAX_PLACES, _PATH_DEPTH = 1000, 4

@@ -7,7 +7,7 @@ import re
 from types import FrameType
 from typing import Hashable
 
-from tfleak.agent import frames, source
+from tfleak.agent.python import frames, source
 from tfleak.recording.events import Call, UserText
 
 _MAX_FRAMES = 8

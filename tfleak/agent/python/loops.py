@@ -5,8 +5,8 @@ from __future__ import annotations
 from types import FrameType
 from typing import Hashable
 
-from tfleak.agent import frames, source
 from tfleak.agent.journal import Journal
+from tfleak.agent.python import frames, source
 from tfleak.recording.events import Phase, Sample, UserText
 
 _MAX_PHASES = 200

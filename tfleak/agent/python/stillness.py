@@ -11,7 +11,7 @@ import sys
 from time import sleep
 from typing import Iterator
 
-from tfleak.agent.frames import collector_off
+from tfleak.agent.python.frames import collector_off
 
 _LONGEST_HOLD = 0.5
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from types import FrameType
 from typing import Any
 
-from tfleak.agent import frames
+from tfleak.agent.python import frames
 from tfleak.recording.events import Event, OpenTape, Sample
 
 _MOST_WATCHED = 64

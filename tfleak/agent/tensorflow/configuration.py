@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import sys
 
-from tfleak.agent import installation, ranks
+from tfleak.agent import ranks
 from tfleak.agent.heap.classes import module_globals
+from tfleak.agent.tensorflow import installation
 from tfleak.recording.events import Event, Sample, Setting, UserText
 
 _LIBRARIES = ("keras", "tf_keras", "numpy")

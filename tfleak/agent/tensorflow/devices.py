@@ -9,10 +9,10 @@ import sys
 from typing import Any
 
 from tfleak.agent.heap.classes import module_globals
-from tfleak.agent.holdings import Holdings
 from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.library import Ledger
 from tfleak.agent.ledger.pools import CPU_POOL_IS_A_DEVICE, PoolReading
+from tfleak.agent.sampling.holdings import Holdings
 from tfleak.recording.events import Device, Event, Pool, Sample, Shortage, UserText
 
 _SMALLEST_CHANGE_OF_MEMORY = 2 << 20

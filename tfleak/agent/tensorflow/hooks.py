@@ -15,7 +15,7 @@ from importlib.machinery import ModuleSpec
 from types import FrameType, ModuleType
 from typing import Any, Callable, Iterable, Iterator
 
-from tfleak.agent import frames
+from tfleak.agent.python import frames
 
 
 def find(module: str, *names: str) -> Any:

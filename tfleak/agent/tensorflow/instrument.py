@@ -7,13 +7,14 @@ import sys
 from types import FrameType, ModuleType
 from typing import Any, Hashable
 
-from tfleak.agent import frames, hooks
-from tfleak.agent.hooks import find, hooked_caller
 from tfleak.agent.journal import Journal
-from tfleak.agent.loops import KERAS_RUNS
-from tfleak.agent.pipelines import Pipelines
-from tfleak.agent.probes import Probes
-from tfleak.agent.sampler import Sampler
+from tfleak.agent.python import frames
+from tfleak.agent.python.loops import KERAS_RUNS
+from tfleak.agent.sampling.probes import Probes
+from tfleak.agent.sampling.sampler import Sampler
+from tfleak.agent.tensorflow import hooks
+from tfleak.agent.tensorflow.hooks import find, hooked_caller
+from tfleak.agent.tensorflow.pipelines import Pipelines
 
 
 class Instruments:

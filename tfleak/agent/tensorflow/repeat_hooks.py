@@ -11,11 +11,12 @@ from types import FrameType, ModuleType
 from typing import Any, Callable
 from weakref import WeakKeyDictionary
 
-from tfleak.agent import frames, hooks
-from tfleak.agent.hooks import find, hooked_caller
 from tfleak.agent.journal import Journal
-from tfleak.agent.loops import KERAS_RUNS
-from tfleak.agent.probes import Probes
+from tfleak.agent.python import frames
+from tfleak.agent.python.loops import KERAS_RUNS
+from tfleak.agent.sampling.probes import Probes
+from tfleak.agent.tensorflow import hooks
+from tfleak.agent.tensorflow.hooks import find, hooked_caller
 
 # A model's constructor calls one of these once: in Keras 3, in Keras 2, and before 2.3.
 _MODEL_SET_UP = ("_initialize_tracker", "_init_batch_counters", "_base_init")

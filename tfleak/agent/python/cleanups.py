@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import FrameType
 from typing import Hashable, Iterator
 
-from tfleak.agent import frames, source
+from tfleak.agent.python import frames, source
 from tfleak.recording.events import Deleted, Event, Remedy, UserText
 
 _MOST = 500

@@ -8,11 +8,11 @@ import time
 from types import FrameType
 from typing import Hashable
 
-from tfleak.agent import frames
 from tfleak.agent.journal import MAIN_THREAD, Journal
-from tfleak.agent.probes import Probes
+from tfleak.agent.python import frames
+from tfleak.agent.sampling.probes import Probes
+from tfleak.agent.sampling.steps import Rhythm
 from tfleak.agent.settings import Settings
-from tfleak.agent.steps import Rhythm
 from tfleak.agent.trials.apply import Trials
 from tfleak.recording.events import Sample, StepLabel, UserText
 from tfleak.recording.writer import now, pace

@@ -7,8 +7,8 @@ import re
 import sys
 from typing import Any
 
-from tfleak.agent.calls import plain_name
 from tfleak.agent.ledger.pools import CPU_POOL_IS_A_DEVICE
+from tfleak.agent.python.calls import plain_name
 from tfleak.recording.events import Component
 
 # Under these names, with an underscore in front, every version keeps a dataset's arguments.

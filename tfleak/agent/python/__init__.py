@@ -1,0 +1,1 @@
+"""Looks at the interpreter, its frames and the user's source, and leaves no trace."""

@@ -1,0 +1,1 @@
+"""Decides when to take a sample, and reads what goes into one."""

@@ -1,0 +1,1 @@
+"""Listens to TensorFlow and Keras, and describes what the job builds with them."""

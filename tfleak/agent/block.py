@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import contextlib
 import os
 import sys
@@ -13,7 +12,8 @@ from tfleak.agent.heap import trims, uses
 from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.library import LedgerUnavailable
 from tfleak.agent.ledger.visitor import VisitingLedger
-from tfleak.agent.python import source
+from tfleak.agent.python import source, threads
+from tfleak.agent.python.imports import ImportWatcher
 from tfleak.agent.tensorflow import hooks
 from tfleak.agent.tensorflow.adoption import AdoptingPipelines
 from tfleak.agent.watch import Watch
@@ -23,14 +23,14 @@ _SMALLEST_CHANGE_OF_LINE = 16 << 10
 _BYTES_OF_A_SMALL_OBJECT = 48
 
 _running: list[Block] = []
-_changing = _thread.RLock()
+_changing = threads.Reentrant()
 
 
 class Block:
     """Blocks may nest. With `own_steps`, only `step` makes one."""
 
     def __init__(self, folder: str, min_retained: int, own_steps: bool = False) -> None:
-        self._thread = _thread.get_ident()
+        self._thread = threads.get_ident()
         self._undo = contextlib.ExitStack()
         with _changing:
             if any(block._thread != self._thread for block in _running):
@@ -54,7 +54,7 @@ class Block:
         return self._pipelines.adopted
 
     def step(self, label: str) -> None:
-        self._mark_step(str(label)[:40], sys._getframe())
+        self._mark_step(str(label)[:40])
 
     def survey_at_end(self) -> None:
         self._watch.probes.surveyor.wanted_at_end = True
@@ -73,10 +73,7 @@ class Block:
 
     def end(self) -> None:
         with _changing, self._undo:
-            try:
-                self._journal.guard(self._watch.finish)()
-            finally:
-                self._watch.sampler.stop_timer()
+            self._journal.guard(self._watch.finish)()
             if self._watch.probes.holdings.has_strangers:
                 self._journal.guard(self._pipelines.adopt_the_rest)()
 
@@ -102,7 +99,7 @@ class Block:
         journal.guard(self._pipelines.adopt_named)()
         attach = journal.guard(self._attach)
         watched = ("tensorflow", *startup.KERAS_MODULES)
-        self._undo.callback(hooks.ImportWatcher(watched, attach).close)
+        self._undo.callback(ImportWatcher(watched, attach).close)
         if "tensorflow" in sys.modules:
             attach(sys.modules["tensorflow"])
         if not watch.sampler.active:
@@ -128,7 +125,7 @@ def _visit_ledger() -> VisitingLedger | LedgerUnavailable:
 def _leave_to_parent() -> None:
     """A forked child has none of its parent's blocks."""
     global _changing
-    _changing = _thread.RLock()
+    _changing = threads.Reentrant()
     for block in _running[::-1]:
         block._undo.close()
 

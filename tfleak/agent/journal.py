@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import contextlib
 import errno
 import faulthandler
@@ -11,14 +10,16 @@ import itertools
 import os
 import signal
 import sys
+from collections import deque
+from signal import getsignal as _handler_of
 from typing import Any, Callable, TypeVar, cast
 
+from tfleak.agent.python import stillness, threads
 from tfleak.recording import board
 from tfleak.recording.events import Event, Interpreter, Note, UserText
 from tfleak.recording.writer import StreamWriter, now
 
 _MAX_NOTES = 20
-MAIN_THREAD = _thread.get_ident()  # which imports this, as the interpreter starts
 # Datasets are named by these and outlive a block, so no two journals may share one.
 _ids = itertools.count(1)
 
@@ -33,7 +34,9 @@ class Journal:
         self._board: board.Board | None = None
         self._definitions: list[Event] = []
         self._notes: set[str] = set()
-        self._opening = _thread.RLock()
+        self._waiting: deque[tuple[Event, ...]] = deque()
+        self._stacks: int | None = None  # a descriptor
+        self._opening = threads.Reentrant()
         version = ".".join(map(str, sys.version_info[:3]))
         self.define(Interpreter(version, UserText(sys.executable)))
 
@@ -46,7 +49,11 @@ class Journal:
         self._definitions.append(event)
 
     def write(self, *events: Event) -> None:
-        self._stream().write(*events)
+        """While the job is held still it waits for the next write, as writing gives up the GIL."""
+        self._waiting.append(events)
+        with contextlib.suppress(IndexError):  # another thread has taken the last
+            while self._waiting and not stillness.is_held():
+                self._stream().write(*self._waiting.popleft())
 
     def note(self, text: str, detail: str | None = None) -> None:
         if text not in self._notes and len(self._notes) < _MAX_NOTES:
@@ -62,31 +69,39 @@ class Journal:
 
     @property
     def write_error(self) -> int:
-        error = self._stream().error
-        return (error.errno or errno.EIO) if error else 0
+        return self._stream().error
 
     def dump_stacks_on_signal(self) -> None:
         """For the supervisor to ask of this thread, when another never lets go of the GIL."""
-        if sys.platform == "linux" and hasattr(_thread, "get_native_id"):
-            flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
-            with contextlib.suppress(OSError):
-                descriptor = os.open(self._stream().stem + board.STACKS_SUFFIX, flags, 0o666)
-                faulthandler.register(signal.SIGURG, descriptor, all_threads=True, chain=True)
-                self.board.set_watchdog(_thread.get_native_id(), descriptor)
+        if sys.platform != "linux":
+            return
+        if _handler_of(board.STACKS_SIGNAL) != signal.SIG_DFL:  # the job has taken it
+            self.board.watchdog = (0, 0)
+            return
+        with contextlib.suppress(OSError):
+            if self._stacks is None:
+                flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
+                self._stacks = os.open(self._stream().stem + board.STACKS_SUFFIX, flags, 0o666)
+                faulthandler.register(board.STACKS_SIGNAL, self._stacks, all_threads=True)
+            self.board.watchdog = (threads.accept_signal(board.STACKS_SIGNAL), self._stacks)
 
     def forget_parent(self) -> None:
         """In a forked child. Its own stream opens only if it has something to say."""
         if self._writer:
             self._writer.close()
+        if self._board:
+            self._board.close()
         self._writer = self._board = None
+        self._waiting.clear()
         self._began = now()
-        self._opening = _thread.RLock()
+        self._opening = threads.Reentrant()
 
     def close(self) -> None:
         """Whatever is written later is dropped."""
-        self._stream().error = OSError(errno.EBADF, "closed")
+        self._stream().error = errno.EBADF
         self._stream().close()
-        self._board = None
+        if self._board:
+            self._board.close()
 
     def guard(self, function: F) -> F:
         """Turn any error in `function` into a note, so that it never reaches the job."""
@@ -121,7 +136,7 @@ class Journal:
 
 def _raised_by_signal_handler(error: Exception) -> bool:
     """The job's handler can interrupt the agent, and what it raises is the job's to catch."""
-    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.Signals}
+    handlers = {getattr(_handler_of(number), "__code__", None) for number in signal.Signals}
     entry = error.__traceback__
     while entry is not None and entry.tb_frame.f_code not in handlers:
         entry = entry.tb_next

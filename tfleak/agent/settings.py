@@ -7,7 +7,8 @@ import os
 from typing import Mapping, NamedTuple, Sequence
 
 _VARIABLE = "_TFLEAK_SETTINGS"
-_BOOT_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "boot")
+_FOR_BOOT = "_TFLEAK_RECORDING"  # where sitecustomize reports, if it cannot even import this
+_BOOT_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__spec__.origin or "")), "boot")
 
 
 class Settings(NamedTuple):
@@ -29,6 +30,7 @@ class Settings(NamedTuple):
                 if ours
             },
             _VARIABLE: json.dumps(self),
+            _FOR_BOOT: self.recording,
         }
 
 

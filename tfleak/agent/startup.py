@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import atexit
 import importlib
 import os
@@ -12,9 +11,10 @@ from typing import TYPE_CHECKING, Callable
 
 from tfleak.agent import settings
 from tfleak.agent.journal import Journal
-from tfleak.agent.ledger.library import Ledger, LedgerUnavailable
+from tfleak.agent.ledger.library import Ledger, LedgerUnavailable, unseen
+from tfleak.agent.python import threads
+from tfleak.agent.python.imports import ImportWatcher
 from tfleak.agent.sampling import sleeper
-from tfleak.agent.tensorflow import hooks
 from tfleak.recording.events import Exit, UserText
 
 if TYPE_CHECKING:
@@ -42,10 +42,10 @@ class _Agent:
         self._ledger = journal.guard(self._load_ledger)()
         self._watch: Watch | None = None
         self._forked = self._exiting = False
-        self._starting = _thread.RLock()
-        self.mark_step = journal.guard(self._mark_step)
+        self._starting = threads.Reentrant()
+        self.mark_step = unseen(journal.guard(self._mark_step))
         watched = ("tensorflow", *KERAS_MODULES)
-        hooks.ImportWatcher(watched, journal.guard(self._module_imported))
+        ImportWatcher(watched, unseen(journal.guard(self._module_imported)))
         atexit.register(journal.guard(self._exit))
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(
@@ -85,8 +85,7 @@ class _Agent:
 
     def _wait_for_start(self) -> None:
         """A child must not inherit an import that another thread has half done."""
-        if self._starting.acquire(timeout=2):
-            self._starting.release()
+        self._starting.wait_until_free()
 
     def _module_imported(self, module: ModuleType) -> None:
         if module.__name__ == "tensorflow":
@@ -95,11 +94,11 @@ class _Agent:
             self._watch.attach_to_keras(map(sys.modules.get, KERAS_MODULES))
 
     def _mark_step(self, label: str) -> None:
-        self._started_watch().sampler.marked_step(str(label)[:40], sys._getframe())
+        self._started_watch().sampler.marked_step(str(label)[:40])
 
     def _forget_parent(self) -> None:
         self._forked = True
-        self._starting = _thread.RLock()
+        self._starting = threads.Reentrant()
         self._journal.forget_parent()
         if self._watch is not None:
             self._watch.forget_parent()

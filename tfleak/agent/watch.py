@@ -15,6 +15,7 @@ from tfleak.agent.python import frames
 from tfleak.agent.sampling.probes import Probes
 from tfleak.agent.sampling.sampler import Sampler
 from tfleak.agent.settings import Settings
+from tfleak.agent.tensorflow import installation
 from tfleak.agent.tensorflow.instrument import Instruments
 from tfleak.agent.tensorflow.pipelines import Pipelines
 from tfleak.agent.tensorflow.repeat_hooks import RepeatHooks
@@ -37,7 +38,7 @@ class Watch:
         self.pipelines = pipelines(journal, probes.census, probes.holdings)
         self._trials = Trials(journal, settings.changes) if settings.changes else None
         self.sampler = Sampler(journal, probes, settings, self._trials)
-        self._repeats = RepeatHooks(journal, probes, self.sampler.sample)
+        self._repeats = RepeatHooks(journal, probes, self.sampler.sample_here)
         if not settings.in_block:
             journal.guard(self._repeats.watch_children)()
         self._instruments: Instruments | None = None
@@ -50,6 +51,8 @@ class Watch:
         self._instruments = Instruments(self._journal, self.pipelines, self.sampler, self.probes)
         named = self._instruments.attach(name_datasets=stages)
         self._repeats.attach()
+        if installation.is_imported():  # now, as a sample must not give up the GIL for files
+            self._journal.guard(installation.describe)()
         if self._trials:
             self._journal.guard(self._trials.attach_to_tensorflow)()
         lines = bool(self._ledger and self._ledger.sees_lines)

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from tfleak import __version__
-from tfleak.session.errors import Misuse
+from tfleak.session.errors import Misuse, Stopped
 
 _MISUSE = 2
 # Each is in the module of its name, which is imported only when it is needed.
@@ -43,6 +43,13 @@ class _Commands(click.Group):
 
             click.echo(f"tfleak: {printable(str(misuse))}", err=True)
             ctx.exit(_MISUSE)
+        except Stopped:
+            raise
+        except KeyboardInterrupt:
+            from tfleak.supervisor.signals import die_of_sigint
+
+            click.echo("\nAborted!", err=True)
+            die_of_sigint()
 
 
 @click.group(

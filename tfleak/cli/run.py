@@ -21,6 +21,7 @@ from tfleak.session.errors import Misuse
 if TYPE_CHECKING:
     from tfleak.session.commands import Command
     from tfleak.session.run import Options
+    from tfleak.supervisor.supervise import Outcome
 
 FOUND = 10
 _SECONDS_FOR_THE_JOB_TO_START = 0.3
@@ -156,10 +157,14 @@ def run(
 def run_and_report(command: "Command", options: "Options") -> tuple[int, set[str]]:
     """Returns the job's exit code, and the verdicts of the run and its findings."""
     from tfleak.session.run import record
+    from tfleak.supervisor.signals import die_of_sigint
 
     with _loading_the_report_meanwhile():
-        folder, ended = record(command, options)
-    return 0 if ended.end == "limit" else ended.exit_code or 0, show_report(folder)
+        folder, outcome = record(command, options)
+    verdicts = show_report(folder, outcome)
+    if outcome.died_of_ctrl_c:
+        die_of_sigint()
+    return 0 if outcome.ended.end == "limit" else outcome.ended.exit_code or 0, verdicts
 
 
 @contextlib.contextmanager
@@ -180,22 +185,27 @@ def _loading_the_report_meanwhile() -> Iterator[None]:
         loading.join()
 
 
-def show_report(folder: Path) -> set[str]:
+def show_report(folder: Path, outcome: "Outcome | None" = None) -> set[str]:
     """Saves and prints it, and returns its verdicts."""
     from rich.console import Console
 
+    from tfleak.analysis.sections.outcome import why_not_written
     from tfleak.render.cells import printable
     from tfleak.render.terminal import print_report
     from tfleak.session import folders, reports
 
     try:
-        report, shared = reports.own_and_shareable([folder])
+        report, shared = reports.own_and_shareable([folder], outcome)
     except Exception as problem:  # the job has run, and its exit code still stands
         cause = str(problem) if isinstance(problem, Misuse) else f"analysis failed with {problem!r}"
+        where = f"The recording is in {folder}."
+        if not (folder / folders.RECORDING).is_dir():
+            cause, where = f"{folder} was deleted while the job ran", "The job went on."
+        elif outcome and outcome.write_error:
+            cause = f"nothing could be recorded, as {why_not_written(outcome.write_error)}"
+            where = "The job went on. Choose another folder with -o."
         with contextlib.suppress(OSError):
-            click.echo(
-                printable(f"tfleak: no report: {cause}. The recording is in {folder}."), err=True
-            )
+            click.echo(printable(f"tfleak: no report: {cause}. {where}"), err=True)
         return set()
     try:
         reports.save(folder, shared)

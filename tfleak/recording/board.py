@@ -1,31 +1,34 @@
-"""A page of shared memory beside an agent's stream, with its latest progress.
+"""A small file beside an agent's stream, with its latest progress.
 
-The supervisor reads it while the job runs, and it outlives a SIGKILL.
+The supervisor reads it while the job runs, and it outlives a SIGKILL. It is written and not mapped:
+the job would die of SIGBUS if anyone truncated a mapped one.
 """
 
 from __future__ import annotations
 
-import ctypes
-import mmap
+import contextlib
+import os
 import struct
+from os import lseek, write
 from typing import NamedTuple, Sequence
+
+from tfleak.recording.descriptors import OwnFile
 
 SUFFIX = ".board"
 STACKS_SUFFIX = ".stacks"
+START_FAILED = "start-failed"  # a line for each process whose agent did not start
+STACKS_SIGNAL = 16  # SIGSTKFLT, which neither Linux nor any scheduler sends
 
 # Format 1 had only the first 128 bytes.
 _LAYOUT = struct.Struct("<qq112xdqqqqq240s1024s")
-_NUMBER, _TIME, _WATCHDOG = struct.Struct("<q"), struct.Struct("<d"), struct.Struct("<qq")
-_HOLDERS = struct.Struct("1024s")
-_STEPS_AT, _LIMIT_AT, _SAMPLED_AT, _WATCHDOG_AT, _ERROR_AT = 0, 8, 128, 136, 152
-_BULLETIN_AT, _HOLDERS_AT = 160, 416
+BULLETIN_AT = 160  # the ledger writes the surge by itself
 
 
 class Progress(NamedTuple):
     steps: int = 0
     at_step_limit: bool = False
     sampled_at: float = 0.0
-    # A thread that dumps all stacks to this descriptor when it is sent SIGURG.
+    # A thread that dumps all stacks to this descriptor when it is sent STACKS_SIGNAL.
     watchdog_thread: int = 0
     watchdog_descriptor: int = 0
     write_error: int = 0  # the errno that ended the stream
@@ -35,36 +38,38 @@ class Progress(NamedTuple):
 
 
 class Board:
+    """Set its fields, and then post them."""
+
     def __init__(self, path: str) -> None:
-        try:
-            with open(path, "x+b", buffering=0) as file:
-                file.write(bytes(_LAYOUT.size))  # a sparse page would fault on a full disk
-                self._memory = mmap.mmap(file.fileno(), _LAYOUT.size)
-        except (OSError, ValueError):  # the disk is full already
-            self._memory = mmap.mmap(-1, _LAYOUT.size)
-
-    @property
-    def bulletin_address(self) -> int:
-        """For the ledger to post to, for as long as this object exists."""
-        return ctypes.addressof(ctypes.c_char.from_buffer(self._memory, _BULLETIN_AT))
-
-    def set_steps(self, steps: int) -> None:
-        _NUMBER.pack_into(self._memory, _STEPS_AT, steps)
-
-    def set_at_step_limit(self) -> None:
-        _NUMBER.pack_into(self._memory, _LIMIT_AT, 1)
-
-    def set_sampled(self, time: float, write_error: int) -> None:
-        _TIME.pack_into(self._memory, _SAMPLED_AT, time)
-        _NUMBER.pack_into(self._memory, _ERROR_AT, write_error)
-        _NUMBER.pack_into(self._memory, _BULLETIN_AT, 0)
-
-    def set_watchdog(self, thread: int, descriptor: int) -> None:
-        _WATCHDOG.pack_into(self._memory, _WATCHDOG_AT, thread, descriptor)
+        self.steps = self.write_error = 0
+        self.at_step_limit = False
+        self.sampled_at = 0.0
+        self.watchdog = (0, 0)
+        self._holders = b""
+        self._file: OwnFile | None = None
+        with contextlib.suppress(OSError):  # the disk is full already
+            self._file = OwnFile(path, os.O_CREAT | os.O_EXCL)
 
     def set_holders(self, holders: Sequence[tuple[int, str]]) -> None:
         text = "".join(f"{size} {label[:150]}\0" for size, label in holders)
-        _HOLDERS.pack_into(self._memory, _HOLDERS_AT, text.encode("utf-8", "replace"))
+        self._holders = text.encode("utf-8", "replace")
+
+    def post(self) -> int:
+        """Returns its descriptor, or -1."""
+        progress = (self.steps, self.at_step_limit, self.sampled_at, *self.watchdog)
+        data = _LAYOUT.pack(*progress, self.write_error, 0, 0, b"", self._holders)
+        with contextlib.suppress(OSError):
+            if self._file:
+                descriptor = self._file.descriptor()
+                lseek(descriptor, 0, os.SEEK_SET)
+                write(descriptor, data)
+                return descriptor
+        return -1
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+        self._file = None
 
 
 def read(path: str) -> Progress | None:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import errno
 import itertools
 import json
 import os
 import time
+from os import write
 
+from tfleak.recording.descriptors import OwnFile
 from tfleak.recording.events import FORMAT_VERSION, Event, Opened, Sample, TreeSample
 from tfleak.recording.parts import STREAM_SUFFIX, part_path
 
@@ -43,17 +46,16 @@ class StreamWriter:
     """Unbuffered, so that a kill loses nothing. A failed write ends the stream, not the job."""
 
     def __init__(self, folder: str, role: str, began: float | None = None) -> None:
-        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL
+        flags = os.O_APPEND | os.O_CREAT | os.O_EXCL
         for repeat in itertools.count():  # a pid recurs after exec, and on other machines
             self.stem = os.path.join(folder, f"{role}-{os.getpid()}-{repeat}")
             try:
-                self._fd = os.open(self.stem + STREAM_SUFFIX, flags, 0o666)
+                self._file = OwnFile(self.stem + STREAM_SUFFIX, flags)
                 break
             except FileExistsError:
                 continue
-        self._file = os.fstat(self._fd)
         self._part = self._size = 0
-        self.error: OSError | None = None
+        self.error = 0  # the errno that ended the stream
         self.write(Opened(FORMAT_VERSION, role, os.getpid(), os.getppid(), began or now()))
 
     def write(self, *events: Event) -> None:
@@ -62,35 +64,15 @@ class StreamWriter:
         data = encode(*events)
         try:
             if self._size >= PART_BYTES and isinstance(events[0], (Sample, TreeSample)):
-                self._begin_part()
-            elif not self._still_open():
-                self._fd = os.open(part_path(self.stem, self._part), os.O_WRONLY | os.O_APPEND)
+                # So that the supervisor can thin what has been written.
+                self._file.move_to(part_path(self.stem, self._part + 1))
+                self._part, self._size = self._part + 1, 0
             self._size += len(data)
+            descriptor = self._file.descriptor()
             while data:
-                data = data[os.write(self._fd, data) :]
+                data = data[write(descriptor, data) :]
         except OSError as error:
-            self.error = error
+            self.error = error.errno or errno.EIO
 
     def close(self) -> None:
-        if self._still_open():
-            os.close(self._fd)
-
-    def _begin_part(self) -> None:
-        """So that the supervisor can thin what has been written. Another thread may be about to
-        write, so the descriptor keeps its number."""
-        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
-        descriptor = os.open(part_path(self.stem, self._part + 1), flags, 0o666)
-        was_open, self._file = self._still_open(), os.fstat(descriptor)
-        self._part, self._size = self._part + 1, 0
-        if was_open:
-            os.dup2(descriptor, self._fd, inheritable=False)
-            os.close(descriptor)
-        else:
-            self._fd = descriptor
-
-    def _still_open(self) -> bool:
-        # A job that closes every descriptor may since have opened its own file under this number.
-        try:
-            return os.path.samestat(os.fstat(self._fd), self._file)
-        except OSError:
-            return False
+        self._file.close()

@@ -22,6 +22,7 @@ from tfleak.render.formats import FILES
 from tfleak.report import Report
 from tfleak.session import folders
 from tfleak.session.errors import Misuse
+from tfleak.supervisor.supervise import Outcome
 
 _SILENT_FOR = 5  # seconds, before a job is taken for dead
 _MOST_RANKS = 1_000_000
@@ -63,10 +64,12 @@ def shareable(*attempts: Path, no_source: bool = False) -> Report:
     return merge(attempts, lambda run: diagnose(redactor.recording(read(run))))
 
 
-def own_and_shareable(attempts: Sequence[Path]) -> tuple[Report, Report]:
-    """Both, from one analysis."""
+def own_and_shareable(
+    attempts: Sequence[Path], outcome: Outcome | None = None
+) -> tuple[Report, Report]:
+    """Both, from one analysis. `outcome` is that of a run which has just ended."""
     redactor = redactor_for(attempts, no_source=False)
-    shared = merge(attempts, lambda run: diagnose(redactor.recording(read(run))))
+    shared = merge(attempts, lambda run: diagnose(redactor.recording(read(run, outcome))))
     own = restored(shared, redactor.redactions)
     launches = (read_launch(str(run / folders.RECORDING)) for run in _runs(attempts))
     launch = next((each for each in launches if each and each.rank == own.run.rank), None)
@@ -102,13 +105,17 @@ def merge(
     return ranks.merge(reports, expected if (expected or 0) < _MOST_RANKS else None)
 
 
-def read(folder: Path) -> Recording:
+def read(folder: Path, outcome: Outcome | None = None) -> Recording:
     try:
         recording = read_recording(str(folder / folders.RECORDING))
     except RecordingError as error:
         raise Misuse(str(error)) from error
     if isinstance(recording.streams[0], SharedStream):
         return recording
+    if outcome and not recording.last(Ended):  # it could not be written
+        first = recording.streams[0]
+        first.events.append(outcome.ended)
+        first.board = first.board._replace(write_error=outcome.write_error)
     # The job can outlive its supervisor.
     samples = (s.last(Sample) or s.last(TreeSample) or s.opened for s in recording.streams)
     is_recent = now() - max(sample.time for sample in samples) < _SILENT_FOR

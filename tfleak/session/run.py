@@ -14,12 +14,12 @@ from tfleak.agent.ledger.library import LIBRARY
 from tfleak.agent.settings import Settings
 from tfleak.agent.trials.changes import Change
 from tfleak.analysis.policy import LEAST_RETAINED
-from tfleak.recording.events import VARIABLES, Ended
+from tfleak.recording.events import VARIABLES
 from tfleak.session import changes, folders
 from tfleak.session.commands import Command
-from tfleak.session.errors import Misuse
+from tfleak.session.errors import Misuse, Stopped
 from tfleak.session.status import StatusLine
-from tfleak.supervisor.supervise import Job, supervise
+from tfleak.supervisor.supervise import Job, Outcome, supervise
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Options:
     log: str | None = None  # a file in the run's folder, for the job's output
 
 
-def record(command: Command, options: Options) -> tuple[Path, Ended]:
+def record(command: Command, options: Options) -> tuple[Path, Outcome]:
     """Returns the run's folder and how the job ended."""
     own = changes.applied_to(options.environment or os.environ, options.changes)
     rank = None if options.log else ranks.find(own)
@@ -83,10 +83,11 @@ def record(command: Command, options: Options) -> tuple[Path, Ended]:
 
 def record_one_of_several(command: Command, options: Options) -> Path:
     """A signal to the job is meant for the whole experiment."""
-    folder, ended = record(command, options)
+    folder, outcome = record(command, options)
+    ended = outcome.ended
     was_told_to_stop = ended.signal in ("SIGTERM", "SIGHUP") and ended.end != "limit"
     if ended.end == "interrupted" or was_told_to_stop:
-        raise KeyboardInterrupt
+        raise KeyboardInterrupt if outcome.died_of_ctrl_c else Stopped
     return folder
 
 

@@ -3,11 +3,28 @@
 import contextlib
 import signal
 import subprocess
+import sys
 from types import FrameType
 from typing import Any
 
-_RELAYED = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2")
+_FATAL = "INT TERM HUP QUIT USR1 USR2 ALRM XCPU VTALRM PROF PWR IO ABRT"
+_HARMLESS = "URG CONT"  # these end no process by themselves, so the witness has to catch them
+_LIVED_THROUGH = {getattr(signal, f"SIG{name}", 0) for name in _HARMLESS.split()}
+_RELAYED = [
+    *(getattr(signal, f"SIG{name}", 0) for name in _FATAL.split()),
+    *_LIVED_THROUGH,
+    *range(getattr(signal, "SIGRTMIN", 0), getattr(signal, "SIGRTMAX", -1) + 1),
+]
 _TIME_FOR_WITNESS = 0.1
+
+
+def die_of_sigint() -> None:
+    """A shell stops its loop for a command that died of Ctrl-C, and not for exit code 130."""
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError):
+            stream.flush()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.raise_signal(signal.SIGINT)
 
 
 class SignalRelay:
@@ -21,10 +38,10 @@ class SignalRelay:
         self._pending: list[int] = []
         self._previous: dict[int, Any] = {}
         self._witness: subprocess.Popen[bytes] | None = None
-        self.received: set[int] = set()
+        self.received: set[int] = set()  # of those that would have ended tfleak
 
     def __enter__(self) -> "SignalRelay":
-        for number in (getattr(signal, name) for name in _RELAYED if hasattr(signal, name)):
+        for number in filter(None, _RELAYED):
             if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup; the job inherits it
                 self._previous[number] = signal.signal(number, self._receive)
         self._replace_witness()
@@ -41,7 +58,7 @@ class SignalRelay:
         went_to_group = False
         if self._witness:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                went_to_group = self._witness.wait(_TIME_FOR_WITNESS) < 0
+                went_to_group = self._witness.wait(_TIME_FOR_WITNESS) != 0
         pending, self._pending = self._pending, []
         if went_to_group:
             self._replace_witness()
@@ -51,13 +68,13 @@ class SignalRelay:
 
     def _receive(self, number: int, _: FrameType | None) -> None:
         self._pending.append(number)
-        self.received.add(number)
+        self.received |= {number} - _LIVED_THROUGH
 
     def _replace_witness(self) -> None:
         self._dismiss_witness()
         with contextlib.suppress(OSError):  # with no shell, every signal is passed on
             self._witness = subprocess.Popen(
-                ["/bin/sh", "-c", "ulimit -c 0; read line"],
+                ["/bin/sh", "-c", f"ulimit -c 0; trap 'exit 1' {_HARMLESS}; read line"],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

@@ -17,7 +17,7 @@ from typing import IO, Any
 import psutil
 
 from tfleak import __version__
-from tfleak.recording import origin
+from tfleak.recording import board, origin
 from tfleak.recording.events import Ended, Launch, Note, UserText
 from tfleak.recording.writer import StreamWriter, now
 from tfleak.supervisor.gpus import Gpus
@@ -43,7 +43,14 @@ class Job:
     facts: Mapping[str, Any] = field(default_factory=dict)  # more fields of its Launch
 
 
-def supervise(job: Job, recording: Path, show: Callable[[Status], None]) -> Ended:
+@dataclass(frozen=True)
+class Outcome:
+    ended: Ended
+    died_of_ctrl_c: bool
+    write_error: int  # the errno that cut the supervisor's stream short, or 0
+
+
+def supervise(job: Job, recording: Path, show: Callable[[Status], None]) -> Outcome:
     """Raises OSError only if the job could not be started."""
     limit, gpus = MemoryLimit(), Gpus()
     writer = StreamWriter(str(recording), "supervisor")
@@ -73,10 +80,20 @@ def supervise(job: Job, recording: Path, show: Callable[[Status], None]) -> Ende
     if housekeeper.dropped_streams:
         count = housekeeper.dropped_streams
         writer.write(Note(f"To save space, {count:,} of the workers that had ended were dropped."))
-    ended = _ending(process.returncode, stopped_at, signal.SIGINT in signals.received, limit)
-    writer.write(ended)
+    had_ctrl_c = signal.SIGINT in signals.received
+    ended = _ending(process.returncode, stopped_at, had_ctrl_c, limit)
+    writer.write(*_failures_to_start(recording), ended)
     writer.close()
-    return ended
+    return Outcome(ended, had_ctrl_c and ended.signal == "SIGINT", writer.error)
+
+
+def _failures_to_start(recording: Path) -> list[Note]:
+    try:
+        errors = (recording / board.START_FAILED).read_text("utf-8", "replace").splitlines()
+    except OSError:
+        return []
+    text = "tfleak's agent failed to start in a Python process, which ran unwatched."
+    return [Note(text, UserText(error[:300])) for error in list(dict.fromkeys(errors))[:3]]
 
 
 def follow(pid: int, job: Job, recording: Path, show: Callable[[Status], None]) -> Ended:

@@ -3,8 +3,8 @@
 import contextlib
 import ctypes
 import os
+import platform
 import re
-import signal
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from tfleak.recording import board
 from tfleak.recording.events import Frame, Frozen, Thread, UserText
 
 _SILENCE = 4.0
+_TGKILL = {"x86_64": 234, "aarch64": 131, "ppc64le": 250}  # glibc has a wrapper only from 2.30
 _FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
 _MOST_THREADS, _MOST_FRAMES = 12, 10
 
@@ -54,11 +55,16 @@ class Watchdog:
 def _ask(pid: int, progress: board.Progress, path: Path) -> int | None:
     # The job may have closed the descriptor, and have opened a file of its own since.
     is_ours = os.path.samefile(f"/proc/{pid}/fd/{progress.watchdog_descriptor}", path)
-    if not is_ours or "stop" in psutil.Process(pid).status():
+    # Were it no longer caught, the signal would end the job.
+    caught = re.search(rb"SigCgt:\s*(\w+)", Path(f"/proc/{pid}/status").read_bytes())
+    is_caught = caught and int(caught[1], 16) & 1 << (board.STACKS_SIGNAL - 1)
+    if not (is_ours and is_caught) or "stop" in psutil.Process(pid).status():
         return None
     offset = path.stat().st_size
     # To the agent's own thread, so that none of the job's calls is interrupted.
-    ctypes.CDLL(None).tgkill(pid, progress.watchdog_thread, signal.SIGURG)
+    if tgkill := _TGKILL.get(platform.machine()):
+        numbers = (tgkill, pid, progress.watchdog_thread, board.STACKS_SIGNAL)
+        ctypes.CDLL(None).syscall(*map(ctypes.c_long, numbers))
     return offset
 
 

@@ -13,7 +13,7 @@ from typing import Any, Iterator, Tuple
 
 from tfleak.agent.heap import classes as c
 from tfleak.agent.notebook.namespace import as_the_user_knows
-from tfleak.agent.python import frames
+from tfleak.agent.python import frames, variables
 
 ATTRIBUTE, ITEM, KEY, GLOBAL, LOCAL, CLOSURE, DEFAULT, BASE, UNNAMED = range(9)
 
@@ -45,10 +45,10 @@ def scopes(module_names: list[str]) -> list[Scope]:
     for frame, owner in _running_frames():
         if owner == frames.USER:
             spaces.append(frame.f_globals)
-        if frames.is_function(frame):
+        if variables.is_function(frame):
             code, is_users = frame.f_code, owner == frames.USER
-            variables = frames.variables(frame)
-            running.append(Scope(LOCAL, code.co_name, code.co_filename, is_users, variables, code))
+            own = variables.of(frame)
+            running.append(Scope(LOCAL, code.co_name, code.co_filename, is_users, own, code))
     unique = map(as_the_user_knows, {id(space): space for space in spaces}.values())
     return [
         *(
@@ -185,7 +185,7 @@ def _is_data(name: Any) -> bool:
 
 
 def _locals(frame: FrameType | None) -> list[Part]:
-    return _entries(LOCAL, frames.variables(frame)) if frame and frames.is_function(frame) else []
+    return _entries(LOCAL, variables.of(frame)) if frame and variables.is_function(frame) else []
 
 
 def _of_function(function: Any) -> Iterator[Part]:

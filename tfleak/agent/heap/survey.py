@@ -17,7 +17,7 @@ from tfleak.agent.heap.tree import Tree
 from tfleak.agent.heap.walk import Walk
 from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.blocks import Blocks
-from tfleak.agent.python.stillness import Stillness
+from tfleak.agent.python import stillness
 from tfleak.agent.sampling.census import CensusTaker
 from tfleak.agent.sampling.holdings import Holdings
 from tfleak.recording.events import Event, Keeper, Sample, Survey
@@ -46,7 +46,6 @@ class Surveyor:
         self._blocks = blocks
         self._min_retained = min_retained
         self._schedule = Schedule(min_retained // 3)
-        self._stillness = Stillness()
         self._ids: dict[Hashable, int] = {}
         self._phases_began: dict[int | None, int] = {}
         self._in_use: deque[int] = deque(maxlen=_WARM_UP)
@@ -63,7 +62,7 @@ class Surveyor:
             return []
         began = now()
         try:
-            with self._stillness.held(sample.at_step):
+            with stillness.held(for_long=True):
                 return self._survey(origins)
         finally:
             self.close()
@@ -80,12 +79,11 @@ class Surveyor:
         self._update_schedule(sample)
         if not (self.wanted_at_end or (self._blocks and self._schedule.has_news())):
             return []
-        with self._stillness.held(True):
+        with stillness.held(for_long=True):
             origins = LedgerOrigins(self._blocks, self._holdings) if self._blocks else Origins()
             return self._survey(origins, search_all=False)
 
     def forget_parent(self) -> None:
-        self._stillness.release()
         self.close()
 
     def close(self) -> None:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import ast
 import functools
-import linecache
 from typing import Any, Iterator, NamedTuple
 
-from tfleak.agent.python import source
+from tfleak.agent.python import files, source
 
 ADDING = ("append", "appendleft", "extend", "add", "insert", "put", "setdefault", "update")
 _JOINING = (
@@ -31,7 +30,7 @@ class Uses(NamedTuple):
 
 def mentioning(word: str, filename: str) -> ast.Module:
     """The file's syntax, or none if it does not have the word."""
-    mentioned = any(word in line for line in linecache.getlines(filename))
+    mentioned = any(word in line for line in files.source_lines(filename))
     return source.parse(filename) if mentioned else ast.parse("")
 
 

@@ -5,20 +5,22 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import re
 import sys
+from typing import Any, Callable
 
 from tfleak.agent.ledger import layouts
 from tfleak.agent.ledger.blocks import Blocks
 from tfleak.agent.ledger.pools import MAX_DEVICES, Pools
 
-_FOLDER = os.path.dirname(os.path.abspath(__file__))
+_FOLDER = os.path.dirname(os.path.abspath(__spec__.origin or ""))
 LIBRARY = os.path.join(_FOLDER, "libtfleak_ledger.so")
 
 # Never the user's code, for the ledger's frames and for the agent's alike.
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _PACKAGE = os.path.dirname(os.path.dirname(_FOLDER))
 _PARTS = ("agent", "recording", "integrations", "analysis", "render", "supervisor", "__init__.py")
-AGENT_PATHS = tuple(os.path.join(_PACKAGE, part) for part in _PARTS)
+AGENT_PATHS = ("<tfleak>", *(os.path.join(_PACKAGE, part) for part in _PARTS))
 IPYTHON_CELL = "<ipython-input-"  # the user's, though it is no file
 
 # These mirror holders.h.
@@ -55,8 +57,11 @@ _RESULTS = {
     "tfleak_file_name": ctypes.c_char_p,
     "tfleak_real_allocator": ctypes.c_void_p,
     "tfleak_watch_heap": ctypes.c_bool,
+    "tfleak_keep_gil": ctypes.c_bool,
+    "tfleak_unseen": ctypes.py_object,
     "tfleak_elements_drawn": ctypes.c_int64,
     "tfleak_line_bytes": ctypes.c_int64,
+    "tfleak_heap_bytes": ctypes.c_int64,
     "tfleak_dropped_buffers": ctypes.c_int64,
     "tfleak_path_of": ctypes.POINTER(ctypes.c_int32 * 2 * _PATH_DEPTH),
 }
@@ -76,13 +81,24 @@ def _load() -> ctypes.PyDLL:
 
 
 @functools.lru_cache(maxsize=None)
-def _hook_once(is_1_15: bool) -> bytes | None:
-    refusal: bytes | None = _load().tfleak_start(is_1_15)
+def _hook_once(version: int) -> bytes | None:
+    refusal: bytes | None = _load().tfleak_start(version)
     return refusal
 
 
 # A process has one native ledger. Its job and each block of `tfleak.watch()` have a reader of it.
 readers: list[Ledger] = []
+
+
+def keep_gil(on: bool) -> bool:
+    """Returns False without the ledger."""
+    return bool(readers) and bool(_load().tfleak_keep_gil(on))
+
+
+def unseen(function: Callable[..., Any]) -> Callable[..., Any]:
+    """With the ledger, no debugger, tracer or profiler sees it run."""
+    is_known = readers and readers[0].sees_lines  # so this Python is laid out as expected
+    return _load().tfleak_unseen(ctypes.py_object(function)) if is_known else function
 
 
 class Ledger:
@@ -110,7 +126,8 @@ class Ledger:
         return self.why_no_lines is None
 
     def hook_tensorflow(self, version: str) -> None:
-        refusal = _hook_once(version.startswith("1.15."))
+        numbers = re.match(r"(\d+)\.(\d+)", version)
+        refusal = _hook_once(100 * int(numbers[1]) + int(numbers[2]) if numbers else 0)
         if refusal:
             raise LedgerUnavailable(
                 f"the ledger cannot watch TensorFlow {version}, as {refusal.decode()}"
@@ -125,7 +142,7 @@ class Ledger:
 
     def stop_reading_frames(self) -> None:
         self._native.tfleak_stop_reading_frames()
-        self.post_to(0)
+        self.post_to(-1, 0)
 
     def open_holder(self, name: bytes, leader: int | None) -> int | None:
         """Open an account for the datasets of this name. `leader` is their stage's first."""
@@ -157,8 +174,8 @@ class Ledger:
         found = (ctypes.c_int * _READINGS_AT_ONCE)()
         return found[: self._native.tfleak_stages_at_work(found, len(found))]
 
-    def post_to(self, address: int) -> None:
-        self._native.tfleak_post_to(ctypes.c_void_p(address))
+    def post_to(self, descriptor: int, offset: int) -> None:
+        self._native.tfleak_post_to(descriptor, offset)
 
     def weigh_mappings(self) -> Shared:
         totals = Shared()
@@ -168,6 +185,10 @@ class Ledger:
     def line_bytes(self) -> int:
         self.weigh_mappings()
         return int(self._native.tfleak_line_bytes())
+
+    def heap_bytes(self) -> int | None:
+        """What it has seen taken from malloc. Only its changes mean anything."""
+        return int(self._native.tfleak_heap_bytes()) if self.sees_lines else None
 
     def elements_drawn(self) -> int:
         return int(self._native.tfleak_elements_drawn())

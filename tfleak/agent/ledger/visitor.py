@@ -31,7 +31,7 @@ class VisitingLedger(Ledger):
                     reading.device_bytes[device] = max(reading.device_bytes[device] - size, 0)
         return readings
 
-    def post_to(self, address: int) -> None:
+    def post_to(self, descriptor: int, offset: int) -> None:
         """Only a supervisor reads the bulletin."""
 
     def leave(self) -> None:

@@ -7,7 +7,7 @@ import re
 from types import FrameType
 from typing import Hashable
 
-from tfleak.agent.python import frames, source
+from tfleak.agent.python import frames, source, variables
 from tfleak.recording.events import Call, UserText
 
 _MAX_FRAMES = 8
@@ -71,7 +71,7 @@ class CallPath:
             return None
         code = entry.f_code
         parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-        values = ((name, frames.local(entry, name)) for name in parameters)
+        values = ((name, variables.one(entry, name)) for name in parameters)
         equal = [name for name, value in values if type(value) is int and value == size]
         return equal[0] if len(equal) == 1 else None
 
@@ -91,7 +91,7 @@ class CallPath:
 
     def _stage_name(self) -> str:
         if self._written_name == "apply" and self._entry:
-            applied = frames.local(self._entry, "transformation_func")
+            applied = variables.one(self._entry, "transformation_func")
             maker, is_closure, _ = getattr(applied, "__qualname__", "").partition(".<locals>")
             if is_closure:
                 return str(maker)
@@ -111,5 +111,5 @@ def plain_name(name: str) -> str:
 def _called_name(frame: FrameType) -> str:
     name = frames.origin(frame)[2]
     if name == "__init__":
-        name = type(frames.local(frame, "self")).__name__
+        name = type(variables.one(frame, "self")).__name__
     return plain_name(name)

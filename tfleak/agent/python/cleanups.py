@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import FrameType
 from typing import Hashable, Iterator
 
-from tfleak.agent.python import frames, source
+from tfleak.agent.python import frames, source, variables
 from tfleak.recording.events import Deleted, Event, Remedy, UserText
 
 _MOST = 500
@@ -42,7 +42,7 @@ class Cleanups:
         for deletion in source.deletions_in(frame):
             key = (code.co_filename, deletion.line, deletion.name)
             passed = key not in self._seen and deletion.line < (frame.f_lineno or 0)
-            if passed and frames.local(frame, deletion.name) is None:
+            if passed and variables.one(frame, deletion.name) is None:
                 self._seen.add(key)
                 place = frames.describe(code.co_filename, deletion.line, code.co_name)
                 yield Deleted(UserText(deletion.name), place, list(deletion.assigned))

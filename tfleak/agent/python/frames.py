@@ -1,17 +1,15 @@
-"""Tells the user's frames from TensorFlow's and other libraries', and reads them harmlessly."""
+"""Tells the user's frames from TensorFlow's and other libraries', and says where they are."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import gc
-import linecache
 import os
 import sys
 from types import FrameType
-from typing import Any, Callable, Iterator
+from typing import Iterator
 
 from tfleak.agent.ledger.library import AGENT_PATHS, IPYTHON_CELL, STANDARD_LIBRARY
+from tfleak.agent.python import files, threads, variables
 from tfleak.recording.events import Frame, UserText
 
 USER, TENSORFLOW, KERAS, PYTHON, GENERATED = "<user>", "tensorflow", "keras", "<python>", "<ag>"
@@ -32,20 +30,9 @@ def outward(frame: FrameType | None) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def known_threads() -> dict[int, Any]:
-    """The agent never imports `threading`, which takes the thread that does for the main one."""
-    return getattr(sys.modules.get("threading"), "_active", {})
-
-
-@contextlib.contextmanager
-def collector_off() -> Iterator[None]:
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
+def innermost_of(thread: int) -> FrameType | None:
+    """Of another thread only with the collector off, which can deadlock some Pythons here."""
+    return sys._getframe(2) if thread == threads.get_ident() else sys._current_frames().get(thread)
 
 
 def absolute(filename: str) -> str:
@@ -128,7 +115,7 @@ def _project_packages() -> frozenset[str]:
     main = _main_file()
     packages = {installed_package(main)}
     if _is_console_script(main):
-        imports = (line.split() for line in linecache.getlines(main) if line.startswith("from "))
+        imports = (line.split() for line in files.source_lines(main) if line.startswith("from "))
         packages = {words[1].partition(".")[0] for words in imports}
     return frozenset(filter(None, packages)) - {TENSORFLOW, KERAS, *_LAUNCHERS}
 
@@ -150,34 +137,7 @@ def _package_folder(name: str) -> str:
 def _generated_by_tf1(path: str) -> bool:
     """TensorFlow 1 gives AutoGraph's output a plain temporary name."""
     name = os.path.basename(path)
-    return name.startswith("tmp") and any("ag__." in line for line in linecache.getlines(path))
-
-
-def is_function(frame: FrameType) -> bool:
-    return bool(frame.f_code.co_flags & 1)
-
-
-def local(frame: FrameType, name: str) -> Any:
-    """A frame's variable, or None."""
-    return _read_locals(frame, lambda found: found.get(name))
-
-
-def variables(frame: FrameType) -> dict[str, Any]:
-    """Do not keep them."""
-    copy: dict[str, Any] = _read_locals(frame, dict)
-    return copy
-
-
-def _read_locals(frame: FrameType, read: Callable[[Any], Any]) -> Any:
-    found = frame.f_locals
-    value = read(found)
-    code = frame.f_code
-    # Before 3.13 this is a copy that the frame keeps, and it would keep alive whatever the job
-    # deletes next. Empty it, unless the job has a reference to it too.
-    if is_function(frame) and type(found) is dict and sys.getrefcount(found) <= 3:
-        for copied in code.co_varnames + code.co_cellvars + code.co_freevars:
-            found.pop(copied, None)
-    return value
+    return name.startswith("tmp") and any("ag__." in line for line in files.source_lines(path))
 
 
 def origin(frame: FrameType) -> tuple[str, int, str]:
@@ -186,7 +146,7 @@ def origin(frame: FrameType) -> tuple[str, int, str]:
     if owner(frame) == GENERATED:
         for caller in outward(frame):
             if caller.f_code.co_name == "converted_call":
-                source_map = getattr(local(caller, "converted_f"), "ag_source_map", {})
+                source_map = getattr(variables.one(caller, "converted_f"), "ag_source_map", {})
                 found = source_map.get((code.co_filename, frame.f_lineno))
                 if found is not None:
                     return found.loc.filename, found.loc.lineno, found.function_name or "<lambda>"
@@ -200,5 +160,5 @@ def true_owner(frame: FrameType) -> str:
 
 def describe(filename: str, line: int, function: str) -> Frame:
     path = absolute(filename)
-    source = linecache.getline(path, line).strip()[:200]
+    source = "".join(files.source_lines(path)[line - 1 : line]).strip()[:200]
     return Frame(UserText(path), line, UserText(function), UserText(source))

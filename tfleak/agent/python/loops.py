@@ -6,7 +6,7 @@ from types import FrameType
 from typing import Hashable
 
 from tfleak.agent.journal import Journal
-from tfleak.agent.python import frames, source
+from tfleak.agent.python import frames, source, variables
 from tfleak.recording.events import Phase, Sample, UserText
 
 _MAX_PHASES = 200
@@ -24,7 +24,7 @@ class _Rounds:
         self._mark = 0
 
     def observe(self, frame: FrameType, loop: source.Loop, outer_round: int = 0) -> None:
-        value = frames.local(frame, loop.variable) if loop.variable else None
+        value = variables.one(frame, loop.variable) if loop.variable else None
         place = (frame.f_code.co_filename, loop.first_line, outer_round)
         if loop.counts and type(value) is int:
             mark = value
@@ -100,5 +100,5 @@ class LoopWatcher:
 
 def _rounds(frame: FrameType, planned: int | str | None) -> int | None:
     if isinstance(planned, str):
-        planned = frames.local(frame, planned) or frame.f_globals.get(planned)
+        planned = variables.one(frame, planned) or frame.f_globals.get(planned)
     return planned if type(planned) is int else None

@@ -5,12 +5,11 @@ from __future__ import annotations
 import ast
 import dis
 import functools
-import linecache
 import re
 from types import FrameType
 from typing import Iterator, NamedTuple
 
-from tfleak.agent.python import frames
+from tfleak.agent.python import files, frames
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
@@ -110,14 +109,14 @@ def _lookups_so_far(frame: FrameType, name: str, first: int, last: int) -> int:
 
 def forget() -> None:
     """A notebook's user edits files while the process lives."""
-    linecache.checkcache()
+    files.forget()
     _outline.cache_clear()
     _loops_at.cache_clear()
 
 
 def parse(filename: str) -> ast.Module:
     """Empty if it cannot be read."""
-    text = "".join(linecache.getlines(frames.absolute(filename)))
+    text = "".join(files.source_lines(frames.absolute(filename)))
     try:
         # Without its escapes, so that Python does not warn of an invalid one a second time.
         return ast.parse(re.sub(r"\\(N\{.*?\}|.)", "_", text))
@@ -127,7 +126,7 @@ def parse(filename: str) -> ast.Module:
 
 @functools.lru_cache(maxsize=64)
 def _outline(filename: str) -> _Outline:
-    lines = linecache.getlines(frames.absolute(filename))
+    lines = files.source_lines(frames.absolute(filename))
     tree = parse(filename)
     names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     unused = (

@@ -6,28 +6,29 @@ import ctypes
 import mmap
 import os
 import re
-from typing import Callable
+import time
+from typing import Callable, NamedTuple
 
+from tfleak.agent.python import files
+from tfleak.agent.sampling.glibc import Glibc
 from tfleak.recording.events import Sample
 
-_MALLINFO = (
-    "arena", "ordblks", "smblks", "hblks", "hblkhd",
-    "usmblks", "fsmblks", "uordblks", "fordblks", "keepcost",
-)  # fmt: skip
-_INT_WRAPS_AT = 1 << 32
 _SMALLEST_CHANGE_OF_SHARED = 256 << 10
+_SMALLEST_CHANGE_OF_HEAP, _LARGEST_CARRIED = 1 << 20, 16 << 20
+_TIME_PER_COST = 1000
+_cpu_time = getattr(time, "thread_time", time.perf_counter)
 _TCMALLOC = (
     b"generic.current_allocated_bytes", b"generic.heap_size", b"tcmalloc.pageheap_unmapped_bytes",
 )  # fmt: skip
 _JEMALLOC = (b"stats.allocated", b"stats.resident")
 
 
-class _Mallinfo2(ctypes.Structure):
-    _fields_ = tuple((name, ctypes.c_size_t) for name in _MALLINFO)
-
-
-class _Mallinfo(ctypes.Structure):
-    _fields_ = tuple((name, ctypes.c_uint) for name in _MALLINFO)
+class _Answer(NamedTuple):
+    used: int
+    free: int
+    anonymous: int  # these two as they were then
+    allocated: int
+    good_until: float
 
 
 class _SymbolInfo(ctypes.Structure):
@@ -35,16 +36,11 @@ class _SymbolInfo(ctypes.Structure):
 
 
 def _statm() -> list[int]:
-    try:
-        with open("/proc/self/statm", "rb", buffering=0) as file:
-            return [int(field) * mmap.PAGESIZE for field in file.read(200).split()]
-    except OSError:
-        return []
+    return [int(field) * mmap.PAGESIZE for field in files.read("/proc/self/statm").split()]
 
 
 def _shared_memory() -> int | None:
-    with open("/proc/self/status", "rb", buffering=0) as file:
-        found = re.search(rb"RssShmem:\s*(\d+)", file.read())
+    found = re.search(rb"RssShmem:\s*(\d+)", files.read("/proc/self/status"))
     return int(found[1]) << 10 if found else None
 
 
@@ -58,6 +54,7 @@ class Counters:
         """`real_allocator` is an address in the library behind the ledger's own malloc."""
         self.malloc = "unknown"
         self._shared: int | None = None
+        self._last: _Answer | None = None
         self._not_anonymous = 0  # when that was read
         self._heap: Callable[[Sample], tuple[int, int] | None] = lambda _: None
         if os.name != "posix":
@@ -73,12 +70,10 @@ class Counters:
         elif "jemalloc" in self.malloc and hasattr(process, "mallctl"):
             self._heap = self._jemalloc
         elif self.malloc.startswith(("libc.so", "libc-")):
-            self._wraps = not hasattr(process, "mallinfo2")
-            self._mallinfo = process.mallinfo if self._wraps else process.mallinfo2
-            self._mallinfo.restype = _Mallinfo if self._wraps else _Mallinfo2
-            self._heap = self._glibc
+            self._heap = Glibc(process).read
 
-    def fill(self, sample: Sample) -> None:
+    def fill(self, sample: Sample, allocated: int | None = None) -> None:
+        """`allocated` is the ledger's count of what is taken from the heap."""
         pages = _statm()
         if not pages:
             return
@@ -86,14 +81,22 @@ class Counters:
         if abs(pages[2] - self._not_anonymous) >= _SMALLEST_CHANGE_OF_SHARED:
             self._shared, self._not_anonymous = _shared_memory(), pages[2]
         sample.shared = self._shared
-        sample.heap_used, sample.heap_free = self._heap(sample) or (None, None)
+        sample.heap_used, sample.heap_free = self._carried(sample, allocated) or (None, None)
 
-    def _glibc(self, sample: Sample) -> tuple[int, int] | None:
-        # Before glibc 2.33 the fields have 32 bits, and are right only while the process is small.
-        if self._wraps and (sample.mapped or 0) >= _INT_WRAPS_AT:
-            return None
-        heap = self._mallinfo()
-        return heap.uordblks + heap.hblkhd, heap.fordblks
+    def _carried(self, sample: Sample, allocated: int | None) -> tuple[int, int] | None:
+        """To ask glibc walks its free lists. While the process keeps its size, whatever is
+        allocated comes out of those, and the last answer can be carried forward."""
+        last, anonymous = self._last, sample.anonymous or 0
+        is_same_size = last and abs(anonymous - last.anonymous) < _SMALLEST_CHANGE_OF_HEAP
+        if last and is_same_size and allocated is not None and sample.time < last.good_until:
+            taken = allocated - last.allocated
+            if abs(taken) < _LARGEST_CARRIED and taken <= last.free:
+                return last.used + taken, last.free - taken
+        began = _cpu_time()
+        heap = self._heap(sample)
+        good_until = sample.time + (_cpu_time() - began) * _TIME_PER_COST
+        self._last = heap and _Answer(*heap, anonymous, allocated or 0, good_until)
+        return heap
 
     def _tcmalloc(self, _: Sample) -> tuple[int, int] | None:
         values = []

@@ -16,7 +16,7 @@ from tfleak.agent.ledger.library import (
     Ledger,
     Reading,
 )
-from tfleak.agent.python import frames
+from tfleak.agent.python import files, frames
 from tfleak.agent.tensorflow import datasets
 from tfleak.recording.events import (
     Frame,
@@ -238,12 +238,11 @@ class Holdings:
 
 def _library_at(address: int) -> str:
     """Not by dladdr, which would wait for any library that another thread is loading."""
-    with open("/proc/self/maps", errors="replace") as mappings:
-        for fields in (line.split(None, 5) for line in mappings):
-            start, end = (int(edge, 16) for edge in fields[0].split("-"))
-            if start <= address < end and len(fields) > 5:
-                path = fields[5].strip()
-                return frames.installed_package(path) or os.path.basename(path)
+    for line in files.read("/proc/self/maps").decode("utf-8", "replace").splitlines():
+        fields = line.split(None, 5)
+        start, end = (int(edge, 16) for edge in fields[0].split("-"))
+        if start <= address < end and len(fields) > 5:
+            return frames.installed_package(fields[5]) or os.path.basename(fields[5])
     return "a native library"
 
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import gc
-from types import FrameType
 
 from tfleak.agent.heap.survey import Surveyor
 from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.library import Ledger
+from tfleak.agent.python import frames
 from tfleak.agent.python.cleanups import Cleanups
 from tfleak.agent.python.loops import LoopWatcher
 from tfleak.agent.sampling.activities import Activities
@@ -20,6 +20,7 @@ from tfleak.agent.tensorflow.devices import Devices
 from tfleak.agent.tensorflow.tapes import Tapes
 from tfleak.agent.tensorflow.traces import TraceWatcher
 from tfleak.agent.tensorflow.updates import Updates
+from tfleak.recording.board import BULLETIN_AT
 from tfleak.recording.events import Deleted, Sample
 
 _RISE = 256 << 10
@@ -35,7 +36,7 @@ class Probes:
         self._devices = journal.guard(Devices(journal, ledger, self.holdings).read)
         self._stalls = Stalls(self.holdings)
         self._ledger = ledger
-        self._posting = False
+        self._holders_changed = False
         self._highest = self._settled = [0, 0]
         self.activities = Activities(journal, self.census)
         self.traces = TraceWatcher(self.activities)
@@ -50,11 +51,13 @@ class Probes:
         self._survey = journal.guard(self.surveyor.events)
         self._last_survey = journal.guard(self.surveyor.last_events)
 
-    def record(self, sample: Sample, frame: FrameType | None, is_last: bool) -> None:
+    def measure(self, sample: Sample, thread: int | None) -> None:
+        """The job must be held still."""
+        frame = frames.innermost_of(thread) if thread else None
         self.loops.fill(sample, frame)
         sample.graph_nodes, sample.updates = self.graph_nodes, self.updates.count or None
         sample.full_collections = gc.get_stats()[-1]["collections"]
-        self.counters.fill(sample)
+        self.counters.fill(sample, self._ledger.heap_bytes() if self._ledger else None)
         pools = self._devices(sample) or ()
         holdings = self.holdings.read(sample)
         cleanups = self._cleanups.new(frame)
@@ -68,12 +71,12 @@ class Probes:
         )
         changes = [event for watcher in watchers for event in watcher.events(sample)]
         self._journal.write(sample, *pools, *holdings, *changes, *cleanups)
-        self._post(sample, bool(holdings))
+        self._holders_changed |= bool(holdings)
         if any(isinstance(event, Deleted) for event in cleanups):
             self.surveyor.look_again(sample)
-        surveyed = (self._last_survey if is_last else self._survey)(sample)
-        if surveyed:
-            self._journal.write(*surveyed)
+
+    def survey(self, sample: Sample, is_last: bool) -> None:
+        self._journal.write(*(self._last_survey if is_last else self._survey)(sample) or ())
 
     def is_flat(self, settling: bool) -> bool:
         """Costs a small part of a sample. Once memory has grown much it never is again, since
@@ -90,17 +93,18 @@ class Probes:
         has_workers = "process" in self.activities.kinds
         return levels[0] > 0 and not (settling or has_risen or has_grown or has_workers)
 
-    def _post(self, sample: Sample, holders_changed: bool) -> None:
+    def post(self) -> None:
+        self._journal.write()
         board = self._journal.board
-        board.set_sampled(sample.time, self._journal.write_error)
-        if holders_changed:
+        board.write_error = self._journal.write_error
+        if self._holders_changed:
+            self._holders_changed = False
             board.set_holders(self.holdings.largest())
-        if self._ledger and not self._posting:
-            self._posting = True
-            self._ledger.post_to(board.bulletin_address)
+        descriptor = board.post()
+        if self._ledger:
+            self._ledger.post_to(descriptor, BULLETIN_AT)
 
     def forget_parent(self) -> None:
-        self._posting = False
         self._stalls, self._configuration = (
             Stalls(self.holdings),
             Configuration(self.counters.malloc),

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import _thread
-import sys
 import time
-from types import FrameType
 from typing import Hashable
 
-from tfleak.agent.journal import MAIN_THREAD, Journal
-from tfleak.agent.python import frames
+from tfleak.agent.journal import Journal
+from tfleak.agent.python import stillness, threads
 from tfleak.agent.sampling.probes import Probes
 from tfleak.agent.sampling.steps import Rhythm
 from tfleak.agent.settings import Settings
@@ -18,7 +15,7 @@ from tfleak.recording.events import Sample, StepLabel, UserText
 from tfleak.recording.writer import now, pace
 
 _FASTEST_STEP_SAMPLES = 0.01
-_FASTEST_TIMER = 0.05
+_FASTEST_TIMER = _FASTEST_POSTS = 0.05
 _FASTEST_TIMER_IN_BLOCK, _TICKS_IN_A_SHORT_BLOCK = 0.001, 40
 _TIME_PER_COST = 100  # sampling takes at most one part in this many of the job's time
 # While memory is flat, most samples at steps are left out.
@@ -40,54 +37,50 @@ class Sampler:
         self._max_steps, self._max_rounds = settings.max_steps, settings.max_rounds
         self._trials = trials
         self._label: str | None = None
+        self._timer: threads.Background | None = None
         self._in_block = settings.in_block
+        self._guarded_sample = journal.guard(self._sample_if_stuck)
         self._reset()
+        self._offers_stacks = not self._in_block
         if self._in_block:
-            self._stepping_thread = _thread.get_ident()
+            self._stepping_thread = threads.get_ident()
 
     def forget_parent(self) -> None:
         """In a forked child. One that ends or execs at once leaves no stream."""
         self._reset()
-        self._stepping_thread = _thread.get_ident()
-        self._start_timer(_WAIT_IN_CHILD)
+        self._offers_stacks = False  # its descriptors may be about to change
+        self._stepping_thread = threads.get_ident()
+        self._timer = threads.Background(self._tick, _WAIT_IN_CHILD)
 
     def _reset(self) -> None:
         self._steps, self._epochs = Rhythm(), Rhythm()
-        self._lock = _thread.allocate_lock()
-        self._alarm, self._timer_at_work = _thread.allocate_lock(), _thread.allocate_lock()
-        self._alarm.acquire()
+        self._lock = threads.allocate_lock()
+        self._timer = None
         self._began = now()
-        self._last = self._last_taken = self._interval = 0.0
+        self._last = self._last_taken = self._last_posted = self._interval = 0.0
         self._skipped = 0
-        self._stepping_thread = MAIN_THREAD
-        self._timer_running = self._finished = self._last_was_step = False
+        self._stepping_thread = threads.MAIN_THREAD
+        self._finished = self._last_was_step = False
 
     @property
     def active(self) -> bool:
         return self._last > 0
 
     def start(self) -> None:
-        self._journal.board.set_steps(self._steps.count)
         self.sample(None)
-        if not self._timer_running:
-            self._start_timer(0)
+        self._timer = self._timer or threads.Background(self._tick, self._wait())
 
-    def _start_timer(self, wait: float) -> None:
-        self._timer_running = self._timer_at_work.acquire(False)
-        # Not a threading.Thread, which the job could list and would have to join.
-        _thread.start_new_thread(self._journal.guard(self._run_timer), (wait,))
-
-    def step(self, site: Hashable, frame: FrameType) -> None:
+    def step(self, site: Hashable) -> None:
         """`site` is None for a call that is a whole step by itself."""
         if self._label is None and (self._steps.begins_repetition(site) or site is None):
-            self._count_step(frame)
+            self._count_step()
 
-    def marked_step(self, label: str, frame: FrameType) -> None:
+    def marked_step(self, label: str) -> None:
         if self._label is None:
             self._label = label
             self._steps = Rhythm()
             self._journal.define(StepLabel(UserText(label)))
-        self._count_step(frame)
+        self._count_step()
 
     def epoch(self, site: Hashable) -> None:
         self._steps.close()
@@ -95,24 +88,27 @@ class Sampler:
         if site is None:
             self._epochs.close()
 
-    def _count_step(self, frame: FrameType) -> None:
+    def _count_step(self) -> None:
         if self._steps.count == self._max_steps:
             self._max_steps = None
-            self.sample(frame)
-            self._journal.board.set_at_step_limit()
+            self.sample_here()
+            self._journal.board.at_step_limit = True
+            self._post()
             _sleep(_WAIT_TO_BE_STOPPED)
         self._steps.count += 1
-        self._journal.board.set_steps(self._steps.count)
-        if not self.active:
+        if not self._last:
             self.start()
         begins_epoch = self._epochs.is_due()
         is_due = self._steps.is_due() or begins_epoch
         if self._trials:
             self._trials.repetition(is_due, on_jobs_thread=True)
-        if is_due or now() - self._last >= self._interval:
-            self._stepping_thread = _thread.get_ident()
+        time = now()
+        if is_due or time - self._last >= self._interval:
+            self._stepping_thread = threads.get_ident()
             if not self._skips(begins_epoch):
-                self.sample(frame, at_step=True)
+                self.sample(self._stepping_thread, at_step=True)
+        if time - self._last_posted >= _FASTEST_POSTS:
+            self._post()
 
     def _skips(self, begins_epoch: bool) -> bool:
         time, settling = now(), self._steps.count <= _STEPS_ALWAYS_SAMPLED or self._in_block
@@ -124,25 +120,30 @@ class Sampler:
 
     def finish(self) -> None:
         self._finished = True
-        self._journal.board.set_watchdog(0, 0)  # Python is about to free its frames
-        if self._lock.acquire(timeout=1):  # a sample in progress ends before Python does
-            self._lock.release()
+        if self._timer:  # a sample in progress ends before Python does
+            self._timer.stop()
+        self._journal.board.watchdog = (0, 0)  # Python is about to free its frames
         self.sample(None)
 
-    def stop_timer(self) -> None:
-        """After `finish`, in a process that goes on."""
-        self._alarm.release()
-        self._timer_at_work.acquire(timeout=_WAIT_TO_BE_STOPPED)
+    def sample_here(self) -> None:
+        self.sample(threads.get_ident())
 
-    def sample(self, frame: FrameType | None, at_step: bool = False) -> None:
+    def sample(self, thread: int | None, at_step: bool = False) -> None:
+        """With the loops that this thread is in."""
         if not self._lock.acquire(False):
             return
         began = _cpu_time()
         try:
-            sample = Sample(round(now(), 4), self._steps.count, self._epochs.count, at_step=at_step)
-            self._probes.record(sample, frame, is_last=self._finished)
-            if self._max_rounds and sample.rounds > self._max_rounds:
-                self._journal.board.set_at_step_limit()
+            sample = Sample(0, at_step=at_step)
+            with stillness.held(collecting=at_step):
+                sample.time, sample.steps = round(now(), 4), self._steps.count
+                sample.epochs = self._epochs.count
+                self._probes.measure(sample, thread)
+            board = self._journal.board
+            board.sampled_at = sample.time
+            board.at_step_limit |= bool(self._max_rounds and sample.rounds > self._max_rounds)
+            self._post()
+            self._probes.survey(sample, is_last=self._finished)
         finally:
             self._last = self._last_taken = now()
             self._last_was_step, self._skipped = at_step, 0
@@ -152,22 +153,24 @@ class Sampler:
             self._interval = max(pace(self._last - self._began, _FASTEST_STEP_SAMPLES), earned)
             self._lock.release()
 
-    def _run_timer(self, wait: float) -> None:
-        _sleep(wait)
-        # Not in a forked child, whose descriptors may be about to change.
-        if not wait and not self._in_block:
-            self._journal.guard(self._journal.dump_stacks_on_signal)()
-        tick = self._journal.guard(self._sample_if_stuck)
-        while not self._finished:
-            wait = max(self._interval / 2, _FASTEST_TIMER)
-            if self._in_block:  # its whole loop may take less than that
-                share = (now() - self._began) / _TICKS_IN_A_SHORT_BLOCK
-                wait = min(wait, max(share, _FASTEST_TIMER_IN_BLOCK))
-            self._alarm.acquire(timeout=wait)
-            tick()
-        self._timer_at_work.release()
+    def _post(self) -> None:
+        self._journal.board.steps, self._last_posted = self._steps.count, now()
+        self._probes.post()
+
+    def _wait(self) -> float:
+        wait = max(self._interval / 2, _FASTEST_TIMER)
+        if self._in_block:  # its whole loop may take less than that
+            share = (now() - self._began) / _TICKS_IN_A_SHORT_BLOCK
+            return min(wait, max(share, _FASTEST_TIMER_IN_BLOCK))
+        return wait
+
+    def _tick(self) -> float | None:
+        self._guarded_sample()
+        return None if self._finished else self._wait()
 
     def _sample_if_stuck(self) -> None:
+        if self._offers_stacks and not self._finished:
+            self._journal.dump_stacks_on_signal()
         stepping = (
             self._last_was_step and now() - self._last < self._interval * 1.5 + _FASTEST_TIMER
         )
@@ -175,6 +178,4 @@ class Sampler:
             return
         if self._trials and not self._steps.count:
             self._trials.repetition(False, on_jobs_thread=False)
-        with frames.collector_off():  # a collection in here can deadlock some Pythons
-            frame = sys._current_frames().get(self._stepping_thread)
-        self.sample(frame)
+        self.sample(self._stepping_thread)

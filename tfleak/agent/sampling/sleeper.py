@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import _thread
+import itertools
 import sys
-from time import sleep
 from typing import Callable
+
+from tfleak.agent.python.threads import Background
 
 _SECONDS_BETWEEN_LOOKS = 0.05
 _GROWTH = 6 << 20
@@ -15,19 +16,19 @@ _LOOKS_AT_THE_JOB_ITSELF = 3
 def wake_when_due(held: Callable[[], int], is_the_job: bool, wake: Callable[[], object]) -> None:
     """A child is watched once it has grown, and the job's own process once it has run a while."""
 
-    def wait(start: int) -> None:
-        looks = 0
-        while "tensorflow" not in sys.modules:
-            has_grown, has_run = held() - start >= _GROWTH, looks >= _LOOKS_AT_THE_JOB_ITSELF
-            if (has_grown and is_the_job) or (
-                (has_grown or (is_the_job and has_run)) and _is_settled()
-            ):
-                wake()
-                return
-            sleep(_SECONDS_BETWEEN_LOOKS)
-            looks += 1
+    start, looks = held(), itertools.count(1)
 
-    _thread.start_new_thread(wait, (held(),))
+    def look() -> float | None:
+        if "tensorflow" in sys.modules:
+            return None
+        has_grown, has_run = held() - start >= _GROWTH, next(looks) >= _LOOKS_AT_THE_JOB_ITSELF
+        is_due = has_grown or (is_the_job and has_run)
+        if is_due and ((has_grown and is_the_job) or _is_settled()):
+            wake()
+            return None
+        return _SECONDS_BETWEEN_LOOKS
+
+    Background(look, _SECONDS_BETWEEN_LOOKS)
 
 
 def _is_settled() -> bool:

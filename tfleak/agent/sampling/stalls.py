@@ -5,8 +5,7 @@ from __future__ import annotations
 import sys
 from types import FrameType
 
-from tfleak.agent.journal import MAIN_THREAD
-from tfleak.agent.python import frames
+from tfleak.agent.python import frames, stillness, threads
 from tfleak.agent.sampling.holdings import Holdings
 from tfleak.recording.events import Event, Sample, Stalled, Thread, UserText
 
@@ -39,14 +38,10 @@ class Stalls:
 
 
 def _threads() -> list[Thread]:
-    names = {
-        MAIN_THREAD: "MainThread",
-        **{id: t.name for id, t in list(frames.known_threads().items())},
-    }
-    with frames.collector_off():
+    names = threads.names()
+    with stillness.held():
         found = [_thread(names.get(id), frame) for id, frame in sys._current_frames().items()]
-    threads = sorted(filter(None, found), key=lambda thread: thread.name != "MainThread")
-    return threads[:_MOST_THREADS]
+    return sorted(filter(None, found), key=lambda each: each.name != "MainThread")[:_MOST_THREADS]
 
 
 def _thread(name: str | None, innermost: FrameType) -> Thread | None:

@@ -8,6 +8,7 @@ import weakref
 from typing import Any, NamedTuple
 
 from tfleak.agent.python.calls import CallPath, plain_name
+from tfleak.agent.python.imports import ImportWatcher
 from tfleak.agent.tensorflow import hooks
 from tfleak.recording.events import Stage
 
@@ -28,12 +29,12 @@ def remembered() -> contextlib.ExitStack:
         dataset = hooks.find("data.ops.dataset_ops", "DatasetV2")
         if dataset:
             with hooks.undone_by(stack):
-                hooks.after_construction(dataset, lambda built, _: _note(built))
+                hooks.after_call(dataset, "__init__", _note)
 
     if "tensorflow" in sys.modules:
         attach()
     else:
-        stack.callback(hooks.ImportWatcher(["tensorflow"], attach).close)
+        stack.callback(ImportWatcher(["tensorflow"], attach).close)
     return stack
 
 

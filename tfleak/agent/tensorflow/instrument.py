@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import _thread
 import sys
 from types import FrameType, ModuleType
 from typing import Any, Hashable
 
 from tfleak.agent.journal import Journal
-from tfleak.agent.python import frames
+from tfleak.agent.python import frames, threads, variables
 from tfleak.agent.python.loops import KERAS_RUNS
 from tfleak.agent.sampling.probes import Probes
 from tfleak.agent.sampling.sampler import Sampler
@@ -37,13 +36,13 @@ class Instruments:
     def _watch_datasets(self) -> None:
         # Every dataset, whoever builds it, ends by calling this constructor.
         dataset = find("data.ops.dataset_ops", "DatasetV2")
-        hooks.after_construction(dataset, self._guard(self._dataset_built))
+        hooks.after_call(dataset, "__init__", self._guard(self._pipelines.dataset_built))
 
     def _name_datasets(self) -> bool:
         dataset_type = find("data.ops.dataset_ops", "DatasetV2")
         if "_metadata" not in vars(dataset_type):
             return False
-        hooks.after_reading(dataset_type, "_metadata", self._guard(self._name_dataset))
+        hooks.after_call(dataset_type, "_metadata", self._guard(self._name_dataset), "metadata")
         return True
 
     def _name_dataset(self, dataset: Any, metadata: Any) -> None:
@@ -52,20 +51,20 @@ class Instruments:
     def _watch_iterators(self) -> None:
         guard = self._guard
         owned = find("data.ops.iterator_ops", "OwnedIterator", "IteratorV2")
-        hooks.before_call(owned, "_create_iterator", guard(self._iterator_starting))
-        hooks.after_next(owned, guard(self._element_drawn))
+        hooks.before_call(owned, "_create_iterator", guard(self._iterator_starting), "dataset")
+        hooks.after_call(owned, "__next__", guard(self._element_drawn))
         for name in ("get_next", "get_next_as_optional"):
             if hasattr(owned, name):
                 hooks.before_call(owned, name, guard(self._element_drawn))
         for name in ("OwnedMultiDeviceIterator", "MultiDeviceIterator"):
             spread = find("data.ops.multi_device_iterator_ops", name)
             if spread:
-                hooks.after_construction(spread, guard(self._iterator_built))
+                hooks.before_call(spread, "__init__", guard(self._iterator_starting), "dataset")
         distributed = find("distribute.input_lib", "DistributedIteratorBase", "DistributedIterator")
         if distributed:
-            hooks.after_next(distributed, guard(self._element_drawn))
+            hooks.after_call(distributed, "__next__", guard(self._element_drawn))
         in_graph = find("data.ops.iterator_ops", "Iterator")
-        hooks.after_construction(in_graph, guard(self._iterator_built))
+        hooks.after_call(in_graph, "__init__", guard(self._iterator_built))
 
     def _watch_runs(self) -> None:
         function = find("eager.polymorphic_function.polymorphic_function", "Function") or find(
@@ -98,16 +97,16 @@ class Instruments:
         self._sampler.epoch(None)
 
     def _keras_batch(self, _: Any) -> None:
-        self._sampler.step(None, sys._getframe())
+        self._sampler.step(None)
 
     def _keras_batch_edge(self, _: Any) -> None:
         caller = hooked_caller()
-        self._sampler.step((id(caller.f_code), caller.f_lasti), caller)
+        self._sampler.step((id(caller.f_code), caller.f_lasti))
 
     def _element_drawn(self, iterator: Any) -> None:
         site = self._site()
         if site and self._is_eager():
-            self._sampler.step((site, id(iterator)), sys._getframe())
+            self._sampler.step((site, id(iterator)))
 
     def _function_called(self, function: Any) -> None:
         if not self._is_eager():
@@ -115,7 +114,7 @@ class Instruments:
         self._probes.updates.function_called(function)
         site = self._site()
         if site:
-            self._sampler.step(site, sys._getframe())
+            self._sampler.step(site)
 
     def _session_ran(self, fetches: Any) -> None:
         site = self._site()
@@ -128,26 +127,21 @@ class Instruments:
             self._sampler.epoch(site)
         elif fetches.fetches() or not all(map(_initializes_variables, fetches.targets())):
             self._probes.updates.count += bool(fetches.targets())
-            self._sampler.step(site, sys._getframe())
+            self._sampler.step(site)
 
-    def _iterator_starting(self, iterator: Any) -> None:
+    def _iterator_starting(self, iterator: Any, dataset: Any) -> None:
+        if dataset is not None:  # or else it is made from another's parts
+            self._pipelines.iterator_made(dataset, iterator, hooked_caller())
+            if self._is_eager():
+                self._new_epoch()
+
+    def _iterator_built(self, iterator: Any) -> None:
         caller = hooked_caller()
-        self._pipelines.iterator_made(frames.local(caller, "dataset"), iterator, caller)
-        if self._is_eager():
-            self._new_epoch()
-
-    def _dataset_built(self, dataset: Any, _: Any) -> None:
-        self._pipelines.dataset_built(dataset)
-
-    def _iterator_built(self, iterator: Any, arguments: tuple[Any, ...]) -> None:
-        caller = hooked_caller()
-        candidates = (*arguments, frames.local(caller, "self"))
-        dataset = next((c for c in candidates if hasattr(type(c), "_variant_tensor")), None)
-        if dataset is None:
+        dataset = variables.one(caller, "self")
+        if not hasattr(type(dataset), "_variant_tensor"):
             return  # made from a handle or a structure
         # A graph keeps an iterator's ops, and a session its state, whatever becomes of the object.
-        resource = vars(iterator).get("_iterator_resource")
-        self._pipelines.iterator_made(dataset, iterator if resource is None else resource, caller)
+        self._pipelines.iterator_made(dataset, iterator._iterator_resource, caller)
         if self._is_eager() or caller.f_code.co_name == "_make_one_shot_iterator":
             self._new_epoch()
 
@@ -159,20 +153,21 @@ class Instruments:
     def _site(self, through_callbacks: bool = False) -> Hashable:
         """The user's call that led here. None within a Keras run, which counts for itself, and on
         TensorFlow's own threads, where a pipeline's Python functions run."""
-        thread = frames.known_threads().get(_thread.get_ident())
-        if thread is None or type(thread).__name__ == "_DummyThread":
-            return None
-        site = outermost = None
+        is_main = threads.get_ident() == threads.MAIN_THREAD
+        site = outermost = owner = None
         frame: FrameType | None = sys._getframe(3)
         while frame is not None:
             owner = frames.owner(frame)
             if owner == frames.USER and site is None:
                 site = (id(frame.f_code), frame.f_lasti)
-                if not through_callbacks:
+                if is_main and not through_callbacks:
                     break
-            elif owner == frames.KERAS and frame.f_code.co_name in KERAS_RUNS:
+            is_in_keras = owner == frames.KERAS and frame.f_code.co_name in KERAS_RUNS
+            if is_in_keras and (site is None or through_callbacks):
                 return None
             outermost, frame = frame, frame.f_back
+        if owner == frames.TENSORFLOW and not is_main:
+            return None
         return site or id(outermost and outermost.f_code)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import os
 import sys
 from dataclasses import dataclass, field
@@ -10,7 +9,7 @@ from types import FrameType
 from typing import Any, Hashable
 
 from tfleak.agent.journal import Journal
-from tfleak.agent.python import frames
+from tfleak.agent.python import frames, threads, variables
 from tfleak.agent.python.calls import CallPath, plain_name
 from tfleak.agent.sampling.census import CensusTaker
 from tfleak.agent.sampling.holdings import Holdings
@@ -42,7 +41,7 @@ class Pipelines:
         self._nodes: dict[Hashable, _Known] = {}
         self._consumers: dict[Hashable, int] = {}
         self._names: dict[bytes, int] = {}
-        self._lock = _thread.RLock()
+        self._lock = threads.Reentrant()
 
     def name(self, dataset: Any, given: bytes) -> bytes | None:
         """The name under which the ledger will know this dataset, which is being built."""
@@ -95,7 +94,7 @@ class Pipelines:
             self._census.add(iterator, self._consumers[key])
 
     def forget_parent(self) -> None:
-        self._lock = _thread.RLock()
+        self._lock = threads.Reentrant()
 
     def _node_of(self, dataset: Any) -> int | None:
         return self._census.subject_of(dataset._variant_tensor)
@@ -135,7 +134,7 @@ class Pipelines:
             argument = _path_to(dataset, constructor).argument_equal_to(size)
             node.size_argument = UserText(argument) if argument else None
         if op in ("TensorSlice", "Tensor") and constructor.f_back:
-            data = frames.local(constructor.f_back, "tensors")
+            data = variables.one(constructor.f_back, "tensors")
             node.data_origin = datasets.origin_of(data)
             node.device = datasets.device_of(datasets.source_tensors(dataset))
             for array in datasets.arrays_in(data):
@@ -147,7 +146,7 @@ class Pipelines:
         tracing = False
         for frame in frames.outward(constructor.f_back):
             if frame.f_code.co_name == "__init__" and _DATA in frame.f_code.co_filename:
-                building = frames.local(frame, "self")
+                building = variables.one(frame, "self")
                 if tracing and hasattr(building, "_inputs"):
                     known, _ = self._identify(building, frame)
                     return known.id if known else None
@@ -161,7 +160,7 @@ def _constructor(dataset: Any, start: FrameType) -> FrameType:
     for frame in frames.outward(start):
         if frames.owner(frame) == frames.PYTHON:
             continue
-        if frame.f_code.co_varnames[:1] != ("self",) or frames.local(frame, "self") is not dataset:
+        if frame.f_code.co_varnames[:1] != ("self",) or variables.one(frame, "self") is not dataset:
             break
         found = frame
     return found

@@ -13,6 +13,7 @@ from weakref import WeakKeyDictionary
 
 from tfleak.agent.journal import Journal
 from tfleak.agent.python import frames
+from tfleak.agent.python.imports import ImportWatcher
 from tfleak.agent.python.loops import KERAS_RUNS
 from tfleak.agent.sampling.probes import Probes
 from tfleak.agent.tensorflow import hooks
@@ -28,9 +29,7 @@ _RUNS = {"train": "fit", "test": "evaluate", "predict": "predict"}
 
 
 class RepeatHooks:
-    def __init__(
-        self, journal: Journal, probes: Probes, sample: Callable[[FrameType], None]
-    ) -> None:
+    def __init__(self, journal: Journal, probes: Probes, sample: Callable[[], None]) -> None:
         self._guard = journal.guard
         self._probes = probes
         self._sample = sample
@@ -56,7 +55,8 @@ class RepeatHooks:
         if isinstance(model, type) and model not in self._hooked:
             self._hooked.append(model)
             for name in [name for name in _MODEL_SET_UP if hasattr(model, name)][:1]:
-                hooks.before_call(model, name, self._guard(self._model_built))
+                built = functools.partial(self._guard(self._layer_built), model)
+                hooks.before_call(model, name, built)
         if callbacks and callbacks not in self._hooked:
             self._hooked.append(callbacks)
             for mode, kind in _RUNS.items():
@@ -69,16 +69,16 @@ class RepeatHooks:
             "eager.polymorphic_function.monomorphic_function", "ConcreteFunction"
         )
         concrete = concrete or find("eager.function", "ConcreteFunction")
-        hooks.after_construction(concrete, self._guard(self._traced))
+        hooks.after_call(concrete, "__init__", self._guard(self._traced))
 
     def _watch_graphs(self) -> None:
         graph, stack = (find("framework.ops", name) for name in ("Graph", "_DefaultGraphStack"))
-        hooks.before_call(graph, "_create_op_helper", self._guard(self._op_added))
+        hooks.before_call(graph, "_create_op_helper", self._guard(self._op_added), "op")
         hooks.before_call(stack, "reset", self._guard(self._graph_reset))
 
     def _watch_sessions(self) -> None:
         session = find("client.session", "BaseSession")
-        hooks.after_construction(session, self._guard(self._session_opened))
+        hooks.after_call(session, "__init__", self._guard(self._session_opened))
         hooks.before_call(session, "close", self._guard(self._probes.census.remove))
         hooks.before_call(session, "partial_run_setup", self._counting("partial-run"))
 
@@ -88,7 +88,7 @@ class RepeatHooks:
 
     def _watch_errors(self) -> None:
         error = find("framework.errors_impl", "ResourceExhaustedError")
-        hooks.after_construction(error, self._guard(self._resource_exhausted))
+        hooks.after_call(error, "__init__", self._guard(self._resource_exhausted))
 
     def watch_children(self) -> None:
         """It needs no TensorFlow."""
@@ -98,7 +98,7 @@ class RepeatHooks:
             owner, method = _STARTERS[module.__name__]
             hooks.before_call(getattr(module, owner), method, started)
 
-        hooks.ImportWatcher(_STARTERS, self._guard(hook))
+        ImportWatcher(_STARTERS, self._guard(hook))
         for module in filter(None, map(sys.modules.get, _STARTERS)):
             hook(module)
         if hasattr(os, "register_at_fork"):
@@ -108,16 +108,16 @@ class RepeatHooks:
         if frames.owner(sys._getframe(2)) == frames.USER:  # the others are counted already
             self._count("process", sys._getframe(2))
 
-    def _resource_exhausted(self, error: Any, _: Any) -> None:
+    def _resource_exhausted(self, error: Any) -> None:
         # A full disk and a quota raise it too.
         if re.search("OOM|[Mm]emory|[Aa]llocat", str(error.message)):
             self._count("out-of-memory", hooked_caller())
-            self._sample(sys._getframe(1))
+            self._sample()
 
     def _counting(self, kind: str) -> Callable[[Any], object]:
         return self._guard(lambda _: self._count(kind, hooked_caller()))
 
-    def _session_opened(self, session: Any, _: Any) -> None:
+    def _session_opened(self, session: Any) -> None:
         self._count("session", hooked_caller(), session)
 
     def _watch_tapes(self) -> None:
@@ -127,32 +127,32 @@ class RepeatHooks:
 
     def _watch_python(self) -> None:
         registry = find("ops.script_ops", "FuncRegistry")
-        hooks.before_call(registry, "insert", self._guard(self._py_function_registered))
+        hooks.before_call(registry, "insert", self._guard(self._py_function_registered), "func")
 
     def _watch_resources(self) -> None:
         """They keep tensors where no survey can see them."""
         for name in ("FIFOQueue", "PaddingFIFOQueue", "RandomShuffleQueue", "PriorityQueue"):
-            hooks.after_construction(find("ops.data_flow_ops", name), self._guard(self._queue_made))
+            made = self._guard(self._queue_made)
+            hooks.after_call(find("ops.data_flow_ops", name), "__init__", made, "capacity")
         queue = find("ops.data_flow_ops", "QueueBase")
         hooks.before_call(queue, "enqueue", self._guard(self._enqueued))
         hooks.before_call(queue, "enqueue_many", self._counting("enqueue"))
         for name in ("MutableHashTable", "DenseHashTable"):
             hooks.before_call(find("ops.lookup_ops", name), "insert", self._counting("insert"))
 
-    def _queue_made(self, queue: Any, arguments: tuple[Any, ...]) -> None:
-        self._capacities[queue] = next((each for each in arguments if type(each) is int), None)
+    def _queue_made(self, queue: Any, capacity: Any) -> None:
+        self._capacities[queue] = capacity if type(capacity) is int else None
 
     def _enqueued(self, queue: Any) -> None:
         self._count("enqueue", hooked_caller(), capacity=self._capacities.get(queue))
 
-    def _traced(self, concrete: Any, _: Any) -> None:
+    def _traced(self, concrete: Any) -> None:
         self._probes.traces.traced(concrete, sys._getframe())
 
-    def _op_added(self, graph: Any) -> None:
+    def _op_added(self, graph: Any, op: Any) -> None:
         # Those from before a session first ran are the model, and there may be a great many.
         if self._probes.graph_nodes and not graph.building_function:
-            caller = hooked_caller()
-            self._probes.activities.count_op(frames.local(caller, "ret").type, caller)
+            self._probes.activities.count_op(op.type, hooked_caller())
 
     def _graph_reset(self, _: Any) -> None:
         caller = hooked_caller()
@@ -163,11 +163,12 @@ class RepeatHooks:
         self._probes.updates.seen()
         self._probes.tapes.opening(tape, sys._getframe(1))
 
-    def _py_function_registered(self, _: Any) -> None:
-        caller = hooked_caller()
-        self._count("py_function", caller, frames.local(caller, "func"))
+    def _py_function_registered(self, _: Any, function: Any) -> None:
+        self._count("py_function", hooked_caller(), function)
 
-    def _model_built(self, model: Any) -> None:
+    def _layer_built(self, model_type: type, model: Any) -> None:
+        if model_type not in type(model).__mro__:
+            return
         inside = takewhile(
             lambda f: frames.owner(f) != frames.USER, frames.outward(sys._getframe())
         )

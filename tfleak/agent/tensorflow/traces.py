@@ -9,7 +9,7 @@ from types import FrameType, FunctionType, MethodType
 from typing import Any, Dict, Iterator, Tuple
 
 from tfleak.agent.heap.classes import ARRAY, MAPPING, SEQUENCE, TENSOR, Classes
-from tfleak.agent.python import frames
+from tfleak.agent.python import frames, variables
 from tfleak.agent.sampling.activities import Activities
 from tfleak.recording.events import Argument, Event, Sample, Traces, UserText
 
@@ -77,13 +77,13 @@ def _call_being_traced(stack: list[FrameType]) -> tuple[Any, Any, Any]:
         if frames.owner(frame) != frames.TENSORFLOW:
             break
         if frame.f_code.co_name in (*_ENTRIES, "__init__"):
-            variables = frames.variables(frame)
-            owner = variables.get("self")
+            own = variables.of(frame)
+            owner = own.get("self")
             if type(owner).__name__ == "StructuredFunctionWrapper":
-                return variables.get("func"), None, None
+                return own.get("func"), None, None
             if "_python_function" in getattr(owner, "__dict__", ()) and not _for_dataset(frame):
-                keywords = variables.get("kwds", variables.get("kwargs"))
-                return owner, variables.get("args", ()), keywords or {}
+                keywords = own.get("kwds", own.get("kwargs"))
+                return owner, own.get("args", ()), keywords or {}
     return None, None, None
 
 

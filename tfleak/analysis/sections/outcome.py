@@ -142,21 +142,16 @@ def collect_notes(job: Job) -> list[str]:
     notes += [
         f"{note.text} ({note.detail})" if note.detail else note.text for note in recording.all(Note)
     ]
-    for error in {stream.board.write_error for stream in recording.agents} - {0}:
-        reason = (
-            "the disk is full"
-            if error in (errno.ENOSPC, errno.EDQUOT)
-            else f"writing failed ({errno.errorcode.get(error, error)})"
-        )
-        notes.append(f"The recording stops early, as {reason}. The job went on.")
+    for error in {stream.board.write_error for stream in recording.streams} - {0}:
+        notes.append(f"The recording stops early, as {why_not_written(error)}. The job went on.")
     if job.is_attached:
         notes.append("Stages and lines are known only for a job that `tfleak run` starts.")
-    elif not recording.agents:
+    elif not recording.agents and not any(s.board.write_error for s in recording.streams):
         notes.append(
             "No Python process could be watched. The command must start Python 3.7 or later on "
             "this machine, without -E, -I or -S, and must not replace PYTHONPATH."
         )
-    elif not any(process.tensorflow for process in processes):
+    elif recording.agents and not any(process.tensorflow for process in processes):
         notes.append("The job never imported TensorFlow, so there were no pipelines to watch.")
     for process, space in job.hosts.items():
         notes += earlier_stalls(process) if not process.lead else []
@@ -191,3 +186,9 @@ def _allocator_notes(tensorflow: TensorFlow) -> list[str]:
     if asked and tensorflow.lines:
         return [f"Under {asked[0]}, C++ objects such as graphs bypass the ledger and have no line."]
     return []
+
+
+def why_not_written(error: int) -> str:
+    if error in (errno.ENOSPC, errno.EDQUOT):
+        return "the disk is full"
+    return f"writing failed ({errno.errorcode.get(error, error)})"

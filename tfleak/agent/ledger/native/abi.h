@@ -10,6 +10,7 @@
 
 enum { DT_FLOAT = 1, DT_STRING = 7, DT_VARIANT = 21 };
 
+/* With the old ABI it is only `text`, which follows a `legacy_string`. */
 struct cxx_string {
     char *text;
     size_t length;
@@ -86,6 +87,7 @@ struct tensorflow {
     void (*aligned_delete)(void *address, size_t size, size_t alignment);
     void *(*pool_allocate)(void *pool, size_t alignment, size_t size, const void *attributes);
     void (*pool_deallocate)(void *pool, void *address);
+    void (*pool_destruct)(void *pool), (*pool_destruct_whole)(void *pool), (*pool_delete)(void *pool);
     void *(*pool_stats)(void *stats, void *pool);
     void (*pool_name)(struct cxx_string *name, void *pool);
     void (*iterator_construct)(void *iterator, const void *params);
@@ -101,7 +103,9 @@ struct tensorflow {
     void (*operator_delete)(void *address);
     size_t inherited_methods; /* in a tensor buffer's vtable */
     _Atomic bool imported;
-    bool legacy;         /* 1.15, with the old std::string */
+    bool legacy;         /* up to 2.1: no iterator's constructor is exported, and no tstring */
+    bool old_strings;    /* up to 2.8: the old std::string */
+    bool says_no_retry;  /* up to 2.3: a request's first attribute has the opposite sense */
     bool shares_strings; /* without this, a view's `link` is not set */
 };
 
@@ -112,7 +116,11 @@ static inline const struct tensor_buffer_methods *methods_of(const struct tensor
 }
 
 static inline void cxx_string_destroy(struct cxx_string *string) {
-    if (string->text != string->small) tensorflow.operator_delete(string->text);
+    struct legacy_string *shared = (struct legacy_string *)string->text - 1;
+    if (!tensorflow.old_strings && string->text != string->small)
+        tensorflow.operator_delete(string->text);
+    else if (tensorflow.old_strings && shared->capacity && shared->other_references-- <= 0)
+        tensorflow.operator_delete(shared);
 }
 
 #endif

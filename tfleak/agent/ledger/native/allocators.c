@@ -13,7 +13,7 @@ enum { MAX_REGIONS = 64 };
 
 struct pool {
     _Atomic(void *) allocator;
-    _Atomic bool named;
+    _Atomic bool named, destroyed;
     struct gauge live;
     _Atomic int64_t heap_bytes;
     struct region {
@@ -27,6 +27,8 @@ struct pool {
 static struct pool pools[MAX_POOLS];
 static _Atomic int last_device;
 static bool cpu_pool_is_a_device;
+/* Held while a pool is asked from outside its own calls, so that it cannot end meanwhile. */
+static pthread_mutex_t asking = PTHREAD_MUTEX_INITIALIZER;
 /* Set while a pool serves a request: what it then takes from malloc is a region, not a tensor. */
 static THREAD_LOCAL struct pool *growing_pool;
 
@@ -38,10 +40,13 @@ static void add_region(struct pool *pool, void *address, size_t size) {
     region->end = (uintptr_t)address + size;
 }
 
+static void restore_muted(const bool *before) { heap_muted = *before; }
+static void restore_pool(struct pool *const *before) { growing_pool = *before; }
+
 static void *allocate_tensor(void *(*allocate)(size_t, size_t), size_t size, size_t alignment) {
+    KEEP_UNTIL_LEAVING(bool, was_muted, heap_muted, restore_muted);
     heap_muted = true;
     void *address = allocate(size, alignment);
-    heap_muted = false;
     if (!growing_pool)
         buffer_allocated(address, size, TENSOR);
     else if (address)
@@ -83,7 +88,7 @@ static void name_pool(struct pool *pool, void *allocator) {
     struct cxx_string name;
     tensorflow.pool_name(&name, allocator);
     memcpy(pool->name, name.text, strnlen(name.text, KIND_SIZE - 1));
-    if (!tensorflow.legacy) cxx_string_destroy(&name); /* the old kind shares the pool's own text */
+    cxx_string_destroy(&name);
     /* Device pools are GPU_0_bfc and the like; pinned host memory is gpu_host_bfc. */
     bool on_host =
         strstr(pool->name, "cpu") ? !cpu_pool_is_a_device : strstr(pool->name, "host") != NULL;
@@ -100,7 +105,7 @@ static struct pool *pool_of(void *allocator) {
             name_pool(pool, allocator);
             return pool;
         }
-        if (owner == allocator) return pool;
+        if (owner == allocator && !pool->destroyed) return pool;
     }
     return NULL;
 }
@@ -118,20 +123,24 @@ static void ask_pool(struct pool *pool, struct pool_reading *out) {
             out->reserved = stats[at];
 }
 
-/* The attributes begin with whether to retry, or in 1.15 whether not to. A request that does not is
- * for scratch space, and its op goes on without. */
+/* The attributes begin with whether to retry, or whether not to. A request that does not is for
+ * scratch space, and its op goes on without. */
 static bool was_needed(const void *attributes) {
-    return *(const bool *)attributes != tensorflow.legacy;
+    return *(const bool *)attributes != tensorflow.says_no_retry;
+}
+
+static void *ask_for(struct pool *pool, void *allocator, size_t alignment, size_t size,
+                     const void *attributes) {
+    KEEP_UNTIL_LEAVING(struct context, before, context, context_restore);
+    KEEP_UNTIL_LEAVING(struct pool *, outer, growing_pool, restore_pool);
+    context = (struct context){POOL_BOOKKEEPING, .outer_frame = python_frame()};
+    growing_pool = pool;
+    return tensorflow.pool_allocate(allocator, alignment, size, attributes);
 }
 
 void *hook_pool_allocate(void *allocator, size_t alignment, size_t size, const void *attributes) {
     struct pool *pool = pool_of(allocator);
-    struct context before = context;
-    context = (struct context){POOL_BOOKKEEPING, false, python_frame()};
-    growing_pool = pool;
-    void *address = tensorflow.pool_allocate(allocator, alignment, size, attributes);
-    growing_pool = NULL;
-    context = before;
+    void *address = ask_for(pool, allocator, alignment, size, attributes);
     if (pool && pool->named && address) {
         buffer_allocated(address, size, pool->memory);
         gauge_add(&pool->live, (int64_t)size);
@@ -149,6 +158,25 @@ void hook_pool_deallocate(void *allocator, void *address) {
     tensorflow.pool_deallocate(allocator, address);
 }
 
+static void end_pool(void *allocator) {
+    pthread_mutex_lock(&asking);
+    for (struct pool *pool = pools; pool < pools + MAX_POOLS; pool++)
+        if (pool->allocator == allocator) pool->destroyed = true;
+    pthread_mutex_unlock(&asking);
+}
+
+void hook_pool_destruct(void *allocator) {
+    end_pool(allocator);
+    tensorflow.pool_destruct(allocator);
+}
+
+void hook_pool_delete(void *allocator) {
+    end_pool(allocator);
+    tensorflow.pool_delete(allocator);
+}
+
+void pools_forget_parent(void) { asking = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER; }
+
 void pools_forget(void) {
     for (struct pool *pool = pools; pool < pools + MAX_POOLS; pool++)
         pool->live.now = pool->live.peak = 0;
@@ -158,14 +186,18 @@ void tfleak_take_cpu_pool_for_a_device(void) { cpu_pool_is_a_device = true; }
 
 int tfleak_read_pools(struct pool_reading *out, bool ask_pools) {
     int count = 0;
-    for (struct pool *pool = pools; pool < pools + MAX_POOLS && pool->named; pool++, count++) {
-        out[count] = (struct pool_reading){.device = pool->memory - HOST_POOL};
-        bool seen_whole = !out[count].device && pool->heap_bytes && !ledger_came_late;
-        if (ask_pools && tensorflow.pool_stats && !seen_whole) ask_pool(pool, &out[count]);
-        gauge_read(&pool->live, &out[count].live_bytes, &out[count].peak_bytes);
-        out[count].heap_bytes = pool->heap_bytes;
-        memcpy(out[count].name, pool->name, KIND_SIZE);
+    pthread_mutex_lock(&asking);
+    for (struct pool *pool = pools; pool < pools + MAX_POOLS && pool->named; pool++) {
+        if (pool->destroyed) continue;
+        struct pool_reading *reading = &out[count++];
+        *reading = (struct pool_reading){.device = pool->memory - HOST_POOL};
+        bool seen_whole = !reading->device && pool->heap_bytes && !ledger_came_late;
+        if (ask_pools && tensorflow.pool_stats && !seen_whole) ask_pool(pool, reading);
+        gauge_read(&pool->live, &reading->live_bytes, &reading->peak_bytes);
+        reading->heap_bytes = pool->heap_bytes;
+        memcpy(reading->name, pool->name, KIND_SIZE);
     }
+    pthread_mutex_unlock(&asking);
     return count;
 }
 
@@ -173,10 +205,17 @@ int tfleak_read_pools(struct pool_reading *out, bool ask_pools) {
 int64_t tfleak_pools_resident(void) {
     int64_t resident = 0;
     for (struct pool *pool = pools; pool < pools + MAX_POOLS && pool->named; pool++) {
-        if (pool->memory != HOST_POOL) continue;
+        if (pool->memory != HOST_POOL || pool->destroyed) continue;
         for (struct region *region = pool->regions; region < pool->regions + MAX_REGIONS;
              region++)
             resident += resident_between(region->start, region->end);
     }
     return resident;
+}
+
+int64_t tfleak_heap_bytes(void) {
+    int64_t bytes = tfleak_line_bytes() + bytes_beside_lines();
+    for (struct pool *pool = pools; pool < pools + MAX_POOLS && pool->named; pool++)
+        bytes += pool->heap_bytes - (pool->memory == HOST_POOL ? pool->live.now : 0);
+    return bytes;
 }

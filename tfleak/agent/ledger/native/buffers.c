@@ -5,10 +5,12 @@
 #include "context.h"
 #include "lines.h"
 #include "mappings.h"
+#include "pace.h"
 #include "python.h"
 
 struct buffer {
-    uint64_t bytes : 42, holder : 13;
+    uint64_t bytes : 41, holder : 13;
+    uint64_t coarse : 1;                /* it stands for COARSE_BYTES */
     uint64_t device : 5;                /* counted from 1; 0 is the host */
     uint64_t tensor : 1, framework : 1; /* a tensor's data; anything else of TensorFlow's */
     uint64_t overhead : 1;              /* not an element's data */
@@ -17,8 +19,11 @@ struct buffer {
 _Static_assert(MAX_HOLDERS <= 1 << 13, "a holder fits in a buffer");
 _Static_assert(sizeof(struct buffer) == sizeof(uint64_t), "a buffer is one table value");
 
+enum { ROUNDING = 32 }; /* by which a block can be larger than what it holds */
+
 struct table buffers;
 static _Atomic int64_t dropped;
+static _Atomic bool pools_have_small_blocks; /* those are all recorded */
 
 static struct buffer unpack(uint64_t value) {
     struct buffer buffer;
@@ -28,6 +33,7 @@ static struct buffer unpack(uint64_t value) {
 
 static void charge(struct buffer buffer, int sign) {
     int64_t change = sign * (int64_t)buffer.bytes;
+    if (buffer.bytes <= COARSE_BYTES && is_line(buffer.holder)) pace_count(change, buffer.coarse);
     if (buffer.device) {
         _Atomic int64_t *bytes = &holders[buffer.holder].device_bytes[buffer.device - 1];
         atomic_fetch_add_explicit(bytes, change, memory_order_relaxed);
@@ -64,15 +70,30 @@ static uint64_t *lock_new(const void *address) {
 
 static size_t weight(size_t size) { return size < SAMPLE_BYTES ? SAMPLE_BYTES : size; }
 
+/* Of those that are sampled at all. */
+static bool sampled_coarsely(const void *address, size_t size) {
+    return (address_hash(address) >> 20) % COARSE_BYTES < weight(size);
+}
+
+/* Most blocks are ruled out by their address, before the table's filter is fetched from memory. */
+static uint64_t *lock_known(const void *address, size_t at_most) {
+    bool may_be = pools_have_small_blocks || buffer_sampled(address, at_most);
+    return may_be ? table_lock(&buffers, (uintptr_t)address, false) : NULL;
+}
+
 void buffer_allocated(const void *address, size_t size, enum memory memory) {
     bool pooled = memory >= HOST_POOL;
     if (!address || resting() || (!pooled && !buffer_sampled(address, size))) return;
+    bool coarse = !pooled && size < COARSE_BYTES && context.stage == NOBODY && pace_is_coarse();
+    if (coarse && !sampled_coarsely(address, size)) return;
+    if (pooled && size < SAMPLE_BYTES) pools_have_small_blocks = true;
     int holder = context_holder();
     /* The process's size after importing TensorFlow covers these, and they would clog the filter.
      */
     if (holder == IMPORTS && !tensorflow.imported) return;
     struct buffer buffer = {
-        .bytes = pooled ? size : weight(size),
+        .bytes = pooled ? size : coarse ? COARSE_BYTES : weight(size),
+        .coarse = coarse,
         .holder = (unsigned)holder,
         .device = pooled ? memory - HOST_POOL : 0,
         .tensor = memory != BLOCK,
@@ -115,13 +136,14 @@ static void move_and_unlock(const void *address, uint64_t *entry, struct handove
 }
 
 bool buffer_hand_over(const void *address, size_t size, struct handover handover) {
-    uint64_t *entry = table_lock(&buffers, (uintptr_t)address, false);
+    bool is_whole = size && !handover.view;
+    uint64_t *entry = lock_known(address, is_whole ? size + ROUNDING : SAMPLE_BYTES);
     if (entry) move_and_unlock(address, entry, handover, false);
     return entry || size < SAMPLE_BYTES;
 }
 
-void buffer_hand_over_overhead(const void *address, struct handover handover) {
-    uint64_t *entry = table_lock(&buffers, (uintptr_t)address, false);
+void buffer_hand_over_overhead(const void *address, size_t at_most, struct handover handover) {
+    uint64_t *entry = lock_known(address, at_most + ROUNDING);
     if (entry) move_and_unlock(address, entry, handover, true);
 }
 
@@ -137,7 +159,8 @@ void tfleak_claim(const void *address, int holder) {
 }
 
 static uint64_t as_block(uint64_t entry) {
-    return (uint64_t)unpack(entry).bytes << 16 | unpack(entry).holder;
+    struct buffer buffer = unpack(entry); /* a survey takes a sampled one for a vote */
+    return (uint64_t)(buffer.coarse ? SAMPLE_BYTES : buffer.bytes) << 16 | buffer.holder;
 }
 
 uint64_t tfleak_block_at(const void *address) {
@@ -166,6 +189,7 @@ int tfleak_large_tensors(struct slot *out, int room) {
 void buffers_forget(void) {
     table_clear(&buffers, NULL, NULL);
     dropped = 0;
+    pace_forget();
 }
 
 int64_t tfleak_dropped_buffers(void) { return dropped; }

@@ -28,10 +28,14 @@ struct handover {
 
 extern struct table buffers;
 
+static inline uint64_t address_hash(const void *address) {
+    uint64_t hash = table_hash((uintptr_t)address);
+    return table_hash(hash ^ (hash >> 29));
+}
+
 /* The address decides, so that every hook that meets a block agrees without shared state. */
 static inline bool buffer_sampled(const void *address, size_t size) {
-    uint64_t hash = table_hash((uintptr_t)address);
-    return (table_hash(hash ^ (hash >> 29)) >> 40) % SAMPLE_BYTES < size;
+    return (address_hash(address) >> 40) % SAMPLE_BYTES < size;
 }
 
 /* Charges it to whoever the thread is working for. */
@@ -50,7 +54,7 @@ bool buffer_hand_over(const void *address, size_t size, struct handover handover
 /* The same for a string's block, which may have been allocated unseen and is recorded now. */
 void buffer_hand_over_string(const void *address, size_t size, struct handover handover);
 /* The same for an object that only describes the data. */
-void buffer_hand_over_overhead(const void *address, struct handover handover);
+void buffer_hand_over_overhead(const void *address, size_t at_most, struct handover handover);
 
 EXPORT void tfleak_claim(const void *address, int holder);
 /* A block's bytes above its holder, or 0 if none that starts here is recorded. */

@@ -1,4 +1,4 @@
-/* Posts a line's rapid growth in shared memory. A call that keeps the GIL stops the agent from
+/* Posts a line's rapid growth on the agent's board. A call that keeps the GIL stops the agent from
  * sampling, and the job may be killed before that call returns. */
 #ifndef TFLEAK_BULLETIN_H
 #define TFLEAK_BULLETIN_H
@@ -7,14 +7,8 @@
 
 enum { BULLETIN_STEP_BITS = 25 };
 
-/* Mirrored in recording/board.py. */
-struct bulletin {
-    int64_t bytes, line;
-    char file[240];
-};
-
 void bulletin_post(int holder, int64_t bytes);
-/* NULL stops it. */
-EXPORT void tfleak_post_to(struct bulletin *bulletin);
+/* Where to write it, and that nothing stands there now. A negative descriptor stops it. */
+EXPORT void tfleak_post_to(int descriptor, int offset);
 
 #endif

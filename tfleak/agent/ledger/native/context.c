@@ -62,13 +62,13 @@ struct context context_enter(int stage) {
     struct context before = context;
     if (before.stage == NOBODY || before.lingering) context.outer_frame = python_frame();
     context.stage = stage;
-    context.lingering = false;
+    context.lingering = context.starts_source = false;
     return before;
 }
 
-void context_leave(struct context before, int asker) {
+struct context context_after(struct context before, int asker) {
     bool outermost = before.stage == NOBODY || before.lingering;
-    context = outermost && !context.outer_frame ? (struct context){asker, true, NULL} : before;
+    return outermost && !context.outer_frame ? (struct context){asker, .lingering = true} : before;
 }
 
 static int line_or_waiting(const void *frame) {
@@ -109,9 +109,8 @@ struct errand {
 
 static void run_errand(const void *state) {
     const struct errand *errand = state;
-    struct context before = context_enter((int)errand->stage);
+    KEEP_UNTIL_LEAVING(struct context, before, context_enter((int)errand->stage), context_restore);
     errand->work->invoke(errand->work->state);
-    context = before;
 }
 
 static bool manage_errand(void *to, const void *from, int operation) {

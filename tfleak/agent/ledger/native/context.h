@@ -4,10 +4,12 @@
 
 #include "holders.h"
 #include "table.h"
+#include "unwinding.h"
 
 struct context {
     int stage;               /* the stage at work, or NOBODY */
     bool lingering;          /* not inside a stage, but on its background thread */
+    bool starts_source;      /* the stage is a source, and is making its first element */
     const void *outer_frame; /* the Python frame that was already running when the stage began */
 };
 
@@ -15,9 +17,10 @@ extern THREAD_LOCAL struct context context;
 
 /* Returns what `context` was, for the caller to put back. */
 struct context context_enter(int stage);
-/* After an element has gone to `asker`. A thread that was working for no stage must be the asker's
- * own background thread, and what it does next is the asker's work. */
-void context_leave(struct context before, int asker);
+static inline void context_restore(const struct context *before) { context = *before; }
+/* What it is to be after an element has gone to `asker`. A thread that was working for no stage must
+ * be the asker's own background thread, and what it does next is the asker's work. */
+struct context context_after(struct context before, int asker);
 
 /* Who is charged for what this thread allocates now: the user's line if Python is running, or else
  * the stage at work, or else the user's line that last went to wait for TensorFlow. */

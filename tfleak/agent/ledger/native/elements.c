@@ -23,7 +23,13 @@ struct walk {
     int64_t foreign_bytes; /* the part in memory that the ledger did not see allocated */
 };
 
+enum { LARGEST_BUFFER_OBJECT = 96 };
+
 static _Atomic int64_t drawn;
+
+static size_t room_in(const struct tensor_vector *vector) {
+    return (size_t)(vector->capacity - vector->begin) * sizeof(struct tensor);
+}
 
 static void walk_tensors(const struct tensor *begin, const struct tensor *end, bool shared,
                          int depth, struct walk *walk);
@@ -46,8 +52,8 @@ static void walk_variant(const struct variant *variant, bool shared, int depth, 
         const struct held_ragged *ragged = held;
         struct handover handover = walk->handover;
         handover.shared = shared;
-        buffer_hand_over_overhead(ragged, handover);
-        buffer_hand_over_overhead(ragged->splits.begin, handover);
+        buffer_hand_over_overhead(ragged, SAMPLE_BYTES, handover);
+        buffer_hand_over_overhead(ragged->splits.begin, room_in(&ragged->splits), handover);
         walk_tensors(&ragged->values, &ragged->values + 1, shared, depth, walk);
         walk_tensors(ragged->splits.begin, ragged->splits.end, shared, depth, walk);
     }
@@ -103,11 +109,11 @@ static void walk_tensors(const struct tensor *begin, const struct tensor *end, b
         size_t size = methods_of(buffer)->size(buffer);
         struct handover handover = walk->handover;
         handover.shared = shared || shared_beyond(begin, end, buffer);
-        buffer_hand_over_overhead(buffer, handover);
+        buffer_hand_over_overhead(buffer, LARGEST_BUFFER_OBJECT, handover);
         handover.view = root != buffer;
         handover.shared |= handover.view && root->references > 1;
         if (tensor->dtype == DT_VARIANT) {
-            buffer_hand_over_overhead(root->data, handover);
+            buffer_hand_over_overhead(root->data, SAMPLE_BYTES, handover);
         } else {
             walk->bytes += (int64_t)size;
             if (!buffer_hand_over(root->data, size, handover)) walk->foreign_bytes += (int64_t)size;
@@ -132,7 +138,7 @@ static void walk_tensors(const struct tensor *begin, const struct tensor *end, b
 void element_deliver(const struct tensor_vector *element, int from, int to, bool from_keeps) {
     struct walk walk = {.handover = {from, to ? to : context_line(), .from_keeps = from_keeps}};
     walk_tensors(element->begin, element->end, false, 0, &walk);
-    buffer_hand_over_overhead(element->begin, walk.handover);
+    buffer_hand_over_overhead(element->begin, room_in(element), walk.handover);
     if (to == NOBODY) {
         atomic_fetch_add_explicit(&drawn, 1, memory_order_relaxed);
         return;

@@ -42,6 +42,7 @@ static bool is_users(const char *path) {
 }
 
 static bool is_tensorflows(const char *path) {
+    if (strstr(path, "/agent/tensorflow/")) return false;
     return strstr(path, "/tensorflow/") || strstr(path, "/tensorflow_core/") ||
            strstr(path, "keras/") || is_generated(path);
 }

@@ -165,13 +165,14 @@ static void *watched_mremap(void *start, size_t size, size_t new_size, int flags
 #define PRELOAD(name) EXPORT __typeof(watched_##name) name __attribute__((alias("watched_" #name)));
 EACH_FUNCTION(PRELOAD)
 
+/* A child that was built with AddressSanitizer would refuse to start behind a preloaded library.
+ * The ledger passes each call on to that sanitizer, which is all that the check is for. */
+EXPORT const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
+
 void heap_hook_new_libraries(void) {
-    static unsigned long long seen;
-    unsigned long long loaded = ledger_came_late ? libraries_loaded() : 0;
-#define BIND(name) {.symbol = #name, .hook = (void (*)(void))watched_##name, .real = next.name},
+#define BIND(name) {#name, (void (*)(void))watched_##name, next.name, .optional = true},
     struct binding bindings[] = {EACH_FUNCTION(BIND)};
-    if (loaded != seen && rebind_everywhere(bindings, sizeof bindings / sizeof *bindings))
-        seen = loaded;
+    if (ledger_came_late) rebind(bindings, sizeof bindings / sizeof *bindings, EVERYWHERE);
 }
 
 void tfleak_interpose(void) {

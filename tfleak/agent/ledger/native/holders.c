@@ -93,6 +93,13 @@ int holder_of_reserve(const void *caller) {
     return holder ? holder : OTHER_LINES;
 }
 
+int64_t bytes_beside_lines(void) {
+    int64_t bytes = 0;
+    for (int index = IMPORTS; index <= last_stage; index++)
+        bytes += holders[index].bytes.now + holders[index].overhead;
+    return bytes;
+}
+
 void holders_forget(void) {
     table_clear(&holder_keys, NULL, NULL);
     memset(holders, 0, (size_t)(last_stage + 1) * sizeof *holders);

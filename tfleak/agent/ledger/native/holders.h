@@ -100,6 +100,7 @@ int holder_unnamed(const char *kind, int neighbour);
 int holder_of_path(const struct place path[PATH_DEPTH]);
 int holder_of_reserve(const void *caller);
 void holders_forget(void);
+int64_t bytes_beside_lines(void);
 
 EXPORT int tfleak_open_holder(const char *name, int leader);
 /* For a line that may have had nothing to read yet. */

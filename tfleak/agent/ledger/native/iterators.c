@@ -28,8 +28,6 @@ static size_t records_taken;
 static pthread_mutex_t records_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct table by_address;
 static _Atomic(struct iterator *) recent[1 << RECENT_BITS]; /* spares most elements a lock */
-/* The source whose first element this thread is making. */
-static THREAD_LOCAL int starting_source;
 
 static struct iterator *take_record(void) {
     pthread_mutex_lock(&records_lock);
@@ -58,10 +56,9 @@ static struct iterator *find(const void *self) {
 }
 
 /* The trace name reads "Iterator::Root::Shuffle#name=NAME,shapes=...". Where TensorFlow merged
- * stages, NAME is "fused(a,b)", and the first of them stands for all. */
+ * stages, NAME is "fused(a,b)", and the first of them stands for all. Before 2.7 there is none. */
 static void identify(struct iterator *iterator, const char *trace_name) {
-    const char *fields = strstr(trace_name, "#name=");
-    if (!fields) fields = trace_name;
+    const char *fields = strchrnul(trace_name, '#');
     const char *kind = fields;
     while (kind > trace_name && kind[-1] != ':') kind--;
     size_t length = strcspn(kind, "[#");
@@ -72,7 +69,7 @@ static void identify(struct iterator *iterator, const char *trace_name) {
     iterator->queues = starts_with(kind, "Shuffle") || starts_with(kind, "Prefetch") ||
                        starts_with(kind, "ParallelMap");
 
-    const char *name = fields + (fields == trace_name ? 0 : strlen("#name="));
+    const char *name = starts_with(fields, "#name=") ? fields + strlen("#name=") : "";
     while (starts_with(name, "fused(")) name += strlen("fused(");
     int holder = holder_named(name, strcspn(name, ",)#"));
     /* The root holds nothing, though some versions give it the name of the last stage. */
@@ -205,7 +202,7 @@ static void deliver(struct iterator *iterator, const struct tensor_vector *eleme
 
 /* The only moment at which a source shows its data, wherever that came from. */
 void *hook_copy_slice(void *slice, const struct tensor *whole, int64_t index) {
-    if (starting_source) element_claim(whole, starting_source);
+    if (context.starts_source && context.stage) element_claim(whole, context.stage);
     return tensorflow.copy_slice(slice, whole, index);
 }
 
@@ -218,14 +215,14 @@ void *hook_iterator_get_next(void *status, void *self, void *iterator_context,
     if (!iterator)
         return tensorflow.iterator_get_next(status, self, iterator_context, element, end);
     int holder = holder_of(iterator);
+    KEEP_UNTIL_LEAVING(struct context, before, context_enter(holder), context_restore);
     if (!atomic_load_explicit(&iterator->started, memory_order_relaxed)) {
         iterator->started = true;
-        if (starts_with(iterator->kind, "TensorSlice")) starting_source = holder;
+        context.starts_source = starts_with(iterator->kind, "TensorSlice");
     }
-    struct context before = context_enter(holder);
     void *result = tensorflow.iterator_get_next(status, self, iterator_context, element, end);
-    context_leave(before, holder_of(iterator->parent));
-    starting_source = NOBODY;
+    before = context_after(before, holder_of(iterator->parent));
+    context = before;
     /* GetNext leaves the element empty at the end of the data and after most errors. */
     if (element->begin != element->end) deliver(iterator, element);
     return result;

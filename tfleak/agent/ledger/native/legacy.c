@@ -47,11 +47,12 @@ static int holder_of(void *iterator) {
 void *hook_legacy_get_next(void *status, void *self, void *iterator_context,
                            struct tensor_vector *element, bool *end) {
     int from = holder_of(self), to = -holders[from].neighbour;
-    struct context before = context_enter(from);
+    KEEP_UNTIL_LEAVING(struct context, before, context_enter(from), context_restore);
+    bool is_inner = from == before.stage && !before.lingering;
     void *result = tensorflow.iterator_get_next(status, self, iterator_context, element, end);
-    context_leave(before, to);
-    if (from && (from != before.stage || before.lingering) && element->begin != element->end &&
-        !*end)
+    before = context_after(before, to);
+    context = before;
+    if (from && !is_inner && element->begin != element->end && !*end)
         element_deliver(element, from, to, starts_with(holders[from].kind, "MemoryCache"));
     return result;
 }

@@ -220,8 +220,8 @@ int tfleak_search_heap(const struct search_request *request, struct chain *chain
     while (slots < count + count / 2) slots *= 2;
     size_t size = (slots + 3 * count) * sizeof(uint32_t);
     /* Not from malloc, which would keep it. */
-    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (memory != MAP_FAILED) {
+    void *memory = unhooked_pages(size);
+    if (memory) {
         walk.objects = all->items;
         walk.slots = memory;
         walk.mask = (uint32_t)slots - 1;
@@ -232,5 +232,5 @@ int tfleak_search_heap(const struct search_request *request, struct chain *chain
         munmap(memory, size);
     }
     release(all);
-    return memory == MAP_FAILED ? -1 : walk.chain_count;
+    return memory ? walk.chain_count : -1;
 }

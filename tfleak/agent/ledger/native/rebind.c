@@ -7,7 +7,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { MAX_REFERENCES = 8192, MAX_LIBRARIES = 2048 };
+enum { MAX_REFERENCES = 16384, MAX_LIBRARIES = 2048, ALL_REWRITTEN = -1 };
 
 /* A reference to rewrite. A sealed one is on a page that the loader has made read-only. */
 struct reference {
@@ -16,21 +16,23 @@ struct reference {
     bool sealed;
 };
 
-struct search {
-    struct binding *bindings;
-    size_t count, found;
-    bool everywhere;
-    unsigned long long loaded; /* how many libraries are known to be relocated */
-};
-
+/* The libraries that a scope has been searched in. One search of TensorFlow's takes 0.1 s. */
 struct visited {
     uintptr_t bases[MAX_LIBRARIES];
     size_t count;
+    unsigned long long changes;
+};
+
+struct search {
+    struct binding *bindings;
+    size_t count, found;
+    enum scope scope;
+    unsigned long long changes; /* when every library was known to be relocated */
+    const void *python;         /* an address in the interpreter */
 };
 
 static struct reference references[MAX_REFERENCES];
-/* One search of TensorFlow's libraries takes 0.1 s. */
-static struct visited searched, searched_everywhere;
+static struct visited searched[SCOPES];
 
 struct library {
     uintptr_t base, end, read_only_start, read_only_end;
@@ -85,7 +87,8 @@ static void search_range(const struct library *library, const Elf64_Rela *reloca
         uint32_t type = ELF64_R_TYPE(relocation->r_info);
         if (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT && type != R_X86_64_64)
             continue;
-        if (search->everywhere && type == R_X86_64_64) continue; /* it may be in read-only text */
+        /* Outside TensorFlow, it may be in read-only text. */
+        if (search->scope != IN_TENSORFLOW && type == R_X86_64_64) continue;
         uintptr_t address = library->base + relocation->r_offset;
         const Elf64_Sym *symbol = &library->symbols[ELF64_R_SYM(relocation->r_info)];
         size_t length = 0;
@@ -95,7 +98,7 @@ static void search_range(const struct library *library, const Elf64_Rela *reloca
              binding++) {
             /* Names are slow to read, and only a call can still be unresolved. */
             if (type != R_X86_64_JUMP_SLOT && target != binding->real) continue;
-            if (search->everywhere && target != binding->real &&
+            if (search->scope != IN_TENSORFLOW && target != binding->real &&
                 !is_unresolved(library, symbol, (uintptr_t)target))
                 continue;
             const char *name = library->strings + symbol->st_name;
@@ -105,9 +108,7 @@ static void search_range(const struct library *library, const Elf64_Rela *reloca
             binding->found = true;
             bool sealed = page_of(address) >= page_of(library->read_only_start) &&
                           page_of(address) < page_of(library->read_only_end);
-            if (search->everywhere) /* now, while the library cannot be unloaded */
-                overwrite(&(struct reference){address, binding, sealed});
-            else if (search->found < MAX_REFERENCES)
+            if (search->found < MAX_REFERENCES)
                 references[search->found] = (struct reference){address, binding, sealed};
             search->found++;
         }
@@ -121,10 +122,14 @@ static bool first_visit(struct visited *visited, uintptr_t base) {
     return true;
 }
 
+static unsigned long long changes_in(const struct dl_phdr_info *info) {
+    return info->dlpi_adds + info->dlpi_subs;
+}
+
 static int search_library(struct dl_phdr_info *info, size_t size, void *state) {
     (void)size;
     struct search *search = state;
-    if (search->everywhere && info->dlpi_adds != search->loaded) return 1;
+    if (changes_in(info) != search->changes) return INTERRUPTED;
     struct library library = {.base = info->dlpi_addr};
     for (const Elf64_Phdr *part = info->dlpi_phdr; part < info->dlpi_phdr + info->dlpi_phnum;
          part++) {
@@ -140,8 +145,11 @@ static int search_library(struct dl_phdr_info *info, size_t size, void *state) {
     library.strings = dynamic_address(&library, DT_STRTAB);
     library.symbols = dynamic_address(&library, DT_SYMTAB);
     if (!library.strings || !library.symbols) return 0;
-    if (!search->everywhere && !is_tensorflow(&library)) return 0;
-    if (!first_visit(search->everywhere ? &searched_everywhere : &searched, library.base)) return 0;
+    bool is_python = (uintptr_t)search->python - library.base < library.end - library.base;
+    if (search->scope == IN_TENSORFLOW ? !is_tensorflow(&library)
+                                       : search->scope == IN_PYTHON && !is_python)
+        return 0;
+    if (!first_visit(&searched[search->scope], library.base)) return 0;
 
     /* The leading relative relocations name no symbol. Skipping them leaves their pages on disk. */
     const Elf64_Rela *data = dynamic_address(&library, DT_RELA);
@@ -155,35 +163,41 @@ static int search_library(struct dl_phdr_info *info, size_t size, void *state) {
     return 0;
 }
 
-bool rebind(struct binding *bindings, size_t count) {
-    for (size_t i = 0; i < count; i++) bindings[i].length = strlen(bindings[i].symbol);
-    struct search search = {.bindings = bindings, .count = count};
-    dl_iterate_phdr(search_library, &search);
-    if (search.found > MAX_REFERENCES) return false;
-    for (size_t i = 0; i < count; i++)
-        if (!bindings[i].found && !bindings[i].optional) return false;
-    for (size_t i = 0; i < count; i++)
-        for (size_t j = 0; j < search.found; j++)
-            if (references[j].binding == &bindings[i] && !overwrite(&references[j])) return false;
-    return true;
-}
-
-bool rebind_everywhere(struct binding *bindings, size_t count) {
-    for (size_t i = 0; i < count; i++) bindings[i].length = strlen(bindings[i].symbol);
-    struct search search = {bindings, count, .everywhere = true, .loaded = libraries_loaded()};
-    /* A library is listed before it is relocated. This waits for any dlopen that is under way. */
-    dlclose(dlopen(NULL, RTLD_LAZY));
-    return !dl_iterate_phdr(search_library, &search);
-}
-
-static int read_load_count(struct dl_phdr_info *info, size_t size, void *count) {
+/* As a callback of dl_iterate_phdr, during which no library can be unloaded. */
+static int rewrite(struct dl_phdr_info *info, size_t size, void *state) {
     (void)size;
-    *(unsigned long long *)count = info->dlpi_adds;
+    const struct search *search = state;
+    if (changes_in(info) != search->changes) return INTERRUPTED;
+    for (size_t i = 0; i < search->count; i++)
+        if (!search->bindings[i].found && !search->bindings[i].optional) return REFUSED;
+    for (size_t i = 0; i < search->count; i++)
+        for (size_t j = 0; j < search->found; j++)
+            if (references[j].binding == &search->bindings[i] && !overwrite(&references[j]))
+                return REFUSED;
+    return ALL_REWRITTEN;
+}
+
+static int read_changes(struct dl_phdr_info *info, size_t size, void *changes) {
+    (void)size;
+    *(unsigned long long *)changes = changes_in(info);
     return 1;
 }
 
-unsigned long long libraries_loaded(void) {
-    unsigned long long count = 0;
-    dl_iterate_phdr(read_load_count, &count);
-    return count;
+enum rebinding rebind(struct binding *bindings, size_t count, enum scope scope) {
+    struct search search = {bindings, count, .scope = scope};
+    struct visited *visited = &searched[scope];
+    dl_iterate_phdr(read_changes, &search.changes);
+    if (search.changes == visited->changes) return DONE;
+    /* A library is listed before it is relocated. This waits for any dlopen that is under way. */
+    dlclose(dlopen(NULL, RTLD_LAZY));
+    search.python = scope == IN_PYTHON ? dlsym(RTLD_DEFAULT, "PyEval_SaveThread") : NULL;
+    for (size_t i = 0; i < count; i++) bindings[i].length = strlen(bindings[i].symbol);
+    size_t known = visited->count;
+    int result = dl_iterate_phdr(search_library, &search);
+    if (!result) result = search.found > MAX_REFERENCES ? REFUSED : dl_iterate_phdr(rewrite, &search);
+    if (result == INTERRUPTED)
+        visited->count = known;
+    else
+        visited->changes = search.changes;
+    return result == ALL_REWRITTEN ? DONE : (enum rebinding)result;
 }

@@ -16,15 +16,18 @@ struct binding {
     size_t length;
 };
 
-/* Covers libtensorflow_framework and the libraries that link to it, and may be called again for
- * those loaded since. Changes nothing unless each binding that is not optional is found. */
-bool rebind(struct binding *bindings, size_t count);
+enum scope {
+    IN_TENSORFLOW, /* libtensorflow_framework, and the libraries that link to it */
+    IN_PYTHON,     /* the interpreter itself */
+    EVERYWHERE,    /* every library's calls to the `real` functions */
+    SCOPES
+};
 
-/* The same for the calls that every library makes, TensorFlow's or not, to the `real` functions.
- * Returns false if a library was being loaded meanwhile, in which case call it again. */
-bool rebind_everywhere(struct binding *bindings, size_t count);
+/* INTERRUPTED: a library came or went meanwhile, so call it again. */
+enum rebinding { DONE, REFUSED, INTERRUPTED };
 
-/* Changes whenever the process loads a library. */
-unsigned long long libraries_loaded(void);
+/* Call it again for the libraries that are loaded later. Changes nothing unless each binding that
+ * is not optional has been found. */
+enum rebinding rebind(struct binding *bindings, size_t count, enum scope scope);
 
 #endif

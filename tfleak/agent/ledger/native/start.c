@@ -8,95 +8,109 @@
 #include "context.h"
 #include "files.h"
 #include "heap.h"
+#include "interpreter.h"
 #include "iterators.h"
 #include "legacy.h"
 #include "lines.h"
 #include "mappings.h"
 #include "rebind.h"
+#include "unwinding.h"
 
 #define ITERATOR "_ZN10tensorflow4data19DatasetBaseIterator"
 #define GET_NEXT ITERATOR "7GetNextEPNS0_15IteratorContextEPSt6vectorINS_6TensorESaIS5_EEPb"
-#define ALLOCATE "12BFCAllocator11AllocateRawEmmRKNS_20AllocationAttributesE"
-#define DEALLOCATE "12BFCAllocator13DeallocateRawEPv"
-#define SCHEDULE "6thread10ThreadPool8ScheduleESt8functionIFvvEE"
+/* It moved from one namespace to the other in 2.11. */
+#define MOVED(name) "_ZN3tsl" name, "_ZN10tensorflow" name
+#define POOL "12BFCAllocator"
+#define OLD_TRACE_NAME ITERATOR "16BuildTraceMeNameEv"
 #define CACHE_KERNEL "_ZN10tensorflow12EagerContext16AddKernelToCacheEN3tsl9Fprint128E"
 #define STRING_OWNER_VTABLE \
     "_ZTVN3tsl7tstring5ownerINSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEEEE"
 #define HOOK(function) ((void (*)(void))(function))
 
-enum { MAX_BINDINGS = 24 };
+enum { MAX_BINDINGS = 24, MOST_INHERITED_METHODS = 4 };
+/* As 100 times the major version, plus the minor. These are finished releases. */
+enum { OLDEST = 115, FIRST_OF_2 = 200, LAST_LEGACY = 201, LAST_UNCHECKED = 203 };
 
 struct function {
     void *real; /* where to keep its address */
     void (*hook)(void);
-    const char *names[2]; /* newest first */
-    bool optional;
+    const char *names[3]; /* newest first */
+    enum { REQUIRED, OPTIONAL } need;
 };
 
 struct tensorflow tensorflow;
 
 /* Each list is hooked in order, so what ends a thing comes before what begins it. */
-static const struct function current[] = {
-    {&tensorflow.pool_deallocate, HOOK(hook_pool_deallocate), {"_ZN3tsl" DEALLOCATE}, false},
-    {&tensorflow.pool_allocate, HOOK(hook_pool_allocate), {"_ZN3tsl" ALLOCATE}, false},
-    {&tensorflow.pool_name, NULL, {"_ZN3tsl12BFCAllocator4NameB5cxx11Ev"}, false},
-    {&tensorflow.pool_stats, NULL, {"_ZN3tsl12BFCAllocator8GetStatsEv"}, true},
+static const struct function allocators[] = {
+    {&tensorflow.pool_destruct, HOOK(hook_pool_destruct), {MOVED(POOL "D2Ev")}, OPTIONAL},
+    {&tensorflow.pool_destruct_whole, HOOK(hook_pool_destruct), {MOVED(POOL "D1Ev")}, OPTIONAL},
+    {&tensorflow.pool_delete, HOOK(hook_pool_delete), {MOVED(POOL "D0Ev")}, OPTIONAL},
+    {&tensorflow.pool_deallocate,
+     HOOK(hook_pool_deallocate),
+     {MOVED(POOL "13DeallocateRawEPv")},
+     REQUIRED},
+    {&tensorflow.pool_allocate,
+     HOOK(hook_pool_allocate),
+     {MOVED(POOL "11AllocateRawEmmRKNS_20AllocationAttributesE")},
+     REQUIRED},
+    {&tensorflow.pool_name,
+     NULL,
+     {MOVED(POOL "4NameB5cxx11Ev"), "_ZN10tensorflow" POOL "4NameEv"},
+     REQUIRED},
+    {&tensorflow.pool_stats, NULL, {MOVED(POOL "8GetStatsEv")}, OPTIONAL},
     {&tensorflow.aligned_malloc,
      HOOK(hook_aligned_malloc),
-     {"_ZN3tsl4port13AlignedMallocEmSt11align_val_t", "_ZN3tsl4port13AlignedMallocEmi"},
-     false},
+     {"_ZN3tsl4port13AlignedMallocEmSt11align_val_t", MOVED("4port13AlignedMallocEmi")},
+     REQUIRED},
     {&tensorflow.aligned_delete,
      HOOK(hook_aligned_delete),
      {"_ZN3tsl4port13AlignedDeleteEPvmSt11align_val_t"},
-     true},
+     OPTIONAL},
     {&tensorflow.aligned_new,
      HOOK(hook_aligned_new),
      {"_ZN3tsl4port10AlignedNewEmSt11align_val_t"},
-     true},
-    {&tensorflow.iterator_destruct, HOOK(hook_iterator_destruct), {ITERATOR "D2Ev"}, false},
-    {&tensorflow.iterator_construct,
-     HOOK(hook_iterator_construct),
-     {ITERATOR "C2ERKNS1_10BaseParamsE"},
-     false},
-    {&tensorflow.iterator_initialize,
-     HOOK(hook_iterator_initialize),
-     {"_ZN10tensorflow4data12IteratorBase14InitializeBaseEPNS0_15IteratorContextEPKS1_"},
-     false},
-    {&tensorflow.iterator_get_next, HOOK(hook_iterator_get_next), {GET_NEXT}, false},
-    {&tensorflow.iterator_trace_name, NULL, {ITERATOR "16BuildTraceMeNameB5cxx11Ev"}, false},
-    {&tensorflow.copy_slice,
-     HOOK(hook_copy_slice),
-     {"_ZN10tensorflow4data17MaybeCopySubSliceERKNS_6TensorEl"},
-     true},
-    {&tensorflow.schedule, HOOK(hook_schedule), {"_ZN3tsl" SCHEDULE}, true},
+     OPTIONAL},
+    {&tensorflow.schedule,
+     HOOK(hook_schedule),
+     {MOVED("6thread10ThreadPool8ScheduleESt8functionIFvvEE")},
+     OPTIONAL},
     {&tensorflow.cache_kernel,
      HOOK(hook_cache_kernel),
      {CACHE_KERNEL "NS1_4core11RefCountPtrINS_15KernelAndDeviceEEE",
       CACHE_KERNEL "PNS_15KernelAndDeviceE"},
-     true},
+     OPTIONAL},
     {0},
 };
 
-static const struct function legacy[] = {
-    {&tensorflow.pool_deallocate,
-     HOOK(hook_pool_deallocate),
-     {"_ZN10tensorflow" DEALLOCATE},
-     false},
-    {&tensorflow.pool_allocate, HOOK(hook_pool_allocate), {"_ZN10tensorflow" ALLOCATE}, false},
-    {&tensorflow.pool_name, NULL, {"_ZN10tensorflow12BFCAllocator4NameEv"}, false},
-    {&tensorflow.aligned_malloc,
-     HOOK(hook_aligned_malloc),
-     {"_ZN10tensorflow4port13AlignedMallocEmi"},
-     false},
-    {&tensorflow.iterator_get_next, HOOK(hook_legacy_get_next), {GET_NEXT}, false},
-    {&tensorflow.iterator_trace_name, NULL, {ITERATOR "16BuildTraceMeNameEv"}, false},
-    {&tensorflow.schedule, HOOK(hook_schedule), {"_ZN10tensorflow" SCHEDULE}, true},
+static const struct function iterators[] = {
+    {&tensorflow.iterator_destruct, HOOK(hook_iterator_destruct), {ITERATOR "D2Ev"}, REQUIRED},
+    {&tensorflow.iterator_construct,
+     HOOK(hook_iterator_construct),
+     {ITERATOR "C2ERKNS1_10BaseParamsE"},
+     REQUIRED},
+    {&tensorflow.iterator_initialize,
+     HOOK(hook_iterator_initialize),
+     {"_ZN10tensorflow4data12IteratorBase14InitializeBaseEPNS0_15IteratorContextEPKS1_"},
+     REQUIRED},
+    {&tensorflow.iterator_get_next, HOOK(hook_iterator_get_next), {GET_NEXT}, REQUIRED},
+    {&tensorflow.iterator_trace_name,
+     NULL,
+     {ITERATOR "16BuildTraceMeNameB5cxx11Ev", OLD_TRACE_NAME},
+     REQUIRED},
+    {&tensorflow.copy_slice,
+     HOOK(hook_copy_slice),
+     {"_ZN10tensorflow4data17MaybeCopySubSliceERKNS_6TensorEl"},
+     OPTIONAL},
+    {0},
+};
+
+static const struct function legacy_iterators[] = {
+    {&tensorflow.iterator_get_next, HOOK(hook_legacy_get_next), {GET_NEXT}, REQUIRED},
     {0},
 };
 
 static struct binding bindings[MAX_BINDINGS];
 static size_t binding_count;
-static unsigned long long libraries_seen;
 static bool hooked;
 
 /* As the dynamic linker resolves it for TensorFlow: a preloaded allocator comes first. */
@@ -114,7 +128,7 @@ static void *find_symbol(void *framework, const char *name) {
     return runtime ? dlsym(runtime, name) : address;
 }
 
-static bool find_functions(void *framework, const struct function *function) {
+static bool find_globals(void *framework) {
     bool blind = !heap_is_watched();
     bind_global(framework, "free", blind ? HOOK(hook_free) : NULL);
     bind_global(framework, "realloc", blind ? HOOK(hook_realloc) : NULL);
@@ -122,19 +136,22 @@ static bool find_functions(void *framework, const struct function *function) {
     tensorflow.operator_delete = bind_global(framework, "_ZdlPv", blind ? HOOK(hook_delete) : NULL);
     tensorflow.release_gil =
         bind_global(framework, "PyEval_SaveThread", blind ? NULL : HOOK(hook_release_gil));
+    return tensorflow.operator_delete != NULL;
+}
+
+static bool find_functions(void *framework, const struct function *function) {
     for (; function->real; function++) {
-        const char *name = function->names[0];
-        void *address = find_symbol(framework, name);
-        if (!address && function->names[1])
-            address = find_symbol(framework, name = function->names[1]);
-        if (!address && !function->optional) return false;
+        const char *name = NULL;
+        void *address = NULL;
+        for (int i = 0; i < 3 && function->names[i] && !address; i++)
+            address = find_symbol(framework, name = function->names[i]);
+        if (!address && function->need == REQUIRED) return false;
         memcpy(function->real, &address, sizeof address);
         if (address && function->hook)
-            bindings[binding_count++] =
-                (struct binding){name, function->hook, address, .optional = function->optional};
+            bindings[binding_count++] = (struct binding){name, function->hook, address,
+                                                         .optional = function->need == OPTIONAL};
     }
-    tensorflow.shares_strings = dlsym(framework, STRING_OWNER_VTABLE) != NULL;
-    return tensorflow.operator_delete != NULL;
+    return true;
 }
 
 /* Builds a tensor by hand and asks TensorFlow to read it back. Nothing is allocated, so the check
@@ -147,7 +164,8 @@ static bool layouts_match(void *framework) {
     if (!construct || !data || !vtable || !root_buffer) return false;
     float value = 0;
     struct tensor_buffer buffer[4] = {{.vtable = vtable + 2, .references = 1, .data = &value}};
-    if ((void *)methods_of(buffer)->root_buffer != root_buffer) return false;
+    while ((void *)methods_of(buffer)->root_buffer != root_buffer)
+        if (++tensorflow.inherited_methods > MOST_INHERITED_METHODS) return false;
 
     struct tensor tensors[8], untouched;
     memset(tensors, 0xA5, sizeof tensors);
@@ -161,30 +179,34 @@ static bool layouts_match(void *framework) {
     return data(tensors) == &value;
 }
 
-/* Returns NULL once the hooks are in, or else why they are not. Call it once. 1.15 exports too
- * little for the layout check, but it is a finished release, so the caller goes by its version. */
-EXPORT const char *tfleak_start(bool is_1_15) {
+/* Returns NULL once the hooks are in, or else why they are not. Call it once. The oldest versions
+ * export too little for the layout check, and are known by their number. */
+EXPORT const char *tfleak_start(int version) {
     tensorflow.imported = true;
-    tensorflow.legacy = is_1_15;
-    tensorflow.inherited_methods = is_1_15 ? 2 : 3;
-    void *framework =
-        dlopen(is_1_15 ? "libtensorflow_framework.so.1" : "libtensorflow_framework.so.2",
-               RTLD_LAZY | RTLD_NOLOAD);
-    if (!framework || !find_functions(framework, is_1_15 ? legacy : current))
+    tensorflow.legacy = version <= LAST_LEGACY;
+    tensorflow.says_no_retry = version <= LAST_UNCHECKED;
+    tensorflow.inherited_methods = 2;
+    void *framework = dlopen(
+        version < FIRST_OF_2 ? "libtensorflow_framework.so.1" : "libtensorflow_framework.so.2",
+        RTLD_LAZY | RTLD_NOLOAD);
+    if (version < OLDEST || !framework || !find_unwinder() || !find_globals(framework) ||
+        !find_functions(framework, allocators) ||
+        !find_functions(framework, tensorflow.legacy ? legacy_iterators : iterators))
         return "it lacks the functions that tfleak hooks";
-    if (!is_1_15 && !layouts_match(framework))
+    tensorflow.old_strings = dlsym(framework, OLD_TRACE_NAME) != NULL;
+    tensorflow.shares_strings = dlsym(framework, STRING_OWNER_VTABLE) != NULL;
+    if (version > LAST_UNCHECKED && !layouts_match(framework))
         return "its tensors are not laid out as tfleak expects";
-    libraries_seen = libraries_loaded();
-    hooked = rebind(bindings, binding_count);
+    enum rebinding result = INTERRUPTED;
+    while (result == INTERRUPTED) result = rebind(bindings, binding_count, IN_TENSORFLOW);
+    hooked = result == DONE;
     return hooked ? NULL : "it was linked in a way that tfleak cannot hook";
 }
 
 /* Op libraries, such as tensorflow-io's, bring iterators of their own. */
 EXPORT void tfleak_hook_new_libraries(void) {
     heap_hook_new_libraries();
-    unsigned long long loaded = hooked ? libraries_loaded() : 0;
-    if (hooked && loaded != libraries_seen) rebind(bindings, binding_count);
-    libraries_seen = loaded;
+    if (hooked) rebind(bindings, binding_count, IN_TENSORFLOW);
 }
 
 /* Either way it forgets all that it knew: a hook that was under way may have written since. */
@@ -221,7 +243,9 @@ static void thaw(bool in_child) {
 static void after_fork(void) { thaw(false); }
 
 static void after_fork_in_child(void) {
-    tfleak_post_to(NULL);
+    tfleak_post_to(-1, 0);
+    interpreter_forget_parent();
+    pools_forget_parent();
     context_forget_threads();
     thaw(true);
 }

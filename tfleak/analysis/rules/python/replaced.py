@@ -11,7 +11,7 @@ def replaced(case: Case) -> Explanation | None:
     own = [kept for kept in shares if kept.is_users]
     if not own or any(kept.keeper.use != "afresh" for kept in own):
         return None
-    # A queue, say, may keep the earlier ones. Then the variable has only a part, and always as much.
+    # A queue, say, may keep the earlier ones. Then the variable itself does not grow.
     grown = own[0].keeper.bytes - own[0].sightings[0][1].bytes
     if grown < case.policy.tolerance * case.shape.gained:
         return None

@@ -1,0 +1,54 @@
+"""Reads small files without giving up the GIL, so that the job stands still meanwhile."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import linecache
+import os
+from importlib.util import decode_source
+from io import StringIO
+
+_CHUNK = 64 << 10
+
+if os.name == "posix":
+    _libc = ctypes.PyDLL(None)
+    _open, _read, _seek, _close = _libc.open, _libc.read, _libc.lseek, _libc.close
+
+
+def read(path: str) -> bytes:
+    """Empty if it cannot be read, or is a pipe, whose contents are the job's."""
+    if os.name != "posix":
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            return file.read()
+        return b""
+    descriptor = _open(os.fsencode(path), os.O_RDONLY | os.O_CLOEXEC | os.O_NONBLOCK | os.O_NOCTTY)
+    if descriptor < 0:
+        return b""
+    try:
+        chunks, room = [], ctypes.create_string_buffer(_CHUNK)
+        count = _seek(descriptor, ctypes.c_int64(0), os.SEEK_CUR) + 1
+        while count > 0:
+            count = _read(descriptor, room, ctypes.c_size_t(_CHUNK))
+            chunks.append(ctypes.string_at(room, max(count, 0)))
+        return b"".join(chunks)
+    finally:
+        _close(descriptor)
+
+
+def source_lines(path: str) -> list[str]:
+    """A notebook's cell is in linecache and in no file. Nothing is added to that cache."""
+    known = linecache.cache.get(path, ())
+    return list(known[2]) if len(known) == 4 and known[1] is None else _lines_on_disk(path)
+
+
+def uncached_lines(path: str) -> list[str]:
+    try:
+        return StringIO(decode_source(read(path))).readlines()
+    except (SyntaxError, ValueError):
+        return []
+
+
+_lines_on_disk = functools.lru_cache(maxsize=128)(uncached_lines)
+forget = _lines_on_disk.cache_clear

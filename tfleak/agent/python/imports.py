@@ -1,0 +1,49 @@
+"""Learns when a module has been imported."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, Callable, Iterable
+
+
+class ImportWatcher:
+    """Calls `notify(module)` when one of the named modules has finished importing."""
+
+    def __init__(self, names: Iterable[str], notify: Callable[[ModuleType], None]) -> None:
+        self._names = frozenset(names)
+        self._notify = notify
+        self._asking = False
+        sys.meta_path.insert(0, self)
+
+    def close(self) -> None:
+        self._names = frozenset()
+        with contextlib.suppress(ValueError):
+            sys.meta_path.remove(self)
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if name not in self._names or self._asking:
+            return None
+        self._asking = True  # another finder may ask them all in turn, as this one does
+        try:
+            finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
+            spec = next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
+        finally:
+            self._asking = False
+        # Only a loader made for this one module can be changed. Any other goes unwatched.
+        if spec is not None and getattr(spec.loader, "name", None) == name:
+            self._watch(spec.loader)
+        return spec
+
+    def _watch(self, loader: Any) -> None:
+        execute = loader.exec_module  # perhaps another watcher's
+
+        def exec_module(module: ModuleType) -> None:
+            vars(loader).pop("exec_module", None)
+            execute(module)
+            if self._names:
+                self._notify(module)
+
+        loader.exec_module = exec_module

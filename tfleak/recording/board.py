@@ -74,7 +74,7 @@ class Board:
 
 def read(path: str) -> Progress | None:
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb", buffering=0) as file:
             data = file.read(_LAYOUT.size)
     except OSError:
         return None

@@ -11,7 +11,8 @@ import psutil
 
 _TIME_PER_COST = 50
 _FIELDS = ("VmRSS", "RssFile", "VmHWM", "VmSwap")
-_SIZE = re.compile(rb"^(\w+):\s+(\d+) kB$", re.MULTILINE)
+_SIZE = re.compile(rb"\n(VmRSS|RssFile|VmHWM|VmSwap|Pss\w*|Private_Dirty):\s+(\d+) kB")
+_LONGEST_WITHOUT_LISTING = 1.0
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class ProcessTree:
         self._seen: set[int] = set()
         self._shared: dict[int, int] = {}
         self._is_stale = False
+        self._newest: object = None
         self._listing, self._sharing = _Ration(), _Ration()
 
     def members(self) -> list[psutil.Process]:
@@ -75,7 +77,7 @@ class ProcessTree:
         return members
 
     def memory(self) -> TreeMemory:
-        if self._listing.is_due(_TIME_PER_COST):
+        if self._listing.is_due(_TIME_PER_COST) and self._may_have_new_members():
             with self._listing.spending():
                 self.members()
         found = {process: sizes for process in self._members if (sizes := _sizes(process))}
@@ -87,6 +89,15 @@ class ProcessTree:
         total = max(sum(resident) - sum(files) - sum(self._shared.values()) + max(files), *resident)
         pids = [process.pid for process in found]
         return TreeMemory(total, max(files) or None, max(highest), sum(swapped), pids)
+
+    def _may_have_new_members(self) -> bool:
+        """Linux says which pid it gave out last. Some sandboxes only pretend to."""
+        newest = (
+            _contents("/proc/loadavg").split()[-1:],
+            time.monotonic() // _LONGEST_WITHOUT_LISTING,
+        )
+        has_changed, self._newest = newest != self._newest, newest
+        return has_changed or newest[0] in ([], [b"0"])
 
     def _update_shares(self, resident: dict[psutil.Process, int]) -> None:
         # One that has ended, or has shrunk by an exec, leaves its part to the others.
@@ -129,7 +140,12 @@ def _sizes(process: psutil.Process) -> tuple[int, ...] | None:
 def _read(pid: int, name: str) -> Counter[str]:
     """The sizes in one of a process's files, added up by name."""
     sizes: Counter[str] = Counter()
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/{name}", "rb") as file:
-        for field, kib in _SIZE.findall(file.read()):
-            sizes[field.decode()] += int(kib) * 1024
+    for field, kib in _SIZE.findall(_contents(f"/proc/{pid}/{name}")):
+        sizes[field.decode()] += int(kib) * 1024
     return sizes
+
+
+def _contents(path: str) -> bytes:
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+        return file.read()
+    return b""

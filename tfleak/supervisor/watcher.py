@@ -17,6 +17,7 @@ POLL_SECONDS = 0.05
 _THRESHOLDS = (80, 90, 95)
 _LEAST_SHARE_TO_WARN = 0.2
 _MOST_HOLDERS = 5
+_SMALLEST_CHANGE = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,8 @@ class Watcher:
         self._gpus = gpus
         self._limit = limit
         self._watchdog = Watchdog()
-        self._written = self._before_steps = 0.0
-        self._peak = self._highest = self._warned = 0
+        self._written = self._before_steps = self._cgroup_due = 0.0
+        self._peak = self._highest = self._warned = self._bytes_at_cgroup = 0
 
     def poll(self) -> Status:
         memory, time = self.tree.memory(), round(now(), 4)
@@ -73,9 +74,7 @@ class Watcher:
 
     def _boards(self, pids: Sequence[int]) -> list[tuple[int, str, board.Progress]]:
         # A pid has a second stream only after an exec.
-        stems = [
-            (p, os.path.join(self._recording, f"agent-{p}-{n}")) for p in pids for n in range(3)
-        ]
+        stems = [(p, f"{self._recording}{os.sep}agent-{p}-{n}") for p in pids for n in range(3)]
         return [(p, stem, found) for p, stem in stems if (found := board.read(stem + board.SUFFIX))]
 
     def _record(self, time: float, steps: int, memory: TreeMemory) -> None:
@@ -91,7 +90,11 @@ class Watcher:
                 memory.files,
                 memory.swapped or None,
             )
-            cgroup = self._limit.sample()
+            # It costs as much as all the rest, and says little new of a job that keeps its size.
+            has_moved = abs(memory.bytes - self._bytes_at_cgroup) >= _SMALLEST_CHANGE
+            cgroup = self._limit.sample() if has_moved or time >= self._cgroup_due else None
+            if cgroup:
+                self._bytes_at_cgroup, self._cgroup_due = memory.bytes, time + 1
             self._writer.write(
                 sample, *filter(None, [cgroup]), *self._gpus.sample(time, steps, memory.pids)
             )

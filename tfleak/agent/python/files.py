@@ -10,7 +10,7 @@ import os
 from importlib.util import decode_source
 from io import StringIO
 
-_CHUNK = 64 << 10
+_CHUNK = 8 << 10
 
 if os.name == "posix":
     _libc = ctypes.PyDLL(None)

@@ -38,6 +38,7 @@ class Probes:
         self._ledger = ledger
         self._holders_changed = False
         self._highest = self._settled = [0, 0]
+        self._anonymous = 0  # at the last sample
         self.activities = Activities(journal, self.census)
         self.traces = TraceWatcher(self.activities)
         self.tapes = Tapes()
@@ -58,6 +59,7 @@ class Probes:
         sample.graph_nodes, sample.updates = self.graph_nodes, self.updates.count or None
         sample.full_collections = gc.get_stats()[-1]["collections"]
         self.counters.fill(sample, self._ledger.heap_bytes() if self._ledger else None)
+        self._anonymous = sample.anonymous or 0
         pools = self._devices(sample) or ()
         holdings = self.holdings.read(sample)
         cleanups = self._cleanups.new(frame)
@@ -81,7 +83,7 @@ class Probes:
     def is_flat(self, settling: bool) -> bool:
         """Costs a small part of a sample. Once memory has grown much it never is again, since
         analysis weighs what follows by its samples. Nor with workers, which are judged by these."""
-        levels = (anonymous_bytes(), self._ledger.line_bytes() if self._ledger else 0)
+        levels = self._levels()
         has_risen = any(level >= top + _RISE for level, top in zip(levels, self._highest))
         if has_risen:
             self._highest = [max(pair) for pair in zip(levels, self._highest)]
@@ -92,6 +94,13 @@ class Probes:
         )
         has_workers = "process" in self.activities.kinds
         return levels[0] > 0 and not (settling or has_risen or has_grown or has_workers)
+
+    def _levels(self) -> tuple[int, int]:
+        """What the ledger does not see is left to the samples that are taken anyway."""
+        ledger = self._ledger
+        if ledger and ledger.sees_lines:
+            return self._anonymous, ledger.line_bytes()
+        return anonymous_bytes(), 0
 
     def post(self) -> None:
         self._journal.write()

@@ -44,9 +44,13 @@ size_t buffer_forget(const void *address);
 /* All of them, with no change to their holders. */
 void buffers_forget(void);
 
+static inline bool buffer_may_be_live(const void *address) {
+    return __builtin_expect(table_may_hold(&buffers, (uintptr_t)address), 0);
+}
+
 /* Returns the bytes that were recorded for it, if any. */
 static inline size_t buffer_freed(const void *address) {
-    return table_may_hold(&buffers, (uintptr_t)address) ? buffer_forget(address) : 0;
+    return buffer_may_be_live(address) ? buffer_forget(address) : 0;
 }
 
 /* Returns false when the buffer should have been recorded and was not: it is foreign memory. */

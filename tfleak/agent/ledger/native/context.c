@@ -90,9 +90,10 @@ int context_line(void) { return line_or_waiting(python_frame()); }
 /* TensorFlow gives up the GIL before it hands work to its threads. Those cannot safely read another
  * thread's frames, so the line is noted here. */
 void *hook_release_gil(void) {
-    int line = context.stage == NOBODY ? line_holder(python_frame()) : NOBODY;
+    void *thread = tensorflow.release_gil();
+    int line = context.stage == NOBODY ? line_holder(python_frame_of(thread)) : NOBODY;
     if (line) atomic_store_explicit(&waiting_line, line, memory_order_relaxed);
-    return tensorflow.release_gil();
+    return thread;
 }
 
 /* Eager execution keeps a kernel for each op and set of attributes that it has run. */

@@ -67,9 +67,12 @@ static bool find_next(void) {
 
 static inline bool ready(void) { return __builtin_expect(next.free != NULL, 1) || find_next(); }
 
+static inline bool is_watching(void) {
+    return atomic_load_explicit(&watching, memory_order_relaxed);
+}
+
 static inline void *noted(void *address, size_t size) {
-    if (atomic_load_explicit(&watching, memory_order_relaxed) && buffer_sampled(address, size) &&
-        !heap_muted)
+    if (__builtin_expect(buffer_sampled(address, size), 0) && is_watching() && !heap_muted)
         buffer_allocated(address, size, BLOCK);
     return address;
 }
@@ -80,7 +83,8 @@ static inline size_t footprint(size_t size) {
 }
 
 static void *watched_malloc(size_t size) {
-    return ready() ? noted(next.malloc(size), footprint(size)) : early_block(size);
+    if (!ready()) return early_block(size);
+    return is_watching() ? noted(next.malloc(size), footprint(size)) : next.malloc(size);
 }
 
 static void *watched_calloc(size_t count, size_t size) {
@@ -120,11 +124,19 @@ static inline bool may_be_recorded(const void *address) {
            buffer_sampled(address, ((const size_t *)address)[-1]);
 }
 
-/* The record goes first: once the block is free, another thread may be given its address. */
+/* The record goes first: once the block is free, another thread may be given its address.
+ * Out of line, so that most frees save no register and end in a jump. */
+__attribute__((noinline)) static void forget_and_free(void *address) {
+    buffer_forget(address);
+    next.free(address);
+}
+
 static void watched_free(void *address) {
     if (!address || is_early(address) || !ready()) return;
-    if (may_be_recorded(address)) buffer_freed(address);
-    next.free(address);
+    if (may_be_recorded(address) && buffer_may_be_live(address))
+        forget_and_free(address);
+    else
+        next.free(address);
 }
 
 /* Not the allocator, which may hold a lock that fork takes after the ledger's. */
@@ -221,10 +233,18 @@ static void *object_realloc(void *state, void *address, size_t size) {
     return noted_if_small(real->realloc(real->state, address, size), size);
 }
 
+__attribute__((noinline)) static void forget_object(const struct python_allocator *real,
+                                                    void *address) {
+    buffer_forget(address);
+    real->free(real->state, address);
+}
+
 static void object_free(void *state, void *address) {
     const struct python_allocator *real = state;
-    if (buffer_sampled(address, LARGEST_SMALL_OBJECT)) buffer_freed(address);
-    real->free(real->state, address);
+    if (buffer_sampled(address, LARGEST_SMALL_OBJECT) && buffer_may_be_live(address))
+        forget_object(real, address);
+    else
+        real->free(real->state, address);
 }
 
 /* PyObjectArenaAllocator */

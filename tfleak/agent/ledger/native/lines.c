@@ -10,20 +10,24 @@ enum { DEEPEST = 400, CACHE_SLOTS = 4096 };
  * a tag above a holder, in one word. */
 static _Atomic uint64_t cache[CACHE_SLOTS];
 
-/* Most frames are TensorFlow's, and reading their file names would miss the CPU's cache. A code
- * object and its file's name do not both give up their addresses to another pair. */
+/* Reading a frame's file name would miss the CPU's cache, so a library's code is remembered: a tag
+ * above its file's number. A code object and its file's name do not both give up their addresses to
+ * another pair. */
 static _Atomic uint32_t known_code[CACHE_SLOTS];
+enum { LIBRARY_BITS = 2 };
+_Static_assert(IMPORT_MACHINERY < 1 << LIBRARY_BITS, "a library's number fits under the tag");
 
 static inline int file_of(const void *code) {
     if (!code) return LIBRARY_FILE;
     uintptr_t name = (uintptr_t)pointer_at(code, python_layout.code_filename);
     uint64_t hash = table_hash(table_hash((uintptr_t)code) + name);
-    uint32_t tag = (uint32_t)(hash >> 20) | 1;
+    uint32_t tag = ((uint32_t)(hash >> 20) | 1) << LIBRARY_BITS;
     _Atomic uint32_t *slot = &known_code[(hash >> 52) % CACHE_SLOTS];
-    if (atomic_load_explicit(slot, memory_order_relaxed) == tag) return TENSORFLOW_FILE;
+    uint32_t known = atomic_load_explicit(slot, memory_order_relaxed) ^ tag;
+    if (known < 1 << LIBRARY_BITS) return (int)known;
     int file = file_number(python_filename(code));
-    if (file == TENSORFLOW_FILE && tensorflow.imported)
-        atomic_store_explicit(slot, tag, memory_order_relaxed);
+    if (file <= IMPORT_MACHINERY && tensorflow.imported)
+        atomic_store_explicit(slot, tag | (uint32_t)file, memory_order_relaxed);
     return file;
 }
 

@@ -8,12 +8,16 @@ static const void *(*this_thread)(void);
 static int (*line_at)(const void *code, int position);
 const void *python_code_type;
 
-const void *python_frame(void) {
-    if (!atomic_load_explicit(&reading, memory_order_acquire)) return NULL;
-    const void *thread = this_thread();
-    const void *frame = thread ? pointer_at(thread, python_layout.thread_frame) : NULL;
+const void *python_frame_of(const void *thread) {
+    if (!thread || !atomic_load_explicit(&reading, memory_order_acquire)) return NULL;
+    const void *frame = pointer_at(thread, python_layout.thread_frame);
     return frame && python_layout.cframe_frame >= 0 ? pointer_at(frame, python_layout.cframe_frame)
                                                     : frame;
+}
+
+const void *python_frame(void) {
+    return atomic_load_explicit(&reading, memory_order_acquire) ? python_frame_of(this_thread())
+                                                                : NULL;
 }
 
 int python_line(const void *code, int position) { return line_at(code, position); }

@@ -22,6 +22,8 @@ struct text {
 
 /* NULL on a thread with no Python, and whenever frames are not being read. */
 const void *python_frame(void);
+/* The same, from the running thread's own state. */
+const void *python_frame_of(const void *thread);
 int python_line(const void *code, int position);
 
 /* These run for every frame of every recorded block. */

@@ -1,14 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
-OLDER := .envs/tf-2.15/installed .envs/tf-1.15/installed
+PYTHONS := $(foreach minor,7 8 9 10 11 12 13 14,py-3.$(minor))
+OTHERS := $(foreach name,tf-2.15 tf-1.15 $(PYTHONS),.envs/$(name)/installed)
 
 .PHONY: demo test lint scenarios reports
 
 demo: $(INSTALLED)
 	$(BIN)/tfleak scenario run --python $(BIN)/python reinit/rebuild
 
-test: $(INSTALLED) $(OLDER)
+test: $(INSTALLED) $(OTHERS)
 	$(BIN)/pytest -n 2 --dist loadscope
 
 lint: $(INSTALLED)
@@ -29,6 +30,6 @@ $(INSTALLED): pyproject.toml setup.py $(wildcard tfleak/agent/ledger/native/*)
 	$(BIN)/pip install -q -e '.[tensorflow,dev]'
 	touch $@
 
-.envs/tf-%/installed: | $(INSTALLED)
-	$(BIN)/python tests/older_tensorflow.py $* $(@D)
+.envs/%/installed: | $(INSTALLED)
+	$(BIN)/python tests/interpreters.py $(@D)
 	touch $@

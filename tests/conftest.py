@@ -21,17 +21,20 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a GPU")
 
 
+def _built(name):
+    python = ROOT / ".envs" / name / "bin" / "python"
+    if not python.exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no {name}: run `make test`")
+    return str(python)
+
+
+@pytest.fixture(scope="session")
+def bare_python():
+    """A given version of Python, with no packages."""
+    return lambda version: _built(f"py-{version}")
+
+
 @pytest.fixture(scope="session")
 def python_for():
     """The interpreter that has a given TensorFlow. `make test` builds the older ones."""
-
-    def find(version):
-        if version == "newest":
-            return sys.executable
-        python = ROOT / ".envs" / f"tf-{version}" / "bin" / "python"
-        if not python.exists():
-            missing = pytest.fail if os.environ.get("CI") else pytest.skip
-            missing(f"no TensorFlow {version}: run `make test`")
-        return str(python)
-
-    return find
+    return lambda version: sys.executable if version == "newest" else _built(f"tf-{version}")

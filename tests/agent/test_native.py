@@ -13,20 +13,63 @@ native = pytest.mark.skipif(
 )
 
 
+def run_with_the_ledger(folder, sanitizer, own_sources, *arguments):
+    sources = [path for path in NATIVE.glob("*.c") if path.name not in ("heap.c", "start.c")]
+    sources += [Path(__file__).with_name(name) for name in own_sources]
+    flags = ["-D_GNU_SOURCE", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-fexceptions"]
+    flags += [f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", f"-I{NATIVE}", "-pthread"]
+    built = run(["cc", *flags, *sources, "-o", folder / "program", "-ldl", "-lstdc++"])
+    assert built.returncode == 0, built.stderr
+    # Older sanitizers cannot cope with the address randomization of newer kernels.
+    done = run(["setarch", "x86_64", "-R", folder / "program", *arguments])
+    return done.returncode, done.stdout, done.stderr
+
+
 @native
 @pytest.mark.parametrize("sanitizer", ["address,undefined", "thread"])
 def test_the_accounts_balance_under_a_sanitizer(tmp_path, sanitizer):
-    sources = [path for path in NATIVE.glob("*.c") if path.name not in ("heap.c", "start.c")]
-    flags = ["-std=gnu11", "-D_GNU_SOURCE", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"]
-    flags += [f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", f"-I{NATIVE}"]
-    program = tmp_path / "stress"
-    built = run(
-        ["cc", *flags, Path(__file__).with_name("stress_ledger.c"), *sources, "-o", program, "-ldl"]
-    )
-    assert built.returncode == 0, built.stderr
-    # Older sanitizers cannot cope with the address randomization of newer kernels.
-    done = run(["setarch", "x86_64", "-R", program])
-    assert (done.returncode, done.stdout, done.stderr) == (0, "balanced\n", "")
+    assert run_with_the_ledger(tmp_path, sanitizer, ["stress_ledger.c"]) == (0, "balanced\n", "")
+
+
+@native
+def test_exceptions_a_destroyed_pool_and_libraries_that_come_and_go(tmp_path):
+    source = script(tmp_path, "#include <unistd.h>\nint ask(void) { return getpid(); }", "ask.c")
+    library = tmp_path / "ask.so"
+    run(["cc", "-shared", "-fPIC", source, "-o", library], check=True)
+    sources = ["mishaps.c", "throwing.cc"]
+    assert run_with_the_ledger(tmp_path, "address", sources, library) == (0, "survived\n", "")
+
+
+@native
+def test_a_child_that_was_built_with_asan_runs(tmp_path):
+    source = script(tmp_path, '#include <stdio.h>\nint main(void) { puts("ran"); }', "child.c")
+    run(["cc", "-fsanitize=address", source, "-o", tmp_path / "child"], check=True)
+    job = script(tmp_path, "import subprocess\nsubprocess.run('setarch x86_64 -R ./child'.split())")
+    assert watch(tmp_path, job, cwd=tmp_path).done.stdout == "ran\n"
+
+
+@native
+def test_an_old_glibcs_figures_are_right_beyond_4_gib(tmp_path):
+    text = """
+import ctypes
+from tfleak.agent.sampling.counters import Counters
+from tfleak.agent.sampling.glibc import Glibc
+from tfleak.recording.events import Sample
+libc, sample = ctypes.PyDLL(None), Sample(0)
+class Older:
+    def __getattr__(self, name):
+        return getattr(libc, name.replace("mallinfo2", "missing"))
+old, new = Glibc(Older()), Glibc(libc)
+for size, count in (1 << 30, 5), (100 << 10, 45000):  # apart from the heap, and in it
+    for _ in range(count):
+        libc.malloc(size)
+    Counters(None).fill(sample)
+    print(old.read(sample)[0], new.read(sample)[0])
+"""
+    done = run([sys.executable, "-c", text])
+    readings = [list(map(int, line.split())) for line in done.stdout.splitlines()]
+    assert [old >> 30 for old, _ in readings] == [5, 9], done.stderr
+    assert all(old == pytest.approx(new, abs=MIB) for old, new in readings)
 
 
 @native

@@ -93,6 +93,42 @@ def test_a_disk_that_fills_stops_the_recording_and_not_the_job(tmp_path):
     assert "The recording stops early" in watched.done.stderr
 
 
+@pytest.mark.parametrize(
+    ("harm", "said"),
+    [
+        ("[open(path, 'w').close() for path in glob.glob('out/recording/*')]", "tfleak"),
+        ("shutil.rmtree('out', True)", "out was deleted while the job ran"),
+    ],
+)
+def test_the_job_outlives_its_recording(tmp_path, harm, said):
+    then = f"    if step > 10:\n        {harm}\nprint('done')"
+    path = script(tmp_path, "import glob, shutil" + GROWS.replace("STEPS", "30") + then)
+    done = watch(tmp_path, path, cwd=tmp_path).done
+    assert (done.returncode, done.stdout) == (0, "done\n")
+    assert said in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("room", [0, 600])
+def test_a_disk_that_is_full_from_the_start_is_named(tmp_path, room):
+    def no_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+
+    env = {"PYTHONDONTWRITEBYTECODE": "1"}
+    done = watch(tmp_path, job(tmp_path, "print('done')"), env=env, preexec_fn=no_room).done
+    assert (done.returncode, done.stdout) == (0, "done\n")
+    assert "writing failed (EFBIG)" in done.stderr
+    assert "still running" not in done.stderr and "Traceback" not in done.stderr
+
+
+def test_an_agent_that_cannot_start_says_why(tmp_path):
+    script(tmp_path, "raise ImportError('built without it')", "site/ctypes.py")
+    path = script(tmp_path, "print('done')")
+    command = ["--", "sh", "-c", f'PYTHONPATH="$PYTHONPATH:site" python {path}']
+    watched = watch(tmp_path, *command, cwd=tmp_path)
+    assert (watched.done.returncode, watched.done.stdout) == (0, "done\n")
+    assert "failed to start" in watched.done.stderr and "built without it" in watched.done.stderr
+
+
 def test_max_memory_lets_the_job_save_its_work(tmp_path):
     saves = "import signal, sys\nsignal.signal(15, lambda *_: sys.exit(print('saved')))"
     path = script(tmp_path, saves + GROWS.replace("STEPS", "500"))

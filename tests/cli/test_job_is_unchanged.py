@@ -16,12 +16,11 @@ print([signal.getsignal(n) for n in (signal.SIGINT, signal.SIGTERM, signal.SIGPI
 COUNTS_SIGNALS = """
 import signal, sys, time
 got = []
-for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
-    signal.signal(number, lambda number, _: got.append(number))
+signal.signal(NUMBER, lambda number, _: got.append(number))
 print("ready", flush=True)
 while not got:
     time.sleep(0.01)
-time.sleep(1)
+time.sleep(0.5)
 print(got)
 """
 WAITS = "import time\nprint('ready', flush=True)\ntime.sleep(300)"
@@ -108,16 +107,22 @@ def signalled(folder, text, send, number):
 
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGUSR1])
-def test_the_job_gets_each_signal_exactly_once(tmp_path, send, number):
-    watched = signalled(tmp_path, COUNTS_SIGNALS, send, number)
-    assert (watched.done.stdout, watched.done.returncode) == (f"[{number.value}]\n", 0)
+@pytest.mark.parametrize("name", ["INT", "TERM", "USR1", "XCPU", "ALRM", "URG", "RTMIN"])
+def test_the_job_gets_each_signal_exactly_once(tmp_path, send, name):
+    number = getattr(signal, f"SIG{name}").value
+    watched = signalled(tmp_path, COUNTS_SIGNALS.replace("NUMBER", str(number)), send, number)
+    assert (watched.done.stdout, watched.done.returncode) == (f"[{number}]\n", 0)
 
 
-def test_ctrl_c_gives_the_jobs_traceback_then_a_report(tmp_path):
+def test_ctrl_c_gives_the_jobs_traceback_and_a_report_and_then_ends_tfleak_too(tmp_path):
     watched = signalled(tmp_path, WAITS, os.killpg, signal.SIGINT)
-    assert (watched.done.returncode, watched.report["run"]["end"]) == (130, "interrupted")
+    assert (watched.done.returncode, watched.report["run"]["end"]) == (-2, "interrupted")
     assert watched.done.stderr.count("Traceback") == 1
+
+
+def test_a_signal_that_ends_the_job_leaves_a_report(tmp_path):
+    watched = signalled(tmp_path, WAITS, os.kill, signal.SIGALRM)
+    assert (watched.done.returncode, watched.report["run"]["end"]) == (142, "signal")
 
 
 def test_marking_steps_outside_tfleak_does_nothing():

@@ -79,7 +79,7 @@ def test_two_writers_with_one_pid_get_a_stream_each(tmp_path):
 def test_the_writer_never_writes_into_a_descriptor_that_the_job_reused(tmp_path):
     writer = StreamWriter(str(tmp_path), "agent")
     with open(tmp_path / "theirs", "w") as theirs:
-        os.dup2(theirs.fileno(), number := writer._fd)
+        os.dup2(theirs.fileno(), number := writer._file.descriptor())
         writer.write(events.Note("after"))
         os.close(number)
     assert (tmp_path / "theirs").read_text() == ""

@@ -17,7 +17,7 @@ POLL_SECONDS = 0.05
 _THRESHOLDS = (80, 90, 95)
 _LEAST_SHARE_TO_WARN = 0.2
 _MOST_HOLDERS = 5
-_SMALLEST_CHANGE = 16 << 20
+_SMALLEST_CHANGE = 0.01
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class Watcher:
                 memory.swapped or None,
             )
             # It costs as much as all the rest, and says little new of a job that keeps its size.
-            has_moved = abs(memory.bytes - self._bytes_at_cgroup) >= _SMALLEST_CHANGE
+            has_moved = abs(memory.bytes - self._bytes_at_cgroup) >= memory.bytes * _SMALLEST_CHANGE
             cgroup = self._limit.sample() if has_moved or time >= self._cgroup_due else None
             if cgroup:
                 self._bytes_at_cgroup, self._cgroup_due = memory.bytes, time + 1

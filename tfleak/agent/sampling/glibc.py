@@ -23,9 +23,9 @@ class _Mallinfo(ctypes.Structure):
 
 
 class Glibc:
-    def __init__(self, libc: ctypes.PyDLL, has_mallinfo2: bool = True) -> None:
+    def __init__(self, libc: ctypes.PyDLL) -> None:
         self._libc = libc
-        self._wraps = not (has_mallinfo2 and hasattr(libc, "mallinfo2"))
+        self._wraps = not hasattr(libc, "mallinfo2")
         self._mallinfo = libc.mallinfo if self._wraps else libc.mallinfo2
         self._mallinfo.restype = _Mallinfo if self._wraps else _Mallinfo2
         self._outside = 0  # the process's data that is not malloc's

@@ -81,13 +81,11 @@ def segment(series: Series, whole: Phase, first: int, last: int) -> Shape:
     before = series[max(start - 1, 0)] if was_seen else 0
     if max(values) <= min(values):
         return Shape(phase=whole, onset=start, end=end)
-    shape = (
-        _steady(values, phase, before)
-        or _late(values, phase)
-        or _jumps(values, phase)
-        or _sawtooth(values, phase.policy)
-        or _settling(values, phase, before)
-    )
+    shape = _steady(values, phase, before) or _late(values, phase) or _jumps(values, phase)
+    if not shape or shape.gained < phase.policy.least_noticeable:
+        ended = _sawtooth(values, phase.policy) or _settling(values, phase, before)
+        # A trickle must not hide the flood that came before it.
+        shape = shape if shape and ended.gained < phase.policy.least_leak else ended
     return replace(shape, phase=whole, onset=shape.onset or start, end=shape.end or end)
 
 

@@ -1,8 +1,7 @@
-"""Builds the interpreters with older TensorFlows that the capture tests use.
+"""Builds the other interpreters that the capture tests use, with Pythons from conda-forge.
 
-    older_tensorflow.py VERSION FOLDER
-
-They need older Pythons too, which come from conda-forge.
+interpreters.py .envs/tf-2.15     has that TensorFlow
+interpreters.py .envs/py-3.14     has no packages
 """
 
 import asyncio
@@ -28,23 +27,28 @@ RECIPES = {
 
 
 async def install_python(version, folder):
-    wanted = [f"python {version}.* *_cpython", "pip"]
+    minor = int(version.split(".")[1])
+    build = "*_cpython" if minor < 13 else f"*_cp3{minor}"  # not PyPy, and not free-threaded
+    wanted = [f"python {version}.* {build}", "pip"]
     records = await rattler.solve(
         ["conda-forge"], wanted, virtual_packages=rattler.VirtualPackage.detect()
     )
     await rattler.install(records, target_prefix=folder, show_progress=False)
 
 
-def main(version, folder):
+def main(folder):
+    kind, version = folder.name.split("-")
     if (sys.platform, platform.machine()) != ("linux", "x86_64"):
-        print(f"TensorFlow {version} has no build for this machine; its tests will be skipped.")
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        return
-    python, name, *pinned = RECIPES[version]
-    packages = [f"{name}=={version}.*", *pinned]
-    asyncio.run(install_python(python, Path(folder).absolute()))
-    subprocess.run([f"{folder}/bin/python", "-m", "pip", "install", "-q", *packages], check=True)
+        print(f"{folder.name} is not built on this machine; its tests will be skipped.")
+        folder.mkdir(parents=True, exist_ok=True)
+    elif kind == "py":
+        asyncio.run(install_python(version, folder))
+    else:
+        python, name, *pinned = RECIPES[version]
+        asyncio.run(install_python(python, folder))
+        pip = [folder / "bin/python", "-m", "pip", "install", "-q"]
+        subprocess.run([*pip, f"{name}=={version}.*", *pinned], check=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(Path(sys.argv[1]).absolute())

@@ -1,0 +1,119 @@
+/* What can go wrong around the ledger's hooks. Its argument is a library whose `ask` calls getpid. */
+#include <assert.h>
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "allocators.h"
+#include "buffers.h"
+#include "context.h"
+#include "iterators.h"
+#include "pace.h"
+#include "rebind.h"
+
+void run_out_of_memory(void);
+bool throws(void (*call)(void));
+
+struct tensorflow tensorflow;
+THREAD_LOCAL bool heap_muted;
+bool heap_is_watched(void) { return false; }
+
+static void *pool;
+static void name_of(struct cxx_string *name, void *self) {
+    name->text = strdup(self == pool ? "GPU_0_bfc" : "Iterator::Range#name=range#");
+}
+static void construct(void *self, const void *params) { assert(self && !params); }
+static void *initialize(void *status, void *self, void *unused, const void *parent) {
+    return self == parent ? unused : status;
+}
+static void *stats_of(void *stats, void *self) { return *(char *)self ? stats : NULL; }
+
+static void allocate_a_tensor(void) { hook_aligned_malloc(64, 64); }
+static void allocate_from_the_pool(void) { hook_pool_allocate(pool, 64, 64, NULL); }
+static void draw_an_element(void) {
+    static char iterator;
+    hook_iterator_construct(&iterator, NULL);
+    hook_iterator_initialize(NULL, &iterator, NULL, NULL);
+    hook_iterator_get_next(NULL, &iterator, NULL, NULL, NULL);
+}
+
+static void check_exceptions(void) {
+    void (*fail)(void) = run_out_of_memory;
+    memcpy(&tensorflow.aligned_malloc, &fail, sizeof fail);
+    memcpy(&tensorflow.pool_allocate, &fail, sizeof fail);
+    memcpy(&tensorflow.iterator_get_next, &fail, sizeof fail);
+    tfleak_open_holder("range", NOBODY);
+    assert(find_unwinder());
+    assert(throws(allocate_a_tensor) && !heap_muted);
+    assert(throws(allocate_from_the_pool) && context.stage == NOBODY);
+    assert(throws(draw_an_element) && context.stage == NOBODY);
+}
+
+static void check_a_destroyed_pool_is_not_asked(void) {
+    struct pool_reading readings[MAX_POOLS];
+    assert(tfleak_read_pools(readings, true) == 1);
+    hook_pool_delete(pool);
+    assert(tfleak_read_pools(readings, true) == 0);
+}
+
+static _Atomic bool is_over;
+static _Atomic long loads;
+static pid_t hooked_getpid(void) { return -1; }
+
+static void *load_and_call(void *path) {
+    for (; !is_over; loads++) {
+        void *library = dlopen(path, loads % 2 ? RTLD_LAZY : RTLD_NOW);
+        pid_t (*ask)(void) = dlsym(library, "ask");
+        for (int i = 0; i < 50; i++) assert(ask());
+        dlclose(library);
+    }
+    return NULL;
+}
+
+/* A relocation that is written early, or after its library has gone, ends in a crash. */
+static void check_rebinding_under_a_running_thread(char *path) {
+    struct binding binding = {"getpid", (void (*)(void))hooked_getpid, dlsym(RTLD_NEXT, "getpid"),
+                              .optional = true};
+    pthread_t thread;
+    pthread_create(&thread, NULL, load_and_call, path);
+    while (loads < 3000) assert(rebind(&binding, 1, EVERYWHERE) != REFUSED);
+    is_over = true;
+    pthread_join(thread, NULL);
+    pid_t (*ask)(void) = dlsym(dlopen(path, RTLD_NOW), "ask");
+    assert(rebind(&binding, 1, EVERYWHERE) == DONE && ask() == -1);
+}
+
+static void check_the_pace(void) {
+    for (int i = 0; i < 10000; i++) pace_count(SAMPLE_BYTES, false);
+    assert(!pace_is_coarse()); /* they are kept */
+    for (int i = 0; i < 10000; i++) pace_count(i % 2 ? -SAMPLE_BYTES : SAMPLE_BYTES, false);
+    for (int i = 0; i < 10000; i++) pace_count(i % 2 ? -SAMPLE_BYTES : SAMPLE_BYTES, false);
+    assert(pace_is_coarse());
+    int64_t coarsely_kept = 0;
+    for (int i = 0; i < 10000000; i++) { /* a slow leak among blocks that die young */
+        bool coarse = pace_is_coarse();
+        pace_count(coarse ? COARSE_BYTES : i % 2 ? -SAMPLE_BYTES : SAMPLE_BYTES, coarse);
+        coarsely_kept += coarse * COARSE_BYTES;
+    }
+    assert(coarsely_kept <= 2 << 20);
+}
+
+int main(int count, char **words) {
+    assert(count == 2);
+    tensorflow = (struct tensorflow){
+        .pool_name = name_of,
+        .pool_stats = stats_of,
+        .pool_delete = free,
+        .iterator_construct = construct,
+        .iterator_initialize = initialize,
+        .iterator_trace_name = name_of,
+        .operator_delete = free,
+    };
+    pool = calloc(1, 64);
+    check_exceptions();
+    check_a_destroyed_pool_is_not_asked();
+    check_the_pace();
+    check_rebinding_under_a_running_thread(words[1]);
+    puts("survived");
+}

@@ -1,0 +1,97 @@
+"""A job prints and ends the same with and without tfleak, whatever it looks at."""
+
+import sys
+
+import pytest
+from generated_jobs import GREEN_THREADS, LEAK, both_ways, job, seeded_job
+from jobs.habits import HABITS
+from support import JOBS, run, script, watch, watch_job
+
+PYTHONS = [f"3.{minor}" for minor in range(7, 15)]
+STARTS_A_WORKER = """
+import os, signal, subprocess, sys, time, warnings
+if len(sys.argv) == 1:
+    sys.exit(subprocess.call([sys.executable, __file__, "worker"]))
+signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+kept = []
+for step in range(30):
+    kept.append(bytearray(b"x") * (1 << 20))
+    time.sleep(0.02)
+os.kill(os.getpid(), signal.SIGTERM)
+time.sleep(0.2)
+print(signal.sigwait({signal.SIGTERM}))
+with warnings.catch_warnings(record=True) as caught:
+    warnings.simplefilter("always")
+    os.fork() or os._exit(0)
+print(caught)
+"""
+
+
+def check_unchanged_and_diagnosed(text, folder, python=sys.executable):
+    alone, watched, report = both_ways(text, folder, python)
+    assert watched == alone
+    assert not [note for note in report["notes"] if "tfleak failed" in note]
+    return report
+
+
+def leak_line(text):
+    return [line.strip() for line in text.splitlines()].index(LEAK) + 1
+
+
+@pytest.mark.parametrize("version", PYTHONS)
+@pytest.mark.parametrize("left_out", ["slow_tracer", "debugger"])
+def test_every_habit_on_every_python(tmp_path, bare_python, version, left_out):
+    text = job([name for name in HABITS if name not in (left_out, "closing_descriptors")])
+    report = check_unchanged_and_diagnosed(text, tmp_path, bare_python(version))
+    [finding] = report["findings"]  # so the agent was at work, surveys included
+    assert (finding["line"], "`kept`" in finding["reason"]) == (leak_line(text), True)
+
+
+def test_nothing_is_written_to_a_file_that_takes_a_descriptors_number(tmp_path):
+    text = job(["closing_descriptors"], first="import time; time.sleep(0.5)")
+    check_unchanged_and_diagnosed(text, tmp_path)
+
+
+@pytest.mark.parametrize("library", GREEN_THREADS)
+def test_green_threads(tmp_path, library):
+    text = job(["counting_references", "listing_threads"], first=GREEN_THREADS[library])
+    assert check_unchanged_and_diagnosed(text, tmp_path)["findings"][0]["line"] == leak_line(text)
+
+
+@pytest.mark.parametrize("version", ["3.7", "3.14"])
+def test_a_blocked_signal_waits_and_a_fork_finds_no_threads(tmp_path, bare_python, version):
+    path, python = script(tmp_path, STARTS_A_WORKER), bare_python(version)
+    watched = watch(tmp_path, "--python", python, path)
+    assert (watched.done.returncode, watched.done.stdout) == (0, run([python, path]).stdout)
+    assert watched.first["line"] == 8
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize("seed", range(4))
+def test_generated_jobs(tmp_path, seed):
+    check_unchanged_and_diagnosed(seeded_job(seed), tmp_path)
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize("version", ["newest", "2.15"])
+def test_hooked_methods_look_and_work_as_they_did(tmp_path, python_for, version):
+    python = python_for(version)
+    watched = watch_job(tmp_path, "introspection.py", python=python)
+    assert watched.done.stdout == run([python, "introspection.py"], cwd=JOBS).stdout
+    assert watched.report["run"]["steps"] >= 30
+
+
+@pytest.mark.parametrize(
+    "tool",
+    [
+        ["coverage", "run", "--pylib"],
+        ["trace", "--count", "--summary", "-C", "counts"],
+    ],
+)
+def test_a_coverage_report_has_none_of_our_files(tmp_path, tool):
+    text = job(["forking"], first="import subprocess; subprocess.run('true')")
+    script(tmp_path, text)
+    done = watch(tmp_path, "-m", *tool, "job.py", cwd=tmp_path, env={"PYTHONPATH": str(JOBS)}).done
+    listed = done.stdout + run([sys.executable, "-m", "coverage", "report"], cwd=tmp_path).stdout
+    assert (done.returncode, "job.py" in listed) == (0, True)
+    assert "tfleak/" not in listed.replace(str(tmp_path), "") and "<tfleak>" not in listed

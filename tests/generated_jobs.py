@@ -28,7 +28,8 @@ import tensorflow as tf
 def model():
     built = tf.keras.Sequential([tf.keras.Input([2]), tf.keras.layers.Dense(2, None, True, "ones")])
     built.compile("sgd", "mse")
-    print(built.fit(tf.data.Dataset.from_tensors((tf.ones([4, 2]),) * 2).repeat(9), verbose=0).history)
+    data = tf.data.Dataset.from_tensors((tf.ones([4, 2]),) * 2).repeat(9)
+    print(built.fit(data, verbose=0).history)
     return built
 """
 GREEN_THREADS = {

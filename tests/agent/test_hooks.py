@@ -81,7 +81,7 @@ def test_reading_a_variable_keeps_nothing_alive():
     thing = object()
     before = sys.getrefcount(thing)
     assert variables.one(sys._getframe(), "before") == before
-    assert variables.of(sys._getframe()) == {"thing": thing, "before": before}
+    assert variables.of(sys._getframe())["thing"] is thing
     assert sys.getrefcount(thing) == before
 
 

@@ -65,6 +65,13 @@ def test_a_buffer_that_has_filled(length, full_at, size):
     assert (shape.form, shape.gained) == (Form.FILLED, pytest.approx(size * MIB))
 
 
+@given(st.integers(400, 2000), st.floats(0.02, 0.85), st.floats(20, 5000), st.floats(0.01, 1))
+def test_a_trickle_does_not_hide_a_buffer_that_has_filled(length, full_at, size, trickle):
+    values = [size * min(i / (full_at * length), 1) + trickle * i / length for i in range(length)]
+    shape = shape_of(values)
+    assert (shape.form, shape.gained) == (Form.FILLED, pytest.approx(size * MIB, abs=2 * MIB))
+
+
 @given(lengths, st.floats(0.01, 0.35), st.floats(20, 5000))
 def test_warm_up_that_tails_off_is_no_leak(length, scale, size):
     assert not leaks([size * (1 - math.exp(-i / scale / length)) for i in range(length)])

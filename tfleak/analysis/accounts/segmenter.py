@@ -82,10 +82,10 @@ def segment(series: Series, whole: Phase, first: int, last: int) -> Shape:
     if max(values) <= min(values):
         return Shape(phase=whole, onset=start, end=end)
     shape = _steady(values, phase, before) or _late(values, phase) or _jumps(values, phase)
-    if not shape or shape.gained < phase.policy.least_noticeable:
-        ended = _sawtooth(values, phase.policy) or _settling(values, phase, before)
-        # A trickle must not hide the flood that came before it.
-        shape = shape if shape and ended.gained < phase.policy.least_leak else ended
+    is_trickle = shape and shape.gained < phase.policy.least_noticeable
+    after_a_flood = min(values[-2:]) - min(values) >= phase.policy.least_leak
+    if not shape or (is_trickle and after_a_flood):
+        shape = _sawtooth(values, phase.policy) or _settling(values, phase, before)
     return replace(shape, phase=whole, onset=shape.onset or start, end=shape.end or end)
 
 

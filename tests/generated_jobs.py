@@ -49,7 +49,7 @@ def train(rate=1.0):
             {leak}
             total += rate * sum(getattr(step, "numpy", lambda: step)().flat) if {is_array} else rate
             rate *= 0.9
-            time.sleep(0.01)
+            time.sleep(0.025)
     print(total, sorted(saved), saved["rate"], flush=True)
 
 train()

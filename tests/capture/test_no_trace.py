@@ -14,7 +14,7 @@ if len(sys.argv) == 1:
     sys.exit(subprocess.call([sys.executable, __file__, "worker"]))
 signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
 kept = []
-for step in range(30):
+for step in range(70):
     kept.append(bytearray(b"x") * (1 << 20))
     time.sleep(0.02)
 os.kill(os.getpid(), signal.SIGTERM)
@@ -44,7 +44,7 @@ def test_every_habit_on_every_python(tmp_path, bare_python, version, left_out):
     text = job([name for name in HABITS if name not in (left_out, "closing_descriptors")])
     report = check_unchanged_and_diagnosed(text, tmp_path, bare_python(version))
     [finding] = report["findings"]  # so the agent was at work, surveys included
-    assert (finding["line"], "`kept`" in finding["reason"]) == (leak_line(text), True)
+    assert (finding["line"], finding["kept_by"]) == (leak_line(text), "kept")
 
 
 def test_nothing_is_written_to_a_file_that_takes_a_descriptors_number(tmp_path):
@@ -55,7 +55,9 @@ def test_nothing_is_written_to_a_file_that_takes_a_descriptors_number(tmp_path):
 @pytest.mark.parametrize("library", GREEN_THREADS)
 def test_green_threads(tmp_path, library):
     text = job(["counting_references", "listing_threads"], first=GREEN_THREADS[library])
-    assert check_unchanged_and_diagnosed(text, tmp_path)["findings"][0]["line"] == leak_line(text)
+    report = check_unchanged_and_diagnosed(text, tmp_path)
+    # The loop of a greenlet that sleeps is on no thread's stack, so there may be no verdict.
+    assert (report["verdict"] != "healthy", report["lines"][0]["line"]) == (True, leak_line(text))
 
 
 @pytest.mark.parametrize("version", ["3.7", "3.14"])

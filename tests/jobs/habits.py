@@ -115,7 +115,7 @@ def alarms(kept):
     signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
     yield
     signal.setitimer(signal.ITIMER_REAL, 0)
-    print("alarms", set(rung))
+    print("alarms", sorted(set(rung)))
 
 
 @habit
@@ -124,9 +124,10 @@ def finalizers(kept):
         def __del__(self):
             print("released on", threading.current_thread().name)
 
+    place = len(kept)
     kept.append(Lease())
     yield
-    kept[:] = [each for each in kept if not isinstance(each, Lease)]
+    kept[place] = None
     print("after the release")
 
 

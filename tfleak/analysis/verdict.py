@@ -15,6 +15,7 @@ from tfleak.report import Finding, Kind, Method, Run, Stall, Verdict
 from tfleak.report.words import a, counted, duration, round_down, size
 
 _MOST_REMARKS = 3
+_ADVISED_STEPS = 20
 
 
 @dataclass(frozen=True)
@@ -152,9 +153,11 @@ def _too_short(run: Run, seen: list[str], is_watched: bool) -> Answer:
             Verdict.INCONCLUSIVE, headline, ["Watch for longer: several epochs, if you can."]
         )
     advice = (
-        "Run it for longer: at least 20 steps, or 6 epochs if you suspect a leak between epochs."
-        " If tfleak missed your loop, call `tfleak.step()` once in each pass."
-    )
+        f"Run it for longer: at least {_ADVISED_STEPS} steps, or 6 epochs if you suspect a leak"
+        " between epochs."
+        if run.steps < _ADVISED_STEPS
+        else "No one loop was sampled often enough. Let the main one run for longer."
+    ) + " If tfleak missed your loop, call `tfleak.step()` once in each pass."
     if run.end == "exception":
         advice = "Fix the job's error and run it again."
     peak = f" Memory peaked at {size(run.peak_host_bytes)}." if run.peak_host_bytes else ""

@@ -41,7 +41,7 @@ class Anonymiser(Redactor):
         return exception if exception in TYPES else OMITTED
 
     def remark(self, text: str, _: object) -> str:
-        return re.sub(r"\S*/\S+", OMITTED, text)
+        return re.sub(r"(?<!\S)\S*/\S+", OMITTED, text)
 
     def thread(self, name: str, _: object) -> str:
         return name if name == "MainThread" else self._placeholder("thread", name)
@@ -123,7 +123,9 @@ class Anonymiser(Redactor):
 
     def _variable(self, value: str) -> str:
         return self._text(
-            re.sub(r"[^\s:,]*/[^\s:,]*", lambda path: self.executable(path[0], None), value)
+            re.sub(
+                r"(?<![^\s:,])[^\s:,]*/[^\s:,]*", lambda path: self.executable(path[0], None), value
+            )
         )
 
 

@@ -62,7 +62,7 @@ class Redactor:
 
     def remark(self, text: str, _: object) -> str:
         """tfleak's own words, which may quote the loader's or the driver's."""
-        return re.sub(r"\S*/\S+", lambda path: self._text(path[0]), text)
+        return re.sub(r"(?<!\S)\S*/\S+", lambda path: self._text(path[0]), text)
 
     def changes(self, texts: list[str], record: object) -> list[str]:
         return [self.change(text, record) for text in texts]

@@ -3,8 +3,9 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTHONS := $(foreach minor,7 8 9 10 11 12 13 14,py-3.$(minor))
 OTHERS := $(foreach name,tf-2.15 tf-1.15 $(PYTHONS),.envs/$(name)/installed)
+TENSORFLOWS := $(addprefix .envs/tf-,1.15 $(addprefix 2.,$(shell seq 0 21)))
 
-.PHONY: demo test lint scenarios reports
+.PHONY: demo test lint accuracy scenarios reports
 
 demo: $(INSTALLED)
 	$(BIN)/tfleak scenario run --python $(BIN)/python reinit/rebuild
@@ -17,6 +18,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+accuracy: $(INSTALLED) $(TENSORFLOWS:=/installed)
+	$(BIN)/python tests/known_holdings.py $(TENSORFLOWS:=/bin/python) $(BIN)/python
 
 scenarios: $(INSTALLED)
 	$(BIN)/tfleak scenario run --python $(BIN)/python --all

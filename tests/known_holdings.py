@@ -1,6 +1,6 @@
 """Generates pipelines whose true holdings are known by arithmetic, and compares tfleak's figures.
 
-The tests use a seeded sample. Run by itself, it prints the accuracy table of docs/accuracy.md:
+The tests use a seeded sample. `make accuracy` prints the table of docs/accuracy.md with:
 
     python tests/known_holdings.py [PYTHON ...]
 """
@@ -9,7 +9,7 @@ import itertools
 import random
 import sys
 import tempfile
-from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from support import MIB, run, script, watch
@@ -247,30 +247,36 @@ def measure(cases, python, folder):
     ]
 
 
-def _worst_errors(python):
-    version = run([python, "-c", "import tensorflow; print(tensorflow.__version__)"]).stdout.strip()
-    batches = [every_case(seed=0)]
-    if version.startswith("1."):  # its pipelines can be told apart only by their stages' types
-        cases = every_case(0, ["session"])
-        batches = [[case] for case in cases if case.kind in ("dense", "string")]
-    errors = defaultdict(list)
-    for cases in batches:
+def _jobs(version):
+    """Before 2.9, pipelines can be told apart only by their stages' types, so each runs alone."""
+    if version >= (2, 9):
+        return [every_case(seed=0)]
+    cases = every_case(0, ["session"] if version < (2, 0) else ["eager", "function"])
+    plain = [case for case in cases if case.kind in ("dense", "string")]
+    chance = random.Random(0)
+    return [[chance.choice([case for case in plain if case.holder == name])] for name in HOLDERS]
+
+
+def _row(python):
+    asked = "import platform, tensorflow as tf; print(tf.__version__, platform.python_version())"
+    version, pythons = run([python, "-c", asked]).stdout.split()
+    errors, estimated = [], set()
+    for cases in _jobs(tuple(map(int, version.split(".")[:2]))):
         with tempfile.TemporaryDirectory() as folder:
             for case, stage in zip(cases, measure(cases, python, folder), strict=True):
                 error = (stage["peak_bytes"] or 0) / case.truth - 1
-                errors[case.holder].append((abs(error), error, stage["method"]))
+                errors.append((abs(error), f"{error:+.1%}", case.holder))
+                if stage["method"] != "measured":
+                    estimated.add(case.holder)
                 if abs(error) > 0.05:
                     print(version, case, f"{error:+.1%}", stage["method"], file=sys.stderr)
-    cells = [
-        f"{max(found)[1]:+.1%}"
-        + "".join({" (estimated)" for *_, method in found if method != "measured"})
-        for found in errors.values()
-    ]
-    return [version, *cells]
+    within = f"{sum(size <= 0.05 for size, *_ in errors)} of {len(errors)}"
+    worst = "{1} ({2})".format(*max(errors))
+    return version, pythons.rpartition(".")[0], within, worst, ", ".join(sorted(estimated))
 
 
 if __name__ == "__main__":
-    columns = [["holder", *HOLDERS], *map(_worst_errors, sys.argv[1:] or [sys.executable])]
-    header, *body = zip(*columns, strict=True)
-    for row in (header, ["---"] * len(header), *body):
-        print(f"| {' | '.join(row)} |")
+    print("| TensorFlow | Python | within 5% | worst error | estimated |\n" + "| --- " * 5 + "|")
+    with ThreadPoolExecutor(2) as pool:
+        for row in pool.map(_row, sys.argv[1:] or [sys.executable]):
+            print(f"| {' | '.join(row)} |", flush=True)

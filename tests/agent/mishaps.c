@@ -24,8 +24,9 @@ static void name_of(struct cxx_string *name, void *self) {
     name->text = strdup(self == pool ? "GPU_0_bfc" : "Iterator::Range#name=range#");
 }
 static void construct(void *self, const void *params) { assert(self && !params); }
-static void *initialize(void *status, void *self, void *unused, const void *parent) {
-    return self == parent ? unused : status;
+static void *initialize(void *status, void *self, void *unused, const void *parent,
+                        const void *prefix) {
+    return self == parent || prefix ? unused : status;
 }
 static void *stats_of(void *stats, void *self) { return *(char *)self ? stats : NULL; }
 
@@ -34,7 +35,7 @@ static void allocate_from_the_pool(void) { hook_pool_allocate(pool, 64, 64, NULL
 static void draw_an_element(void) {
     static char iterator;
     hook_iterator_construct(&iterator, NULL);
-    hook_iterator_initialize(NULL, &iterator, NULL, NULL);
+    hook_iterator_initialize(NULL, &iterator, NULL, NULL, NULL);
     hook_iterator_get_next(NULL, &iterator, NULL, NULL, NULL);
 }
 

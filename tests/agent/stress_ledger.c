@@ -31,8 +31,9 @@ static void *const vtable[] = {size_of, root_of};
 static void *allocate(size_t size, size_t alignment) { return aligned_alloc(alignment, size); }
 static void construct(void *self, const void *params) { assert(self && !params); }
 static void destruct(void *self) { assert(self); }
-static void *initialize(void *status, void *self, void *unused, const void *parent) {
-    return self == parent ? unused : status;
+static void *initialize(void *status, void *self, void *unused, const void *parent,
+                        const void *prefix) {
+    return self == parent || prefix ? unused : status;
 }
 
 static void trace_name(struct cxx_string *name, void *self) {
@@ -98,9 +99,9 @@ static void *run_pipelines(void *unused) {
         struct fake shuffle = {.trace_name = "Iterator::Shuffle#name=fused(shuffle,b),shapes=[]#",
                                .input = &source};
         hook_iterator_construct(&shuffle, NULL);
-        hook_iterator_initialize(NULL, &shuffle, NULL, NULL);
+        hook_iterator_initialize(NULL, &shuffle, NULL, NULL, NULL);
         hook_iterator_construct(&source, NULL);
-        hook_iterator_initialize(NULL, &source, NULL, &shuffle);
+        hook_iterator_initialize(NULL, &source, NULL, &shuffle, NULL);
         struct tensor tensor;
         struct tensor_vector element = {&tensor, &tensor, &tensor + 1};
         bool end = false;

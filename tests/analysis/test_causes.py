@@ -1,8 +1,19 @@
+from dataclasses import replace
+
 import pytest
 from madeup import GIB, Job, frame
 from support import MIB
 
-from tfleak.recording.events import Container, Holding, Remedy, Setting, Survey, TreeSample
+from tfleak.recording.events import (
+    Container,
+    Holding,
+    Keeper,
+    Reference,
+    Remedy,
+    Setting,
+    Survey,
+    TreeSample,
+)
 
 
 def only_finding(job):
@@ -30,6 +41,22 @@ def test_a_huge_buffer_size_over_little_data_is_healthy():
     report = job.report()
     assert report.verdict == "healthy"
     assert report.stages[1].ceiling_bytes == 100 * 64 * 1024
+
+
+@pytest.mark.parametrize(("frameworks", "is_kept"), [(0.02, False), (1, True)])
+def test_an_estimate_does_not_take_bytes_that_cannot_be_a_stages(frameworks, is_kept):
+    job = Job(ledger=False)
+    job.consumer(job.stage("shuffle", "Shuffle", job.source(), kib=256, buffer_size=1600))
+    line = job.line(20)
+    for step in range(1, 101):
+        size = 4 * step * MIB
+        held = Holding(line, "host", "measured", size, size)
+        job.counts.append(replace(held, framework_bytes=int(frameworks * size)))
+        if is_kept and step in (50, 100):
+            name = Reference("kept", "global")
+            job.counts += [Survey(True), Keeper(900, name, "list", size, {str(line): size})]
+        job.step(4 * step)
+    assert [(f.verdict, f.line) for f in job.report().findings] == [("leak", 20)]
 
 
 @pytest.mark.parametrize("ledger", [True, False])

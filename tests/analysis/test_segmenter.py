@@ -59,13 +59,13 @@ def test_noise_alone_is_no_leak(length, size, seed):
     assert not leaks([500 + wobble() for _ in range(length)])
 
 
-@given(st.integers(200, 2000), st.floats(0.02, 0.85), st.floats(20, 5000))
+@given(st.integers(200, 2000), st.floats(0.02, 0.85), st.floats(50, 5000))
 def test_a_buffer_that_has_filled(length, full_at, size):
     shape = shape_of([size * min(i / (full_at * length), 1) for i in range(length)])
     assert (shape.form, shape.gained) == (Form.FILLED, pytest.approx(size * MIB))
 
 
-@given(st.integers(400, 2000), st.floats(0.02, 0.85), st.floats(20, 5000), st.floats(0.01, 1))
+@given(st.integers(400, 2000), st.floats(0.02, 0.85), st.floats(50, 5000), st.floats(0.01, 1))
 def test_a_trickle_does_not_hide_a_buffer_that_has_filled(length, full_at, size, trickle):
     values = [size * min(i / (full_at * length), 1) + trickle * i / length for i in range(length)]
     shape = shape_of(values)

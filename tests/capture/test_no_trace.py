@@ -68,6 +68,17 @@ def test_a_blocked_signal_waits_and_a_fork_finds_no_threads(tmp_path, bare_pytho
     assert watched.first["line"] == 8
 
 
+@pytest.mark.parametrize("version", ["3.7", "3.14"])
+@pytest.mark.parametrize("error", ["ImportError", "KeyError"])
+def test_a_broken_tensorflow_warns_and_fails_as_it_did(tmp_path, bare_python, version, error):
+    broken = f"import warnings\nwarnings.warn('old', stacklevel=2)\nraise {error}\n"
+    (tmp_path / "tensorflow.py").write_text(broken)
+    path, python = script(tmp_path, "import tensorflow"), bare_python(version)
+    alone = run([python, path]).stderr
+    assert "UserWarning" in alone
+    assert watch(tmp_path, "--python", python, path).done.stderr.startswith(alone)
+
+
 @pytest.mark.tensorflow
 @pytest.mark.parametrize("seed", range(4))
 def test_generated_jobs(tmp_path, seed):

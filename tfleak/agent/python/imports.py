@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _imp
 import contextlib
 import sys
 from importlib.machinery import ModuleSpec
@@ -46,4 +47,6 @@ class ImportWatcher:
             if self._names:
                 self._notify(module)
 
+        # Tracebacks and warnings pass over the frames of this file, as they do without tfleak.
+        vars(_imp)["_fix_co_filename"](exec_module.__code__, "<frozen importlib._bootstrap>")
         loader.exec_module = exec_module

@@ -5,6 +5,8 @@ from functools import partial
 from typing import Any
 
 from tfleak.analysis.accounts.account import Account, Holder
+from tfleak.analysis.model.keepers import bytes_from
+from tfleak.analysis.model.lines import Place, place_of
 from tfleak.analysis.model.space import Space
 from tfleak.analysis.model.stages import Usage
 from tfleak.analysis.model.timeline import Series, minus
@@ -50,7 +52,10 @@ def with_estimates(accounts: list[Account]) -> list[Account]:
     """What the ledger could not give to a stage, it gave to TensorFlow's lines or to nobody. The
     smallest claims are met first."""
     claims = [each for each in accounts if each.stage and any(_estimated_part(each.stage))]
-    left = {each: list(each.bytes) for each in accounts if claims and _may_hold_stages(each)}
+    built_at = {_place(claim.stage) for claim in claims if claim.stage}
+    spare = {each: _share_for_stages(each, built_at) for each in accounts if claims}
+    offered = {each: [size * part for size in each.bytes] for each, part in spare.items() if part}
+    left = {each: list(series) for each, series in offered.items()}
     settled = {}
     for claim in sorted(claims, key=lambda each: each.peak):
         usage = claim.stage
@@ -70,7 +75,8 @@ def with_estimates(accounts: list[Account]) -> list[Account]:
             )
         held = [own + more for own, more in zip(claim.bytes, paid, strict=True)]
         settled[claim] = replace(claim, bytes=held, reported=usage.peaks, stage=usage)
-    settled.update((donor, replace(donor, bytes=rest)) for donor, rest in left.items())
+    for donor, rest in left.items():
+        settled[donor] = replace(donor, bytes=minus(donor.bytes, minus(offered[donor], rest)))
     return [settled.get(each, each) for each in accounts]
 
 
@@ -94,13 +100,19 @@ def _scaled(series: Series, shares: Series) -> Series:
     return [size * share for size, share in zip(series, shares, strict=True)]
 
 
-def _may_hold_stages(donor: Account) -> bool:
-    if donor.line:
-        return donor.line.tensor_share + donor.line.framework_share > 0
-    return donor.holder in (Holder.OTHER_STAGES, Holder.UNEXPLAINED)
+def _share_for_stages(donor: Account, built_at: set[Place | None]) -> float:
+    """What the user's own objects keep is in no stage, unless that line builds one."""
+    if not (line := donor.line):
+        return donor.holder in (Holder.OTHER_STAGES, Holder.UNEXPLAINED)
+    keepers = [] if line.place in built_at else donor.space.process.heap.by_line.get(line.id, [])
+    kept = sum(bytes_from(each.keeper, line) for each in keepers if each.is_users)
+    return max(min(line.tensor_share + line.framework_share, 1 - kept / line.peak), 0)
+
+
+def _place(usage: Usage) -> Place | None:
+    return next(map(place_of, usage.stage.call.frames), None)
 
 
 def _nearness(usage: Usage, donor: Account) -> tuple[bool, bool, bool, float]:
-    built_at = [(frame.file, frame.line) for frame in usage.stage.call.frames[:1]]
-    is_own = bool(donor.line and donor.line.place in built_at)
+    is_own = bool(donor.line and donor.line.place == _place(usage))
     return donor.holder is not Holder.OTHER_STAGES, not is_own, not donor.line, -donor.peak

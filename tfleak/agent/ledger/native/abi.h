@@ -91,7 +91,8 @@ struct tensorflow {
     void *(*pool_stats)(void *stats, void *pool);
     void (*pool_name)(struct cxx_string *name, void *pool);
     void (*iterator_construct)(void *iterator, const void *params);
-    void *(*iterator_initialize)(void *status, void *iterator, void *context, const void *parent);
+    void *(*iterator_initialize)(void *status, void *iterator, void *context, const void *parent,
+                                 const void *prefix); /* only 2.2 has that */
     void *(*iterator_get_next)(void *status, void *iterator, void *context,
                                struct tensor_vector *element, bool *end);
     void (*iterator_destruct)(void *iterator);

@@ -135,10 +135,10 @@ static void hang_under(struct iterator *iterator, struct iterator *above) {
 }
 
 void *hook_iterator_initialize(void *status, void *self, void *iterator_context,
-                               const void *parent) {
+                               const void *parent, const void *prefix) {
     struct iterator *iterator = find(self);
     if (iterator) hang_under(iterator, find(parent));
-    return tensorflow.iterator_initialize(status, self, iterator_context, parent);
+    return tensorflow.iterator_initialize(status, self, iterator_context, parent, prefix);
 }
 
 static uintptr_t number_after(const char *text, const char *field) {

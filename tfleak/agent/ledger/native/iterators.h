@@ -7,7 +7,7 @@
 
 void hook_iterator_construct(void *self, const void *params);
 void *hook_iterator_initialize(void *status, void *self, void *iterator_context,
-                               const void *parent);
+                               const void *parent, const void *prefix);
 void *hook_iterator_get_next(void *status, void *self, void *iterator_context,
                              struct tensor_vector *element, bool *end);
 void hook_iterator_destruct(void *self);

@@ -16,8 +16,11 @@
 #include "rebind.h"
 #include "unwinding.h"
 
+#define FRAMEWORK "libtensorflow_framework.so"
+#define RUNTIME "libtensorflow_cc.so.2"
 #define ITERATOR "_ZN10tensorflow4data19DatasetBaseIterator"
 #define GET_NEXT ITERATOR "7GetNextEPNS0_15IteratorContextEPSt6vectorINS_6TensorESaIS5_EEPb"
+#define INITIALIZE "_ZN10tensorflow4data12IteratorBase14InitializeBaseEPNS0_15IteratorContextEPKS1_"
 /* It moved from one namespace to the other in 2.11. */
 #define MOVED(name) "_ZN3tsl" name, "_ZN10tensorflow" name
 #define POOL "12BFCAllocator"
@@ -90,7 +93,7 @@ static const struct function iterators[] = {
      REQUIRED},
     {&tensorflow.iterator_initialize,
      HOOK(hook_iterator_initialize),
-     {"_ZN10tensorflow4data12IteratorBase14InitializeBaseEPNS0_15IteratorContextEPKS1_"},
+     {INITIALIZE, INITIALIZE "RKSs"},
      REQUIRED},
     {&tensorflow.iterator_get_next, HOOK(hook_iterator_get_next), {GET_NEXT}, REQUIRED},
     {&tensorflow.iterator_trace_name,
@@ -122,9 +125,18 @@ static void *bind_global(void *framework, const char *symbol, void (*hook)(void)
     return address;
 }
 
+static void *loaded(const char *library) { return dlopen(library, RTLD_LAZY | RTLD_NOLOAD); }
+
+/* Until the runtime had a library of its own, Python's module had copies of some of the framework's
+ * functions, and every call went to those. A search of the module goes on into the framework. */
+static void *find_framework(int version) {
+    void *module = loaded(RUNTIME) ? NULL : loaded("_pywrap_tensorflow_internal.so");
+    return module ?: loaded(version < FIRST_OF_2 ? FRAMEWORK ".1" : FRAMEWORK ".2");
+}
+
 static void *find_symbol(void *framework, const char *name) {
     void *address = dlsym(framework, name);
-    void *runtime = address ? NULL : dlopen("libtensorflow_cc.so.2", RTLD_LAZY | RTLD_NOLOAD);
+    void *runtime = address ? NULL : loaded(RUNTIME);
     return runtime ? dlsym(runtime, name) : address;
 }
 
@@ -186,9 +198,7 @@ EXPORT const char *tfleak_start(int version) {
     tensorflow.legacy = version <= LAST_LEGACY;
     tensorflow.says_no_retry = version <= LAST_UNCHECKED;
     tensorflow.inherited_methods = 2;
-    void *framework = dlopen(
-        version < FIRST_OF_2 ? "libtensorflow_framework.so.1" : "libtensorflow_framework.so.2",
-        RTLD_LAZY | RTLD_NOLOAD);
+    void *framework = find_framework(version);
     if (version < OLDEST || !framework || !find_unwinder() || !find_globals(framework) ||
         !find_functions(framework, allocators) ||
         !find_functions(framework, tensorflow.legacy ? legacy_iterators : iterators))

@@ -56,7 +56,9 @@ def test_an_estimate_does_not_take_bytes_that_cannot_be_a_stages(frameworks, is_
             name = Reference("kept", "global")
             job.counts += [Survey(True), Keeper(900, name, "list", size, {str(line): size})]
         job.step(4 * step)
-    assert [(f.verdict, f.line) for f in job.report().findings] == [("leak", 20)]
+    first = job.report().findings[0]
+    assert (first.verdict, first.line) == ("leak", 20)
+    assert first.held_bytes == pytest.approx(400 * MIB, rel=0.05)
 
 
 @pytest.mark.parametrize("ledger", [True, False])

@@ -179,9 +179,11 @@ static int holder_of(struct iterator *iterator) {
     struct iterator *parent = iterator->parent;
     int neighbour = iterator->input;
     if (neighbour == NOBODY && parent && parent->holder > NOBODY) neighbour = -parent->holder;
-    int settled = holder_unnamed(iterator->kind, neighbour);
+    /* A cache is two nested iterators, and one stage. */
+    bool is_inner = starts_with(iterator->kind, "MemoryCacheImpl");
+    int settled = is_inner ? context.stage : holder_unnamed(iterator->kind, neighbour);
     if (!atomic_compare_exchange_strong(&iterator->holder, &holder, settled)) return holder;
-    count(iterator, settled);
+    if (!is_inner) count(iterator, settled);
     return settled;
 }
 

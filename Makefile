@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 PYTHONS := $(foreach minor,7 8 9 10 11 12 13 14,py-3.$(minor))
-OTHERS := $(foreach name,tf-2.15 tf-1.15 $(PYTHONS),.envs/$(name)/installed)
+OTHERS := $(foreach name,tf-2.15 tf-2.4 tf-1.15 $(PYTHONS),.envs/$(name)/installed)
 TENSORFLOWS := $(addprefix .envs/tf-,1.15 $(addprefix 2.,$(shell seq 0 21)))
 
 .PHONY: demo test lint accuracy scenarios reports

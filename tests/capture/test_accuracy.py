@@ -25,10 +25,18 @@ def test_every_holder_is_within_5_percent(tmp_path, python_for, version, seed):
     assert wrong(cases, measure(cases, python_for(version), tmp_path)) == []
 
 
-def test_tensorflow_1_15_is_measured_where_types_tell_stages_apart(tmp_path, python_for):
+@pytest.mark.parametrize(("version", "consumer"), [("1.15", "session"), ("2.4", "eager")])
+def test_old_versions_are_measured_where_types_tell_stages_apart(
+    tmp_path, python_for, version, consumer
+):
     cases = [
-        Case("shuffle", "string", LARGE, 100, "session", True),
-        Case("prefetch", "dense", LARGE, 120, "session", False),
-        Case("window", "dense", LARGE, 140, "session", True),
+        Case("shuffle", "string", LARGE, 100, consumer, True),
+        Case("prefetch", "dense", LARGE, 120, consumer, False),
+        Case("window", "dense", LARGE, 140, consumer, True),
     ]
-    assert wrong(cases, measure(cases, python_for("1.15"), tmp_path)) == []
+    assert wrong(cases, measure(cases, python_for(version), tmp_path)) == []
+
+
+def test_a_cache_without_a_name_is_one_stage(tmp_path, python_for):
+    cases = [Case("cache", "dense", LARGE, 100, "function", False)]
+    assert wrong(cases, measure(cases, python_for("2.4"), tmp_path)) == []

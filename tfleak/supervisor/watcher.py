@@ -90,9 +90,11 @@ class Watcher:
                 memory.files,
                 memory.swapped or None,
             )
-            # It costs as much as all the rest, and says little new of a job that keeps its size.
+            # It costs as much as all the rest, and says little new of a job that keeps its size,
+            # unless the job is so near its limit that any reading may be the last.
             has_moved = abs(memory.bytes - self._bytes_at_cgroup) >= memory.bytes * _SMALLEST_CHANGE
-            cgroup = self._limit.sample() if has_moved or time >= self._cgroup_due else None
+            is_due = has_moved or self._warned or time >= self._cgroup_due
+            cgroup = self._limit.sample() if is_due else None
             if cgroup:
                 self._bytes_at_cgroup, self._cgroup_due = memory.bytes, time + 1
             self._writer.write(

@@ -6,6 +6,7 @@ The tests use a seeded sample. `make accuracy` prints the table of docs/accuracy
 """
 
 import itertools
+import os
 import random
 import sys
 import tempfile
@@ -278,5 +279,5 @@ def _row(python):
 if __name__ == "__main__":
     print("| TensorFlow | Python | within 5% | worst error | estimated |\n" + "| --- " * 5 + "|")
     with ThreadPoolExecutor(2) as pool:
-        for row in pool.map(_row, sys.argv[1:] or [sys.executable]):
+        for row in pool.map(_row, map(os.path.abspath, sys.argv[1:] or [sys.executable])):
             print(f"| {' | '.join(row)} |", flush=True)

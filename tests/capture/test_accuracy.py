@@ -37,6 +37,7 @@ def test_old_versions_are_measured_where_types_tell_stages_apart(
     assert wrong(cases, measure(cases, python_for(version), tmp_path)) == []
 
 
-def test_a_cache_without_a_name_is_one_stage(tmp_path, python_for):
-    cases = [Case("cache", "dense", LARGE, 100, "function", False)]
+@pytest.mark.parametrize("holder", ["cache", "bucket_by_sequence_length"])
+def test_nested_iterators_without_names_are_one_stage(tmp_path, python_for, holder):
+    cases = [Case(holder, "dense", LARGE, 100, "function", False)]
     assert wrong(cases, measure(cases, python_for("2.4"), tmp_path)) == []

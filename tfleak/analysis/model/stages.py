@@ -186,7 +186,7 @@ def _combined(
         method=main.method,
         known=main.bytes is not None,
         bytes=held,
-        peaks=_joint_peaks(parts, held, timeline, topology.named),
+        peaks=_joint_peaks(parts, held, timeline),
         overhead=timeline.total(part.overhead for part in parts if part.overhead),
         is_overhead_measured=main.overhead is not None,
         iterators=main.iterators,
@@ -201,12 +201,13 @@ def _combined(
     return usage
 
 
-def _joint_peaks(parts: list[_NodeUsage], held: Series, timeline: Timeline, named: bool) -> Series:
-    """The parts' peaks may have come at different moments. The ledger knows if they are named."""
+def _joint_peaks(parts: list[_NodeUsage], held: Series, timeline: Timeline) -> Series:
+    """The parts' peaks may have come at different moments, as when one hands its batch to the
+    next. The ledger has their joint peak only if they are named."""
     each = [part.peaks for part in parts if part.peaks]
     together = [part.stage_peaks for part in parts if part.stage_peaks]
     at_most = timeline.total(each)
-    if not named or len(each) < 2:
+    if len(each) < 2:
         return at_most
     return [
         min(most, max(seen)) for most, *seen in zip(at_most, held, *each, *together, strict=True)

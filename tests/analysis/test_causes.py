@@ -61,6 +61,20 @@ def test_an_estimate_does_not_take_bytes_that_cannot_be_a_stages(frameworks, is_
     assert first.held_bytes == pytest.approx(400 * MIB, rel=0.05)
 
 
+@pytest.mark.parametrize(
+    ("version", "method", "mib"), [("2.11.1", "estimated", 200), ("2.12.1", "measured", 0)]
+)
+def test_a_parallel_map_is_estimated_where_its_threads_cannot_be_followed(version, method, mib):
+    job = Job()
+    job.events[1] = replace(job.events[1], version=version)
+    mapped = job.stage("map", "ParallelMap", job.source(), kib=1024, num_parallel_calls=200)
+    job.consumer(mapped)
+    for _ in range(30):
+        job.step(200, {mapped: 0})
+    [stage] = [stage for stage in job.report().stages if stage.name == "map"]
+    assert (stage.method, stage.peak_bytes) == (method, pytest.approx(mib * MIB, rel=0.01))
+
+
 @pytest.mark.parametrize("ledger", [True, False])
 def test_a_cache_that_is_still_filling_is_retained_with_its_ceiling(ledger):
     job = Job(ledger, limit=4 * GIB)

@@ -44,8 +44,9 @@ class Space:
         """Where they are estimated, the books have the last word."""
         process = self.process
         is_measured = self.pool.states[-1].by_holder if self.pool else process.has_ledger
+        version = process.tensorflow.version if process.tensorflow else ""
         return find_usages(
-            process.timeline, process.arithmetic, self.device, is_measured, self.has_lines
+            process.timeline, process.arithmetic, self.device, is_measured, self.has_lines, version
         )
 
     @cached_property

@@ -15,6 +15,7 @@ from tfleak.report import Method
 _ACCURACY = 0.05  # that the ledger is held to
 _MOST_FOREIGN = 0.9
 _OVERHEAD_PER_TENSOR = 200  # the Tensor, its buffer object and their mallocs
+_HIDES_ITS_THREAD_POOL = "2.11."  # so the ledger cannot follow a stage's work to other threads
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,12 @@ class Usage:
 
 
 def find_usages(
-    timeline: Timeline, arithmetic: Arithmetic, device: str, is_measured: bool, has_lines: bool
+    timeline: Timeline,
+    arithmetic: Arithmetic,
+    device: str,
+    is_measured: bool,
+    has_lines: bool,
+    version: str,
 ) -> dict[int, Usage]:
     topology = arithmetic.topology
     estimates = Estimates(timeline, arithmetic)
@@ -104,7 +110,8 @@ def find_usages(
             accounts[topology.holder_nodes[holder]].append(changes)
 
     def on_the_host(node: Node) -> _NodeUsage:
-        if not is_measured or node.id in mixed:
+        is_unseen = node.op == "ParallelMap" and version.startswith(_HIDES_ITS_THREAD_POOL)
+        if not is_measured or is_unseen or node.id in mixed:
             held = estimates.of(node)
             return _NodeUsage(node, Method.ESTIMATED, estimates.iterators(node), held, held)
         usage = _measured(node, accounts[node.id], timeline)

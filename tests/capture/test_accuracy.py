@@ -37,7 +37,16 @@ def test_old_versions_are_measured_where_types_tell_stages_apart(
     assert wrong(cases, measure(cases, python_for(version), tmp_path)) == []
 
 
-@pytest.mark.parametrize("holder", ["cache", "bucket_by_sequence_length"])
-def test_nested_iterators_without_names_are_one_stage(tmp_path, python_for, holder):
-    cases = [Case(holder, "dense", LARGE, 100, "function", False)]
-    assert wrong(cases, measure(cases, python_for("2.4"), tmp_path)) == []
+@pytest.mark.parametrize(
+    ("holder", "version", "consumer"),
+    [
+        ("cache", "2.4", "function"),
+        ("bucket_by_sequence_length", "2.4", "function"),
+        ("bucket_by_sequence_length", "1.15", "session"),
+    ],
+)
+def test_nested_iterators_without_names_are_one_stage(
+    tmp_path, python_for, holder, version, consumer
+):
+    cases = [Case(holder, "dense", LARGE, 100, consumer, False)]
+    assert wrong(cases, measure(cases, python_for(version), tmp_path)) == []

@@ -109,13 +109,18 @@ def find_usages(
         if holder in topology.holder_nodes:
             accounts[topology.holder_nodes[holder]].append(changes)
 
+    # Without names, the ledger keeps the joint peak of each whole pipeline, not of each stage.
+    unnamed = () if topology.named else timeline.holdings_on(device).values()
+    joint = timeline.total(timeline.spread(c, lambda h: h.stage_peak_bytes or 0) for c in unnamed)
+
     def on_the_host(node: Node) -> _NodeUsage:
         is_unseen = node.op == "ParallelMap" and version.startswith(_HIDES_ITS_THREAD_POOL)
         if not is_measured or is_unseen or node.id in mixed:
             held = estimates.of(node)
             return _NodeUsage(node, Method.ESTIMATED, estimates.iterators(node), held, held)
         usage = _measured(node, accounts[node.id], timeline)
-        usage = usage if topology.named else replace(usage, iterators=estimates.iterators(node))
+        if not topology.named:
+            usage = replace(usage, iterators=estimates.iterators(node), stage_peaks=joint)
         # The ledger cannot see a source's data in a graph, or a reader's buffer without malloc.
         is_shared = node.data_origin in ("tensor", "variable") and not node.graph_mode
         if node.op in SOURCES and not is_shared:
@@ -209,8 +214,7 @@ def _combined(
 
 
 def _joint_peaks(parts: list[_NodeUsage], held: Series, timeline: Timeline) -> Series:
-    """The parts' peaks may have come at different moments, as when one hands its batch to the
-    next. The ledger has their joint peak only if they are named."""
+    """The parts' peaks may have come at different moments, as when one hands on its batch."""
     each = [part.peaks for part in parts if part.peaks]
     together = [part.stage_peaks for part in parts if part.stage_peaks]
     at_most = timeline.total(each)

@@ -20,6 +20,6 @@ update = tf.train.AdamOptimizer().minimize(loss)
 chance, feature_maps = np.random.default_rng(0), []
 with tf.Session() as session:
     session.run(tf.global_variables_initializer())
-    for _ in range(400):
+    for _ in range(1200):
         feed = {images: chance.random([48, 28, 28, 1]), labels: chance.integers(10, size=48)}
         feature_maps.append(session.run([update, features], feed)[1])

@@ -47,6 +47,15 @@ def test_every_habit_on_every_python(tmp_path, bare_python, version, left_out):
     assert (finding["line"], finding["kept_by"]) == (leak_line(text), "kept")
 
 
+def test_samples_leave_no_garbage_for_the_jobs_collector(tmp_path):
+    text = (
+        "import gc, time, tfleak\ngc.disable()\nfound = []\nfor _ in range(40):\n"
+        "    tfleak.step(), time.sleep(0.02), found.append(gc.collect())\nprint(sum(found[10:]))\n"
+    )
+    watched = watch(tmp_path, script(tmp_path, text), cwd=tmp_path)
+    assert (watched.done.stdout, watched.report["run"]["steps"]) == ("0\n", 40)
+
+
 def test_nothing_is_written_to_a_file_that_takes_a_descriptors_number(tmp_path):
     text = job(["closing_descriptors"], first="import time; time.sleep(0.5)")
     check_unchanged_and_diagnosed(text, tmp_path)

@@ -28,6 +28,7 @@ IMPORTS, POOL_BOOKKEEPING, OTHER_STAGES, FIRST_LINE = 1, 2, 3, 2048
 OTHER_LINES = FIRST_LINE
 _KIND_SIZE, _PATH_DEPTH = 40, 4
 _READINGS_AT_ONCE = 1024
+_Holders = ctypes.c_int * _READINGS_AT_ONCE
 
 
 class Reading(ctypes.Structure):
@@ -172,7 +173,7 @@ class Ledger:
         return [(name.decode("utf-8", "surrogatepass"), at) for name, at in names]
 
     def stages_at_work(self) -> list[int]:
-        found = (ctypes.c_int * _READINGS_AT_ONCE)()
+        found = _Holders()
         return found[: self._native.tfleak_stages_at_work(found, len(found))]
 
     def post_to(self, descriptor: int, offset: int) -> None:

@@ -11,6 +11,8 @@ from importlib.util import decode_source
 from io import StringIO
 
 _CHUNK = 8 << 10
+# An array type that nothing keeps is a reference cycle, which the job's collector would find.
+_Room = ctypes.c_char * _CHUNK
 
 if os.name == "posix":
     _libc = ctypes.PyDLL(None)
@@ -27,7 +29,7 @@ def read(path: str) -> bytes:
     if descriptor < 0:
         return b""
     try:
-        chunks, room = [], ctypes.create_string_buffer(_CHUNK)
+        chunks, room = [], _Room()
         count = _seek(descriptor, ctypes.c_int64(0), os.SEEK_CUR) + 1
         while count > 0:
             count = _read(descriptor, room, ctypes.c_size_t(_CHUNK))

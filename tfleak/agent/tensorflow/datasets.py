@@ -18,6 +18,7 @@ _ARGUMENTS = (
     "buffer_output_elements", "prefetch_input_elements",
 )  # fmt: skip
 _MAX_COMPONENTS = 512
+_View = ctypes.c_void_p * 16  # room for a Py_buffer, which begins with the address
 _LAYOUTS = {"TensorSpec": "dense", "RaggedTensorSpec": "ragged", "SparseTensorSpec": "sparse"}
 
 
@@ -102,7 +103,7 @@ def host_address(tensor: Any) -> int | None:
     """Where an eager tensor's bytes are, if finding out costs no copy."""
     if not is_eager(tensor) or "CPU" not in tensor.backing_device or not _is_plain(tensor.dtype):
         return None
-    view = (ctypes.c_void_p * 16)()  # room for a Py_buffer, which begins with the address
+    view = _View()
     if _get_buffer(tensor, view, _STRIDED_WITH_FORMAT):
         return None
     address: int | None = view[0]

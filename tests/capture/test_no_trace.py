@@ -25,6 +25,41 @@ with warnings.catch_warnings(record=True) as caught:
     os.fork() or os._exit(0)
 print(caught)
 """
+LETS_GO_WHILE_HELD = """
+import ctypes, queue, threading, time
+from tfleak.agent.python import stillness
+turns, asked, answered = [], queue.Queue(), queue.Queue()
+def work():
+    while asked.empty():
+        turns.append(time.sleep(0.0001))
+    answered.put("answered")
+threading.Thread(target=work).start()
+pause, missed = ctypes.CDLL(None).usleep, 0
+for _ in range(20):
+    with stillness.held():
+        before = len(turns)
+        pause(2000), pause(2000)
+        missed += len(turns) - before
+with stillness.held():
+    asked.put(None)
+    print(missed, answered.get())
+"""
+RESIZES_BESIDE_TENSORS = """
+import threading, time, numpy as np, tensorflow as tf
+is_over = False
+def load():
+    rows = np.zeros((0, 4))
+    while not is_over:
+        rows.resize((len(rows) % 100 + 1, 4))
+    print("loader finished")
+loader = threading.Thread(target=load)
+loader.start()
+kept = []
+for x in tf.data.Dataset.range(60).map(lambda i: [tf.fill([1 << 13], i + n) for n in range(32)]):
+    kept.extend(x)
+    time.sleep(0.02)
+is_over = True
+"""
 
 
 def check_unchanged_and_diagnosed(text, folder, python=sys.executable):
@@ -45,6 +80,18 @@ def test_every_habit_on_every_python(tmp_path, bare_python, version, left_out):
     report = check_unchanged_and_diagnosed(text, tmp_path, bare_python(version))
     [finding] = report["findings"]  # so the agent was at work, surveys included
     assert (finding["line"], finding["kept_by"]) == (leak_line(text), "kept")
+
+
+@pytest.mark.parametrize("version", PYTHONS)
+def test_no_thread_runs_when_a_held_job_lets_go_unless_that_lasts(tmp_path, bare_python, version):
+    path = script(tmp_path, LETS_GO_WHILE_HELD)
+    assert watch(tmp_path, "--python", bare_python(version), path).done.stdout == "0 answered\n"
+
+
+@pytest.mark.tensorflow
+def test_a_thread_resizes_its_array_while_tensors_are_weighed(tmp_path):
+    watched = watch(tmp_path, script(tmp_path, RESIZES_BESIDE_TENSORS))
+    assert (watched.done.stdout, watched.first["kept_by"]) == ("loader finished\n", "kept")
 
 
 def test_samples_leave_no_garbage_for_the_jobs_collector(tmp_path):

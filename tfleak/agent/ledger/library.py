@@ -96,6 +96,11 @@ def keep_gil(on: bool) -> bool:
     return bool(readers) and bool(_load().tfleak_keep_gil(on))
 
 
+def reserve_gil() -> None:
+    """Only after `keep_gil` has succeeded."""
+    _load().tfleak_reserve_gil()
+
+
 def unseen(function: Callable[..., Any]) -> Callable[..., Any]:
     """With the ledger, no debugger, tracer or profiler sees it run."""
     is_known = readers and readers[0].sees_lines  # so this Python is laid out as expected

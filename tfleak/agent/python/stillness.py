@@ -1,7 +1,7 @@
 """Keeps the job from running while the agent refers to its frames and objects.
 
 The job could otherwise find an array shared that it wants to resize, or the collector off, or have
-a finalizer run on the wrong thread. Nothing that gives up the GIL may be called meanwhile.
+a finalizer run on the wrong thread. Nothing that waits may be called meanwhile.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from sys import getswitchinterval, setswitchinterval
 from time import sleep
 from typing import Iterator
 
-from tfleak.agent.ledger.library import keep_gil
+from tfleak.agent.ledger.library import keep_gil, reserve_gil
 from tfleak.agent.python.threads import get_ident
 
 _LONGEST_HOLD = 0.5
@@ -31,7 +31,10 @@ def held(collecting: bool = False, for_long: bool = False) -> Iterator[None]:
     with hold[1] as undo:
         if is_outermost:
             undo.callback(keep_gil, False)
-            if not keep_gil(True) and for_long:
+            is_kept = keep_gil(True)
+            if is_kept and not collecting:  # a finalizer may want to wait for another thread
+                reserve_gil()
+            elif not is_kept and for_long:
                 _make_others_patient(undo)
         _holds.append(hold)
         undo.callback(_holds.remove, hold)

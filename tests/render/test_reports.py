@@ -8,9 +8,11 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from tfleak.recording.events import Stage
+from tfleak.render.cells import stall_line
 from tfleak.render.json_report import render_json
 from tfleak.render.markdown import render_markdown
 from tfleak.render.terminal import print_report
+from tfleak.report import Stall
 from tfleak.report.words import size
 
 PIECES = ["<script>", "<img src=x>", "[a](b)", "![a](b)", "[red]", "[/]", "\x1b[2J", "\n", "# "]
@@ -89,3 +91,9 @@ def test_the_users_text_never_steers_the_terminal(pieces):
 def test_sizes_are_short():
     sizes = [0, 999, 1000, 1536, 64 << 20, 1023 << 20, 3 << 40]
     assert [*map(size, sizes)] == ["0 B", "999 B", "1 KiB", "1.5 KiB", "64 MiB", "1 GiB", "3 TiB"]
+
+
+def test_a_job_without_steps_is_not_said_to_have_made_no_progress():
+    quiet = {"seconds": 180, "waiting_on": None, "holds_gil": False, "swap_bytes": None}
+    said = [stall_line(Stall(step=step, threads=[], **quiet)) for step in (0, 1)]
+    assert ["made no progress" in line for line in said] == [False, True]

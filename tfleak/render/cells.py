@@ -201,9 +201,12 @@ def cgroup_line(report: Report) -> str | None:
 
 
 def stall_line(stall: Stall) -> str:
+    last = f"last {duration(stall.seconds)}"
     text = (
-        f"The job made no progress in its last {duration(stall.seconds)}, after step"
-        f" {stall.step:,}."
+        f"The job made no progress in its {last}, after step {stall.step:,}."
+        if stall.step
+        else f"tfleak saw no step or turn of a loop in the job's {last}. It was stuck, or at work "
+        "out of sight."
     )
     if stall.waiting_on:
         text += f" It was waiting for {stall.waiting_on}."

@@ -222,6 +222,33 @@ def test_lines_that_stand_together_are_one_leak_and_distant_ones_another():
     assert [(row.line, row.grows) for row in report.lines[:2]] == [(90, False), (20, True)]
 
 
+@pytest.mark.parametrize("mib", [0.3, 20])
+@pytest.mark.parametrize(
+    "share_at",
+    [
+        lambda step: min(step // 30, 2) / 2,
+        lambda step: min(step / 60, 1),
+        lambda step: 1 - 0.98**step,
+    ],
+    ids=["in two jumps", "by degrees", "ever more slowly"],
+)
+def test_data_that_was_loaded_at_once_is_no_finding_for_gaining_a_little(mib, share_at):
+    job = Job()
+    line = job.line(20)
+    for step in range(100):
+        job.step(holding={line: 250 + mib * share_at(step)})
+    assert job.report().verdict == "healthy"
+
+
+def test_a_line_that_fills_in_a_few_jumps_is_named():
+    job = Job()
+    line = job.line(20)
+    for step in range(200):
+        job.step(holding={line: 60 * min(step // 35, 2)})
+    finding = only_finding(job)
+    assert (finding.verdict, finding.line, finding.held_bytes) == ("retained", 20, 120 * MIB)
+
+
 def test_a_line_that_only_takes_over_from_another_is_no_leak():
     job = Job()
     old, new = job.line(20), job.line(70)

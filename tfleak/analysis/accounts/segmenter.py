@@ -238,18 +238,26 @@ def _settling(values: Series, phase: Phase, before: float) -> Shape:
         after_warm_up = envelope[_warm(envelope, policy) - 1 :]
         gained = level - after_warm_up[0][1]
         jumps = sum(rise > policy.minor * gained for _, rise in _rises(after_warm_up))
+        jumps = 0 if _is_detail(gained, level, policy) else jumps
         return Shape(Form.ONE_OFF, gained, jumps=jumps) if gained > 0 else Shape()
     full = next(i for i, (_, value) in enumerate(_envelope(points)) if value >= level)
     shape = Shape(Form.FILLED, level - min(before, *values), end=phase.indices[full])
     if not _still_going(envelope, policy.minor * gained / _span(envelope), policy):
-        return shape
+        return Shape(Form.ONE_OFF, gained) if _is_detail(gained, level, policy) else shape
     first, second, last = _thirds(envelope)
     slowing = min(last / second if second else 1, (last / first) ** 0.5 if first else 1)
     if slowing >= policy.nearly_all:
         growth = _growth(gained / _span(envelope), axis, axis, phase)
         return replace(shape, form=Form.UNEVEN, growth=growth)
     to_come = last * _span(envelope) / 3 * slowing / (1 - slowing)
+    if _is_detail(gained + to_come, level, policy):
+        return Shape(Form.ONE_OFF, gained)
     return replace(shape, form=Form.FILLING, to_come=to_come)
+
+
+def _is_detail(rise: float, level: float, policy: Policy) -> bool:
+    """A small rise that ends says nothing of how the rest came to be there."""
+    return rise < min(policy.minor * level, policy.least_retained)
 
 
 def _steady_rate(floors: Sequence[Point], policy: Policy) -> float | None:

@@ -18,8 +18,9 @@ from tfleak.report.words import size
     "Find what stores its result.",
 )
 def line_growth(case: Case) -> Explanation | None:
-    line = case.account.line
-    if not line or not case.shape.has_risen or case.shape.form is Form.SAWTOOTH:
+    line, shape = case.account.line, case.shape
+    has_grown = shape.has_risen or (shape.jumps > 1 and not case.is_tensorflows)
+    if not line or not has_grown or shape.form is Form.SAWTOOTH:
         return None
     return Explanation(Strength.PRESUMED, partial(_words, line), cause=case.neighbourhood)
 

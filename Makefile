@@ -17,7 +17,7 @@ demo: $(INSTALLED)
 environments: $(INSTALLED) $(OTHERS)
 
 test: environments
-	$(BIN)/pytest -n 2 --dist loadscope @tests/further_variants.txt
+	$(BIN)/pytest -n 2 --dist loadscope -m "not slow"
 
 test-all: environments
 	$(BIN)/pytest -n 2 --dist loadscope

@@ -18,6 +18,21 @@ def pytest_addoption(parser):
     )
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_pycollect_makeitem(name):
+    """Refuse a test whose variants are all marked slow, because CI would never run it.
+
+    This hook sees all the variants of one function, before any option or node id selects some.
+    """
+    collected = yield
+    variants = collected if isinstance(collected, list) else []
+    if variants and all(variant.get_closest_marker("slow") for variant in variants):
+        raise pytest.Collector.CollectError(
+            f"Every variant of {name} is marked slow. Leave one unmarked, for `make test`."
+        )
+    return collected
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not shutil.which("nvidia-smi"):
         pytest.skip("needs a GPU")

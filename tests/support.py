@@ -7,6 +7,8 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 MIB = 1 << 20
 ROOT = Path(__file__).resolve().parent.parent
 JOBS = ROOT / "tests" / "jobs"
@@ -18,6 +20,11 @@ ENVIRONMENT = {
     "TF_CPP_MIN_LOG_LEVEL": "3",
     "COLUMNS": "200",
 }
+
+
+def slow(*values):
+    """Mark one variant of a parametrized test, so that only `make test-all` runs it."""
+    return pytest.param(*values, marks=pytest.mark.slow)
 
 
 def run(command, *, env=None, **options):

@@ -6,13 +6,19 @@ import shutil
 import sys
 
 import pytest
-from support import ROOT, run
+from support import ROOT, run, slow
 from transcripts import HEADLINE, PAGES, quoted, replayed
 
 PLACE = re.compile(r"^(?:[\w/]+\.py:\d+|cell \d+, line \d+)(?=  )", re.MULTILINE)
 OUTCOME = re.compile(r"\b(?:Confirmed|No effect|FIXED|(?:NOT )?REPRODUCED|above the 8 GiB)\b")
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FAILING = ("pytest", "segment.py", "evaluate.py")  # as those pages mean to show
+SLOW_PAGES = {"README.md", "attach.md", "forecast.md", "gpu.md", "install.md"}
+
+
+def pages_with_commands():
+    pages = [page for page in PAGES if quoted(page)]
+    return [slow(page) if page.name in SLOW_PAGES else page for page in pages]
 
 
 def gist(output):
@@ -25,7 +31,7 @@ def gist(output):
 
 
 @pytest.mark.tensorflow
-@pytest.mark.parametrize("page", [*filter(quoted, PAGES)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", pages_with_commands(), ids=lambda page: page.name)
 def test_the_commands_give_the_quoted_answers(page, tmp_path):
     for said, did in zip(quoted(page), replayed(page, tmp_path / "examples"), strict=True):
         assert did.exit_code == any(word in did.command for word in FAILING), did.output

@@ -10,7 +10,7 @@ import zipfile
 
 import pytest
 from emulated_arm import ARM_GCC, ON_ARM, needs_arm
-from support import ROOT, run, script
+from support import ROOT, run, script, slow
 
 from tfleak import __version__
 
@@ -83,7 +83,7 @@ int main(void) { free(malloc(1 << 20)); return !dlsym(0, "tfleak_read_holders");
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
-@pytest.mark.parametrize("compiler", ["warns", "fails"])
+@pytest.mark.parametrize("compiler", [slow("warns"), "fails"])
 def test_a_git_url_installs_whatever_the_compiler(tmp_path, source, compiler):
     git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.com"]
     for command in (["init"], ["add", "."], ["commit", "-m", "Test"]):

@@ -4,6 +4,7 @@ import random
 
 import pytest
 from known_holdings import HOLDERS, LARGE, Case, every_case, measure
+from support import slow
 
 pytestmark = pytest.mark.tensorflow
 
@@ -19,8 +20,8 @@ def wrong(cases, stages):
     ]
 
 
-@pytest.mark.parametrize("draw", range(3))
-@pytest.mark.parametrize(("version", "seed"), [("newest", 1), ("2.15", 2)])
+@pytest.mark.parametrize("draw", [0, slow(1), slow(2)])
+@pytest.mark.parametrize(("version", "seed"), [("newest", 1), slow("2.15", 2)])
 def test_every_holder_is_within_5_percent(tmp_path, python_for, version, seed, draw):
     everything = every_case(seed)
     random.Random(seed).shuffle(everything)

@@ -1,7 +1,7 @@
 """Each cause outside a buffer is named on real TensorFlow, as one finding."""
 
 import pytest
-from support import line_of, watch_job
+from support import line_of, slow, watch_job
 
 pytestmark = pytest.mark.tensorflow
 
@@ -18,22 +18,22 @@ def only_finding(folder, job, fault, python, *options):
     [
         ("newest", "python_number", "retracing", "number", "`scale` is a Python number"),
         ("2.15", "shape", "retracing", "shape", "`x` changes shape"),
-        ("newest", "new_object", "retracing", "object", "`options` is a new Python object"),
+        slow("newest", "new_object", "retracing", "object", "`options` is a new Python object"),
         ("2.15", "function_in_loop", "function-rebuilt", "function", "kept by `functions`"),
-        ("newest", "map_in_loop", "function-rebuilt", "map", "built on the one before"),
-        ("newest", "seeds", "kernel-cache", "seed", "`tf.random.Generator`"),
-        ("2.15", "seeds", "kernel-cache", "seed", "`tf.random.Generator`"),
+        slow("newest", "map_in_loop", "function-rebuilt", "map", "built on the one before"),
+        slow("newest", "seeds", "kernel-cache", "seed", "`tf.random.Generator`"),
+        slow("2.15", "seeds", "kernel-cache", "seed", "`tf.random.Generator`"),
         ("newest", "open_tape", "open-tape", "tape", "tf.tanh(weights)"),
-        ("newest", "closed_tapes", "python-retention", "output", "`losses`"),
+        slow("newest", "closed_tapes", "python-retention", "output", "`losses`"),
         ("2.15", "generators", "py-function-rebuilt", "generator", "through `rows`"),
-        ("newest", "hoarding_generator", "python-retention", "served", "generator `rows`"),
+        slow("newest", "hoarding_generator", "python-retention", "served", "generator `rows`"),
         ("newest", "models_kept", "keras-models", "model", "kept by `trials`"),
         ("2.15", "callback", "keras-hoarding", "callback", "Keras callback `Probe`"),
-        ("newest", "layer", "keras-hoarding", "layer", "`self.seen` in your Keras layer `Spy`"),
-        ("newest", "variables", "python-retention", "variable", "with `assign`"),
+        slow("newest", "layer", "keras-hoarding", "layer", "`self.seen` in your Keras layer `Spy`"),
+        slow("newest", "variables", "python-retention", "variable", "with `assign`"),
         ("newest", "tensor_slices", "pinned-views", "sliced", ".copy()"),
         ("newest", "strings", "python-retention", "strings", "`requests`"),
-        ("newest", "deleted_dataset", "tensor-slices", "source", "(an iterator over it)"),
+        slow("newest", "deleted_dataset", "tensor-slices", "source", "(an iterator over it)"),
     ],
 )
 def test_in_eager_code(tmp_path, python_for, version, fault, kind, marker, words):

@@ -1,7 +1,7 @@
 """Faults are diagnosed end to end on real TensorFlow."""
 
 import pytest
-from support import MIB, line_of, watch_job
+from support import MIB, line_of, slow, watch_job
 
 pytestmark = pytest.mark.tensorflow
 
@@ -10,10 +10,10 @@ pytestmark = pytest.mark.tensorflow
     ("job", "options", "marker", "kind", "per", "mib"),
     [
         ("kept_iterators.py", [], "iterator", "iterators-kept", "epoch", 6.25),
-        ("kept_iterators.py", ["--no-ledger"], "iterator", "iterators-kept", "epoch", 6.25),
+        slow("kept_iterators.py", ["--no-ledger"], "iterator", "iterators-kept", "epoch", 6.25),
         ("kept_datasets.py", [], "source", "datasets-kept", "epoch", 7.8),
         ("endless_cache.py", [], "cache", "endless-cache", "step", 0.5),
-        ("endless_cache.py", ["--no-ledger"], "cache", "endless-cache", "step", 0.5),
+        slow("endless_cache.py", ["--no-ledger"], "cache", "endless-cache", "step", 0.5),
     ],
 )
 def test_one_leak_gives_one_finding(tmp_path, job, options, marker, kind, per, mib):

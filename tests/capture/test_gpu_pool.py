@@ -5,7 +5,7 @@ import sys
 import pytest
 import simulated_gpu
 from simulated_gpu import FOR_A_POOL_OF_1_GIB
-from support import MIB, line_of, watch_job
+from support import MIB, line_of, slow, watch_job
 
 pytestmark = pytest.mark.tensorflow
 JOB = "on_a_gpu.py"
@@ -19,7 +19,8 @@ def simulate(folder, fault, *options, python=sys.executable, cards=1, **variable
 
 
 @pytest.mark.parametrize(
-    ("version", "visible", "options"), [("newest", "1", []), ("2.15", "GPU-a1", ["--no-ledger"])]
+    ("version", "visible", "options"),
+    [("newest", "1", []), slow("2.15", "GPU-a1", ["--no-ledger"])],
 )
 def test_a_leak_on_the_visible_card_shows_though_nvml_is_flat(
     tmp_path, python_for, version, visible, options
@@ -43,7 +44,7 @@ def test_a_leak_on_the_visible_card_shows_though_nvml_is_flat(
     assert options or len(report["findings"]) == 1
 
 
-@pytest.mark.parametrize("version", ["newest", "2.15"])
+@pytest.mark.parametrize("version", ["newest", slow("2.15")])
 def test_tensor_slices_on_the_gpu_that_cuda_counts_first(tmp_path, python_for, version):
     variables = {"SIMULATED_GPU_FASTEST_LAST": "1", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
     report = simulate(tmp_path, "slices", python=python_for(version), cards=3, **variables)
@@ -71,7 +72,8 @@ def test_of_two_mirrored_cards_only_the_one_that_leaks_is_blamed(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("version", "fault", "marker"), [("newest", "full", "weights"), ("2.15", "fragmented", "gap")]
+    ("version", "fault", "marker"),
+    [("newest", "full", "weights"), slow("2.15", "fragmented", "gap")],
 )
 def test_an_error_that_the_job_catches_is_of_a_full_or_a_fragmented_pool(
     tmp_path, python_for, version, fault, marker
@@ -82,7 +84,7 @@ def test_an_error_that_the_job_catches_is_of_a_full_or_a_fragmented_pool(
 
 
 @pytest.mark.parametrize(
-    ("fault", "marker", "pooled"), [("full", "weights", True), ("absurd", "absurd", False)]
+    ("fault", "marker", "pooled"), [slow("full", "weights", True), ("absurd", "absurd", False)]
 )
 def test_the_same_error_on_the_host(tmp_path, fault, marker, pooled):
     pool = {"TF_CPU_ALLOCATOR_USE_BFC": "true", "TF_CPU_BFC_MEM_LIMIT_IN_MB": "1024"}

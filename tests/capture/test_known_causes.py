@@ -1,7 +1,7 @@
 """Causes inside TensorFlow, which are named from native stacks. The corpus has the others."""
 
 import pytest
-from support import line_of, watch_job
+from support import line_of, slow, watch_job
 
 from tfleak.recording.events import NativeStacks
 from tfleak.session import reports
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.tensorflow
     ("version", "job", "kind", "function"),
     [
         ("newest", "tables", "named-resources", "tensorflow::lookup::"),
-        ("2.15", "onednn", "onednn-cache", "dnnl::"),
+        slow("2.15", "onednn", "onednn-cache", "dnnl::"),
     ],
 )
 def test_the_native_stack_names_the_cause(tmp_path, python_for, version, job, kind, function):

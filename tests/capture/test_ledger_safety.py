@@ -4,7 +4,7 @@ import ctypes.util
 import os
 
 import pytest
-from support import JOBS, MIB, line_of, script, watch, watch_job
+from support import JOBS, MIB, line_of, script, slow, watch, watch_job
 
 pytestmark = pytest.mark.tensorflow
 POOLS = "".join(f"{method} [0, 1, 4, 9]\n" for method in ("fork", "spawn", "forkserver"))
@@ -19,7 +19,12 @@ def allocator(name):
 
 @pytest.mark.parametrize(
     ("preload", "ending"),
-    [(None, "exit"), (None, "exec"), ("tcmalloc_minimal", "exit"), ("jemalloc", "exit")],
+    [
+        (None, "exit"),
+        slow(None, "exec"),
+        slow("tcmalloc_minimal", "exit"),
+        slow("jemalloc", "exit"),
+    ],
 )
 def test_forks_spawns_exec_and_threads_at_shutdown(tmp_path, preload, ending):
     env = {"LD_PRELOAD": allocator(preload)} if preload else {}
@@ -33,7 +38,7 @@ def test_forks_spawns_exec_and_threads_at_shutdown(tmp_path, preload, ending):
     ]
 
 
-@pytest.mark.parametrize("preload", ["tcmalloc_minimal", "jemalloc"])
+@pytest.mark.parametrize("preload", ["tcmalloc_minimal", slow("jemalloc")])
 def test_a_leak_is_found_under_the_users_own_allocator(tmp_path, preload):
     finding = watch_job(tmp_path, "eager_hoarding.py", env={"LD_PRELOAD": allocator(preload)}).first
     assert (finding["verdict"], finding["line"]) == ("leak", line_of("eager_hoarding.py", "hoard"))

@@ -3,9 +3,9 @@
 import re
 
 import pytest
-from support import JOBS, MIB, line_of, run, watch_job
+from support import JOBS, MIB, line_of, run, slow, watch_job
 
-pytestmark = [pytest.mark.tensorflow, pytest.mark.parametrize("version", ["newest", "2.15"])]
+pytestmark = [pytest.mark.tensorflow, pytest.mark.parametrize("version", ["newest", slow("2.15")])]
 
 
 def test_keras_losses_and_order_are_bit_identical(tmp_path, python_for, version):

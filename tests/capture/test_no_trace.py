@@ -5,7 +5,7 @@ import sys
 import pytest
 from generated_jobs import GREEN_THREADS, LEAK, both_ways, job, seeded_job
 from jobs.habits import HABITS
-from support import JOBS, ROOT, run, script, watch, watch_job
+from support import JOBS, ROOT, run, script, slow, watch, watch_job
 
 PYTHONS = [f"3.{minor}" for minor in range(7, 15)]
 STARTS_A_WORKER = """
@@ -73,8 +73,14 @@ def leak_line(text):
     return [line.strip() for line in text.splitlines()].index(LEAK) + 1
 
 
-@pytest.mark.parametrize("version", PYTHONS)
-@pytest.mark.parametrize("left_out", ["slow_tracer", "debugger"])
+@pytest.mark.parametrize(
+    ("left_out", "version"),
+    [
+        *[("slow_tracer", version) for version in PYTHONS],
+        *[("debugger", version) for version in ("3.7", "3.11", "3.12", "3.14")],
+        *[slow("debugger", version) for version in ("3.8", "3.9", "3.10", "3.13")],
+    ],
+)
 def test_every_habit_on_every_python(tmp_path, bare_python, version, left_out):
     text = job([name for name in HABITS if name not in (left_out, "closing_descriptors")])
     report = check_unchanged_and_diagnosed(text, tmp_path, bare_python(version))
@@ -136,13 +142,13 @@ def test_a_broken_tensorflow_warns_and_fails_as_it_did(tmp_path, bare_python, ve
 
 
 @pytest.mark.tensorflow
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, slow(1), slow(2), slow(3)])
 def test_generated_jobs(tmp_path, seed):
     check_unchanged_and_diagnosed(seeded_job(seed), tmp_path)
 
 
 @pytest.mark.tensorflow
-@pytest.mark.parametrize("version", ["newest", "2.15"])
+@pytest.mark.parametrize("version", ["newest", slow("2.15")])
 def test_hooked_methods_look_and_work_as_they_did(tmp_path, python_for, version):
     python = python_for(version)
     watched = watch_job(tmp_path, "introspection.py", python=python)

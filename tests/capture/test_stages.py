@@ -1,7 +1,7 @@
 """Stages are found, placed and sized on real TensorFlow."""
 
 import pytest
-from support import JOBS, MIB, line_of, run, script, watch, watch_job
+from support import JOBS, MIB, line_of, run, script, slow, watch, watch_job
 
 pytestmark = pytest.mark.tensorflow
 SHAPES = "shapes_of_code.py"
@@ -65,8 +65,8 @@ def test_the_prefetch_that_tensorflow_injects_is_shown_as_its_own(shapes):
 @pytest.mark.parametrize(
     ("version", "options", "method"),
     [
-        ("newest", [], "measured"),
-        ("newest", ["--no-ledger"], "estimated"),
+        slow("newest", [], "measured"),
+        slow("newest", ["--no-ledger"], "estimated"),
         ("2.15", [], "measured"),
         ("1.15", [], "estimated"),
     ],

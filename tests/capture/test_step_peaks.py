@@ -4,7 +4,7 @@ import json
 
 import pytest
 import simulated_gpu
-from support import MIB, line_of, watch_job
+from support import MIB, line_of, slow, watch_job
 
 pytestmark = pytest.mark.tensorflow
 JOB = "peaks.py"
@@ -17,7 +17,7 @@ def held(peak, **fields):
     return sum(each["bytes"] for each in peak["holders"] if fields.items() <= each.items())
 
 
-@pytest.fixture(scope="module", params=["newest", "2.15"])
+@pytest.fixture(scope="module", params=["newest", slow("2.15")])
 def devices(request, tmp_path_factory, python_for):
     """One process runs a different kind of step on each of five simulated GPUs, and on the host."""
     python = python_for(request.param)
@@ -78,7 +78,7 @@ def test_the_copies_of_a_captured_tensor_are_a_short_peak(devices):
     assert (peak["savings"][0]["change"], peak["savings"][0]["bytes"]) == ("captured", 3 * table)
 
 
-@pytest.mark.parametrize("version", ["1.15", "2.4"])
+@pytest.mark.parametrize("version", ["1.15", slow("2.4")])
 def test_a_session_on_the_host(tmp_path, python_for, version):
     watched = watch_job(tmp_path, JOB, python=python_for(version), arguments=["session"])
     [peak] = watched.report["peaks"]

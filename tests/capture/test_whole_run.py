@@ -1,7 +1,7 @@
 """Growth is judged wherever in the run it comes, on real TensorFlow."""
 
 import pytest
-from support import MIB, line_of, watch_job
+from support import MIB, line_of, slow, watch_job
 
 pytestmark = pytest.mark.tensorflow
 JOB = "shapes_of_growth.py"
@@ -10,11 +10,11 @@ JOB = "shapes_of_growth.py"
 @pytest.mark.parametrize(
     ("job", "verdict", "kind", "marker", "mib"),
     [
-        ("training_first", "leak", "python-retention", "training first", 100),
+        slow("training_first", "leak", "python-retention", "training first", 100),
         ("last_quarter", "leak", "python-retention", "last quarter", 90),
         ("native_cache", "retained", "native-cache", "native cache", 120),
         ("open_windows", "leak", "growing-stage", "windows", 64),
-        ("queue_beside_models", "leak", "growing-resource", "enqueued", 120),
+        slow("queue_beside_models", "leak", "growing-resource", "enqueued", 120),
     ],
 )
 def test_the_first_finding_has_its_own_bytes(tmp_path, job, verdict, kind, marker, mib):

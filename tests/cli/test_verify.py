@@ -8,7 +8,7 @@ import shutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import JOBS, MIB, line_of, script, tfleak, watch, watch_job
+from support import JOBS, MIB, line_of, script, slow, tfleak, watch, watch_job
 
 from tfleak.agent.trials import changes
 
@@ -109,7 +109,7 @@ def test_capping_the_suspected_stage_confirms_it(tmp_path):
 
 
 @pytest.mark.tensorflow
-@pytest.mark.parametrize("version", ["newest", "2.15"])
+@pytest.mark.parametrize("version", [slow("newest"), "2.15"])
 def test_try_changes_only_the_stage_at_that_line(tmp_path, python_for, version):
     other = f"shuffle@{JOBS}/stages_to_change.py:{line_of('stages_to_change.py', 'other')}=off"
     tried = ["--try", other, "--try", "cache@stages_to_change.py:1=off", "--try", "clear-session"]

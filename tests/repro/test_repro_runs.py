@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support import JOBS, run, tfleak, watch
+from support import JOBS, run, slow, tfleak, watch
 
 pytestmark = pytest.mark.tensorflow
 ORIGINALS = Path(__file__).parent / "jobs" / "originals.py"
@@ -21,11 +21,11 @@ def reproduced(folder, python, *job):
 @pytest.mark.parametrize(
     ("version", "job", "kind"),
     [
-        ("newest", [ORIGINALS, "interleaved_records"], "cache"),
-        ("newest", [ORIGINALS, "groups"], "window-buffer"),
-        ("newest", [JOBS / "faults.py", "shape"], "retracing"),
+        slow("newest", [ORIGINALS, "interleaved_records"], "cache"),
+        slow("newest", [ORIGINALS, "groups"], "window-buffer"),
+        slow("newest", [JOBS / "faults.py", "shape"], "retracing"),
         ("2.15", [JOBS / "kept_iterators.py"], "iterators-kept"),
-        ("1.15", [JOBS / "graph_faults.py", "assign"], "graph-growth"),
+        slow("1.15", [JOBS / "graph_faults.py", "assign"], "graph-growth"),
     ],
 )
 def test_the_script_has_the_jobs_finding(tmp_path, python_for, version, job, kind):

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import MIB, tfleak
+from support import MIB, slow, tfleak
 
 pytestmark = pytest.mark.tensorflow
 
@@ -18,7 +18,7 @@ def report(folder):
     return json.loads((folder / "report.json").read_text())
 
 
-@pytest.mark.parametrize("version", ["newest", "2.15", "1.15"])
+@pytest.mark.parametrize("version", [slow("newest"), slow("2.15"), "1.15"])
 def test_one_variant_gets_its_whole_diagnosis(tmp_path, python_for, version):
     done = scenario(tmp_path, python_for(version), "reinit/rebuild")
     assert "LEAK" in done.stdout and "Fix:" in done.stdout
@@ -48,7 +48,7 @@ def test_a_family_gives_a_table_and_a_lesson(tmp_path, python_for):
     ("name", "size", "stage", "mib"),
     [
         ("tensor-slices/arrays", "100M", "from_tensor_slices", 100),
-        ("cache-prefetch/cache-after-map", "0.8x", "cache", 120),
+        slow("cache-prefetch/cache-after-map", "0.8x", "cache", 120),
     ],
 )
 def test_the_size_scales_what_is_held(tmp_path, python_for, name, size, stage, mib):

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,6 +37,14 @@ def run(command, *, env=None, **options):
         timeout=600,
         **options,
     )
+
+
+def wait_until(condition):
+    """Poll until `condition()` is true. The deadline only keeps a broken test from hanging."""
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never became true"
+        time.sleep(0.01)
 
 
 def tfleak(*arguments, **options):

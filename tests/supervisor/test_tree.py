@@ -1,10 +1,12 @@
+import os
 import subprocess
 import sys
 
 import psutil
 import pytest
-from support import MIB, run
+from support import MIB, run, wait_until
 
+from tfleak.supervisor import tree
 from tfleak.supervisor.tree import ProcessTree
 
 MAPS_A_FILE = """
@@ -38,3 +40,77 @@ def test_shared_pages_count_once_whoever_else_maps_the_files(tmp_path):
         memory = ProcessTree(psutil.Process(job.pid)).memory()
     assert len(memory.pids) == 4
     assert memory.bytes == pytest.approx((150 + 200 + 3 * 40) * MIB, rel=0.06)
+
+
+# The child cannot reach exec until the pipe that it opens has a reader.
+SPAWNS_SLOWLY = """
+import os, sys
+table = b"x" * (300 << 20)
+os.write(1, b".")
+opens_pipe = [(os.POSIX_SPAWN_OPEN, 9, sys.argv[1], os.O_WRONLY, 0)]
+os.waitpid(os.posix_spawn("/bin/true", ["true"], {}, file_actions=opens_pipe), 0)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="vfork is Linux's")
+def test_a_child_between_vfork_and_exec_adds_no_memory(tmp_path):
+    pipe = tmp_path / "pipe"
+    os.mkfifo(pipe)
+    command = [sys.executable, "-c", SPAWNS_SLOWLY, pipe]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as job:
+        assert job.stdout.read(1) == b"."
+        parent = psutil.Process(job.pid)
+        wait_until(parent.children)
+        memory = ProcessTree(parent).memory()
+        pipe.read_bytes()
+    assert memory.bytes == pytest.approx(300 * MIB, rel=0.1)
+
+
+FORKS_AND_WAITS = """
+import os
+table = b"x" * (300 << 20)
+if not os.fork():
+    os.write(1, b".")
+    os.read(0, 1)
+    NEXT
+os.read(0, 1)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="PSS is Linux's")
+@pytest.mark.parametrize("action", ["os._exit(0)", "os.execv('/bin/cat', ['cat'])"])
+def test_a_child_that_lets_go_of_its_memory_during_a_reading_adds_none(monkeypatch, action):
+    # Only the child reads the first byte: the parent waits for the child before it reads.
+    text = FORKS_AND_WAITS.replace("NEXT\n", f"{action}\nos.wait()\n")
+    command = [sys.executable, "-c", text]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as job:
+        assert job.stdout.read(1) == b"."
+        [child] = psutil.Process(job.pid).children()
+        measure = tree._shared_by
+
+        def measure_after_the_child_has_moved_on(pid, wholly=False):
+            if pid == job.pid:
+                job.stdin.write(b".")
+                wait_until(lambda: not child.is_running() or child.name() == "cat")
+            return measure(pid, wholly)
+
+        monkeypatch.setattr(tree, "_shared_by", measure_after_the_child_has_moved_on)
+        memory = ProcessTree(psutil.Process(job.pid)).memory()
+    assert memory.bytes == pytest.approx(300 * MIB, rel=0.1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="PSS is Linux's")
+def test_a_forked_child_that_has_rewritten_its_copy_counts_in_full():
+    text = """
+import ctypes, os
+table = bytearray(b"x") * (200 << 20)
+if not os.fork():
+    ctypes.memset((ctypes.c_char * 1).from_buffer(table), 1, len(table))
+    os.write(1, b".")
+os.read(0, 1)
+"""
+    command = [sys.executable, "-c", text]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
+        assert job.stdout.read(1) == b"."
+        memory = ProcessTree(psutil.Process(job.pid)).memory()
+    assert memory.bytes == pytest.approx(400 * MIB, rel=0.1)

@@ -6,13 +6,14 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import psutil
 
 _TIME_PER_COST = 50
-_FIELDS = ("VmRSS", "RssFile", "VmHWM", "VmSwap", "VmSize")
-_SIZE = re.compile(rb"\n(VmRSS|RssFile|VmHWM|VmSwap|VmSize|Pss\w*|Private_Dirty):\s+(\d+) kB")
+_SIZE = re.compile(rb"\n(Vm\w+|RssFile|Pss\w*|Private_Dirty):\s+(\d+) kB")
 _LONGEST_WITHOUT_LISTING = 1.0
+_COUNTER_ERROR = 512 << 10  # the kernel counts resident pages in batches, so a peak can dip a bit
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,21 @@ class TreeMemory:
     @property
     def lasting(self) -> int:
         return self.bytes - (self.files or 0)
+
+
+class _Sizes(NamedTuple):
+    """The memory counters of one process, in bytes. Those that the system lacks are 0."""
+
+    resident: int
+    files: int = 0  # the part of `resident` that is mapped files
+    swapped: int = 0
+    mapped: int = 0
+    peak_resident: int = 0
+    peak_mapped: int = 0
+
+    @property
+    def lasting(self) -> int:
+        return self.resident - self.files
 
 
 class _Ration:
@@ -57,6 +73,7 @@ class ProcessTree:
         self._root = root
         self._members = [self._root]
         self._seen: set[int] = set()
+        self._parents: dict[psutil.Process, psutil.Process] = {}
         self._shared: dict[int, int] = {}
         self._is_stale = False
         self._newest: object = None
@@ -72,24 +89,55 @@ class ProcessTree:
                 process = psutil.Process(pid)
                 children[process.ppid()].append(process)
         members = [self._root, *(each for each in self._members[1:] if each.pid in existing)]
+        parents = {child: self._parents[child] for child in members[1:]}
         for member in members:
-            members += children.pop(member.pid, ())
-        self._members = members
+            for child in children.pop(member.pid, ()):
+                members.append(child)
+                parents[child] = member
+        self._members, self._parents = members, parents
         return members
 
     def memory(self) -> TreeMemory:
         if self._listing.is_due(_TIME_PER_COST) and self._may_have_new_members():
             with self._listing.spending():
                 self.members()
-        found = {process: sizes for process in self._members if (sizes := _sizes(process))}
-        self._update_shares({process: sizes[0] - sizes[1] for process, sizes in found.items()})
-        resident, files, highest, swapped, mapped = (
-            zip(*found.values(), strict=True) if found else [(0,)] * len(_FIELDS)
-        )
+        found = self._read_members()
+        for process in self._update_shares(found):
+            # It may have called exec or exited since it was read. Its old size, less the little
+            # that it shares now, would count its parent's memory a second time.
+            again = _sizes(process)
+            if again is None:
+                del found[process]
+            elif again.resident < found[process].resident:
+                found[process] = again
+        if not found:
+            return TreeMemory(bytes=0, files=None, highest=0, swapped=0, pids=[])
+
+        own = sum(max(sizes.lasting - self._shared[p.pid], 0) for p, sizes in found.items())
         # Members map the same libraries and data, so the largest stands for them all.
-        total = max(sum(resident) - sum(files) - sum(self._shared.values()) + max(files), *resident)
-        pids = [process.pid for process in found]
-        return TreeMemory(total, max(files) or None, max(highest), sum(swapped), pids, max(mapped))
+        files = max(sizes.files for sizes in found.values())
+        largest = max(sizes.resident for sizes in found.values())
+        return TreeMemory(
+            bytes=max(own + files, largest),
+            files=files or None,
+            highest=max(sizes.peak_resident for sizes in found.values()),
+            swapped=sum(sizes.swapped for sizes in found.values()),
+            pids=[process.pid for process in found],
+            mapped=max(sizes.mapped for sizes in found.values()),
+        )
+
+    def _read_members(self) -> dict[psutil.Process, _Sizes]:
+        """Read each living member that has an address space of its own, parents first."""
+        found: dict[psutil.Process, _Sizes] = {}
+        for process in self._members:
+            sizes = _sizes(process)
+            if sizes is None:
+                continue
+            parent = self._parents.get(process)
+            if parent in found and _shares_address_space(sizes, parent, found[parent]):
+                continue
+            found[process] = sizes
+        return found
 
     def _may_have_new_members(self) -> bool:
         """Linux says which pid it gave out last. Some sandboxes only pretend to."""
@@ -100,22 +148,48 @@ class ProcessTree:
         has_changed, self._newest = newest != self._newest, newest
         return has_changed or newest[0] in ([], [b"0"])
 
-    def _update_shares(self, resident: dict[psutil.Process, int]) -> None:
+    def _update_shares(self, found: dict[psutil.Process, _Sizes]) -> list[psutil.Process]:
+        """Bring up to date what each member shares, and return the members that were measured."""
         # One that has ended, or has shrunk by an exec, leaves its part to the others.
-        valid = {p.pid for p, rss in resident.items() if self._shared.get(p.pid, rss + 1) <= rss}
+        valid = {}
+        for process, sizes in found.items():
+            shared = self._shared.get(process.pid)
+            if shared is not None and shared <= sizes.lasting:
+                valid[process.pid] = shared
         self._is_stale |= len(valid) < len(self._shared)
-        self._shared = {pid: self._shared[pid] for pid in valid}
-        if len(resident) < 2:
-            self._shared = {process.pid: 0 for process in resident}
-        elif self._sharing.is_due(_TIME_PER_COST // (5 if self._is_stale else 1)):
+        self._shared = valid
+
+        if len(found) < 2:
+            self._shared = {process.pid: 0 for process in found}
+            return []
+        time_per_cost = _TIME_PER_COST // 5 if self._is_stale else _TIME_PER_COST
+        if self._sharing.is_due(time_per_cost):
             with self._sharing.spending():
-                self._shared = {process.pid: _shared_by(process.pid) for process in resident}
+                self._shared = {process.pid: _shared_by(process.pid) for process in found}
             self._is_stale = False
-        else:  # what a newcomer shares has been counted already
-            new = (process for process in resident if process.pid not in valid)
-            self._shared.update(
-                (process.pid, _shared_by(process.pid, wholly=True)) for process in new
-            )
+            return list(found)
+        newcomers = [process for process in found if process.pid not in valid]
+        for process in newcomers:  # what a newcomer shares has been counted already
+            self._shared[process.pid] = _shared_by(process.pid, wholly=True)
+        return newcomers
+
+
+def _shares_address_space(child: _Sizes, parent: psutil.Process, before: _Sizes) -> bool:
+    """Tell whether a child runs in its parent's memory, as it does between vfork and exec.
+
+    Both then report all of that memory, even as PSS. `kcmp` would answer the question, but
+    containers forbid it. An address space has two peak counters that only ever rise, so it is the
+    parent's if both lie between the parent's readings from just `before` and just after. A forked
+    child's peak differs, because it starts without the pages of its parent's libraries.
+    """
+    if not child.peak_resident or child.peak_mapped < before.peak_mapped:
+        return False
+    if child.peak_resident < before.peak_resident - _COUNTER_ERROR:
+        return False
+    after = _sizes(parent)
+    if after is None or child.peak_mapped > after.peak_mapped:
+        return False
+    return child.peak_resident <= after.peak_resident + _COUNTER_ERROR
 
 
 def _shared_by(pid: int, wholly: bool = False) -> int:
@@ -129,13 +203,24 @@ def _shared_by(pid: int, wholly: bool = False) -> int:
     return max(resident - (rollup.get("Private_Dirty", 0) if wholly else share), 0)
 
 
-def _sizes(process: psutil.Process) -> tuple[int, ...] | None:
-    """None for one that has ended, though it may be a zombie still."""
+def _sizes(process: psutil.Process) -> _Sizes | None:
+    """Read a process's counters, or return None if it has ended, though it may be a zombie."""
     if not psutil.LINUX:
         with contextlib.suppress(psutil.Error):
-            return (rss, 0, 0, 0, 0) if (rss := process.memory_info().rss) else None
+            if resident := process.memory_info().rss:
+                return _Sizes(resident)
+        return None
     status = _read(process.pid, "status")
-    return tuple(status.get(name, 0) for name in _FIELDS) if "VmRSS" in status else None
+    if "VmRSS" not in status:
+        return None
+    return _Sizes(
+        resident=status["VmRSS"],
+        files=status["RssFile"],
+        swapped=status["VmSwap"],
+        mapped=status["VmSize"],
+        peak_resident=status["VmHWM"],
+        peak_mapped=status["VmPeak"],
+    )
 
 
 def _read(pid: int, name: str) -> Counter[str]:

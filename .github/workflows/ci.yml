@@ -12,7 +12,10 @@ jobs:
   test:
     runs-on: ubuntu-24.04
     # On Debian and as root, .ci/run installs all the system packages that the tests need.
-    container: python:3.11-bookworm
+    container:
+      image: python:3.11-bookworm
+      # The tests of `attach --inject` trace a sibling process, which Docker forbids by default.
+      options: --cap-add SYS_PTRACE
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4

@@ -41,6 +41,7 @@ def leaking(folder, rounds=40):
         (["--fail-on", "leek", "job.py"], "'leek' is not a verdict"),
         (["--min-retained", "200", "job.py"], "is not a size"),
         (["--max-steps", "0", "job.py"], "--max-steps"),
+        (["--max-seconds", "nan", "job.py"], "'nan' is not a number of seconds"),
     ],
 )
 def test_misuse_exits_2_names_the_cause_and_touches_nothing(tmp_path, arguments, said):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 from click.shell_completion import CompletionItem
 
-from tfleak.cli.values import Size, Verdicts, complete_path
+from tfleak.cli.values import Seconds, Size, Verdicts, complete_path
 
 if TYPE_CHECKING:
     from tfleak.session.commands import Command
@@ -31,10 +31,7 @@ output = click.option(
     help="Where to save the run.  [default: tfleak-reports/SCRIPT-TIME]",
 )
 max_seconds = click.option(
-    "--max-seconds",
-    type=click.FloatRange(min=0, min_open=True),
-    metavar="S",
-    help="Stop after S seconds.",
+    "--max-seconds", type=Seconds(), metavar="S", help="Stop after S seconds."
 )
 fail_on = click.option(
     "--fail-on",

@@ -1,5 +1,6 @@
 """Option values, as people type them."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -23,6 +24,19 @@ class Size(Value):
             return parse_size(value)
         except ValueError as error:
             self.fail(str(error))
+
+
+class Seconds(click.FloatRange):
+    name = "number of seconds"
+
+    def __init__(self) -> None:
+        super().__init__(min=0, min_open=True)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        seconds = super().convert(value, param, ctx)
+        if math.isnan(seconds):  # which passes every range check
+            self.fail(f"{value!r} is not a number of seconds.")
+        return seconds
 
 
 class Verdicts(Value):

@@ -6,6 +6,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+from tfleak.analysis.diagnose import diagnose
 from tfleak.recording.reader import read_recording
 
 FOLDER = Path(__file__).parent / "recordings"
@@ -27,6 +28,11 @@ def recording_from(streams):
 @functools.cache
 def load(name):
     return recording_from(streams_of(name))
+
+
+@functools.cache
+def report_of(name):
+    return diagnose(load(name))
 
 
 def store(name, streams):

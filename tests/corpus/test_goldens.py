@@ -8,7 +8,6 @@ import archives
 import pytest
 from rich.console import Console
 
-from tfleak.analysis.diagnose import diagnose
 from tfleak.render.terminal import print_report
 
 GOLDEN = Path(__file__).parent / "golden"
@@ -28,7 +27,7 @@ def as_golden(report):
 
 @pytest.mark.parametrize("name", archives.NAMES)
 def test_the_report_of_a_real_run(name, request):
-    golden, report = GOLDEN / f"{name}.txt", as_golden(diagnose(archives.load(name)))
+    golden, report = GOLDEN / f"{name}.txt", as_golden(archives.report_of(name))
     if request.config.getoption("--update-goldens"):
         golden.write_text(report)
     assert report == golden.read_text()

@@ -1,12 +1,12 @@
 """What must hold of every real run in the corpus."""
 
-import functools
 import json
 import re
 
 import archives
 import jsonschema
 import pytest
+from archives import report_of
 from runs import RUNS
 
 from tfleak.analysis.accounts.books import keep_books
@@ -21,11 +21,6 @@ from tfleak.report.schema import json_schema
 
 VALIDATOR = jsonschema.Draft202012Validator(json_schema())
 every_run = pytest.mark.parametrize("name", archives.NAMES)
-
-
-@functools.cache
-def report_of(name):
-    return diagnose(archives.load(name))
 
 
 def test_every_run_is_recorded_and_every_kind_is_found():

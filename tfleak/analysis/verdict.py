@@ -10,6 +10,7 @@ from tfleak.analysis.arbiter import Group, Judgement
 from tfleak.analysis.model.phases import CLOCKS, Phase
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.timeline import minus
+from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.deletions import freed_but_resident
 from tfleak.report import Finding, Forecast, Kind, Method, Run, Stall, Verdict
 from tfleak.report.asides import WHAT_GREW
@@ -45,6 +46,8 @@ def decide(
             remarks = [*(doubt.headline for doubt in _doubts(judgements)[:1]), *remarks]
     else:
         answer = _without_findings(judgements, run, stall, forecast.summary)
+    if loaded := _describe_loaded_data(judgements, beside_findings=bool(findings)):
+        answer = replace(answer, details=[loaded, *answer.details])
     rest = [text for text in _fits(answer, findings, run, forecast) if text not in answer.headline]
     answer = replace(answer, details=[*rest, *answer.details])
     return replace(answer, details=answer.details + list(dict.fromkeys(remarks))[:_MOST_REMARKS])
@@ -63,6 +66,45 @@ def _fits(answer: Answer, findings: Sequence[Finding], run: Run, forecast: Forec
     elif findings and _when_the_limit_is_reached(findings[0], run):
         host, gpu = ("", gpu) if findings[0].device == "host" else (host, "")
     return [*filter(None, (host, gpu, forecast.batch_summary))]
+
+
+def _describe_loaded_data(judgements: Sequence[Judgement], beside_findings: bool) -> str | None:
+    """Name the growth that was excused as loaded data, unless there is too little to matter."""
+    groups = [
+        group
+        for judgement in judgements
+        for group in judgement.harmless
+        if group.lead.explanation.is_loaded
+    ]
+    if not groups:
+        return None
+    policy = groups[0].lead.case.policy
+    total = sum(group.fault.held for group in groups)
+    if total < (policy.least_retained if beside_findings else policy.least_leak):
+        return None
+    groups.sort(key=lambda group: -group.fault.held)
+    large = [g for g in groups[1:_MOST_REMARKS] if g.fault.held >= policy.minor * total]
+    named = [groups[0], *large]
+    parts = [_describe_growth(group) for group in named]
+    rest = total - sum(group.fault.held for group in named)
+    if rest >= policy.minor * total:
+        parts.append(f"{size(rest)} elsewhere")
+    return (
+        f"Growth taken for data, not for a leak: {', '.join(parts)}. Check that the job needs all"
+        " of it at once."
+    )
+
+
+def _describe_growth(group: Group) -> str:
+    """Return a phrase such as "610 MiB from train.py:7 (in `results`)"."""
+    account = group.account
+    text = f"{size(group.fault.held)} {'from' if account.line else 'of'} {account.name}"
+    if account.space.pool:
+        text += " on a GPU"
+    for kept, share in keepers.shares(group.lead.case).items():
+        if kept.is_users and share >= group.lead.case.policy.most:
+            return f"{text} (in `{kept.keeper.reference.expression}`)"
+    return text
 
 
 def _remark(group: Group) -> str | None:
@@ -141,15 +183,23 @@ def _without_findings(
             " need be."
         )
         return Answer(Verdict.INCONCLUSIVE, headline, [advice, *seen])
-    smallest = size(max(policy.least_noticeable / finest.repetitions, 1))
-    sensitivity = f"A leak of {smallest} per {finest.unit} or more would have shown."
-    if 0 < main.epochs < policy.fewest_repetitions and finest.unit != "epoch":
-        sensitivity += f" One between epochs needs {policy.fewest_repetitions} epochs to show."
+    # A leak that looks like loading would not have shown, so promise nothing after any loading.
+    has_loaded = _describe_loaded_data(judgements, beside_findings=False)
+    details = seen if has_loaded else [_smallest_visible_leak(main), *seen]
     grown = max(map(_growth_of, judgements))
     headline = f"No growth over {length}."
     if grown >= policy.least_leak:
         headline = f"No leak over {length}."
-    return Answer(Verdict.HEALTHY, f"{headline} {fits}".strip(), [sensitivity, *seen])
+    return Answer(Verdict.HEALTHY, f"{headline} {fits}".strip(), details)
+
+
+def _smallest_visible_leak(main: Phase) -> str:
+    finest, policy = main.axes[-1], main.policy
+    smallest = size(max(policy.least_noticeable / finest.repetitions, 1))
+    text = f"A leak of {smallest} per {finest.unit} or more would have shown."
+    if 0 < main.epochs < policy.fewest_repetitions and finest.unit != "epoch":
+        text += f" One between epochs needs {policy.fewest_repetitions} epochs to show."
+    return text
 
 
 def _too_short(run: Run, seen: list[str], is_watched: bool) -> Answer:

@@ -33,6 +33,14 @@ class Kept:
         return self.sightings[0] if self.sightings[0][0] < self.at else None
 
     @property
+    def is_unread(self) -> bool:
+        """Whether the user's source never reads it.
+
+        The last survey cannot always tell, because Python deletes `__main__.__file__` at exit.
+        """
+        return any(keeper.use == "unread" for _, keeper in self.sightings[-2:])
+
+    @property
     def is_users(self) -> bool:
         return self.keeper.reference.scope not in ("library", "native", "garbage")
 

@@ -110,7 +110,7 @@ def find_phases(timeline: Timeline, policy: Policy) -> list[Phase]:
         for phase in _phase(samples, indices, codes.get(id or 0), label, policy)
     ]
     return [
-        replace(phase, is_preparation=_prepares(phase, phases[position + 1 :]))
+        replace(phase, is_preparation=_prepares(phase, phases[position + 1 :], timeline))
         for position, phase in enumerate(phases)
     ]
 
@@ -127,21 +127,44 @@ def by_the_clock(timeline: Timeline, policy: Policy) -> Phase:
     )
 
 
-def _prepares(phase: Phase, later: Sequence[Phase]) -> bool:
-    if phase.trains or phase.epochs > 1 or _unit_of(phase.code) == "epoch":
+def _prepares(phase: Phase, later: Sequence[Phase], timeline: Timeline) -> bool:
+    """Return whether a phase is one pass that trains nothing, with the real work after it."""
+    if phase.trains or phase.kind == "request" or _has_epochs(phase):
         return False
-    if phase.kind == "request":
-        return False
-    return any(
-        work.trains
-        or work.kind == "request"
-        or work.epochs > 1
-        or _unit_of(work.code) == "epoch"
-        or (work.steps and work.seconds > phase.policy.most * phase.seconds)
-        or (not phase.steps and work.seconds > phase.seconds)
-        for work in later
-        if work.long_enough or work.trains
-    )
+    for work in later:
+        if work.trains:
+            return True
+        if not work.long_enough:
+            continue
+        if work.kind == "request":
+            return True
+        # A helper's loop is one phase, however often the helper is called. What the helper could
+        # already do before this phase ran, it does not need this phase's data for.
+        seconds = work.seconds
+        if work.indices[0] < phase.indices[0]:
+            before, after = _seconds_before_and_after(work, phase, timeline)
+            if after < phase.policy.again_and_again * before:
+                continue
+            seconds = after
+        if _has_epochs(work):
+            return True
+        if work.steps and seconds > phase.policy.most * phase.seconds:
+            return True
+        if not phase.steps and seconds > phase.seconds:
+            return True
+    return False
+
+
+def _has_epochs(phase: Phase) -> bool:
+    return phase.epochs > 1 or _unit_of(phase.code) == "epoch"
+
+
+def _seconds_before_and_after(work: Phase, phase: Phase, timeline: Timeline) -> tuple[float, float]:
+    """Return how long `work` ran before `phase` began, and how long after it ended."""
+    times = timeline.times
+    before = sum(times[at] - times[at - 1] for at in work.indices if at < phase.indices[0])
+    after = sum(times[at] - times[at - 1] for at in work.indices if at > phase.indices[-1])
+    return before, after
 
 
 def _unit_of(code: events.Phase | None) -> str | None:

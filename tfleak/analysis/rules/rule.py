@@ -161,6 +161,7 @@ class Explanation:
     ceiling: float | None = None  # infinite where it ends, but could be of any size
     is_intended: bool = False  # the job asked for all of that ceiling
     is_copied: bool = False  # other accounts have at least as much again for its sake
+    is_loaded: bool = False  # it grew as a leak does, and is taken for data that the job needs
     doubt: str | None = None  # why there is no telling what it is
 
 

@@ -32,7 +32,7 @@ def loaded(case: Case) -> Explanation | None:
     if account.stage and not _is_piled_up(case, account.stage):
         return None
     found = keepers.shares(case)
-    unread = sum(share for kept, share in found.items() if kept.keeper.use == "unread")
+    unread = sum(share for kept, share in found.items() if kept.is_unread)
     # Of native memory that nothing refers to, there is nothing that the work could read.
     is_lost = account.line and account.line.id in case.process.heap.searched and not found
     is_lost = (
@@ -41,7 +41,7 @@ def loaded(case: Case) -> Explanation | None:
     has_limit = any(kept.limits and kept.limits[-1][1].kind != "slots" for kept in found)
     if unread >= case.policy.most or is_lost or has_limit:
         return None
-    return Explanation(Strength.PURPOSE)
+    return Explanation(Strength.PURPOSE, is_loaded=True)
 
 
 def _precedes_training(case: Case) -> bool:

@@ -49,7 +49,7 @@ def predictions(case: Case) -> Explanation | None:
     if not (phase and phase.code and phase.kind == "predict"):
         return None
     is_its_own = case.stands_for_lines or (line and line.place == place_of(phase.code.frame))
-    return Explanation(Strength.PURPOSE) if is_its_own else None
+    return Explanation(Strength.PURPOSE, is_loaded=True) if is_its_own else None
 
 
 def _words(first: Repeat, fault: Fault) -> Words:

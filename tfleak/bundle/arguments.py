@@ -7,12 +7,16 @@ from collections.abc import Callable, Iterable, Sequence
 
 from tfleak.bundle import harmless
 from tfleak.bundle.harmless import OMITTED
+from tfleak.recording.secrets import is_secret_name
 
 _SCRIPT = re.compile(r"[^\s:=@?;&|]+\.(?i:py|ipynb|sh)")
 _PYTHON = re.compile(r"python[\d.]*t?")
 _ABOUT_TO_RUN = re.compile(rf"(?<!\S){_PYTHON.pattern}(?: -[bBdEiImOPqsSuv])*$")
 _SHELL_LINE = re.compile(r"(?<!\S)(?:ba|da|z)?sh(?: -\w+)* -\w*c$")
 _FLAG = re.compile(r"-[^=]+")
+_OPTION = re.compile(r"--?[A-Za-z].*|&&?|\|\|?|;", re.DOTALL)  # or what starts another command
+_SETTING = re.compile(r"(?<![\w.-])([\w.-]+)[=:]")
+_SWITCHES = ("true", "false", "none", "on", "off", "yes", "no")
 _LOOKED_BACK = 5  # words
 _MOST_VALUES = 200
 
@@ -34,9 +38,49 @@ def values_in(commands: Iterable[Sequence[str]]) -> re.Pattern[str]:
     return re.compile(rf"(?<![^\W_])(?:{either})(?![^\W_])", re.IGNORECASE)
 
 
+def secret_values(command: Sequence[str]) -> list[str]:
+    """Return the values that the command gives to secret-like options and settings."""
+    values = []
+    for word, start in zip(command, _secret_starts(command), strict=True):
+        if start is not None and not _SCRIPT.fullmatch(word):
+            values.append(word[start:])
+        elif " " in word and len(inner := _split(word)) > 1:  # a shell's command line
+            values += secret_values(inner)
+    return values
+
+
+def _secret_starts(words: Sequence[str]) -> list[int | None]:
+    """Return, for each word, the index at which a secret value starts in it, or None."""
+    starts: list[int | None] = []
+    follows_secret_name = False
+    for word in words:
+        if follows_secret_name and not _OPTION.fullmatch(word):
+            start: int | None = 0  # an option may take several values
+        else:
+            start = _value_of_secret_setting(word)
+            is_bare_name = re.fullmatch(r"[\w-]+[=:]?|--[\w.-]+", word)
+            follows_secret_name = bool(is_bare_name) and (word == "-p" or is_secret_name(word))
+        if start is not None and word[start:].lower() in ("", *_SWITCHES):
+            start = None
+        starts.append(start)
+    return starts
+
+
+def _value_of_secret_setting(word: str) -> int | None:
+    """Return where the value starts in a word such as `--pin=4821`, `db.pin=4821` or `-p4821`."""
+    if re.fullmatch(r"-p\d+", word):
+        return len("-p")
+    if " " in word:
+        return None  # such a word is never shared whole
+    for setting in _SETTING.finditer(word):
+        if is_secret_name(setting[1].rpartition(".")[2]):
+            return setting.end()
+    return None
+
+
 def _words(shown: list[str], words: Sequence[str], path: Callable[[str], str]) -> list[str]:
     has_script, previous = any(map(_SCRIPT.fullmatch, shown)), ""
-    for word in words:
+    for word, secret_start in zip(words, _secret_starts(words), strict=True):
         before, name = " ".join(shown[-_LOOKED_BACK:]), posixpath.basename(word)
         runs = not has_script and not word.startswith("-") and _ABOUT_TO_RUN.search(before)
         if _SHELL_LINE.search(before):
@@ -51,7 +95,11 @@ def _words(shown: list[str], words: Sequence[str], path: Callable[[str], str]) -
         elif _PYTHON.fullmatch(name) or name in ("bash", "sh", "zsh"):
             shown.append(name)
             has_script = has_script and bool(_FLAG.fullmatch(previous))
+        elif secret_start == 0:
+            shown.append(OMITTED)
         else:
+            if secret_start is not None:
+                word = word[:secret_start] + OMITTED
             shown.append(_argument(word, may_be_a_value=bool(_FLAG.fullmatch(previous))))
         previous = word
     return shown

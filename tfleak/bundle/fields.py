@@ -39,6 +39,7 @@ ROLES: dict[type, dict[str, str]] = {
         "host": "host",
         "home": "home",
         "user": "user",
+        "secret_checksums": "checksums",
     },
     e.Loop: {"resets": "expressions"},
     e.NativeStacks: {"libraries": "native_libraries"},

@@ -4,7 +4,7 @@ import keyword
 import re
 from collections.abc import Callable
 
-from tfleak.bundle import harmless
+from tfleak.bundle import harmless, secret_literals
 from tfleak.bundle.harmless import OMITTED
 
 _CUT_AT = 200  # by the agent
@@ -20,17 +20,20 @@ _LONGEST_BIT_MASK = len("0xffffffff")
 
 
 def shared(line: str, clean: Callable[[str], str]) -> str:
-    """`clean` is applied to the strings that stay."""
+    """Return the line as it may be shared. `clean` is applied to the strings that stay."""
+    secret_spans = secret_literals.spans(line)
     shown, done = "", 0
     for token in _TOKEN.finditer(line):
         shown, done = shown + line[done : token.start()], token.end()
+        is_secret = any(start <= token.start() < end for start, end in secret_spans)
         if number := token["number"]:
-            shown += number if _is_quantity(number) else OMITTED
+            shown += number if _is_quantity(number) and not is_secret else OMITTED
         elif quote := token["quote"]:
             # With no end, the quote may itself be the end of a string from an earlier line.
             if not (token["end"] or shown.endswith(("(", " ")) or len(line) >= _CUT_AT):
                 return OMITTED
-            stays = harmless.is_harmless(token["text"]) or _is_key(token)
+            is_harmless = harmless.is_harmless(token["text"]) and not is_secret
+            stays = is_harmless or _is_key(token)
             text = clean(token["text"]) if stays and token["end"] else OMITTED
             shown += token["start"] + text + quote
             if _ends_in_a_field(token):

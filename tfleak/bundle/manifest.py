@@ -9,6 +9,7 @@ from tfleak.bundle.archive import FORMAT, MANIFEST
 _ALWAYS = (
     "absolute paths, user and host names, and GPU serial numbers",
     "arguments and strings in source lines, but for harmless ones such as sizes",
+    "values given to secret-like names, and names that contain a secret or look like a token",
     "comments, and the text of errors",
     "tensor contents, traced numbers, and dict keys that came from data",
     "the job's output, and every other file in the run's folder",

@@ -10,14 +10,17 @@ from tfleak.bundle import arguments, contents, fields, harmless, lines
 from tfleak.bundle.harmless import OMITTED
 from tfleak.bundle.identity import HOME, USER, Identity
 from tfleak.bundle.paths import PROJECT, Paths
-from tfleak.bundle.vocabulary import LIBRARIES
+from tfleak.bundle.secret_names import SecretNames
+from tfleak.bundle.vocabulary import LIBRARIES, TYPES
 from tfleak.recording.events import Argument, Frame, Gpu, Keeper, Launch, Line, Symbol
+from tfleak.recording.secrets import is_secret_name
 from tfleak.recording.snapshot import Snapshot
 from tfleak.recording.streams import Recording, Stream
 
 PLACE = re.compile(r"(?:(?<=@)|(?<= at )).+(?=:\d)", re.DOTALL)  # the file in a --try
 
 _EXCEPTION = re.compile(r"\w+(?=:)|\w+(?:Error|Exception)$")
+_EXCEPTION_SUFFIXES = ("Error", "Exception", "Warning")
 # A template's lines are run under its own name.
 _NOT_PYTHON = re.compile(r"\.(?:html?|j2|jinja2?|json|mako|sql|tm?pl|txt|xml|ya?ml)$")
 _UNNAMED_THREAD = re.compile(
@@ -51,11 +54,12 @@ class Redactor:
         self._values: dict[str, str] = {}
         self._native: dict[str, str] = {}
         self._symbols: dict[str, str] = {}
+        self._secret_names = SecretNames(launches.values())
         # The same few lines and names come again and again.
-        self._text = functools.cache(lambda text: self._identity.text(self._paths.text(text)))
+        self._text = functools.cache(self._clean_text)
         self._line = functools.cache(self._clean_line)
-        self._path = functools.cache(lambda path: self._identity.text(self._paths.file(path)))
-        self._name = functools.cache(lambda name: self._identity.code(self._paths.text(name)))
+        self._path = functools.cache(self._clean_path)
+        self._name = functools.cache(self._clean_name)
 
     def recording(self, recording: Recording) -> Recording:
         for gpu in recording.all(Gpu):
@@ -72,17 +76,33 @@ class Redactor:
         events = [fields.redacted(event, self) for event in stream.events]
         return fields.redacted(snapshot, self).restore(stream.opened, events, 0)
 
+    def _clean_text(self, text: str) -> str:
+        return self._identity.text(self._secret_names.hide(self._paths.text(text)))
+
+    def _clean_path(self, path: str) -> str:
+        return self._identity.text(self._secret_names.hide(self._paths.file(path)))
+
+    def _clean_name(self, name: str) -> str:
+        return self._identity.code(self._secret_names.hide(self._paths.text(name)))
+
     def _clean_line(self, line: str) -> str:
-        return self._name(contents.without_values(lines.shared(line, self._identity.text)))
+        return self._name(contents.without_values(lines.shared(line, self._clean_string)))
+
+    def _clean_string(self, text: str) -> str:
+        if self._secret_names.hide(text) != text:
+            return OMITTED
+        return self._identity.text(text)
 
     def _is_code(self, name: str) -> bool:
         """A key or a thread's name may as well have come from the job's data."""
         return name in self._written or harmless.is_harmless(name)
 
     def message(self, text: str, _: object) -> str:
-        """It can quote anything, so only the type of its exception stays."""
-        exception = _EXCEPTION.match(text)
-        return self._name(exception[0]) if exception else OMITTED
+        """Return only the type of an error's exception, because its message can quote anything."""
+        found = _EXCEPTION.match(text)
+        if found and (found[0] in TYPES or found[0].endswith(_EXCEPTION_SUFFIXES)):
+            return self._name(found[0])
+        return OMITTED
 
     def remark(self, text: str, _: object) -> str:
         """tfleak's own words, which may quote the loader's or the driver's."""
@@ -92,7 +112,8 @@ class Redactor:
         return self.message(text, _) if _EXCEPTION.match(text) else self._text(text)
 
     def setting(self, text: str, _: object) -> str:
-        return self._text(text)
+        """Return a library's version, whose commit hash would be taken for a token."""
+        return self._identity.text(self._paths.text(text))
 
     def thread(self, name: str, _: object) -> str:
         stays = _UNNAMED_THREAD.fullmatch(name) or self._is_code(name)
@@ -163,7 +184,8 @@ class Redactor:
         return [self._values.setdefault(e, f"<value-{len(self._values) + 1}>") for e in examples]
 
     def command(self, words: list[str], _: object) -> list[str]:
-        return [*map(self._identity.text, arguments.shared(words, self._paths.typed))]
+        shared = arguments.shared(words, self._paths.typed)
+        return [self._identity.text(self._secret_names.hide(word)) for word in shared]
 
     def environment(self, variables: dict[str, str], record: object) -> dict[str, str]:
         """Only those that change where memory goes are recorded. Many are lists."""
@@ -175,7 +197,12 @@ class Redactor:
             if _ALLOCATOR.fullmatch(name) or _SYSTEM_LIBRARY.fullmatch(name):
                 return name if name == text else f"{OMITTED}/{name}"
             is_option = found.string.startswith(":", found.end()) and "/" not in text
-            return text if is_option and harmless.is_name(text) else harmless.value(text)
+            if is_option and harmless.is_name(text):
+                return self._secret_names.hide(text)
+            option = found.string[: found.start()].rpartition(",")[2]
+            return (
+                OMITTED if option.endswith(":") and is_secret_name(option) else harmless.value(text)
+            )
 
         return {name: re.sub(r"[^\s,:]+", item, value) for name, value in variables.items()}
 
@@ -198,6 +225,10 @@ class Redactor:
 
     def user(self, *_: object) -> str:
         return USER
+
+    def checksums(self, *_: object) -> list[list[int]]:
+        """Drop the checksums of the job's secrets, because a short secret can be found from one."""
+        return []
 
     def origin(self, *_: object) -> None:
         """With no mark, `verify` can never take a copy for the original."""

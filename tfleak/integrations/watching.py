@@ -15,6 +15,7 @@ from tfleak.analysis.model.block import drop_older_slack, place_older_datasets
 from tfleak.analysis.policy import LEAST_RETAINED
 from tfleak.integrations import cells
 from tfleak.integrations.block_report import BlockReport
+from tfleak.recording import secrets
 from tfleak.recording.events import FORMAT_VERSION, Ended, Launch, Opened, UserText
 from tfleak.recording.reader import RecordingError, read_recording
 from tfleak.recording.streams import Recording, Stream
@@ -88,6 +89,7 @@ def _launch(min_retained: int) -> Launch:
         limit_bytes=None,
         limit_source=None,
         min_retained_bytes=min_retained,
+        secret_checksums=secrets.in_environment(os.environ),
     )
     with contextlib.suppress(OSError):  # the folder may have been deleted
         launch.directory = UserText(os.getcwd())

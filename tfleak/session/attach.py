@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from tfleak.analysis.policy import LEAST_RETAINED
+from tfleak.recording import secrets
 from tfleak.recording.events import Note, UserText
 from tfleak.session import folders
 from tfleak.session.errors import Misuse
@@ -51,8 +52,20 @@ def record(
             say(f"Cannot inject into process {pid}. {refusal}\nWatching it from outside instead.")
             inject, notes = False, [Note("--inject was not possible.", UserText(str(refusal)))]
         folder = folder or folders.claim(wanted)
-        facts = {"attached": pid, "ledger": inject, "injected_after": age if inject else None}
+        facts = {
+            "attached": pid,
+            "ledger": inject,
+            "injected_after": age if inject else None,
+            "secret_checksums": _secret_checksums(process),
+        }
         job = Job(command, {}, LEAST_RETAINED, max_seconds, directory=directory, facts=facts)
         with StatusLine(sys.stderr) as line:
             follow(process, job, folder / folders.RECORDING, line.show, notes)
     return folder
+
+
+def _secret_checksums(process: psutil.Process) -> list[list[int]]:
+    try:
+        return secrets.in_environment(process.environ())
+    except psutil.Error:  # it cannot be injected into either, so none of its names is recorded
+        return []

@@ -44,6 +44,8 @@ class Launch:
     given_limit_bytes: Optional[int] = None
     given_gpu_limit_bytes: Optional[int] = None
     injected_after: Optional[float] = None  # the job's age in seconds, when the agent was put in
+    # The length and checksum of each secret in the job's environment. See secrets.py.
+    secret_checksums: List[List[int]] = field(default_factory=list)
 
     @property
     def judged_limit_bytes(self) -> Optional[int]:

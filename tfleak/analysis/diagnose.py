@@ -27,7 +27,7 @@ from tfleak.analysis.sections import (
 from tfleak.analysis.sections.forecast import whole
 from tfleak.recording.events import Trial
 from tfleak.recording.streams import Recording
-from tfleak.report import Report
+from tfleak.report import Report, Stall
 
 
 def diagnose(
@@ -40,12 +40,12 @@ def diagnose(
 
     run = outcome.describe_run(job)
     cut_short = (run.end, run.exit_code) != ("exited", 0)
-    stall = last_moment.find_stall(job) if cut_short else None
+    pause = last_moment.find_last_pause(job) if cut_short else None
     last_holders = last_moment.holders_at_end(job, books) if cut_short or job.ran_out else []
     found = shortages.with_shortages(from_judgements(judgements), job, last_holders)
     findings = sorted((with_limit_reached(finding, run) for finding in found), key=threat)
     forecast = whole.describe(job, judgements, run)
-    answer = verdict.decide(findings, judgements, run, stall, forecast)
+    answer = verdict.decide(findings, judgements, run, pause, forecast)
 
     hosts = [each for each in judgements if not each.books.space.pool]
     largest = split.largest(books)
@@ -67,7 +67,7 @@ def diagnose(
         gpus=devices,
         cgroup=outcome.describe_cgroup(recording),
         last_holders=last_holders if cut_short else [],
-        stall=stall,
+        stall=pause if isinstance(pause, Stall) else None,
         notes=outcome.collect_notes(job),
         remedies=sorted({name for process in job.processes for name in remedies.applied(process)}),
         trials=[trials.describe(t) for t in {t.change: t for t in recording.all(Trial)}.values()],

@@ -12,6 +12,7 @@ from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.timeline import minus
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.deletions import freed_but_resident
+from tfleak.analysis.sections.last_moment import LongCall
 from tfleak.report import Finding, Forecast, Kind, Method, Run, Stall, Verdict
 from tfleak.report.asides import WHAT_GREW
 from tfleak.report.words import a, counted, duration, roughly, size
@@ -32,7 +33,7 @@ def decide(
     findings: Sequence[Finding],
     judgements: Sequence[Judgement],
     run: Run,
-    stall: Stall | None,
+    pause: Stall | LongCall | None,
     forecast: Forecast,
 ) -> Answer:
     remarked = [(g, text) for each in judgements for g in each.harmless if (text := _remark(g))]
@@ -45,9 +46,11 @@ def decide(
         if answer.verdict is not Verdict.LEAK:
             remarks = [*(doubt.headline for doubt in _doubts(judgements)[:1]), *remarks]
     else:
-        answer = _without_findings(judgements, run, stall, forecast.summary)
+        answer = _without_findings(judgements, run, pause, forecast.summary)
     if loaded := _describe_loaded_data(judgements, beside_findings=bool(findings)):
         answer = replace(answer, details=[loaded, *answer.details])
+    if isinstance(pause, LongCall):
+        answer = replace(answer, details=[pause.description, *answer.details])
     rest = [text for text in _fits(answer, findings, run, forecast) if text not in answer.headline]
     answer = replace(answer, details=[*rest, *answer.details])
     return replace(answer, details=answer.details + list(dict.fromkeys(remarks))[:_MOST_REMARKS])
@@ -144,7 +147,7 @@ def _when_the_limit_is_reached(leak: Finding, run: Run) -> str | None:
 
 
 def _without_findings(
-    judgements: Sequence[Judgement], run: Run, stall: Stall | None, fits: str
+    judgements: Sequence[Judgement], run: Run, pause: Stall | LongCall | None, fits: str
 ) -> Answer:
     """`healthy` is earned: enough was seen, and nothing that grew is in doubt."""
     if not judgements:
@@ -166,12 +169,10 @@ def _without_findings(
         if finest.unit in CLOCKS
         else counted(finest.repetitions, finest.unit)
     )
-    if stall and stall.seconds >= min(policy.tolerance * (run.seconds or 0), policy.long_stall):
-        stuck = (
-            f"The job stopped making progress after step {stall.step:,}. Until then,"
-            " nothing leaked."
-        )
-        return Answer(Verdict.INCONCLUSIVE, stuck, seen)
+    if pause and pause.seconds >= min(policy.tolerance * (run.seconds or 0), policy.long_stall):
+        what = "stopped making progress" if isinstance(pause, Stall) else "was in one long call"
+        headline = f"The job {what} after step {pause.step:,}. Until then, nothing leaked."
+        return Answer(Verdict.INCONCLUSIVE, headline, seen)
     if (run.end, run.exit_code) != ("exited", 0) and (unseen := _unseen_rhythm(processes)):
         where, unit = unseen
         headline = (

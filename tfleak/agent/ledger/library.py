@@ -29,7 +29,7 @@ IPYTHON_CELL = "<ipython-input-"  # the user's, though it is no file
 # These mirror holders.h.
 IMPORTS, POOL_BOOKKEEPING, OTHER_STAGES, FIRST_LINE = 1, 2, 3, 2048
 OTHER_LINES = FIRST_LINE
-_KIND_SIZE, _PATH_DEPTH = 40, 4
+_KIND_SIZE, PATH_DEPTH = 40, 4
 _READINGS_AT_ONCE = 1024
 _Holders = ctypes.c_int * _READINGS_AT_ONCE
 
@@ -48,7 +48,7 @@ class Reading(ctypes.Structure):
         ),
         ("device_bytes", ctypes.c_int64 * MAX_DEVICES),
         ("kind", ctypes.c_char * _KIND_SIZE),
-        ("path", ctypes.c_int32 * 2 * _PATH_DEPTH),
+        ("path", ctypes.c_int32 * 2 * PATH_DEPTH),
     )  # fmt: skip
 
 
@@ -67,7 +67,7 @@ _RESULTS = {
     "tfleak_line_bytes": ctypes.c_int64,
     "tfleak_heap_bytes": ctypes.c_int64,
     "tfleak_dropped_buffers": ctypes.c_int64,
-    "tfleak_path_of": ctypes.POINTER(ctypes.c_int32 * 2 * _PATH_DEPTH),
+    "tfleak_path_of": ctypes.POINTER(ctypes.c_int32 * 2 * PATH_DEPTH),
 }
 
 

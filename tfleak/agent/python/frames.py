@@ -76,6 +76,11 @@ def is_agents(frame: FrameType) -> bool:
     return frame.f_code.co_filename.startswith(AGENT_PATHS)
 
 
+def is_tracer(frame: FrameType) -> bool:
+    """Return whether this is the frame in which TensorFlow turns a function into a graph."""
+    return frame.f_code.co_name == "func_graph_from_py_func" and owner(frame) == TENSORFLOW
+
+
 def is_users(filename: str) -> bool:
     return _owner(filename) == USER
 

@@ -19,6 +19,7 @@ class Loop(NamedTuple):
     last_line: int
     variable: str | None  # one that changes on every round
     counts: bool  # and goes up by exactly one
+    is_while: bool
 
 
 class Deletion(NamedTuple):
@@ -148,7 +149,9 @@ def _outline(filename: str) -> _Outline:
             outline.repeated.append((node.lineno, last_line(node.body[-1])))
         if isinstance(node, (ast.For, ast.While)):
             end = last_line(node.body[-1])
-            outline.loops.append(Loop(node.lineno, end, *_counter(node)))
+            outline.loops.append(
+                Loop(node.lineno, end, *_counter(node), isinstance(node, ast.While))
+            )
         if isinstance(node, (ast.stmt, ast.Lambda)):
             own = list(_own_nodes(node))
             named = (_name_and_line(call, lines) for call in own if isinstance(call, ast.Call))

@@ -33,6 +33,9 @@ from tfleak.recording.events import (
 
 _SMALLEST_CHANGE_OF_LINE = 256 << 10
 _LARGEST_SHOWN = 5
+# A line has done work if it kept this much more than ever before, or had temporaries this large.
+# Polling for work takes less.
+_LEAST_KEPT, _LEAST_TEMPORARY = 8 << 10, 64 << 10
 _SPILLED = {
     OTHER_STAGES: "The job has more stages than the ledger can tell apart. The rest are counted"
     " together, as other stages.",
@@ -55,6 +58,8 @@ class Holdings:
         self._levels: dict[int, int] = {}
         self._paths: dict[int, list[Frame]] = {}  # of the lines that are written, by account
         self._reserves: list[int] = []  # their accounts
+        self._highest: dict[int, int] = {}  # each line's level when it last kept more
+        self._working_lines: list[int] = []  # accounts
         self.flows = Flows()
         self.forked = False
         self.has_strangers = False  # stages that no named one is known to feed
@@ -95,6 +100,7 @@ class Holdings:
         shared = ledger.weigh_mappings()
         sample.line_shared, sample.line_detached = shared.mapped or None, shared.detached or None
         readings = ledger.changed_holders()
+        self._working_lines = [each.holder for each in readings if self._has_worked(each)]
         changed = list(filter(None, (self._changed(ledger, reading) for reading in readings)))
         self._written.update((holding.holder, holding) for holding in changed)
         for reading in readings:
@@ -118,6 +124,15 @@ class Holdings:
         if self._ledger and account > OTHER_LINES:
             return self._line(self._ledger, account)
         return self._id_of(account)
+
+    def working_paths(self) -> list[list[tuple[str, int]]] | None:
+        """Return the call paths of the lines that did work between the last two samples.
+
+        Return None if lines are not measured.
+        """
+        if not (self._ledger and self._ledger.sees_lines):
+            return None
+        return [self._ledger.path_of(account) for account in self._working_lines]
 
     def stages_at_work(self) -> list[int]:
         accounts = self._ledger.stages_at_work() if self._ledger else []
@@ -164,6 +179,18 @@ class Holdings:
         """What a child inherits is its parent's to report."""
         self.forked = True
         self._inherited = {holder: holding.bytes for holder, holding in self._written.items()}
+
+    def _has_worked(self, reading: Reading) -> bool:
+        """Return whether this is a line that has allocated much since the last sample."""
+        account = reading.holder
+        if account <= OTHER_LINES:
+            return False
+        level = reading.bytes + sum(reading.device_bytes) if reading.on_devices else reading.bytes
+        if level - self._highest.get(account, 0) >= _LEAST_KEPT:
+            self._highest[account] = level
+            return True
+        temporaries: int = reading.peak_bytes - self._levels.get(account, 0)
+        return temporaries >= _LEAST_TEMPORARY
 
     def _changed(self, ledger: Ledger, reading: Reading) -> Holding | None:
         account, level = reading.holder, reading.bytes + reading.overhead

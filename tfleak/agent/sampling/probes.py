@@ -67,7 +67,6 @@ class Probes:
     def measure(self, sample: Sample, thread: int | None, is_last: bool) -> None:
         """The job must be held still."""
         frame = frames.innermost_of(thread) if thread else None
-        self.loops.fill(sample, frame)
         sample.graph_nodes, sample.updates = self.graph_nodes, self.updates.count or None
         sample.full_collections = gc.get_stats()[-1]["collections"]
         self.counters.fill(sample, self._ledger.heap_bytes() if self._ledger else None)
@@ -75,6 +74,7 @@ class Probes:
         pools = self._read_pools(sample) or ()
         self.surveyor.on_devices = self._devices.live_bytes
         holdings = self.holdings.read(sample)
+        self.loops.fill(sample, frame, self.holdings.working_paths)
         handled = self.handlers.read(sample, frame)
         peaks = (self._peaks and self._peaks(sample, is_last)) or ()
         cleanups = self._cleanups.new(frame)
@@ -85,9 +85,9 @@ class Probes:
             self.traces,
             self.tapes,
             self._configuration,
-            self._stalls,
         )
         changes = [event for watcher in watchers for event in watcher.events(sample)]
+        changes += self._stalls.events(sample, frame)
         self._journal.write(sample, *pools, *holdings, *handled, *peaks, *changes, *cleanups)
         self._holders_changed |= bool(holdings)
         if any(isinstance(event, Deleted) for event in cleanups):

@@ -82,6 +82,10 @@ class Stalled:
     threads: List[Thread]
     stages: List[int]  # the holders that some thread is inside
     is_idle: bool = False  # it only waits for a request or a message
+    is_tracing: bool = False  # it is turning a Python function into a graph
+    # These two are measured since the Stalled before, if that has the same `since`.
+    cpu_share: float = 0.0  # the cores that the process used, on average
+    moves: int = 0  # the samples that found the job's thread at another instruction
 
 
 @dataclass

@@ -68,6 +68,11 @@ class Journal:
         return self._board
 
     @property
+    def stem(self) -> str:
+        """The path of this process's stream without its suffix, which its other files share."""
+        return self._stream().stem
+
+    @property
     def write_error(self) -> int:
         return self._stream().error
 

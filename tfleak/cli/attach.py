@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from tfleak.cli import job_options
+from tfleak.cli import gates, job_options
 from tfleak.cli._saying import say
-from tfleak.cli.run import FOUND, show_report, verdicts_of
+from tfleak.cli.run import show_report
 
 
 @click.command()
@@ -42,8 +42,9 @@ def attach(
     """
     from tfleak.session.attach import record
 
-    report = show_report(record(pid, output, max_seconds, inject, _say), verbose=verbose)
-    ctx.exit(FOUND if verdicts_of(report) & fail_on else 0)
+    folder = record(pid, output, max_seconds, inject, _say)
+    report = show_report(folder, verbose=verbose)
+    ctx.exit(0 if gates.passes(folder, report, fail_on) else gates.GATE_FAILED)
 
 
 def _say(text: str) -> None:

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
+from tfleak.cli import gates
 from tfleak.cli.report import format_option
-from tfleak.cli.run import FOUND
 from tfleak.cli.values import Verdicts
 
 _FOLDER = click.Path(path_type=Path, readable=False)
@@ -59,4 +59,6 @@ def compare(
         else:
             text = render_json(result) if form == "json" else comparison_as_markdown(result)
             click.echo(reports.as_bytes(text), nl=False)
-    ctx.exit(FOUND if result.outcomes & fail_on else 0)
+        if fail_on and not gates.can_judge(second, "--fail-on", name=str(after)):
+            ctx.exit(gates.GATE_FAILED)
+    ctx.exit(gates.GATE_FAILED if result.outcomes & fail_on else 0)

@@ -51,6 +51,7 @@ def forecast(
     from tfleak.session.run import Options
 
     command = options.command(ctx, module, job, python)
+    _say("tfleak: the job really runs, for a short while, and may overwrite its files.")
     folder, outcome = experiment.look(command, Options(output, limit=limit, gpu_limit=gpu_limit))
     report = show_report(folder, outcome, verbose)
     exit_code = exit_code_of(outcome)
@@ -76,5 +77,4 @@ def _is_wanted(plan: "Plan", yes: bool) -> bool:
 
 
 def _say(text: str) -> None:
-
     say(text, err=True)

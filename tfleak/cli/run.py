@@ -12,7 +12,7 @@ import click
 
 from tfleak.agent.trials.changes import Change
 from tfleak.analysis.policy import LEAST_RETAINED
-from tfleak.cli import job_options
+from tfleak.cli import gates, job_options
 from tfleak.cli._saying import say
 from tfleak.cli.values import Changes, Size
 from tfleak.session.errors import Misuse
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from tfleak.report import Report
     from tfleak.supervisor.supervise import Outcome
 
-FOUND = 10
 _SECONDS_FOR_THE_JOB_TO_START = 0.3
 
 
@@ -38,7 +37,9 @@ _SECONDS_FOR_THE_JOB_TO_START = 0.3
 @job_options.gpu_limit
 @job_options.fail_on
 @click.option(
-    "--fail-over", type=Size(), help="Exit 10 if the peak, or the forecast peak, is above this."
+    "--fail-over",
+    type=Size(),
+    help="Exit 10 if the peak, or the forecast peak, is above this or cannot be known.",
 )
 @click.option(
     "--min-retained",
@@ -99,26 +100,9 @@ def run(
         folder, outcome = record(command, Options(output, not no_ledger, *bounds))
     report = show_report(folder, outcome, verbose)
     exit_code = exit_code_of(outcome)
-    is_over = not exit_code and fail_over is not None and _is_over(report, fail_over)
-    ctx.exit(exit_code or (FOUND if is_over or verdicts_of(report) & fail_on else 0))
-
-
-def _is_over(report: "Report | None", most: int) -> bool:
-    from tfleak.report.words import size
-
-    if report is None:
-        return False
-    forecast = report.forecast and report.forecast.peak_host_bytes
-    for name, peak in (("peak", report.run.peak_host_bytes), ("forecast peak", forecast)):
-        if peak and peak > most:
-            excess = f"{size(peak - most)} over {size(most)}"
-            say(f"tfleak: the {name} is {excess}, the size of --fail-over.", err=True)
-            return True
-    return False
-
-
-def verdicts_of(report: "Report | None") -> set[str]:
-    return {report.verdict, *(finding.verdict for finding in report.findings)} if report else set()
+    if exit_code == 0 and not gates.passes(folder, report, fail_on, fail_over, outcome):
+        exit_code = gates.GATE_FAILED
+    ctx.exit(exit_code)
 
 
 def exit_code_of(outcome: "Outcome") -> int:

@@ -22,7 +22,7 @@ INVITATION, VISITING = "invitation", "visiting"
 STACKS_SIGNAL = 16  # SIGSTKFLT, which neither Linux nor any scheduler sends
 
 # Format 1 had only the first 128 bytes.
-_LAYOUT = struct.Struct("<qq112xdqqqqq240s1024s")
+_LAYOUT = struct.Struct("<qq??110xdqqqqq240s1024s")
 BULLETIN_AT = 160  # the ledger writes the surge by itself
 
 
@@ -37,6 +37,9 @@ class Progress(NamedTuple):
     # A line that has grown fast since the last sample: its bytes, its number and the user's file.
     surge: tuple[int, int, str] | None = None
     holders: Sequence[tuple[int, str]] = ()  # the largest first, in the user's text
+    # The answer to a request for a pause: it waits between two steps, or has no steps to wait for.
+    is_paused: bool = False
+    needs_no_pause: bool = False
 
 
 class Board:
@@ -44,7 +47,7 @@ class Board:
 
     def __init__(self, path: str) -> None:
         self.steps = self.write_error = 0
-        self.at_step_limit = False
+        self.at_step_limit = self.is_paused = self.needs_no_pause = False
         self.sampled_at = 0.0
         self.watchdog = (0, 0)
         self._holders = b""
@@ -58,8 +61,10 @@ class Board:
 
     def post(self) -> int:
         """Returns its descriptor, or -1."""
-        progress = (self.steps, self.at_step_limit, self.sampled_at, *self.watchdog)
-        data = _LAYOUT.pack(*progress, self.write_error, 0, 0, b"", self._holders)
+        progress = (self.steps, self.at_step_limit, self.is_paused, self.needs_no_pause)
+        data = _LAYOUT.pack(
+            *progress, self.sampled_at, *self.watchdog, self.write_error, 0, 0, b"", self._holders
+        )
         with contextlib.suppress(OSError):
             if self._file:
                 descriptor = self._file.descriptor()
@@ -80,11 +85,23 @@ def read(path: str) -> Progress | None:
             data = file.read(_LAYOUT.size)
     except OSError:
         return None
-    steps, at_limit, *watch, size, line, name, text = _LAYOUT.unpack(
+    steps, at_limit, is_paused, needs_no_pause, *watch, size, line, name, text = _LAYOUT.unpack(
         data.ljust(_LAYOUT.size, b"\0")
     )
     surge = (size, line, name.partition(b"\0")[0].decode("utf-8", "replace")) if size > 0 else None
     written = text.rstrip(b"\0").decode("utf-8", "ignore")
     entries = (entry.partition(" ") for entry in written.split("\0"))
     holders = [(int(held), label) for held, _, label in entries if held.isdecimal() and label]
-    return Progress(steps, bool(at_limit), watch[0], watch[1], watch[2], watch[3], surge, holders)
+    sampled_at, watchdog_thread, watchdog_descriptor, write_error = watch
+    return Progress(
+        steps=steps,
+        at_step_limit=bool(at_limit),
+        sampled_at=sampled_at,
+        watchdog_thread=watchdog_thread,
+        watchdog_descriptor=watchdog_descriptor,
+        write_error=write_error,
+        surge=surge,
+        holders=holders,
+        is_paused=is_paused,
+        needs_no_pause=needs_no_pause,
+    )

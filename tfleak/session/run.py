@@ -79,6 +79,8 @@ def record(command: Command, options: Options) -> tuple[Path, Outcome]:
             output,
             facts,
             functools.partial(options.is_enough, folder) if options.is_enough else None,
+            has_step_limit=bool(options.max_steps or options.max_rounds),
+            announce_save=line.announce_save,
         )
         line.rank, line.folder = rank.number if rank else None, folder
         try:

@@ -21,6 +21,11 @@ class StatusLine(ProgressLine):
             with contextlib.suppress(OSError):
                 print(self._warning(status), file=self.stream, flush=True)
 
+    def announce_save(self, path: str) -> None:
+        text = f"tfleak: waiting for the job to finish writing {printable(path)} before it stops."
+        with contextlib.suppress(OSError):
+            print(text, file=self.stream, flush=True)
+
     def _warning(self, status: Status) -> str:
         """A container's OOM kill takes tfleak and its disk too. Only the log is left."""
         name = "tfleak" if self.rank is None else f"tfleak (rank {self.rank})"

@@ -20,14 +20,15 @@ from tfleak import __version__
 from tfleak.recording import board, origin
 from tfleak.recording.events import Ended, Launch, Note, UserText
 from tfleak.recording.writer import StreamWriter, now
+from tfleak.supervisor import termination
 from tfleak.supervisor.gpus import Gpus
 from tfleak.supervisor.housekeeping import Housekeeper
 from tfleak.supervisor.limits import MemoryLimit
+from tfleak.supervisor.safe_moment import AT_A_DEADLINE, UNHURRIED, SafeMoment
 from tfleak.supervisor.signals import SignalRelay
 from tfleak.supervisor.watcher import POLL_SECONDS, Status, Watcher
 
-_SECONDS_TO_STOP = 10
-_TOO_CLOSE = 0.97
+_SIGNALS_TO_STOP = (signal.SIGINT, signal.SIGTERM)
 _CALM_POLL_SECONDS, _FAR_FROM_A_LIMIT, _FEWEST_POLLS = 0.3, 3 << 30, 12
 
 
@@ -42,6 +43,12 @@ class Job:
     output: IO[bytes] | None = None  # in place of tfleak's own streams
     facts: Mapping[str, Any] = field(default_factory=dict)  # more fields of its Launch
     is_enough: Callable[[Status], bool] | None = None  # for a forecast
+    has_step_limit: bool = False  # which the agent counts towards
+    announce_save: Callable[[str], None] = lambda path: None  # that delays the job's stop
+
+    @property
+    def may_be_stopped(self) -> bool:
+        return bool(self.max_seconds or self.is_enough or self.has_step_limit)
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,7 @@ class Outcome:
     ended: Ended
     died_of_ctrl_c: bool
     write_error: int  # the errno that cut the supervisor's stream short, or 0
+    was_signalled: bool = False  # to stop, by someone other than tfleak
 
 
 def supervise(job: Job, recording: Path, show: Callable[[Status], None]) -> Outcome:
@@ -68,17 +76,16 @@ def supervise(job: Job, recording: Path, show: Callable[[Status], None]) -> Outc
             stderr=job.output,
         )
         watcher = Watcher(psutil.Process(process.pid), recording, writer, gpus, limit)
-        stopped_at = None
         with Housekeeper(recording) as housekeeper:
-            pause = POLL_SECONDS
-            while not stopped_at and not _has_ended(process, pause):
+
+            def poll() -> Status:
                 signals.relay(process)
                 status = watcher.poll()
                 housekeeper.running_pids = status.memory.pids
                 show(status)
-                stopped_at, pause = _limit_reached(job, watcher, status), _pause(job, status)
-            if stopped_at:
-                _stop(process, watcher)
+                return status
+
+            stopped_at = _run_to_its_end(job, process, watcher, recording, poll)
     if housekeeper.dropped_streams:
         count = housekeeper.dropped_streams
         writer.write(Note(f"To save space, {count:,} of the workers that had ended were dropped."))
@@ -86,7 +93,42 @@ def supervise(job: Job, recording: Path, show: Callable[[Status], None]) -> Outc
     ended = _ending(process.returncode, stopped_at, had_ctrl_c, limit)
     writer.write(*_failures_to_start(recording), ended)
     writer.close()
-    return Outcome(ended, had_ctrl_c and ended.signal == "SIGINT", writer.error)
+    died_of_ctrl_c = had_ctrl_c and ended.signal == "SIGINT"
+    was_signalled = not signals.received.isdisjoint(_SIGNALS_TO_STOP)
+    return Outcome(ended, died_of_ctrl_c, writer.error, was_signalled)
+
+
+def _run_to_its_end(
+    job: Job,
+    process: subprocess.Popen[bytes],
+    watcher: Watcher,
+    recording: Path,
+    poll: Callable[[], Status],
+) -> str | None:
+    """Poll until the job ends. Return the limit at which tfleak stopped it, if it did."""
+    moment = SafeMoment(recording, job.announce_save)
+    limit, pause = None, POLL_SECONDS
+    with contextlib.closing(moment):
+        while not _has_ended(process, pause):
+            status = poll()
+            if _is_over_max_memory(job, status):
+                limit = "memory"
+            limit = limit or _limit_reached(job, watcher, status)
+            if limit is None:
+                if job.may_be_stopped:
+                    moment.prepare(status, now())
+                pause = _pause(job, status)
+                continue
+            patience = AT_A_DEADLINE if limit in ("seconds", "memory") else UNHURRIED
+            cannot_wait = limit == "memory" or termination.is_about_to_be_killed(status)
+            if cannot_wait or moment.has_come(status, now(), patience):
+                termination.send_sigterm(watcher.tree)
+                moment.release()
+                termination.wait_then_kill(watcher.tree, poll, moment, patience)
+                process.wait()
+                return limit
+            pause = POLL_SECONDS
+    return None
 
 
 def _failures_to_start(recording: Path) -> list[Note]:
@@ -152,33 +194,17 @@ def _pause(job: Job, status: Status) -> float:
     return max(calm, POLL_SECONDS)
 
 
+def _is_over_max_memory(job: Job, status: Status) -> bool:
+    return job.max_memory is not None and status.memory.lasting >= job.max_memory
+
+
 def _limit_reached(job: Job, watcher: Watcher, status: Status) -> str | None:
-    if job.max_memory and status.memory.lasting >= job.max_memory:
-        return "memory"
+    """Return the limit on the run's length that has been reached, if any."""
     if job.max_seconds and now() - watcher.began >= job.max_seconds:
         return "seconds"
     if job.is_enough and job.is_enough(status):
         return "forecast"
     return "steps" if status.at_step_limit else None
-
-
-def _stop(process: subprocess.Popen[bytes], watcher: Watcher) -> None:
-    """The job gets time to save its work, unless it goes on growing until the kernel would kill."""
-    members = watcher.tree.members()
-    for member in members:
-        with contextlib.suppress(psutil.Error):
-            member.terminate()
-    deadline = now() + _SECONDS_TO_STOP
-    while not _has_ended(process) and now() < deadline:
-        status = watcher.poll()
-        if status.in_use >= _TOO_CLOSE * status.limit:
-            break
-    process.kill()
-    _, left = psutil.wait_procs(members[1:], timeout=1)
-    for member in left:
-        with contextlib.suppress(psutil.Error):
-            member.kill()
-    process.wait()
 
 
 def _ending(status: int, stopped_at: str | None, interrupted: bool, limit: MemoryLimit) -> Ended:

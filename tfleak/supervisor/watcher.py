@@ -1,8 +1,8 @@
 """Samples a process tree from outside, with its GPUs and its cgroup."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
@@ -33,6 +33,7 @@ class Status:
     limit: int
     percent_reached: int | None  # a threshold that has just been passed
     kills_all: bool = False  # at the limit, tfleak dies with the job
+    boards: Mapping[str, board.Progress] = field(default_factory=dict)  # by their streams' stems
 
 
 class Watcher:
@@ -76,6 +77,7 @@ class Watcher:
             limit=self._limit.bytes,
             percent_reached=max(passed, default=None),
             kills_all=self._limit.kills_all,
+            boards={stem: progress for _, stem, progress in boards},
         )
 
     def _boards(self, pids: Sequence[int]) -> list[tuple[int, str, board.Progress]]:

@@ -7,6 +7,7 @@ from typing import Hashable
 
 from tfleak.agent.journal import Journal
 from tfleak.agent.python import stillness, threads
+from tfleak.agent.sampling.pausing import Pauser
 from tfleak.agent.sampling.probes import Probes
 from tfleak.agent.sampling.steps import Rhythm
 from tfleak.agent.settings import Settings
@@ -21,12 +22,11 @@ _TIME_PER_COST = 100  # sampling takes at most one part in this many of the job'
 # While memory is flat, most samples at steps are left out.
 _STEPS_ALWAYS_SAMPLED, _MOST_SKIPPED, _LONGEST_GAP = 16, 3, 0.4
 _LONGEST_WAIT_FOR_COST = 0.6
-_WAIT_TO_BE_STOPPED = 2.0
 _WAIT_IN_CHILD = 0.1
 _WAIT_FOR_OTHER_SAMPLE = 0.05
 
-# Taken now, as the job may patch them. Waiting for the GIL is no cost to the job, hence CPU time.
-_sleep, _cpu_time = time.sleep, getattr(time, "thread_time", time.perf_counter)
+# Taken now, as the job may patch it. Waiting for the GIL is no cost to the job, hence CPU time.
+_cpu_time = getattr(time, "thread_time", time.perf_counter)
 
 
 class Sampler:
@@ -58,6 +58,7 @@ class Sampler:
     def _reset(self) -> None:
         self._steps, self._epochs = Rhythm(), Rhythm()
         self._lock = threads.allocate_lock()
+        self._pauser = Pauser(self._journal, self.sample_here, self._post)
         self._timer = None
         self._began = now()
         self._last = self._last_taken = self._last_posted = self._interval = 0.0
@@ -95,10 +96,9 @@ class Sampler:
     def _count_step(self) -> None:
         if self._steps.count == self._max_steps:
             self._max_steps = None
-            self.sample_here()
-            self._journal.board.at_step_limit = True
-            self._post()
-            _sleep(_WAIT_TO_BE_STOPPED)
+            self._pauser.pause(at_step_limit=True)
+        elif self._pauser.is_requested:
+            self._pauser.pause()
         self._steps.count += 1
         if not self._last:
             self.start()
@@ -148,6 +148,7 @@ class Sampler:
             if sample.phase not in self._phases_seen:  # a short loop needs its share of samples
                 self._phases_seen.add(sample.phase)
                 self._interval = 0.0
+            self._pauser.saw_phase(sample.phase)
             board = self._journal.board
             board.sampled_at = sample.time
             board.at_step_limit |= bool(self._max_rounds and sample.rounds > self._max_rounds)
@@ -186,6 +187,12 @@ class Sampler:
     def _sample_if_stuck(self) -> None:
         if self._offers_stacks and not self._finished:
             self._journal.dump_stacks_on_signal()
+        if self._journal.board.is_paused:  # which is no stall, and must not look like one
+            self._journal.board.sampled_at = now()
+            self._post()
+            return
+        if not self._finished:
+            self._pauser.check(self._steps.count, self._requests())
         stepping = (
             self._last_was_step and now() - self._last < self._interval * 1.5 + _FASTEST_TIMER
         )

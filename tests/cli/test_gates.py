@@ -1,0 +1,78 @@
+"""A gate passes only what it could judge."""
+
+import resource
+
+import pytest
+from support import script, tfleak, watch
+
+LEVEL = """
+import glob, shutil, time, tfleak
+for step in range(30):
+    tfleak.step()
+    time.sleep(0.01)
+"""
+ENDLESS = """
+import os, signal, sys, time, tfleak
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+kept = []
+while True:
+    tfleak.step()
+    kept.append(b"x" * (1 << 20))
+    time.sleep(0.01)
+    if len(kept) == 60:
+        os.kill(os.getppid(), signal.SIGTERM)
+"""
+GATES = [("--fail-on", "leak"), ("--fail-over", "10G")]
+
+
+@pytest.mark.parametrize("gate", GATES)
+def test_a_run_without_a_report_fails(tmp_path, gate):
+    path = script(tmp_path, LEVEL + "shutil.rmtree('out')")
+    done = watch(tmp_path, *gate, path, cwd=tmp_path).done
+    assert done.returncode == 10
+    assert f"{gate[0]} cannot judge this run: there is no report." in done.stderr
+
+
+@pytest.mark.parametrize("gate", GATES)
+def test_a_recording_that_a_full_disk_cut_short_fails(tmp_path, gate):
+    def small_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))
+
+    env = {"PYTHONDONTWRITEBYTECODE": "1"}
+    done = watch(tmp_path, *gate, script(tmp_path, LEVEL), env=env, preexec_fn=small_files).done
+    assert done.returncode == 10
+    assert "cannot judge this run: the recording stops early" in done.stderr
+
+
+def test_a_job_that_was_never_watched_fails_run_and_compare(tmp_path):
+    path = script(tmp_path, "print('done')")
+    unwatched = watch(tmp_path / "a", "--fail-on", "leak", "--", "python", "-I", path)
+    assert unwatched.done.returncode == 10
+    assert "cannot judge this run: no Python process" in unwatched.done.stderr
+
+    short = watch(tmp_path / "b", "--fail-on", "leak", "--fail-over", "10G", path)
+    assert (short.done.returncode, short.report["verdict"]) == (0, "inconclusive")
+
+    compared = tfleak("compare", short.folder, unwatched.folder, "--fail-on", "new")
+    assert compared.returncode == 10 and "--fail-on cannot judge" in compared.stderr
+    assert tfleak("compare", short.folder, unwatched.folder).returncode == 0
+
+
+def test_the_jobs_own_failure_keeps_its_exit_code(tmp_path):
+    path = script(tmp_path, LEVEL + "shutil.rmtree('out')\nraise SystemExit(3)")
+    assert watch(tmp_path, "--fail-on", "leak", path, cwd=tmp_path).done.returncode == 3
+
+
+@pytest.mark.parametrize("stop", [("--max-steps", "50"), ()], ids=["by tfleak", "by a signal"])
+def test_a_leak_without_an_end_is_over_every_size(tmp_path, stop):
+    done = watch(tmp_path, *stop, "--fail-over", "1T", script(tmp_path, ENDLESS)).done
+    assert done.returncode == 10
+    assert "the job leaks and has no known end" in done.stderr
+
+
+def test_a_run_that_is_stopped_before_its_peak_is_known_fails(tmp_path):
+    path = script(tmp_path, LEVEL)
+    early = watch(tmp_path / "early", "--max-steps", "1", "--fail-over", "10G", path).done
+    assert early.returncode == 10 and "stopped before its peak was known" in early.stderr
+    later = watch(tmp_path / "later", "--max-steps", "28", "--fail-over", "10G", path).done
+    assert later.returncode == 0, later.stderr

@@ -1,0 +1,175 @@
+"""tfleak stops a job between its steps, lets its saves finish, and gives it time after SIGTERM."""
+
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from support import ENVIRONMENT, TFLEAK, script, slow, tfleak, watch
+
+from tfleak.supervisor import termination
+from tfleak.supervisor.supervise import Job, supervise
+
+# Each save leaves a marker until it is complete, and takes far longer than the work between saves.
+HELPERS = """
+import os, signal, subprocess, sys, threading, time
+import tfleak
+
+def save_one_file(seconds=0.6):
+    os.mkdir("unfinished")
+    with open("checkpoint", "w") as file:
+        for _ in range(6):
+            file.write("x" * 500)
+            file.flush()
+            time.sleep(seconds / 6)
+    os.rmdir("unfinished")
+
+def save_without_an_open_file():
+    os.mkdir("unfinished")
+    for shard in range(6):
+        time.sleep(0.1)
+    os.rmdir("unfinished")
+"""
+
+
+def job(folder, body):
+    return script(folder, HELPERS + textwrap.dedent(body))
+
+
+def was_stopped_cleanly(watched, folder):
+    assert watched.done.returncode == 0, watched.done.stderr
+    assert watched.report["run"]["end"] == "limit"
+    assert not list(watched.folder.glob("recording/*.pause"))
+    return not (folder / "unfinished").exists()
+
+
+def test_forecast_warns_first_and_stops_a_plain_loop_between_its_rounds(tmp_path):
+    path = job(
+        tmp_path,
+        """
+        print("started", file=sys.stderr, flush=True)
+        def main():
+            for epoch in range(5000):
+                save_without_an_open_file()
+        main()
+        """,
+    )
+    done = tfleak("forecast", "-o", "out", path, cwd=tmp_path)
+    first, second, *_ = done.stderr.splitlines()
+    assert "really runs" in first and "overwrite" in first and second == "started"
+    assert done.returncode == 0 and "having seen enough" in done.stderr
+    assert not (tmp_path / "unfinished").exists()
+
+
+def test_max_seconds_waits_for_the_next_step(tmp_path):
+    body = "while True:\n    tfleak.step()\n    save_without_an_open_file()"
+    watched = watch(tmp_path, "--max-seconds", "2", job(tmp_path, body), cwd=tmp_path)
+    assert was_stopped_cleanly(watched, tmp_path)
+    assert watched.report["stall"] is None
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "threading.Thread(target=save_one_file, args=(2,), daemon=True).start()",
+        "os.fork() or (save_one_file(2), os._exit(0))",
+    ],
+)
+def test_a_save_that_runs_beside_the_steps_is_finished_first(tmp_path, start):
+    body = f"""
+        log = open("metrics.csv", "w")
+        for step in range(5000):
+            tfleak.step()
+            print(step, file=log, flush=True)
+            time.sleep(0.02)
+            if step == 29:
+                {start}
+                while not os.path.exists("checkpoint"):
+                    time.sleep(0.01)
+        """
+    watched = watch(tmp_path, "--max-steps", "30", job(tmp_path, body), cwd=tmp_path)
+    assert was_stopped_cleanly(watched, tmp_path)
+    assert (tmp_path / "checkpoint").stat().st_size == 3000
+    assert (watched.report["run"]["steps"], watched.report["stall"]) == (30, None)
+
+
+@pytest.mark.parametrize(
+    "version", ["3.7", *map(slow, ("3.8", "3.9", "3.10", "3.11", "3.12", "3.13")), "3.14"]
+)
+def test_a_plain_loop_is_paused_at_its_header_and_its_handlers_flag_is_kept(
+    tmp_path, bare_python, version
+):
+    body = """
+        def main():
+            stopping = False
+            def stop(*_):
+                nonlocal stopping
+                stopping = True
+                print("is saving:", os.path.exists("unfinished"))
+            signal.signal(signal.SIGTERM, stop)
+            for epoch in range(5000):
+                save_without_an_open_file()
+                if stopping:
+                    return print("stopped by itself", sys.gettrace())
+        main()
+        """
+    options = ("--python", bare_python(version), "--max-seconds", "3")
+    watched = watch(tmp_path, *options, job(tmp_path, body), cwd=tmp_path)
+    assert watched.done.stdout == "is saving: False\nstopped by itself None\n"
+
+
+def test_a_job_behind_a_shell_script_gets_time_to_save(tmp_path):
+    body = """
+        signal.signal(signal.SIGTERM, lambda *_: (time.sleep(1.5), save_one_file(), sys.exit()))
+        while True:
+            tfleak.step()
+            time.sleep(0.01)
+        """
+    script(tmp_path, f"python {job(tmp_path, body)}\necho finished\n", "launch.sh")
+    watched = watch(tmp_path, "--max-steps", "5", "--", "sh", "launch.sh", cwd=tmp_path)
+    assert was_stopped_cleanly(watched, tmp_path)
+    assert (tmp_path / "checkpoint").stat().st_size == 3000
+
+
+def supervised(folder, monkeypatch, handler):
+    """Run a job without an agent, stop it as soon as it is ready, and give it little grace."""
+    monkeypatch.setattr(termination, "_GRACE_SECONDS", 0.5)
+    path = job(
+        folder,
+        f"""
+        signal.signal(signal.SIGTERM, {handler})
+        open("ready", "w").close()
+        time.sleep(600)
+        """,
+    )
+    (folder / "recording").mkdir()
+    stopped = Job(
+        [sys.executable, str(path)],
+        ENVIRONMENT,
+        min_retained_bytes=0,
+        directory=str(folder),
+        is_enough=lambda _: (folder / "ready").exists(),
+    )
+    return supervise(stopped, folder / "recording", lambda _: None).ended
+
+
+def test_sigkill_waits_for_a_save_that_outlasts_the_grace_period(tmp_path, monkeypatch):
+    ended = supervised(tmp_path, monkeypatch, "lambda *_: (save_one_file(2), sys.exit(3))")
+    assert (ended.exit_code, (tmp_path / "checkpoint").stat().st_size) == (3, 3000)
+
+
+def test_a_job_that_ignores_sigterm_is_killed(tmp_path, monkeypatch):
+    assert supervised(tmp_path, monkeypatch, "signal.SIG_IGN").signal == "SIGKILL"
+
+
+def test_a_paused_job_goes_on_if_tfleak_is_killed(tmp_path):
+    body = """
+        for step in range(10):
+            if step == 5:
+                os.kill(os.getppid(), signal.SIGKILL)
+            tfleak.step()
+        print("finished")
+        """
+    command = [*TFLEAK, "run", "-o", "out", "--max-steps", "5", job(tmp_path, body)]
+    done = subprocess.run(command, cwd=tmp_path, env=ENVIRONMENT, capture_output=True, timeout=120)
+    assert done.stdout == b"finished\n"

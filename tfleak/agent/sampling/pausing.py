@@ -1,0 +1,150 @@
+"""Pauses the job between two steps when the supervisor is about to stop it."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from types import FrameType
+from typing import Any, Callable
+
+from tfleak.agent.journal import Journal
+from tfleak.agent.python import files, frames, source, threads
+from tfleak.recording import pause_requests
+from tfleak.recording.writer import now
+
+_SECONDS_BETWEEN_LOOKS = 0.01
+_LOOKS_WITHOUT_RENEWAL = 300  # the supervisor is then taken for dead, and the job goes on
+# A loop that has only just begun may be the one that saves the results, a file in each round.
+_AGE_OF_A_MAIN_LOOP = 2.0
+
+
+class Pauser:
+    """Answers the supervisor's request for a pause (see `tfleak.recording.pause_requests`).
+
+    A job that makes steps is paused by the hook that counts them. A plain Python loop calls no
+    hook, so it is traced, but only from the request until its next round begins.
+    """
+
+    def __init__(
+        self, journal: Journal, sample: Callable[[], None], post: Callable[[], None]
+    ) -> None:
+        self._journal = journal
+        self._sample = sample
+        self._post = post
+        self.is_requested = False
+        self._phase: int | None = None
+        self._phase_began = 0.0
+        self._has_seen_a_loop = False
+        self._traps: list[_LoopTrap] = []  # kept alive for their pending calls
+        self._trapped: set[bool] = set()  # the values of `in_any_loop` that have had a trap
+
+    def saw_phase(self, phase: int | None) -> None:
+        """Note which of its outermost loops the job was in at a sample."""
+        if phase != self._phase:
+            self._phase, self._phase_began = phase, now()
+        self._has_seen_a_loop |= phase is not None
+
+    def check(self, steps: int, requests: int) -> None:
+        """Look for a request, and prepare to pause if there is one. The timer calls this."""
+        request, board = self._read_request(), self._journal.board
+        if request is None or request.is_withdrawn or board.is_paused:
+            return
+        # A server's steps are inside its requests, and it finishes those itself after SIGTERM.
+        is_server = requests > 0 and 2 * requests >= steps
+        board.needs_no_pause = is_server or not (steps or self._has_seen_a_loop)
+        self._post()
+        if board.needs_no_pause:
+            return
+        self.is_requested = True
+        if self._phase is None or request.in_any_loop in self._trapped:
+            return
+        is_main_loop = board.at_step_limit or now() - self._phase_began >= _AGE_OF_A_MAIN_LOOP
+        if request.in_any_loop or is_main_loop:
+            trap = _LoopTrap(self._journal, self.pause, request.in_any_loop)
+            self._traps.append(trap)
+            self._trapped.add(request.in_any_loop)
+            _call_on_main_thread(trap)
+
+    def pause(self, at_step_limit: bool = False) -> None:
+        """Keep the calling thread waiting until the supervisor releases it or falls silent."""
+        board = self._journal.board
+        self._sample()
+        board.at_step_limit |= at_step_limit
+        board.is_paused = True
+        try:
+            self._post()
+            self._wait_for_release()
+        finally:  # the job's signal handlers run during the wait, and may raise
+            self.is_requested = board.is_paused = False
+            self._trapped.clear()
+            self._post()
+
+    def _wait_for_release(self) -> None:
+        # Looks are counted, and not seconds, since Ctrl-Z suspends the supervisor too.
+        last, unchanged = None, 0
+        while unchanged < _LOOKS_WITHOUT_RENEWAL:
+            request = self._read_request()
+            if request is not None and request.is_withdrawn:
+                return
+            unchanged = unchanged + 1 if request == last else 0
+            last = request
+            threads.sleep(_SECONDS_BETWEEN_LOOKS)
+
+    def _read_request(self) -> pause_requests.Request | None:
+        return pause_requests.decode(files.read(self._journal.stem + pause_requests.SUFFIX))
+
+
+class _LoopTrap:
+    """Calls `pause` when one of the loops that the main thread is in next comes to its header."""
+
+    def __init__(self, journal: Journal, pause: Callable[[], None], in_any_loop: bool) -> None:
+        self._set = journal.guard(self._start_tracing)
+        self._pause = journal.guard(pause)
+        self._in_any_loop = in_any_loop
+        self._headers: dict[int, set[int]] = {}  # the lines, by the id of their frame
+
+    def __bool__(self) -> bool:
+        """Set the trap. See `_call_on_main_thread`."""
+        self._set(sys._getframe().f_back)
+        return False
+
+    def _start_tracing(self, innermost: FrameType | None) -> None:
+        if sys.gettrace() not in (None, _trace_no_calls):
+            return  # a debugger or a coverage tool has the only place
+        for frame in reversed(list(frames.outward(innermost))):
+            if frames.owner(frame) != frames.USER:
+                continue
+            headers = [loop.first_line for loop in source.loops_at(frame)]
+            if not headers:
+                continue
+            self._headers[id(frame)] = set(headers if self._in_any_loop else headers[:1])
+            frame.f_trace = self._trace
+            sys.settrace(_trace_no_calls)
+            if not self._in_any_loop:
+                break
+
+    def _trace(self, frame: FrameType, event: str, _: object) -> Any:
+        if event != "line" or frame.f_lineno not in self._headers.get(id(frame), ()):
+            return self._trace
+        self._headers.clear()
+        sys.settrace(None)
+        self._pause()
+        # Before 3.13, Python now writes back the copy of the frame's variables that it made before
+        # this call. Refresh it, or a flag that the job's SIGTERM handler has set would be undone.
+        frame.f_locals  # noqa: B018
+        return None
+
+
+def _trace_no_calls(frame: FrameType, event: str, _: object) -> None:
+    """Switch tracing on for the frames that have an `f_trace`, and for no others."""
+
+
+def _call_on_main_thread(trap: _LoopTrap) -> None:
+    """Have the main thread test the truth of `trap`, which the caller must keep alive.
+
+    `PyObject_IsTrue` has the signature of a pending call. Unlike a ctypes callback, it passes on an
+    exception that one of the job's signal handlers raises meanwhile.
+    https://docs.python.org/3/c-api/init.html#c.Py_AddPendingCall
+    """
+    api = ctypes.pythonapi
+    api["Py_AddPendingCall"](api["PyObject_IsTrue"], ctypes.py_object(trap))

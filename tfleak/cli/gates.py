@@ -1,0 +1,93 @@
+"""Decides whether a run passes --fail-on and --fail-over.
+
+A gate passes only a run that it could judge. Each function here says on stderr why it fails one,
+unless the report's own verdict is the reason.
+"""
+
+import contextlib
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tfleak.cli._saying import say
+
+if TYPE_CHECKING:
+    from tfleak.report import Report
+    from tfleak.supervisor.supervise import Outcome
+
+GATE_FAILED = 10  # the exit code
+
+
+def passes(
+    folder: Path,
+    report: "Report | None",
+    fail_on: frozenset[str],
+    fail_over: int | None = None,
+    outcome: "Outcome | None" = None,
+) -> bool:
+    """Tell whether the run in `folder` passes the gates that were asked for, if any."""
+    options = []
+    if fail_on:
+        options.append("--fail-on")
+    if fail_over is not None:
+        options.append("--fail-over")
+    if not options:
+        return True
+    if report is None:
+        _explain(f"{' and '.join(options)} cannot judge this run: there is no report.")
+        return False
+    if not can_judge(folder, " and ".join(options), outcome):
+        return False
+
+    if fail_over is not None:
+        was_signalled = outcome is not None and outcome.was_signalled
+        if problem := why_over(report, fail_over, was_signalled):
+            _explain(problem)
+            return False
+    verdicts = {report.verdict, *(finding.verdict for finding in report.findings)}
+    return verdicts.isdisjoint(fail_on)
+
+
+def can_judge(
+    folder: Path, options: str, outcome: "Outcome | None" = None, name: str = "this run"
+) -> bool:
+    """Tell whether the recording in `folder` is complete enough for the gate `options`."""
+    from tfleak.session.completeness import why_incomplete
+
+    gap = why_incomplete(folder, outcome)
+    if gap:
+        _explain(f"{options} cannot judge {name}: {gap}.")
+    return gap is None
+
+
+def why_over(report: "Report", most: int, was_signalled: bool = False) -> str | None:
+    """Say why the whole job is not known to stay within `most` bytes, or return None if it is.
+
+    `was_signalled` means that the job was told to stop, so that even a clean exit was not its end.
+    """
+    from tfleak.report import Verdict
+    from tfleak.report.words import size
+
+    forecast = report.forecast
+    peaks = {"peak": report.run.peak_host_bytes}
+    if forecast:
+        peaks["forecast peak"] = forecast.peak_host_bytes
+    for name, peak in peaks.items():
+        if peak and peak > most:
+            return f"the {name} is {size(peak - most)} over {size(most)}, the size of --fail-over."
+
+    was_stopped = report.run.end == "limit"
+    has_leak = any(f.verdict is Verdict.LEAK and f.device == "host" for f in report.findings)
+    has_forecast = was_stopped and forecast is not None and forecast.peak_host_bytes is not None
+    if has_leak and (was_stopped or was_signalled) and not has_forecast:
+        return f"the job leaks and has no known end, so it would pass {size(most)} of --fail-over."
+    if was_stopped and (forecast is None or not has_forecast or forecast.fits is None):
+        problem = "--fail-over cannot judge this run: it was stopped before its peak was known."
+        if forecast and forecast.summary:
+            return f"{problem} {forecast.summary}"
+        return problem
+    return None
+
+
+def _explain(text: str) -> None:
+    with contextlib.suppress(OSError):  # a full disk or a closed terminal must not change the code
+        say(f"tfleak: {text}", err=True)

@@ -1,0 +1,113 @@
+"""Finds a moment at which the job can be stopped: between two steps, and not during a save."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from tfleak.recording import pause_requests
+from tfleak.supervisor.saves import Saves
+from tfleak.supervisor.watcher import Status
+
+_SECONDS_BETWEEN_LOOKS = 0.25  # at the job's files, until it is to be stopped
+_SECONDS_BEFORE_SAYING_SO = 3.0
+_SECONDS_FOR_THE_OTHERS = 2.0  # they may be waiting for the process that has paused
+
+
+class Patience(NamedTuple):
+    """How long to wait for each thing, in seconds, before the job is stopped without it."""
+
+    main_loop: float  # for a step or a round of the main loop. Then any loop will do
+    any_loop: float
+    log: float  # for a file that has long been open to stop changing
+    save: float  # for everything together
+    steps: int  # if this many steps take longer than `any_loop`, it waits that long instead
+
+    def after_sigterm(self) -> "Patience":
+        """Return the patience for a job that has had its grace period, and is to be killed."""
+        return Patience(main_loop=1, any_loop=1, log=0, save=self.save, steps=0)
+
+
+# The user has named a time, which should not be overrun by much.
+AT_A_DEADLINE = Patience(main_loop=4, any_loop=5, log=2, save=30, steps=0)
+UNHURRIED = Patience(main_loop=10, any_loop=30, log=10, save=300, steps=3)
+
+
+class SafeMoment:
+    """Asks the job's agents to pause at their next step, and waits for its files to be closed.
+
+    The pause protects whatever the job does between steps, even a save to a remote store. Watching
+    the files protects a save that runs beside the steps, on a thread or in another process.
+    """
+
+    def __init__(self, recording: Path, announce_save: Callable[[str], None]) -> None:
+        """`announce_save` is given a file's path, once, if the wait for it becomes long."""
+        self._saves = Saves(recording)
+        self._announce_save = announce_save
+        self._has_announced = False
+        self._looked_at = 0.0
+        self._looked_at_steps = 0
+        self._first_look: float | None = None
+        self._asked: set[str] = set()
+        self._renewals = 0
+        self._began: float | None = None  # to wait
+        self._last_save = 0.0
+        self._first_pause: float | None = None
+
+    def prepare(self, status: Status, time: float) -> None:
+        """Look at the job's files now and then, so that its logs are known when it is to stop."""
+        has_begun_steps = status.steps > 0 and self._looked_at_steps == 0
+        if has_begun_steps or time - self._looked_at >= _SECONDS_BETWEEN_LOOKS:
+            self._saves.look(status.memory.pids, time)
+            self._looked_at, self._looked_at_steps = time, status.steps
+            if has_begun_steps or self._first_look is None:
+                self._first_look = time
+
+    def has_come(self, status: Status, time: float, patience: Patience) -> bool:
+        """Tell whether to stop the job now. Call it at every poll, since it renews the request."""
+        self._saves.look(status.memory.pids, time)
+        if self._began is None:
+            self._began = self._last_save = time
+            if not self._renewals:  # a file that is opened in answer to SIGTERM is no log
+                halfway = ((self._first_look or time) + time) / 2
+                self._saves.take_for_logs(opened_before=halfway)
+        saving = self._saves.in_progress(time)
+        if saving:
+            self._last_save = time
+            if time - self._began >= _SECONDS_BEFORE_SAYING_SO and not self._has_announced:
+                self._has_announced = True
+                self._announce_save(saving)
+        waited, since_save = time - self._began, time - self._last_save
+
+        # Workers that make no steps are left running, as a step may be waiting for their results.
+        boards = {stem: board for stem, board in status.boards.items() if board.steps}
+        boards = boards or dict(status.boards)
+        self._ask(set(boards), in_any_loop=since_save >= patience.main_loop)
+        if any(board.is_paused for board in boards.values()):
+            self._first_pause = self._first_pause or time
+
+        if waited >= patience.save:
+            return True
+        if saving or (waited < patience.log and not self._saves.are_logs_quiet(time)):
+            return False
+        if all(board.is_paused or board.needs_no_pause for board in boards.values()):
+            return True
+        if self._first_pause is not None:
+            return min(time - self._first_pause, since_save) >= _SECONDS_FOR_THE_OTHERS
+        step_seconds = (status.seconds_of_steps - waited) / max(status.steps, 1)
+        return since_save >= max(patience.any_loop, patience.steps * step_seconds)
+
+    def release(self) -> None:
+        """Let the paused processes go on, so that they can act on SIGTERM."""
+        self._began = self._first_pause = None
+        for stem in self._asked:
+            pause_requests.write(stem, pause_requests.Request(self._renewals, is_withdrawn=True))
+
+    def close(self) -> None:
+        for stem in self._asked:
+            pause_requests.remove(stem)
+
+    def _ask(self, stems: set[str], in_any_loop: bool) -> None:
+        self._renewals += 1
+        self._asked |= stems
+        for stem in stems:
+            pause_requests.write(stem, pause_requests.Request(self._renewals, in_any_loop))

@@ -44,6 +44,7 @@ PROBES = {
     "inject_prefetch": lambda name: has(tf.data.Options(), name),
     "cuda_malloc_async": has_allocator,
     "reset_state": lambda name: has(keras.metrics.Metric, name),
+    "optimizer.build": lambda name: has(keras.optimizers.Adam, name),
     "Adafactor": lambda name: has(keras.optimizers, name),
 }
 

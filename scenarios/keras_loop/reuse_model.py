@@ -1,4 +1,4 @@
-"""One model is reset to its first weights in each round, and only scores are kept."""
+"""One model and its optimizer are reset in each round, and only scores are kept."""
 
 import sys
 import time
@@ -19,11 +19,17 @@ def build():
 
 
 model = build()
-initial_weights = model.get_weights()
+# `set_weights` alone would carry the optimizer's state over from one round to the next.
+if hasattr(model.optimizer, "build"):  # before Keras 2.11, the state is made by the first step
+    model.optimizer.build(model.trainable_variables)
+state = model.optimizer.variables
+variables = [*model.variables, *(state() if callable(state) else state)]
+initial_values = [variable.numpy() for variable in variables]
 results = []
 for epoch in range(12):  # of a search, with a fresh model in each
     start = time.perf_counter()
-    model.set_weights(initial_weights)
+    for variable, initial in zip(variables, initial_values):
+        variable.assign(initial)
     value = float(model.train_on_batch(x, x[:, :1]))
     results.append(value)
     print(f"epoch {epoch}: loss {value:.4f} in {time.perf_counter() - start:.3f} s")

@@ -175,7 +175,7 @@ def test_a_stage_built_by_a_library_is_fixed_through_its_argument():
     job.step(holding={shuffle: 100})
     finding = only_finding(job)
     assert "`load` in loaders" in finding.evidence[-1]
-    assert finding.fix == "Pass a smaller `mixing` to `load`."
+    assert finding.fix.startswith("Pass a smaller `mixing` to `load`. That changes results")
 
 
 def test_kept_iterators_are_one_finding_at_the_line_that_makes_them():

@@ -88,7 +88,9 @@ def test_a_lighter_optimizer_saves_its_state(copies, saved):
 @pytest.mark.parametrize(("role", "saved"), [("gradients", 768), ("input", None)])
 def test_recomputing_is_for_training_a_deep_model(role, saved):
     deep = [tensor("activations", [64, 65536], layer=f"block{n}") for n in range(64)]
-    assert savings_of(*deep, tensor(role, [64, 8])).get("recompute") == saved
+    peak = e.Peak("host", 3, [*deep, tensor(role, [64, 8])], FRAMES)
+    savings = report_with(e.LayerTraits([]), peak).peaks[0].savings
+    assert {each.change: each.bytes // MIB for each in savings}.get("recompute") == saved
 
 
 @pytest.mark.parametrize(("arrays", "live", "beside"), [(20, 100, 20), (200, 300, 0)])

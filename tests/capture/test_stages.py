@@ -112,7 +112,8 @@ def test_a_library_leads_back_to_the_users_line_even_in_an_installed_project(tmp
     env = {"PYTHONPATH": str(tmp_path / "site-packages")}
     finding = watch(tmp_path, "-m", "project", env=env, cwd=tmp_path).first
     assert (finding["file"], finding["line"]) == ("site-packages/project/__main__.py", 5)
-    assert (finding["stage"], finding["fix"]) == ("shuffle", "Pass a smaller `mixing` to `load`.")
+    assert finding["stage"] == "shuffle"
+    assert finding["fix"].startswith("Pass a smaller `mixing` to `load`.")
 
 
 def test_a_forked_child_gets_its_own_stream(tmp_path):

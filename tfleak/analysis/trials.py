@@ -14,6 +14,7 @@ CONFIRMED, HELPS, NO_EFFECT, BROKE, NOT_TRIED = (
 _ABOVE_NOISE = 24 * MIB
 _TO_CONFIRM, _TO_HELP = 0.5, 0.25
 _AS_FAR = 0.9
+_ONLY_BUFFER = ("prefetch", "map")  # and a reader's `buffer_size`
 
 
 def ran_well(report: Report) -> bool:
@@ -83,11 +84,19 @@ def _measure(
         )
 
 
+def _changes_results(change: str) -> bool:
+    """Return whether a change from `--try` can alter the elements that the job trains on."""
+    stage, is_of_a_stage, _ = change.partition("@")
+    return bool(is_of_a_stage) and stage not in _ONLY_BUFFER and not stage.endswith("Dataset")
+
+
 def describe(trial: Trial) -> TrialRow:
     figures = ""
     if trial.before_bytes is not None and trial.after_bytes is not None:
         figures = f" {trial.measure} {size(trial.before_bytes)} -> {size(trial.after_bytes)}."
     text = f"{trial.words}:{figures} {trial.outcome.capitalize()}. {trial.reason or ''}"
+    if trial.outcome in (CONFIRMED, HELPS) and _changes_results(trial.change):
+        text = f"{text.strip()} This only tests the cause: it can change results."
     return TrialRow(
         change=trial.change,
         outcome=trial.outcome,

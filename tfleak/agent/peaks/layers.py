@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import weakref
 from types import FrameType
@@ -12,6 +13,13 @@ from tfleak.agent.python import frames, variables
 
 Place = Tuple[str, int, str]  # a file, a line and a function
 _MOST_LAYERS = 20_000
+# The traits of a LayerTraits event, each with the names of the classes that have it.
+_TRAITS = {
+    "functional": re.compile(r"Functional|Sequential|InputLayer"),
+    "random": re.compile(r".*Drop(out|Path).*|Random.+|Gaussian.+|StochasticDepth|RNN"),
+    "batch-normalization": re.compile(r".*BatchNorm.*"),
+}
+_FRAMEWORKS = ("keras", "tf_keras", "tensorflow", "tensorflow_core")
 
 
 class Layer(NamedTuple):
@@ -24,9 +32,11 @@ class Layers(Register[Layer]):
         super().__init__(_MOST_LAYERS)
         # An RNN makes its cell before it calls its own base class. By the id of the whole.
         self._early_parts: dict[int, list[weakref.ref[Any]]] = {}
+        self.traits: frozenset[str] | None = None  # of all layers so far, once there is one
 
     def made(self, layer: Any) -> None:
         """The parts of a library's layer, such as an attention's projections, are that layer."""
+        self.traits = _traits_of(type(layer)).union(self.traits or ())
         facts = self._facts_of(layer)
         parts = (part() for part in self._early_parts.pop(id(layer), ()))
         for each in (layer, *(part for part in parts if part is not None)):
@@ -53,6 +63,17 @@ class Layers(Register[Layer]):
 
     def named(self, name: str) -> Layer | None:
         return next((layer for layer in reversed(self.living()) if layer.name == name), None)
+
+
+def _traits_of(layer_class: type) -> frozenset[str]:
+    traits = set()
+    for base in layer_class.__mro__:
+        for trait, names in _TRAITS.items():
+            if names.fullmatch(base.__name__):
+                traits.add(trait)
+        if "train_step" in vars(base) and base.__module__.partition(".")[0] not in _FRAMEWORKS:
+            traits.add("own-train-step")
+    return frozenset(traits)
 
 
 def _is_a(thing: object, *names: str) -> bool:

@@ -19,7 +19,7 @@ from tfleak.agent.peaks.weights import Variable, Weights
 from tfleak.agent.python import frames
 from tfleak.agent.sampling.holdings import Holdings
 from tfleak.agent.tensorflow import hooks
-from tfleak.recording.events import Event, Part, Peak, Sample, Shortage, UserText
+from tfleak.recording.events import Event, LayerTraits, Part, Peak, Sample, Shortage, UserText
 
 _SMALLEST_PEAK = 1 << 20
 # Reading a peak takes milliseconds, and a leak makes a new one at every step.
@@ -52,6 +52,7 @@ class PeakWatcher:
         self._progress: dict[int, _Progress] = {}
         self._began = 0.0
         self._shortages = 0
+        self._written_traits: frozenset[str] | None = None
 
     def attach(self) -> None:
         self._marks.mark_tensorflow()
@@ -75,6 +76,10 @@ class PeakWatcher:
     def events(self, sample: Sample, is_last: bool) -> list[Event]:
         registers = (self._layers, self._weights, self.ops)
         events: list[Event] = []
+        traits = self._layers.traits
+        if traits is not None and traits != self._written_traits:
+            self._written_traits = traits
+            events.append(LayerTraits(sorted(traits)))
         if self._ledger.hooked and not self._holdings.forked:
             self._began = self._began or sample.time
             sample.live_peak = self._ledger.peaks.recent(0)

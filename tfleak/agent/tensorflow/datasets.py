@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 from tfleak.agent.python.calls import plain_name
+from tfleak.agent.tensorflow import randomness
 from tfleak.recording.events import Component
 
 # Under these names, with an underscore in front, every version keeps a dataset's arguments.
@@ -50,6 +51,7 @@ def arguments_of(dataset: Any, op: str) -> dict[str, int | None]:
         if given is not None:
             value = constant(given)
             arguments[name] = int(value) if isinstance(value, int) else None
+    arguments.update(randomness.describe(dataset))
     if op == "Cache":
         filename = constant(attributes.get("_filename"))
         arguments["to_file"] = None if filename is None else int(bool(filename))

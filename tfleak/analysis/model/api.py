@@ -22,6 +22,7 @@ SPELLINGS: dict[str, dict[tuple[int, int], str]] = {
     "cuda_malloc_async": {(2, 5): "cuda_malloc_async"},
     "reset_state": {(2, 5): "reset_state", (1, 15): "reset_states"},
     "mixed_precision": {(2, 4): "keras.mixed_precision.set_global_policy"},
+    "optimizer.build": {(2, 11): "build"},
     "Adafactor": {(2, 12): "Adafactor"},
 }
 

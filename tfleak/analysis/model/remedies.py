@@ -15,6 +15,14 @@ def clear_session_would_work(process: Process) -> bool:
     return (process.has_keras_3 or process.graph_grows) and not clears_session(process)
 
 
+def advise_clear_session(process: Process) -> str:
+    """Return the advice to call `clear_session`, with what else that call discards."""
+    advice = "Call `keras.backend.clear_session()` and `gc.collect()` before you make each model."
+    if process.has_keras_3:
+        return f"{advice} That resets Keras's dtype policy, so set yours again after it."
+    return f"{advice} That discards the graph, so build its other models and set its seed again."
+
+
 def collects(process: Process) -> Frame | None:
     counts = [sample.full_collections or 0 for sample in process.timeline.samples]
     has_run = counts[-1] - counts[0] >= process.policy.again_and_again

@@ -7,11 +7,15 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tfleak.analysis.model.space import Space
+from tfleak.recording.events import LayerTraits
 from tfleak.report import PeakHolder, Role, Saving
 from tfleak.report.words import size
 
 _OF_A_BATCH = (Role.ACTIVATIONS, Role.GRADIENTS, Role.INPUT)
 _ATTENTION = re.compile(r"softmax|einsum|matmul|attention", re.IGNORECASE)
+_OF_LAYERS = (Role.ACTIVATIONS, Role.GRADIENTS)
+_RANDOM_OP = re.compile(r"dropout|random", re.IGNORECASE)  # such as `tf.nn.dropout`, in no layer
+_RETUNE = "retune the learning rate"
 _FEWEST_LAYERS = 9  # with fewer, the parts that recomputing keeps are most of the whole
 _FORWARD_SHARE = 3  # a backward pass needs about twice again what the forward pass has made
 
@@ -54,6 +58,12 @@ class _Step:
     def is_training(self) -> bool:
         samples = self.space.process.timeline.samples
         return bool(self.total(Role.GRADIENTS) or self.total(Role.OPTIMIZER) or samples[-1].updates)
+
+    @cached_property
+    def layer_traits(self) -> set[str] | None:
+        """Return the traits of the job's Keras layers, or None if they were not recorded."""
+        recorded = self.space.process.timeline.all(LayerTraits)
+        return set(recorded[-1].traits) if recorded else None
 
     @cached_property
     def batch(self) -> int | None:
@@ -100,7 +110,12 @@ def _batch(step: _Step) -> Iterator[Saving]:
         factor, saved = step.shrunk(powers, batch)
         each = " on each GPU" if step.space.pool and step.space.process.pools > 1 else ""
         text = f"Lower the batch size from {batch:,} to {batch // factor:,}{each}"
-        yield _saving("batch", saved, text)
+        effect = None
+        if any(power > 1 for _, power in powers):
+            effect = "fewer pairs of examples meet"
+        elif step.is_training:
+            effect = _RETUNE
+        yield _saving("batch", saved, text, effect)
 
 
 def _sequence(step: _Step) -> Iterator[Saving]:
@@ -121,30 +136,59 @@ def _sequence(step: _Step) -> Iterator[Saving]:
         ]
         factor, saved = step.shrunk(powers, length)
         text = f"Shorten the sequences from {length:,} to {length // factor:,}"
-        yield _saving("sequence", saved, text)
+        yield _saving("sequence", saved, text, "the model sees less context")
 
 
 def _precision(step: _Step) -> Iterator[Saving]:
-    in_layers = [each for each, _ in step.flowing if each.layer and each.role is not Role.INPUT]
     is_mixed = any(each.dtype in ("float16", "bfloat16") for each in step.holders)
-    if not is_mixed and step.has("mixed_precision"):
-        policy = "mixed_float16" if step.space.pool else "mixed_bfloat16"
-        saved = sum(each.bytes for each in in_layers if each.dtype == "float32") // 2
-        text = (
-            f'Call `keras.mixed_precision.set_global_policy("{policy}")` before making the layers'
-        )
-        yield _saving("precision", saved, text)
+    if is_mixed or not step.has("mixed_precision"):
+        return
+    in_layers = [each for each, _ in step.flowing if each.layer and each.role is not Role.INPUT]
+    saved = sum(each.bytes for each in in_layers if each.dtype == "float32") // 2
+    # Small float16 gradients become zero unless the loss is scaled. bfloat16 has float32's range.
+    if not step.space.pool:
+        policy, hardware = "mixed_bfloat16", ""
+    elif step.is_training and not _keras_scales_the_loss(step):
+        policy, hardware = "mixed_bfloat16", " (it needs an Ampere or later GPU)"
+    else:
+        policy, hardware = "mixed_float16", ""
+    text = (
+        f'Call `keras.mixed_precision.set_global_policy("{policy}")` first{hardware}, and give the'
+        ' last layer `dtype="float32"`'
+    )
+    yield _saving("precision", saved, text, "it rounds more")
+
+
+def _keras_scales_the_loss(step: _Step) -> bool:
+    """Return whether all training is done by `fit`, with Keras's own `train_step`."""
+    process = step.space.process
+    if step.layer_traits is None or "own-train-step" in step.layer_traits:
+        return False
+    if any(phase.trains and phase.kind != "fit" for phase in process.phases):
+        return False
+    return any(repeat.kind == "fit" for repeat in process.repeats)
 
 
 def _optimizer(step: _Step) -> Iterator[Saving]:
     lighter = "`Adafactor` or plain `SGD`" if step.has("Adafactor") else "plain `SGD`"
     state = step.total(Role.OPTIMIZER)
     if state >= step.space.process.policy.most * step.total(Role.WEIGHTS):
-        yield _saving("optimizer", state, f"Use an optimizer with less state, such as {lighter}")
+        text = f"Use an optimizer with less state, such as {lighter}"
+        yield _saving("optimizer", state, text, _RETUNE)
 
 
 def _recompute(step: _Step) -> Iterator[Saving]:
-    """In the best split of n layers, the square root of n are kept and as many made again."""
+    """Offer to recompute activations, where the job's layers are known to allow it.
+
+    In the best split of n layers, the square root of n are kept and as many are made again.
+    """
+    # `tf.recompute_grad` raises in a functional or Sequential model. Its second forward pass draws
+    # other random numbers, so that the gradients are wrong, and updates moving averages again.
+    harmful = {"functional", "random", "batch-normalization"}
+    if step.layer_traits is None or harmful & step.layer_traits:
+        return
+    if any(_RANDOM_OP.search(each.op or "") for each in step.holders if each.role in _OF_LAYERS):
+        return
     kept = [each for each in step.holders if each.role is Role.ACTIVATIONS and each.layer]
     layers = len({each.layer for each in kept})
     if step.is_training and layers >= _FEWEST_LAYERS:
@@ -152,7 +196,7 @@ def _recompute(step: _Step) -> Iterator[Saving]:
         saved = min(int(held * (1 - 2 / math.sqrt(layers))), held - kept[0].bytes)
         text = (
             f"Wrap blocks of about {round(math.sqrt(layers))} layers in `tf.recompute_grad`, at the"
-            " cost of a second forward pass"
+            " cost of a second forward pass. A block that draws random numbers would change results"
         )
         yield _saving("recompute", saved, text)
 
@@ -175,5 +219,9 @@ def _captured(step: _Step) -> Iterator[Saving]:
         yield _saving("captured", sum(each.bytes for each in (*copies, *in_graph)), text)
 
 
-def _saving(change: str, saved: int, text: str) -> Saving:
-    return Saving(change=change, bytes=saved, text=f"{text}. That saves about {size(saved)}.")
+def _saving(change: str, saved: int, text: str, effect: str | None = None) -> Saving:
+    """Return a Saving. `effect` says how it changes the job's results, if it does."""
+    outcome = f"That saves about {size(saved)}"
+    if effect:
+        outcome += f", but changes results: {effect}"
+    return Saving(change=change, bytes=saved, text=f"{text}. {outcome}.")

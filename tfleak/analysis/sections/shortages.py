@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tfleak.analysis.findings import placed
+from tfleak.analysis.model import effects
 from tfleak.analysis.model.activities import Repeat
 from tfleak.analysis.model.devices import Cards
 from tfleak.analysis.model.job import Job
@@ -74,8 +75,8 @@ def _largest(largest: HolderRow, others: Sequence[Finding], policy: Policy) -> l
         method=Method.MEASURED,
         evidence=["No line or stage had more. It did not grow steadily with the job's steps."],
         fix=(
-            "Work on this data in parts, use a smaller dtype, or keep it on disk. Or ask for"
-            " more memory."
+            "Work on this data in parts, keep it on disk, or ask for more memory. Or use a smaller"
+            " dtype, which can change results."
         ),
     )
     return [finding]
@@ -242,21 +243,28 @@ def _fix(
         other = space.pool and space.process.api.name("cuda_malloc_async")
         if other and space.process.variables.get("TF_GPU_ALLOCATOR") != other:
             fix += f" Or set `TF_GPU_ALLOCATOR={other}`."
+        fix += f" {effects.PADDING}"
     elif changes:
         others = (f"Or {each.text[:1].lower()}{each.text[1:]}" for each in changes[1:2])
         fix = " ".join((changes[0].text, *others))
     elif role is Role.WEIGHTS:
         fix = (
-            "Make this weight smaller. A random initializer takes up to three times its size while"
-            " it runs, and `zeros` or a loaded array does not."
+            "Make this weight smaller, which changes results. A random initializer takes up to"
+            " three times its size while it runs, so you could draw the values in NumPy instead."
         )
     elif not too_large and not space.pool:
-        fix = "Keep less from this line: a smaller batch or dtype, or `del` it sooner."
+        fix = (
+            "Keep less from this line: `del` it sooner, or use a smaller batch or dtype, which can"
+            " change results."
+        )
     elif too_large:
-        fix = "Make this line's tensors smaller: a smaller batch, or the work done in parts."
+        fix = (
+            "Make this line's tensors smaller: do the work in parts, or use a smaller batch."
+            f" {effects.SMALLER_BATCH}"
+        )
     else:
         fix = (
-            "Keep less from this line on the GPU: a smaller batch or dtype, `.numpy()` for what you"
-            ' store, or `tf.device("CPU")`.'
+            "Keep less from this line on the GPU: `.numpy()` for what you store, or"
+            ' `tf.device("CPU")`. Or use a smaller batch or dtype, which can change results.'
         )
     return f"{fix} Or choose a free GPU with `CUDA_VISIBLE_DEVICES`." if crowded else fix

@@ -11,6 +11,7 @@ from tfleak.recording.events.activities import (
     Argument,
     Census,
     Deleted,
+    LayerTraits,
     OpCounts,
     OpenTape,
     Remedy,
@@ -71,5 +72,5 @@ Event = Union[
     Activity, Traces, OpCounts, OpenTape, Deleted, Remedy, Survey, Keeper, Container, Exit,
     Setting, Tried, Trial, Thinned, CgroupSample, GpuLost, Frozen, Device, Pool, Shortage, Stalled,
     Reserve, Peak, Loop, Flow, Resized, NativeStacks, Symbol,
-    Handler, Handled, Listening,
+    Handler, Handled, Listening, LayerTraits,
 ]  # fmt: skip

@@ -80,6 +80,17 @@ class Deleted:
 
 
 @dataclass
+class LayerTraits:
+    """What the Keras layers and models made so far have that makes some advice unsafe.
+
+    It is written once the first layer exists, and again whenever a trait is added.
+    """
+
+    # functional (or Sequential), random (such as Dropout), batch-normalization or own-train-step
+    traits: List[str]
+
+
+@dataclass
 class Remedy:
     """The job's source has this call: gc.collect or malloc_trim."""
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Hashable
+from typing import NamedTuple
 
 from tfleak.analysis.model.arithmetic import BATCHES, MAPS
 from tfleak.analysis.model.process import Process
@@ -77,19 +78,26 @@ def contents(process: Process, usage: Usage) -> str:
     return f"{text} ({', '.join(parts)})" if 0 < len(parts) <= 3 else text
 
 
-def cheaper_place(
-    process: Process, usage: Usage, ops: Collection[str]
-) -> tuple[Node, float] | None:
-    """The stage upstream that makes elements much larger, and by what factor."""
-    best = None
+class CheaperPlace(NamedTuple):
+    """A place further upstream, where a stage would hold the same elements in fewer bytes."""
+
+    before: Node  # the stage that makes the elements much larger
+    factor: float
+    crossed: list[Node]  # what a move there would pass, nearest first, ending with `before`
+
+
+def cheaper_place(process: Process, usage: Usage, ops: Collection[str]) -> CheaperPlace | None:
+    """Find the nearest stage upstream, of one of these ops, that at least doubles the elements."""
+    crossed = []
     for node in process.topology.straight_upstream(usage.node):
         if node.op not in (*MAPS, *BATCHES, "Cache", "Prefetch", "Shuffle", "Options", "Repeat"):
-            break
+            return None
+        crossed.append(node)
         inputs = process.topology.inputs(node)
         before = process.arithmetic.element_bytes(inputs[0]) if inputs else None
         after = process.arithmetic.element_bytes(node)
         if node.op in ops and before and after and after >= 2 * before and usage.element_bytes:
-            if process.call_of(node).library is None:
-                best = node, usage.element_bytes / before
-            break
-    return best if best and best[1] >= 2 else None
+            factor = usage.element_bytes / before
+            is_users = process.call_of(node).library is None
+            return CheaperPlace(node, factor, crossed) if is_users and factor >= 2 else None
+    return None

@@ -1,11 +1,13 @@
 """What to change when a library built the stage, since its source is not the user's to edit."""
 
+from tfleak.analysis.model import effects
 from tfleak.analysis.model.api import Api
 from tfleak.analysis.model.stages import Usage
 
 _STREAM_TO_KERAS = (
     "Keras copies the arrays that it is given into tensors. Give it a `{api.batches}` that "
-    "slices one batch at a time, or a `tf.data` pipeline that reads from disk."
+    "slices one batch at a time, or a `tf.data` pipeline that reads from disk. For `fit`, that "
+    "changes results unless you shuffle the rows in each epoch, as it does for arrays."
 )
 # By library and op: the argument that controls the stage, and what to do with it.
 _CONTROLS = {
@@ -19,13 +21,13 @@ _CONTROLS = {
     ),
     ("tensorflow_datasets", "TFRecord"): (
         "read_config",
-        "Pass `read_config=tfds.ReadConfig(override_buffer_size=1 << 20)`, or lower its "
-        "`interleave_cycle_length`.",
+        "Pass `read_config=tfds.ReadConfig(override_buffer_size=1 << 20)`. Or lower its "
+        "`interleave_cycle_length`, which changes results: fewer files are mixed at a time.",
     ),
     ("keras", "Shuffle"): (
         "batch_size",
-        "Keras shuffles 8 batches at a time. Lower `batch_size`, or pass `shuffle=False` and "
-        "shuffle the file names or indices yourself.",
+        "Keras shuffles 8 batches at a time. Pass `shuffle=False` and shuffle the file names or "
+        "indices in each epoch yourself, or lower `batch_size`. Either changes results.",
     ),
     ("keras", "Tensor"): ("x", _STREAM_TO_KERAS),
     ("keras", "TensorSlice"): ("x", _STREAM_TO_KERAS),
@@ -45,11 +47,14 @@ def library_fix(usage: Usage, api: Api) -> str | None:
     call = usage.stage.call
     if call.library is None:
         return None
+    effect = effects.of_shrinking(usage.node.op)
     if usage.node.size_argument:
-        return f"Pass a smaller `{usage.node.size_argument}` to `{call.library_call}`."
+        fix = f"Pass a smaller `{usage.node.size_argument}` to `{call.library_call}`."
+        return f"{fix} {effect}".rstrip()
     if (call.library, usage.node.op) in _CONTROLS:
         return _CONTROLS[call.library, usage.node.op][1].format(api=api)
-    return (
+    fix = (
         f"Look among the arguments of `{call.library_call}` for one that turns off or shrinks its "
-        f"`{usage.name}`. If there is none, build this part of the pipeline yourself."
+        f"`{usage.name}`. {effect}"
     )
+    return f"{fix.rstrip()} If there is none, build this part of the pipeline yourself."

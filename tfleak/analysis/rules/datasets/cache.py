@@ -6,16 +6,22 @@ from tfleak.analysis.accounts.segmenter import is_climbing
 from tfleak.analysis.model.arithmetic import MAPS
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.stages import Usage
+from tfleak.analysis.rules.datasets import _randomness
 from tfleak.analysis.rules.datasets._buffers import bounded, cheaper_place, contents
 from tfleak.analysis.rules.rule import Case, Explanation, Strength, rule
 from tfleak.recording.events import ENDLESS, Node
 from tfleak.report import Kind
 from tfleak.report.words import roughly, size
 
-_TO_DISK = 'cache to disk with `cache("/path/to/file")`'
+# A later run reads an existing file, and never runs the stages before the cache.
+_TO_DISK = 'to disk with `cache("/path/to/file")`, and delete its files when the data changes'
 
 
-@rule(Kind.CACHE, "An in-memory cache.", "Cache before enlarging, or to a file.")
+@rule(
+    Kind.CACHE,
+    "An in-memory cache.",
+    "Cache to a file, or before enlarging. Moving it past a random stage changes results.",
+)
 def cache(case: Case) -> Explanation | None:
     return bounded(case, ["Cache"], _advise)
 
@@ -23,7 +29,7 @@ def cache(case: Case) -> Explanation | None:
 @rule(
     Kind.UNFINISHED_CACHE,
     "`take` cuts a cache short, so it is thrown away and refilled.",
-    "`take` before `cache`.",
+    "Remove the cache. If nothing is random, `take` before `cache`.",
 )
 def unfinished_cache(case: Case) -> Explanation | None:
     usage = case.account.stage
@@ -36,8 +42,7 @@ def unfinished_cache(case: Case) -> Explanation | None:
             f"It can never finish: {case.process.mention(cut)} stops reading before the end, and "
             "TensorFlow then throws a partial cache away and fills it again."
         )
-        fix = "Put `take` before `cache`, so that the cache is complete, or remove the cache."
-        return [_keeps_all(case, usage), never], fix
+        return [_keeps_all(case, usage), never], _unfinished_fix(case.process, usage.node, cut)
 
     return bounded(case, ["Cache"], advise, Strength.COUNTED)
 
@@ -89,18 +94,35 @@ def _refilled(usage: Usage) -> bool:
     return over_half.count(True) > 1
 
 
+def _unfinished_fix(process: Process, cache: Node, take: Node) -> str:
+    remove = "Remove the cache, which is never read back."
+    stages = [*_randomness.run_before(process, take), *_randomness.run_before(process, cache)]
+    if any(map(_randomness.is_random, stages)):
+        return f"{remove} After `take`, it would freeze the first epoch's random choices."
+    doubt = _randomness.doubt_about_caching(process, stages)
+    return f"{remove} Or move it after {process.mention(take)}, so that it is complete.{doubt}"
+
+
 def _fix(process: Process, usage: Usage) -> str:
-    upstream = process.topology.straight_upstream(usage.node)
-    repeat = next((node for node in upstream if node.op == "Repeat"), None)
-    if repeat:
-        return (
-            f"Move `cache()` before {process.mention(repeat)}, so that it keeps each element once."
-        )
+    for node in process.topology.straight_upstream(usage.node):
+        if node.op == "Repeat":
+            return _before_repeat(process, usage.node, node)
     cheaper = cheaper_place(process, usage, MAPS)
-    if cheaper:
-        node, factor = cheaper
-        return (
-            f"Move `cache()` before {process.mention(node)}, where the same data takes "
-            f"{size((usage.ceiling or usage.peak) / factor)}, or {_TO_DISK}."
-        )
-    return f"Remove the cache, or {_TO_DISK}."
+    if not cheaper:
+        stages = _randomness.run_before(process, usage.node)
+        effect = _randomness.effect_of_rerunning(process, stages)
+        return f"Cache {_TO_DISK}. Or remove the cache{effect}."
+    move = (
+        f"`cache()` before {process.mention(cheaper.before)}, where the same data takes"
+        f" {size((usage.ceiling or usage.peak) / cheaper.factor)}"
+    )
+    if effect := _randomness.effect_of_rerunning(process, cheaper.crossed):
+        return f"Cache {_TO_DISK}. Or move {move}{effect}."
+    return f"Move {move}. Or cache {_TO_DISK}."
+
+
+def _before_repeat(process: Process, cache: Node, repeat: Node) -> str:
+    fix = _randomness.cache_before_repeat(process, repeat)
+    if any(map(_randomness.is_random, _randomness.run_before(process, cache))):
+        fix += " If the dataset is read more than once, that changes results: each read differs."
+    return fix

@@ -1,16 +1,20 @@
 """A cache over a source that never ends, so that it can never finish."""
 
-from tfleak.analysis.model.arithmetic import MAPS
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.stages import Usage
 from tfleak.analysis.rules.datasets._buffers import contents
 from tfleak.analysis.rules.datasets._libraries import library_evidence, library_fix
+from tfleak.analysis.rules.datasets._randomness import cache_before_repeat
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
 from tfleak.recording.events import ENDLESS, Node
 from tfleak.report import Kind
 
 
-@rule(Kind.ENDLESS_CACHE, "`cache()` over data that never ends.", "Cache before `repeat()`.")
+@rule(
+    Kind.ENDLESS_CACHE,
+    "`cache()` over data that never ends.",
+    "Cache before `repeat()`, and before any shuffle or random `map`.",
+)
 def endless_cache(case: Case) -> Explanation | None:
     usage, process = case.account.stage, case.process
     if not (usage and usage.node.op == "Cache" and usage.bound == "none" and case.shape.grows):
@@ -26,7 +30,7 @@ def endless_cache(case: Case) -> Explanation | None:
                 f"So far: {contents(process, usage)}.",
                 *library_evidence(usage),
             ],
-            fix=library_fix(usage, process.api) or _fix(process, usage, start),
+            fix=library_fix(usage, process.api) or _fix(process, start),
             call=usage.stage.call,
             stage=usage,
         )
@@ -46,12 +50,7 @@ def _where_it_becomes_endless(process: Process, usage: Usage) -> Node:
     return max(starts, key=lambda node: "Repeat" in node.op, default=usage.node)
 
 
-def _fix(process: Process, usage: Usage, start: Node) -> str:
+def _fix(process: Process, start: Node) -> str:
     if "Repeat" not in start.op:
         return "Remove `cache()`: no element of an endless source comes round again."
-    fix = f"Move `cache()` before {process.mention(start)}."
-    if any(
-        node.op in (*MAPS, "Shuffle") for node in process.topology.straight_upstream(usage.node)
-    ):
-        fix += " Shuffle and augment after the cache, or every pass will be the same."
-    return fix
+    return cache_before_repeat(process, start)

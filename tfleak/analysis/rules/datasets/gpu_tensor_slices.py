@@ -16,7 +16,8 @@ _FIX = (
 )
 _FIX_FOR_ARRAYS = (
     'Give `{}` a dataset in place of the arrays, and build it under `with tf.device("CPU"):`, which'
-    " keeps the data on the host."
+    " keeps the data on the host. For `fit`, that changes results unless the dataset shuffles every"
+    " row."
 )
 
 

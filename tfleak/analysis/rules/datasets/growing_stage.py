@@ -12,7 +12,7 @@ _BY_KEY = ("GroupByWindow", "GroupByReducer", "Unique")
 @rule(
     Kind.GROWING_STAGE,
     "A stage's own peak rises in every epoch, or it waits for windows that never close.",
-    "Cap the data behind it, or use fewer keys.",
+    "Cap the data behind it, or use fewer keys. Either changes results.",
 )
 def growing_stage(case: Case) -> Explanation | None:
     usage = case.account.stage
@@ -20,12 +20,13 @@ def growing_stage(case: Case) -> Explanation | None:
         return None
     if case.keeps_pace(usage.iterators):
         evidence = f"{int(max(usage.iterators)):,} iterators over it exist, and ever more."
-        fix = "Make the iterator once, or drop each one when you have finished with it."
+        fix = "Drop each iterator when you have finished with it."
     elif _is_filled_afresh(case, usage):
         evidence = "It is filled afresh again and again, each time with more."
         fix = (
             "The data or the buffer size behind it grows with each repetition. Cap it, for "
-            "example by keeping only the most recent examples."
+            "example by keeping only the most recent examples. That changes results, since the "
+            "older ones are no longer used."
         )
     elif usage.node.op in _BY_KEY and not usage.name.startswith("bucket_by"):
         evidence = (
@@ -34,7 +35,8 @@ def growing_stage(case: Case) -> Explanation | None:
         )
         fix = (
             "Use a key with fewer values, such as `key % 64`, or a window that every key can fill."
-            " Or sort the data by its key, and use `batch`."
+            " Or sort the data by its key, and use `batch`. Each of these changes results, since"
+            " the elements are grouped differently."
         )
     else:
         return None

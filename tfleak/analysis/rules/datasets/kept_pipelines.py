@@ -54,7 +54,10 @@ def _words(pile: Pile, thing: str, fault: Fault) -> Words:
         reason = f"they are kept by {keepers.named(keeper.reference)}: {keepers.sort_of(keeper)}"
         fix = f"Store only the results that you need in `{name}`, not the {thing}."
     once = {
-        "iterator": "Or make one iterator before the loop and keep drawing from it.",
+        "iterator": (
+            "Or make one iterator before the loop, which changes results: it goes on where it"
+            " stopped, and does not start again."
+        ),
         "dataset": "If the data does not change, build the dataset once before the loop.",
     }
     return Words(

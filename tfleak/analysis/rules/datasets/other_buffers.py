@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable
 
+from tfleak.analysis.model import effects
 from tfleak.analysis.model.arithmetic import BATCHES, INTERLEAVES, MAPS, READERS
 from tfleak.analysis.model.stages import Usage
 from tfleak.analysis.rules.datasets._buffers import bounded
@@ -47,36 +48,40 @@ read_buffer = _buffer(
     Kind.READ_BUFFER,
     READERS,
     "Each open file is read through a buffer of its own.",
-    "Pass a smaller `buffer_size` (it is in bytes; `1 << 20` is enough for a local disk), or "
-    "read fewer files at once.",
+    "Pass a smaller `buffer_size` (it is in bytes; `1 << 20` is enough for a local disk). Or "
+    "read fewer files at once, which changes results: the records come in another order.",
 )
 parallel_buffer = _buffer(
     Kind.PARALLEL_BUFFER,
     MAPS,
     "A `map` keeps an input and a result for each call that runs in parallel.",
-    "Pass a small fixed `num_parallel_calls`, or map before `batch`, while elements are small.",
+    "Pass a small fixed `num_parallel_calls`. Or map before `batch`, which changes results if the"
+    " function works across examples.",
 )
 interleave_buffer = _buffer(
     Kind.INTERLEAVE_BUFFER,
     (*INTERLEAVES, "FlatMap"),
     "The stage keeps each input that it has open, and the elements read ahead from it.",
-    "Lower `cycle_length`, `block_length` or `num_parallel_calls`, or make each input smaller.",
+    "Make each input smaller, or remove `num_parallel_calls`, since even 1 reads ahead. Or lower"
+    " `cycle_length`, which changes results: fewer inputs are mixed at a time.",
 )
 window_buffer = _buffer(
     Kind.WINDOW_BUFFER,
     ("Window", "GroupByWindow"),
     "The stage keeps the elements of every window or bucket until that has been filled and read.",
-    "Use smaller windows, or fewer keys or buckets; or group before the elements get large.",
+    "Group before the elements get large. Or use smaller windows, or fewer keys or buckets, which"
+    " changes results.",
 )
 batch_buffer = _buffer(
     Kind.BATCH_BUFFER,
     BATCHES,
     "The stage collects a whole batch of elements before it joins them.",
-    "Use a smaller batch, or batch while the elements are still small.",
+    f"Batch while the elements are still small, or use a smaller batch. {effects.SMALLER_BATCH}",
 )
 stage_buffer = _buffer(
     Kind.STAGE_BUFFER,
     None,
     "The stage keeps the elements that it has taken in.",
-    "Lower this stage's size arguments, or place it where the elements are smaller.",
+    "Place this stage where the elements are smaller, or lower its size arguments. That changes"
+    " results if it alters which elements come out, or their order.",
 )

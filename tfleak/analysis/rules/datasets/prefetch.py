@@ -1,5 +1,6 @@
 """A prefetch buffer, the user's own or the one that TensorFlow adds."""
 
+from tfleak.analysis.model import effects
 from tfleak.analysis.model.stages import Usage
 from tfleak.analysis.rules.datasets._buffers import bounded, contents
 from tfleak.analysis.rules.rule import Case, Explanation, rule
@@ -25,7 +26,10 @@ def _advise(case: Case, usage: Usage) -> tuple[list[str], str]:
 
 def _fix(usage: Usage) -> str:
     if (usage.peak_elements or 3) <= 2 * usage.copies:
-        return "The buffer is short but its elements are large. Use a smaller batch or dtype."
+        return (
+            "The buffer is short but its elements are large. Prefetch while they are still small,"
+            f" or make them smaller. {effects.SMALLER_BATCH_OR_DTYPE}"
+        )
     cost = (
         f", which takes {size(2 * usage.element_bytes * usage.copies)}"
         if usage.element_bytes

@@ -1,5 +1,6 @@
 """Why each sort of keeper holds what it does, and how to make it let go."""
 
+from tfleak.analysis.model import effects
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.policy import Policy
 from tfleak.analysis.rules import keepers
@@ -12,7 +13,10 @@ _RELEASES = {
     "gradient tape": (
         "Store the gradients, not the tape. A tape keeps every tensor that it recorded."
     ),
-    "variable": "Create the variable once, before the loop, and update it with `assign`.",
+    "variable": (
+        "Create the variable once, before the loop, and update it with `assign`. That changes"
+        " results if later code reads the earlier values."
+    ),
     "tf.function": "Create the `tf.function` once, before the loop.",
     "Keras model": "Store each model's score or the path of its saved file, not the model.",
     "LogRecord": (
@@ -104,12 +108,14 @@ def _fix(process: Process, keeper: Keeper, name: str, there: str) -> str:
         owner = reference.owner or reference.expression
         return (
             f"`{owner}` keeps what it is given. Give it only what it needs, and call its close, "
-            "clear or flush method in the loop, or make a new one."
+            "clear or flush method in the loop, or make a new one. That changes results if you "
+            "still need what it has gathered."
         )
     if keeper.type == "lru_cache":
         return (
             f"Give {name} a limit, such as `functools.lru_cache(maxsize=128)`. If its arguments "
-            "never repeat, remove the cache."
+            "never repeat, remove the cache. That changes results only if the function can give "
+            "another answer when it runs again."
         )
     if keeper.link == "chain":
         return (
@@ -119,6 +125,7 @@ def _fix(process: Process, keeper: Keeper, name: str, there: str) -> str:
     if keeper.items is None:
         return (
             f"Do not let {name} grow: write each part to a file, or keep a running total instead."
+            f" {effects.DROPPING}"
         )
     if keeper.link == "closure":
         return (
@@ -128,25 +135,35 @@ def _fix(process: Process, keeper: Keeper, name: str, there: str) -> str:
     if reference.scope == "default":
         return (
             "Python makes a default value once, and every call shares it. Write"
-            f" `{reference.expression}=None` and make a new one inside the function."
+            f" `{reference.expression}=None` and make a new one inside the function. That"
+            " changes results if a call relies on what earlier calls stored."
         )
     if keeper.type.lower().endswith("dict"):
         return (
             f"Remove the entries of {name} that you have finished with. If it is a cache, check"
             " that its keys really repeat, and bound it, as `functools.lru_cache(maxsize=...)`"
-            " does."
+            f" does. {effects.DROPPING}"
         )
     if reference.role == "Keras metric":
         return (
             f"Keep running totals in `add_weight` variables instead of {name}, or empty it in"
-            f" `{process.api.name('reset_state')}`."
+            f" `{process.api.name('reset_state')}`, which changes results: the metric then covers"
+            " one epoch, and not all of them."
         )
     if reference.role in ("Keras layer", "Keras model"):
-        return f"Do not store tensors{there}. Return them from `call`, or keep only the latest."
+        return (
+            f"Do not store tensors{there}. Return them from `call`, or keep only the latest."
+            f" {effects.DROPPING}"
+        )
+    if keeper.use == "joined":
+        return (
+            f"Your code joins all of {name} into one array, so dropping items changes results."
+            " Write each to a file, or reduce it to what you need before you store it."
+        )
     less = f"{there[1].upper()}{there[2:]}, store only the number that you need, such as a mean"
     if reference.role == "Keras callback":
-        return f"{less}. Or empty {name} in `on_epoch_end`."
+        return f"{less}. Or empty {name} in `on_epoch_end`. {effects.DROPPING}"
     return (
-        f"{less}. If you need the items, empty {name} once you have used them, write "
-        "them to a file, or keep the latest in a `collections.deque(maxlen=...)`."
+        f"{less}. Or write the items to a file, empty {name} once you have used them, or keep the"
+        f" latest in a `collections.deque(maxlen=...)`. {effects.DROPPING}"
     )

@@ -15,6 +15,7 @@ from tfleak.report import Kind
 from tfleak.report.words import a, round_down, size
 
 _LIMITS = {"deque": "maxlen", "lru_cache": "maxsize", "queue": "maxsize"}
+_LOSE_NOTHING = ("queue", "lru_cache")  # a full queue waits, and a cache computes the item again
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class _Bound:
     "A `deque(maxlen=...)`, bounded `lru_cache` or `queue.Queue`; a list or object array"
     " whose slots"
     " are being filled in; or a list or dict that your code trims.",
-    "Lower its limit, or store less in each item.",
+    "Store less in each item. Lowering the limit of a history or replay buffer changes results.",
 )
 def bounded_container(case: Case) -> Explanation | None:
     policy, bounds = case.policy, _bounds(case)
@@ -96,6 +97,30 @@ def _ceiling(case: Case, bound: _Bound) -> float:
     return case.at(bound.at) * container.capacity / container.items
 
 
+def _smaller_capacity(case: Case, container: Container, ceiling: int, item_bytes: float) -> int:
+    """Return a capacity to suggest. Where the items are the job's data, it cuts no more than half,
+    unless that would still take over half of the memory limit."""
+    if container.kind in _LOSE_NOTHING:
+        return round_down(case.policy.least_retained / 2 / item_bytes)
+    half = (container.capacity or 0) / 2
+    limit = case.account.space.limit or math.inf
+    return round_down(half * min(1, limit / ceiling))
+
+
+def _fix(container: Container, limit: str) -> str:
+    if container.kind == "queue":
+        return f"Lower {limit}. Whatever fills it then waits for room, unless it uses `put_nowait`."
+    if container.kind == "lru_cache":
+        return (
+            f"Lower {limit}. That changes results only if the function can give another answer when"
+            " it runs again."
+        )
+    return (
+        "If that is too much, store each item more compactly, such as images as `uint8`. Or lower"
+        f" {limit}, which changes results: whatever reads or samples it has less history."
+    )
+
+
 def _words(bound: _Bound, fault: Fault) -> Words:
     case, container, keeper = fault.cases[0], bound.container, bound.keeper
     name = f"`{keeper.reference.expression}`" if keeper else f"a bounded {container.kind}"
@@ -112,12 +137,12 @@ def _words(bound: _Bound, fault: Fault) -> Words:
             f"`{argument}`",
             f"{subject} is {a(container.kind)} with `{argument}={capacity}`.",
         )
-    fix = f"Lower {limit}, or store less in each item, such as a smaller dtype."
     if capacity and fault.ceiling:
         each = fault.ceiling / capacity / len({other.process for other in fault.cases})
-        smaller = round_down(case.policy.least_retained / 2 / each)
+        smaller = _smaller_capacity(case, container, fault.ceiling, each)
         text += f" At {size(each)} an item, it stops growing at {size(fault.ceiling)}."
-        fix = fix.replace(", or", f" ({smaller} would take {size(smaller * each)}), or", 1)
+        limit += f" ({smaller:,} would take {size(smaller * each)})"
+    fix = _fix(container, limit)
     evidence = [text]
     if fault.ceiling is None and capacity:
         evidence.append("That limit is so far beyond this machine's memory that it is none.")

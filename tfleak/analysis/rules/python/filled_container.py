@@ -3,6 +3,7 @@
 from functools import partial
 
 from tfleak.analysis.accounts.segmenter import Form
+from tfleak.analysis.model import effects
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
 from tfleak.recording.events import Keeper
@@ -14,7 +15,7 @@ from tfleak.report.words import size
     Kind.FILLED_CONTAINER,
     "A container that filled as the job ran and then stopped, that is emptied and filled again, or"
     " that one pass fills so as to join it into an array.",
-    "Bound it, or store its items in a smaller form.",
+    "Store its items more compactly. Bounding it can change results.",
 )
 def filled_container(case: Case) -> Explanation | None:
     shape, phase = case.shape, case.shape.phase
@@ -44,8 +45,8 @@ def _words(keeper: Keeper, story: str, fault: Fault) -> Words:
     name = keeper.reference.expression
     text = f"{keepers.apposition(keeper.reference)} {story.format(held=size(fault.held))}"
     fix = (
-        f"If that is too much, bound `{name}`, as `functools.lru_cache(maxsize=...)` does, or store"
-        " its items in a smaller form."
+        f"If that is too much, store the items of `{name}` more compactly, or bound it, as"
+        f" `functools.lru_cache(maxsize=...)` does. {effects.DROPPING}"
     )
     if fault.shape.growth:
         fix = (

@@ -106,11 +106,11 @@ def _fix(process: Process, keeper: Keeper, maker: Repeat | None) -> str:
             " you have finished"
         )
     elif maker.kind == "model":
-        avoid = "Reuse one model, with `set_weights`"
         if remedies.clear_session_would_work(process):
-            return (
-                f"Call `keras.backend.clear_session()` before you make each model. Or r{avoid[1:]}."
-            )
+            return remedies.advise_clear_session(process)
+        if not remedies.collects(process):
+            return "Call `gc.collect()` before you make each model, once the last one is dropped."
+        avoid = "`del` each model and all that refers to it, and then collect"
     else:
         avoid = (
             f"Make the function or dataset at {process.places.line(maker.frame)} once, before the"

@@ -11,7 +11,7 @@ from tfleak.report.words import size
     Kind.PREALLOCATED,
     "An array or mapping whose pages are being written for the first time. It is a finding only if"
     " it will not fit.",
-    "Allocate less, or use `np.memmap`.",
+    "Use `np.memmap`. Allocating less changes results.",
 )
 def preallocated(case: Case) -> Explanation | None:
     account, shape, policy = case.account, case.shape, case.policy
@@ -57,7 +57,10 @@ def _words(fault: Fault) -> Words:
             text,
             "The system gives an array its memory page by page, so allocating it did not fail.",
         ],
-        fix="Allocate fewer rows or a smaller dtype, or keep it on disk with `np.memmap`.",
+        fix=(
+            "Keep it on disk with `np.memmap`. Or allocate fewer rows or a smaller dtype, which"
+            " changes results: it then holds less history or less precision."
+        ),
         call=line.call if line else None,
         remark=text,
     )

@@ -9,7 +9,7 @@ from tfleak.report.words import size
 @rule(
     Kind.CHILDREN_PILE_UP,
     "Child processes are started and never end.",
-    "One pool; or join each child.",
+    "Join each child; or one pool.",
 )
 def children_pile_up(case: Case) -> Explanation | None:
     is_theirs = case.account.holder is Holder.CHILDREN or (
@@ -29,8 +29,9 @@ def children_pile_up(case: Case) -> Explanation | None:
                 f" {size(fault.held / count)}, with shared pages counted once."
             ],
             fix=(
-                "Make the pool or loader once, before the loop. Or end each one: `with Pool() as"
-                " pool:`, `terminate()` and `join()`, or `wait()` for a subprocess."
+                "End each one when its work is done: `with Pool() as pool:`, `close()` and"
+                " `join()`, or `wait()` for a subprocess. Or make the pool or loader once, which"
+                " changes results if its workers read globals that the loop changes."
             ),
             call=starts[0].call if starts else None,
         ),

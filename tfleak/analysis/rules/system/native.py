@@ -60,7 +60,7 @@ def native_cache(case: Case) -> Explanation | None:
             evidence=[f"{text} That is how a cache fills.", _OUT_OF_REACH],
             fix=(
                 "If that is too much, look for a setting that limits the cache of what this line"
-                " calls, or give it fewer distinct shapes or keys."
+                " calls, or give it fewer distinct shapes or keys, which can change results."
             ),
             call=line.call,
             remark=text,

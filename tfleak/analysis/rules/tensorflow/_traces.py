@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from tfleak.analysis.model import effects
 from tfleak.analysis.model.activities import Repeat
 from tfleak.analysis.model.lines import Place, place_of
 from tfleak.analysis.model.process import Process
@@ -40,8 +41,8 @@ def make_once(repeat: Repeat) -> str:
     if not (repeat.traces and repeat.traces.defined):
         return (
             f"Each call of `{repeat.activity.name}` builds a new function. Make that call once,"
-            " before the loop, and reuse its result. If it must be repeated, do that inside one"
-            " `tf.function` that you make before the loop."
+            " before the loop, if its result is always the same. Otherwise make it inside one"
+            " `tf.function` that you create before the loop, and pass what changes as tensors."
         )
     return (
         f"Wrap `{repeat.traces.function}` in `tf.function` once, outside the loop and outside any"
@@ -55,18 +56,24 @@ def argument_fix(case: Case, repeat: Repeat, argument: Argument | None) -> str:
     call = f"`{repeat.activity.name}`"
     if argument is None:
         signature = ", and give it an `input_signature`" if is_own else ""
-        return f"Pass {'it' if is_own else call} only tensors of a fixed shape{signature}."
+        fix = f"Pass {'it' if is_own else call} only tensors of a fixed shape{signature}."
+        return f"{fix} {effects.PADDING}"
     name = f"`{argument.name.removesuffix('.dtype')}`" if is_own else f"what you give to {call}"
     if argument.kind in ("number", "string"):
         return f"Pass {name} as a tensor, with `tf.constant(...)`, or keep it in a `tf.Variable`."
     if argument.kind == "shape":
-        return _shape_fix(case, repeat, name)
+        return f"{_shape_fix(case, repeat, name)} {effects.PADDING}"
     if argument.kind == "dtype":
-        return f"Cast {name} to one dtype before the call."
+        return f"Cast {name} to its widest dtype before the call. A narrower one changes results."
     if argument.kind == "length":
-        then = "give its length as `None` in an `input_signature`" if is_own else "pad it"
-        return f"Stack {name} into one tensor, and {then}."
-    return f"Make {name} once and reuse it, or pass the values that it holds as tensors."
+        stack = f"Stack {name} into one tensor, and"
+        if is_own:
+            return f"{stack} give its length as `None` in an `input_signature`."
+        return f"{stack} pad it. {effects.PADDING}"
+    return (
+        f"Pass the values that {name} holds as tensors. Reusing one object changes results if its"
+        " attributes change, since a trace reads them only once."
+    )
 
 
 def _shape_fix(case: Case, repeat: Repeat, name: str) -> str:
@@ -76,7 +83,8 @@ def _shape_fix(case: Case, repeat: Repeat, name: str) -> str:
         return f"Pad {name} to one shape, or to a few."
     fix = (
         f"Give `{repeat.traces.function}` an `input_signature` with `None` for the dimensions of "
-        f"{name} that vary, or pad it to a few fixed shapes"
+        f"{name} that vary"
     )
-    relaxed = case.process.api.name("reduce_retracing")
-    return f"{fix}." if repeat.traces.relaxed else f"{fix}, or set `{relaxed}=True`."
+    if not repeat.traces.relaxed:
+        fix += f", or set `{case.process.api.name('reduce_retracing')}=True`"
+    return f"{fix}. Or pad it to a few fixed shapes."

@@ -18,11 +18,11 @@ _FIXES = {
     ),
     ("Iterator", "OneShotIterator", "MakeIterator"): (
         "Make the iterator and call `get_next()` once, before the loop, and only run the result"
-        " inside."
+        " inside. To start the data again, use an initializable iterator and run its initializer."
     ),
     ("VarHandleOp", "VariableV"): (
-        "Create the variables, and any optimizer, once, before the loop. To start afresh, run their"
-        " initializer again."
+        "Create the variables, and any optimizer, once, before the loop. To start afresh, run the"
+        " initializers of both again."
     ),
     ("Assign",): (
         "Build the assign op once, before the loop, from a `$placeholder`, and feed it the new"

@@ -55,7 +55,9 @@ def _words(line: LineUsage, registry: Keeper | None, fault: Fault) -> Words:
         for each in case.repeated(*_MAY_LEAK)[:1]
     ]
     is_blameless = bool(case.stacks.votes) and not (again or has_any(case) or hints(case))
-    first = f"First try calling {again[0]} once, before the loop. " if again else ""
+    first = ""
+    if again:
+        first = f"As a test, which can change results, call {again[0]} once, before the loop. "
     return Words(
         summary="memory grows inside TensorFlow"
         + (", and tfleak sees no fault in your script" if is_blameless else ""),

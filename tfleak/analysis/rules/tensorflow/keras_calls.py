@@ -13,15 +13,16 @@ from tfleak.report.words import size
 _FIXES = {
     "predict": (
         "For one batch, call `model(batch, training=False)` or `predict_on_batch`. For many,"
-        " collect them and call `predict` once."
+        " collect them and call `predict` once, if the weights do not change in between."
     ),
     "evaluate": (
         "For one batch, call `test_on_batch`. Otherwise pass the data to `fit` as"
-        " `validation_data`."
+        " `validation_data`, which evaluates after each epoch."
     ),
     "fit": (
         "Call `fit` once with `epochs=...` and do the rest in a callback, or call `train_on_batch`"
-        " in your loop."
+        " in your loop. That can change results: in one `fit`, schedules and callbacks do not start"
+        " again, and `train_on_batch` neither shuffles nor splits its data."
     ),
 }
 
@@ -29,7 +30,7 @@ _FIXES = {
 @rule(
     Kind.KERAS_CALL_IN_LOOP,
     "Each `fit`, `evaluate` or `predict` leaves something behind.",
-    "One call, or the `_on_batch` methods.",
+    "One call, or the `_on_batch` methods. For `fit`, that can change results.",
 )
 def keras_call_in_loop(case: Case) -> Explanation | None:
     runs, line = case.repeated(*KERAS_RUNS), case.account.line
@@ -61,7 +62,8 @@ def _words(first: Repeat, fault: Fault) -> Words:
     fix = _FIXES[name]
     if any(each.activity.name == name for each in case.repeated("py_function")):
         evidence.append("For a generator or a `Sequence`, each call registers Python functions.")
-        fix = f"Make one `tf.data.Dataset.from_generator` before the loop, and pass that. {fix}"
+        shuffling = ", which must do its own shuffling" if name == "fit" else ""
+        fix = f"Pass one `tf.data.Dataset.from_generator` made before the loop{shuffling}. {fix}"
     return Words(
         summary=f"`{name}` is called in a loop",
         evidence=evidence + remedies.in_vain(case.process),

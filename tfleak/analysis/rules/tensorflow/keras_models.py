@@ -4,6 +4,7 @@ from functools import partial
 
 from tfleak.analysis.model import remedies
 from tfleak.analysis.model.activities import Repeat
+from tfleak.analysis.model.process import Process
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Words, rule
 from tfleak.analysis.rules.tensorflow import _gradients
@@ -12,21 +13,26 @@ from tfleak.recording.events import Keeper
 from tfleak.report import Kind
 from tfleak.report.words import size
 
-_CLEAR = "Call `keras.backend.clear_session()` and `gc.collect()` before you make each model."
-_REUSE = (
-    "If the models are alike, build and compile one before the loop, and give it each set of"
-    " weights with `load_weights` or `set_weights`."
+_OWN_PROCESS = (
+    'Build and use each model in a process of its own, with `multiprocessing.get_context("spawn")`.'
 )
-_APART = (
-    "If they differ, build and train each in a process of its own, with"
-    ' `multiprocessing.get_context("spawn")`.'
+_SWAP_WEIGHTS = (
+    "Or build one model before the loop, and give it each set of weights with `load_weights`. If"
+    " you train it, that changes results unless you also reset the optimizer's variables."
+)
+# `set_weights` leaves the optimizer's step count and moments as the previous round left them.
+_RESET = (
+    "Or reuse one model: call `optimizer.build(model.trainable_variables)`, save the values of"
+    " `model.variables` and `optimizer.variables`, and `assign` both back in each round. That"
+    " changes results: all rounds start from the same weights."
 )
 
 
 @rule(
     Kind.KERAS_MODELS,
     "A Keras model is built or loaded in the loop.",
-    "Keep scores, not models; reuse one.",
+    "Keep scores, not models, or give each a process. Reusing one changes results unless its"
+    " optimizer is reset too.",
 )
 def keras_models(case: Case) -> Explanation | None:
     built = case.repeated("model")
@@ -70,7 +76,7 @@ def _words(first: Repeat, stored: Keeper | None, fault: Fault) -> Words:
         pinned = _gradients.evidence(fault.cases[0])
         evidence += pinned + remedies.in_vain(process)
         works = remedies.clear_session_would_work(process) and not pinned
-        fix = f"{_CLEAR} {_REUSE}" if works else f"{_REUSE} {_APART}"
+        fix = _fix_for_dropped_models(process, works)
     return Words(
         summary=f"a new Keras model is {verb} again and again",
         evidence=evidence,
@@ -78,3 +84,13 @@ def _words(first: Repeat, stored: Keeper | None, fault: Fault) -> Words:
         call=first.call,
         kept_by=stored.reference.expression if stored else None,
     )
+
+
+def _fix_for_dropped_models(process: Process, can_be_cleared: bool) -> str:
+    """Return the advice for models that TensorFlow keeps after the job has let go of them."""
+    first = remedies.advise_clear_session(process) if can_be_cleared else _OWN_PROCESS
+    if not any(repeat.kind == "fit" for repeat in process.repeats):
+        return f"{first} {_SWAP_WEIGHTS}"
+    if process.api.name("optimizer.build") and not process.graph_grows:
+        return f"{first} {_RESET}"
+    return first

@@ -10,7 +10,7 @@ from tfleak.report.words import size
 @rule(
     Kind.KERNEL_CACHE,
     "An eager op has a new attribute, such as a seed, on every call.",
-    "`tf.random.Generator`, or a `tf.function`.",
+    "`tf.random.Generator`, which changes results, or tensors as arguments.",
 )
 def kernel_cache(case: Case) -> Explanation | None:
     line, policy = case.account.line, case.policy
@@ -27,14 +27,15 @@ def _words(fault: Fault) -> Words:
     lines = [case.account.line for case in fault.cases if case.account.line]
     kernels = sum(line.kernels for line in lines)
     fix = (
-        "Make the op's Python arguments the same on every call, or pass them as tensors. Or run the"
-        " step inside one `tf.function`."
+        "Pass the op's changing arguments as tensors. Or run the step inside one `tf.function`,"
+        " which changes results if it has Python or NumPy code that must run on every call."
     )
     if any(word in lines[0].frames[0].source for word in ("random", "shuffle", "dropout", "seed")):
         fix = (
             f"A random op's seed is such an attribute, and after `{process.api.name('set_seed')}`"
             f" each call gets a new one. Draw from one `{process.api.name('Generator')}`, or use a"
-            " `stateless_` op with a tensor seed, or run the step inside one `tf.function`."
+            " `stateless_` op with a new tensor seed for each call. That changes results: other"
+            " random numbers are drawn."
         )
     others = dict.fromkeys(process.places.of(line.call) for line in lines)
     why = (

@@ -64,6 +64,9 @@ def _others(fault: Fault) -> Words:
             " it after the Python object has gone.",
             *remedies.in_vain(case.process),
         ],
-        fix="Make the object that this line makes or uses once, before the loop, and reuse it.",
+        fix=(
+            "Make the object that this line makes or uses once, before the loop, and reuse it. That"
+            " changes results unless you empty or reset it in each round."
+        ),
         call=case.account.line.call if case.account.line else None,
     )

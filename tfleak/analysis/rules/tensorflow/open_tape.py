@@ -42,7 +42,8 @@ def _words(tape: Frame, fault: Fault) -> Words:
         evidence=evidence + remedies.in_vain(case.process),
         fix=(
             f"Open a new tape inside the loop, around the forward pass of one {fault.per}, and call"
-            " `tape.gradient` after its `with` block."
+            " `tape.gradient` after its `with` block. That changes results if you take one gradient"
+            " through the whole loop."
         ),
         call=call_at([tape]),
     )

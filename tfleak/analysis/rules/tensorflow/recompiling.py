@@ -14,7 +14,7 @@ from tfleak.report.words import size
 @rule(
     Kind.COMPILE_IN_LOOP,
     "One Keras model is compiled again in the loop, by you or by a library.",
-    "Compile once.",
+    "Compile once. That changes results if each round needs a fresh optimizer.",
 )
 def compile_in_loop(case: Case) -> Explanation | None:
     compiles = case.repeated("compile")
@@ -44,7 +44,8 @@ def _words(first: Repeat, fault: Fault) -> Words:
         ],
         fix=(
             f"Call `{name}` once, before the loop. To change the learning rate, assign to"
-            " `model.optimizer.learning_rate`. Keep what else changes in a `tf.Variable`."
+            " `model.optimizer.learning_rate`. Keep what else changes in a `tf.Variable`. That"
+            " changes results if each round needs a fresh optimizer or other trainable layers."
         ),
         call=first.call,
     )

@@ -4,7 +4,10 @@ from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words
 from tfleak.report import Kind
 
 _FIXES = {
-    "enqueue": "Dequeue as much as you enqueue, or give the queue a small capacity.",
+    "enqueue": (
+        "Dequeue as much as you enqueue. If another thread dequeues, give the queue a small"
+        " capacity: `enqueue` then waits for room."
+    ),
     "insert": "Remove the keys that you have finished with, or keep the values on disk.",
 }
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tfleak.analysis.model import remedies
+from tfleak.analysis.model import effects, remedies
 from tfleak.analysis.model.stacks import XLA
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
 from tfleak.analysis.rules.tensorflow._caches import ONEDNN, grows_in
@@ -10,13 +10,13 @@ from tfleak.analysis.rules.tensorflow._repeats import builds_models
 from tfleak.report import Kind
 from tfleak.report.words import size
 
-_PAD = "Pad or resize the inputs to a few fixed shapes, such as the next multiple of 64."
+_PAD = f"the inputs to a few fixed shapes, such as the next multiple of 64. {effects.PADDING}"
 
 
 @rule(
     Kind.XLA_SHAPES,
     "XLA compiles a function again for each new shape, even with an `input_signature`.",
-    "Pad to a few shapes, or turn XLA off.",
+    "Turn XLA off. Padding to a few shapes changes results unless it is masked.",
 )
 def xla_shapes(case: Case) -> Explanation | None:
     return _explain(case, XLA, _xla_words)
@@ -25,7 +25,7 @@ def xla_shapes(case: Case) -> Explanation | None:
 @rule(
     Kind.ONEDNN_CACHE,
     "oneDNN keeps a prepared CPU kernel for each new shape.",
-    "Pad to a few shapes, or `TF_ENABLE_ONEDNN_OPTS=0`.",
+    "`TF_ENABLE_ONEDNN_OPTS=0`. Padding to a few shapes changes results unless it is masked.",
 )
 def onednn_cache(case: Case) -> Explanation | None:
     return _explain(case, ONEDNN, _onednn_words)
@@ -74,11 +74,16 @@ def _onednn_words(fault: Fault) -> Words:
 
 
 def _words(fault: Fault, summary: str, why: str, otherwise: str | None) -> Words:
-    case = fault.cases[0]
+    case, fix = fault.cases[0], f"Pad {_PAD}"
+    if otherwise:
+        fix = (
+            f"{otherwise[0].upper()}{otherwise[1:]}, which may be slower and round differently."
+            f" Or pad {_PAD}"
+        )
     return Words(
         summary=summary,
         evidence=[why, *remedies.in_vain(case.process)],
-        fix=f"{_PAD} Or {otherwise}, which may be slower." if otherwise else _PAD,
+        fix=fix,
         call=case.account.line.call if case.account.line else None,
         remark=f"{summary}: {size(fault.held)} for {case.account.name}.",
     )

@@ -65,7 +65,7 @@ bfc_pool = _slack(
     {
         "TF_ENABLE_ONEDNN_OPTS=0": (
             "set `TF_ENABLE_ONEDNN_OPTS=0` so that tensors come straight from malloc (CPU ops may"
-            " be slower)"
+            " be slower, and round differently)"
         ),
     },
 )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tfleak.analysis.model import effects
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.sections.forecast import batch as sizes
@@ -34,6 +35,8 @@ def with_batch(forecast: Forecast, process: Process, reruns: Sequence[Resized]) 
     if batch is None:
         return forecast
     largest, summary = _answer(batch, needs(process, forecast, reruns), reruns, process)
+    if largest and largest < batch.size and any(phase.trains for phase in process.phases):
+        summary += f" {effects.SMALLER_BATCH}"
     rows = [
         BatchRow(batch_size=r.batch_size, peak_host_bytes=r.host_bytes, peak_gpu_bytes=r.gpu_bytes)
         for r in sorted(reruns, key=lambda rerun: rerun.batch_size)

@@ -173,6 +173,7 @@ def _unexplained(case: Case) -> Claim:
 def _groups(claims: Sequence[Claim]) -> Iterator[Group]:
     leaders = list(range(len(claims)))
     first_with: dict[Hashable, int] = {}
+    workers_paths = {_call_path(claim.case.account) for claim in claims if claim.case.account.clock}
 
     def leader(n: int) -> int:
         while leaders[n] != n:
@@ -187,15 +188,22 @@ def _groups(claims: Sequence[Claim]) -> Iterator[Group]:
             for cause in claim.explanation.cause
         ]
         if account.clock:
-            causes.append(
-                (account.name, *map(place_of, account.call.frames if account.call else ()))
-            )
+            # A forked worker's path goes on into the code that forked it. A worker that replaces
+            # it is often forked from a library's thread, and has only the first part of that path.
+            path = _call_path(account)
+            parts = (path[:length] for length in range(1, len(path) + 1))
+            causes.append(next(part for part in parts if part in workers_paths))
         for cause in causes:
             leaders[leader(n)] = leader(first_with.setdefault(cause, n))
     members: dict[int, list[Claim]] = {}
     for n, claim in enumerate(claims):
         members.setdefault(leader(n), []).append(claim)
     return (_group(same) for same in members.values())
+
+
+def _call_path(account: Account) -> tuple[Hashable, ...]:
+    """Return the account's name, and then its lines from the innermost outwards."""
+    return (account.name, *map(place_of, account.call.frames if account.call else ()))
 
 
 def _group(claims: Sequence[Claim]) -> Group:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tfleak.analysis import arbiter, trials, verdict
 from tfleak.analysis.accounts.books import keep_books
-from tfleak.analysis.findings import from_judgements, threat, with_limit_reached
+from tfleak.analysis.findings import from_judgements, threat, with_host_limit
 from tfleak.analysis.model import attached, remedies
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.policy import DEFAULT, FROM_OUTSIDE, Policy
@@ -24,7 +24,7 @@ from tfleak.analysis.sections import (
     shortages,
     split,
 )
-from tfleak.analysis.sections.forecast import whole
+from tfleak.analysis.sections.forecast import leaks, whole
 from tfleak.recording.events import Trial
 from tfleak.recording.streams import Recording
 from tfleak.report import Report, Stall
@@ -42,9 +42,10 @@ def diagnose(
     cut_short = (run.end, run.exit_code) != ("exited", 0)
     pause = last_moment.find_last_pause(job) if cut_short else None
     last_holders = last_moment.holders_at_end(job, books) if cut_short or job.ran_out else []
-    found = shortages.with_shortages(from_judgements(judgements), job, last_holders)
-    findings = sorted((with_limit_reached(finding, run) for finding in found), key=threat)
-    forecast = whole.describe(job, judgements, run)
+    found = from_judgements(judgements, leaks.Projector(job, judgements, run).growth)
+    found = shortages.with_shortages(found, job, last_holders)
+    findings = sorted((with_host_limit(finding, run) for finding in found), key=threat)
+    forecast = whole.describe(job, judgements, run, findings)
     answer = verdict.decide(findings, judgements, run, pause, forecast)
 
     hosts = [each for each in judgements if not each.books.space.pool]

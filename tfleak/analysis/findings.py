@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any
@@ -11,16 +11,25 @@ from tfleak.analysis.accounts.segmenter import Form
 from tfleak.analysis.arbiter import Group, Judgement
 from tfleak.analysis.model.space import Space
 from tfleak.recording.events import Call
-from tfleak.report import Finding, Kind, Method, NativeFrame, Run, Verdict
+from tfleak.report import Finding, Growth, Kind, Method, NativeFrame, Run, Verdict
 from tfleak.report.words import counted, size
 
 
-def from_judgements(judgements: Sequence[Judgement]) -> list[Finding]:
-    """One fault can hold memory in several processes, and on several devices."""
+def from_judgements(
+    judgements: Sequence[Judgement], project: Callable[[Judgement, Group], Growth | None]
+) -> list[Finding]:
+    """Return one finding for each fault, even if it is in several processes or on several devices.
+
+    `project` returns a leak's rate, with the forecast of when it reaches the limit.
+    """
     alike: dict[Hashable, list[Finding]] = {}
-    for found in (_finding(group) for each in judgements for group in each.findings):
-        place = (found.file, found.line, *found.called_from) if found.line else found.device
-        alike.setdefault((found.kind.removeprefix("gpu-"), place, found.rank), []).append(found)
+    for judgement in judgements:
+        for group in judgement.findings:
+            growth = project(judgement, group) if group.verdict is Verdict.LEAK else None
+            found = _finding(group, growth)
+            place = (found.file, found.line, *found.called_from) if found.line else found.device
+            key = (found.kind.removeprefix("gpu-"), place, found.rank)
+            alike.setdefault(key, []).append(found)
     return [each for same in alike.values() for each in _merged(same)]
 
 
@@ -45,30 +54,17 @@ def placed(space: Space, call: Call | None, **fields: Any) -> Finding:
     return Finding(pid=process.pid, rank=process.rank, limit_bytes=space.limit, **fields)
 
 
-def with_limit_reached(finding: Finding, run: Run) -> Finding:
-    if finding.device == "host":
-        finding = replace(finding, limit_bytes=run.limit_bytes, in_use_bytes=run.peak_host_bytes)
-    growth = finding.growth
-    if not (growth and finding.limit_bytes and finding.in_use_bytes):
+def with_host_limit(finding: Finding, run: Run) -> Finding:
+    """Give a finding in RAM the limit and the peak of the whole job."""
+    if finding.device != "host":
         return finding
-    left = max(finding.limit_bytes - finding.in_use_bytes, 0) / growth.bytes
-    # Its leak may have been judged from a late onset.
-    done = max(growth.repetitions, {"step": run.steps, "epoch": run.epochs}.get(growth.per, 0))
-    growth = replace(
-        growth,
-        limit_reached_at=done + int(left),
-        limit_reached_at_step=int(run.steps * (1 + left / max(done, 1))) or None,
-        limit_reached_in_seconds=round(left * growth.seconds_each, 1)
-        if growth.seconds_each
-        else None,
-    )
-    return replace(finding, growth=growth)
+    return replace(finding, limit_bytes=run.limit_bytes, in_use_bytes=run.peak_host_bytes)
 
 
-def _finding(group: Group) -> Finding:
+def _finding(group: Group, growth: Growth | None) -> Finding:
     fault, describe, account = group.fault, group.lead.explanation.describe, group.lead.case.account
     assert describe
-    words, is_leak = describe(fault), group.verdict is Verdict.LEAK
+    words = describe(fault)
     summary = words.summary
     if group.verdict is Verdict.RETAINED and not re.search(r"\d [KMGT]?i?B\b", summary):
         summary += f", up to {size(fault.ceiling or fault.held)}"
@@ -85,7 +81,7 @@ def _finding(group: Group) -> Finding:
         ceiling_bytes=fault.ceiling,
         still_filling=fault.is_filling,
         method=_method(group),
-        growth=fault.shape.growth if is_leak else None,
+        growth=growth,
         kept_by=words.kept_by,
         evidence=[*words.evidence, *_circumstances(group)],
         fix=words.fix,

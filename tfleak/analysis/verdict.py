@@ -15,7 +15,7 @@ from tfleak.analysis.rules.deletions import freed_but_resident
 from tfleak.analysis.sections.last_moment import LongCall
 from tfleak.report import Finding, Forecast, Kind, Method, Run, Stall, Verdict
 from tfleak.report.asides import WHAT_GREW
-from tfleak.report.words import a, counted, duration, roughly, size
+from tfleak.report.words import a, counted, duration, size
 
 _MOST_REMARKS = 3
 _ADVISED_STEPS = 20
@@ -42,7 +42,7 @@ def decide(
         hosts = (each.books for each in judgements if not each.books.space.pool)
         remarks += (text for books in hosts for text in freed_but_resident(books))
     if findings:
-        answer = _of(findings[0], run, forecast)
+        answer = _of(findings[0], forecast)
         if answer.verdict is not Verdict.LEAK:
             remarks = [*(doubt.headline for doubt in _doubts(judgements)[:1]), *remarks]
     else:
@@ -51,12 +51,12 @@ def decide(
         answer = replace(answer, details=[loaded, *answer.details])
     if isinstance(pause, LongCall):
         answer = replace(answer, details=[pause.description, *answer.details])
-    rest = [text for text in _fits(answer, findings, run, forecast) if text not in answer.headline]
+    rest = [text for text in _fits(answer, findings, forecast) if text not in answer.headline]
     answer = replace(answer, details=[*rest, *answer.details])
     return replace(answer, details=answer.details + list(dict.fromkeys(remarks))[:_MOST_REMARKS])
 
 
-def _fits(answer: Answer, findings: Sequence[Finding], run: Run, forecast: Forecast) -> list[str]:
+def _fits(answer: Answer, findings: Sequence[Finding], forecast: Forecast) -> list[str]:
     """The forecast's sentences, without those that go without saying."""
     host, gpu = forecast.summary, forecast.gpu_summary
     is_unknown = not (forecast.peak_host_bytes or forecast.ahead) and forecast.fits is None
@@ -66,8 +66,6 @@ def _fits(answer: Answer, findings: Sequence[Finding], run: Run, forecast: Forec
         lacks = forecast.fits is False
         host = host if lacks and forecast.peak_host_bytes else ""
         gpu = gpu if lacks and forecast.peak_gpu_bytes else ""
-    elif findings and _when_the_limit_is_reached(findings[0], run):
-        host, gpu = ("", gpu) if findings[0].device == "host" else (host, "")
     return [*filter(None, (host, gpu, forecast.batch_summary))]
 
 
@@ -119,7 +117,7 @@ def _remark(group: Group) -> str | None:
     return describe(fault).remark if describe and is_noticeable and has_end and is_holder else None
 
 
-def _of(first: Finding, run: Run, forecast: Forecast) -> Answer:
+def _of(first: Finding, forecast: Forecast) -> Answer:
     on_host, growth = first.device == "host", first.growth
     mark = " (estimated)" if first.method is Method.ESTIMATED else ""
     fits = forecast.summary if on_host else forecast.gpu_summary or ""
@@ -128,22 +126,13 @@ def _of(first: Finding, run: Run, forecast: Forecast) -> Answer:
         return Answer(first.verdict, f"{first.summary}{mark}. {fits}".strip(), [])
     where = "" if on_host else f" on {first.place_of_memory}"
     seen = counted(growth.repetitions, growth.per)
-    outlook = _when_the_limit_is_reached(first, run) or fits
-    headline = f"{size(growth.bytes)} per {growth.per}{where}{mark}, over {seen}. {outlook}"
-    return Answer(Verdict.LEAK, headline.strip(), [])
-
-
-def _when_the_limit_is_reached(leak: Finding, run: Run) -> str | None:
-    """If a job that finished were to run for longer."""
-    growth, limit = leak.growth, leak.limit_bytes or 0
-    has_fitted = (run.end, run.exit_code) == ("exited", 0) and (leak.in_use_bytes or 0) < limit
-    if not (has_fitted and growth and growth.limit_reached_at):
-        return None
-    count = roughly(growth.limit_reached_at)
-    length = [] if growth.per in CLOCKS else [counted(count, growth.per)]
-    length += [duration(roughly(count * growth.seconds_each))] if growth.seconds_each else []
-    reached = f"the {size(limit)} limit is reached after about {', or '.join(length)}"
-    return f"This run fitted, but {reached}." if length else None
+    rate = f"{size(growth.bytes)} per {growth.per}{where}{mark}"
+    if growth.total_bytes and size(growth.total_bytes) != size(growth.bytes):
+        rate = (
+            f"{size(growth.total_bytes)} per {growth.per}{where}{mark} in all"
+            f" ({size(growth.bytes)} from the worst leak)"
+        )
+    return Answer(Verdict.LEAK, f"{rate}, over {seen}. {fits}".strip(), [])
 
 
 def _without_findings(

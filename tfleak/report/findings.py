@@ -14,7 +14,8 @@ class Growth:
     bytes: int
     per: Annotated[str, "The repetition, such as step or epoch."]
     repetitions: Annotated[int, "How many were seen."]
-    limit_reached_at: Annotated[int | None, "The repetition, at this rate."] = None
+    total_bytes: Annotated[int | None, "With the other leaks of the same loop and device."] = None
+    limit_reached_at: Annotated[int | None, "The repetition, counting all that grows."] = None
     limit_reached_at_step: int | None = None
     limit_reached_in_seconds: Annotated[float | None, "From the end of the recording."] = None
     seconds_each: Annotated[float | None, "For one repetition."] = None

@@ -1,6 +1,7 @@
 """How far a process is through the loops that it was last seen in, and where those end."""
 
 import math
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -86,26 +87,49 @@ class Progress:
             if abs(count - self._innermost_rounds * span) <= STEPS_AT_THE_ENDS:
                 return self._innermost_rounds or None
         elif any(axis.unit == unit for axis in self.phase.axes):
-            count, span = self.phase.repetitions_between(unit, 0, ends[1]), self.span
+            # The phase may leave out its last few samples.
+            last = max(bisect_right(self.indices, self.phase.indices[-1]) - 1, 0)
+            span = self.positions[last] - self.positions[0]
+            count = self.phase.repetitions_between(unit, 0, ends[1])
             count = min(count, max(round(count / max(span, 1)), 1) * span)
         else:
             return None
         return count / span if span else None
 
+    def count_at(self, unit: str, ahead: float) -> float | None:
+        """Return how many steps, epochs or other repetitions will have run this far ahead."""
+        pace, last = self.pace(unit), self.indices[-1]
+        if not pace:
+            return None
+        done: float = self.process.timeline.samples[last].steps
+        if unit != "step" or not done:
+            if all(axis.unit != unit for axis in self.phase.axes):
+                return None
+            done = self.phase.repetitions_between(unit, 0, last)
+        if abs(done - self.now * pace) <= STEPS_AT_THE_ENDS and unit == "step":
+            done = self.now * pace
+        return done + ahead * pace
+
 
 def find_progress(process: Process) -> Progress | None:
+    """Return how far the process is in the loop that it was last seen in, unless it has left it."""
     samples = process.timeline.samples
     last = next((sample for sample in reversed(samples) if sample.phase is not None), None)
     phases = [p for p in process.phases if not last or (p.code and p.code.id == last.phase)]
-    phase = phases[-1] if phases else None
-    if phase is None or _has_left(phase, samples):
+    if not phases or _has_left(phases[-1], samples):
         return None
+    return progress_in(process, phases[-1])
+
+
+def progress_in(process: Process, phase: Phase) -> Progress:
+    """Return how far the process came in one of its phases, which may have ended since."""
+    samples = process.timeline.samples
     unplaced = Progress(process, phase, phase.indices, phase.axes[-1].values)
     loops = {loop.id: loop for loop in process.timeline.all(Loop)}
     known = [
         at
         for at, sample in enumerate(samples)
-        if last and sample.phase == last.phase and sample.loops
+        if phase.code and sample.phase == phase.code.id and sample.loops
         if all(len(turn) == 3 and turn[0] in loops for turn in sample.loops)
     ]
     if not known:

@@ -1,6 +1,7 @@
 """What can be said of the bytes that belong to no stage or line."""
 
 from tfleak.analysis.accounts.account import Holder
+from tfleak.analysis.accounts.mapped import newly_mapped_share
 from tfleak.analysis.accounts.segmenter import Form
 from tfleak.analysis.rules.rule import Case, Explanation, Strength, Words, rule
 from tfleak.report import Kind
@@ -29,9 +30,7 @@ def reserved_earlier(case: Case) -> Explanation | None:
         return None
     if shape.form is Form.SAWTOOTH or case.account.clock:
         return None
-    counts = (timeline.reserved, timeline.live or timeline.reserved)
-    more_room = max(case.books.shape_beside(case.account, each).gained for each in counts)
-    if not case.process.has_agent or more_room >= case.policy.tolerance * shape.gained:
+    if not _is_in_old_mappings(case):
         return None
     # A line that is older than the first sample may have had few of its pages then.
     if (timeline.samples[timeline.start].line_bytes or 0) >= shape.gained:
@@ -41,6 +40,11 @@ def reserved_earlier(case: Case) -> Explanation | None:
         " that is being filled in looks the same as a leak inside a pool."
     )
     return Explanation(Strength.BY_ELIMINATION, doubt=doubt)
+
+
+def _is_in_old_mappings(case: Case) -> bool:
+    new = newly_mapped_share(case.account, case.books)
+    return new is not None and new < case.policy.tolerance
 
 
 @rule(None, "Shared memory that no line mapped is being touched.")
@@ -61,6 +65,8 @@ def process_growth(case: Case) -> Explanation | None:
         return None
     if not is_growth:
         return Explanation(Strength.BY_ELIMINATION)
+    if not case.on_gpu and _is_in_old_mappings(case):
+        return None
     how = "steadily" if case.shape.growth else "and stopped"
     evidence = (
         f"Its share of the GPU rose {how}. From outside, a pool that is warming up looks the same."

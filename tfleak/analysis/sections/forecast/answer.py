@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tfleak.analysis.model.phases import HANDLED
-from tfleak.analysis.model.progress import STEPS_AT_THE_ENDS
 from tfleak.analysis.sections.forecast.grounds import Grounds
 from tfleak.analysis.sections.forecast.outlook import Outlook, Range
 from tfleak.report.words import counted, duration, roughly, size
@@ -86,13 +85,9 @@ def of_one_that_ran_out(
 
 
 def step_at(outlook: Outlook, ahead: float) -> int | None:
-    progress = outlook.progress
-    pace = progress and progress.pace("step")
-    if not (progress and pace) or math.isinf(ahead):
+    if outlook.progress is None or math.isinf(ahead):
         return None
-    before = progress.process.timeline.samples[progress.indices[-1]].steps - progress.now * pace
-    before = 0 if abs(before) <= STEPS_AT_THE_ENDS else before
-    return round(before + (progress.now + ahead) * pace) or None
+    return round(outlook.count_at(outlook.progress, "step", ahead) or 0) or None
 
 
 def _for_certain(outlook: Outlook) -> float:

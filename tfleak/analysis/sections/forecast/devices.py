@@ -6,31 +6,44 @@ from dataclasses import replace
 from tfleak.analysis.arbiter import Judgement
 from tfleak.analysis.model.arithmetic import SOURCES
 from tfleak.analysis.model.job import Job
-from tfleak.analysis.model.progress import Progress, find_progress
+from tfleak.analysis.model.process import Process
+from tfleak.analysis.model.progress import Progress, find_progress, progress_in
 from tfleak.analysis.sections.forecast import growth, slack, stages
 from tfleak.analysis.sections.forecast.outlook import Outlook, Share
+from tfleak.analysis.sections.forecast.workers import Turnover
 from tfleak.recording.events import Peak
 
 
-def of_host(job: Job, judgements: Sequence[Judgement], peak: int) -> Outlook | None:
+def of_host(
+    job: Job, judgements: Sequence[Judgement], peak: int, loop: Progress | None = None
+) -> Outlook | None:
+    """Return the outlook of the job's RAM. With `loop`, it is that of going on with that loop."""
     hosts = [each for each in judgements if not each.books.space.pool]
     if not hosts:
         return None
-    shares = {each.books: _share(each) for each in hosts}
-    main = max(hosts, key=lambda each: (bool(shares[each.books].progress), max(each.books.total)))
+    turnover = Turnover(judgements)
+    shares = {each.books: _share(each, turnover, loop) for each in hosts}
+
+    def importance(judgement: Judgement) -> tuple[bool, bool, float]:
+        own = shares[judgement.books].progress
+        return loop is not None and own is loop, own is not None, max(judgement.books.total)
+
+    main = max(hosts, key=importance)
     progress, timeline = shares[main.books].progress, main.books.space.process.timeline
     first, last = _of_late(progress)
     spikes = (s.peak_bytes for s in job.tree if timeline.times[first] < s.time)
     recent = max([*main.books.total[first:][: last - first + 1], *spikes])
     # One that ended earlier will add nothing.
     going = (e for e in hosts if e is not main and _last_time(e) >= timeline.times[first])
-    gpus = (_share(each) for each in judgements if each.books.space.pool)
+    gpus = (_share(each, turnover, loop) for each in judgements if each.books.space.pool)
     copied = (replace(s, terms=[term for term in s.terms if term.is_the_hosts]) for s in gpus)
     return Outlook(peak, min(recent, peak), [*(shares[e.books] for e in (main, *going)), *copied])
 
 
-def of_gpu(judgement: Judgement) -> Outlook:
-    pool, share = judgement.books.space.pool, _share(judgement)
+def of_gpu(
+    judgement: Judgement, judgements: Sequence[Judgement], loop: Progress | None = None
+) -> Outlook:
+    pool, share = judgement.books.space.pool, _share(judgement, Turnover(judgements), loop)
     assert pool
     share = replace(share, terms=[term for term in share.terms if not term.is_the_hosts])
     first, _ = _of_late(share.progress)
@@ -60,13 +73,26 @@ def as_if_on_a_gpu(host: Outlook, job: Job) -> Outlook | None:
     return Outlook(max(sizes), max(sizes), [tensors])
 
 
-def _share(judgement: Judgement) -> Share:
+def _share(judgement: Judgement, turnover: Turnover, loop: Progress | None) -> Share:
     books = judgement.books
-    progress = find_progress(books.space.process)
-    terms, rate = growth.terms(judgement, progress)
+    process = books.space.process
+    progress = _progress_during(process, loop) if loop else find_progress(process)
+    terms, rate = growth.terms(judgement, progress, turnover)
     terms += () if books.space.pool else stages.unread(books, progress)
     beside = slack.terms(judgement, progress, terms, rate) if progress else ()
     return Share(progress, [*terms, *beside])
+
+
+def _progress_during(process: Process, loop: Progress) -> Progress | None:
+    """Return a process's progress in its last phase that ran at the same time as `loop`."""
+    if process is loop.process:
+        return loop
+    began, ended = (loop.process.timeline.times[loop.indices[end]] for end in (0, -1))
+    times = process.timeline.times
+    for phase in reversed(process.phases):
+        if times[phase.indices[0]] < ended and began < times[phase.indices[-1]]:
+            return progress_in(process, phase)
+    return None
 
 
 def _of_late(progress: Progress | None) -> tuple[int, int]:

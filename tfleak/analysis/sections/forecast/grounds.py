@@ -8,6 +8,7 @@ from tfleak.analysis.model.progress import Level, Progress
 from tfleak.analysis.sections.forecast.outlook import Outlook
 from tfleak.report.words import counted
 
+NOTHING_GROWS = "Nothing grows."
 _MOST_CLAIMS = 5
 
 
@@ -83,8 +84,10 @@ def _claims(outlook: Outlook, peak: float) -> list[str]:
     for term in outlook.terms:
         sizes[term.claim] = sizes.get(term.claim, 0) + term.likely.at(outlook.left)
     least = 0.01 * min(peak, 100 * outlook.recent)
-    largest = sorted((c for c in sizes if c and sizes[c] >= least), key=lambda c: -sizes[c])
-    return [f"{claim}." for claim in largest[:_MOST_CLAIMS]] or ["Nothing grows."]
+    of_findings = {term.claim for term in outlook.terms if term.is_finding or term.unknown}
+    listed = [claim for claim in sizes if claim in of_findings or sizes[claim] >= least]
+    listed.sort(key=lambda claim: (claim not in of_findings, -sizes[claim]))
+    return [f"{claim}." for claim in listed if claim][:_MOST_CLAIMS] or [NOTHING_GROWS]
 
 
 def later_work(progress: Progress) -> Iterator[str]:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tfleak.analysis.model.phases import HANDLED
 from tfleak.analysis.model.progress import Progress
 from tfleak.analysis.sections.forecast.term import Term
 
@@ -73,6 +74,19 @@ class Outlook:
             middle = (near + far) / 2
             near, far = (middle, far) if self.at(middle)[1] < limit else (near, middle)
         return far
+
+    def count_at(self, progress: Progress, unit: str, ahead: float) -> float | None:
+        """Return how many of a process's repetitions will have run this far ahead.
+
+        A server's workers share out its requests, so those are counted over all the workers.
+        """
+        is_served = progress.phase.kind in HANDLED
+        counts = {}
+        for share in self.shares:
+            own = share.progress
+            if own and (own is progress or (is_served and own.phase.kind in HANDLED)):
+                counts[own.process] = own.count_at(unit, self._own(share, ahead)) or 0
+        return sum(counts.values()) or None
 
     def _own(self, share: Share, ahead: float) -> float:
         own, main = share.progress, self.progress

@@ -28,8 +28,11 @@ def terms(
     idle = (each.resident for each in books.accounts if each.holder.is_slack)
     slack = Trend() if books.space.pool else _steady(total(idle, len(books.total)), progress)
     peaks = _steady(_highs(books, progress), progress)
+    # Free space also rises when a buffer drains, which adds nothing to the job's size.
+    unexplained = max(measure(books.total, progress).rate - rate, 0)
+    free = (min(slack.low, unexplained), min(slack.rate, unexplained), slack.high)
     # Temporaries take up free space while they last, so the two do not add.
-    beside = [max(own, peak - rate) for own, peak in zip(slack.rates, peaks.rates, strict=True)]
+    beside = [max(own, peak - rate) for own, peak in zip(free, peaks.rates, strict=True)]
     for term in (each for each in growth if each.likely.rate):
         seen = (each / rate if rate and term.likely.rate < math.inf else 0 for each in beside)
         unseen = 0 if books.space.pool else min(_ENOUGH_TO_SHOW_IT / (rate * progress.span or 1), 1)

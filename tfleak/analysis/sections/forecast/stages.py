@@ -11,7 +11,7 @@ from tfleak.analysis.model.stages import Usage
 from tfleak.analysis.sections.forecast.term import Term
 from tfleak.analysis.sections.forecast.trend import Curve, Trend, lump
 from tfleak.recording.events import ENDLESS, Node
-from tfleak.report.words import roughly
+from tfleak.report.words import roughly, size
 
 _DOUBT_OF_A_LENGTH = 0.1
 
@@ -37,7 +37,10 @@ def cache_term(account: Account, trend: Trend, progress: Progress | None) -> Ter
         for share in (1 - doubt, 1, 1 + doubt)
     )
     count = f"{length:,}" if is_exact else f"about {roughly(length):,}"
-    return Term(low, likely, high, f"{account.name} fills up with {count} elements")
+    claim = f"{account.name} fills up with {count} elements"
+    if usage.ceiling and now + more > (1 + process.policy.minor) * usage.ceiling:
+        claim += f", which take {size(now + more)} with TensorFlow's bookkeeping"
+    return Term(low, likely, high, claim)
 
 
 def unread(books: Books, progress: Progress | None) -> Iterator[Term]:
@@ -53,14 +56,14 @@ def unread(books: Books, progress: Progress | None) -> Iterator[Term]:
             continue
         if _is_being_read(usage, process) or not _has_its_own_data(process, node):
             continue
-        name, size = process.mention(node), _when_full(books, usage)
-        if size is None:
+        name, full = process.mention(node), _when_full(books, usage)
+        if full is None:
             why = f"{name} has not been read yet, and its size is unknown"
             yield Term(unknown=why) if node.op == "Cache" else Term()
             continue
         claim = f"{name}, which has not been read yet, fills up"
-        certain = lump(size, after) if _is_validation(progress, node) else Curve()
-        yield Term(certain, lump(size, after), lump(size, after), claim)
+        certain = lump(full, after) if _is_validation(progress, node) else Curve()
+        yield Term(certain, lump(full, after), lump(full, after), claim)
 
 
 def _is_consumed(process: Process, node: Node) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import median, quantiles
 
+from tfleak.analysis.model.phases import CLOCKS
 from tfleak.analysis.model.progress import Progress
 from tfleak.analysis.model.timeline import Series
 from tfleak.analysis.policy import Policy
@@ -51,6 +52,7 @@ class Trend:
     high: float = 0
     mean: float = 0  # with its jumps
     bend: float = 0
+    possible_bend: float = 0  # one that is too weakly seen to be likely
     fading: float = math.inf  # if it is slowing, all that is still to come
     rise: float = 0  # over what the rate was measured on
     rounds: float = 0  # how many were compared with the one before, if it went by rounds
@@ -87,7 +89,14 @@ def measure(series: Series, progress: Progress, since: int = 0) -> Trend:
     rounds = measured / period if period else 0
     steady = Trend(usual, low, high, sum(each) / len(each), rise=usual * measured, rounds=rounds)
     is_enough = len(rates) >= policy.again_and_again and not 0 < rounds < policy.fewest_rises
-    return _bent(steady, rates, places[-1], lag, policy) if is_enough and usual > 0 else steady
+    if not is_enough or usual <= 0:
+        return steady
+    trend = _bent(steady, rates, places[-1], lag, policy)
+    # Against a clock, growth also speeds up whenever the job gets more of the CPU.
+    is_by_clock = not progress.is_placed and progress.phase.axes[-1].unit in CLOCKS
+    if trend.bend and (is_by_clock or len(rates) <= policy.fewest_repetitions):
+        return replace(steady, high=max(steady.high, trend.high), possible_bend=trend.bend)
+    return trend
 
 
 def _bent(

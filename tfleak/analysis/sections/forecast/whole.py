@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from tfleak.analysis.arbiter import Judgement
 from tfleak.analysis.model.job import Job
-from tfleak.analysis.sections.forecast import answer, devices, grounds, sizing
+from tfleak.analysis.sections.forecast import answer, devices, grounds, leaks, sizing
 from tfleak.analysis.sections.forecast.answer import Answer, Room
 from tfleak.analysis.sections.forecast.grounds import Grounds
 from tfleak.analysis.sections.forecast.outlook import Outlook
 from tfleak.recording.events import Resized, Shortage
-from tfleak.report import Forecast, ForecastPoint, Method, Run
+from tfleak.report import Finding, Forecast, ForecastPoint, Method, Run
 
 _POINTS = 24
 # The widest gaps that were seen on a simulated GPU: to the same job on a CPU, and between what a
@@ -24,7 +24,9 @@ _FROM_A_CPU_SAID = (
 )
 
 
-def describe(job: Job, judgements: Sequence[Judgement], run: Run) -> Forecast:
+def describe(
+    job: Job, judgements: Sequence[Judgement], run: Run, findings: Sequence[Finding]
+) -> Forecast:
     host = devices.of_host(job, judgements, run.peak_host_bytes or 0)
     if host is None or not run.peak_host_bytes:
         peak = run.peak_host_bytes
@@ -35,8 +37,28 @@ def describe(job: Job, judgements: Sequence[Judgement], run: Run) -> Forecast:
     if not _has_finished(run):
         forecast = _with_the_way_there(forecast, job, host, basis)
     forecast = _with_gpu(forecast, job, judgements, run, host)
+    if _has_finished(run):
+        forecast = _with_longer_run(forecast, findings, run)
     main = sizing.main_process(job)
     return sizing.with_batch(forecast, main, job.recording.all(Resized)) if main else forecast
+
+
+def _with_longer_run(forecast: Forecast, findings: Sequence[Finding], run: Run) -> Forecast:
+    """Say how long a job that leaked, and finished all the same, could have gone on."""
+    on_host = [finding for finding in findings if finding.device == "host"]
+    leak = leaks.soonest(on_host)
+    if leak and leak.growth:
+        forecast = replace(
+            forecast,
+            summary=leaks.if_it_ran_longer(leak, run) or forecast.summary,
+            limit_reached_at_step=leak.growth.limit_reached_at_step,
+            limit_reached_in_seconds=leak.growth.limit_reached_in_seconds,
+        )
+    leak = leaks.soonest([finding for finding in findings if finding not in on_host])
+    if leak:
+        summary = leaks.if_it_ran_longer(leak, run) or forecast.gpu_summary
+        forecast = replace(forecast, gpu_summary=summary)
+    return forecast
 
 
 def _has_finished(run: Run) -> bool:
@@ -123,7 +145,8 @@ def _with_gpu(
     forecast: Forecast, job: Job, judgements: Sequence[Judgement], run: Run, host: Outlook
 ) -> Forecast:
     given = job.launch.given_gpu_limit_bytes if job.launch else None
-    pools = [(devices.of_gpu(j), j.books.space.limit) for j in judgements if j.books.space.pool]
+    gpus = [judgement for judgement in judgements if judgement.books.space.pool]
+    pools = [(devices.of_gpu(gpu, judgements), gpu.books.space.limit) for gpu in gpus]
     pools = [(outlook, limit) for outlook, limit in pools if outlook.peak]
     if pools:
         outlook, limit = max(pools, key=lambda p: p[0].at_the_end()[1] / (p[1] or math.inf))
@@ -154,6 +177,12 @@ def _with_gpu(
     both = (forecast.fits, said.fits) if limit else (forecast.fits,)
     low_end, peak, high_end = map(round, said.range) if said.range else (None, None, None)
     more = [f"On the GPU: {each}" for each in basis.assumptions if each not in forecast.assumptions]
+    assumptions = forecast.assumptions
+    if basis.assumptions and grounds.NOTHING_GROWS not in basis.assumptions:
+        assumptions = [
+            "Nothing grows in RAM." if text == grounds.NOTHING_GROWS else text
+            for text in assumptions
+        ]
     return replace(
         forecast,
         fits=False if False in both else None if None in both else True,
@@ -163,5 +192,5 @@ def _with_gpu(
         gpu_limit_bytes=limit,
         gpu_method=Method.MEASURED if pools else Method.ESTIMATED,
         gpu_summary=said.summary,
-        assumptions=[*forecast.assumptions, *more, *[_FROM_A_CPU_SAID] * (not pools)],
+        assumptions=[*assumptions, *more, *[_FROM_A_CPU_SAID] * (not pools)],
     )

@@ -1,4 +1,7 @@
-"""The corpus's recordings, each a compressed tar file of its streams."""
+"""The corpus's recordings, each a compressed tar file of its streams.
+
+A job of several ranks has one recording for each, named JOB.rank-R, and a merged report named JOB.
+"""
 
 import functools
 import io
@@ -8,9 +11,13 @@ from pathlib import Path
 
 from tfleak.analysis.diagnose import diagnose
 from tfleak.recording.reader import read_recording
+from tfleak.session import reports
 
+RANK = ".rank-"
 FOLDER = Path(__file__).parent / "recordings"
 NAMES = sorted(path.name.removesuffix(".tar.xz") for path in FOLDER.glob("*.tar.xz"))
+MERGED = sorted({name.partition(RANK)[0] for name in NAMES if RANK in name})
+REPORTS = sorted(NAMES + MERGED)
 
 
 def streams_of(name):
@@ -32,7 +39,21 @@ def load(name):
 
 @functools.cache
 def report_of(name):
+    if name in MERGED:
+        return _merged_report(name)
     return diagnose(load(name))
+
+
+def _merged_report(job):
+    """Lay out the ranks' recordings as `tfleak run` does, and read them as `tfleak report` does."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name in NAMES:
+            if name.startswith(job + RANK):
+                recording = Path(folder, name.removeprefix(f"{job}."), "recording")
+                recording.mkdir(parents=True)
+                for file, data in streams_of(name).items():
+                    (recording / file).write_bytes(data)
+        return reports.load(Path(folder))
 
 
 def store(name, streams):

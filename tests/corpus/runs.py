@@ -16,7 +16,10 @@ _LIBRARIES = "/usr/lib/x86_64-linux-gnu"
 class Run:
     words: str
     tensorflow: str | None = None  # an older version
-    attach: bool = False
+    attach: bool = False  # start the job alone, and watch it from outside
+    inject: bool = False  # the same with --inject, once the job has printed its first line
+    ranks: int | None = None  # run this many copies at once, as the workers of a TF_CONFIG
+    verify: str = ""  # changes for `tfleak verify` to try afterwards
     environment: dict = field(default_factory=dict)
     gpu: dict | None = None  # a simulated one, by the arguments of simulated_gpu.environment
 
@@ -161,4 +164,25 @@ RUNS = {
         "--max-steps 50 benchmarks/forecasts/predicted_features.py", tensorflow="2.15"
     ),
     "attached": Run("tests/jobs/without_tensorflow.py slowly", attach=True),
+    **_each("tests/jobs/long_lived.py", "leaking ring retracing", prefix="injected_", inject=True),
+    **_each(
+        "tests/jobs/healthy.py",
+        "fit_with_checkpoints custom_loop batch_inference load_then_train padded_text"
+        " augmented_images",
+        prefix="healthy_",
+    ),
+    "tf2.15_healthy_fit_with_checkpoints": Run(
+        "tests/jobs/healthy.py fit_with_checkpoints", tensorflow="2.15"
+    ),
+    "server_leaking": Run("tests/jobs/servers.py flask_with_health_checks"),
+    "server_healthy": Run(
+        "tests/jobs/servers.py flask_with_health_checks", environment={"FIXED": "1"}
+    ),
+    **_scenarios("serving/answer_log serving/bounded"),
+    "two_workers": Run("tests/jobs/two_workers.py", ranks=2),
+    **_each("tests/jobs/without_tensorflow.py", "flat views", prefix="ranks_", ranks=2),
+    "verified_shuffle": Run(
+        "tests/jobs/stages_to_change.py", verify="shuffle@stages_to_change.py:6=20 gc"
+    ),
+    "verified_cycles": Run("tests/jobs/keepers.py cycles", verify="gc malloc-trim"),
 }

@@ -25,7 +25,7 @@ def as_golden(report):
     return "\n".join([*rows, "", re.sub(r"(?s)\nRun\n.*?(?=\nNotes\n|$)", "", text.getvalue())])
 
 
-@pytest.mark.parametrize("name", archives.NAMES)
+@pytest.mark.parametrize("name", archives.REPORTS)
 def test_the_report_of_a_real_run(name, request):
     golden, report = GOLDEN / f"{name}.txt", as_golden(archives.report_of(name))
     if request.config.getoption("--update-goldens"):

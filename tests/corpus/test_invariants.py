@@ -24,9 +24,16 @@ every_run = pytest.mark.parametrize("name", archives.NAMES)
 
 
 def test_every_run_is_recorded_and_every_kind_is_found():
-    assert sorted(RUNS) == archives.NAMES
+    assert set(RUNS) == {name.partition(archives.RANK)[0] for name in archives.NAMES}
     found = {finding.kind for name in archives.NAMES for finding in report_of(name).findings}
     assert set(Kind) - found == set()
+
+
+@every_run
+def test_no_recording_has_a_path_of_the_machine_that_made_it(name):
+    text = b"".join(archives.streams_of(name).values()).decode()
+    top_folders = set(re.findall(r"""["' (=:](/[\w.-]+)/""", text))
+    assert top_folders <= {"/project", "/python", "/site-packages", "/usr"}
 
 
 @every_run

@@ -21,10 +21,13 @@ class ExpectedFinding:
     kind: Kind
     line: str | None = None
     kept_by: str | None = None
+    ranks: list[int] | None = None
 
     def matches(self, finding):
         line = finding.source.partition("  #")[0] if finding.source else None
         if self.kept_by is not None and self.kept_by != finding.kept_by:
+            return False
+        if self.ranks is not None and self.ranks != finding.ranks:
             return False
         return (self.verdict, self.kind, self.line) == (finding.verdict, finding.kind, line)
 
@@ -34,6 +37,7 @@ class Label:
     why: str
     verdict: Verdict
     findings: list[ExpectedFinding]
+    trials: dict[str, str]
     known_miss: str | None
 
 
@@ -41,13 +45,13 @@ def parse_finding(verdict, kind, **optional):
     return ExpectedFinding(Verdict(verdict), Kind(kind), **optional)
 
 
-def parse_label(why, verdict, also=(), known_miss=None, **first_finding):
+def parse_label(why, verdict, also=(), trials=(), known_miss=None, **first_finding):
     """Build a Label from one table of labels.toml. An unknown key or word raises an error."""
     findings = []
     if first_finding:
         findings.append(parse_finding(verdict, **first_finding))
     findings += [parse_finding(**table) for table in also]
-    return Label(why, Verdict(verdict), findings, known_miss)
+    return Label(why, Verdict(verdict), findings, dict(trials), known_miss)
 
 
 TABLES = tomllib.loads(Path(__file__).with_name("labels.toml").read_text())
@@ -65,13 +69,13 @@ def labelled_names():
 
 
 def test_every_recording_has_a_label():
-    assert sorted(LABELS) == archives.NAMES
+    assert sorted(LABELS) == archives.REPORTS
 
 
 @pytest.mark.parametrize("name", list(labelled_names()))
 def test_the_answer_is_the_labelled_one(name):
     label, report = LABELS[name], archives.report_of(name)
-    found = [(f.verdict, f.kind, f.source, f.kept_by) for f in report.findings]
+    found = [(f.verdict, f.kind, f.source, f.kept_by, f.ranks) for f in report.findings]
     message = f"{label.why}\nExpected {label.verdict}: {label.findings}\nFound: {found}"
 
     assert report.verdict == label.verdict, message
@@ -83,3 +87,4 @@ def test_the_answer_is_the_labelled_one(name):
     # A job's source does not show every buffer or allocator cache, but it does show every leak.
     leaks = [finding for finding in report.findings if finding.verdict == "leak"]
     assert len(leaks) == sum(expected.verdict == "leak" for expected in label.findings), message
+    assert {trial.change: trial.outcome for trial in report.trials} == label.trials

@@ -66,7 +66,7 @@ def test_a_real_run_is_shared_without_its_owner(tmp_path):
     assert "acme" not in everything_in(bare) and figures(report_of(bare)) == figures(watched.report)
 
 
-@pytest.mark.parametrize("name", ["format-1", "format-2"])
+@pytest.mark.parametrize("name", ["format-1", "format-1-with-lines", "format-2"])
 def test_a_released_recording_gives_the_same_report_from_a_bundle(tmp_path, name):
     run = shutil.copytree(RELEASED / name, tmp_path / "run" / "recording").parent
     original = report_of(run)

@@ -32,6 +32,35 @@ def test_reports_of_real_runs_follow_it(folder):
     VALIDATOR.validate(json.loads(render_json(diagnose(read_recording(str(folder))))))
 
 
+def typed_fields(value, path=""):
+    """Return (path, type) for each value in a JSON document, with the items of a list merged."""
+    fields = set()
+    if isinstance(value, dict):
+        for name, member in value.items():
+            fields |= typed_fields(member, f"{path}.{name}")
+    elif isinstance(value, list):
+        for item in value:
+            fields |= typed_fields(item, f"{path}[]")
+    fields.add((path, type(value).__name__))
+    return fields
+
+
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+def test_every_field_of_a_released_report_is_still_written(name):
+    """schema-1/ has the report.json that version 0.1.0 made from each of these recordings."""
+    released = json.loads((ROOT / f"tests/render/schema-1/{name}.json").read_text())
+    recording = read_recording(str(ROOT / "tests/recordings" / name))
+    current = json.loads(render_json(diagnose(recording)))
+    current_fields = typed_fields(current)
+    current_paths = {path for path, _ in current_fields}
+    for path, type_name in typed_fields(released):
+        if type_name == "NoneType":  # what was unknown then may be known now
+            assert path in current_paths
+        else:
+            assert (path, type_name) in current_fields
+    assert (current["schema"], current["verdict"]) == (released["schema"], released["verdict"])
+
+
 def test_verdicts_and_kinds_compare_and_print_as_plain_strings():
     report = sample("leak")
     for name in (report.verdict, report.findings[0].kind, report.findings[0].method):

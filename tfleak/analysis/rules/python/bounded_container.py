@@ -64,7 +64,11 @@ def _bounds(case: Case) -> list[_Bound]:
         if kept.limits and _holds(case, kept):
             at, container = max(kept.limits, key=lambda seen: (seen[1].items, -seen[0]))
             found.append(_Bound(at, container, kept.keeper, share))
-    for changes in case.process.heap.containers.values():  # from before there were surveys
+    if not case.shape.has_risen:
+        return found
+    # A recording from before there were surveys does not say which line fills a container. So a
+    # container is matched by its size, and only to an account that grew by degrees.
+    for changes in case.process.heap.containers.values():
         at, container = max(changes, key=lambda seen: (seen[1].items, -seen[0]))
         share = container.items * container.item_bytes / max(case.gained_by(at), 1)
         if (case.account.line or case.stands_for_lines) and share <= 1 / case.policy.most:

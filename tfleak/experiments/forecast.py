@@ -11,13 +11,13 @@ from pathlib import Path
 from tfleak.agent.trials.changes import Change
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.process import Process
-from tfleak.analysis.model.progress import find_progress
+from tfleak.analysis.model.progress import Progress, find_progress
 from tfleak.analysis.policy import DEFAULT
 from tfleak.analysis.sections.forecast import batch as sizes
-from tfleak.analysis.sections.forecast import grounds, sizing
+from tfleak.analysis.sections.forecast import pending, sizing
 from tfleak.recording.events import Pool, Resized
 from tfleak.recording.writer import StreamWriter
-from tfleak.report import Kind, Report
+from tfleak.report import Forecast, Kind, Report
 from tfleak.report.words import size
 from tfleak.session import folders, reports
 from tfleak.session.commands import Command
@@ -27,6 +27,7 @@ from tfleak.supervisor.supervise import Outcome
 from tfleak.supervisor.watcher import Status
 
 _SHORTEST_LOOK, _LONGEST_LOOK = 5, 60  # seconds of steps
+_LONGEST_WAIT = 120  # seconds of steps, if pending work will have run by then
 _PAUSE, _TIME_PER_COST = 1.5, 5
 _AGREEMENT = 0.02
 _STEPS_IF_LEVEL, _STEPS_IF_GROWING = 10, 60
@@ -40,7 +41,8 @@ class _Judge:
     def __init__(self) -> None:
         self._thread: threading.Thread | None = None
         self._due = time.monotonic() + _PAUSE
-        self._peaks: list[int | None] = [None]
+        self._last_peak: int | None = None
+        self._longest_look: float = _LONGEST_LOOK
         self._is_enough = False
 
     def has_seen_enough(self, folder: Path, status: Status) -> bool:
@@ -49,27 +51,50 @@ class _Judge:
                 target=self._consider, args=(folder, status), daemon=True
             )
             self._thread.start()
-        return self._is_enough or status.seconds_of_steps >= _LONGEST_LOOK
+        return self._is_enough or status.seconds_of_steps >= self._longest_look
 
     def _consider(self, folder: Path, status: Status) -> None:
         began = time.monotonic()
         with contextlib.suppress(Exception):  # it fails again, with a message, for the report
             seconds = status.seconds_of_steps or _seconds_without_steps(folder)
             forecast = reports.load(folder).forecast if seconds >= _SHORTEST_LOOK - _PAUSE else None
-            self._peaks.append(
-                forecast.peak_host_bytes if forecast and forecast.is_settled else None
-            )
-            before, now = self._peaks[-2:]
-            agree = bool(before and now and abs(now - before) <= _AGREEMENT * now)
-            self._is_enough = agree or seconds >= _LONGEST_LOOK
+            peak = forecast.peak_host_bytes if forecast and forecast.is_settled else None
+            before, self._last_peak = self._last_peak, peak
+            agree = bool(before and peak and abs(peak - before) <= _AGREEMENT * peak)
+            wait = look_for_pending_work(forecast, seconds) if forecast else 0
+            self._longest_look = max(wait, _LONGEST_LOOK)
+            self._is_enough = (agree and not wait) or seconds >= self._longest_look
         self._due = time.monotonic() + max(_PAUSE, (time.monotonic() - began) * _TIME_PER_COST)
 
 
+def look_for_pending_work(forecast: Forecast, seconds: float) -> float:
+    """Return how long a look of `seconds` so far may last to see pending work run, or 0."""
+    if forecast.fits is False:
+        return 0
+    longest = 0
+    for work in forecast.pending:
+        if work.due_in_seconds is None:
+            longest = max(longest, _LONGEST_LOOK)
+        elif seconds + work.due_in_seconds <= _LONGEST_WAIT:
+            longest = _LONGEST_WAIT
+    return longest
+
+
 def _seconds_without_steps(folder: Path) -> float:
-    """In a loop of the job's own, unless that only leads up to more work."""
+    """Return the time spent in a loop of the job's own, unless that only leads up to more work."""
     found = filter(None, map(find_progress, Job(reports.read(folder), DEFAULT).leads))
-    last = (p for p in found if not any(grounds.later_work(p)))
-    return max((progress.phase.seconds for progress in last), default=0)
+    return max((each.phase.seconds for each in found if not _is_preparation(each)), default=0)
+
+
+def _is_preparation(progress: Progress) -> bool:
+    """Return whether a loop seems to load data for work that comes after it."""
+    if progress.phase.trains or progress.phase.unit in ("epoch", "episode", "step"):
+        return False
+    for work in pending.after_the_loop(progress):
+        is_far = work.seconds is not None and work.seconds > _LONGEST_WAIT
+        if work.kind not in ("call", "checkpoint") or not is_far:
+            return True
+    return False
 
 
 def look(command: Command, options: Options) -> tuple[Path, Outcome]:

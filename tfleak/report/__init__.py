@@ -1,7 +1,7 @@
 """The result of analysis. report.json is this, field for field."""
 
 from tfleak.report.findings import Finding, Growth, NativeFrame
-from tfleak.report.forecast import BatchRow, Forecast, ForecastPoint
+from tfleak.report.forecast import BatchRow, Forecast, ForecastPoint, PendingWork
 from tfleak.report.holders import (
     Band,
     EpochStart,
@@ -32,7 +32,7 @@ from tfleak.report.whole import Report
 __all__ = [
     "Band", "BatchRow", "Cgroup", "ChangeRow", "EpochStart", "Finding", "Forecast", "ForecastPoint",
     "GpuPoint", "GpuRow", "Growth", "History", "HolderRow", "InFlight", "InFlightStage", "Kind",
-    "LineRow", "Memory", "Method", "NativeFrame", "Peak", "PeakHolder", "RankRow", "Report",
-    "Role", "Run", "Saving", "Split", "StageRow", "Stall", "ThreadRow", "TrialRow",
+    "LineRow", "Memory", "Method", "NativeFrame", "Peak", "PeakHolder", "PendingWork", "RankRow",
+    "Report", "Role", "Run", "Saving", "Split", "StageRow", "Stall", "ThreadRow", "TrialRow",
     "Verdict",
 ]  # fmt: skip

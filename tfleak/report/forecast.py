@@ -27,6 +27,16 @@ class BatchRow:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PendingWork:
+    """Work that the job has yet to do, and whose memory the forecast does not count."""
+
+    reason: Annotated[str, "Why its memory is unknown, as a clause."]
+    file: str
+    line: int
+    due_in_seconds: Annotated[float | None, "From the end of the recording."] = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Forecast:
     """The peak at the job's planned end. For a job that finished, it is what was measured."""
 
@@ -40,7 +50,11 @@ class Forecast:
     limit_reached_at_step: Annotated[int | None, "If the job goes on for that long."] = None
     limit_reached_in_seconds: Annotated[float | None, "From the end of the recording."] = None
     assumptions: list[str] = field(default_factory=list)
-    is_settled: Annotated[bool, "A longer look would change little."] = False
+    is_settled: Annotated[bool, "More of the same steps would change little."] = False
+    pending: Annotated[list[PendingWork], "With any, `fits` is not true."] = field(
+        default_factory=list
+    )
+    can_end_early: Annotated[bool, "The peak is still that of its full length."] = False
     peak_gpu_bytes: Annotated[int | None, "Live in the fullest pool."] = None
     gpu_low_bytes: int | None = None
     gpu_high_bytes: int | None = None

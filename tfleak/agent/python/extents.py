@@ -108,12 +108,6 @@ def of_batches(run: FrameType) -> Extent:
     )
 
 
-def stops_early(fit: FrameType) -> bool:
-    callbacks = attribute(variables.one(fit, "callbacks"), "callbacks")
-    kinds = (type(each).__name__ for each in callbacks) if type(callbacks) is list else ()
-    return any("EarlyStop" in kind for kind in kinds)
-
-
 def batching(run: FrameType) -> tuple[int | None, int | None]:
     """The batch size and the number of examples, if Keras was given arrays."""
     data = variables.one(run, "x")

@@ -71,7 +71,7 @@ class LoopWatcher:
     ) -> None:
         self._journal = journal
         self._handlers_around = handlers_around
-        self._turns = journal.guard(itinerary.turns)
+        self._fill_in_loops = journal.guard(itinerary.fill)
         self._phases: dict[Hashable, int] = {}
         self._outer = _Rounds()
         self._inner = _Rounds()
@@ -93,8 +93,8 @@ class LoopWatcher:
     ) -> None:
         """Fill in which loops the thread is in, and how often they have turned."""
         loops, keras_run = self._loops_around(innermost)
-        sample.loops = turns = self._turns(loops, keras_run) or None
-        (_, done, planned), (_, inner_done, _), *_ = (turns or []) + [_UNKNOWN] * 2
+        self._fill_in_loops(sample, loops, keras_run)
+        (_, done, planned), (_, inner_done, _), *_ = (sample.loops or []) + [_UNKNOWN] * 2
         if loops:
             frame, loop = loops[0]
             self._outer.observe(frame, loop, done)

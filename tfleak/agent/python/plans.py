@@ -1,20 +1,18 @@
-"""What the user's source plans: where a loop will end, and what work comes after it."""
+"""What the user's source plans: where a loop will end."""
 
 from __future__ import annotations
 
 import ast
-import builtins
 import functools
 from typing import Iterator, NamedTuple
 
-from tfleak.agent.python import source
+from tfleak.agent.python import source, values
 from tfleak.agent.python.values import called_name, last_name
 
 KERAS_RUNS = {
     name + suffix: name for name in ("fit", "evaluate", "predict") for suffix in ("", "_generator")
 }
 _LOOPS = (ast.For, ast.While)
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef)
 # What a counter lacks of its limit when the loop ends.
 _BREAKS_AT: dict[type, int] = {ast.GtE: 0, ast.Eq: 0, ast.Gt: 1}
 _GOES_ON_UNTIL: dict[type, int] = {ast.Lt: 0, ast.NotEq: 0, ast.LtE: 1}
@@ -33,7 +31,8 @@ class Plan(NamedTuple):
     header: range  # its lines
     bounds: list[Bound]
     bars: list[ast.expr]  # what it calls `update` on, as on a progress bar
-    may_stop_early: bool
+    planned_exits: dict[int, list[Bound]]  # by its line, each `break` that only bounds decide
+    has_other_test: bool  # a `while` also tests something that is not a bound
     resets: list[str]  # the variables that each round gives a new value, or clears
 
 
@@ -46,39 +45,75 @@ def plans_in(filename: str) -> dict[int, Plan]:
 
 def _plan(loop: ast.For | ast.While) -> Plan:
     own = list(source.own_statements(loop))
-    counters = {last_name(each) for each in map(source.counted_by, own) if each}
+    calls = [each.value for each in own if isinstance(each, ast.Expr)]
+    assigned = set(_assigned(own))
+    # A `while` loop is measured by its counter, even one that an inner loop advances.
+    blocks = (ast.With, ast.Try, *(_LOOPS if isinstance(loop, ast.While) else ()))
+    counters = set(_counted_in_every_round(loop, blocks)) - assigned
     if isinstance(loop, ast.For) and source.counts_by_one(loop.iter):
         counters.add(source.first_name(loop.target))
-    tests = [(loop.test, _GOES_ON_UNTIL)] if isinstance(loop, ast.While) else []
-    exits = [each for each in loop.body if isinstance(each, ast.If) and _leaves(each.body[-1])]
-    tests += ((each.test, _BREAKS_AT) for each in exits)
-    bounds = [_bound(part, signs) for test, signs in tests for part in _alternatives(test)]
-    known = [bound for bound in bounds if bound and last_name(bound.counter) in counters]
-    calls = [each.value for each in own if isinstance(each, ast.Expr)]
+
+    bounds: list[Bound] = []
+    has_other_test = False
+    if isinstance(loop, ast.While):
+        parts = _operands(loop.test, ast.And)
+        bounds = _bounds(parts, _GOES_ON_UNTIL, counters)
+        has_other_test = len(bounds) < len(parts) and not values.constant(loop.test)
+    planned_exits = {}
+    for statement in loop.body:
+        if isinstance(statement, ast.If) and _leaves(statement.body[-1]):
+            parts = [_without_guard(part) for part in _operands(statement.test, ast.Or)]
+            found = _bounds(parts, _BREAKS_AT, counters)
+            bounds += found
+            if len(found) == len(parts):
+                planned_exits[statement.body[-1].lineno] = found
+    cleared = filter(None, map(last_name, _receivers(calls, "clear")))
     return Plan(
         over=loop.iter if isinstance(loop, ast.For) else None,
         header=range(loop.lineno, max(loop.body[0].lineno, loop.lineno + 1)),
-        bounds=known,
+        bounds=bounds,
         bars=[*_receivers(calls, "update")],
-        may_stop_early=len(known) < len(bounds) or len([*_exits(loop)]) > len(exits),
-        resets=sorted({*_assigned(own), *filter(None, map(last_name, _receivers(calls, "clear")))}),
+        planned_exits=planned_exits,
+        has_other_test=has_other_test,
+        resets=sorted({*assigned, *cleared}),
     )
+
+
+def _counted_in_every_round(node: object, blocks: tuple[type, ...]) -> Iterator[str | None]:
+    """A count under an `if`, such as that of epochs with no improvement, sets no end."""
+    for child in getattr(node, "body", ()):
+        counted = source.counted_by(child)
+        if counted is not None:
+            yield last_name(counted)
+        elif isinstance(child, blocks):
+            yield from _counted_in_every_round(child, blocks)
 
 
 def _leaves(statement: ast.AST) -> bool:
     return isinstance(statement, (ast.Break, ast.Return))
 
 
-def _exits(node: ast.AST, is_inner: bool = False) -> Iterator[ast.AST]:
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, ast.Return) or (isinstance(child, ast.Break) and not is_inner):
-            yield child
-        elif not isinstance(child, (ast.expr, *_SCOPES)):
-            yield from _exits(child, is_inner or isinstance(child, _LOOPS))
+def _operands(test: ast.expr, operator: type) -> list[ast.expr]:
+    is_joined = isinstance(test, ast.BoolOp) and isinstance(test.op, operator)
+    return vars(test)["values"] if is_joined else [test]
 
 
-def _alternatives(test: ast.expr) -> list[ast.expr]:
-    return test.values if isinstance(test, ast.BoolOp) else [test]
+def _without_guard(test: ast.expr) -> ast.expr:
+    """Return the last part of `limit and step >= limit`, or of `limit is not None and ...`."""
+    *guards, last = _operands(test, ast.And)
+    if not isinstance(last, ast.Compare):
+        return test
+    limit = ast.dump(last.comparators[0])
+    if all(ast.dump(getattr(guard, "left", guard)) == limit for guard in guards):
+        return last
+    return test
+
+
+def _bounds(
+    tests: list[ast.expr], signs: dict[type, int], counters: set[str | None]
+) -> list[Bound]:
+    bounds = [_bound(test, signs) for test in tests]
+    return [bound for bound in bounds if bound and last_name(bound.counter) in counters]
 
 
 def _bound(test: ast.expr, signs: dict[type, int]) -> Bound | None:
@@ -99,58 +134,5 @@ def _assigned(statements: list[ast.AST]) -> Iterator[str]:
         yield from (name for name in map(last_name, targets) if name and name not in read)
 
 
-@functools.lru_cache(maxsize=256)
-def work_after(filename: str, line: int) -> list[tuple[str, int]]:
-    """The first line of each kind of work, in the rest of the function that has this line."""
-    tree = source.parse(filename)
-    functions = {node.name: node for node in ast.walk(tree) if isinstance(node, _SCOPES)}
-    found: dict[str, int] = {}
-    for statement in _statements_after(tree, line):
-        for kind in _work_in(statement, dict(functions)):
-            found.setdefault(kind, statement.lineno)
-    return list(found.items())
-
-
-def _statements_after(node: ast.AST, line: int) -> list[ast.stmt]:
-    """Not those in another branch, nor in the rest of a loop that begins on the line."""
-    after: list[ast.stmt] = []
-    while True:
-        blocks = (getattr(node, name, []) for name in ("body", "orelse", "handlers", "finalbody"))
-        places = ((b, n) for b in blocks for n, each in enumerate(b) if _spans(each, line))
-        block, at = next(places, ([], 0))
-        if not block:
-            return after
-        node = block[at]
-        after = [] if isinstance(node, _SCOPES) else [*block[at + 1 :], *after]
-        if vars(node)["lineno"] == line:
-            return after
-
-
-def _spans(node: ast.AST, line: int) -> bool:
-    return bool(vars(node)["lineno"] <= line <= source.last_line(node))
-
-
-def _work_in(
-    node: ast.AST, functions: dict[str, ast.FunctionDef | ast.AsyncFunctionDef]
-) -> Iterator[str]:
-    """It follows calls into the file's own functions, each once."""
-    if isinstance(node, (ast.ClassDef, *_SCOPES)):
-        return
-    for part in ast.walk(node):
-        name = called_name(part)
-        if isinstance(part, _LOOPS) and any(map(_is_real_call, ast.walk(part))):
-            yield "loop"
-        elif name in functions:
-            for statement in functions.pop(name or "").body:
-                yield from _work_in(statement, functions)
-        elif name in KERAS_RUNS or _is_real_call(part):
-            yield KERAS_RUNS.get(name or "", "call")
-
-
-def _is_real_call(node: ast.AST) -> bool:
-    return isinstance(node, ast.Call) and getattr(node.func, "id", "") not in vars(builtins)
-
-
 def forget() -> None:
     plans_in.cache_clear()
-    work_after.cache_clear()

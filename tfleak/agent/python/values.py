@@ -8,7 +8,7 @@ import collections
 import inspect
 import math
 import operator
-from types import FrameType, MemberDescriptorType
+from types import BuiltinFunctionType, FrameType, FunctionType, MemberDescriptorType
 from typing import Any, Callable
 
 from tfleak.agent.python import variables
@@ -26,8 +26,13 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "min": min, "max": max, "int": int, "round": round, "ceil": math.ceil, "floor": math.floor,
 }  # fmt: skip
 _SIZED = (list, tuple, dict, set, frozenset, range, collections.deque)
+_CLOCKS = ("time", "monotonic", "perf_counter")
 _FIELD_OF_A_TUPLE = "_tuplegetter"
 _CONSTANTS = ("Constant", "Num", "Str", "NameConstant")  # the last three in Python 3.7
+
+
+class Nonlocal(ast.Attribute):
+    """The name `attr` as the function `value` sees it: in its closure, or else a global."""
 
 
 def number(node: ast.AST | None, frame: FrameType) -> Any:
@@ -56,6 +61,8 @@ def _value(node: ast.AST | None, frame: FrameType) -> Any:
         own = variables.one(frame, node.id)
         is_local = node.id in (*frame.f_code.co_varnames, *frame.f_code.co_cellvars)
         return own if own is not None or is_local else frame.f_globals.get(node.id)
+    if isinstance(node, Nonlocal):
+        return _nonlocal(value(node.value, frame), node.attr, frame)
     if isinstance(node, ast.Attribute):
         return attribute(value(node.value, frame), node.attr)
     if isinstance(node, ast.Subscript):
@@ -68,14 +75,33 @@ def _value(node: ast.AST | None, frame: FrameType) -> Any:
         return _result(node, frame)
     if isinstance(node, (ast.Tuple, ast.List)):
         return tuple(value(each, frame) for each in node.elts)
+    return constant(node)
+
+
+def constant(node: ast.AST | None) -> Any:
+    """Return the value of a literal, and None for any other expression."""
     # Not `literal_eval`, whose closures would be garbage for the job's collector.
     return getattr(node, node._fields[0]) if node and type(node).__name__ in _CONSTANTS else None
 
 
+def _nonlocal(function: Any, name: str, frame: FrameType) -> Any:
+    if type(function) is not FunctionType:  # it is not defined yet
+        return frame.f_globals.get(name)
+    free = function.__code__.co_freevars
+    if function.__closure__ and name in free:
+        return function.__closure__[free.index(name)].cell_contents
+    return function.__globals__.get(name)
+
+
 def _result(call: ast.Call, frame: FrameType) -> Any:
     name = called_name(call) or ""
-    if isinstance(call.func, ast.Name) and name in vars(builtins) and value(call.func, frame):
+    is_bare_name = isinstance(call.func, (ast.Name, Nonlocal))
+    if is_bare_name and name in vars(builtins) and value(call.func, frame) is not None:
         return None  # the job has its own function of that name
+    if not call.args:
+        function = value(call.func, frame)
+        is_clock = type(function) is BuiltinFunctionType and function.__module__ == "time"
+        return function() if is_clock and function.__name__ in _CLOCKS else None
     if name == "len":
         return length(value(call.args[0], frame))
     if name == "get" and isinstance(call.func, ast.Attribute):

@@ -40,6 +40,8 @@ from tfleak.recording.events.pipelines import (
 )
 from tfleak.recording.events.process import Exit, Interpreter, Sample, Setting, Stalled, TensorFlow
 from tfleak.recording.events.progress import (
+    Branch,
+    Condition,
     Handled,
     Handler,
     Listening,
@@ -72,5 +74,5 @@ Event = Union[
     Activity, Traces, OpCounts, OpenTape, Deleted, Remedy, Survey, Keeper, Container, Exit,
     Setting, Tried, Trial, Thinned, CgroupSample, GpuLost, Frozen, Device, Pool, Shortage, Stalled,
     Reserve, Peak, Loop, Flow, Resized, NativeStacks, Symbol,
-    Handler, Handled, Listening, LayerTraits,
+    Handler, Handled, Listening, Branch, LayerTraits,
 ]  # fmt: skip

@@ -22,8 +22,32 @@ class Phase:
 class Work:
     """A statement that has not run yet."""
 
-    kind: str  # fit, evaluate, predict, loop or call
+    kind: str  # fit, evaluate, predict, validation, checkpoint, callback, loop or call
     frame: Frame
+
+
+@dataclass
+class Condition:
+    """The test `counter SIGN limit`, or `counter % period SIGN limit`. Samples have its numbers."""
+
+    id: int
+    sign: str  # a comparison such as ">=", or "unknown" for some other test of a counter
+    is_periodic: bool = False
+    is_certain: bool = True  # otherwise it is a counter only if it is seen to move
+    # These two are known if only the variables of `for` loops change the counter.
+    first: Optional[float] = None  # its value in the first round
+    loop_depth: Optional[int] = None  # of the outermost of those loops, as in `Sample.loops`
+
+
+@dataclass
+class Branch:
+    """Costly work in a loop that runs only at some points of the loop's progress."""
+
+    kind: str  # as in Work
+    frame: Frame
+    depth: int  # of the loop whose body has it, as in `Sample.loops`
+    alternatives: List[List[Condition]]  # it runs when all the conditions of any one hold
+    lines: Optional[List[int]] = None  # its first and last, in the frame's file
 
 
 @dataclass
@@ -39,8 +63,9 @@ class Loop:
     resets: List[UserText] = field(default_factory=list)  # variables, in each round
     batch_size: Optional[int] = None  # these two if Keras was given arrays
     examples: Optional[int] = None
-    # Of an outermost one: the first work of each kind after it in the source.
+    # The first work of each kind after it in the source, up to the end of the enclosing loop.
     followed_by: List[Work] = field(default_factory=list)
+    fewest_rounds: int = 0  # that it makes even if it stops early
 
 
 @dataclass

@@ -34,6 +34,7 @@ ARGUMENTS = [
     "--set pin=§",
     "--set lr=1,pin=§",
     "pin: §",
+    "--set db.password §",
     "config set password §",
 ]
 STATEMENTS = [
@@ -42,6 +43,8 @@ STATEMENTS = [
     "fetch(pin='§')",
     "fetch(token=§)",
     "fetch(key=§)",
+    "fetch(key=str(-§))",
+    "if pin in (7, §): pass",
     "fetch(api_key=int('§'))",
     "fetch(auth=(1, §))",
     "fetch(**{'pin': §})",
@@ -101,6 +104,7 @@ def test_an_everyday_word_is_hidden_when_it_is_a_password():
     "line",
     [
         "python a.py --batch-size 32 --max-tokens 512 --pin-memory 1 --key-dim 64 --seed 4821",
+        "python check_password.py 512",
         "python a.py max_tokens=512 --pad-token-id 50256 --num-passes 300 --shape 1x224x224x3",
         "torchrun --use-auth train_20240115.py --use-token true --keypoints 17",
     ],
@@ -114,6 +118,7 @@ def test_an_ordinary_command_stays(line):
     [
         "kept.append(load(max_tokens=512, pin_memory=1, key_dim=128, eos_token=50256))",
         "cache[key] = np.ones(30_000)",
+        "cache[user_key] = embed(input_token, 768)",
         "key = tf.zeros([64, 512])",
         "for token in range(5000): tokens.append(np.ones(1024))",
         "best = sorted(rows, key=lambda row: row[100])[:500]",

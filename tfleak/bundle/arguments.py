@@ -58,12 +58,17 @@ def _secret_starts(words: Sequence[str]) -> list[int | None]:
             start: int | None = 0  # an option may take several values
         else:
             start = _value_of_secret_setting(word)
-            is_bare_name = re.fullmatch(r"[\w-]+[=:]?|--[\w.-]+", word)
-            follows_secret_name = bool(is_bare_name) and (word == "-p" or is_secret_name(word))
+            is_bare_name = re.fullmatch(r"[\w.-]+[=:]?", word) and not _SCRIPT.fullmatch(word)
+            follows_secret_name = bool(is_bare_name) and _names_a_secret(word)
         if start is not None and word[start:].lower() in ("", *_SWITCHES):
             start = None
         starts.append(start)
     return starts
+
+
+def _names_a_secret(word: str) -> bool:
+    """Judge a dotted name such as `db.password` by its last part, which a file's name lacks."""
+    return word == "-p" or is_secret_name(word.rpartition(".")[2])
 
 
 def _value_of_secret_setting(word: str) -> int | None:
@@ -73,7 +78,7 @@ def _value_of_secret_setting(word: str) -> int | None:
     if " " in word:
         return None  # such a word is never shared whole
     for setting in _SETTING.finditer(word):
-        if is_secret_name(setting[1].rpartition(".")[2]):
+        if _names_a_secret(setting[1]):
             return setting.end()
     return None
 

@@ -13,6 +13,7 @@ _OPENING, _CLOSING = ("(", "[", "{"), (")", "]", "}")
 _BINDS = ("=", "==", "!=", ":", ":=")
 # In machine learning these are nearly always a dict's key, attention's keys or a piece of text.
 _USUALLY_INNOCENT = ("key", "token")
+_WRAP_A_LITERAL = ("(", "[", "-", "b", "int", "str", "bytes")
 # The keywords by which a call gives a value to the name in its first argument.
 _VALUE_KEYWORDS = ("default", "default_value", "value", "fallback", "const", "type", "help")
 
@@ -26,23 +27,36 @@ def spans(line: str) -> list[tuple[int, int]]:
         name = token.strip("\"'")
         if keyword.iskeyword(token) or not any(map(is_secret_name, name.split("."))):
             continue
-        first = at
         if at >= 2 and tokens[at - 1] in ("==", "!="):  # as in `4821 == pin`
-            first = at - 2
+            found.append(matches[at - 2].span())
+        if name == token and not _is_given_a_value(tokens, at):
+            continue
         if token.rpartition(".")[2] in _USUALLY_INNOCENT:
             last = _end_of_literal(tokens, at)
         else:
             last = _end_of_value(tokens, at)
-        if first < at:
-            found.append(matches[first].span())
         found.append((matches[at].end(), matches[last].end()))
     return found
 
 
+def _is_given_a_value(tokens: list[str], name: int) -> bool:
+    """Return False for a variable that is only read, as in `cache[user_key] = np.ones(5000)`."""
+    if _next_is(tokens, name, (",",)):
+        return _may_be_unpacking(tokens[:name])
+    return _next_is(tokens, name, (*_BINDS, "(", "[", "in"))
+
+
+def _may_be_unpacking(before: list[str]) -> bool:
+    """Return whether these tokens can start the targets of `pin, user = 4821, 7`."""
+    return not set(before) & {*_OPENING, ":", "="}
+
+
 def _end_of_literal(tokens: list[str], name: int) -> int:
     """Return the index of the token that is bound to the name, or of the name if there is none."""
-    if name + 2 < len(tokens) and tokens[name + 1] in _BINDS:
-        return name + 2
+    if _next_is(tokens, name, _BINDS):
+        for at in range(name + 2, len(tokens)):
+            if tokens[at] not in _WRAP_A_LITERAL:
+                return at
     return name
 
 
@@ -70,9 +84,7 @@ def _starts_another_value(tokens: list[str], at: int) -> bool:
         return True
     if tokens[at] != "," or not _next_is(tokens, at + 1, ("=", ":")):
         return False
-    # In `pin, user = 4821, 7`, the values are still to come.
-    is_unpacking = "=" not in tokens[:at] and not set(tokens[:at]) & {*_OPENING, ":"}
-    return not is_unpacking and tokens[at + 1] not in _VALUE_KEYWORDS
+    return not _may_be_unpacking(tokens[:at]) and tokens[at + 1] not in _VALUE_KEYWORDS
 
 
 def _next_is(tokens: list[str], at: int, choices: tuple[str, ...]) -> bool:

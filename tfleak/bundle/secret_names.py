@@ -11,6 +11,7 @@ from tfleak.recording.events import Launch
 
 # `setattr` and `type` accept any string, and many tokens have a hyphen or a plus sign.
 _NAME = re.compile(r"\w+(?:[-+]+\w+)*")
+_LONGEST_LABEL = 40
 _NUMBER_IN_A_NAME = re.compile(r"(?:(?<=[A-Za-z])|(?<=[A-Za-z][-_]))[0-9]{3,}")
 # A layer's or a thread's name is free text, such as "pin: 4821".
 _LABELLED_NUMBER = re.compile(r"(?<![\w-])(?P<label>[\w-]+)(?:[=:] ?| )(?P<number>\d{3,})\b")
@@ -77,7 +78,7 @@ def _looks_secret(name: re.Match[str]) -> bool:
         return True
     is_script = name.string.startswith((".py", ".ipynb"), name.end())  # often has a date in it
     for number in _NUMBER_IN_A_NAME.finditer(text):
-        if secrets.is_secret_name(text[: number.start()]):
+        if secrets.is_secret_name(text[: number.start()][-_LONGEST_LABEL:]):
             return True
         if not is_script and not harmless.is_quantity(number[0]):
             return True

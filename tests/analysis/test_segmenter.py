@@ -112,6 +112,23 @@ def test_growth_in_the_last_few_steps_is_neither_a_leak_nor_nothing():
     assert shape_of([10 * max(i - 970, 0) for i in range(1000)]).form is Form.UNEVEN
 
 
+@pytest.mark.parametrize(("rises", "form"), [(2, Form.LEVEL), (3, Form.UNEVEN), (4, Form.UNEVEN)])
+def test_growth_in_too_few_last_samples_to_give_a_steady_rate(rises, form):
+    assert shape_of([20 * max(i - 999 + rises, 0) for i in range(1000)]).form is form
+
+
+@given(st.integers(200, 2000), st.floats(1.6, 15), st.floats(20, 2000))
+def test_a_sawtooth_that_is_emptied_leaves_nothing_behind(length, teeth, height):
+    assert shape_of([height * (i * teeth / length % 1) for i in range(length)]).left_behind == 0
+
+
+@given(st.integers(600, 2000), st.floats(1.6, 9), st.floats(200, 600), st.floats(25, 40))
+def test_a_leak_under_a_few_large_teeth_is_noticed(length, teeth, height, leaked_in_each):
+    places = [i * teeth / length for i in range(length)]
+    shape = shape_of([height * (place % 1) + leaked_in_each * place for place in places])
+    assert shape.growth or shape.left_behind >= DEFAULT.least_leak
+
+
 def test_a_long_wait_between_two_samples_does_not_hide_steady_growth():
     places = [43, 49, 72, 77, 82, 86, 93]
     assert shape_of(places, places).grows

@@ -3,7 +3,7 @@ from madeup import GIB, IMPORTS, Job
 from support import MIB
 
 from tfleak.analysis.accounts.residency import untouched_parts
-from tfleak.recording.events import Holding, Sample, TreeSample
+from tfleak.recording.events import Holding, Keeper, Reference, Sample, Survey, TreeSample
 
 
 def run(job, epochs, steps, memory):
@@ -52,6 +52,12 @@ def test_small_steady_growth_is_inconclusive_and_says_how_long_to_run():
     assert report.verdict == "inconclusive"
     assert "128 KiB per step" in report.headline
     assert "at least 256 steps" in " ".join(report.details)
+
+
+def test_growth_in_the_last_few_steps_is_inconclusive_and_says_when_it_began():
+    report = run(Job(), 1, 500, lambda _, step: 20 * max(step - 495, 0))
+    assert report.verdict == "inconclusive"
+    assert "It began late, in the last 4 steps" in " ".join(report.details)
 
 
 def test_growth_over_only_three_epochs_is_inconclusive():
@@ -146,15 +152,28 @@ def test_findings_are_ranked_leaks_then_ceilings_then_allocator():
     assert kinds == ["unexplained", "prefetch-buffer", "shuffle-buffer", "glibc-arenas"]
 
 
-def test_without_proc_the_supervisors_rss_shows_a_leak():
+def without_proc(has_keeper):
     job = Job(ledger=False)
     for step in range(100):
+        if has_keeper and step in (40, 80):
+            keeper = Keeper(900, Reference("kept", "global"), "list", step * MIB, items=step)
+            job.counts += [Survey(True), keeper]
         job.step()
         job.outside.append(TreeSample(job.time, step, (300 + step) * MIB, 0, 1))
     for sample in job.recording().all(Sample):
         sample.rss = sample.anonymous = sample.mapped = sample.heap_used = sample.heap_free = None
-    [finding] = job.report().findings
+    return job.report()
+
+
+def test_without_proc_the_supervisors_rss_shows_a_leak_that_has_a_keeper():
+    [finding] = without_proc(has_keeper=True).findings
     assert finding.growth.bytes == pytest.approx(MIB, rel=0.05)
+
+
+def test_without_proc_growth_with_no_keeper_may_be_a_mapped_file():
+    report = without_proc(has_keeper=False)
+    assert report.verdict == "inconclusive"
+    assert "1 MiB per step" in report.headline and "memory-mapped file" in report.headline
 
 
 def test_a_leak_that_is_let_go_as_its_loop_ends_is_still_one():

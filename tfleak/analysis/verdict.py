@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from tfleak.analysis.accounts import segmenter
 from tfleak.analysis.accounts.account import Holder
 from tfleak.analysis.arbiter import Group, Judgement
+from tfleak.analysis.model.long_calls import LongCall
 from tfleak.analysis.model.phases import CLOCKS, Phase
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.timeline import minus
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.deletions import freed_but_resident
-from tfleak.analysis.sections.last_moment import LongCall
 from tfleak.report import Finding, Forecast, Kind, Method, Run, Stall, Verdict
 from tfleak.report.asides import WHAT_GREW
 from tfleak.report.words import a, counted, duration, size
@@ -225,11 +225,18 @@ def _too_early(group: Group) -> Answer:
         policy.least_leak // growth.bytes, growth.repetitions, policy.fewest_repetitions
     )
     where = f", most at {account.name}" if account.stage or account.line else ""
+    needed = counted(round(enough), growth.per)
+    advice = f"Run it for at least {needed}, not {growth.repetitions:,}."
+    if shape.phase and shape.onset > max(shape.phase.indices[0], account.life[0]):
+        advice = (
+            f"It began late, in the last {counted(growth.repetitions, growth.per)}. Run the job for"
+            " longer to see whether it goes on."
+        )
     return Answer(
         Verdict.INCONCLUSIVE,
         f"Memory rose by {size(shape.gained)}, about {size(growth.bytes)} per {growth.per}{where},"
         " but the run was too short to call that a leak.",
-        [f"Run it for at least {counted(round(enough), growth.per)}, not {growth.repetitions:,}."],
+        [advice],
     )
 
 

@@ -14,6 +14,7 @@ from tfleak.agent.python import frames
 from tfleak.recording.events import Container, Frame
 
 _MOST_FILES, _MOST_STORES = 24, 4
+_KEYS_LOOKED_AT = 8
 
 
 class Bounds:
@@ -62,7 +63,7 @@ class Bounds:
         return None
 
     def use(self, found: Found, nearby: list[str]) -> str | None:
-        """Whether the source joins it into one array, makes it afresh, or never reads it."""
+        """Return what the source does with it, as in `Keeper.use`."""
         files, word = self._files(found, nearby), found.named.word
         if found.node.cls.shape in (c.ARRAY, c.TENSOR) and found.keeper.items is None:
             name = found.keeper.reference
@@ -71,6 +72,8 @@ class Bounds:
                 return "afresh"
         if any(_in_scope(found, f, line) for f in files for line in uses.uses_of(word, f).joins):
             return "joined"
+        if self._is_cache_by_index(found, files):
+            return "cache"
         everywhere = [frames.absolute(scope.file) for scope in self._scopes] + nearby
         # A notebook's later cells are not there to be read.
         is_whole = len(set(everywhere)) <= _MOST_FILES and all(
@@ -80,6 +83,30 @@ class Bounds:
             return None
         reads = ((file, line) for file in everywhere for line in uses.uses_of(word, file).reads)
         return None if any(_in_scope(found, *read) for read in reads) else "unread"
+
+    def _is_cache_by_index(self, found: Found, files: list[str]) -> bool:
+        """Return whether it remembers results under keys that a later epoch could use again."""
+        node, word = found.node, found.named.word
+        if node.cls.shape == c.MAPPING:
+            lookups = ((file, line) for file in files for line in uses.uses_of(word, file).lookups)
+            if not any(_in_scope(found, *lookup) for lookup in lookups):
+                return False
+        elif node.cls.shape != c.CACHE:
+            return False
+        members, _ = parts.members(node.thing, node.cls, _KEYS_LOOKED_AT)
+        keys = [thing for way, _, thing in members if way == parts.KEY]
+        return bool(keys) and all(self._is_index(key, keys[0]) for key in keys)
+
+    def _is_index(self, key: Any, first_key: Any) -> bool:
+        """Return whether a key is made of integers and strings. A float seldom comes again."""
+        if type(key) is tuple and type(first_key) is tuple:
+            # A cached method has the same `self` in every key.
+            pairs = zip(key, first_key)
+            return all(part is same or self._is_index(part, None) for part, same in pairs)
+        cls = self._classes.of(key)
+        if cls.module == "numpy":
+            return cls.name.startswith(("int", "uint", "str", "bytes"))
+        return cls.cls in (int, str, bytes) or cls.module.startswith("pathlib")
 
     def _trims(self, found: Found, file: str) -> Iterator[tuple[int | None, Frame]]:
         """Each with the capacity that it allows, if that can be read."""

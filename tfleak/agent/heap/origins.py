@@ -99,6 +99,11 @@ class TracedOrigins(Origins):
         self._ours = not _tracemalloc.is_tracing()
         if self._ours:
             _tracemalloc.start(_FRAMES_TRACED)
+        self._traced_before = _tracemalloc.get_traced_memory()[0]
+
+    def gained(self) -> int:
+        """Return the bytes that Python and NumPy have allocated meanwhile, and not freed."""
+        return _tracemalloc.get_traced_memory()[0] - self._traced_before
 
     def close(self) -> None:
         if self._ours:

@@ -19,6 +19,7 @@ from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.blocks import Blocks
 from tfleak.agent.python import stillness
 from tfleak.agent.sampling.census import CensusTaker
+from tfleak.agent.sampling.counters import peak_resident_bytes
 from tfleak.agent.sampling.holdings import Holdings
 from tfleak.recording.events import Event, Keeper, Sample, Survey
 from tfleak.recording.writer import now
@@ -106,7 +107,8 @@ class Surveyor:
             self._in_use.clear()
             return {}
         # Its floor, since an epoch's buffers fill before the last one's are freed.
-        self._in_use.append((sample.anonymous or 0) - (sample.heap_free or 0) + self.on_devices)
+        resident = sample.anonymous or peak_resident_bytes()
+        self._in_use.append(resident - (sample.heap_free or 0) + self.on_devices)
         return {sample.phase: min(self._in_use)}
 
     def _origins(self, sample: Sample) -> Origins | None:
@@ -124,10 +126,14 @@ class Surveyor:
         return origins if enough or now() - opened >= _LONGEST_WINDOW else None
 
     def _survey(self, origins: Origins, search_all: bool = True) -> list[Event]:
+        survey = Survey(complete=False)
+        if self._window:  # before the survey allocates anything itself
+            traced, opened, _ = self._window
+            survey.traced_bytes, survey.traced_since = traced.gained(), round(opened, 4)
         classes, scopes = Classes(), parts.scopes(_users_modules())
         bounds = Bounds(classes, scopes)
         with contextlib.closing(Tree(classes, origins)) as tree:
-            survey = Survey(Walk(tree, self._census.subject_of).run(scopes))
+            survey.complete = Walk(tree, self._census.subject_of).run(scopes)
             events = self._describe(tree, bounds, {})
         missing = self._not_found(events) if search_all else []
         if self._blocks and missing:

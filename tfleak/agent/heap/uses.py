@@ -21,6 +21,7 @@ class Uses(NamedTuple):
     stores: list[int]  # lines
     reads: list[int]  # of its items, or of the whole for anything but its length
     joins: list[int]  # that make one array or table of it
+    lookups: list[int]  # that ask whether it has a key
 
     def can_mean_local_of(self, function: str, line: int) -> bool:
         return any(
@@ -37,7 +38,7 @@ def mentioning(word: str, filename: str) -> ast.Module:
 
 @functools.lru_cache(maxsize=64)
 def uses_of(word: str, filename: str) -> Uses:
-    uses = Uses([], [], [], [])
+    uses = Uses([], [], [], [], [])
     tree = mentioning(word, filename)
     idle = set(_handed_on_in_vain(word, tree))
     for node in ast.walk(tree):
@@ -48,8 +49,20 @@ def uses_of(word: str, filename: str) -> Uses:
             uses.stores.append(node.lineno)
         if isinstance(node, ast.Call) and node.args and is_part(node.args[0], word):
             uses.joins.extend([node.lineno] if called_name(node) in _JOINING else [])
+        if _asks_for_a_key(node, word):
+            uses.lookups.append(vars(node)["lineno"])
     uses.reads.extend(vars(node)["lineno"] for node in _reads(word, tree) if node not in idle)
     return uses
+
+
+def _asks_for_a_key(node: ast.AST, word: str) -> bool:
+    """Return whether this is `key in word`, `word.get(key)`, or `word[key]` guarded by a `try`."""
+    if isinstance(node, ast.Compare):
+        return isinstance(node.ops[0], (ast.In, ast.NotIn)) and is_part(node.comparators[0], word)
+    if isinstance(node, ast.Try):
+        items = (part for part in ast.walk(node.body[0]) if isinstance(part, ast.Subscript))
+        return any(isinstance(item.ctx, ast.Load) and is_part(item, word) for item in items)
+    return calls(node, word, ("get",))
 
 
 @functools.lru_cache(maxsize=64)

@@ -6,6 +6,7 @@ import ctypes
 import mmap
 import os
 import re
+import sys
 import time
 from typing import Callable, NamedTuple
 
@@ -47,6 +48,16 @@ def _shared_memory() -> int | None:
 def anonymous_bytes() -> int:
     pages = _statm()
     return pages[1] - pages[2] if pages else 0
+
+
+def peak_resident_bytes() -> int:
+    """Return the most that this process has had resident, without /proc. It is 0 on Windows."""
+    if os.name != "posix":
+        return 0
+    usage = (ctypes.c_long * 18)()  # struct rusage: two timevals, ru_maxrss, and 13 more counts
+    ctypes.PyDLL(None).getrusage(0, usage)  # RUSAGE_SELF
+    peak: int = usage[4]
+    return peak if sys.platform == "darwin" else peak << 10
 
 
 class Counters:

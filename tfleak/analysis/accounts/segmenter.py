@@ -4,7 +4,7 @@ It works on the lower envelope: at each point, the least that the series ever is
 and the teeth of a saw never raise that.
 """
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -41,6 +41,7 @@ class Shape:
     growth: Growth | None = None  # if it is growing or uneven
     to_come: float = 0  # if it is filling
     jumps: int = 0  # of a one-off
+    left_behind: float = 0  # of a sawtooth: by how much its lowest points have risen
 
     @property
     def grows(self) -> bool:
@@ -81,7 +82,12 @@ def segment(series: Series, whole: Phase, first: int, last: int) -> Shape:
     before = series[max(start - 1, 0)] if was_seen else 0
     if max(values) <= min(values):
         return Shape(phase=whole, onset=start, end=end)
-    shape = _steady(values, phase, before) or _late(values, phase) or _jumps(values, phase)
+    shape = (
+        _steady(values, phase, before)
+        or _late(values, phase)
+        or _jumps(values, phase)
+        or _last_rises(values, phase)
+    )
     is_trickle = shape and shape.gained < phase.policy.least_noticeable
     after_a_flood = min(values[-2:]) - min(values) >= phase.policy.least_leak
     if not shape or (is_trickle and after_a_flood):
@@ -214,16 +220,47 @@ def _jumps(values: Series, phase: Phase) -> Shape | None:
     return Shape(Form.UNEVEN, gained, growth=_growth(gained / span, axis, unit, phase))
 
 
+def _last_rises(values: Series, phase: Phase) -> Shape | None:
+    """Find growth in the last few samples alone, which are too few to give a steady rate."""
+    policy, axis = phase.policy, phase.axes[-1]
+    points = zip(axis.values, values, strict=True)
+    floors = [min(own) for _, own in groupby(points, lambda point: point[0])]
+    start = len(floors) - 1
+    while start and floors[start][1] - floors[start - 1][1] >= policy.least_noticeable:
+        start -= 1
+    rises = len(floors) - 1 - start
+    if not policy.again_and_again <= rises <= start:
+        return None
+    gained = floors[-1][1] - floors[start][1]
+    new_ground = floors[-1][1] - max(value for _, value in floors[: start + 1])
+    if new_ground < max(policy.least_leak, policy.most * gained):
+        return None
+    tail = _since(phase, bisect_left(axis.values, floors[start][0]))
+    growth = _growth(gained / _span(floors[start:]), tail.axes[-1], tail.axes[-1], tail)
+    return Shape(Form.UNEVEN, gained, onset=tail.indices[0], growth=growth)
+
+
 def _sawtooth(values: Series, policy: Policy) -> Shape | None:
     """It fills by many small rises, unlike a step's temporaries."""
     height = max(values) - min(values)
     changes = [after - before for before, after in pairwise(values)]
-    falls = sum(change < -policy.most * height for change in changes)
+    troughs = [after for before, after in pairwise(values) if before - after > policy.most * height]
     small = [change for change in changes if 0 < change <= policy.tolerance * height]
-    is_gradual = len(small) >= policy.fewest_rises * (falls + 1)
-    if falls and is_gradual and sum(small) >= policy.most * sum(max(c, 0) for c in changes):
-        return Shape(Form.SAWTOOTH, height)
+    is_gradual = len(small) >= policy.fewest_rises * (len(troughs) + 1)
+    if troughs and is_gradual and sum(small) >= policy.most * sum(max(c, 0) for c in changes):
+        left_behind = _rise_of_troughs([values[0], *troughs], max(small), policy)
+        return Shape(Form.SAWTOOTH, height, left_behind=left_behind)
     return None
+
+
+def _rise_of_troughs(troughs: Series, error: float, policy: Policy) -> float:
+    """Return how far a sawtooth's lowest points rose, or 0 if they have stopped rising.
+
+    A trough is seen only at the next sample, and so may read too high by `error`.
+    """
+    rise = troughs[-1] - troughs[0] - error
+    later_half = troughs[-1] - troughs[(len(troughs) - 1) // 2] - error
+    return rise if rise > 0 and later_half >= policy.minor * rise else 0
 
 
 def _settling(values: Series, phase: Phase, before: float) -> Shape:

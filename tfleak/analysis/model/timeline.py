@@ -1,6 +1,6 @@
 """One process's events, laid out as series with a value for every sample."""
 
-from bisect import bisect_left
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
@@ -37,7 +37,9 @@ class Timeline:
             if isinstance(event, TensorFlow):
                 before_import = len(self.samples)
         self.start = min(before_import, len(self.samples) - 1)  # the first after that import
-        if tree and not any(sample.rss for sample in self.samples):
+        # Without /proc, nothing tells memory in use from mapped files or an allocator's slack.
+        self.has_only_rss = bool(tree) and not any(sample.rss for sample in self.samples)
+        if self.has_only_rss:
             self.samples = list(_with_memory_of_tree(self.samples, tree))
 
     def with_phase(self, phase: Phase, samples: list[Sample]) -> "Timeline":
@@ -108,8 +110,9 @@ class Timeline:
 def _with_memory_of_tree(samples: Sequence[Sample], tree: Sequence[TreeSample]) -> Iterator[Sample]:
     """Where the agent has no /proc to read, the supervisor's RSS stands in for every counter."""
     for sample in samples:
-        at = bisect_left(tree, sample.time, key=lambda whole: whole.time)
-        rss = tree[min(at, len(tree) - 1)].bytes
+        # Not the supervisor's next sample, by which the job may have freed everything to exit.
+        at = bisect_right(tree, sample.time, key=lambda whole: whole.time) - 1
+        rss = tree[max(at, 0)].bytes
         yield replace(sample, rss=rss, anonymous=rss, mapped=rss)
 
 

@@ -29,6 +29,7 @@ class Strength(IntEnum):
     OWN_CALL = auto()  # the account's own call does what is known to keep memory
     SEEN = auto()  # a survey saw the keeper, with the account's bytes in it
     PURPOSE = auto()  # it is kept for a reason, or up to a limit
+    CONTRADICTION = auto()  # its measurements contradict any limit that it seems to have
     FLAW = auto()  # the bytes themselves are of no use, whatever they are kept for
 
 

@@ -1,24 +1,20 @@
 """The state of a job that died, hung or is still running: who held what, and where it was."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tfleak.analysis.accounts.books import Books
 from tfleak.analysis.model.job import Job
+from tfleak.analysis.model.long_calls import LongCall, describe_work, is_at_work
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.space import Space
 from tfleak.analysis.model.stages import Usage
-from tfleak.analysis.policy import Policy
 from tfleak.recording.events import Frame, Frozen, Sample, Shortage, Stalled, Thread, UserText
 from tfleak.report import HolderRow, Stall, ThreadRow
 from tfleak.report.words import MIB, duration
 
 _MOST_HOLDERS, _MOST_THREADS = 5, 12
 _LAST_SECONDS = 2
-_LONGEST_WINDOW = 10  # seconds for which a compiler may allocate nothing
-_TENSORFLOW_FILE = re.compile(r"/tensorflow(_core)?/python/")
-_LIBRARY_FILE = re.compile(r"^<(?!ipython|string|stdin)|-packages/|/lib/python3|__autograph_")
 
 
 def holders_at_end(job: Job, books: Sequence[Books]) -> list[HolderRow]:
@@ -63,15 +59,6 @@ def _holders(space: Space, stages: Iterable[Usage]) -> Iterator[HolderRow]:
         yield row(usage.stage.call.frames[0], usage.bytes[at], usage.name)
 
 
-@dataclass(frozen=True, kw_only=True)
-class LongCall:
-    """The job made no step before it ended, but it was at work, as when it traces or compiles."""
-
-    seconds: float
-    step: int
-    description: str
-
-
 def find_last_pause(job: Job) -> Stall | LongCall | None:
     """Return the time without progress that had not ended when the recording did, if any."""
     tree, frozen = job.tree, {each.pid: each for each in job.recording.all(Frozen)}
@@ -82,8 +69,8 @@ def find_last_pause(job: Job) -> Stall | LongCall | None:
             continue
         end = max([process.timeline.samples[-1].time, *(whole.time for whole in tree[-1:])])
         seconds, step = round(end - found.since, 1), process.timeline.samples[-1].steps
-        if _is_at_work(job, process, found):
-            description = _describe_work(process, found, seconds)
+        if is_at_work(job, process, found):
+            description = describe_work(process, found, seconds)
             long_call = long_call or LongCall(seconds=seconds, step=step, description=description)
             continue
         if long_call:
@@ -101,69 +88,6 @@ def find_last_pause(job: Job) -> Stall | LongCall | None:
             threads=threads[:_MOST_THREADS],
         )
     return long_call
-
-
-def _is_at_work(job: Job, process: Process, pause: Stalled | Frozen) -> bool:
-    """Return whether a process that makes no steps is computing, and not stuck.
-
-    CPU time alone proves nothing, because a wait for a GPU or for another rank spins.
-    """
-    policy = process.policy
-    if isinstance(pause, Frozen):  # the agent cannot sample, so only the supervisor saw memory
-        memory = [(sample.time, sample.bytes) for sample in job.tree if sample.bytes]
-        return _is_in_tensorflow(pause) and _keeps_changing(memory, pause.since, policy)
-    memory = [(sample.time, _allocated(sample)) for sample in process.timeline.samples]
-    if not _keeps_changing(memory, pause.since, policy):
-        return False
-    if pause.is_tracing:
-        return True
-    if pause.stages or pause.cpu_share < policy.minor:
-        return False
-    # Otherwise the work may be another thread's.
-    return _is_in_tensorflow(pause) or pause.moves >= policy.fewest_rises
-
-
-def _allocated(sample: Sample) -> int:
-    if sample.line_bytes is None:
-        return sample.heap_used or sample.anonymous or 0
-    return sample.line_bytes + (sample.import_bytes or 0)
-
-
-def _keeps_changing(memory: Sequence[tuple[float, int]], since: float, policy: Policy) -> bool:
-    """Return whether memory changed in each of two windows at the end of a pause.
-
-    One window would not do, since a job frees memory as it is being stopped.
-    """
-    if not memory:
-        return False
-    end = memory[-1][0]
-    window = min((end - since) / 3, _LONGEST_WINDOW)
-    for start in (end - 2 * window, end - window):
-        sizes = [size for time, size in memory if start <= time <= start + window]
-        if not sizes or max(sizes) - min(sizes) < policy.least_work:
-            return False
-    return True
-
-
-def _is_in_tensorflow(pause: Stalled | Frozen) -> bool:
-    innermost = [frame for thread in pause.threads[:1] for frame in thread.frames[:1]]
-    return any(_TENSORFLOW_FILE.search(frame.file) for frame in innermost)
-
-
-def _describe_work(process: Process, pause: Stalled | Frozen, seconds: float) -> str:
-    if isinstance(pause, Stalled) and pause.is_tracing:
-        work = "tracing a function into a graph"
-    elif _is_in_tensorflow(pause):
-        work = "inside one TensorFlow call, such as an XLA compilation"
-    else:
-        work = "computing"
-    stack = [frame for thread in pause.threads[:1] for frame in thread.frames]
-    own = [frame for frame in stack if not _LIBRARY_FILE.search(frame.file)]
-    where = f", at {process.places.line(own[0])}" if own else ""
-    return (
-        f"The job made no step in its last {duration(seconds)}, but it was at work. It was last"
-        f" seen {work}{where}."
-    )
 
 
 def earlier_stalls(process: Process) -> Iterator[str]:

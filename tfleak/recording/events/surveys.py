@@ -12,6 +12,9 @@ class Survey:
 
     complete: bool  # it saw all that the job's own variables lead to
     searched: List[int] = field(default_factory=list)  # the lines looked for in the whole heap
+    # Without the ledger: what Python and NumPy allocated since `traced_since`, and have not freed.
+    traced_bytes: Optional[int] = None
+    traced_since: Optional[float] = None
 
 
 @dataclass
@@ -48,7 +51,8 @@ class Keeper:
     shown_bytes: int = 0  # the part of those that the views cover
     subjects: List[int] = field(default_factory=list)  # the Census subjects that it keeps things of
     stores: List[Frame] = field(default_factory=list)  # the lines that add to it
-    use: Optional[str] = None  # what the source does with it: unread, joined, or made afresh
+    # What the source does with it: unread, joined, afresh (made anew), or cache (by index or name).
+    use: Optional[str] = None
     libraries: List[UserText] = field(default_factory=list)  # whose objects it keeps
 
 

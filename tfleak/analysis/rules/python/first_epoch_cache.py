@@ -1,0 +1,52 @@
+"""A cache by index or name that was only seen in its first epoch, when every lookup misses."""
+
+from tfleak.analysis.rules import keepers
+from tfleak.analysis.rules.rule import Case, Explanation, Strength, rule
+from tfleak.report.words import size
+
+
+@rule(None, "A cache by index or name grows, but only one epoch ran. That is `inconclusive`.")
+def first_epoch_cache(case: Case) -> Explanation | None:
+    shape, policy = case.shape, case.policy
+    if not shape.growth or shape.gained < policy.least_leak or not _grew_in_first_epoch(case):
+        return None
+    limit = case.account.space.limit
+    if limit and max(case.books.total) >= policy.at_the_limit * limit:
+        return None  # the job would not live to see the cache stop
+    caches = {
+        kept: share
+        for kept, share in keepers.shares(case).items()
+        if kept.keeper.use == "cache" and not keepers.keeps_tensorflows(kept)
+    }
+    if sum(caches.values()) < policy.most:
+        return None
+    keeper = next(iter(caches)).keeper
+    where = f" from {case.account.name}" if case.account.line else ""
+    doubt = (
+        f"{keepers.apposition(keeper.reference)} is a cache that gains {size(shape.growth.bytes)}"
+        f" per {shape.growth.per}{where}, so far {size(shape.gained)}. It stops growing if later"
+        " epochs use the same keys, and is a leak if not. Run two epochs to tell."
+    )
+    return Explanation(Strength.PURPOSE, cause=[keeper.id], doubt=doubt)
+
+
+def _grew_in_first_epoch(case: Case) -> bool:
+    """Return whether the job has epochs, and nearly all the growth came in the first."""
+    phase = case.shape.phase
+    if phase is None:
+        return False
+    timeline = case.books.space.process.timeline
+    samples = [timeline.samples[at] for at in phase.indices]
+    if phase.kind == "fit":
+        epochs = [sample.epochs for sample in samples]
+    elif phase.kind == "loop" and (phase.unit == "epoch" or phase.is_nested):
+        epochs = [sample.rounds for sample in samples]
+    else:
+        return False
+    # The first samples of a `fit` may come before its first epoch is counted.
+    first_epoch = epochs[len(epochs) // 2]
+    if first_epoch - epochs[0] > 1 or epochs.index(first_epoch) > case.policy.minor * len(epochs):
+        return False
+    last_of_first = max(at for at, n in zip(phase.indices, epochs, strict=True) if n == first_epoch)
+    held = case.account.bytes
+    return held[phase.indices[-1]] - held[last_of_first] <= case.policy.minor * case.shape.gained

@@ -372,7 +372,7 @@ def _truth_with_finite_numbers(node: ast.expr) -> bool | None:
     """Return the truth of a check such as `np.isnan(loss).any()` in a job that has not diverged."""
     if isinstance(node, ast.Compare):
         is_nan_check = isinstance(node.ops[0], ast.NotEq) and key_of(node.left) is not None
-        if is_nan_check and ast.dump(node.left) == ast.dump(node.comparators[0]):
+        if is_nan_check and values.is_same(node.left, node.comparators[0]):
             return False
         return None
     for part in ast.walk(node):

@@ -103,8 +103,8 @@ def _without_guard(test: ast.expr) -> ast.expr:
     *guards, last = _operands(test, ast.And)
     if not isinstance(last, ast.Compare):
         return test
-    limit = ast.dump(last.comparators[0])
-    if all(ast.dump(getattr(guard, "left", guard)) == limit for guard in guards):
+    limit = last.comparators[0]
+    if all(values.is_same(getattr(guard, "left", guard), limit) for guard in guards):
         return last
     return test
 

@@ -157,6 +157,17 @@ def last_name(node: ast.AST) -> str | None:
     return getattr(node, "id", None) or getattr(node, "attr", None)
 
 
+def is_same(one: Any, other: Any) -> bool:
+    """Return whether two expressions are written alike. `ast.dump` would leave garbage."""
+    if type(one) is not type(other):
+        return False
+    if isinstance(one, ast.AST):
+        return all(is_same(getattr(one, f, None), getattr(other, f, None)) for f in one._fields)
+    if isinstance(one, list):
+        return len(one) == len(other) and all(map(is_same, one, other))
+    return bool(one == other)
+
+
 def called_name(node: ast.AST) -> str | None:
     return last_name(node.func) if isinstance(node, ast.Call) else None
 

@@ -49,6 +49,15 @@ def of_one_cut_short(outlook: Outlook, whole: Range, grounds: Grounds, room: Roo
     if at_least > limit:
         needs = about or f"at least {size(at_least)}"
         reached = f" That is reached {when}." if when else ""
+        if grounds.early_end:
+            in_any_case = max(outlook.at(grounds.early_end.soonest)[0], outlook.peak)
+            if in_any_case <= limit:
+                summary = (
+                    f"May not fit{where}: {grounds.early_end.subject} can end early. If it does"
+                    f" not, it needs {needs}, above {of_limit}.{reached}"
+                )
+                return Answer(None, summary, known)
+            needs = f"at least {size(min(in_any_case, at_least))}"
         return Answer(
             False, f"Will not fit{where}: it needs {needs}, above {of_limit}.{reached}", known
         )
@@ -59,9 +68,12 @@ def of_one_cut_short(outlook: Outlook, whole: Range, grounds: Grounds, room: Roo
         summary = f"Can't tell if it fits{where}, as {grounds.gaps[0]}." if grounds.gaps else ""
         return Answer(None, summary)
     if high > limit:
-        return Answer(
-            None, f"May not fit{where}: it will peak at {about}, against {of_limit}.", known
-        )
+        summary = f"May not fit{where}: it will peak at {about}, against {of_limit}."
+        if grounds.early_end and when:
+            summary += f" Unless it ends early, that is reached {when}."
+        if grounds.pending:
+            summary += f" Besides, {grounds.pending[0].reason}."
+        return Answer(None, summary, known)
     if grounds.gaps:
         summary = f"Can't tell if it fits{where}, as {grounds.gaps[0]}. That aside, it will peak at"
         return Answer(None, f"{summary} {about} of {of_limit}.", known)

@@ -1,11 +1,13 @@
 """What a forecast takes for granted, and what keeps it from saying that the job fits."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tfleak.analysis.model.progress import Level, Progress
+from tfleak.analysis.sections.forecast import early_end, pending
+from tfleak.analysis.sections.forecast.early_end import EarlyEnd
 from tfleak.analysis.sections.forecast.outlook import Outlook
+from tfleak.analysis.sections.forecast.pending import Pending
 from tfleak.report.words import counted
 
 NOTHING_GROWS = "Nothing grows."
@@ -17,21 +19,26 @@ class Grounds:
     assumptions: list[str]
     gaps: list[str]  # each a clause, for why the peak may be anything higher
     is_bounded: bool  # a peak can be given
-    has_seen_all: bool
+    has_seen_all: bool  # apart from the pending work
+    pending: list[Pending] = field(default_factory=list)
+    early_end: EarlyEnd | None = None
 
 
 def find(outlook: Outlook, limit: float | None, taken: float) -> Grounds:
     """`taken` is what the job has come to hold since its imports."""
-    progress, left = outlook.progress, outlook.left
+    progress = outlook.progress
     gaps = [term.unknown for term in outlook.terms if term.unknown]
     if progress is None:
         return Grounds([], [*gaps, "it was not in a loop when it was last seen"], False, False)
     _, likely, high = outlook.at_the_end()
     if not progress.phase.long_enough:
         gaps.append("too few of its steps were seen")
-    gaps += later_work(progress)
     assumptions = [_plan(progress), *_claims(outlook, likely)]
     unseen = _unseen_rounds(progress)
+    has_seen_all = not (gaps or unseen)
+    room = max(limit - outlook.at(outlook.left)[2], 0) if limit else None
+    works = pending.find(progress, room)
+    gaps += [work.reason for work in works]
     if unseen:
         unit, count = unseen
         assumptions.append(
@@ -40,13 +47,13 @@ def find(outlook: Outlook, limit: float | None, taken: float) -> Grounds:
         # It is safe if each could leave behind as much as the job has taken so far.
         if limit and high + count * taken > limit:
             gaps.append(f"too few {unit}s were seen to know what each leaves behind")
-    if any(level.loop.may_stop_early for level in progress.levels) and left < math.inf:
-        assumptions.append("It may stop early, and is taken not to.")
-    if progress.levels and (later := progress.levels[0].loop.followed_by):
-        place = progress.process.places.line(min(later, key=lambda work: work.frame.line).frame)
-        assumptions.append(f"What comes after it, from {place} on, has not run and is not counted.")
+    early = early_end.find(progress)
+    if early and outlook.left < math.inf:
+        assumptions.append(f"It can end early, in {early.subject}. This is for its full length.")
+    for work in works[:_MOST_CLAIMS]:
+        assumptions.append(f"{work.reason[0].upper()}{work.reason[1:]}. It is not counted.")
     is_bounded = likely < math.inf and progress.phase.long_enough
-    return Grounds(assumptions, gaps, is_bounded, not (gaps or unseen))
+    return Grounds(assumptions, gaps, is_bounded, has_seen_all, works, early)
 
 
 def _plan(progress: Progress) -> str:
@@ -88,16 +95,6 @@ def _claims(outlook: Outlook, peak: float) -> list[str]:
     listed = [claim for claim in sizes if claim in of_findings or sizes[claim] >= least]
     listed.sort(key=lambda claim: (claim not in of_findings, -sizes[claim]))
     return [f"{claim}." for claim in listed if claim][:_MOST_CLAIMS] or [NOTHING_GROWS]
-
-
-def later_work(progress: Progress) -> Iterator[str]:
-    """After training, a loop most likely plots or prints. Before it, anything may be the job."""
-    phase, matter = progress.phase, ["fit", "predict"]
-    matter += [] if phase.trains else ["loop"] if phase.steps else ["loop", "call"]
-    for work in progress.levels[0].loop.followed_by if progress.levels else ():
-        if work.kind in matter:
-            what = f"`{work.kind}`" if work.kind in ("fit", "predict") else f"the {work.kind}"
-            yield f"{what} at {progress.process.places.line(work.frame)} has not run yet"
 
 
 def _unseen_rounds(progress: Progress) -> tuple[str, float] | None:

@@ -39,7 +39,7 @@ def find(progress: Progress, room: float | None) -> list[Pending]:
     """Return the pending work, in the order in which it is due.
 
     `room` is what the limit leaves above the forecast. It decides whether work that has run only a
-    few times could keep too much in its remaining runs.
+    few times could need too much in its remaining runs.
     """
     found = [*_in_this_round(progress), *_in_branches(progress, room), *after_the_loop(progress)]
     distinct: dict[tuple[str, int, str], Pending] = {}
@@ -76,7 +76,7 @@ def _in_branches(progress: Progress, room: float | None) -> Iterator[Pending]:
         if not _is_before_the_end(history.next_in, progress):
             continue
         if history.has_run:
-            yield from _if_it_may_keep_too_much(history, progress, room)
+            yield from _if_it_may_need_too_much(history, progress, room)
         elif _place(history) not in done or history.next_in is not None:
             yield _not_run(progress, branch.kind, branch.frame, history.next_in)
 
@@ -92,29 +92,52 @@ def _is_before_the_end(ahead: float | None, progress: Progress) -> bool:
     return ahead < math.inf and ahead <= left * (1 + _DOUBT_OF_A_DISTANCE) + 1
 
 
-def _if_it_may_keep_too_much(
+def _if_it_may_need_too_much(
     history: History, progress: Progress, room: float | None
 ) -> Iterator[Pending]:
-    """Yield a branch whose few runs have each kept memory, if its others could exceed the room."""
+    """Yield a branch that has run too rarely for the forecast to count it, if it may not fit."""
     runs, branch = history.runs, history.branch
-    if room is None or not history.spacing or not 0 < len(runs) < _RUNS_FOR_A_TREND:
+    if room is None or not 0 < len(runs) < _RUNS_FOR_A_TREND:
         return
-    timeline, last = progress.process.timeline, progress.indices[-1]
-    lines = find_lines(timeline, "host", progress.process.inherited)
-    own = [line for line in lines if any(is_inside(frame, branch) for frame in line.frames)]
-    kept = timeline.total(line.bytes for line in own)
-    each = kept[last]
-    if len(runs) > 1:  # the first run may also have set up what the others reuse
-        each = (kept[last] - kept[runs[0]]) / (len(runs) - 1)
-    runs_left = math.inf if progress.left is None else progress.left / history.spacing
-    if each < _LEAST_KEPT or each * runs_left <= room:
+    kept, spike = _kept_by_each_run(history, progress), _uncounted_spike(history, progress)
+    to_keep = 0.0
+    if kept and history.spacing:
+        to_keep = math.inf if progress.left is None else kept * progress.left / history.spacing
+    if to_keep + spike <= room:
         return
     often = "once" if len(runs) == 1 else f"{len(runs)} times"
-    reason = (
-        f"{_name(progress, branch.kind, branch.frame)} has run only {often}, and may keep"
-        f" {size(each)} more each time"
-    )
+    risk = f"keep {size(kept)} more each time"
+    if spike > to_keep:
+        risk = f"need {size(spike)} again on top of the growth"
+    reason = f"{_name(progress, branch.kind, branch.frame)} has run only {often}, and may {risk}"
     yield Pending(branch.kind, branch.frame, reason, _seconds(progress, history.next_in))
+
+
+def _kept_by_each_run(history: History, progress: Progress) -> float:
+    timeline, runs = progress.process.timeline, history.runs
+    lines = find_lines(timeline, "host", progress.process.inherited)
+    own = [line for line in lines if any(is_inside(f, history.branch) for f in line.frames)]
+    kept = timeline.total(line.bytes for line in own)
+    each = kept[progress.indices[-1]]
+    if len(runs) > 1:  # the first run may also have set up what the others reuse
+        each = (each - kept[runs[0]]) / (len(runs) - 1)
+    return each if each >= _LEAST_KEPT else 0
+
+
+def _uncounted_spike(history: History, progress: Progress) -> float:
+    """Return what a branch took for a moment, if it last ran in the first half of what was seen.
+
+    The forecast adds growth to the highest level of the second half. So it leaves out an evaluation
+    that ran only at step 0.
+    """
+    end = history.runs[-1]
+    if progress.positions[progress.indices.index(end)] > progress.now - progress.span / 2:
+        return 0
+    samples = progress.process.timeline.samples
+    during, after = samples[progress.indices[0] : end + 1], samples[end + 1 :] or samples[end:]
+    resident = max(sample.rss or 0 for sample in during) - (after[0].rss or 0)
+    live = max(sample.live_peak or 0 for sample in during) - (after[0].live_peak or 0)
+    return max(resident, live, 0)
 
 
 def _not_run(progress: Progress, kind: str, frame: Frame, ahead: float | None) -> Pending:

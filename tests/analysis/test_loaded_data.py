@@ -65,6 +65,24 @@ def test_loaded_data_is_named_and_no_leak_is_ruled_out():
     assert "would have shown" not in " ".join(report.details)
 
 
+@pytest.mark.parametrize(
+    ("header", "verdict"),
+    [
+        ("for logits in results:", "healthy"),
+        ("for index in range(len(results)):", "healthy"),
+        ("for name in other_results:", "leak"),
+    ],
+)
+def test_a_quick_loop_afterwards_is_the_real_work_only_if_it_reads_the_data(header, verdict):
+    script = Script()
+    script.collect(400)
+    script.job.begin("loop")
+    script.job.events[-1].frame.source = header
+    for _ in range(10):
+        script.job.step(holding={script.line: script.held})
+    assert script.job.report().verdict == verdict
+
+
 def test_a_little_loaded_data_is_not_mentioned():
     script = Script()
     script.collect(10)

@@ -11,6 +11,7 @@ JOB = "doubtful.py"
     [
         ("cache_by_index", [], "Run two epochs"),
         ("cache_by_path", [], "`Images.read_path` is a cache"),
+        ("made_anew_each_epoch", ["--max-steps", "60"], "makes it anew in each round"),
         ("under_a_sawtooth", [], "its lowest point has risen"),
         ("garbage", ["--no-ledger"], "awaits the collector"),
     ],
@@ -27,6 +28,7 @@ def test_the_report_says_what_it_cannot_tell(tmp_path, job, options, words):
         ("cache_by_a_random_float", [], "leak"),
         ("cache_by_a_new_name", [], "leak"),
         ("history_by_step", [], "leak"),
+        ("made_anew_too_late", ["--max-steps", "60"], "leak"),
         ("native", ["--no-ledger"], "leak"),
         slow("cache_over_two_epochs", [], "healthy"),
     ],

@@ -76,6 +76,19 @@ def history_by_step():
     print(history[0].sum())
 
 
+def made_anew_each_epoch(steps=200):
+    for _epoch in range(5):
+        outputs = []
+        for _ in range(steps):
+            tfleak.step()
+            outputs.append(block())
+            time.sleep(0.01)
+
+
+def made_anew_too_late():
+    made_anew_each_epoch(steps=10**8)
+
+
 def under_a_sawtooth():
     batch, kept = [], []
     for step in range(250):

@@ -68,6 +68,11 @@ class Phase:
         return self.code.kind if self.code else None
 
     @property
+    def may_be_loading(self) -> bool:
+        """Whether it is one pass that neither trains nor serves requests."""
+        return not (self.trains or self.kind == "request" or _has_epochs(self))
+
+    @property
     def is_served(self) -> bool:
         return self.kind in _SERVED
 
@@ -129,7 +134,7 @@ def by_the_clock(timeline: Timeline, policy: Policy) -> Phase:
 
 def _prepares(phase: Phase, later: Sequence[Phase], timeline: Timeline) -> bool:
     """Return whether a phase is one pass that trains nothing, with the real work after it."""
-    if phase.trains or phase.kind == "request" or _has_epochs(phase):
+    if not phase.may_be_loading:
         return False
     for work in later:
         if work.trains:

@@ -1,5 +1,7 @@
 """Memory that the job needs: what it made once, what it loaded, and what only replaces other."""
 
+import re
+
 from tfleak.analysis.accounts import segmenter
 from tfleak.analysis.accounts.account import Holder
 from tfleak.analysis.accounts.segmenter import Form
@@ -27,7 +29,7 @@ def loaded(case: Case) -> Explanation | None:
     account, shape = case.account, case.shape
     if not (shape.phase and (shape.has_risen or shape.jumps)) or account.holder.is_slack:
         return None
-    if not (shape.phase.is_preparation or _precedes_training(case)):
+    if not (shape.phase.is_preparation or _precedes_training(case) or _is_read_by_a_loop(case)):
         return None
     if account.stage and not _is_piled_up(case, account.stage):
         return None
@@ -42,6 +44,27 @@ def loaded(case: Case) -> Explanation | None:
     if unread >= case.policy.most or is_lost or has_limit:
         return None
     return Explanation(Strength.PURPOSE, is_loaded=True)
+
+
+def _is_read_by_a_loop(case: Case) -> bool:
+    """Return whether a later loop goes through the container that this pass filled.
+
+    That loop needs the data even if it is quicker than the loading was.
+    """
+    phase = case.shape.phase
+    if phase is None or not phase.may_be_loading:
+        return False
+    headers = [
+        later.code.frame.source
+        for later in case.books.space.process.phases
+        if later.code and later.long_enough and later.indices[0] > phase.indices[-1]
+    ]
+    read = 0.0
+    for kept, share in keepers.shares(case).items():
+        name = re.escape(kept.keeper.reference.expression.rpartition(".")[2])
+        if any(re.search(rf"\bin\b.*\b{name}(?!\w)", header) for header in headers):
+            read += share
+    return read >= case.policy.most
 
 
 def _precedes_training(case: Case) -> bool:

@@ -1,7 +1,9 @@
-"""A cache by index or name that was only seen in its first epoch, when every lookup misses."""
+"""Containers that grow in the first epoch or round, where only a second would show a leak."""
 
+from tfleak.analysis.model.progress import find_progress
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import Case, Explanation, Strength, rule
+from tfleak.recording.events import Loop
 from tfleak.report.words import size
 
 
@@ -28,6 +30,47 @@ def first_epoch_cache(case: Case) -> Explanation | None:
         " epochs use the same keys, and is a leak if not. Run two epochs to tell."
     )
     return Explanation(Strength.PURPOSE, cause=[keeper.id], doubt=doubt)
+
+
+@rule(None, "Each round makes the container anew, but only one round ran. That is `inconclusive`.")
+def made_anew_each_round(case: Case) -> Explanation | None:
+    shape, policy = case.shape, case.policy
+    if not shape.growth or shape.gained < policy.least_leak or case.account.clock:
+        return None
+    for kept, share in keepers.shares(case).items():
+        name = kept.keeper.reference.expression.rpartition(".")[2]
+        found = _unfinished_round(case, name) if share >= policy.most else None
+        if found is None:
+            continue
+        loop, part_done = found
+        at_round_end, limit = shape.gained / part_done, case.account.space.limit
+        if limit and max(case.books.total) - shape.gained + at_round_end >= limit:
+            return None  # the job would not live to see the round end
+        doubt = (
+            f"{keepers.apposition(kept.keeper.reference)} gains {size(shape.growth.bytes)} per"
+            f" {shape.growth.per} from {case.account.name}, but the loop at"
+            f" {case.process.places.line(loop.frame)} makes it anew in each round. It will hold"
+            f" about {size(at_round_end)} when this one ends. Run two rounds to see whether that"
+            " is freed."
+        )
+        return Explanation(Strength.PURPOSE, cause=[kept.keeper.id], doubt=doubt)
+    return None
+
+
+def _unfinished_round(case: Case, name: str) -> tuple[Loop, float] | None:
+    """Find a loop that resets this variable, and that was stopped in the round in which it grew.
+
+    Return the loop, and the fraction of that round which had been done.
+    """
+    progress = find_progress(case.process)
+    if progress is None or progress.phase is not case.shape.phase:
+        return None
+    for level, period in zip(progress.levels, progress.periods, strict=False):
+        is_same_round = progress.positions[0] // period == progress.now // period
+        part_done = progress.now % period / period
+        if name in level.loop.resets and is_same_round and part_done:
+            return level.loop, part_done
+    return None
 
 
 def _grew_in_first_epoch(case: Case) -> bool:

@@ -45,7 +45,9 @@ def replayed(page, folder):
     """One shell runs them all, so that `$?` and `$!` work as they do for a reader."""
     shutil.copytree(ROOT / "docs/examples", folder)
     commands = [step.command for step in quoted(page)]
-    gpu = simulated_gpu.environment() if _ON_A_GPU in page.read_text() else {}
+    gpu = {}
+    if _ON_A_GPU in page.read_text():  # its examples fill a small card, outside a container
+        gpu = {**simulated_gpu.environment(mib=4096), "SIMULATED_GPU_CONTAINER": "0"}
     script = _AS_A_READER + "".join(f"{command}\n{_AFTER_EACH}\n" for command in commands)
     pieces = _shell(script, folder, {**ENVIRONMENT, **gpu, "COLUMNS": "80"}).split("\0")
     return [

@@ -11,6 +11,7 @@
 #include "iterators.h"
 #include "pace.h"
 #include "rebind.h"
+#include "workspace.h"
 #include "xla.h"
 
 void run_out_of_memory(void);
@@ -75,6 +76,21 @@ static void check_a_destroyed_pool_is_not_asked(void) {
     assert(tfleak_read_pools(readings, true) == 0);
 }
 
+static const char *running_op;
+static const uintptr_t *annotation(void) { return (const uintptr_t *)&running_op; }
+
+/* Both cuDNN and cuFFT ask for scratch space without a retry, but only cuDNN can do without it. */
+static void check_which_requests_are_optional(void) {
+    const bool retries = true, does_not_retry = false;
+    tensorflow.annotation = annotation;
+    running_op = "model/conv2d/convolution";
+    assert(request_is_optional(&does_not_retry));
+    assert(!request_is_optional(&retries) && !request_is_optional(NULL));
+    running_op = "model/stft/rfft";
+    assert(!request_is_optional(&does_not_retry));
+    tensorflow.annotation = NULL;
+}
+
 static _Atomic bool is_over;
 static _Atomic long loads;
 static pid_t hooked_getpid(void) { return -1; }
@@ -132,6 +148,7 @@ int main(int count, char **words) {
     check_exceptions();
     check_the_calling_convention();
     check_a_destroyed_pool_is_not_asked();
+    check_which_requests_are_optional();
     check_the_pace();
     check_rebinding_under_a_running_thread(words[1]);
     puts("survived");

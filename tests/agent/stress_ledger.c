@@ -183,6 +183,30 @@ static void *map_and_cut(void *name) {
     return NULL;
 }
 
+/* A reservation is not scanned until it is opened, and then only around the part that was. */
+static void check_a_reservation(void) {
+    const size_t MIB = 1 << 20, SIZE = 1024 * MIB;
+    enum { FLAGS = MAP_PRIVATE | MAP_ANONYMOUS, READ_AND_WRITE = PROT_READ | PROT_WRITE };
+    context_enter(tfleak_open_holder("reserver", NOBODY));
+    char *start = mmap(NULL, SIZE, PROT_NONE, FLAGS, -1, 0);
+    madvise(start, SIZE, MADV_NOHUGEPAGE);
+    mapping_made(start, SIZE, FLAGS, PROT_NONE, -1, check_a_reservation);
+    int holder = block_holder(mapping_at(start));
+    /* These pages are opened behind the ledger's back, so only a needless scan finds them. */
+    mprotect(start, SIZE, READ_AND_WRITE);
+    memset(start + 900 * MIB, 1, MIB);
+    assert(holder && weighed(holder) == 0);
+    for (size_t at = 0; at < 600 * MIB; at += 6 * MIB) {
+        mapping_opened(start + at, 4 * MIB);
+        start[at] = 1;
+    }
+    assert(weighed(holder) == 100 * getpagesize());
+    assert(holders[holder].room == (int64_t)SIZE - 100 * getpagesize());
+    mapping_gone(start, SIZE);
+    munmap(start, SIZE);
+    assert(!weighed(holder) && !holders[holder].room);
+}
+
 static void check_mappings(void) {
     static char *names[THREADS] = {"a", "b", "c", "d"};
     pthread_t threads[THREADS];
@@ -214,6 +238,7 @@ int main(void) {
            holder->received == THREADS * ROUNDS * DEPTH);
     assert(tfleak_elements_drawn() == THREADS * ROUNDS);
     check_mappings();
+    check_a_reservation();
     check_table_against_an_array();
     check_tables_are_bounded();
     puts("balanced");

@@ -1,3 +1,4 @@
+import pytest
 from madeup import GIB, Job
 from support import MIB
 
@@ -77,3 +78,41 @@ def test_an_idle_pinned_pool_is_the_allocator():
         job.step(pinned_size=GIB, pinned_used=MIB)
     [finding] = job.report().findings
     assert (finding.verdict, finding.kind) == ("allocator", "pinned-pool")
+
+
+def index_job(card_gib, live, reserved=None):
+    """A healthy job whose pool has reserved the whole card, unless `reserved` says otherwise."""
+    job, limit = on_gpus("A"), card_gib * GIB
+    reserved = reserved or limit
+    for _ in range(30):
+        job.counts.append(Pool("GPU:0", live, live, reserved, limit, by_holder=True))
+        index = reserved // 32
+        job.step(index / MIB, pool_size=index, pool_index=index)
+    return job
+
+
+@pytest.mark.parametrize(
+    ("job", "is_advised"),
+    [
+        (index_job(80, GIB), True),
+        (index_job(15, GIB), True),
+        (index_job(4, GIB), False),
+        (index_job(80, 50 * GIB), False),
+        (index_job(80, 10 * GIB, reserved=16 * GIB), False),
+    ],
+    ids=["80 GiB", "15 GiB", "small card", "pool is used", "growth is on"],
+)
+def test_memory_growth_is_advised_for_ram_only_if_it_would_shrink_the_index(job, is_advised):
+    report = job.report()
+    assert report.verdict == "healthy"
+    assert any("index" in text and "saves" in text for text in report.details) == is_advised
+
+
+@pytest.mark.parametrize(("earlier_peak", "verdict"), [(GIB, "healthy"), (6 * GIB, "allocator")])
+def test_a_pool_that_grew_for_optional_workspace_is_no_finding(earlier_peak, verdict):
+    job = on_gpus("A")
+    job.counts.append(Pool("GPU:0", GIB, earlier_peak, 8 * GIB, 15 * GIB, True, workspace=4 * GIB))
+    job.step()
+    for _ in range(30):
+        step(job, GIB, reserved=8 * GIB, device=8 * GIB, share=8 * GIB)
+    assert job.report().verdict == verdict

@@ -25,7 +25,8 @@ def devices(request, tmp_path_factory, python_for):
         tmp_path_factory.mktemp("peaks"),
         JOB,
         python=python,
-        env=simulated_gpu.environment(python, cards=5),
+        # Without growth, the indexes of five whole pools would take 12 GiB of RAM.
+        env={**simulated_gpu.environment(python, cards=5), "TF_FORCE_GPU_ALLOW_GROWTH": "true"},
         arguments=["one_on_each_device"],
     )
     own = json.loads(watched.done.stdout.splitlines()[-1])

@@ -31,7 +31,12 @@ def test_one_leak_is_one_finding_at_its_line(tmp_path, job, kind, marker, kept_b
 
 
 @pytest.mark.parametrize(
-    ("job", "kind"), [("arrow_pool", "library-pool"), ("past_every_hook", "unexplained")]
+    ("job", "kind"),
+    [
+        ("arrow_pool", "library-pool"),
+        ("opened_reservation", "library-pool"),
+        ("past_every_hook", "unexplained"),
+    ],
 )
 def test_a_leak_that_has_no_line_is_still_a_leak(tmp_path, job, kind):
     [finding] = report_of(tmp_path, job)["findings"]

@@ -108,4 +108,39 @@ def prefetched():
         time.sleep(0.05)
 
 
+def convolutions():
+    images, kernel = tf.ones([16, 64, 64, 8]), tf.Variable(tf.ones([3, 3, 8, 8]))
+
+    @tf.function
+    def gradient():
+        with tf.GradientTape() as tape:
+            output = tf.nn.conv2d(images, kernel, 1, "SAME")
+            output = tf.nn.conv2d(output, kernel, 1, "SAME")
+        return tape.gradient(output, kernel)
+
+    for _ in steps():
+        kernel.assign_sub(gradient())
+
+
+def with_memory_growth():
+    for gpu in tf.config.list_physical_devices("GPU"):
+        tf.config.experimental.set_memory_growth(gpu, True)
+    convolutions()
+
+
+def with_two_limited_cards():
+    for gpu in tf.config.list_physical_devices("GPU"):
+        tf.config.set_logical_device_configuration(
+            gpu, [tf.config.LogicalDeviceConfiguration(8192)]
+        )
+    with tf.device("GPU:1"):
+        tf.fill([MIB], 1.0)
+    convolutions()
+
+
+def leak_on_the_last_card():
+    tf.config.set_visible_devices(tf.config.list_physical_devices("GPU")[-1], "GPU")
+    leak()
+
+
 globals()[sys.argv[1]]()

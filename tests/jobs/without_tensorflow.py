@@ -116,6 +116,19 @@ def arrow_pool():
         time.sleep(0.02)
 
 
+def opened_reservation():
+    """Reserves 200 GiB of addresses, as an allocator does, and opens them a piece at a time."""
+    libc = ctypes.CDLL(None)
+    libc.mmap.restype = ctypes.c_void_p
+    private = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
+    start = libc.mmap(None, ctypes.c_size_t(200 << 30), 0, private, -1, ctypes.c_long(0))
+    for step in range(100):
+        piece = ctypes.c_void_p(start + step * 2 * MIB)
+        libc.mprotect(piece, ctypes.c_size_t(2 * MIB), mmap.PROT_READ | mmap.PROT_WRITE)
+        ctypes.memset(piece, 1, 2 * MIB)
+        time.sleep(0.02)
+
+
 def freed_at_the_end():
     libc, addresses = ctypes.CDLL(None), np.zeros(100, np.uint64)
     libc.malloc.restype = ctypes.c_void_p

@@ -12,10 +12,11 @@ import tempfile
 from simulated_gpu.building import built_for
 from simulated_gpu.wheels import compiler_folder, wheel_of
 
+CARD_MIB = 80 * 1024  # TensorFlow's index of a pool this large takes 2.4 GiB of RAM
 FOR_A_POOL_OF_1_GIB = 2660  # MiB. A context takes 100, and TensorFlow leaves 1536 alone
 
 
-def environment(python=sys.executable, *, cards=1, mib=4096):
+def environment(python=sys.executable, *, cards=1, mib=CARD_MIB):
     """The variables to add to a job of that interpreter. Jobs that are given the same ones share
     the cards, which last until this process ends."""
     wheel = wheel_of(python)

@@ -9,13 +9,13 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))  # this folder is run as a script
 
-from simulated_gpu import environment
+from simulated_gpu import CARD_MIB, environment
 
 
 def main():
     parser = argparse.ArgumentParser("python tests/simulated_gpu", description=__doc__)
     parser.add_argument("--cards", type=int, default=1, choices=range(1, 9), metavar="N")
-    parser.add_argument("--mib", type=int, default=4096, metavar="N", help="of each card")
+    parser.add_argument("--mib", type=int, default=CARD_MIB, metavar="N", help="of each card")
     parser.add_argument("--python", default=sys.executable, metavar="PATH", help="the job's")
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND...")
     given = parser.parse_args()

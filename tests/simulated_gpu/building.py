@@ -12,7 +12,7 @@ from simulated_gpu.wheels import wheel_of
 
 _HERE = Path(__file__).resolve().parent
 _BUILDS = _HERE.parents[1] / "build" / "simulated-gpu"
-_LIBRARY = "libsimulated-gpu.so"
+_LIBRARY = "libsimulated-cuda.so"  # tfleak looks for "cuda" in the names of a job's libraries
 _NAMES = (
     *("cuda.so.1", "cudart.so.12", "nvidia-ml.so.1", "cublas.so.12", "cublasLt.so.12"),
     *("cudnn.so.8", "cudnn.so.9", "cufft.so.11", "curand.so.10", "cusolver.so.11"),

@@ -45,7 +45,14 @@ static int refusal(void *handle) {
     return !handle || !access("lost", F_OK) ? GPU_IS_LOST : 0;
 }
 
-int nvmlInitWithFlags(unsigned flags) { return (int)flags; }
+int nvmlInitWithFlags(unsigned flags) {
+#ifdef SLOW_START /* it starts only once the job has made this file */
+    while (access("start", F_OK)) usleep(10000);
+#endif
+    return (int)flags;
+}
+
+
 int nvmlShutdown(void) { return 0; }
 const char *nvmlErrorString(int code) { return code ? "error" : "success"; }
 int nvmlDeviceGetCount_v2(unsigned *count) {

@@ -1,5 +1,6 @@
 """The real pynvml: on the simulated GPU, and on a stand-in for machines that it cannot show."""
 
+import contextlib
 import shutil
 import sys
 from subprocess import PIPE, Popen
@@ -11,15 +12,29 @@ from support import ENVIRONMENT, MIB, ROOT, Watched, run, script, tfleak, watch
 
 GIB = 1 << 30
 HAS_OLDER_CALL = hasattr(pynvml, "nvmlDeviceGetComputeRunningProcesses_v2")  # not in 12.535
-JOB = "import os, time\nopen('pid', 'w').write(str(os.getpid()))\ntime.sleep(0.7)\n"
-TAKES_A_GIB = """
-import ctypes, time
-cuda, handle = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
-assert not cuda.cuInit(0) and not cuda.cuDevicePrimaryCtxRetain(ctypes.byref(handle), 0)
-assert not cuda.cuCtxSetCurrent(handle)
-assert not cuda.cuMemAlloc_v2(ctypes.byref(handle), ctypes.c_size_t(1 << 30))
-time.sleep(1)
+PRELUDE = """
+import ctypes, glob, os, time
+
+def recorded(event):
+    streams = glob.glob(os.environ["_TFLEAK_RECORDING"] + "/supervisor-*.jsonl")
+    return sum(open(path).read().count(f'"{event}"') for path in streams)
+
+def wait_for(event, more=1):
+    wanted = recorded(event) + more
+    while recorded(event) < wanted:
+        time.sleep(0.01)
+
+def take_a_gib():
+    cuda, handle = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    assert not cuda.cuInit(0) and not cuda.cuDevicePrimaryCtxRetain(ctypes.byref(handle), 0)
+    assert not cuda.cuCtxSetCurrent(handle)
+    assert not cuda.cuMemAlloc_v2(ctypes.byref(handle), ctypes.c_size_t(1 << 30))
 """
+JOB = PRELUDE + "open('pid', 'w').write(str(os.getpid()))\nwait_for('GpuSample', 6)\n"
+TAKES_A_GIB = PRELUDE + "wait_for('GpuSample')\ntake_a_gib()\nwait_for('GpuSample', 9)\n"
+HOLDS_A_GIB = PRELUDE + "take_a_gib()\ninput('ready\\n')\n"
+LOSES_ITS_GPU = "open('lost', 'w')\nwhile not recorded('GpuLost'):\n    time.sleep(0.01)\n"
+OUTSIDE_A_CONTAINER = {"SIMULATED_GPU_CONTAINER": "0"}
 WITH_ITS_CONTEXT = GIB + 100 * MIB
 
 
@@ -34,6 +49,15 @@ def stand_in(folder, *macros, pid_file="pid"):
 def watch_with(folder, *macros, job=JOB, **options):
     env = stand_in(folder, *macros, **options)
     return watch(folder, "--verbose", script(folder, job), env=env, cwd=folder)
+
+
+@contextlib.contextmanager
+def job_that_holds_a_gib(env):
+    command = [sys.executable, "-c", HOLDS_A_GIB]
+    with Popen(command, env={**ENVIRONMENT, **env}, stdin=PIPE, stdout=PIPE) as job:
+        assert job.stdout.readline() == b"ready\n"
+        yield job
+        job.communicate(b"\n")
 
 
 def figures(watched):
@@ -76,6 +100,22 @@ def test_under_the_hosts_pids_the_share_is_unknown_and_others_are_what_was_there
     assert "Other processes take 5 GiB" in watched.done.stderr
 
 
+def test_a_job_runs_and_ends_while_nvml_is_still_starting(tmp_path):
+    watched = watch_with(tmp_path, "SLOW_START", job=PRELUDE + "wait_for('TreeSample', 3)")
+    assert (watched.done.returncode, watched.report["gpus"]) == (0, [])
+    assert "NVML had not started yet" in watched.done.stderr and "No GPU" not in watched.done.stderr
+
+
+@pytest.mark.parametrize(("library", "others"), [("libother.so", 5 * GIB), ("libcuda.so.1", None)])
+def test_a_late_first_reading_is_of_others_only_if_the_job_has_not_loaded_cuda(
+    tmp_path, library, others
+):
+    run(["cc", "-shared", "-xc", "/dev/null", "-o", tmp_path / library], check=True)
+    job = PRELUDE + f"ctypes.CDLL('./{library}')\nopen('start', 'w')\nwait_for('GpuSample')"
+    [gpu] = watch_with(tmp_path, "SLOW_START", job=job, pid_file="absent").report["gpus"]
+    assert (gpu["peak_device_bytes"], gpu["others_bytes"]) == (5 * GIB, others)
+
+
 def test_with_nvidia_ml_py_12_535_and_an_old_driver_only_the_share_is_unknown(tmp_path):
     as_in_12_535 = (
         "import pynvml; vars(pynvml).pop('nvmlDeviceGetComputeRunningProcesses_v2', None)\n"
@@ -94,7 +134,8 @@ def test_with_nvidia_ml_py_12_535_and_an_old_driver_only_the_share_is_unknown(tm
 )
 def test_the_job_is_on_the_first_card_that_cuda_visible_devices_names(tmp_path, devices, visible):
     env = {**simulated_gpu.environment(cards=3), "CUDA_VISIBLE_DEVICES": devices}
-    watched = watch(tmp_path, script(tmp_path, TAKES_A_GIB), env=env)
+    job = TAKES_A_GIB if visible else JOB
+    watched = watch(tmp_path, script(tmp_path, job), env=env | OUTSIDE_A_CONTAINER, cwd=tmp_path)
     assert [gpu["index"] for gpu in watched.report["gpus"] if gpu["visible"]] == sorted(visible)
     assert figures(watched) == [
         (WITH_ITS_CONTEXT, WITH_ITS_CONTEXT) if [card] == visible[:1] else (0, None)
@@ -103,19 +144,32 @@ def test_the_job_is_on_the_first_card_that_cuda_visible_devices_names(tmp_path, 
 
 
 @pytest.mark.tensorflow
-def test_another_job_on_the_card_is_not_this_ones_share(tmp_path):
-    env = simulated_gpu.environment()
-    other = [sys.executable, "-c", TAKES_A_GIB.replace("time.sleep(1)", "input('ready\\n')")]
-    with Popen(other, env={**ENVIRONMENT, **env}, stdin=PIPE, stdout=PIPE) as running:
-        assert running.stdout.readline() == b"ready\n"
+@pytest.mark.parametrize(
+    ("machine", "share"),
+    [(OUTSIDE_A_CONTAINER, WITH_ITS_CONTEXT), ({}, None)],
+    ids=["host", "container"],
+)
+def test_another_job_on_the_card_is_not_this_ones_share(tmp_path, machine, share):
+    env = simulated_gpu.environment(mib=4096) | machine
+    with job_that_holds_a_gib(env):
         watched = watch(tmp_path, script(tmp_path, TAKES_A_GIB), env=env)
-        running.communicate(b"\n")
-    assert figures(watched) == [(2 * WITH_ITS_CONTEXT, WITH_ITS_CONTEXT)]
+    assert figures(watched) == [(2 * WITH_ITS_CONTEXT, share)]
     assert "Other processes take 1.1 GiB of GPU 0's 4 GiB" in watched.done.stderr
 
 
+@pytest.mark.tensorflow
+def test_attach_in_a_container_does_not_call_the_jobs_memory_other_processes(tmp_path):
+    env, out = simulated_gpu.environment(mib=4096), tmp_path / "out"
+    with job_that_holds_a_gib(env) as job:
+        watched = Watched(tfleak("attach", job.pid, "--max-seconds", 2, "-o", out, env=env), out)
+    [gpu] = watched.report["gpus"]
+    assert (gpu["peak_device_bytes"], gpu["peak_process_bytes"]) == (WITH_ITS_CONTEXT, None)
+    assert gpu["others_bytes"] is None and "Other processes" not in watched.done.stderr
+    assert any("so it was not judged" in text for text in watched.report["details"])
+
+
 def test_a_gpu_that_is_lost_in_mid_run_is_said_to_be(tmp_path):
-    watched = watch_with(tmp_path, job=JOB + "open('lost', 'w')\ntime.sleep(0.5)")
+    watched = watch_with(tmp_path, job=JOB + LOSES_ITS_GPU)
     assert (watched.done.returncode, figures(watched)) == (0, [(5 * GIB, 3 * GIB)])
     assert "GPU 0 was lost at step 0" in watched.done.stderr
 
@@ -126,7 +180,7 @@ def test_doctor_says_what_can_be_measured(tmp_path):
     rows = {line[:18].strip(): line[18:] for line in tfleak("doctor", env=env).stdout.splitlines()}
     assert rows["stages"] == rows["lines"] == "measured by the ledger"
     assert rows["TensorFlow"].startswith("2.") and rows["malloc"].startswith("libc")
-    assert "hidden" in rows["GPU 0"] and rows["GPU 1"] == "Simulated GPU, 0 B of 4 GiB in use"
+    assert "hidden" in rows["GPU 0"] and rows["GPU 1"] == "Simulated GPU, 0 B of 80 GiB in use"
 
 
 @pytest.mark.skipif(bool(shutil.which("nvidia-smi")), reason="this machine has a GPU")

@@ -51,7 +51,7 @@ def diagnose(
     hosts = [each for each in judgements if not each.books.space.pool]
     largest = split.largest(books)
     devices = gpus.describe(job)
-    remarks = [*autotune.over_budget(job), *gpus.remarks(devices, job.policy)]
+    remarks = [*autotune.over_budget(job), *gpus.remarks(job, devices)]
     report = Report(
         verdict=answer.verdict,
         headline=answer.headline,

@@ -17,6 +17,7 @@ from tfleak.report.words import size
 from tfleak.session import changes, reports
 from tfleak.session.commands import Command
 from tfleak.session.run import Options, record
+from tfleak.supervisor.gpus import wait_for_nvml
 
 # It makes no op, so it takes no memory on a GPU that others may be using.
 _PROBE = (
@@ -27,6 +28,7 @@ _LOG = "output.log"
 
 
 def examine(python: str) -> Iterator[tuple[str, str]]:
+    wait_for_nvml()  # or the probe might end before it has started
     with tempfile.TemporaryDirectory(prefix="tfleak-") as scratch:
         options = Options(Path(scratch, "probe"), max_seconds=300, log=_LOG, directory=scratch)
         folder, _ = record(Command([python, "-c", _PROBE], "probe"), options)
@@ -97,7 +99,7 @@ def _gpus(recording: Recording, report: Report) -> Iterator[tuple[str, str]]:
     for gpu in report.gpus:
         sizes = (
             size(each) if each is not None else "unknown"
-            for each in (gpu.others_bytes, gpu.total_bytes)
+            for each in (gpu.peak_device_bytes, gpu.total_bytes)
         )
         hidden = "; hidden by CUDA_VISIBLE_DEVICES" if gpu.visible is False else ""
         yield (

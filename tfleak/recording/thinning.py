@@ -25,7 +25,7 @@ _LATEST_WINS = {
 }  # fmt: skip
 _PEAKS = (
     "peak_bytes", "peak_elements", "peak_iterators", "stage_peak_bytes", "pool_peak", "peak",
-    "device_bytes", "process_bytes", "live_peak",
+    "device_bytes", "process_bytes", "live_peak", "workspace",
 )  # fmt: skip
 _OF_A_SURVEY = ("Survey", "Keeper", "Container")
 _FIRST_KEPT, _MOST_BINS, _FEWEST_BINS = 64, 512, 32

@@ -28,6 +28,7 @@ ESTIMATED = "~ marks an estimate; other figures are measured."
 _BOUNDS = {None: "-", "none": "no limit", "autotuned": "autotuned"}
 PARTS = {
     "imports": "imports",
+    "pool_index": "TensorFlow's index of its GPU pool",
     "stages": "tf.data stages",
     "lines": "lines of your code",
     "allocator_slack": "freed but kept for reuse",
@@ -204,12 +205,18 @@ def gpu_title(gpu: GpuRow) -> str:
 
 
 def gpu_line(gpu: GpuRow) -> str:
-    return (
+    line = (
         f"{gpu_title(gpu)} at its peak: "
         f"whole device {known_size(gpu.peak_device_bytes)} of {known_size(gpu.total_bytes)}, "
         f"this job {known_size(gpu.peak_process_bytes)}, "
         f"of which tensors in use {known_size(gpu.peak_live_bytes)}."
     )
+    if gpu.peak_workspace_bytes:
+        line += (
+            f" Beside those, ops took up to {size(gpu.peak_workspace_bytes)} of optional workspace,"
+            " which they do without if there is no room."
+        )
+    return line
 
 
 def gpus_of_interest(report: Report) -> list[GpuRow]:

@@ -17,7 +17,7 @@ _NEAR = 1.7  # a limit further above the data than this would flatten it
 _SIDE_SHARES = (0.05, 0.2)  # of the steps' width, for what comes before and after them
 _THINNEST = 0.003
 _SWING = 1.25
-_STACK = ("files", "imports", "lines", "stages", "other_processes", "allocator_slack")
+_STACK = ("files", "imports", "pool_index", "lines", "stages", "other_processes", "allocator_slack")
 
 Mark = tuple[float, str]
 Ahead = tuple[float, int, int, int]  # a place, and the low, likely and high bytes

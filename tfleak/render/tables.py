@@ -86,6 +86,8 @@ def memory(report: Report) -> Table:
     if report.memory:
         peak, growth = report.memory.peak, report.memory.growth
         for part, name in (*cells.PARTS.items(), ("total", "total")):
+            if part == "pool_index" and not peak.pool_index:  # a job without a GPU has none
+                continue
             rows.append((name, *(cells.known_size(getattr(each, part)) for each in (peak, growth))))
     return Table(("", "at the peak", "added after the imports"), rows)
 

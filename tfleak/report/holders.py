@@ -89,6 +89,7 @@ class Split:
     imports: int
     stages: int
     lines: int | None
+    pool_index: Annotated[int, "TensorFlow's index of its GPU pools, which is in RAM."] = 0
     allocator_slack: int | None
     files: Annotated[int, "Pages of libraries and memory-mapped files."]
     other_processes: int

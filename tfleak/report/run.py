@@ -119,6 +119,9 @@ class GpuRow:
     peak_device_bytes: int | None
     peak_process_bytes: int | None
     peak_live_bytes: int | None
+    peak_workspace_bytes: Annotated[
+        int | None, "Optional scratch space, mostly cuDNN's. It is not in peak_live_bytes."
+    ] = None
     peak_reserved_bytes: Annotated[int | None, "By TensorFlow's pool."]
     others_bytes: Annotated[int | None, "Taken by other processes."]
     lost_at_step: int | None

@@ -1,8 +1,13 @@
 """GPU memory, through NVML. A reading that fails is unknown, never zero."""
 
+import ctypes
+import itertools
+import re
+import sys
 import threading
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pynvml
@@ -17,70 +22,141 @@ _REASONS = {
 }
 _LONGEST_WAIT = 0.2
 _NO_PIDS = (0, 0xFFFFFFFF)
+_CUDA_LIBRARY = re.compile(rb"cuda[^/\n]*\.so")
+
+GpuEvent = Gpu | NoGpu | GpuSample | GpuLost
 
 
 @dataclass
 class _Device:
     gpu: Gpu
     handle: Any
+    first_used: int | None
     lost: bool = False
 
 
 class Gpus:
+    """Reads NVML on a background thread, so that a slow driver holds up nothing.
+
+    Without persistence mode, NVML takes 1 to 3 seconds for each card to start. It is started by the
+    first call of `sample`, when the job already runs, and the devices are reported later.
+    """
+
     def __init__(self) -> None:
+        self._is_installed = _is_nvml_installed()
         self._devices: list[_Device] = []
+        self._discovery: threading.Thread | None = None
         self._problem = "the NVIDIA driver lists no device"
-        self._asking: threading.Thread | None = None
-        self._answers: list[GpuSample | GpuLost] = []
+        self._is_described = False
+        self._reader: threading.Thread | None = None
+        self._readings: list[GpuSample | GpuLost] = []
+
+    def describe(self) -> list[NoGpu]:
+        """Return what is known without starting NVML."""
+        if self._is_installed:
+            return []
+        return [NoGpu(_REASONS[pynvml.NVML_ERROR_LIBRARY_NOT_FOUND])]
+
+    def sample(self, time: float, steps: int, pids: Collection[int]) -> list[GpuEvent]:
+        """Return the events that are ready, and ask for the next readings."""
+        if not self._is_installed:
+            return []
+        if self._discovery is None:
+            self._discovery = threading.Thread(target=self._discover, daemon=True)
+            self._discovery.start()
+        if self._discovery.is_alive():
+            return []
+
+        events: list[GpuEvent] = []
+        if not self._is_described:
+            self._is_described = True
+            events += self._describe_devices(pids)
+        is_reading = self._reader is not None and self._reader.is_alive()
+        if self._devices and not is_reading:
+            # A driver in trouble can take minutes to answer.
+            self._reader = threading.Thread(
+                target=self._read, args=(time, steps, pids), daemon=True
+            )
+            self._reader.start()
+            self._reader.join(_LONGEST_WAIT)
+        while self._readings:
+            events.append(self._readings.pop(0))
+        return events
+
+    def _discover(self) -> None:
         try:
             pynvml.nvmlInit()
             count = pynvml.nvmlDeviceGetCount()
         except pynvml.NVMLError as error:
             self._problem = _REASONS.get(error.value) or f"NVML failed with error {error.value}"
             return
-        spare_indices = iter(range(count, 1 << 16))
+        spare_indices = itertools.count(count)
         for index in range(count):
             handle = _ask(pynvml.nvmlDeviceGetHandleByIndex, index)
-            instances = list(_mig_instances(handle)) if handle else []
+            if not handle:
+                continue
+            instances = list(_mig_instances(handle))
             # The card that they share takes privileges to ask, and is no device to CUDA.
             for instance in instances:
                 self._add(instance, next(spare_indices), part_of=index)
-            if handle and not instances:
+            if not instances:
                 self._add(handle, index)
-
-    def describe(self) -> list[Gpu | NoGpu]:
-        return [device.gpu for device in self._devices] or [NoGpu(self._problem)]
-
-    def sample(self, time: float, steps: int, pids: Collection[int]) -> list[GpuSample | GpuLost]:
-        """On a thread, since a driver in trouble can take minutes to answer."""
-        if self._devices and not (self._asking and self._asking.is_alive()):
-            self._asking = threading.Thread(
-                target=self._read, args=(time, steps, pids), daemon=True
-            )
-            self._asking.start()
-            self._asking.join(_LONGEST_WAIT)
-        return [self._answers.pop(0) for _ in range(len(self._answers))]
 
     def _add(self, handle: Any, index: int, part_of: int | None = None) -> None:
         uuid, memory = _ask(pynvml.nvmlDeviceGetUUID, handle), _ask(_memory, handle)
         name = _ask(pynvml.nvmlDeviceGetName, handle)
         gpu = Gpu(index, name, uuid and UserText(uuid), memory and memory.total, part_of)
-        gpu.used_at_start = memory and memory.used
-        self._devices.append(_Device(gpu, handle))
+        self._devices.append(_Device(gpu, handle, first_used=memory and memory.used))
+
+    def _describe_devices(self, pids: Collection[int]) -> list[Gpu | NoGpu]:
+        """Return the devices, with their first readings if the job can have had no part in them."""
+        if not self._devices:
+            return [NoGpu(self._problem)]
+        if not any(_may_use_cuda(pid) for pid in pids):
+            for device in self._devices:
+                device.gpu.used_at_start = device.first_used
+        return [device.gpu for device in self._devices]
 
     def _read(self, time: float, steps: int, pids: Collection[int]) -> None:
-        for device in (each for each in self._devices if not each.lost):
+        for device in self._devices:
+            if device.lost:
+                continue
             try:
                 used = _memory(device.handle).used
             except Exception as error:
                 used, device.lost = None, isinstance(error, pynvml.NVMLError_GpuIsLost)
             index = device.gpu.index
             if device.lost:
-                self._answers.append(GpuLost(time, steps, index))
+                self._readings.append(GpuLost(time, steps, index))
             else:
-                self._answers.append(
-                    GpuSample(time, steps, index, used, _share(device.handle, pids))
-                )
+                share = _share(device.handle, pids)
+                self._readings.append(GpuSample(time, steps, index, used, share))
+
+
+def wait_for_nvml() -> None:
+    """Start NVML on this thread, however long that takes. Later starts then return at once."""
+    _ask(pynvml.nvmlInit)
+
+
+def _is_nvml_installed() -> bool:
+    """Return whether the library loads. Loading it is quick, unlike starting it."""
+    if sys.platform == "win32":  # pynvml searches several folders there
+        return True
+    try:
+        ctypes.CDLL("libnvidia-ml.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def _may_use_cuda(pid: int) -> bool:
+    """Return False only if the process has loaded no CUDA library, and so has no GPU memory."""
+    try:
+        maps = Path(f"/proc/{pid}/maps").read_bytes()
+    except OSError:
+        return True
+    # A process that has just ended has no mappings left to go by.
+    return not maps or _CUDA_LIBRARY.search(maps) is not None
 
 
 def _mig_instances(handle: Any) -> Iterator[Any]:

@@ -1,5 +1,7 @@
-/* cuDNN. Every graph has one engine, which needs SIMULATED_GPU_WORKSPACE_MIB, or no workspace. */
+/* cuDNN. Every graph has two engines. The first needs SIMULATED_GPU_WORKSPACE_MIB of workspace, and
+ * wins the autotuning if it gets that. The second needs none. */
 #include <cudnn_graph.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -56,34 +58,76 @@ cudnnStatus_t cudnnGetConvolutionMathType(struct convolution *convolution, cudnn
     return CUDNN_STATUS_SUCCESS;
 }
 
+enum { ENGINES = 2, USUAL_WORKSPACE_MIB = 512 };
+
+/* Of an engine, its configuration or its plan. Other descriptors make no use of the field. */
+struct descriptor {
+    int64_t engine;
+};
+
 cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t type,
                                            cudnnBackendDescriptor_t *descriptor) {
-    *descriptor = new_handle();
+    *descriptor = calloc(1, sizeof(struct descriptor));
+    return *descriptor ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_ALLOC_FAILED;
+}
+
+cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t descriptor) {
+    free(descriptor);
     return CUDNN_STATUS_SUCCESS;
 }
 
-static int64_t number_for(cudnnBackendAttributeName_t name) {
-    const char *workspace = getenv("SIMULATED_GPU_WORKSPACE_MIB");
-    if (name == CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE && workspace)
-        return atoll(workspace) * (int64_t)MIB;
-    return name == CUDNN_ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT ? 1 : 0;
+cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t descriptor,
+                                       cudnnBackendAttributeName_t name,
+                                       cudnnBackendAttributeType_t type, int64_t count,
+                                       const void *elements) {
+    struct descriptor *self = descriptor;
+    if (name == CUDNN_ATTR_ENGINE_GLOBAL_INDEX)
+        self->engine = *(const int64_t *)elements;
+    else if (name == CUDNN_ATTR_ENGINECFG_ENGINE || name == CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG)
+        *self = **(struct descriptor *const *)elements;
+    return CUDNN_STATUS_SUCCESS;
 }
 
-/* Writes the attribute if there is room, and returns how many elements it has. */
-static int64_t answer(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
-                      int64_t room, void *elements) {
-    static const char plan[] = "{\"engine\": {\"engineId\": 0, \"knobChoices\": {}}}";
+static int64_t number_for(const struct descriptor *self, cudnnBackendAttributeName_t name) {
     switch (name) {
-    case CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION:
-        if (elements && room >= (int64_t)sizeof plan) memcpy(elements, plan, sizeof plan);
-        return sizeof plan;
-    case CUDNN_ATTR_ENGINEHEUR_RESULTS:
+    case CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE:
+        if (self->engine != 0) return 0;
+        return setting_or("SIMULATED_GPU_WORKSPACE_MIB", USUAL_WORKSPACE_MIB) * (int64_t)MIB;
+    case CUDNN_ATTR_ENGINE_GLOBAL_INDEX: return self->engine;
+    case CUDNN_ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT: return ENGINES;
+    default: return 0;
+    }
+}
+
+static int64_t write_plan(const struct descriptor *self, int64_t room, char *text) {
+    char plan[64];
+    int size = 1 + sprintf(plan, "{\"engine\": {\"engineId\": %d, \"knobChoices\": {}}}",
+                           (int)self->engine);
+    if (text && room >= size) memcpy(text, plan, (size_t)size);
+    return size;
+}
+
+static int64_t list_engines(int64_t room, struct descriptor **configurations) {
+    if (!configurations || !room) return ENGINES;
+    int64_t count = room < ENGINES ? room : ENGINES;
+    for (int64_t engine = 0; engine < count; engine++) configurations[engine]->engine = engine;
+    return count;
+}
+
+/* Writes the attribute if there is room, and returns how many elements it has. Where the attribute
+ * is a descriptor, the caller brings one to be filled in. */
+static int64_t answer(const struct descriptor *self, cudnnBackendAttributeName_t name,
+                      cudnnBackendAttributeType_t type, int64_t room, void *elements) {
+    switch (name) {
+    case CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION: return write_plan(self, room, elements);
+    case CUDNN_ATTR_ENGINEHEUR_RESULTS: return list_engines(room, elements);
     case CUDNN_ATTR_ENGINECFG_ENGINE:
     case CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG:
-        return 1; /* the caller brings the descriptor */
+        if (elements && room) **(struct descriptor **)elements = *self;
+        return 1;
     default:
         if (type != CUDNN_TYPE_INT64 || !elements) return 0;
-        *(int64_t *)elements = number_for(name);
+        *(int64_t *)elements = number_for(self, name);
         return 1;
     }
 }
@@ -92,7 +136,7 @@ cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t descriptor,
                                        cudnnBackendAttributeName_t name,
                                        cudnnBackendAttributeType_t type, int64_t room,
                                        int64_t *count, void *elements) {
-    int64_t found = answer(name, type, room, elements);
+    int64_t found = answer(descriptor, name, type, room, elements);
     if (count) *count = found;
     return CUDNN_STATUS_SUCCESS;
 }

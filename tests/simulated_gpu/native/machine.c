@@ -16,6 +16,11 @@ const char *setting(const char *name) {
     return value;
 }
 
+long setting_or(const char *name, long otherwise) {
+    const char *value = getenv(name);
+    return value ? atol(value) : otherwise;
+}
+
 int card_count(void) {
     int count = atoi(setting("SIMULATED_GPU_CARDS"));
     if (count > MOST_CARDS) give_up("too many cards");

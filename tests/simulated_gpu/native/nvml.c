@@ -70,12 +70,14 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t handle, nvmlMemory_v2_t *me
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t handle, unsigned *count,
                                                   nvmlProcessInfo_t *processes) {
     struct account accounts[MOST_PROCESSES];
+    /* In a container NVML gives the host's pids. These are above any that Linux hands out. */
+    int pid_offset = setting_or("SIMULATED_GPU_CONTAINER", 1) ? 1 << 22 : 0;
     unsigned room = processes ? *count : 0;
     *count = (unsigned)list_accounts(card_at(handle), accounts);
     if (*count > room) return NVML_ERROR_INSUFFICIENT_SIZE;
     for (unsigned i = 0; i < *count; i++) {
         processes[i] = (nvmlProcessInfo_t){
-            .pid = (unsigned)accounts[i].pid,
+            .pid = (unsigned)(accounts[i].pid + pid_offset),
             .usedGpuMemory = accounts[i].bytes,
             .gpuInstanceId = UINT32_MAX, /* not under MIG */
             .computeInstanceId = UINT32_MAX,

@@ -19,6 +19,7 @@ static inline size_t round_up(size_t size, size_t unit) { return (size + unit - 
 
 /* machine.c */
 const char *setting(const char *name);
+long setting_or(const char *name, long otherwise);
 int card_count(void);
 size_t card_size(void);
 CUuuid card_uuid(int card);

@@ -18,6 +18,7 @@ class PoolReading(ctypes.Structure):
             for name in (
                 "live_bytes",
                 "peak_bytes",
+                "peak_workspace_bytes",
                 "heap_bytes",
                 "device",
                 "in_use",

@@ -95,7 +95,10 @@ class Reader:
         traced = search.origin_of(part.op) if part.op and not is_eager else None
         purpose, layer, place = traced or on_stack
         part = replace(part, purpose=purpose, layer=layer, place=place or caller)
-        part.role = _ROLES.get(purpose) or _role(part, is_traced=traced is not None)
+        if purpose == peaks.GRADIENT and _is_scratch_space(part):
+            part.role = "workspace"
+        else:
+            part.role = _ROLES.get(purpose) or _role(part, is_traced=traced is not None)
         return part
 
     def _split(self, block: Found, holder: int, results: list[int]) -> Iterator[Found]:
@@ -108,6 +111,11 @@ class Reader:
             yield replace(part, bytes=part.bytes * copies, role=role, kind="in-xla")
         rest = block.bytes - copies * sum(part.bytes for part in inside)
         yield replace(block, bytes=rest, size=0, kind="xla-gaps") if inside else block
+
+
+def _is_scratch_space(part: Found) -> bool:
+    """Return whether it is a vector of bytes, which is how kernels ask for scratch space."""
+    return part.shape is not None and len(part.shape) == 1 and part.dtype in ("uint8", "int8")
 
 
 def _may_be_a_block(part: Found) -> bool:
@@ -130,6 +138,6 @@ def _role(part: Found, is_traced: bool) -> str:
     if _INPUTS.fullmatch(part.op):
         return "input"
     is_in_model = bool(part.layer) or is_traced
-    if part.shape is None or (len(part.shape) == 1 and part.dtype in ("uint8", "int8")):
+    if part.shape is None or _is_scratch_space(part):
         return "workspace" if is_in_model else "other"
     return "other" if not is_in_model and _SOURCES.fullmatch(part.op) else "activations"

@@ -25,6 +25,7 @@ class Holder(Enum):
     RESERVE = "lines", "a library's pool"
     OTHER_LINES = "lines", "other lines"
     IMPORTS = "imports", "imports"
+    POOL_INDEX = "pool_index", "TensorFlow's index of its GPU pool"
     FREE_HEAP = "allocator_slack", "free space that malloc keeps"
     FREE_POOL = "allocator_slack", "free space that TensorFlow keeps"
     FREE_PINNED = "allocator_slack", "free pinned memory that TensorFlow keeps"

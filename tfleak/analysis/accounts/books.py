@@ -173,7 +173,8 @@ def _own_accounts(space: Space, resident: Series) -> list[Account]:
     ]
     named = holders.measured(space)
     held = timeline.total(each.bytes for each in named)
-    unnamed = minus(resident, timeline.total([held, *(each.bytes for each in free)]))
+    index = account(space, Holder.POOL_INDEX, [s.pool_index or 0 for s in samples])
+    unnamed = minus(resident, timeline.total([held, index.bytes, *(each.bytes for each in free)]))
     # Nothing but imports has run by the first sample, apart from what its lines hold.
     base = unnamed[start] - (samples[start].import_bytes or 0) if space.process.has_agent else 0
     imports = unnamed[:start] + [max(base + (s.import_bytes or 0), 0) for s in samples[start:]]
@@ -187,6 +188,7 @@ def _own_accounts(space: Space, resident: Series) -> list[Account]:
     named.sort(key=lambda each: each.holder is Holder.STAGE)
     return [
         *free,
+        index,
         *holders.with_estimates([unexplained, *named]),
         account(space, Holder.IMPORTS, imports),
     ]

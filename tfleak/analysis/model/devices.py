@@ -16,14 +16,17 @@ class Cards:
 
     gpus: list[Gpu]
     readings: dict[int, list[GpuSample]]  # by index
+    is_attached: bool = False  # the job was running before the first reading
 
     def taken_by_others(self, gpu: Gpu) -> int | None:
-        """Where the job's share is unknown, what was in use before it started."""
-        own = reversed(self.readings[gpu.index])
-        others = (
-            r.device_bytes - r.process_bytes for r in own if r.device_bytes and r.process_bytes
-        )
-        return next((max(size, 0) for size in others), gpu.used_at_start)
+        """Return the bytes that other processes have on the card, or None if that is unknown.
+
+        Where NVML does not give the job's share, this is what the card held before the job used it.
+        """
+        for reading in reversed(self.readings[gpu.index]):
+            if reading.device_bytes and reading.process_bytes:
+                return max(reading.device_bytes - reading.process_bytes, 0)
+        return None if self.is_attached else gpu.used_at_start
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +42,11 @@ class DevicePool:
     @cached_property
     def peak(self) -> int:
         return max(state.peak for state in self.states)
+
+    @cached_property
+    def peak_workspace(self) -> int:
+        """The most optional workspace that cuDNN had. It is not a part of `peak`."""
+        return max(state.workspace or 0 for state in self.states)
 
     @property
     def limit(self) -> int | None:

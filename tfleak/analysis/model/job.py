@@ -37,7 +37,7 @@ class Job:
         readings = defaultdict(list)
         for reading in self.recording.all(e.GpuSample):
             readings[reading.index].append(reading)
-        return Cards(self.recording.all(e.Gpu), readings)
+        return Cards(self.recording.all(e.Gpu), readings, self.is_attached)
 
     @cached_property
     def processes(self) -> list[Process]:

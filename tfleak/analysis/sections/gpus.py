@@ -11,10 +11,12 @@ from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.policy import Policy
 from tfleak.recording.events import Gpu, GpuLost, GpuSample
+from tfleak.recording.events.holders import POOL_BYTES_PER_INDEX_BYTE
 from tfleak.report import GpuPoint, GpuRow
 from tfleak.report.words import size
 
 _MOST_POINTS = 200
+_MEMORY_GROWTH = "`TF_FORCE_GPU_ALLOW_GROWTH=true` makes it take only what it needs"
 
 Pools = list[tuple[Process, DevicePool]]
 
@@ -33,31 +35,71 @@ def describe(job: Job) -> list[GpuRow]:
     return rows + [_row(None, [each], job) for each in pools if each[1].gpu is None]
 
 
-def remarks(rows: Sequence[GpuRow], policy: Policy) -> Iterator[str]:
-    for row in (each for each in rows if each.in_use):
+def remarks(job: Job, rows: Sequence[GpuRow]) -> Iterator[str]:
+    """Yield the sentences about the GPUs that belong under the headline."""
+    is_from_outside = job.is_attached and not job.processes
+    full_cards = []
+    for row in rows:
+        if not row.in_use:
+            continue
         name, total = "The GPU" if row.index is None else f"GPU {row.index}", row.total_bytes
         if row.lost_at_step is not None:
             yield (
                 f"{name} was lost at step {row.lost_at_step:,}: the driver can no longer reach it."
             )
-        if total and (row.others_bytes or 0) >= policy.tolerance * total:
+        if total and (row.others_bytes or 0) >= job.policy.tolerance * total:
             yield f"Other processes take {size(row.others_bytes or 0)} of {name}'s {size(total)}."
-        taken = row.peak_reserved_bytes or row.peak_process_bytes or 0
-        live, much = row.peak_live_bytes, 1 - policy.tolerance
-        if (
-            total
-            and taken >= much * (total - (row.others_bytes or 0))
-            and (live or 0) < much * taken
-        ):
-            held = (
-                "how much is in use is unknown"
-                if live is None
-                else f"at most {size(live)} is in use"
-            )
+        if is_from_outside and row.peak_device_bytes and row.peak_process_bytes is None:
             yield (
-                f"{name} looks full, but TensorFlow reserves nearly all of it at the start: {held}."
-                " `TF_FORCE_GPU_ALLOW_GROWTH=true` makes it take only what it needs."
+                f"{name} had up to {size(row.peak_device_bytes)} in use. NVML does not say whether"
+                " that is this job's, as is usual in a container, so it was not judged."
             )
+        if _only_looks_full(row, job.policy):
+            full_cards.append((name, row.peak_live_bytes))
+
+    index, spare = _pool_index(job)
+    is_index_large = spare >= job.policy.least_slack
+    for name, live in full_cards:
+        held = (
+            "how much is in use is unknown" if live is None else f"at most {size(live)} is in use"
+        )
+        text = f"{name} looks full, but TensorFlow reserves nearly all of it at the start: {held}."
+        yield text if is_index_large else f"{text} {_MEMORY_GROWTH}."
+    if is_index_large:
+        yield (
+            f"TensorFlow's index of the GPU memory that it has reserved takes {size(index)} of RAM."
+            f" {_MEMORY_GROWTH}, which saves about {size(spare)} of RAM."
+        )
+
+
+def _only_looks_full(row: GpuRow, policy: Policy) -> bool:
+    """Return whether the job has reserved most of the card, and is not known to use that much."""
+    if not row.total_bytes:
+        return False
+    taken = row.peak_reserved_bytes or row.peak_process_bytes or 0
+    much = 1 - policy.tolerance
+    has_most = taken >= much * (row.total_bytes - (row.others_bytes or 0))
+    return has_most and (row.peak_live_bytes or 0) < much * taken
+
+
+def _pool_index(job: Job) -> tuple[int, int]:
+    """Return the RAM that the pools' indexes take, and how much of it memory growth would save.
+
+    These are of the process that would save the most.
+    """
+    index = spare = 0
+    for process in job.processes:
+        pools = [space.pool for space in job.gpus if space.pool and space.process is process]
+        if not pools or any(pool.grows_on_demand(job.policy) for pool in pools):
+            continue
+        largest = max(process.timeline.samples, key=lambda sample: sample.pool_index or 0)
+        # A pool that grows by doubling ends up at about twice its peak.
+        needed = sum(2 * (pool.peak + pool.peak_workspace) for pool in pools)
+        needed += largest.pinned_size or 0
+        own_spare = (largest.pool_index or 0) - needed // POOL_BYTES_PER_INDEX_BYTE
+        if own_spare > spare:
+            index, spare = largest.pool_index or 0, own_spare
+    return index, spare
 
 
 def _row(gpu: Gpu | None, pools: Pools, job: Job) -> GpuRow:
@@ -75,6 +117,7 @@ def _row(gpu: Gpu | None, pools: Pools, job: Job) -> GpuRow:
         peak_device_bytes=_peak(each.device_bytes for each in readings),
         peak_process_bytes=_peak(each.process_bytes for each in readings),
         peak_live_bytes=sum(pool.peak for _, pool in pools) if pools else None,
+        peak_workspace_bytes=sum(pool.peak_workspace for _, pool in pools) or None,
         peak_reserved_bytes=sum(filter(None, reserved)) or None,
         others_bytes=job.cards.taken_by_others(gpu) if gpu else None,
         lost_at_step=lost.steps if lost else None,

@@ -147,6 +147,8 @@ def describe_environment(job: Job) -> dict[str, str]:
 def collect_notes(job: Job) -> list[str]:
     recording, processes = job.recording, job.processes
     notes = [f"{NO_GPU}: {absent.reason}." for absent in recording.all(NoGpu)]
+    if job.tree and not notes and not job.cards.gpus:
+        notes.append("NVML had not started yet, so the figures of the whole GPU are unknown.")
     notes += [
         f"{note.text} ({note.detail})" if note.detail else note.text for note in recording.all(Note)
     ]

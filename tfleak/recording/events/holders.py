@@ -5,6 +5,10 @@ from typing import Dict, List, Optional
 
 from tfleak.recording.events.common import Frame, UserText
 
+# A BFC pool keeps 8 bytes of RAM for each 256 bytes that it has reserved, to find a chunk by its
+# address. See AllocationRegion in xla/tsl/framework/bfc_allocator.h.
+POOL_BYTES_PER_INDEX_BYTE = 32
+
 
 @dataclass
 class Line:
@@ -67,6 +71,8 @@ class Pool:
     reserved: Optional[int] = None
     limit: Optional[int] = None
     by_holder: bool = False  # Holdings on this device divide it up
+    # The most optional workspace since the previous sample. It is not in `live` or `peak`.
+    workspace: Optional[int] = None
 
 
 @dataclass

@@ -72,6 +72,7 @@ class Sample:
     # The Loops that it is in, outermost first: each one's id, rounds done and rounds in all.
     loops: Optional[List[List[Optional[int]]]] = None
     calls: Optional[int] = None  # that have ended, of all Handlers
+    pool_index: Optional[int] = None  # of pool_size: the GPU pools' and the pinned pool's indexes
     # For each Condition of those loops' Branches: its id, counter, limit and period.
     counters: Optional[List[List[Optional[float]]]] = None
 

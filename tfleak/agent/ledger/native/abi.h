@@ -97,6 +97,8 @@ struct tensorflow {
     void *(*async_allocate)(void *pool, size_t alignment, size_t size);
     void (*async_deallocate)(void *pool, void *address);
     void (*async_name)(struct result name, void *pool);
+    void *(*adapter_allocate)(struct result memory, void *adapter, int device, uint64_t size,
+                              bool retry_on_failure, int64_t memory_space);
     void (*tensor_construct)(void *tensor, void *allocator, int dtype, const void *shape);
     void (*tensor_construct_with)(void *tensor, void *allocator, int dtype, const void *shape,
                                   const void *attributes);

@@ -10,6 +10,7 @@
 #include "peaks.h"
 #include "python.h"
 #include "shortage.h"
+#include "workspace.h"
 
 enum { MAX_REGIONS = 64 };
 
@@ -17,7 +18,8 @@ struct pool {
     _Atomic(void *) allocator;
     _Atomic bool named, destroyed;
     bool is_async; /* CUDA's own pool, which has no limit and does not round up */
-    struct gauge live;
+    struct gauge live; /* without the workspace */
+    struct workspace workspace;
     _Atomic int64_t heap_bytes;
     struct region {
         _Atomic uintptr_t start, end;
@@ -42,12 +44,6 @@ static void add_region(struct pool *pool, void *address, size_t size) {
     region->end = (uintptr_t)address + size;
 }
 
-/* The attributes begin with whether to retry, or whether not to. A request that does not is for
- * scratch space, and its op goes on without. */
-static bool was_needed(const void *attributes) {
-    return !attributes || *(const bool *)attributes != tensorflow.says_no_retry;
-}
-
 static void restore_muted(const bool *before) { heap_muted = *before; }
 static void restore_pool(struct pool *const *before) { growing_pool = *before; }
 
@@ -59,7 +55,7 @@ static void *allocate_tensor(void *(*allocate)(size_t, size_t), size_t size, siz
         add_region(growing_pool, address, size);
     else if (address)
         buffer_allocated(address, size, TENSOR);
-    else if (size && !growing_pool && !resting() && was_needed(pending_attributes()))
+    else if (size && !growing_pool && !resting() && !request_is_optional(pending_attributes()))
         pool_ran_out(0, size, &(struct pool_reading){0});
     return address;
 }
@@ -151,12 +147,20 @@ static void count_chunk(struct pool *pool, const void *address, size_t size, int
     gauge_add(&pool->live, sign * (int64_t)(pool->memory == HOST_POOL ? size : chunk));
 }
 
-static void pool_answered(struct pool *pool, const void *address, size_t size,
-                          const void *attributes) {
+/* Returns whether the request that is about to be made is optional. */
+static bool note_request(struct pool *pool, const void *attributes) {
+    bool is_optional = request_is_optional(attributes);
+    if (pool && is_optional) pool->workspace.was_requested = true;
+    return is_optional;
+}
+
+static void pool_answered(struct pool *pool, const void *address, size_t size, bool is_optional) {
     if (!pool || !pool->named) return;
-    if (buffer_allocated(address, size, pool->memory)) {
-        count_chunk(pool, address, size, +1);
-    } else if (!address && size && was_needed(attributes)) {
+    if (address) {
+        bool is_workspace = is_optional && size && pool->memory != HOST_POOL;
+        if (is_workspace && workspace_add(&pool->workspace, address, size)) return;
+        if (buffer_allocated(address, size, pool->memory)) count_chunk(pool, address, size, +1);
+    } else if (size && !is_optional) {
         struct pool_reading state = {.live_bytes = pool->live.now};
         ask_pool(pool, &state);
         pool_ran_out((int)pool->memory - HOST_POOL, size, &state);
@@ -164,14 +168,16 @@ static void pool_answered(struct pool *pool, const void *address, size_t size,
 }
 
 static void pool_takes_back(struct pool *pool, const void *address) {
-    size_t size = pool ? buffer_freed(address) : 0;
+    if (!pool || workspace_remove(&pool->workspace, address)) return;
+    size_t size = buffer_freed(address);
     if (size) count_chunk(pool, address, size, -1);
 }
 
 void *hook_pool_allocate(void *allocator, size_t alignment, size_t size, const void *attributes) {
     struct pool *pool = pool_of(allocator, false);
+    bool is_optional = note_request(pool, attributes);
     void *address = ask_for(pool, allocator, alignment, size, attributes);
-    pool_answered(pool, address, size, attributes);
+    pool_answered(pool, address, size, is_optional);
     return address;
 }
 
@@ -181,8 +187,10 @@ void hook_pool_deallocate(void *allocator, void *address) {
 }
 
 void *hook_async_allocate(void *allocator, size_t alignment, size_t size) {
+    struct pool *pool = pool_of(allocator, true);
+    bool is_optional = note_request(pool, pending_attributes());
     void *address = tensorflow.async_allocate(allocator, alignment, size);
-    pool_answered(pool_of(allocator, true), address, size, pending_attributes());
+    pool_answered(pool, address, size, is_optional);
     return address;
 }
 
@@ -215,6 +223,16 @@ void pools_forget(void) {
         pool->live.now = pool->live.peak = 0;
 }
 
+/* The pool's own count includes its workspace, which may come or go while the pool is asked. So
+ * that count is used only where the ledger's lacks the blocks that are older than the ledger. */
+static void read_workspace(struct pool *pool, struct pool_reading *reading) {
+    if (!reading->device || !pool->workspace.was_requested) return;
+    int64_t now;
+    gauge_read(&pool->workspace.bytes, &now, &reading->peak_workspace_bytes);
+    bool is_useful = ledger_came_late && reading->in_use > now;
+    reading->in_use = is_useful ? reading->in_use - now : 0;
+}
+
 int tfleak_read_pools(struct pool_reading *out, bool ask_pools) {
     int count = 0;
     pthread_mutex_lock(&asking);
@@ -224,6 +242,7 @@ int tfleak_read_pools(struct pool_reading *out, bool ask_pools) {
         *reading = (struct pool_reading){.device = pool->memory - HOST_POOL};
         bool seen_whole = !reading->device && pool->heap_bytes && !ledger_came_late;
         if (ask_pools && !seen_whole) ask_pool(pool, reading);
+        read_workspace(pool, reading);
         gauge_read(&pool->live, &reading->live_bytes, &reading->peak_bytes);
         reading->heap_bytes = pool->heap_bytes;
         memcpy(reading->name, pool->name, KIND_SIZE);

@@ -9,6 +9,7 @@ enum { MAX_POOLS = 32 };
 /* Mirrored by `PoolReading` in pools.py. */
 struct pool_reading {
     int64_t live_bytes, peak_bytes;
+    int64_t peak_workspace_bytes;    /* optional, and not among those two; see workspace.h */
     int64_t heap_bytes;              /* what the pool has taken from malloc */
     int64_t device;                  /* counted from 1; 0 for a pool on the host */
     int64_t in_use, reserved, limit; /* by the pool's own statistics; 0 is unknown */

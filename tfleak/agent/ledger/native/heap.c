@@ -17,8 +17,8 @@
 
 /* `free` is last: once it is known, so are the others. */
 #define EACH_FUNCTION(DO)                                                          \
-    DO(mmap) DO(mmap64) DO(munmap) DO(mremap) DO(malloc) DO(calloc) DO(realloc) \
-    DO(memalign) DO(aligned_alloc) DO(posix_memalign) DO(free)
+    DO(mmap) DO(mmap64) DO(munmap) DO(mremap) DO(mprotect) DO(malloc) DO(calloc) \
+    DO(realloc) DO(memalign) DO(aligned_alloc) DO(posix_memalign) DO(free)
 
 static struct {
     void *(*malloc)(size_t);
@@ -31,6 +31,7 @@ static struct {
     __typeof(mmap) *mmap, *mmap64;
     __typeof(munmap) *munmap;
     __typeof(mremap) *mremap;
+    __typeof(mprotect) *mprotect;
 } next;
 /* The library that serves malloc. What it maps is counted block by block. */
 static uintptr_t allocator_start, allocator_end;
@@ -176,6 +177,14 @@ static void *watched_mremap(void *start, size_t size, size_t new_size, int flags
         return mapping_moved(next.mremap, start, size, new_size, flags, wanted);
     return next.mremap ? next.mremap(start, size, new_size, flags, wanted)
                        : (void *)syscall(SYS_mremap, start, size, new_size, (long)flags, wanted);
+}
+
+static int watched_mprotect(void *start, size_t size, int protection) {
+    int result = next.mprotect ? next.mprotect(start, size, protection)
+                               : (int)syscall(SYS_mprotect, start, size, (long)protection);
+    if (!result && protection != PROT_NONE && is_watched_caller(__builtin_return_address(0)))
+        mapping_opened(start, size);
+    return result;
 }
 
 #define PRELOAD(name) EXPORT __typeof(watched_##name) name __attribute__((alias("watched_" #name)));

@@ -68,7 +68,7 @@ void labels_find_annotation(void *framework) {
 }
 
 /* An annotation begins with a C string, or with a string_view's length and text. */
-static void name_op(char op[OP_SIZE]) {
+void name_running_op(char op[OP_SIZE]) {
     const uintptr_t *words = tensorflow.annotation ? tensorflow.annotation()
                              : tls_address         ? tls_address(&annotation_index)
                              : running_kernel      ? tensorflow.kernel_name(running_kernel)
@@ -121,7 +121,7 @@ static void read_stack(struct label *label) {
 }
 
 void label_new_tensor(struct label *label) {
-    name_op(label->op);
+    name_running_op(label->op);
     label_shape(label, pending.shape, pending.dtype);
     read_stack(label);
 }

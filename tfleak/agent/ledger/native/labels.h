@@ -35,6 +35,8 @@ struct label {
 void label_new_tensor(struct label *label);
 void label_element(struct label *label, const struct tensor *tensor);
 void label_shape(struct label *label, const struct tensor *shape, int dtype);
+/* Copies the name of the op that this thread is running, if it has one, into a zeroed buffer. */
+void name_running_op(char op[OP_SIZE]);
 
 void hook_tensor_construct(void *self, void *allocator, int dtype, const void *shape);
 void hook_tensor_construct_with(void *self, void *allocator, int dtype, const void *shape,

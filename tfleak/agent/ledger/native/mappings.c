@@ -15,6 +15,8 @@
 enum { BYTES_AT_ONCE = 16 << 20, MAX_MAPPINGS = 1 << 16, NAME_SIZE = 64 };
 /* One that has not changed is asked about ever more rarely, and a vast one more rarely still. */
 enum { LONGEST_WAIT = 8, BYTES_PER_WAIT_BITS = 28, LARGEST_BITS = 38 };
+/* A reservation is opened in pieces of this size, so that many small calls make few records. */
+enum { OPENED_AT_ONCE = 64 << 20 };
 #define SEGMENTS "/dev/shm/"
 
 struct mapping {
@@ -22,6 +24,7 @@ struct mapping {
     int64_t resident;
     int holder, wait, due;
     bool shared, inherited;
+    bool untouchable; /* PROT_NONE since it was mapped, so none of its pages can be resident */
     char segment[NAME_SIZE]; /* the path of one that this process made, which outlives the mapping */
 };
 
@@ -142,6 +145,7 @@ void mapping_made(void *start, size_t size, int flags, int protection, int descr
                   const void *caller) {
     int saved_errno = errno;
     struct mapping made = {(uintptr_t)start, end_of(start, size), .shared = flags & MAP_SHARED};
+    made.untouchable = protection == PROT_NONE && flags & MAP_ANONYMOUS;
     if (!(size >> LARGEST_BITS) &&
         (flags & MAP_ANONYMOUS || (made.shared && is_in_memory(descriptor, made.segment))))
         made.holder = holder_for(flags, protection, caller);
@@ -156,6 +160,27 @@ void mapping_made(void *start, size_t size, int flags, int protection, int descr
 void mapping_gone(void *start, size_t size) {
     if (!enter()) return;
     cut_out((uintptr_t)start, end_of(start, size));
+    leave();
+}
+
+void mapping_opened(void *start, size_t size) {
+    if (!size || !enter()) return;
+    uintptr_t from = (uintptr_t)start / OPENED_AT_ONCE * OPENED_AT_ONCE;
+    uintptr_t to = ((uintptr_t)start + size + OPENED_AT_ONCE - 1) / OPENED_AT_ONCE * OPENED_AT_ONCE;
+    /* Each mapping that the call has reached, from the highest down. */
+    uintptr_t end = end_of(start, size);
+    while (end > (uintptr_t)start) {
+        int at = below(end);
+        if (at == mapped.count || mapped.items[at].end <= (uintptr_t)start) break;
+        struct mapping piece = mapped.items[at];
+        end = piece.start;
+        if (!piece.untouchable) continue;
+        if (piece.start < from) piece.start = from;
+        if (piece.end > to) piece.end = to;
+        piece.untouchable = false;
+        cut_out(piece.start, piece.end);
+        put(&mapped, below(piece.start), piece);
+    }
     leave();
 }
 
@@ -205,7 +230,7 @@ int64_t resident_between(uintptr_t start, uintptr_t end) {
 
 /* Returns false for a segment that has been unlinked. */
 static bool weigh(struct mapping *mapping) {
-    if (mapping->inherited || mapping->due-- > 0) return true;
+    if (mapping->inherited || mapping->untouchable || mapping->due-- > 0) return true;
     struct stat file;
     bool is_mapped = mapping->end > mapping->start;
     if (!is_mapped && stat_path(mapping->segment, &file)) return false;

@@ -13,6 +13,9 @@ struct shared_totals {
 /* After a successful mmap. `caller` is an address in the library that asked. */
 void mapping_made(void *start, size_t size, int flags, int protection, int descriptor,
                   const void *caller);
+/* After an mprotect that has made the range accessible. Until then a reservation is not scanned:
+ * CUDA's driver reserves hundreds of GiB, which would take mincore a tenth of a second. */
+void mapping_opened(void *start, size_t size);
 /* Before munmap: once the range is free, another thread may be given it. */
 void mapping_gone(void *start, size_t size);
 /* Calls `remap`, and moves the record with the pages. */

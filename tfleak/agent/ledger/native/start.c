@@ -20,6 +20,7 @@
 #include "rebind.h"
 #include "stacks.h"
 #include "unwinding.h"
+#include "workspace.h"
 #include "xla.h"
 
 #define FRAMEWORK "libtensorflow_framework.so"
@@ -40,6 +41,7 @@
 #define NEW_TENSOR(which, rest, old_rest) \
     "_ZN10tensorflow6Tensor" which "EPN3tsl9AllocatorENS_8DataTypeERKNS_11TensorShapeE" rest, \
         "_ZN10tensorflow6Tensor" which "EPNS_9AllocatorENS_8DataTypeERKNS_11TensorShapeE" old_rest
+#define ADAPTER "_ZN15stream_executor18TfAllocatorAdapter8AllocateE"
 #define ATTRIBUTES "20AllocationAttributesE"
 #define ANNOTATION "8profiler27ScopedMemoryDebugAnnotation27ThreadMemoryDebugAnnotationEv"
 #define VERBOSE "_ZNK3xla16BufferAssignment15ToVerboseStringB5cxx11E"
@@ -59,6 +61,7 @@ struct function {
 
 struct tensorflow tensorflow;
 
+DEFINE_RETURNING_ENTRY(hook_adapter_allocate);
 DEFINE_RETURNING_ENTRY(hook_assign_buffers);
 DEFINE_RETURNING_ENTRY(hook_cache_kernel);
 DEFINE_RETURNING_ENTRY(hook_copy_slice);
@@ -118,6 +121,10 @@ static const struct function async_pool[] = {
     {&tensorflow.async_deallocate,
      HOOK(hook_async_deallocate),
      {ASYNC("13DeallocateRawEPv")},
+     OPTIONAL},
+    {&tensorflow.adapter_allocate,
+     RETURNING_ENTRY(hook_adapter_allocate),
+     {ADAPTER "imbl", ADAPTER "iybx"},
      OPTIONAL},
     {&tensorflow.async_allocate, HOOK(hook_async_allocate), {ASYNC("11AllocateRawEmm")}, OPTIONAL},
     {0},

@@ -1,10 +1,19 @@
 """A pool that has grown for an earlier peak, on a GPU or in pinned host memory."""
 
+from statistics import median
+
 from tfleak.analysis.accounts.account import Holder
 from tfleak.analysis.model import remedies
+from tfleak.analysis.model.devices import DevicePool
+from tfleak.analysis.model.process import Process
 from tfleak.analysis.rules.rule import Case, Explanation, Strength, Words, rule
 from tfleak.report import Kind
 from tfleak.report.words import size
+
+
+@rule(None, "It is the index of a GPU's pool, which TensorFlow keeps in RAM.")
+def pool_index(case: Case) -> Explanation | None:
+    return Explanation(Strength.PURPOSE) if case.account.holder is Holder.POOL_INDEX else None
 
 
 @rule(Kind.GPU_POOL, "A GPU's pool is mostly idle after an earlier peak.", "Lower that peak.")
@@ -13,6 +22,8 @@ def gpu_pool(case: Case) -> Explanation | None:
     if pool is None or case.account.holder is not Holder.FREE_POOL:
         return None
     if not pool.grows_on_demand(case.policy):
+        return Explanation(Strength.PURPOSE)
+    if _grew_for_workspace(pool, case.process):
         return Explanation(Strength.PURPOSE)
     evidence = (
         f"The pool grew to {size(pool.states[-1].reserved or 0)} for a peak of {size(pool.peak)},"
@@ -30,6 +41,17 @@ def gpu_pool(case: Case) -> Explanation | None:
             fix="Lower that earlier peak, or run that phase in a process of its own.",
         ),
     )
+
+
+def _grew_for_workspace(pool: DevicePool, process: Process) -> bool:
+    """Return whether cuDNN's optional workspace was larger than the job's own earlier peak.
+
+    That peak counts by how far it stood above the usual step. The job cannot lower the workspace
+    by changing its code, and cuDNN takes it only where there is room.
+    """
+    in_loops = [pool.states[at].peak for phase in process.phases for at in phase.indices]
+    usual_peak = median(in_loops) if in_loops else 0
+    return pool.peak_workspace > pool.peak - usual_peak
 
 
 @rule(Kind.PINNED_POOL, "So is the pool of pinned host memory.", "Send the GPU less at a time.")

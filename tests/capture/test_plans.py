@@ -1,7 +1,7 @@
 """What the agent reads of where a job will end."""
 
 import pytest
-from support import JOBS, MIB, line_of, watch, watch_job
+from support import JOBS, MIB, line_of, script, slow, watch, watch_job
 
 
 def forecast(folder, loop, *options, python=None):
@@ -51,6 +51,76 @@ def test_work_that_has_not_begun_keeps_it_from_saying_that_the_job_fits(tmp_path
     said, _ = forecast(tmp_path, "before_more")
     assert said["fits"] is None
     assert f"`fit` at loops.py:{line_of('loops.py', 'fit')} has not run yet" in said["summary"]
+
+
+PERIODIC = """
+import time, tfleak
+
+class Trainer:
+    done = 0
+
+    def step(self, every=50):
+        time.sleep(0.005)
+        tfleak.step()
+        self.done += 1
+        if self.done % every == 0:
+            self.snapshot = bytearray(1000)
+
+trainer = Trainer()
+for step in range(10000):
+    trainer.step()
+    if step % 5000 == 4999:
+        print("half way")
+"""
+
+
+@pytest.mark.parametrize("version", ["3.7", slow("3.9"), "3.14"])
+def test_a_helpers_periodic_work_is_pending_until_it_has_run(tmp_path, bare_python, version):
+    options = ("--python", bare_python(version), script(tmp_path, PERIODIC))
+    before = watch(tmp_path / "before", "--max-steps", "40", *options).report["forecast"]
+    assert (before["fits"], [work["line"] for work in before["pending"]]) == (None, [12])
+    after = watch(tmp_path / "after", "--max-steps", "70", *options).report["forecast"]
+    assert (after["fits"], after["pending"]) == (True, [])
+
+
+def forecast_of_fit(folder, variant, steps, limit, python=None):
+    options = ("--max-steps", steps, "--limit", limit)
+    name = "fit_with_callbacks.py"
+    return watch_job(folder, name, *options, arguments=[variant], python=python).report["forecast"]
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize("version", [None, slow("2.15"), slow("2.4")])
+def test_validation_checkpoints_and_callbacks_are_pending_until_they_have_run(
+    tmp_path, python_for, version
+):
+    python = version and python_for(version)
+    before = forecast_of_fit(tmp_path / "before", "periodic", 50, "64G", python)
+    fit, samples = (line_of("fit_with_callbacks.py", marker) for marker in ("fit", "samples"))
+    assert before["fits"] is None
+    assert sorted(work["reason"] for work in before["pending"]) == [
+        f"`predict` at fit_with_callbacks.py:{samples} has not run yet",
+        f"the checkpoint at fit_with_callbacks.py:{fit} has not run yet",
+        f"validation in `fit` at fit_with_callbacks.py:{fit} has not run yet",
+    ]
+    after = forecast_of_fit(tmp_path / "after", "periodic", 130, "64G", python)
+    assert (after["fits"], after["pending"]) == (True, [])
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize(
+    ("variant", "limit", "fits", "can_end_early"),
+    [
+        ("early_stopping", "4G", None, True),
+        slow("early_stopping", "1G", False, True),  # within its patience
+        ("own_stopping", "4G", None, True),
+        slow("stops_on_nan", "4G", False, False),
+    ],
+)
+def test_a_fit_that_can_end_early(tmp_path, variant, limit, fits, can_end_early):
+    said = forecast_of_fit(tmp_path, variant, 90, limit)
+    assert (said["fits"], said["can_end_early"]) == (fits, can_end_early)
+    assert "near epoch" in said["summary"]
 
 
 def test_another_machines_limit_and_a_gate_on_the_forecast(tmp_path):

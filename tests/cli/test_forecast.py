@@ -3,6 +3,9 @@ import json
 import pytest
 from support import JOBS, MIB, line_of, script, tfleak, watch_job
 
+from tfleak.experiments.forecast import look_for_pending_work
+from tfleak.report import Forecast, PendingWork
+
 NO_BATCHES = """
 import time, tfleak
 for step in range(10**6):
@@ -18,6 +21,34 @@ def test_it_stops_by_itself_once_the_range_is_tight(tmp_path):
     assert report["run"]["seconds"] < 60
     assert (report["forecast"]["planned_steps"], report["forecast"]["fits"]) == (10**6, True)
     assert "has no `batch` stage" in done.stderr
+
+
+TIMED_WORK = """
+import time, tfleak
+last = time.time()
+for step in range(10**9):
+    time.sleep(0.001)
+    tfleak.step()
+    if time.time() - last > {seconds}:
+        bytearray(1000)
+        last = time.time()
+"""
+
+
+@pytest.mark.parametrize(("seconds", "fits"), [(12, True), (3600, None)])
+def test_it_waits_for_pending_work_only_if_that_is_near(tmp_path, seconds, fits):
+    job = script(tmp_path, TIMED_WORK.format(seconds=seconds))
+    assert tfleak("forecast", "-o", tmp_path / "out", job).returncode == 0
+    forecast = json.loads((tmp_path / "out/report.json").read_text())["forecast"]
+    assert (forecast["fits"], len(forecast["pending"])) == (fits, 0 if fits else 1)
+
+
+@pytest.mark.parametrize(
+    ("due", "fits", "longest"), [(100, None, 120), (115, None, 0), (None, None, 60), (5, False, 0)]
+)
+def test_how_long_a_look_may_last_for_pending_work(due, fits, longest):
+    work = PendingWork(reason="", file="train.py", line=1, due_in_seconds=due)
+    assert look_for_pending_work(Forecast(summary="", fits=fits, pending=[work]), 10) == longest
 
 
 @pytest.mark.tensorflow

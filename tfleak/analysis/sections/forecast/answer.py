@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tfleak.analysis.model.phases import HANDLED
+from tfleak.analysis.model.phases import CLOCKS, HANDLED
 from tfleak.analysis.sections.forecast.grounds import Grounds
 from tfleak.analysis.sections.forecast.outlook import Outlook, Range
 from tfleak.report.words import counted, duration, roughly, size
@@ -122,7 +122,7 @@ def _when(outlook: Outlook, limit: int) -> str:
         when.append(f"near {unit} {roughly(progress.now + ahead + 1):,}")
     elif step:
         when.append(f"near {unit if unit in HANDLED else 'step'} {roughly(step):,}")
-    elif first:
+    elif first and progress.phase.axes[-1].unit not in CLOCKS:  # or its rounds go uncounted
         when.append(f"after about {counted(roughly(progress.now + ahead), 'round')}")
     if seconds:
         when.append(f"in about {duration(ahead * seconds)}")

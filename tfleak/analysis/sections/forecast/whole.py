@@ -11,7 +11,7 @@ from tfleak.analysis.sections.forecast.answer import Answer, Room
 from tfleak.analysis.sections.forecast.grounds import Grounds
 from tfleak.analysis.sections.forecast.outlook import Outlook
 from tfleak.recording.events import Resized, Shortage
-from tfleak.report import Finding, Forecast, ForecastPoint, Method, Run
+from tfleak.report import Finding, Forecast, ForecastPoint, Method, PendingWork, Run
 
 _POINTS = 24
 # The widest gaps that were seen on a simulated GPU: to the same job on a CPU, and between what a
@@ -81,7 +81,10 @@ def _judged(job: Job, run: Run, host: Outlook, basis: Grounds | None) -> Answer:
             "that `ulimit -v` leaves it",
         )
     if _has_finished(run):
-        limit = limit if is_elsewhere or not limit else max(limit, round(host.peak))
+        # It has fitted a limit that the kernel enforces. Slurm's may only be checked now and then.
+        is_enforced = not is_elsewhere and not (run.limit_source or "").startswith("Slurm")
+        if limit and is_enforced:
+            limit = max(limit, round(host.peak))
         return answer.of_a_finished_job(host.peak, Room(limit, name, where))
     said = Answer(None, "")
     if basis:
@@ -137,6 +140,16 @@ def _with_the_way_there(forecast: Forecast, job: Job, host: Outlook, basis: Grou
         limit_reached_in_seconds=None if reached is None else round(reached * seconds, 1) or None,
         assumptions=basis.assumptions,
         is_settled=is_tight and basis.has_seen_all,
+        pending=[
+            PendingWork(
+                reason=work.reason,
+                file=progress.process.places.file(work.frame),
+                line=work.frame.line,
+                due_in_seconds=work.seconds,
+            )
+            for work in basis.pending
+        ],
+        can_end_early=basis.early_end is not None,
         ahead=ahead if progress.phase.long_enough else [],
     )
 

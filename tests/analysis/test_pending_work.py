@@ -207,6 +207,32 @@ LATER = {
                 continue
             heavy()  # pending
     """,
+    "a flag": """
+        for step in range(5000):
+            work()
+            is_due = False
+            if step % 100 == 99:
+                is_due = True
+            if is_due:
+                heavy()  # pending
+    """,
+    "a conditional expression": """
+        for step in range(5000):
+            work()
+            score = heavy() if step % 100 == 99 else None  # pending
+    """,
+    "a stage": """
+        for step in range(5000):
+            work()
+            stage = "warm-up" if step < 100 else "tuning"
+            if stage == "tuning":
+                heavy()  # pending
+    """,
+    "a short circuit": """
+        for step in range(1, 5000):
+            work()
+            step % 100 or heavy()  # pending
+    """,
     "a helper": """
         EVERY = 100
         def maybe_evaluate(number, every=EVERY):
@@ -398,6 +424,7 @@ def test_a_branch_on_the_clock_has_run_once_its_timer_is_reset(tmp_path):
         "if loss > 100:\n    failures += 1\nif failures > 10:\n    heavy()",
         "if loss > 100:\n    failures += 1\n    if failures % 1000 == 999:\n        heavy()",
         "total += loss\nif total / (step + 1) < 1e-3:\n    heavy()",
+        "began = time.time()\ntook = time.time() - began\nif took > 100:\n    heavy()",
         "if args.debug:\n    heavy()",
         "if args.debug and step % 1000 == 999:\n    heavy()",
         "if args.export is not None:\n    if step == 1000:\n        heavy()",
@@ -440,7 +467,7 @@ def test_only_costly_work_after_the_loop_blocks_the_answer(tmp_path, after, name
         def main(model=None):
             losses = []
             for step in range(5000):
-                losses.append(work()) if step else work()
+                losses += [work()]
             {after}  # pending
         main()
     """

@@ -38,8 +38,9 @@ def forecast(
 ) -> None:
     """Say whether a job will fit in memory, from a short look.
 
-    It watches up to a minute of the job's steps, and predicts the peak of the whole run. It then
-    offers to run the job again, briefly, to find the largest batch size that fits.
+    It watches up to a minute of the job's steps, or two if validation or a checkpoint is due by
+    then, and predicts the peak of the whole run. It then offers to run the job again, briefly, to
+    find the largest batch size that fits.
 
     \b
     Examples:

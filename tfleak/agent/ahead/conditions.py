@@ -70,6 +70,7 @@ class Variables:
         self.called: set[str | None] = set()  # objects that a call may change in any way
         self.counters: set[str | None] = set()  # they advance in every round
         self.possible_counters: set[str | None] = set()
+        self.assignments: dict[str | None, list[Statement]] = {}  # each `name = value`
         self.times: set[str | None] = set()  # they are set from a clock
         for statement in statements:
             self._add(statement, frame)
@@ -83,6 +84,8 @@ class Variables:
         if scope.helper is not None:
             names -= set(scope.assignments)  # its locals are not the block's
         self.assigned |= names
+        if isinstance(node, ast.Assign) and names == {key_of(node.targets[0])}:
+            self.assignments.setdefault(key_of(node.targets[0]), []).append(statement)
         if any(_has_clock(expression) for expression in statement.expressions):
             self.times |= names - {None}
 
@@ -117,6 +120,7 @@ class Reducer:
     def __init__(self, reader: Reader, variables: Variables) -> None:
         self._reader, self._frame, self._variables = reader, reader.frame, variables
         self._reduced: dict[int, tuple[Test, Alternatives]] = {}
+        self._flags_being_read: set[str] = set()
 
     def of_test(self, test: Test, scope: Scope) -> Alternatives:
         if id(test) not in self._reduced:
@@ -150,8 +154,29 @@ class Reducer:
                     return comparisons
             truth = self._truth_of_setting(node)
         if truth is None:
-            return _COMPUTED
+            return self._of_flag(node, test) if outcome else _COMPUTED
         return _ALWAYS if truth == outcome else _NEVER
+
+    def _of_flag(self, node: ast.expr, test: Test) -> Alternatives:
+        """Return when the loop makes a test such as `is_due` or `stage == "tuning"` true."""
+        wanted = None
+        if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq):
+            node, wanted = node.left, node.comparators[0]
+        key = key_of(node)
+        if key is None or key in self._flags_being_read:
+            return _COMPUTED
+        self._flags_being_read.add(key)
+        ways = []
+        for statement in self._variables.assignments.get(key, ()):
+            value = statement.expressions[-1]
+            if wanted is not None:
+                if values.is_same(value, wanted):
+                    ways.append(self.of_statement(statement))
+            elif not isinstance(value, ast.Call):  # such as `done = env.step(step)`
+                is_true = self._reduce(value, True, test, statement.scope)
+                ways.append(_all([self.of_statement(statement), is_true]))
+        self._flags_being_read.remove(key)
+        return _any([*ways, _COMPUTED])  # other code may set it too
 
     def _of_helper(
         self, helper: list[Statement], outcome: bool, test: Test, scope: Scope
@@ -177,7 +202,8 @@ class Reducer:
             if (kind is ast.In) != outcome or not self._is_counter(left, scope):
                 return None
             return self._one_of(left, right, scope)
-        if kind not in _SIGNS:
+        # Two readings of a clock in one round measure a duration, which does not rise.
+        if kind not in _SIGNS or _clock_readings(node) > 1:
             return None
         sign = _SIGNS[kind] if outcome else _NEGATED[_SIGNS[kind]]
         if _remainder(right) or (self._rank(right, scope) > self._rank(left, scope)):
@@ -326,7 +352,11 @@ def _leaves(node: ast.AST) -> Iterator[ast.expr]:
 
 
 def _has_clock(node: ast.AST) -> bool:
-    return any(called_name(part) in CLOCKS for part in ast.walk(node))
+    return _clock_readings(node) > 0
+
+
+def _clock_readings(node: ast.AST) -> int:
+    return sum(called_name(part) in CLOCKS for part in ast.walk(node))
 
 
 def _remainder(node: ast.expr) -> tuple[ast.expr, ast.expr] | None:

@@ -16,14 +16,15 @@ from tfleak.agent.python.plans import KERAS_RUNS
 from tfleak.agent.python.values import called_name, last_name
 
 _LOGGING = re.compile(
-    r"p?print(_\w+)?|log(_\w+)?|debug|info|warn|warning|error|exception|critical|echo|report"
+    r"p?print(_\w+)?|log(_(metric|param|scalar|step|loss|message|text|dict)s?)?|echo|report"
+    r"|debug|info|warn|warning|error|exception|critical"
     r"|write|writelines|writerows?|scalar|histogram|text|add_(scalars?|summary|text)|set_\w+"
 )
 _CHEAP = re.compile(
     # Numbers and metrics
     r"(reduce_|nan)?(mean|sum|min|max|std|any|all)|average|median|percentile|norm|sqrt|exp|cos|pow"
-    r"|ceil|floor|arg(min|max)|is_?(nan|inf|finite|close)|numpy|item|result|update_state"
-    r"|reset(_states?)?|assign(_add|_sub)?|get_value|random|randint|seed"
+    r"|ceil|floor|round|abs|arg(min|max)|is_?(nan|inf|finite|close)|numpy|item|result|update_state"
+    r"|reset(_states?)?|assign(_add|_sub)?|get_value|seed"
     # Text, containers and files
     r"|join|split|[lr]?strip|[lr]just|center|replace|lower|upper|title|(starts|ends)with|dumps"
     r"|get|items|keys|values|update|clear|pop(left)?|remove|append|add|extend|setdefault"
@@ -61,7 +62,9 @@ def kind_of_work(statement: Statement, frame: FrameType, is_after_loop: bool = F
     if kinds:
         return next((kind for kind in kinds if kind != "call"), "call")
     parts = [part for expression in statement.expressions for part in ast.walk(expression)]
-    if not is_logging and any(_allocates(part, frame) for part in parts):
+    if any(_is_long_sequence(part, frame) for part in parts):
+        return "call"
+    if not is_logging and any(_makes_or_keeps_array(part, frame) for part in parts):
         return "call"
     return None
 
@@ -73,8 +76,8 @@ def _is_cheap(call: ast.Call) -> bool:
         return True
     if name == "write" and _CHECKPOINT.search(receiver or ""):
         return False
-    if name == "random" and call.args:  # NumPy's takes a shape
-        return False
+    if name in ("random", "randint"):  # NumPy's also take a shape
+        return not call.keywords and len(call.args) <= (2 if name == "randint" else 0)
     if name in vars(builtins) and (type(call.func) is not ast.Attribute or name == "format"):
         return name not in _COSTLY_BUILTINS
     return bool(_LOGGING.fullmatch(name) or _CHEAP.fullmatch(name))
@@ -91,19 +94,31 @@ def _kind_of_call(call: ast.Call) -> str:
     return "call"
 
 
-def _allocates(node: ast.AST, frame: FrameType) -> bool:
-    """Return whether an expression makes or keeps something large, with no costly call."""
+def _is_long_sequence(node: ast.AST, frame: FrameType) -> bool:
+    """Return whether an expression is like `[0] * n` or `range(n)`, with a large `n`."""
+    if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
+        for sequence, count in ((node.left, node.right), (node.right, node.left)):
+            kind = type(values.value(sequence, frame))  # a list display gives a tuple
+            times = values.whole(count, frame)
+            if kind in (tuple, bytes) and times is None:
+                return True
+            if kind in (tuple, bytes, str):
+                return (times or 0) >= _LONG_SEQUENCE
+    if isinstance(node, ast.comprehension):
+        node = node.iter
+    elif called_name(node) != "range":
+        return False
+    sequence = values.value(node, frame)
+    if type(sequence) is range:
+        return bool(sequence[_LONG_SEQUENCE:])  # `len` fails beyond a machine word
+    return (values.length(sequence) or 0) >= _LONG_SEQUENCE
+
+
+def _makes_or_keeps_array(node: ast.AST, frame: FrameType) -> bool:
     if isinstance(node, ast.BinOp):
         if isinstance(node.op, ast.MatMult):
             return True
-        for sequence, count in ((node.left, node.right), (node.right, node.left)):
-            is_sequence = type(values.value(sequence, frame)) in (tuple, bytes, str)
-            if isinstance(node.op, ast.Mult) and is_sequence:
-                times = values.whole(count, frame)
-                return times is None or times >= _LONG_SEQUENCE
         return _is_large_array(node.left, frame) or _is_large_array(node.right, frame)
-    if isinstance(node, ast.comprehension):
-        return (values.length(values.value(node.iter, frame)) or 0) >= _LONG_SEQUENCE
     if isinstance(node, ast.Call) and called_name(node) in _KEEPS:
         return any(_is_large_array(argument, frame) for argument in node.args)
     return False

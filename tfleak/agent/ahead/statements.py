@@ -80,7 +80,7 @@ class Reader:
         return list(self._block(*entered))
 
     def _block(self, block: Sequence[Any], scope: Scope) -> Iterator[Statement]:
-        for node in block:
+        for node in map(_as_if, block):
             if isinstance(node, ast.If):
                 yield from self._if(node, scope)
                 scope = _after_if(node, block[-1], scope)
@@ -120,7 +120,8 @@ class Reader:
             yield from self._block(node.body, scope._replace(aliases=aliases))
         if not hooks:
             if scope.helper is None:
-                inside = scope._replace(own_loops=(*scope.own_loops, node))
+                # An alias such as `began = time.time()` is out of date after the first round.
+                inside = scope._replace(own_loops=(*scope.own_loops, node), aliases={})
             else:
                 inside = scope._replace(helper_loops=scope.helper_loops + 1)
             yield from self._block(node.body, inside)
@@ -233,6 +234,8 @@ def rewrite(node: Any, scope: Scope) -> Any:
         if node.id in scope.assignments:
             return UNREADABLE
         return values.Nonlocal(scope.helper, node.id, ast.Load())
+    if type(node).__name__ == "NamedExpr":
+        return rewrite(node.value, scope)
     if not isinstance(node, ast.AST) or not node._fields:
         return node
     return type(node)(**{name: rewrite(field, scope) for name, field in ast.iter_fields(node)})
@@ -251,6 +254,25 @@ def ends_the_job(node: ast.AST) -> bool:
 def _is_failure(node: ast.AST) -> bool:
     is_exit = isinstance(node, ast.Expr) and called_name(node.value) in ("exit", "quit", "_exit")
     return (is_exit or isinstance(node, ast.Raise)) and not ends_the_job(node)
+
+
+def _as_if(node: Any) -> Any:
+    """Return `due and save()` or `x = a() if due else b` as an `if`, and another node as it is."""
+    value = node.value if isinstance(node, (ast.Expr, ast.Assign)) else None
+    if isinstance(value, ast.IfExp):
+        arms = [[_with_value(node, part)] for part in (value.body, value.orelse)]
+        return ast.copy_location(ast.If(value.test, *arms), node)
+    if isinstance(node, ast.Expr) and isinstance(value, ast.BoolOp):
+        test: ast.expr = ast.copy_location(ast.BoolOp(value.op, value.values[:-1]), value)
+        if isinstance(value.op, ast.Or):
+            test = ast.copy_location(ast.UnaryOp(ast.Not(), test), value)
+        return ast.copy_location(ast.If(test, [_with_value(node, value.values[-1])], []), node)
+    return node
+
+
+def _with_value(statement: Any, value: ast.expr) -> Any:
+    fields = {**dict(ast.iter_fields(statement)), "value": value}
+    return ast.copy_location(type(statement)(**fields), statement)
 
 
 def _attribute(owner: ast.expr, name: str) -> ast.expr:

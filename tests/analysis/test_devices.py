@@ -2,6 +2,7 @@ import pytest
 from madeup import GIB, Job
 from support import MIB
 
+from tfleak.analysis.diagnose import diagnose
 from tfleak.recording.events import Device, Gpu, GpuSample, Holding, Pool
 
 
@@ -116,3 +117,19 @@ def test_a_pool_that_grew_for_optional_workspace_is_no_finding(earlier_peak, ver
     for _ in range(30):
         step(job, GIB, reserved=8 * GIB, device=8 * GIB, share=8 * GIB)
     assert job.report().verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("has_ledger", "live", "fits"),
+    [(True, GIB, False), (False, GIB, None), (False, 5 * GIB, False)],
+)
+def test_a_peak_that_may_be_optional_workspace_does_not_rule_out_a_smaller_gpu(
+    has_ledger, live, fits
+):
+    job = on_gpus("A")
+    for _ in range(30):
+        job.counts.append(Pool("GPU:0", live, 9 * GIB, limit=15 * GIB, by_holder=has_ledger))
+        job.step()
+    recording = job.recording()
+    recording.launch.given_gpu_limit_bytes = 4 * GIB
+    assert diagnose(recording).forecast.fits is fits

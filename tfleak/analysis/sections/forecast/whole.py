@@ -12,6 +12,7 @@ from tfleak.analysis.sections.forecast.grounds import Grounds
 from tfleak.analysis.sections.forecast.outlook import Outlook
 from tfleak.recording.events import Resized, Shortage
 from tfleak.report import Finding, Forecast, ForecastPoint, Method, PendingWork, Run
+from tfleak.report.words import size
 
 _POINTS = 24
 # The widest gaps that were seen on a simulated GPU: to the same job on a CPU, and between what a
@@ -154,6 +155,19 @@ def _with_the_way_there(forecast: Forecast, job: Job, host: Outlook, basis: Grou
     )
 
 
+def _possibly_optional(job: Job) -> int:
+    """Return how much of a GPU's peak may be optional workspace that could not be told apart.
+
+    Without the ledger, that is all that came and went between two samples.
+    """
+    most = 0
+    for space in job.gpus:
+        if space.pool and not space.pool.states[-1].by_holder:
+            lasting = max(state.live for state in space.pool.states)
+            most = max(most, space.pool.peak - lasting)
+    return most
+
+
 def _with_gpu(
     forecast: Forecast, job: Job, judgements: Sequence[Judgement], run: Run, host: Outlook
 ) -> Forecast:
@@ -182,6 +196,13 @@ def _with_gpu(
     where = " on the GPU" if pools else " on a GPU (estimated from a CPU)"
     room = Room(limit, "that TensorFlow can use", where)
     said = answer.of_one_cut_short(outlook, whole, basis, room)
+    unsure = _possibly_optional(job)
+    if given and unsure and said.fits is False and low - unsure <= given:
+        summary = (
+            f"Can't tell if it fits{where}. It peaked at {size(outlook.peak)}, but without the"
+            " ledger that figure includes cuDNN's optional workspace."
+        )
+        said = Answer(None, summary)
     if _has_finished(run) and pools and not given:
         room = room._replace(limit=limit and max(limit, round(outlook.peak)))
         said = answer.of_a_finished_job(outlook.peak, room)

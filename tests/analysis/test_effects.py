@@ -50,8 +50,6 @@ def test_every_kind_of_finding_is_declared_once():
 def test_each_fix_of_a_real_run_declares_its_effect(name):
     report = archives.report_of(name)
     for finding in report.findings:
-        if finding.kind == "pinned-pool" and not SAYS_SO.search(finding.fix):
-            pytest.xfail("its advice of smaller batches does not state its effect yet")
         if finding.kind in ALWAYS_HAS_AN_EFFECT or RISKY.search(finding.fix):
             assert SAYS_SO.search(finding.fix)
         if finding.kind in KEEPS_RESULTS:

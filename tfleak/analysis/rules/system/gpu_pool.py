@@ -58,7 +58,7 @@ def _grew_for_workspace(pool: DevicePool, process: Process) -> bool:
 def pinned_pool(case: Case) -> Explanation | None:
     if case.account.holder is not Holder.FREE_PINNED:
         return None
-    fix = "Use smaller batches, or fewer of them in `prefetch`, on the way to the GPU."
+    fix = "Prefetch fewer batches on the way to the GPU. Smaller ones would change results."
     if not remedies.has_set(case.process, "TF_GPU_HOST_MEM_LIMIT_IN_MB"):
         fix += " `TF_GPU_HOST_MEM_LIMIT_IN_MB` caps the pool."
     return Explanation(

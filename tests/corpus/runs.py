@@ -185,4 +185,16 @@ RUNS = {
         "tests/jobs/stages_to_change.py", verify="shuffle@stages_to_change.py:6=20 gc"
     ),
     "verified_cycles": Run("tests/jobs/keepers.py cycles", verify="gc malloc-trim"),
+    **_each(
+        "tests/jobs/growth_that_ends.py",
+        "ring shared_ring ring_beside_a_leak leak_in_a_thread leak_of_shared_mappings",
+        prefix="attached_",
+        attach=True,
+    ),
+    "injected_preallocated_ring": Run("tests/jobs/growth_that_ends.py ring", inject=True),
+    "injected_ring_beside_a_leak": Run(
+        "tests/jobs/growth_that_ends.py ring_beside_a_leak", inject=True
+    ),
+    **_each("tests/jobs/growth_that_ends.py", "recycled_loaders recycled_tasks", "--max-seconds 9"),
+    **_each("tests/jobs/growth_that_ends.py", "cache_of_tiny_elements", "--max-steps 200"),
 }

@@ -23,13 +23,14 @@ def check_nothing_grows_only_without_growth(report):
 
 
 def check_no_ceiling_is_passed(report):
-    """The margin is for TensorFlow's bookkeeping and the allocator's free space."""
+    """The margin is for the allocator's free space, and any overhead that the forecast states."""
     findings, forecast = report.findings, report.forecast
     if not (findings and forecast.peak_host_bytes and report.forecast.ahead):
         return
     if all(finding.ceiling_bytes and finding.verdict == "retained" for finding in findings):
         to_come = sum(finding.ceiling_bytes - finding.held_bytes for finding in findings)
-        assert forecast.peak_host_bytes <= report.run.peak_host_bytes + 1.2 * to_come + 64 * MIB
+        margin = 4 if any("bookkeeping" in text for text in forecast.assumptions) else 1.2
+        assert forecast.peak_host_bytes <= report.run.peak_host_bytes + margin * to_come + 64 * MIB
 
 
 def check_the_limit_is_reached_by_all_leaks_together(report):

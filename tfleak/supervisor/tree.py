@@ -24,6 +24,8 @@ class TreeMemory:
     swapped: int
     pids: list[int]
     mapped: int = 0  # the largest address space
+    all_mapped: int = 0  # the address spaces of all members together
+    writable: int = 0  # the private, writable part of those
 
     @property
     def lasting(self) -> int:
@@ -37,6 +39,7 @@ class _Sizes(NamedTuple):
     files: int = 0  # the part of `resident` that is mapped files
     swapped: int = 0
     mapped: int = 0
+    writable: int = 0
     peak_resident: int = 0
     peak_mapped: int = 0
 
@@ -124,6 +127,8 @@ class ProcessTree:
             swapped=sum(sizes.swapped for sizes in found.values()),
             pids=[process.pid for process in found],
             mapped=max(sizes.mapped for sizes in found.values()),
+            all_mapped=sum(sizes.mapped for sizes in found.values()),
+            writable=sum(sizes.writable for sizes in found.values()),
         )
 
     def _read_members(self) -> dict[psutil.Process, _Sizes]:
@@ -218,6 +223,7 @@ def _sizes(process: psutil.Process) -> _Sizes | None:
         files=status["RssFile"],
         swapped=status["VmSwap"],
         mapped=status["VmSize"],
+        writable=status["VmData"],
         peak_resident=status["VmHWM"],
         peak_mapped=status["VmPeak"],
     )

@@ -60,7 +60,7 @@ class Watcher:
         boards = self._boards(memory.pids)
         steps = max((progress.steps for _, _, progress in boards), default=0)
         self._before_steps = (steps and self._before_steps) or time
-        self._record(time, steps, memory)
+        self._record(time, steps, memory, has_agent=bool(boards))
         for found in boards:
             self._writer.write(*self._watchdog.check(*found, time))
         own = memory.mapped if self._limit.source == ADDRESS_SPACE else memory.lasting
@@ -85,7 +85,7 @@ class Watcher:
         stems = [(p, f"{self._recording}{os.sep}agent-{p}-{n}") for p in pids for n in range(3)]
         return [(p, stem, found) for p, stem in stems if (found := board.read(stem + board.SUFFIX))]
 
-    def _record(self, time: float, steps: int, memory: TreeMemory) -> None:
+    def _record(self, time: float, steps: int, memory: TreeMemory, has_agent: bool) -> None:
         self._peak = max(self._peak, memory.bytes)
         if memory.bytes and time - self._written >= pace(time - self.began, POLL_SECONDS):
             peak = max(self._peak, memory.highest if memory.highest > self._highest else 0)
@@ -99,6 +99,9 @@ class Watcher:
                 memory.swapped or None,
                 memory.mapped if self._limit.source == ADDRESS_SPACE else None,
             )
+            if not has_agent:
+                sample.mapped_bytes = memory.all_mapped or None
+                sample.writable_bytes = memory.writable or None
             # It costs as much as all the rest, and says little new of a job that keeps its size,
             # unless the job is so near its limit that any reading may be the last.
             has_moved = abs(memory.bytes - self._bytes_at_cgroup) >= memory.bytes * _SMALLEST_CHANGE

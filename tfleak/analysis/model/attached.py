@@ -41,14 +41,16 @@ def _drop_older_rounds(samples: Sequence[Sample]) -> None:
 def spaces(
     launch: Launch | None, tree: Sequence[TreeSample], cards: Cards, policy: Policy
 ) -> list[Space]:
-    """With no agent there is only resident memory, the job's share of each GPU, and a clock."""
-    samples = [
-        Sample(each.time, each.steps, rss=each.bytes, anonymous=each.bytes - (each.file_bytes or 0))
-        for each in tree
-        if each.bytes
-    ]
-    if not samples:
+    """Return the spaces of a job that has no agent, from what the supervisor saw of it."""
+    tree = [look for look in tree if look.bytes]
+    if not tree:
         return []
+    samples = []
+    for look, mapped in zip(tree, _address_space(tree), strict=True):
+        anonymous = look.bytes - (look.file_bytes or 0)
+        samples.append(
+            Sample(look.time, look.steps, rss=look.bytes, anonymous=anonymous, mapped=mapped)
+        )
     opened = Opened(
         FORMAT_VERSION, "supervisor", (launch and launch.attached) or 0, 0, samples[0].time
     )
@@ -64,3 +66,19 @@ def spaces(
             states = [Pool("", each.process_bytes or 0, each.device_bytes or 0) for each in nearest]
             found.append(Space(process, DevicePool("", gpu, states)))
     return found
+
+
+def _address_space(tree: Sequence[TreeSample]) -> list[int | None]:
+    """Return the job's writable address space, or all of it where that grew far more.
+
+    A leak in a thread's malloc arena shows only in the writable part, because the arena was
+    reserved whole. A leak of shared mappings shows only in the total.
+    """
+    writable = [look.writable_bytes for look in tree]
+    total = [look.mapped_bytes for look in tree]
+
+    def gain(series: list[int | None]) -> int:
+        return (series[-1] or 0) - (series[0] or 0)
+
+    is_total_larger = gain(total) > 2 * max(gain(writable), 0)
+    return total if is_total_larger else writable

@@ -46,6 +46,10 @@ class Launch:
     injected_after: Optional[float] = None  # the job's age in seconds, when the agent was put in
     # The length and checksum of each secret in the job's environment. See secrets.py.
     secret_checksums: List[List[int]] = field(default_factory=list)
+    # Where other ranks may live under the same limit: a name that is the same for all of those on
+    # this host, and how many they are if the launcher says.
+    shared_limit: Optional[str] = None
+    ranks_on_node: Optional[int] = None
 
     @property
     def judged_limit_bytes(self) -> Optional[int]:
@@ -64,6 +68,9 @@ class TreeSample:
     file_bytes: Optional[int] = None  # the part of `bytes` that the kernel can drop
     swap_bytes: Optional[int] = None
     address_bytes: Optional[int] = None  # under `ulimit -v`: the most that one member has mapped
+    # While no agent is in the job: all members' address space, and its private, writable part.
+    mapped_bytes: Optional[int] = None
+    writable_bytes: Optional[int] = None
 
 
 @dataclass

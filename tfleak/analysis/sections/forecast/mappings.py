@@ -6,7 +6,7 @@ looks like a leak, except that the job maps nothing new, so it must stop when it
 
 from dataclasses import replace
 
-from tfleak.analysis.accounts.account import Holder
+from tfleak.analysis.accounts.account import Account, Holder
 from tfleak.analysis.accounts.mapped import newly_mapped_share
 from tfleak.analysis.arbiter import Group
 from tfleak.analysis.model.progress import Progress
@@ -23,8 +23,7 @@ def split(group: Group, term: Term, progress: Progress) -> list[Term] | None:
     account, process = group.account, progress.process
     is_in_doubt = bool(group.lead.explanation.doubt)
     if account.holder is Holder.SHARED and is_in_doubt:
-        claim = f"{growth_of(account)} may fill what was mapped earlier, and is not counted"
-        return [Term(claim=claim, unknown="shared memory of unknown size is being written")]
+        return [_in_shared_memory(account)]
     is_attached = bool(process.launch and process.launch.attached)
     if account.holder is not Holder.UNEXPLAINED or account.space.pool or account.clock:
         return None
@@ -37,7 +36,10 @@ def split(group: Group, term: Term, progress: Progress) -> list[Term] | None:
         new = 0
 
     last = process.timeline.samples[progress.indices[-1]]
-    room = max((last.mapped or 0) - (last.anonymous or 0), 0)
+    room = (last.mapped or 0) - (last.anonymous or 0)
+    if room <= 0 and not new:  # it has more resident than its private mappings could hold
+        return [_in_shared_memory(account)]
+    room = max(room, 0)
     _, likely, high = (curve.times(1 - new) for curve in term.curves)
     unknown = None
     if progress.left is None or high.at(progress.left) > room:
@@ -52,4 +54,10 @@ def split(group: Group, term: Term, progress: Progress) -> list[Term] | None:
     if not new:
         return [in_old]
     low, likely, high = (curve.times(new) for curve in term.curves)
-    return [Term(low, likely, high, "Part of that growth is in new mappings, and goes on"), in_old]
+    claim = f"{growth_of(account)} is partly in new mappings, and that part goes on"
+    return [Term(low, likely, high, claim), in_old]
+
+
+def _in_shared_memory(account: Account) -> Term:
+    claim = f"{growth_of(account)} may fill what was mapped earlier, and is not counted"
+    return Term(claim=claim, unknown="shared memory of unknown size is being written")

@@ -11,12 +11,14 @@ import sys
 
 TYPE_CHECKING = False  # not typing's, which takes time to import
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Callable
 
     from tfleak.integrations.watching import Watching
 
 __all__ = ["step", "watch"]
 __version__ = "0.2.0"
+
+_step_listeners: list[Callable[[str], None]] = []  # one for each agent in this process
 
 
 def step(label: str = "step") -> None:
@@ -24,9 +26,8 @@ def step(label: str = "step") -> None:
 
     Growth is then reported per `label`. Outside `tfleak run` and `watch` this does nothing.
     """
-    agent = sys.modules.get("tfleak.agent.startup")
-    if agent is not None:
-        agent.mark_step(label)
+    for listener in _step_listeners:
+        listener(label)
 
 
 def watch(*, min_retained: int | str | None = None) -> Watching:

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ENVIRONMENT, JOBS, line_of, tfleak
+from support import ENVIRONMENT, JOBS, line_of, script, slow, tfleak
 
 _YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
 needs_ptrace = pytest.mark.skipif(
@@ -46,6 +46,17 @@ def test_it_names_the_line_and_keeper_and_can_come_again(tmp_path, bare_python, 
             [found] = report["findings"]
             assert found["line"] == line_of("long_lived.py", "leaking"), said
             assert (found["verdict"], found["kept_by"]) == ("leak", "history")
+
+
+@needs_ptrace
+@pytest.mark.parametrize("python", ["3.8", "3.12", slow("3.7"), slow("3.11"), slow("3.14")])
+def test_it_leaves_the_jobs_modules_and_collector_alone(tmp_path, bare_python, python):
+    for name in ("ast", "token", "json"):
+        script(tmp_path, "MINE = True", f"{name}.py")
+    job = script(tmp_path, (JOBS / "watches_itself.py").read_text())
+    with running("", bare_python(python), job) as process:
+        said, report = inject(process, tmp_path / "out", 2)
+    assert report["lines"] and "tfleak failed" not in str(report["notes"]), said
 
 
 @needs_ptrace

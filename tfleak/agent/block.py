@@ -11,7 +11,7 @@ from tfleak.agent import settings, startup
 from tfleak.agent.heap import trims, uses
 from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.visitor import VisitingLedger
-from tfleak.agent.python import plans, source, threads
+from tfleak.agent.python import collector, plans, source, threads
 from tfleak.agent.python.imports import ImportWatcher
 from tfleak.agent.tensorflow import hooks
 from tfleak.agent.tensorflow.adoption import AdoptingPipelines
@@ -31,7 +31,7 @@ class Block:
     def __init__(self, given: settings.Settings, own_steps: bool = False) -> None:
         self._thread = None if given.injected else threads.get_ident()
         self._undo = contextlib.ExitStack()
-        with _changing:
+        with _changing, collector.paused(is_long=True):
             if self._thread and {block._thread for block in _running} - {self._thread, None}:
                 raise RuntimeError(
                     "tfleak is already watching a block on another thread. Memory belongs to the "
@@ -107,7 +107,7 @@ class Block:
             journal.guard(watch.sampler.start)()
 
     def _attach(self, module: ModuleType) -> None:
-        with hooks.undone_by(self._undo):
+        with collector.paused(is_long=True), hooks.undone_by(self._undo):
             if module.__name__ == "tensorflow":
                 self._watch.attach_to_tensorflow()
             self._watch.attach_to_keras(map(sys.modules.get, startup.KERAS_MODULES))

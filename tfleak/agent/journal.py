@@ -14,8 +14,8 @@ from collections import deque
 from signal import getsignal as _handler_of
 from typing import Any, Callable, TypeVar, cast
 
-from tfleak.agent.python import stillness, threads
-from tfleak.recording import board
+from tfleak.agent.python import collector, stillness, threads
+from tfleak.recording import board, private_files
 from tfleak.recording.events import Event, Interpreter, Note, UserText
 from tfleak.recording.writer import StreamWriter, now
 
@@ -49,7 +49,7 @@ class Journal:
         self._definitions.append(event)
 
     def write(self, *events: Event) -> None:
-        """While the job is held still it waits for the next write, as writing gives up the GIL."""
+        """While the job is held still, the events wait: to open a file gives up the GIL."""
         self._waiting.append(events)
         with contextlib.suppress(IndexError):  # another thread has taken the last
             while self._waiting and not stillness.is_held():
@@ -86,7 +86,8 @@ class Journal:
         with contextlib.suppress(OSError):
             if self._stacks is None:
                 flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
-                self._stacks = os.open(self._stream().stem + board.STACKS_SUFFIX, flags, 0o666)
+                path = self._stream().stem + board.STACKS_SUFFIX
+                self._stacks = private_files.open_file(path, flags)
                 faulthandler.register(board.STACKS_SIGNAL, self._stacks, all_threads=True)
             self.board.watchdog = (threads.accept_signal(board.STACKS_SIGNAL), self._stacks)
 
@@ -109,10 +110,14 @@ class Journal:
             self._board.close()
 
     def guard(self, function: F) -> F:
-        """Turn any error in `function` into a note, so that it never reaches the job."""
+        """Turn any error in `function` into a note, so that it never reaches the job.
+
+        Its temporary objects do not start a garbage collection, either.
+        """
 
         @functools.wraps(function)
         def guarded(*args: Any) -> Any:
+            lowered_by = collector.lower_count()
             try:
                 return function(*args)
             except Exception as error:
@@ -126,6 +131,9 @@ class Journal:
                 except Exception:
                     pass
                 return None
+            finally:
+                if lowered_by:
+                    collector.raise_count(lowered_by)
 
         return cast(F, guarded)
 

@@ -47,8 +47,14 @@ def arrival(version: str, recording: str, min_retained: int) -> bytes:
     It runs in `__main__`, where it must bind no name and raise nothing.
     """
     package = os.path.dirname(os.path.dirname(_BOOT_FOLDER))
-    with open(os.path.join(_BOOT_FOLDER, "arrival.py"), encoding="utf-8") as file:
-        call = f"arrive{(package, version, recording, os.getpid(), min_retained)!a}"
-        run = f"exec(compile({file.read() + call!a}, '<tfleak>', 'exec'))"
-    quietly = f"try: {run}\nexcept BaseException: pass"
+    arguments = ", ".join(map(ascii, (package, version, recording, os.getpid(), min_retained)))
+    arrive = _boot_script("arrival") + f"arrive(_Job(gc, collector_was_on, count), {arguments})"
+    script = _boot_script("prelude") + f"exec(compile({arrive!a}, '<tfleak>', 'exec'))"
+    indented = script.replace("\n", "\n ")
+    quietly = f"try:\n {indented}\nexcept BaseException: pass"
     return f"__import__('builtins').exec({quietly!a}, {{}})".encode("ascii")
+
+
+def _boot_script(name: str) -> str:
+    with open(os.path.join(_BOOT_FOLDER, name + ".py"), encoding="utf-8") as file:
+        return file.read()

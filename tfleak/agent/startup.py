@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import atexit
-import importlib
 import os
 import sys
 from types import ModuleType
-from typing import TYPE_CHECKING, Callable, TypeVar
+from typing import Callable, TypeVar
 
 from tfleak.agent import settings
 from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.library import NOT_LOADED, Ledger, LedgerUnavailable, unseen
-from tfleak.agent.python import threads
+from tfleak.agent.python import collector, stillness, threads
 from tfleak.agent.python.imports import ImportWatcher
 from tfleak.agent.sampling import sleeper
+from tfleak.agent.watch import Watch
+from tfleak.recording import board, private_files
 from tfleak.recording.events import Exit, UserText
-
-if TYPE_CHECKING:
-    from tfleak.agent.watch import Watch
 
 KERAS_MODULES = (
     "keras.src.callbacks.callback_list",
@@ -40,6 +38,9 @@ KERAS_MODULES = (
 )
 L = TypeVar("L", bound=Ledger)
 
+# What `tfleak.step()` calls. The package has the list, as the job may have imported that first.
+step_listeners: list[Callable[[str], None]] = sys.modules["tfleak"]._step_listeners
+
 
 def load_ledger(kind: type[L], journal: Journal, of_job: settings.Settings | None) -> L | None:
     """If there is none, a note says why and what to do."""
@@ -48,7 +49,9 @@ def load_ledger(kind: type[L], journal: Journal, of_job: settings.Settings | Non
         reason = "--no-ledger was given"
     elif not error:
         try:
-            return kind()
+            ledger = kind()
+            with stillness.held():  # its hook goes in now, as a thread that is waiting escapes it
+                return ledger
         except LedgerUnavailable as refusal:
             reason = str(refusal)
         except Exception as failure:  # the loader's, or a function that an older build lacks
@@ -60,7 +63,7 @@ def load_ledger(kind: type[L], journal: Journal, of_job: settings.Settings | Non
 class _Agent:
     def __init__(self, given: settings.Settings) -> None:
         self._settings = given
-        is_child = _has_other_agents(given.recording)
+        is_the_job = _is_first_agent(given.recording)
         self._journal = journal = Journal(given.recording)
         # Now, so that data which is loaded before TensorFlow has its lines too.
         self._ledger = load_ledger(Ledger, journal, given)
@@ -75,15 +78,11 @@ class _Agent:
             os.register_at_fork(
                 before=self._wait_for_start, after_in_child=journal.guard(self._forget_parent)
             )
-        if not is_child:  # now, since a busy job would leave the thread that wakes little time
-            importlib.import_module("tfleak.agent.watch")
-        self._watch_when_due(is_the_job=not is_child)
+        self._watch_when_due(is_the_job)
 
     def _started_watch(self) -> Watch:
         if self._watch is None:
-            with self._starting:
-                from tfleak.agent.watch import Watch
-
+            with self._starting, collector.paused(is_long=True):
                 self._watch = self._watch or Watch(self._journal, self._ledger, self._settings)
         return self._watch
 
@@ -95,20 +94,22 @@ class _Agent:
             sleeper.wake_when_due(None, is_the_job, wake)
 
     def _wake(self) -> None:
-        with self._starting:
+        with self._starting, stillness.held(), collector.paused(is_long=True):
             if not self._exiting and self._watch is None:
                 self._started_watch().prepare_lines()
                 self._started_watch().sampler.start()
+        self._journal.write()  # what had to wait for the end of the hold
 
     def _wait_for_start(self) -> None:
-        """A child must not inherit an import that another thread has half done."""
+        """A child must not inherit a watch that another thread has half started."""
         self._starting.wait_until_free()
 
     def _module_imported(self, module: ModuleType) -> None:
-        if module.__name__ == "tensorflow":
-            self._started_watch().attach_to_tensorflow()
-        if self._watch is not None:
-            self._watch.attach_to_keras(map(sys.modules.get, KERAS_MODULES))
+        with collector.paused(is_long=True):
+            if module.__name__ == "tensorflow":
+                self._started_watch().attach_to_tensorflow()
+            if self._watch is not None:
+                self._watch.attach_to_keras(map(sys.modules.get, KERAS_MODULES))
 
     def _mark_step(self, label: str) -> None:
         self._started_watch().sampler.marked_step(str(label)[:40])
@@ -116,11 +117,12 @@ class _Agent:
     def _forget_parent(self) -> None:
         self._forked = True
         self._starting = threads.Reentrant()
-        self._journal.forget_parent()
-        if self._watch is not None:
-            self._watch.forget_parent()
-        else:
-            self._watch_when_due(is_the_job=False)
+        with collector.paused():
+            self._journal.forget_parent()
+            if self._watch is not None:
+                self._watch.forget_parent()
+            else:
+                self._watch_when_due(is_the_job=False)
 
     def _exit(self) -> None:
         self._exiting = True
@@ -135,20 +137,21 @@ class _Agent:
         self._journal.write(Exit(UserText(uncaught.__name__) if uncaught else None))
 
 
-def _has_other_agents(recording: str) -> bool:
-    with os.scandir(recording) as entries:
-        return any(entry.name.startswith("agent-") for entry in entries)
+def _is_first_agent(recording: str) -> bool:
+    """Leave a mark, and return whether no other process had left it."""
+    path = os.path.join(recording, board.FIRST_AGENT)
+    try:
+        os.close(private_files.open_file(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL))
+    except FileExistsError:
+        return False
+    return True
 
 
-step_listeners: list[Callable[[str], None]] = []
-
-
-def start() -> None:
-    given = settings.from_environment()
-    if given is not None:
-        step_listeners.append(_Agent(given).mark_step)
-
-
-def mark_step(label: str) -> None:
-    for listener in step_listeners:
-        listener(label)
+def start(pythons_objects: list[object], collector_count: int) -> None:
+    """Start the agent. The arguments are what the collector had before the agent was imported."""
+    collector.hide_objects(pythons_objects)
+    collector.set_count(collector_count)
+    with collector.paused(is_long=True):
+        given = settings.from_environment()
+        if given is not None:
+            step_listeners.append(_Agent(given).mark_step)

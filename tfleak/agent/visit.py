@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import os
 import sys
 
 from tfleak.agent.block import Block
 from tfleak.agent.heap.classes import is_users_module, module_globals
-from tfleak.agent.python import edits, files, stillness, threads
+from tfleak.agent.python import collector, edits, files, stillness, threads
 from tfleak.agent.settings import Settings
 from tfleak.recording.board import INVITATION, VISITING
 from tfleak.recording.events import Exit, UserText
@@ -29,7 +30,7 @@ class _Visit:
         try:
             self._block.survey_at_end()
             self._block.journal.guard(self._note_edited_files)()
-            open(os.path.join(recording, VISITING), "wb").close()
+            os.close(os.open(os.path.join(recording, VISITING), os.O_WRONLY | os.O_CREAT, 0o600))
             threads.Background(self._look, _SECONDS_BETWEEN_LOOKS)
         except BaseException:
             self.end()
@@ -64,11 +65,28 @@ class _Visit:
             )
 
 
-def begin(recording: str, supervisor: int, min_retained: int) -> None:
-    if _is_wanted(recording, supervisor):  # tfleak may have given up waiting
-        with stillness.held():  # Python lists its oldest thread last
-            threads.MAIN_THREAD = list(sys._current_frames())[-1]
-        _Visit(recording, supervisor, min_retained)
+class _Farewell:
+    """Ends the visits as the job exits, before Python frees the frames that the ledger reads."""
+
+    def __call__(self) -> None:
+        uncaught = getattr(sys, "last_type", None)
+        for visit in _visits[:]:
+            visit.end(Exit(UserText(uncaught.__name__) if uncaught else None))
+
+    __del__ = __call__  # what is registered while the job's own handlers run is only dropped
+
+
+def begin(recording: str, supervisor: int, min_retained: int, collector_count: int) -> None:
+    """Begin a visit. The caller has stopped the job's threads.
+
+    `collector_count` is what the garbage collector's count would be without the injected code.
+    """
+    collector.set_count(collector_count)
+    with stillness.held_by_caller():
+        atexit.register(_Farewell())
+        if _is_wanted(recording, supervisor):  # tfleak may have given up waiting
+            threads.MAIN_THREAD = list(sys._current_frames())[-1]  # the oldest is listed last
+            _Visit(recording, supervisor, min_retained)
 
 
 def is_under_way() -> bool:
@@ -76,7 +94,7 @@ def is_under_way() -> bool:
 
 
 def _is_wanted(recording: str, supervisor: int) -> bool:
-    return os.path.exists(os.path.join(recording, INVITATION)) and _is_alive(supervisor)
+    return files.exists(os.path.join(recording, INVITATION)) and _is_alive(supervisor)
 
 
 def _is_alive(pid: int) -> bool:
@@ -94,12 +112,6 @@ def _stat_of(pid: int) -> list[bytes]:
 def _start_of_process() -> float:
     ticks = int(_stat_of(os.getpid())[19]) + 1
     return now() - float(files.read("/proc/uptime").split()[0]) + ticks / os.sysconf("SC_CLK_TCK")
-
-
-def end_with_the_job() -> None:
-    uncaught = getattr(sys, "last_type", None)
-    for visit in _visits[:]:
-        visit.end(Exit(UserText(uncaught.__name__) if uncaught else None))
 
 
 os.register_at_fork(after_in_child=_visits.clear)

@@ -9,14 +9,15 @@ from __future__ import annotations
 import contextlib
 import os
 import struct
-from os import lseek, write
 from typing import NamedTuple, Sequence
 
 from tfleak.recording.descriptors import OwnFile
+from tfleak.recording.system_calls import rewind, write
 
 SUFFIX = ".board"
 STACKS_SUFFIX = ".stacks"
 START_FAILED = "start-failed"  # a line for each process whose agent did not start
+FIRST_AGENT = "first-agent"  # an empty file, made by the first Python process of the job
 # Two empty files. An injected agent stays while the first is there, and has the second meanwhile.
 INVITATION, VISITING = "invitation", "visiting"
 STACKS_SIGNAL = 16  # SIGSTKFLT, which neither Linux nor any scheduler sends
@@ -68,7 +69,7 @@ class Board:
         with contextlib.suppress(OSError):
             if self._file:
                 descriptor = self._file.descriptor()
-                lseek(descriptor, 0, os.SEEK_SET)
+                rewind(descriptor)
                 write(descriptor, data)
                 return descriptor
         return -1

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import os
 
+from tfleak.recording import private_files
+
 _FILE = "origin"
 
 
 def stamp(folder: str) -> str | None:
     try:
-        with open(os.path.join(folder, _FILE), "a"):
+        with open(os.path.join(folder, _FILE), "a", opener=private_files.opener):
             pass
     except OSError:
         return None

@@ -27,6 +27,11 @@ class RecordingError(Exception):
 def read_recording(folder: str) -> Recording:
     try:
         found = [_read_stream(stem) for stem in parts.list_streams(folder)]
+    except PermissionError as error:
+        raise RecordingError(
+            f"cannot read {error.filename}: a recording is not redacted, so only its owner can."
+            " They can share it with `tfleak bundle`"
+        ) from error
     except OSError as error:
         raise RecordingError(f"cannot read {error.filename}: {error.strerror}") from error
     streams = sorted((stream for stream in found if stream), key=lambda stream: stream.opened.time)

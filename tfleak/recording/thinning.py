@@ -10,7 +10,7 @@ import json
 import os
 from typing import Any, Dict, List
 
-from tfleak.recording import parts
+from tfleak.recording import parts, private_files
 
 Json = Dict[str, Any]
 Group = List[Json]  # a sample, and the events that follow it
@@ -42,7 +42,7 @@ def thin(stem: str, closed: list[int], budget: int) -> None:
     mark = {"event": "Thinned", "through": max([before.get("through", 0), *closed])}
     partial = stem + ".partial"
     try:
-        with open(partial, "wb") as file:
+        with open(partial, "wb", opener=private_files.opener) as file:
             file.write(opened + b"\n" + _encode([mark]) + rest)
         os.replace(partial, parts.part_path(stem, 0))
     finally:

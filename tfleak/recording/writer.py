@@ -7,11 +7,11 @@ import itertools
 import json
 import os
 import time
-from os import write
 
 from tfleak.recording.descriptors import OwnFile
 from tfleak.recording.events import FORMAT_VERSION, Event, Opened, Sample, TreeSample
 from tfleak.recording.parts import STREAM_SUFFIX, part_path
+from tfleak.recording.system_calls import write
 
 PART_BYTES = 128 << 10
 _SLOWEST = 0.4

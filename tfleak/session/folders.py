@@ -12,6 +12,7 @@ from pathlib import Path
 
 from tfleak.agent.ranks import Rank
 from tfleak.bundle.archive import MANIFEST
+from tfleak.recording.private_files import FOLDER_MODE
 from tfleak.session.errors import Misuse
 
 RECORDING = "recording"
@@ -40,7 +41,8 @@ def claim(folder: Path, rank: Rank | None = None) -> Path:
                 continue
             chosen = attempt / f"rank-{rank.number}" if rank else attempt
             try:
-                (chosen / RECORDING).mkdir(parents=True)  # atomic, so two runs never share one
+                # This is atomic, so two runs never share one.
+                (chosen / RECORDING).mkdir(mode=FOLDER_MODE, parents=True)
             except FileExistsError:
                 continue
             if rank and rank.job:

@@ -35,6 +35,7 @@ def _nameable_library() -> Iterator[str | None]:
         yield LIBRARY
     else:
         with tempfile.TemporaryDirectory(prefix="tfleak-") as folder:
+            os.chmod(folder, 0o755)  # for a program that the job starts as another user
             link = os.path.join(folder, os.path.basename(LIBRARY))
             os.symlink(LIBRARY, link)
             yield None if " " in link or ":" in link else link

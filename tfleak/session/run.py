@@ -19,6 +19,7 @@ from tfleak.session import changes, folders, preload
 from tfleak.session.commands import Command
 from tfleak.session.errors import Misuse, Stopped
 from tfleak.session.status import StatusLine
+from tfleak.supervisor.file_server import FileServer
 from tfleak.supervisor.supervise import Job, Outcome, supervise
 from tfleak.supervisor.watcher import Status
 
@@ -69,8 +70,10 @@ def record(command: Command, options: Options) -> tuple[Path, Outcome]:
     }
     log = open(folder / options.log, "wb") if options.log else contextlib.nullcontext()  # noqa: SIM115
     trial = preload.ledger_for(command.words[0], own, options.ledger)
-    with log as output, StatusLine(sys.stderr) as line, trial as ledger:
+    server = FileServer(recording)
+    with log as output, StatusLine(sys.stderr) as line, trial as ledger, server:
         environment = settings._replace(ledger_error=ledger.error).applied_to(own, ledger.path)
+        environment.update(server.variables)
         job = Job(
             command.words,
             environment,

@@ -12,7 +12,7 @@ import psutil
 
 import tfleak
 from tfleak.agent import settings
-from tfleak.recording import board
+from tfleak.recording import board, private_files
 from tfleak.supervisor.injection import Refusal, obstacles
 from tfleak.supervisor.injection.detour import Detour
 from tfleak.supervisor.injection.memory import Memory
@@ -45,7 +45,7 @@ def begin(
 ) -> None:
     """Raises Refusal. The agent stays until `undo` is closed, or tfleak dies."""
     invitation, failure = recording / board.INVITATION, recording / board.START_FAILED
-    invitation.touch()
+    invitation.touch(private_files.FILE_MODE)
     with contextlib.ExitStack() as visit:
         visit.callback(_end, process, recording)
         with _refusing(process), _with_full_rights():

@@ -1,13 +1,13 @@
 """The script that `tfleak attach --inject` runs on a new thread of the job's.
 
-No import of the job's may overlap the agent's own, or either could be handed a half-made module.
-Python's import lock sees to that, and also keeps a fork waiting.
+The job's threads are stopped while the agent is imported, and the imports go into a copy of
+`sys.modules`, since the job may be in the middle of iterating over its own. They begin only when no
+import of the job's is under way that could hand the agent a half-made module.
+
+It uses only modules that Python loads as it starts. `prelude.py` has turned the collector off.
 """
 
-from __future__ import annotations
-
 import _imp
-import atexit
 import os
 import sys
 import time
@@ -19,74 +19,173 @@ if TYPE_CHECKING:
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _HOOKED = ("tensorflow", "tensorflow_core", "keras", "tf_keras", "tfleak")
 _LOOKS_FOR_A_PAUSE, _SECONDS_BETWEEN_LOOKS = 500, 0.1
+_WORDS_IN_INTERPRETER_STATE = 2048  # no fewer than come before its pointer to the modules
+_bootstrap = sys.modules["_frozen_importlib"]
 
 
 class _Unwelcome(Exception):
     """Its text is for the user."""
 
 
-class _StandardFirst:
-    """The job's own folder, which now leads `sys.path`, may have a `random.py` or a `token.py`."""
+class _Native:
+    """Calls C through `_ctypes`, since importing `ctypes` would change `sys.modules`."""
 
-    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
-        folders = [each for each in sys.path if isinstance(each, str) and _is_standard(each + "/")]
-        finder = sys.modules["_frozen_importlib_external"].PathFinder
-        return None if path else finder.find_spec(name, folders)
+    def __init__(self) -> None:
+        self._ctypes = _ctypes = _load_ctypes_extension()
+        self.word: Any = type("Word", (_ctypes._SimpleCData,), {"_type_": "P"})
+        keeps_gil = _ctypes.FUNCFLAG_CDECL | _ctypes.FUNCFLAG_PYTHONAPI
+        fields = {"_flags_": keeps_gil, "_restype_": self.word}
+        self._function = type("Function", (_ctypes.CFuncPtr,), fields)
+
+    def function(self, library: "str | None", name: str) -> "Any":
+        return self._function(self._ctypes.dlsym(self._ctypes.dlopen(library), name))
+
+    def modules_pointer(self) -> "Any":
+        """Return the interpreter's own pointer to `sys.modules`, which C code goes by."""
+        state = self.function(None, "PyInterpreterState_Main")()
+        modules = self.function(None, "PyImport_GetModuleDict")()
+        for index in range(_WORDS_IN_INTERPRETER_STATE):
+            pointer = self.word.from_address(state + 8 * index)
+            if pointer.value == modules:
+                return pointer
+        raise _Unwelcome("Its Python is not laid out as expected.")
 
 
-class _Farewell:
-    """The agent must go before Python frees the frames that the ledger reads."""
+def _load_ctypes_extension() -> "Any":
+    if "_ctypes" in sys.modules:
+        return sys.modules["_ctypes"]
+    if "_ctypes" in sys.builtin_module_names:
+        return _create(_imp.create_builtin, _bootstrap.BuiltinImporter.find_spec("_ctypes"))
+    folders = [each for each in sys.path if isinstance(each, str) and each.endswith("lib-dynload")]
+    for folder in (*folders, _STANDARD_LIBRARY + "lib-dynload"):
+        for suffix in _imp.extension_suffixes():
+            path = os.path.join(folder, "_ctypes" + suffix)
+            spec = _bootstrap.ModuleSpec("_ctypes", None, origin=path)
+            try:  # to look for the file first would give up the GIL
+                return _create(_imp.create_dynamic, spec)
+            except ImportError:
+                continue
+    raise _Unwelcome("Its Python was built without ctypes.")
 
-    def __call__(self) -> None:
-        _imp.acquire_lock()  # which an agent that is arriving has
+
+def _create(create: "Any", spec: "Any") -> "Any":
+    # Before 3.13 it adds itself to sys.modules. No other thread can run within one `next`.
+    module, _ = next(zip(map(create, [spec]), map(sys.modules.pop, [spec.name], [None])))
+    _imp.exec_dynamic(module)
+    return module
+
+
+class _Job:
+    """Stops the job's threads, and keeps this thread's objects out of the collector's count."""
+
+    def __init__(self, gc: "Any", collector_was_on: bool, count: int) -> None:
+        self._gc = gc
+        self._collector_was_on = collector_was_on
+        self._count_at_stop = count
+        self._added = 0  # by this thread, before the last stop
+
+    def stop_between_imports(self, native: _Native, ledger: str) -> None:
+        """Stop the threads and take the import lock, which also keeps a fork waiting."""
+        self._keep_gil = native.function(ledger, "tfleak_keep_gil")
+        reserve_gil = native.function(ledger, "tfleak_reserve_gil")
+        self._keep_gil(0)  # its hook goes in now, as a thread that is already waiting escapes it
+        self._let_run(0.001)
+        for _ in range(_LOOKS_FOR_A_PAUSE):
+            _imp.acquire_lock()
+            self._keep_gil(1)
+            reserve_gil()
+            if _has_begun() and all(map(_is_harmless, list(vars(_bootstrap)["_module_locks"]))):
+                return
+            self.let_go()
+            self._let_run(_SECONDS_BETWEEN_LOOKS)
+        raise _Unwelcome("It is still importing. Try again when it has begun its work.")
+
+    def own_count(self) -> int:
+        """Return what the collector's count would be without this thread."""
+        return self._count_at_stop - self._added
+
+    def let_go(self) -> None:
         _imp.release_lock()
-        getattr(sys.modules.get("tfleak.agent.visit"), "end_with_the_job", int)()
+        self._keep_gil(0)
 
-    __del__ = __call__  # what is registered while the job's own handlers run is only dropped
+    def restore_collector(self) -> None:
+        if self._collector_was_on:
+            self._collector_was_on = False
+            self._gc.enable()
+
+    def _let_run(self, seconds: float) -> None:
+        gc = self._gc
+        self._added += gc.get_count()[0] - self._count_at_stop
+        collections = gc.get_count()[1:]
+        self.restore_collector()
+        time.sleep(seconds)
+        self._collector_was_on = gc.isenabled()
+        gc.disable()
+        self._count_at_stop = gc.get_count()[0]
+        if gc.get_count()[1:] != collections:  # the count has begun again
+            self._added = 0
 
 
-def arrive(package: str, version: str, recording: str, supervisor: int, min_retained: int) -> None:
+def arrive(
+    job: _Job, package: str, version: str, recording: str, supervisor: int, min_retained: int
+) -> None:
     try:
-        _take_import_lock()
-        atexit.register(_Farewell())
-        finder = _StandardFirst()
-        place = sys.meta_path.index(sys.modules["_frozen_importlib"].FrozenImporter) + 1
+        _check_version(version)
+        native = _Native()
+        ledger = os.path.join(package, "agent", "ledger", "libtfleak_ledger.so")
+        job.stop_between_imports(native, ledger)
         try:
-            sys.meta_path.insert(place, finder)
-            _load(package, version).begin(recording, supervisor, min_retained)
+            visit = _import_visit(package, native)
+            if visit.is_under_way():
+                raise _Unwelcome(
+                    "Another `tfleak attach --inject` is watching it. End that one first."
+                )
+            visit.begin(recording, supervisor, min_retained, job.own_count())
         finally:
-            sys.meta_path.remove(finder)
-            _imp.release_lock()
+            job.let_go()
     except _Unwelcome as error:
         _report(recording, str(error))
     except Exception as error:
         _report(recording, f"The agent failed to start: {type(error).__name__}: {error}")
+    finally:
+        job.restore_collector()
 
 
-def _load(package: str, version: str) -> Any:
-    if "tfleak.integrations.watching" in sys.modules:  # which may hold a lock, and want to import
-        raise _Unwelcome("It uses `tfleak.watch()` itself. Put that around the code in question.")
-    found = getattr(sys.modules.get("tfleak"), "__version__", version)
+def _earlier_importer() -> "Any":
+    """Return the importer that an earlier injection used, or None."""
+    for finder in sys.meta_path:
+        if type(finder).__name__ == "SharedModuleFinder":
+            return vars(finder)["tfleak_importer"]
+    return None
+
+
+def _check_version(version: str) -> None:
+    importer = _earlier_importer()
+    tfleak = sys.modules.get("tfleak") or (importer and importer.modules.get("tfleak"))
+    found = getattr(tfleak, "__version__", version)
     if found != version:
         raise _Unwelcome(f"It has imported tfleak {found}. Attach with that version.")
-    boot: dict[str, Any] = {"__name__": "boot"}
-    with open(os.path.join(package, "agent", "boot", "sitecustomize.py"), "rb") as file:
-        exec(compile(file.read(), "<tfleak>", "exec"), boot)
-    visit = boot["import_agent"](package, "visit")
-    if visit.is_under_way():
-        raise _Unwelcome("Another `tfleak attach --inject` is watching it. End that one first.")
+
+
+def _import_visit(package: str, native: _Native) -> "Any":
+    if "tfleak.integrations.watching" in sys.modules:  # which may hold a lock, and want to import
+        raise _Unwelcome("It uses `tfleak.watch()` itself. Put that around the code in question.")
+    importer = _earlier_importer()
+    if importer:
+        return importer.modules["tfleak.agent.visit"]
+    namespace: dict[str, Any] = {"__name__": "private_imports"}
+    with open(os.path.join(package, "agent", "boot", "private_imports.py"), "rb") as file:
+        exec(compile(file.read(), "<tfleak>", "exec"), namespace)
+    importer = namespace["PrivateImporter"](package)
+    pointer, jobs_modules, copy = native.modules_pointer(), sys.modules, dict(sys.modules)
+    jobs_address = pointer.value
+    try:
+        sys.modules, pointer.value = copy, id(copy)
+        visit = importer.import_agent("visit")
+    finally:
+        sys.modules, pointer.value = jobs_modules, jobs_address
+    sys.meta_path.insert(0, namespace["SharedModuleFinder"](importer))
     return visit
-
-
-def _take_import_lock() -> None:
-    importing = vars(sys.modules["_frozen_importlib"])["_module_locks"]
-    for _ in range(_LOOKS_FOR_A_PAUSE):
-        _imp.acquire_lock()
-        if _has_begun() and all(map(_is_harmless, list(importing))):
-            return
-        _imp.release_lock()
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
-    raise _Unwelcome("It is still importing. Try again when it has begun its work.")
 
 
 def _has_begun() -> bool:
@@ -108,6 +207,9 @@ def _is_standard(path: str) -> bool:
 
 def _report(recording: str, text: str) -> None:
     path = os.path.join(recording, "start-failed")
-    with open(path + ".partial", "wb") as file:
-        file.write(text.encode("utf-8", "replace"))
+    descriptor = os.open(path + ".partial", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+    try:
+        os.write(descriptor, text.encode("utf-8", "replace"))
+    finally:
+        os.close(descriptor)
     os.rename(path + ".partial", path)

@@ -8,54 +8,42 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import CodeType, ModuleType  # noqa: F401
+    from typing import Any  # noqa: F401
 
 
-def import_agent(package, part):  # type: (str, str) -> ModuleType
-    import _imp
-    import importlib.machinery
-    import importlib.util
+def _load_importer(here):  # type: (str) -> Any
+    path = os.path.join(here, "private_imports.py")
+    loader = sys.modules["_frozen_importlib_external"].SourceFileLoader("private_imports", path)
+    namespace = {"__name__": "private_imports"}  # type: dict[str, Any]
+    code = loader.get_code("private_imports")
+    vars(sys.modules["_imp"])["_fix_co_filename"](code, "<tfleak>")  # so that coverage skips it
+    exec(code, namespace)
+    return namespace["PrivateImporter"](os.path.dirname(os.path.dirname(here)))
 
-    class Unlisted(importlib.machinery.SourceFileLoader):
-        """Coverage and `trace` leave out code that seems to come from no file."""
 
-        def get_code(self, name):  # type: (str) -> CodeType | None
-            code = importlib.machinery.SourceFileLoader.get_code(self, name)
-            vars(_imp)["_fix_co_filename"](code, "<tfleak>" + self.path[len(package) :])
-            return code
+def _start_agent(here):  # type: (str) -> None
+    """Start it, and leave the garbage collector as it would have been without it."""
+    import gc
 
-        def exec_module(self, module):  # type: (ModuleType) -> None
-            if module.__name__ != "tfleak":
-                del module.__file__
-                for folder in vars(module).get("__path__", ()):
-                    load_unlisted(folder)
-            importlib.machinery.SourceFileLoader.exec_module(self, module)
-
-    def load_unlisted(folder):  # type: (str) -> None
-        sys.path_importer_cache[folder] = importlib.machinery.FileFinder(
-            folder, (Unlisted, [".py"])
-        )
-
-    if "tfleak" in sys.modules:
-        return importlib.import_module("tfleak.agent." + part)
-    # By location: this interpreter may have no tfleak, and must not gain tfleak's site-packages.
-    path = os.path.join(package, "__init__.py")
-    spec = importlib.util.spec_from_file_location("tfleak", path, loader=Unlisted("tfleak", path))
-    assert spec and spec.loader
-    sys.modules["tfleak"] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(sys.modules["tfleak"])
-    load_unlisted(package)
+    was_enabled, count = gc.isenabled(), gc.get_count()[0]
+    gc.disable()
     try:
-        return importlib.import_module("tfleak.agent." + part)
+        pythons_objects = gc.get_objects()
+        importer = _load_importer(here)
+        startup = importer.import_agent("startup")
+        sys.modules.update(importer.shared_modules())
+        startup.start(pythons_objects, count)
     finally:
-        sys.path_importer_cache.pop(package, None)  # the rest is a library like any other
+        if was_enabled:
+            gc.enable()
 
 
 def _report(error):  # type: (Exception) -> None
     """To the supervisor, since the job's streams are its own. It needs none of tfleak's code."""
     line = type(error).__name__ + ": " + " ".join(str(error).split()) + "\n"
     try:
-        with open(os.path.join(os.environ["_TFLEAK_RECORDING"], "start-failed"), "ab") as file:
+        path = os.path.join(os.environ["_TFLEAK_RECORDING"], "start-failed")
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600), "ab") as file:
             file.write(line.encode("utf-8", "replace"))
     except (KeyError, OSError):
         pass
@@ -66,7 +54,7 @@ def _boot():  # type: () -> None
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
     if sys.version_info >= (3, 7) and "tfleak" not in sys.modules:
         try:
-            import_agent(os.path.dirname(os.path.dirname(here)), "startup").start()
+            _start_agent(here)
         except Exception as error:  # the job runs unwatched
             _report(error)
 
@@ -80,5 +68,4 @@ def _boot():  # type: () -> None
         sys.modules.setdefault("sitecustomize", this_module)
 
 
-if __name__ == "sitecustomize":  # arrival.py only borrows `import_agent`
-    _boot()
+_boot()

@@ -22,10 +22,10 @@ class Handlers:
         self._native = native
         self._readings = (HandlerReading * _MAX_HANDLERS)()
         native.tfleak_callers_of.restype = ctypes.c_char_p
-        # Unlike the ledger's other functions, this gives up the GIL.
-        self.wait_for_bell = ctypes.CFUNCTYPE(None, ctypes.c_double)(
-            ("tfleak_wait_for_bell", native)
-        )
+        # Unlike the ledger's other functions, this gives up the GIL. It takes `seconds(...)`, which
+        # is converted beforehand, so that the call itself allocates nothing.
+        self.wait_for_bell = ctypes.CFUNCTYPE(None)(("tfleak_wait_for_bell", native))
+        self.seconds = ctypes.c_double.from_param
         self.ring_bell = native.tfleak_ring_bell
 
     def read(self) -> dict[int, HandlerReading]:

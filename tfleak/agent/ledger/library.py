@@ -134,7 +134,6 @@ class Ledger:
         self._missed: dict[int, Reading] = {}  # what other readers were given
         self.why_no_lines: str | None = readers[0].why_no_lines if readers else self._watch_lines()
         readers.append(self)
-        keep_gil(False)  # its hook goes in now, as a thread that is already waiting escapes it
 
     @property
     def sees_lines(self) -> bool:

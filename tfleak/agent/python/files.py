@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import ctypes
 import functools
-import linecache
 import os
-from importlib.util import decode_source
+import re
+import sys
 from io import StringIO
 
 _CHUNK = 8 << 10
 # An array type that nothing keeps is a reference cycle, which the job's collector would find.
 _Room = ctypes.c_char * _CHUNK
+_ENCODING = re.compile(rb"(?:[ \t\f]*(?:#.*)?\r?\n)??[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+)")
 outdated: set[str] = set()  # the job runs an earlier version of each
 
 if os.name == "posix":
     _libc = ctypes.PyDLL(None)
     _open, _read, _seek, _close = _libc.open, _libc.read, _libc.lseek, _libc.close
+    _access = _libc.access
+
+
+def exists(path: str) -> bool:
+    if os.name != "posix":
+        return os.path.exists(path)
+    return bool(_access(os.fsencode(path), os.F_OK) == 0)
 
 
 def read(path: str) -> bytes:
@@ -47,16 +56,26 @@ def source_lines(path: str) -> list[str]:
 def lines_in_memory(path: str) -> list[str]:
     """Of code that is in linecache and in no file, such as a notebook's cell. Such an entry has no
     time of modification, except from IPython 7, which also keeps its own in a second dict."""
-    known = linecache.cache.get(path, ())
+    linecache = sys.modules.get("linecache")  # the job's, since the agent has a copy of its own
+    known = getattr(linecache, "cache", {}).get(path, ())
     is_of_ipython_7 = path in getattr(linecache, "_ipython_cache", ())
     return list(known[2]) if len(known) == 4 and (known[1] is None or is_of_ipython_7) else []
 
 
 def uncached_lines(path: str) -> list[str]:
     try:
-        return StringIO(decode_source(read(path))).readlines()
-    except (SyntaxError, ValueError):
+        return StringIO(_decoded(read(path)), newline=None).readlines()
+    except (LookupError, ValueError):
         return []
+
+
+def _decoded(source: bytes) -> str:
+    """Decode it as Python did. `importlib.util.decode_source` would import `tokenize`."""
+    if source.startswith(codecs.BOM_UTF8):
+        return source[len(codecs.BOM_UTF8) :].decode()
+    declared = _ENCODING.match(source)
+    encoding = declared[1].decode() if declared else "utf-8"
+    return source.decode(re.sub("-(unix|dos|mac)$", "", encoding))  # Emacs adds the line ending
 
 
 _lines_on_disk = functools.lru_cache(maxsize=128)(uncached_lines)

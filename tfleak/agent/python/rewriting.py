@@ -41,7 +41,8 @@ def with_call(
             both.value.elts[0], result.value = result.value or both.value.elts[0], both
         function.body.append(_parsed(call, function.body[-1]))
     else:
-        first = int(ast.get_docstring(function) is not None and len(function.body) > 1)
+        has_docstring = ast.get_docstring(function, clean=False) is not None
+        first = int(has_docstring and len(function.body) > 1)
         function.body.insert(first, _parsed(call, function.body[first]))
     flags = code.co_flags & _FUTURES & ~_NESTED
     module = compile(tree, code.co_filename, "exec", flags, dont_inherit=True)

@@ -1,20 +1,19 @@
 """Keeps the job from running while the agent refers to its frames and objects.
 
-The job could otherwise find an array shared that it wants to resize, or the collector off, or have
-a finalizer run on the wrong thread. Nothing that waits may be called meanwhile.
+The job could otherwise find an array shared that it wants to resize, or have a finalizer run on the
+wrong thread. Nothing that waits may be called meanwhile.
 """
 
 from __future__ import annotations
 
 import contextlib
 import os
-from gc import disable, enable, isenabled
 from sys import getswitchinterval, setswitchinterval
-from time import sleep
 from typing import Iterator
 
 from tfleak.agent.ledger.library import keep_gil, reserve_gil
-from tfleak.agent.python.threads import get_ident
+from tfleak.agent.python import collector
+from tfleak.agent.python.originals import get_ident, sleep
 
 _LONGEST_HOLD = 0.5
 _holds: list[tuple[int, contextlib.ExitStack]] = []  # each with its thread
@@ -25,23 +24,33 @@ def is_held() -> bool:
 
 
 @contextlib.contextmanager
-def held(collecting: bool = False, for_long: bool = False) -> Iterator[None]:
-    """A collection is harmless on the job's own thread, unless objects are being counted."""
-    is_outermost, hold = not is_held(), (get_ident(), contextlib.ExitStack())
-    with hold[1] as undo:
-        if is_outermost:
-            undo.callback(keep_gil, False)
-            is_kept = keep_gil(True)
-            if is_kept and not collecting:  # a finalizer may want to wait for another thread
+def held(for_long: bool = False) -> Iterator[None]:
+    """Keep the GIL and pause the garbage collector. Holds may nest."""
+    with collector.paused(), contextlib.ExitStack() as undo:
+        if not is_held():
+            undo.callback(keep_gil, collector.is_paused_here())  # either ends the reservation
+            if keep_gil(True):
                 reserve_gil()
-            elif not is_kept and for_long:
+            elif for_long:
                 _make_others_patient(undo)
-        _holds.append(hold)
-        undo.callback(_holds.remove, hold)
-        if not collecting and isenabled():
-            undo.callback(enable)
-            disable()
+        _add_hold(undo)
+        if for_long:
+            undo.enter_context(collector.paused(is_long=True))
         yield
+
+
+@contextlib.contextmanager
+def held_by_caller() -> Iterator[None]:
+    """Like `held`, for a caller that has told the ledger to keep the GIL already."""
+    with collector.paused(is_long=True), contextlib.ExitStack() as undo:
+        _add_hold(undo)
+        yield
+
+
+def _add_hold(undo: contextlib.ExitStack) -> None:
+    hold = (get_ident(), undo)
+    _holds.append(hold)
+    undo.callback(_holds.remove, hold)
 
 
 def _make_others_patient(undo: contextlib.ExitStack) -> None:
@@ -49,7 +58,7 @@ def _make_others_patient(undo: contextlib.ExitStack) -> None:
     usual = getswitchinterval()
     undo.callback(setswitchinterval, usual + 1e-7)  # it is cut to whole microseconds
     setswitchinterval(max(_LONGEST_HOLD, usual))
-    sleep(0.001)  # a thread that is already waiting would still interrupt
+    collector.wait(sleep, 0.001)  # a thread that is already waiting would still interrupt
 
 
 def _release_in_child() -> None:

@@ -6,27 +6,17 @@ never imported: the job could list such a thread, and would have to join it.
 
 from __future__ import annotations
 
+import functools
 import os
 import signal
 import sys
 from typing import Any, Callable
 
 from tfleak.agent.ledger.handlers import Handlers
-from tfleak.agent.python import files
+from tfleak.agent.python import collector, files
+from tfleak.agent.python.originals import allocate_lock, get_ident, sleep, start_new_thread
 
-__all__ = ["MAIN_THREAD", "Background", "Reentrant", "allocate_lock", "get_ident", "names"]
-
-
-def _original(module: str, name: str) -> Any:
-    """An agent that starts late finds them replaced already."""
-    saved = getattr(sys.modules.get("gevent.monkey"), "saved", {}).get(module, {})
-    whole = sys.modules.get(f"__original_module_{module}") or __import__(module)  # eventlet's
-    return saved.get(name) or getattr(whole, name)
-
-
-allocate_lock: Callable[[], Any] = _original("_thread", "allocate_lock")
-get_ident: Callable[[], int] = _original("_thread", "get_ident")
-start_new_thread, sleep = _original("_thread", "start_new_thread"), _original("time", "sleep")
+__all__ = ["MAIN_THREAD", "Background", "Reentrant", "allocate_lock", "get_ident", "names", "sleep"]
 
 MAIN_THREAD = get_ident()  # which imports this, as the interpreter starts
 _set_mask: Any = getattr(sys.modules.get("_signal"), "pthread_sigmask", lambda how, numbers: ())
@@ -59,7 +49,8 @@ class Reentrant:
 
     def __enter__(self) -> None:
         if self._owner != get_ident():
-            self._lock.acquire()
+            if not self._lock.acquire(False):
+                collector.wait(self._lock.acquire)
             self._owner = get_ident()
         self._depth += 1
 
@@ -75,8 +66,10 @@ class Reentrant:
 
 
 class Background:
-    """Calls `tick` after each wait, which a `bell` can cut short. That returns the next wait, or
-    None to end."""
+    """A thread that calls `tick` after each wait, which a `bell` can cut short.
+
+    `tick` returns the next wait, or None to end. It runs with the garbage collector paused.
+    """
 
     def __init__(
         self, tick: Callable[[], float | None], wait: float, bell: Handlers | None = None
@@ -89,8 +82,9 @@ class Background:
             self._alarm.release()
             if self._bell:
                 self._bell.ring_bell()
-            self._at_work.acquire(timeout=_LONGEST_WAIT)
+            collector.wait(self._at_work.acquire, True, _LONGEST_WAIT)
 
+    @collector.paused()
     def _start(self) -> None:
         self._alarm, self._at_work = allocate_lock(), allocate_lock()
         self._alarm.acquire()
@@ -100,7 +94,8 @@ class Background:
         try:
             _set_mask(_BLOCK, _EVERY_SIGNAL)
             _running.append(self)
-            start_new_thread(self._run, (self._alarm, self._at_work))
+            run = functools.partial(self._run, self._alarm, self._at_work)
+            start_new_thread(*collector.paused_from_start(run))
         finally:
             _set_mask(_SET, usual)
 
@@ -118,8 +113,9 @@ class Background:
 
     def _is_stopped_meanwhile(self, alarm: Any) -> bool:
         if self._bell:
-            self._bell.wait_for_bell(self._wait)
-        return bool(alarm.acquire(timeout=0 if self._bell else self._wait))
+            collector.wait(self._bell.wait_for_bell, self._bell.seconds(self._wait))
+            return bool(alarm.acquire(False))
+        return bool(collector.wait(alarm.acquire, True, self._wait))
 
 
 def _thread_count() -> int:

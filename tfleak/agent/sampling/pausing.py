@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import ctypes
+import os
 import sys
 from types import FrameType
 from typing import Any, Callable
 
 from tfleak.agent.journal import Journal
 from tfleak.agent.python import files, frames, source, threads
-from tfleak.recording import pause_requests
+from tfleak.recording import pause_requests, private_files, system_calls
+from tfleak.recording.descriptors import OwnFile
 from tfleak.recording.writer import now
 
 _SECONDS_BETWEEN_LOOKS = 0.01
+_LONGEST_REQUEST = 64
 _LOOKS_WITHOUT_RENEWAL = 300  # the supervisor is then taken for dead, and the job goes on
 # A loop that has only just begun may be the one that saves the results, a file in each round.
 _AGE_OF_A_MAIN_LOOP = 2.0
@@ -35,6 +38,7 @@ class Pauser:
         self._phase: int | None = None
         self._phase_began = 0.0
         self._has_seen_a_loop = False
+        self._request_file: OwnFile | None = None  # only for a process that has changed its user
         self._traps: list[_LoopTrap] = []  # kept alive for their pending calls
         self._trapped: set[bool] = set()  # the values of `in_any_loop` that have had a trap
 
@@ -91,7 +95,21 @@ class Pauser:
             threads.sleep(_SECONDS_BETWEEN_LOOKS)
 
     def _read_request(self) -> pause_requests.Request | None:
-        return pause_requests.decode(files.read(self._journal.stem + pause_requests.SUFFIX))
+        path = self._journal.stem + pause_requests.SUFFIX
+        if not private_files.is_locked_out():
+            return pause_requests.decode(files.read(path))
+        try:
+            return self._read_open_request(path)
+        except OSError:  # the supervisor has gone
+            return None
+
+    def _read_open_request(self, path: str) -> pause_requests.Request | None:
+        """Read it through a descriptor that stays open, as only the supervisor can open it."""
+        if self._request_file is None:
+            self._request_file = OwnFile(path, os.O_CREAT, os.O_RDONLY)
+        descriptor = self._request_file.descriptor()
+        system_calls.rewind(descriptor)
+        return pause_requests.decode(system_calls.read(descriptor, _LONGEST_REQUEST))
 
 
 class _LoopTrap:

@@ -6,7 +6,7 @@ import time
 from typing import Hashable
 
 from tfleak.agent.journal import Journal
-from tfleak.agent.python import stillness, threads
+from tfleak.agent.python import collector, stillness, threads
 from tfleak.agent.sampling.pausing import Pauser
 from tfleak.agent.sampling.probes import Probes
 from tfleak.agent.sampling.steps import Rhythm
@@ -71,6 +71,7 @@ class Sampler:
     def active(self) -> bool:
         return self._last > 0
 
+    @collector.paused()
     def start(self) -> None:
         self.sample(None)
         self._timer = self._timer or threads.Background(self._tick, self._wait(), self._bell)
@@ -84,7 +85,8 @@ class Sampler:
         if self._label is None:
             self._label = label
             self._steps = Rhythm()
-            self._journal.define(StepLabel(UserText(label)))
+            with collector.paused():
+                self._journal.define(StepLabel(UserText(label)))
         self._count_step()
 
     def epoch(self, site: Hashable) -> None:
@@ -136,26 +138,18 @@ class Sampler:
         """With the loops that this thread is in."""
         # The timer may have lost the GIL in mid-sample, for as long as a quick loop lasts.
         waits = is_due and not stillness.is_held()
-        if not self._lock.acquire(timeout=_WAIT_FOR_OTHER_SAMPLE if waits else 0):
+        has_lock = self._lock.acquire(False)
+        if not has_lock and waits:
+            has_lock = collector.wait(self._lock.acquire, True, _WAIT_FOR_OTHER_SAMPLE)
+        if not has_lock:
             return
-        began = _cpu_time()
+        began, was_paused = _cpu_time(), collector.is_paused()
         try:
-            sample = Sample(0, at_step=at_step)
-            with stillness.held(collecting=at_step):
-                sample.time, sample.steps = round(now(), 4), self._steps.count
-                sample.epochs = self._epochs.count
-                self._probes.measure(sample, thread, self._finished)
-            if sample.phase not in self._phases_seen:  # a short loop needs its share of samples
-                self._phases_seen.add(sample.phase)
-                self._interval = 0.0
-            self._pauser.saw_phase(sample.phase)
-            board = self._journal.board
-            board.sampled_at = sample.time
-            board.at_step_limit |= bool(self._max_rounds and sample.rounds > self._max_rounds)
-            board.at_step_limit |= bool(self._max_steps and self._requests() >= self._max_steps)
-            self._post()
-            self._probes.survey(sample, is_last=self._finished)
+            collector.pause()
+            self._take_sample(thread, at_step)
         finally:
+            if not was_paused:
+                collector.resume()
             self._last = self._last_taken = now()
             self._last_was_step, self._skipped = at_step, 0
             earned = min((_cpu_time() - began) * _TIME_PER_COST, _LONGEST_WAIT_FOR_COST)
@@ -163,6 +157,23 @@ class Sampler:
             earned = min(earned, self._interval * 2)
             self._interval = max(pace(self._last - self._began, _FASTEST_STEP_SAMPLES), earned)
             self._lock.release()
+
+    def _take_sample(self, thread: int | None, at_step: bool) -> None:
+        sample = Sample(0, at_step=at_step)
+        with stillness.held():
+            sample.time, sample.steps = round(now(), 4), self._steps.count
+            sample.epochs = self._epochs.count
+            self._probes.measure(sample, thread, self._finished)
+        if sample.phase not in self._phases_seen:  # a short loop needs its share of samples
+            self._phases_seen.add(sample.phase)
+            self._interval = 0.0
+        self._pauser.saw_phase(sample.phase)
+        board = self._journal.board
+        board.sampled_at = sample.time
+        board.at_step_limit |= bool(self._max_rounds and sample.rounds > self._max_rounds)
+        board.at_step_limit |= bool(self._max_steps and self._requests() >= self._max_steps)
+        self._post()
+        self._probes.survey(sample, is_last=self._finished)
 
     def _post(self) -> None:
         self._journal.board.steps = max(self._steps.count, self._requests())

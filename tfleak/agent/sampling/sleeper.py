@@ -36,6 +36,5 @@ def wake_when_due(ledger: Ledger | None, is_the_job: bool, wake: Callable[[], ob
 
 
 def _is_settled() -> bool:
-    """No import is under way. It may lead to TensorFlow; and in a child, to wake is to import, and
-    two threads that import can be handed a half-made module."""
+    """No import is under way. It may lead to TensorFlow, which then starts the watch."""
     return not getattr(sys.modules.get("_frozen_importlib"), "_module_locks", None)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import sys
 from typing import Any, Callable
 
@@ -13,6 +12,7 @@ from tfleak.agent.trials.changes import Change
 
 def install(model: type, change: Change, applied: Callable[[], None]) -> None:
     method = getattr(model, change.name)
+    inspect = sys.modules["inspect"]  # TensorFlow's copy, which made the method's `__signature__`
     signature = inspect.signature(method)
 
     @functools.wraps(method)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import sys
 from typing import Any, Callable
 
@@ -18,6 +17,7 @@ def install(change: Change, applied: Callable[[], None]) -> None:
     else:
         owner, attribute = find("data.ops.dataset_ops", "DatasetV2"), change.name
     method = getattr(owner, attribute)
+    inspect = sys.modules["inspect"]  # TensorFlow's copy, which made the method's `__signature__`
     signature = inspect.signature(method)
 
     @functools.wraps(method)

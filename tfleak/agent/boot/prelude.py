@@ -1,0 +1,11 @@
+# The first code of `tfleak attach --inject`. It turns the garbage collector off, so that compiling
+# arrival.py cannot start a collection on this thread. It is short because it is compiled too.
+import _imp
+import sys
+
+gc = sys.modules.get("gc")
+if gc is None:
+    gc = _imp.create_builtin(sys.modules["_frozen_importlib"].ModuleSpec("gc", None))
+    sys.modules.pop("gc", None)  # before 3.9 it adds itself
+collector_was_on, count = gc.isenabled(), gc.get_count()[0]
+gc.disable()

@@ -1,0 +1,74 @@
+"""Opens the files of a recording, which is not redacted, and so is readable only by its owner.
+
+A process of the job's that has changed its user cannot enter the folder. It asks the supervisor to
+open the file and pass it the descriptor: see `tfleak.supervisor.file_server`.
+"""
+
+from __future__ import annotations
+
+import _socket
+import contextlib
+import errno
+import os
+import struct
+from os import open as _open  # taken now, as the job may patch it
+
+FOLDER_MODE, FILE_MODE = 0o700, 0o600
+SERVER_VARIABLE = "_TFLEAK_FILE_SERVER"  # its socket's name, its user's id and a password
+LONGEST_MESSAGE = 8192
+SECONDS_TO_ANSWER = 5.0
+
+_server = os.environ.get(SERVER_VARIABLE)  # read now, as the job may clear its environment
+
+
+def open_file(path: str, flags: int) -> int:
+    """Return a descriptor, as `os.open` does."""
+    try:
+        descriptor = _open(path, flags, FILE_MODE)
+    except PermissionError:
+        if _server is None:
+            raise
+        return _ask_supervisor(_server, path, flags)
+    if flags & os.O_CREAT and hasattr(os, "geteuid") and os.geteuid() == 0:
+        _give_to_folders_owner(descriptor, os.path.dirname(path))
+    return descriptor
+
+
+def is_locked_out() -> bool:
+    """Return whether this process has changed to a user who cannot enter the recording."""
+    return _server is not None and os.geteuid() not in (0, int(_server.split()[1]))
+
+
+def opener(path: str, flags: int) -> int:
+    """For the `opener` argument of the built-in `open`."""
+    return _open(path, flags, FILE_MODE)
+
+
+def _give_to_folders_owner(descriptor: int, folder: str) -> None:
+    """The owner could not read what a process under `sudo` writes. Only a new file is given."""
+    with contextlib.suppress(OSError):
+        owner, file = os.stat(folder).st_uid, os.fstat(descriptor)
+        if owner != file.st_uid and file.st_size == 0:
+            os.fchown(descriptor, owner, -1)
+
+
+def _ask_supervisor(server: str, path: str, flags: int) -> int:
+    name, user, password = server.split()
+    connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_SEQPACKET)
+    try:
+        connection.settimeout(SECONDS_TO_ANSWER)
+        connection.connect("\0" + name)
+        # Anyone can take the name once the supervisor has gone.
+        credentials = connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
+        if struct.unpack("iII", credentials)[1] != int(user):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+        connection.send(os.fsencode(f"{password} {flags} {path}"), _socket.MSG_NOSIGNAL)
+        answer, attached, _, _ = connection.recvmsg(
+            LONGEST_MESSAGE, _socket.CMSG_SPACE(4), _socket.MSG_CMSG_CLOEXEC
+        )
+    finally:
+        connection.close()
+    if not attached:
+        number = int(answer or errno.EACCES)
+        raise OSError(number, os.strerror(number), path)
+    return int(struct.unpack("i", attached[0][2])[0])

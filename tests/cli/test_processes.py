@@ -152,3 +152,61 @@ def test_horovods_rank_comes_before_that_of_the_slurm_task_that_ran_it():
     slurm = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "2"}
     rank = ranks.find({"HOROVOD_RANK": "3", "HOROVOD_SIZE": "4", **slurm})
     assert (rank.number, rank.size) == (3, 4)
+
+
+SRUN = {"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2", "SLURM_JOB_ID": "7"}
+LAYOUT = {"SLURM_PROCID": "9", "SLURM_STEP_NUM_TASKS": "11", "SLURM_STEP_TASKS_PER_NODE": "4(x2),3"}
+HOSTS = {"chief": ["a:1"], "worker": ["a:2", "b:1"]}
+
+
+@pytest.mark.parametrize(
+    ("environment", "number", "size", "on_node"),
+    [
+        ({**SRUN, "RANK": "6", "WORLD_SIZE": "8", "LOCAL_WORLD_SIZE": "4"}, 6, 8, 4),
+        ({**SRUN, "RANK": "6", "WORLD_SIZE": "8", "SLURM_STEP_TASKS_PER_NODE": "1(x2)"}, 6, 8, 4),
+        ({**SRUN, "RANK": "0", "WORLD_SIZE": "2"}, 1, 2, None),
+        ({**SRUN, "SLURM_NNODES": "1"}, 1, 2, 2),
+        ({**LAYOUT, "SLURM_NODEID": "1"}, 9, 11, 4),
+        ({**LAYOUT, "SLURM_NODEID": "2"}, 9, 11, 3),
+        ({**LAYOUT, "SLURM_STEP_TASKS_PER_NODE": "4(x"}, 9, 11, None),
+        ({**LAYOUT, "PMI_RANK": "9", "PMI_SIZE": "11", "SLURM_NODEID": "2"}, 9, 11, 3),
+        ({"PMI_RANK": "1", "PMI_SIZE": "4", "MPI_LOCALNRANKS": "2"}, 1, 4, 2),
+        ({"HOROVOD_RANK": "3", "HOROVOD_SIZE": "4", "HOROVOD_LOCAL_SIZE": "2"}, 3, 4, 2),
+        (
+            {"TF_CONFIG": json.dumps({"cluster": HOSTS, "task": {"type": "worker", "index": 0}})},
+            *(1, 3, 2),
+        ),
+    ],
+    ids=[
+        "srun torchrun",
+        "srun and another launcher",
+        "a RANK that the batch script exported",
+        "one node",
+        "a full node",
+        "the last node",
+        "a broken layout",
+        "srun with PMI",
+        "MPICH",
+        "Horovod",
+        "TF_CONFIG",
+    ],
+)
+def test_a_rank_and_how_many_its_node_has(environment, number, size, on_node):
+    rank = ranks.find(environment)
+    assert (rank.number, rank.size, rank.on_node) == (number, size, on_node)
+
+
+def test_under_srun_torchrun_ranks_share_a_folder_and_the_nodes_limit(tmp_path):
+    """One Slurm task starts three ranks of over 100 MiB, on a node with 250 MiB."""
+    job = script(tmp_path, "import time\ntable = b'x' * (100 << 20)\ntime.sleep(2)")
+    node = {**SRUN, "SLURM_MEM_PER_NODE": "250", "WORLD_SIZE": "6", "LOCAL_WORLD_SIZE": "3"}
+
+    def one(rank):
+        return tfleak("run", "-o", tmp_path / "out", job, env={**node, "RANK": str(rank)})
+
+    with ThreadPoolExecutor(3) as threads:
+        assert [done.returncode for done in threads.map(one, (3, 4, 5))] == [0] * 3
+    folders = sorted(path for path in (tmp_path / "out").iterdir() if path.is_dir())
+    assert [folder.name for folder in folders] == ["rank-3", "rank-4", "rank-5"]
+    assert merged(tmp_path / "out")["forecast"]["fits"] is False
+    assert json.loads((folders[0] / "report.json").read_text())["forecast"]["fits"] is None

@@ -81,3 +81,42 @@ def test_ulimit_v_counts_address_space_that_is_never_touched(tmp_path):
     assert (report["run"]["limit_bytes"], report["run"]["limit_source"]) == (2 << 30, "ulimit -v")
     room = re.search(r"of the ([\d,]+) MiB that `ulimit -v` leaves", report["forecast"]["summary"])
     assert 700 < int(room[1]) < 1024
+
+
+def test_memory_for_each_cpu_is_the_tasks_own_where_only_its_cpus_are_known(tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_CPU", "150")
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "2")
+    limit = machine(tmp_path, {})
+    assert (limit.bytes, limit.is_shared("SLURM_PROCID")) == (300 * MIB, False)
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", "6")
+    limit = machine(tmp_path, {})
+    assert (limit.bytes, limit.is_shared("SLURM_PROCID")) == (900 * MIB, True)
+
+
+@pytest.mark.parametrize(
+    ("own", "launchers", "limited", "is_shared"),
+    [
+        ("pod", "pod", "pod", True),
+        ("pod/rank", "pod/launcher", "pod", True),
+        ("pod/rank", "pod", "pod/rank", False),
+        ("pod", None, "pod", False),
+        ("job_7/step_0/user/task_1", "job_7/step_0/slurm", "job_7/step_0/user", True),
+        ("job_7/step_0/user/task_1", "job_7/step_0/slurm", "job_7/step_0/user/task_1", False),
+    ],
+    ids=["one container", "a parent", "its own", "its own container", "Slurm's step", "its task"],
+)
+def test_a_cgroup_is_shared_if_the_other_ranks_start_in_it(
+    tmp_path, own, launchers, limited, is_shared
+):
+    """Process 20 is a shell script of the rank's, and process 10 is the launcher."""
+    files = {
+        f"sys/fs/cgroup/{limited}/memory.max": f"{300 * MIB}\n",
+        "proc/self/cgroup": f"0::/{own}\n",
+        "proc/self/status": "PPid:\t20\n",
+        "proc/20/cgroup": f"0::/{own}\n",
+        "proc/20/environ": "LOCAL_RANK=1\0",
+        "proc/20/status": f"PPid:\t{10 if launchers else 0}\n",
+        "proc/10/cgroup": f"0::/{launchers}\n",
+        "proc/10/environ": "RANK=0\0",
+    }
+    assert machine(tmp_path, files).is_shared("LOCAL_RANK") is is_shared

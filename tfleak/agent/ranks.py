@@ -5,15 +5,36 @@ from __future__ import annotations
 import json
 import os
 import zlib
-from typing import Mapping, NamedTuple
+from typing import Any, Mapping, NamedTuple
 
-# A launcher's variables for the rank, the number of ranks, and the job. mpirun may run under Slurm.
+
+class _Launcher(NamedTuple):
+    """The names of a launcher's variables."""
+
+    rank: str
+    size: str
+    local_size: tuple[str, ...]  # the number of ranks on this node
+    job: tuple[str, ...]
+
+
+_TORCHRUN = _Launcher("RANK", "WORLD_SIZE", ("LOCAL_WORLD_SIZE",), ("SLURM_STEP_ID",))
+_SLURM = _Launcher("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", (), ("SLURM_STEP_ID",))
+# The inner launchers come first: Horovod may run under mpirun, and mpirun under Slurm.
 _LAUNCHERS = (
-    ("HOROVOD_RANK", "HOROVOD_SIZE", ("HOROVOD_GLOO_RENDEZVOUS_PORT", "PMIX_NAMESPACE")),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid")),
-    ("PMI_RANK", "PMI_SIZE", ("PMI_JOBID",)),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", ("SLURM_STEP_ID",)),
-    ("RANK", "WORLD_SIZE", ()),
+    _Launcher(
+        "HOROVOD_RANK",
+        "HOROVOD_SIZE",
+        ("HOROVOD_LOCAL_SIZE",),
+        ("HOROVOD_GLOO_RENDEZVOUS_PORT", "PMIX_NAMESPACE"),
+    ),
+    _Launcher(
+        "OMPI_COMM_WORLD_RANK",
+        "OMPI_COMM_WORLD_SIZE",
+        ("OMPI_COMM_WORLD_LOCAL_SIZE",),
+        ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"),
+    ),
+    _Launcher("PMI_RANK", "PMI_SIZE", ("MPI_LOCALNRANKS", "PMI_LOCAL_SIZE"), ("PMI_JOBID",)),
+    _SLURM,
 )
 _OF_ANY_SLURM_JOB = ("SLURM_JOB_ID", "SLURM_RESTART_COUNT")
 _ROLES = ("chief", "master", "worker", "ps", "evaluator")
@@ -24,19 +45,70 @@ class Rank(NamedTuple):
     size: int
     job: str  # the same for all ranks of one launch; empty if the launcher does not say
     cluster: str  # the same for all ranks, and perhaps for every launch
+    on_node: int | None  # how many ranks this node runs, if the launcher says
+    variable: str  # an environment variable that each rank has, and its launcher lacks
 
 
 def find(environment: Mapping[str, str]) -> Rank | None:
-    """None for a job of one process."""
+    """Return the rank that this environment belongs to, or None for a job of one process."""
     slurm = [environment.get(name, "") for name in _OF_ANY_SLURM_JOB]
-    for rank, size, job in _LAUNCHERS:
-        number, count = environment.get(rank, ""), environment.get(size, "")
-        if rank == "SLURM_PROCID" and _is_in_a_shell(environment):
-            continue
-        if number.isdecimal() and count.isdecimal() and int(count) > 1:
-            name = "-".join(filter(None, (*slurm, *map(environment.get, job))))
-            return Rank(int(number), int(count), name, _short(name or count))
-    return _in_cluster(environment.get("TF_CONFIG", ""), "-".join(filter(None, slurm)))
+    launcher = _innermost_launcher(environment)
+    if launcher is None:
+        return _in_cluster(environment.get("TF_CONFIG", ""), "-".join(filter(None, slurm)))
+    size = _number(environment, launcher.size)
+    name = "-".join(filter(None, (*slurm, *map(environment.get, launcher.job))))
+    on_node = _number(environment, *launcher.local_size) or _on_slurm_node(environment, size)
+    number = _number(environment, launcher.rank)
+    variable = launcher.rank
+    if launcher is _TORCHRUN and "LOCAL_RANK" in environment:
+        variable = "LOCAL_RANK"  # a Kubernetes operator gives torchrun itself a RANK
+    return Rank(number, size, name, _short(name or str(size)), on_node or None, variable)
+
+
+def _innermost_launcher(environment: Mapping[str, str]) -> _Launcher | None:
+    def has_started_several(launcher: _Launcher) -> bool:
+        if launcher is _SLURM and _is_in_a_shell(environment):
+            return False
+        has_rank = environment.get(launcher.rank, "").isdecimal()
+        return has_rank and _number(environment, launcher.size) > 1
+
+    outer = next(filter(has_started_several, _LAUNCHERS), None)
+    if not has_started_several(_TORCHRUN):
+        return outer
+    # RANK is not always torchrun's. A batch script may have exported one value for all its tasks.
+    is_torchrun = any(name in environment for name in ("LOCAL_WORLD_SIZE", "TORCHELASTIC_RUN_ID"))
+    if outer is None or is_torchrun:
+        return _TORCHRUN
+    has_more_ranks = _number(environment, _TORCHRUN.size) > _number(environment, outer.size)
+    return _TORCHRUN if has_more_ranks else outer
+
+
+def _number(environment: Mapping[str, str], *names: str) -> int:
+    """Return the first of these variables that is a whole number, or else 0."""
+    texts = (environment.get(name, "") for name in names)
+    return next((int(text) for text in texts if text.isdecimal()), 0)
+
+
+def _on_slurm_node(environment: Mapping[str, str], size: int) -> int:
+    """Return how many of `size` ranks Slurm's layout puts on this node, or 0 if it is unknown."""
+    if _number(environment, "SLURM_STEP_NUM_NODES", "SLURM_JOB_NUM_NODES", "SLURM_NNODES") == 1:
+        return size
+    layout = environment.get("SLURM_STEP_TASKS_PER_NODE") or environment.get("SLURM_TASKS_PER_NODE")
+    runs = []  # "4(x2),3" is two nodes with four tasks each, and then one with three
+    for part in (layout or "").split(","):
+        tasks, has_repeats, nodes = part.rstrip(")").partition("(x")
+        if not has_repeats:
+            nodes = "1"
+        if not (tasks.isdecimal() and nodes.isdecimal()):
+            return 0
+        runs.append((int(tasks), int(nodes)))
+    all_tasks = sum(count * repeats for count, repeats in runs)
+    node = _number(environment, "SLURM_NODEID")
+    for tasks_here, nodes_alike in runs:
+        if node < nodes_alike and all_tasks:
+            return tasks_here * size // all_tasks  # each task may have started several ranks
+        node -= nodes_alike
+    return 0
 
 
 def _is_in_a_shell(environment: Mapping[str, str]) -> bool:
@@ -65,7 +137,18 @@ def _in_cluster(text: str, job: str) -> Rank | None:
     before = sum(sizes[name] for name in list(sizes)[: list(sizes).index(role)])
     size = sum(sizes.values())
     name = _short(job + json.dumps(cluster, sort_keys=True))
-    return Rank(before + index, size, job, name) if size > 1 and index >= 0 else None
+    if size < 2 or index < 0:
+        return None
+    return Rank(before + index, size, job, name, _on_same_host(cluster, role, index), "TF_CONFIG")
+
+
+def _on_same_host(cluster: Mapping[str, Any], role: str, index: int) -> int | None:
+    """Return how many tasks of a TF_CONFIG cluster have this task's host in their address."""
+    try:
+        own = cluster[role][index].rpartition(":")[0]
+        return sum(task.rpartition(":")[0] == own for tasks in cluster.values() for task in tasks)
+    except (LookupError, TypeError, AttributeError):  # an evaluator has no address
+        return None
 
 
 def _short(text: str) -> str:

@@ -35,6 +35,10 @@ class Run:
     rank: int | None
     ranks: int | None
     changes: list[ChangeRow]
+    shared_limit: Annotated[
+        str | None, "The same for the ranks of a host that share one limit."
+    ] = None
+    ranks_on_node: Annotated[int | None, "How many share it, if the launcher says."] = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,7 @@ import psutil
 from tfleak.analysis.policy import LEAST_RETAINED
 from tfleak.recording import secrets
 from tfleak.recording.events import Note, UserText
-from tfleak.session import folders
+from tfleak.session import folders, node
 from tfleak.session.errors import Misuse
 from tfleak.session.status import StatusLine
 from tfleak.supervisor.injection import Refusal
@@ -52,11 +52,13 @@ def record(
             say(f"Cannot inject into process {pid}. {refusal}\nWatching it from outside instead.")
             inject, notes = False, [Note("--inject was not possible.", UserText(str(refusal)))]
         folder = folder or folders.claim(wanted)
+        environment = _environment_of(process)
         facts = {
             "attached": pid,
             "ledger": inject,
             "injected_after": age if inject else None,
-            "secret_checksums": _secret_checksums(process),
+            "secret_checksums": secrets.in_environment(environment),
+            **node.facts(environment, pid),
         }
         job = Job(command, {}, LEAST_RETAINED, max_seconds, directory=directory, facts=facts)
         with StatusLine(sys.stderr) as line:
@@ -64,8 +66,8 @@ def record(
     return folder
 
 
-def _secret_checksums(process: psutil.Process) -> list[list[int]]:
+def _environment_of(process: psutil.Process) -> dict[str, str]:
     try:
-        return secrets.in_environment(process.environ())
+        return process.environ()
     except psutil.Error:  # it cannot be injected into either, so none of its names is recorded
-        return []
+        return {}

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 from tfleak.analysis.diagnose import diagnose
-from tfleak.analysis.sections import ranks
+from tfleak.analysis.sections import nodes, ranks
 from tfleak.bundle import archive
 from tfleak.bundle.redaction import Redactor
 from tfleak.recording import origin
@@ -83,7 +83,7 @@ def merge(
 ) -> Report:
     """A run that does not know its rank is numbered by its place."""
     if _runs(attempts) == [attempts[0]]:
-        return diagnosed(attempts[0])
+        return nodes.together([diagnosed(attempts[0])])[0]
     reports: dict[int, Report] = {}
     expected, problems = None, []
     for run in _runs(attempts):

@@ -15,7 +15,7 @@ from tfleak.agent.trials.changes import Change
 from tfleak.analysis.policy import LEAST_RETAINED
 from tfleak.recording import secrets
 from tfleak.recording.events import VARIABLES
-from tfleak.session import changes, folders, preload
+from tfleak.session import changes, folders, node, preload
 from tfleak.session.commands import Command
 from tfleak.session.errors import Misuse, Stopped
 from tfleak.session.status import StatusLine
@@ -67,6 +67,7 @@ def record(command: Command, options: Options) -> tuple[Path, Outcome]:
         "given_gpu_limit_bytes": options.gpu_limit,
         "environment": {name: own[name] for name in VARIABLES if name in own},
         "secret_checksums": secrets.in_environment(own),
+        **(node.facts(own) if rank else {}),
     }
     log = open(folder / options.log, "wb") if options.log else contextlib.nullcontext()  # noqa: SIM115
     trial = preload.ledger_for(command.words[0], own, options.ledger)

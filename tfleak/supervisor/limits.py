@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,14 +14,15 @@ ROOT = Path("/")
 # Above memory.high a job is not killed, but is slowed until it all but stops.
 _LIMIT_FILES = ("memory.max", "memory.high", "memory.limit_in_bytes")
 _MIB = 1 << 20
-ADDRESS_SPACE = "ulimit -v"
+ADDRESS_SPACE, SLURM, SLURM_TASK = "ulimit -v", "Slurm", "Slurm, for each task"
 
 
 class MemoryLimit:
     """A job that the supervisor starts inherits its cgroup, its variables and its `ulimit`."""
 
     def __init__(self, root: Path | None = None, pid: int | None = None) -> None:
-        self._groups = list(_cgroup_and_ancestors(root or ROOT, pid))
+        self._root, self._pid = root or ROOT, pid
+        self._groups = list(_cgroup_and_ancestors(self._root, pid))
         self._kills_before = self._kills()
         machine = psutil.virtual_memory()
         self.bytes: int = machine.total
@@ -37,7 +39,8 @@ class MemoryLimit:
                 self.bytes, self.source, self._limiting = min(limits), "cgroup", group
             elif inherited and inherited < self.bytes:
                 self.bytes, self.source, self._limiting = inherited, "cgroup", group
-        for source, size in _own_limits(pid):
+        self._of_variables = list(_own_limits(pid))
+        for source, size in self._of_variables:
             if 0 < size < self.bytes:
                 self.bytes, self.source, self._limiting = size, source, None
         self.kills_all = any(_read(g / "memory.oom.group").strip() == "1" for g in self._groups)
@@ -69,6 +72,46 @@ class MemoryLimit:
     def free(self) -> int:
         return min(self.available, self.bytes - self.in_use())
 
+    def is_shared(self, rank_variable: str) -> bool:
+        """Tell whether the other ranks on this node live under the same limit."""
+        if self.source in (ADDRESS_SPACE, SLURM_TASK):
+            return False
+        if self._limiting is None:
+            return True
+        return self._is_slurms_cgroup() or self._holds_launcher(rank_variable)
+
+    def _is_slurms_cgroup(self) -> bool:
+        """Tell whether the limiting cgroup is that of a whole Slurm job or step.
+
+        Slurm's launcher lives outside it. A container may hide the cgroup's path, and then the
+        limit is known by its size.
+        """
+        assert self._limiting
+        if any(part.startswith("task_") for part in self._limiting.parts):
+            return False
+        if any(group.name.startswith("step_") for group in self._groups):
+            return True
+        return (SLURM, self.bytes) in self._of_variables
+
+    def _holds_launcher(self, rank_variable: str) -> bool:
+        """Tell whether the process that started this rank is in the limiting cgroup as well.
+
+        That is the nearest ancestor without the rank's number. A container that was made for one
+        rank has no such process inside it.
+        """
+        pid = self._parent_of(self._pid or "self")
+        prefix = f"{rank_variable}="
+        while pid:
+            variables = _read(self._root / f"proc/{pid}/environ").split("\0")
+            if not any(variable.startswith(prefix) for variable in variables):
+                return self._limiting in list(_cgroup_and_ancestors(self._root, pid))
+            pid = self._parent_of(pid)
+        return False
+
+    def _parent_of(self, pid: int | str) -> int:
+        found = re.search(r"^PPid:\s+(\d+)", _read(self._root / f"proc/{pid}/status"), re.M)
+        return int(found[1]) if found else 0
+
     def killed_something(self) -> bool:
         return self._kills() > self._kills_before
 
@@ -89,10 +132,13 @@ def _own_limits(pid: int | None) -> Iterator[tuple[str, int]]:
         slurm = {
             n: int(v) for n, v in variables.items() if n.startswith("SLURM_") and v.isdecimal()
         }
-        yield "Slurm", slurm.get("SLURM_MEM_PER_NODE", 0) * _MIB
+        yield SLURM, slurm.get("SLURM_MEM_PER_NODE", 0) * _MIB
         for unit in ("CPU", "GPU"):
-            count = slurm.get(f"SLURM_{unit}S_ON_NODE", 0)
-            yield "Slurm", slurm.get(f"SLURM_MEM_PER_{unit}", 0) * count * _MIB
+            size = slurm.get(f"SLURM_MEM_PER_{unit}", 0) * _MIB
+            if on_node := slurm.get(f"SLURM_{unit}S_ON_NODE"):
+                yield SLURM, size * on_node
+            else:
+                yield SLURM_TASK, size * slurm.get(f"SLURM_{unit}S_PER_TASK", 0)
 
 
 def _cgroup_and_ancestors(root: Path, pid: int | None) -> Iterator[Path]:
@@ -112,6 +158,6 @@ def _fields(path: Path) -> dict[str, int]:
 
 def _read(path: Path) -> str:
     try:
-        return path.read_text()
+        return path.read_text(errors="replace")
     except OSError:
         return ""

@@ -52,6 +52,7 @@ def describe_run(job: Job) -> Run:
     own = {process.rank for process in job.leads if process.phases or process.tensorflow}
     rank = own.pop() if len(own) == 1 else launch.rank if launch else None
     own_source = launch.limit_source if launch else None
+    shared = launch if launch and not launch.given_limit_bytes else None  # --limit is each rank's
     return Run(
         command=list(launch.command) if launch else [],
         exit_code=ended.exit_code if ended else None,
@@ -69,6 +70,8 @@ def describe_run(job: Job) -> Run:
         changes=[_change(text, recording) for text in launch.changes] if launch else [],
         limit_bytes=launch.judged_limit_bytes if launch else None,
         limit_source="--limit" if launch and launch.given_limit_bytes else own_source,
+        shared_limit=shared.shared_limit if shared else None,
+        ranks_on_node=shared.ranks_on_node if shared else None,
     )
 
 

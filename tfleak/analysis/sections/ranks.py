@@ -8,12 +8,14 @@ from statistics import median_low
 from tfleak.analysis.arbiter import Judgement
 from tfleak.analysis.findings import threat
 from tfleak.analysis.policy import DEFAULT
+from tfleak.analysis.sections import nodes
 from tfleak.report import Finding, Forecast, RankRow, Report, Verdict
 from tfleak.report.words import size
 
 
 def merge(reports: Mapping[int, Report], expected: int | None = None) -> Report:
-    """The worst rank's report, with every rank's findings and GPUs."""
+    """Return the worst rank's report, with every rank's findings and GPUs."""
+    reports = dict(zip(reports, nodes.together([*reports.values()]), strict=True))
     rows = [
         row
         for rank, report in sorted(reports.items())
@@ -51,16 +53,33 @@ def merge(reports: Mapping[int, Report], expected: int | None = None) -> Report:
         ],
         notes=list(dict.fromkeys(notes)),
         shown_rank=worst,
-        forecast=_for_all(reports[worst].forecast, [each.forecast for each in reports.values()]),
         run=replace(reports[worst].run, is_running=any(r.run.is_running for r in reports.values())),
     )
-    return with_ranks(merged, rows)
+    return with_ranks(_with_worst_forecast(merged, reports), rows)
 
 
-def _for_all(shown: Forecast | None, each: Sequence[Forecast | None]) -> Forecast | None:
-    """The job fits only if every rank does."""
-    fits = {forecast.fits if forecast else None for forecast in each}
-    return shown and replace(shown, fits=False if False in fits else None if None in fits else True)
+def _with_worst_forecast(merged: Report, reports: Mapping[int, Report]) -> Report:
+    """Give the job the answer of the rank that fits least, since it fits only if all of them do."""
+
+    def doubt(report: Report) -> int:
+        return (True, None, False).index(report.forecast.fits if report.forecast else None)
+
+    shown = merged.forecast
+    rank = max(sorted(reports), key=lambda rank: doubt(reports[rank]))
+    if shown is None or doubt(reports[rank]) <= doubt(merged):
+        return merged
+    worst = reports[rank].forecast or Forecast(summary="")
+    said = worst.summary
+    if worst.gpu_summary:
+        said = f"{said} {worst.gpu_summary}"
+    summary = f"In rank {rank}: {said}" if said else f"Can't tell if rank {rank} fits."
+    headline, details = merged.headline, [text for text in merged.details if text != shown.summary]
+    if shown.summary and shown.summary in headline:
+        headline = headline.replace(shown.summary, summary)
+    else:
+        details.insert(0, summary)
+    forecast = replace(shown, fits=worst.fits, summary=summary)
+    return replace(merged, headline=headline, details=details, forecast=forecast)
 
 
 def rows_of(judgements: Sequence[Judgement], findings: Sequence[Finding]) -> list[RankRow]:

@@ -11,7 +11,7 @@ from support import MIB
 
 from tfleak.experiments.repro import check, elements
 from tfleak.experiments.repro.plan import plan
-from tfleak.experiments.repro.trail import OWN_CODE, Trail
+from tfleak.experiments.repro.signature import OWN_CODE, Signature
 from tfleak.recording import events as e
 
 PLANTED = 'planted"""\nimport planted #'
@@ -64,8 +64,8 @@ def retracing(kind, examples=("",), **options):
     )
 
 
-def script_for(job, room=GIB):
-    return plan(job.recording(), room).script
+def script_for(job, budget=GIB):
+    return plan(job.recording(), budget).script
 
 
 def test_a_pipeline_has_the_recorded_stages_sizes_and_shapes():
@@ -81,7 +81,7 @@ def test_a_pipeline_has_the_recorded_stages_sizes_and_shapes():
 
 
 def test_a_buffer_that_would_not_fit_is_scaled_down_and_says_so():
-    script = script_for(shuffling(buffer=160_000, mib=40_000), room=500 * MIB)
+    script = script_for(shuffling(buffer=160_000, mib=40_000), budget=500 * MIB)
     assert "dataset.shuffle(2000)" in script.text
     assert script.expected_bytes == 500 * MIB
     assert "scaled down to about 500 MiB" in script.resized
@@ -96,7 +96,7 @@ def test_an_element_that_would_not_fit_is_refused():
         job.step(holding={shuffle: 16 << 10})
     planned = plan(job.recording(), GIB)
     assert planned.script is None
-    assert planned.passed_over[0][1] == "one element alone takes 8 GiB"
+    assert planned.skipped[0][1] == "one element alone takes 8 GiB"
 
 
 def test_outside_pipelines_nothing_in_the_script_is_sized_by_the_job():
@@ -109,17 +109,25 @@ def test_with_no_holder_and_no_native_stack_there_is_nothing_to_check_a_script_a
     job = retracing("number")
     job.events = [dataclasses.replace(x, alive=1) if type(x) is e.Census else x for x in job.events]
     planned = plan(job.recording(), GIB)
-    assert planned.script is None and "neither its holder" in planned.passed_over[0][1]
+    assert planned.script is None and "neither its holder" in planned.skipped[0][1]
 
 
 @pytest.mark.parametrize(
     ("ours", "theirs", "said"),
     [
-        (Trail(["the graph"], ["a"]), Trail(["the graph"], ["b"]), "it is kept by the graph"),
-        (Trail([], ["a", "b", "c"]), Trail([], ["x", "b", "c"]), "it is allocated under `b`"),
-        (Trail([], ["a", "b", "c"]), Trail([], ["x", "y", "c"]), None),
-        (Trail([OWN_CODE, "the graph"], []), Trail(["the graph"], []), None),
-        (Trail([], []), Trail([], []), None),
+        (
+            Signature(["the graph"], ["a"]),
+            Signature(["the graph"], ["b"]),
+            "it is kept by the graph",
+        ),
+        (
+            Signature([], ["a", "b", "c"]),
+            Signature([], ["x", "b", "c"]),
+            "it is allocated under `b`",
+        ),
+        (Signature([], ["a", "b", "c"]), Signature([], ["x", "y", "c"]), None),
+        (Signature([OWN_CODE, "the graph"], []), Signature(["the graph"], []), None),
+        (Signature([], []), Signature([], []), None),
     ],
 )
 def test_two_findings_are_the_same_by_their_holder_or_their_native_stack(ours, theirs, said):
@@ -155,7 +163,7 @@ def test_a_cause_in_the_users_own_code_is_not_rebuilt():
         job.step(other=8 * step)
     planned = plan(job.recording(), GIB)
     assert planned.script is None
-    assert [finding.kind for finding, _ in planned.passed_over] == ["unexplained"]
+    assert [finding.kind for finding, _ in planned.skipped] == ["unexplained"]
 
 
 def with_planted_text(value):
@@ -204,7 +212,7 @@ def test_any_pipeline_gives_a_valid_script_or_a_reason(data):
         job.count(consumer, step if piles_up else 1)
         job.step(holding={holder: 30 * step if piles_up else 300})
     planned = plan(job.recording(), GIB)
-    assert planned.script or planned.passed_over
+    assert planned.script or planned.skipped
     if planned.script:
         ast.parse(planned.script.text, feature_version=(3, 7))
         assert "planted" not in planned.script.text
@@ -217,7 +225,9 @@ def test_any_pipeline_gives_a_valid_script_or_a_reason(data):
 )
 def test_what_is_unknown_of_an_element_is_fitted_to_its_measured_bytes(dtype, known, measured):
     label = e.Component("int64", 8, [])
-    element = elements.fitted([e.Component(dtype, None, [None, *known]), label], measured, None)
+    element = elements.fit_element(
+        [e.Component(dtype, None, [None, *known]), label], measured, None
+    )
     assert elements.bytes_of(element) == pytest.approx(measured, rel=0.1)
     assert all(n in (None, got) for n, got in zip(known, element[0].shape[1:], strict=True))
 

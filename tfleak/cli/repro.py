@@ -12,10 +12,10 @@ from tfleak.session.errors import Misuse
 
 if TYPE_CHECKING:
     from tfleak.experiments.repro.check import Outcome
-    from tfleak.experiments.repro.plan import Script
+    from tfleak.experiments.repro.plan import Plan, Script
     from tfleak.report import Finding
 
-_NOT_THE_SAME, _NOTHING_TO_REBUILD = 1, 3
+_NOT_REPRODUCED, _NOTHING_TO_REBUILD = 1, 3
 
 
 @click.command()
@@ -51,35 +51,40 @@ def repro(
     from tfleak.session import reports
 
     if output and (output.exists() or output.is_symlink()):
-        raise _in_the_way(output)
+        raise _already_exists_error(output)
     with reports.opened(run) as folder:
-        recording = plan.recording_in(folder)
-    room = check.MOST_ROOM if no_run else check.room_here()
-    planned = plan.plan(recording, room)
-    for finding, reason in planned.passed_over:
-        say(f"Cannot rebuild the finding ({_described(finding)}), because {reason}.")
+        recording = plan.read_worst_recording(folder)
+    budget = check.MAX_BUDGET if no_run else check.available_budget()
+    planned = plan.plan(recording, budget)
+    for finding, reason in planned.skipped:
+        say(f"Cannot rebuild the finding ({_describe(finding)}), because {reason}.")
     script = planned.script
     if script is None:
-        made = f"the result of `tfleak bundle {shlex.quote(str(run))}`"
-        say(
-            "No script was written. For a ticket, attach"
-            f" {'this bundle' if run.is_file() else made}."
-            if planned.passed_over
-            else f"The run is {planned.verdict}: it has no finding, so there is nothing to rebuild."
-        )
+        _explain_no_script(planned, run)
         context.exit(_NOTHING_TO_REBUILD)
     interpreter = None if no_run else _interpreter(python)
     path = _save(script.text, output, run.parent if run.is_file() else folder)
-    say(f"Wrote {path}, for the finding: {_described(script.finding)}.")
+    say(f"Wrote {path}, for the finding: {_describe(script.finding)}.")
     if script.resized:
         say(script.resized)
     if interpreter is None:
         say(f"It has not been run. To check it: tfleak run {shlex.quote(str(path))}")
         return
-    say(f"Running it with {interpreter}, for at most {check.MOST_SECONDS} seconds.", err=True)
-    outcome = check.run(script, interpreter, room)
-    _tell(script, outcome)
-    context.exit(0 if outcome.in_common else _NOT_THE_SAME)
+    say(f"Running it with {interpreter}, for at most {check.MAX_SECONDS} seconds.", err=True)
+    outcome = check.run(script, interpreter, budget)
+    _print_outcome(script, outcome)
+    context.exit(0 if outcome.in_common else _NOT_REPRODUCED)
+
+
+def _explain_no_script(planned: "Plan", run: Path) -> None:
+    if not planned.skipped:
+        say(f"The run is {planned.verdict}: it has no finding, so there is nothing to rebuild.")
+        return
+    if run.is_file():
+        attachment = "this bundle"
+    else:
+        attachment = f"the result of `tfleak bundle {shlex.quote(str(run))}`"
+    say(f"No script was written. For a ticket, attach {attachment}.")
 
 
 def _interpreter(python: str | None) -> str:
@@ -90,9 +95,10 @@ def _interpreter(python: str | None) -> str:
 
 
 def _save(text: str, output: Path | None, folder: Path) -> Path:
-    """With no name given, under the first of repro.py, repro-2.py, ... that is free."""
+    """Write the script to `output`, or to the first free name of repro.py, repro-2.py and so on."""
     numbered = (folder / f"repro-{number}.py" for number in itertools.count(2))
-    for path in [output] if output else itertools.chain([folder / "repro.py"], numbered):
+    candidates = [output] if output else itertools.chain([folder / "repro.py"], numbered)
+    for path in candidates:
         try:
             with path.open("x", encoding="utf-8") as file:
                 file.write(text)
@@ -101,36 +107,35 @@ def _save(text: str, output: Path | None, folder: Path) -> Path:
             continue
         except OSError as error:
             raise Misuse(f"Cannot write {path}: {error.strerror}. Choose a file with -o.") from None
-    raise _in_the_way(path)
+    raise _already_exists_error(path)
 
 
-def _in_the_way(path: Path) -> Misuse:
+def _already_exists_error(path: Path) -> Misuse:
     return Misuse(f"{path} already exists. Give -o the name of a new file.")
 
 
-def _tell(script: "Script", outcome: "Outcome") -> None:
-    def on(version: str | None) -> str:
+def _print_outcome(script: "Script", outcome: "Outcome") -> None:
+    def version_suffix(version: str | None) -> str:
         return f", on TensorFlow {version}" if version else ""
 
-    shown = _described(outcome.shown) if outcome.shown else f"{outcome.verdict}, no finding"
-    say(
-        f"REPRODUCED  The script shows the same finding. In both, {outcome.in_common}."
-        if outcome.in_common
-        else "NOT REPRODUCED  The script does not show the same finding."
-    )
-    job = _described(script.finding)
-    if outcome.trail and not outcome.in_common:
-        job, shown = f"{job}, {script.trail}", f"{shown}, {outcome.trail}"
-    say(f"  the job:     {job}{on(script.tensorflow)}")
-    say(f"  the script:  {shown}{on(outcome.tensorflow)}")
-    if outcome.trouble:
-        say(f"  {outcome.trouble}")
+    if outcome.in_common:
+        say(f"REPRODUCED  The script shows the same finding. In both, {outcome.in_common}.")
+    else:
+        say("NOT REPRODUCED  The script does not show the same finding.")
+    shown = _describe(outcome.finding) if outcome.finding else f"{outcome.verdict}, no finding"
+    job = _describe(script.finding)
+    if outcome.signature and not outcome.in_common:
+        job, shown = f"{job}, {script.signature}", f"{shown}, {outcome.signature}"
+    say(f"  the job:     {job}{version_suffix(script.tensorflow)}")
+    say(f"  the script:  {shown}{version_suffix(outcome.tensorflow)}")
+    if outcome.failure:
+        say(f"  {outcome.failure}")
     same_version = f"{outcome.tensorflow}.".startswith(f"{script.tensorflow}.")
     if not outcome.in_common and script.tensorflow and not same_version:
         say(f"  To try it on TensorFlow {script.tensorflow}, name an interpreter with --python.")
 
 
-def _described(finding: "Finding") -> str:
+def _describe(finding: "Finding") -> str:
     from tfleak.report.words import size
 
     stage = f" in `{finding.stage}`" if finding.stage else ""

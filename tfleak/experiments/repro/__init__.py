@@ -1,5 +1,5 @@
-"""A standalone script with the same finding as a recording, and none of the user's code.
+"""Generates a standalone script that has the same finding as a recording, without the user's code.
 
-A recording may be a stranger's. Only its integers reach the script, and names that are in this
-package's own tables.
+A recording may be untrusted, so only its integers reach the script. Every name in the script comes
+from this package's own tables.
 """

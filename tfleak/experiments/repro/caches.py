@@ -1,18 +1,18 @@
-"""Recipes for what TensorFlow's native code keeps: kernels, compiled programs and tables."""
+"""Recipes for memory that TensorFlow's native code keeps: kernels, XLA programs and tables."""
 
 from tfleak.experiments.repro.draft import CannotRebuild, Draft, Original
-from tfleak.experiments.repro.source import loop
+from tfleak.experiments.repro.script_text import loop
 
 
-def kernels(original: Original) -> Draft:
-    steps = 16_000 if original.is_before(2, 5) else 2000  # a kernel was far smaller then
+def kernel_cache(original: Original) -> Draft:
+    steps = 16_000 if original.is_before(2, 5) else 2000  # kernels were far smaller before 2.5
     return Draft(
         "Eager execution caches a kernel for each new value of an op's attribute.",
         loop("step", steps, ["tf.random.uniform([2], seed=step)"]),
     )
 
 
-def xla(original: Original) -> Draft:
+def xla_shapes(original: Original) -> Draft:
     body = [
         f"@tf.function(input_signature=[tf.TensorSpec([None, 16])], {original.jit_compile}=True)",
         "def compute(x):",
@@ -26,7 +26,7 @@ def xla(original: Original) -> Draft:
     return Draft("XLA compiles a function for each new shape, and keeps every program.", body)
 
 
-def onednn(original: Original) -> Draft:
+def onednn_cache(original: Original) -> Draft:
     body = [
         "kernels = [tf.ones([3, 3, width, width + 1]) for width in range(1, 7)]",
         "",
@@ -44,7 +44,7 @@ def onednn(original: Original) -> Draft:
     return Draft(title, body, environment={"TF_ENABLE_ONEDNN_OPTS": "1"})
 
 
-def tables(original: Original) -> Draft:
+def lookup_tables(original: Original) -> Draft:
     if not any(repeat.kind == "table" for repeat in original.process.repeats):
         raise CannotRebuild("the recording does not say what sort of resource it is")
     body = [

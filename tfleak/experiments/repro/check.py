@@ -1,4 +1,4 @@
-"""Runs the script under tfleak, to see whether it has the finding that it was written for."""
+"""Runs a generated script under tfleak and checks that it has the original job's finding."""
 
 import os
 import tempfile
@@ -8,9 +8,9 @@ from pathlib import Path
 from tfleak.analysis.diagnose import diagnose, policy_for
 from tfleak.analysis.model.job import Job
 from tfleak.experiments.repro.plan import Script
-from tfleak.experiments.repro.trail import Trail, trail_of
+from tfleak.experiments.repro.signature import Signature, signature_of
 from tfleak.recording.streams import Recording
-from tfleak.report import Finding
+from tfleak.report import Finding, Report
 from tfleak.report.words import MIB, size
 from tfleak.session import reports
 from tfleak.session.commands import Command
@@ -18,49 +18,54 @@ from tfleak.session.errors import Misuse
 from tfleak.session.run import Options, record_one_of_several
 from tfleak.supervisor.limits import MemoryLimit
 
-MOST_ROOM = 1024 * MIB
-MOST_SECONDS = 240
-_LEAST_ROOM = 128 * MIB
-_TENSORFLOW = 1024 * MIB
+MAX_BUDGET = 1024 * MIB
+MAX_SECONDS = 240
+_MIN_BUDGET = 128 * MIB
+_TENSORFLOW_BYTES = 1024 * MIB
 _COPIES = 5  # a TF1 constant is also in the array, the graph, the session and its executor
-# What a leak leaves behind for each byte of data differs more between versions.
-_FACTORS = {"leak": 2.0, "retained": 1.5}
+# The factor by which the script's finding may differ from its expected size. A leak gets more
+# slack, because what it leaves behind for each byte of data varies more between versions.
+_MAX_SIZE_RATIO = {"leak": 2.0, "retained": 1.5}
 _LOG = "output.log"
 
 
 @dataclass(frozen=True)
 class Outcome:
-    in_common: str | None  # if it is the same finding: its holder, or its native stack
-    shown: Finding | None  # the script's finding that is most like the job's
-    trail: Trail | None  # of that
+    """The result of running a generated script."""
+
+    in_common: str | None  # the shared holder or native stack; None if the findings differ
+    finding: Finding | None  # the script's finding that is most like the job's
+    signature: Signature | None  # the signature of `finding`
     verdict: str
     tensorflow: str | None
-    trouble: str | None  # if the script did not run to its end
+    failure: str | None  # why the script did not run to its end
 
 
-def room_here() -> int:
-    """The most that the script's finding may hold, for the whole script to fit on this machine."""
+def available_budget() -> int:
+    """Return the most bytes that a finding may hold for its script to fit on this machine."""
     free = MemoryLimit().free()
-    if free < _memory_for(_LEAST_ROOM):
+    if free < _memory_for(_MIN_BUDGET):
         raise Misuse(
             f"Only {size(max(free, 0))} of memory is free, and running the script needs"
-            f" {size(_memory_for(_LEAST_ROOM))}. To write it without running it, give --no-run."
+            f" {size(_memory_for(_MIN_BUDGET))}. To write it without running it, give --no-run."
         )
-    return min((free - _TENSORFLOW) // _COPIES, MOST_ROOM)
+    return min((free - _TENSORFLOW_BYTES) // _COPIES, MAX_BUDGET)
 
 
-def _memory_for(room: int) -> int:
-    return _TENSORFLOW + _COPIES * room
+def _memory_for(budget: int) -> int:
+    """Return the memory that a script needs if its finding holds `budget` bytes."""
+    return _TENSORFLOW_BYTES + _COPIES * budget
 
 
-def run(script: Script, python: str, room: int) -> Outcome:
-    # A copy, since Python imports from a script's folder first, and that may be a stranger's.
+def run(script: Script, python: str, budget: int) -> Outcome:
+    """Record the script with the interpreter `python` and compare its finding with the job's."""
+    # Run a copy: Python imports from a script's folder first, and that folder may be untrusted.
     with tempfile.TemporaryDirectory(prefix="tfleak-repro-") as scratch:
         Path(scratch, "repro.py").write_text(script.text, encoding="utf-8")
         options = Options(
             output=Path(scratch, "run"),
-            max_seconds=MOST_SECONDS,
-            max_memory=_memory_for(room),
+            max_seconds=MAX_SECONDS,
+            max_memory=_memory_for(budget),
             min_retained=script.min_retained,
             directory=scratch,
             environment={**os.environ, "TMPDIR": scratch},  # so that a kill leaves no files
@@ -72,29 +77,47 @@ def run(script: Script, python: str, room: int) -> Outcome:
 
 
 def judge(script: Script, recording: Recording, last_output: str) -> Outcome:
+    """Compare the findings in the script's recording with the one that it should reproduce."""
     report = diagnose(recording)
-    wanted, run = script.finding, report.run
+    candidates = [found for found in report.findings if _has_same_cause(found, script.finding)]
+    closest = min(candidates, key=lambda found: _size_ratio(found, script), default=None)
+    failure = _describe_failure(report, last_output)
 
-    def is_alike(found: Finding) -> bool:
-        same_place = (found.device == "host") == (wanted.device == "host")
-        same_cause = (found.verdict, found.kind) == (wanted.verdict, wanted.kind)
-        return same_cause and same_place and found.stage == wanted.stage
+    finding = closest or next(iter(report.findings), None)
+    signature = None
+    if finding:
+        for process in Job(recording, policy_for(recording)).processes:
+            if process.pid == finding.pid:
+                signature = signature_of(finding, process)
+                break
 
-    def factor(found: Finding) -> float:
-        held = max(found.held_bytes or 0, 1)
-        ratio = held / (script.expected_bytes or held)
-        return max(ratio, 1 / ratio)
-
-    alike = min(filter(is_alike, report.findings), key=factor, default=None)
-    trouble = None
-    if (run.end, run.exit_code) != ("exited", 0):
-        trouble = run.ending
-        if run.end != "limit" and last_output:
-            trouble = f"{trouble} Its last words: {last_output[:300]}"
-    shown = alike or next(iter(report.findings), None)
-    processes = Job(recording, policy_for(recording)).processes
-    trail = next((trail_of(shown, p) for p in processes if shown and p.pid == shown.pid), None)
-    is_like = alike and factor(alike) <= _FACTORS[wanted.verdict] and not trouble
-    in_common = script.trail.in_common(trail) if trail and is_like else None
+    in_common = None
+    if closest and signature and not failure:
+        max_ratio = _MAX_SIZE_RATIO[script.finding.verdict]
+        if _size_ratio(closest, script) <= max_ratio:
+            in_common = script.signature.in_common(signature)
     tensorflow = report.environment.get("tensorflow")
-    return Outcome(in_common, shown, trail, report.verdict, tensorflow, trouble)
+    return Outcome(in_common, finding, signature, report.verdict, tensorflow, failure)
+
+
+def _has_same_cause(found: Finding, wanted: Finding) -> bool:
+    if (found.device == "host") != (wanted.device == "host"):
+        return False
+    return (found.verdict, found.kind, found.stage) == (wanted.verdict, wanted.kind, wanted.stage)
+
+
+def _size_ratio(found: Finding, script: Script) -> float:
+    """Return the factor, at least 1, by which a finding differs from the script's expected size."""
+    held = max(found.held_bytes or 0, 1)
+    ratio = held / (script.expected_bytes or held)
+    return max(ratio, 1 / ratio)
+
+
+def _describe_failure(report: Report, last_output: str) -> str | None:
+    """Say how the script ended, or return None if it exited successfully."""
+    run = report.run
+    if run.end == "exited" and run.exit_code == 0:
+        return None
+    if run.end != "limit" and last_output:
+        return f"{run.ending} Its last words: {last_output[:300]}"
+    return run.ending

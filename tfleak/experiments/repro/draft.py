@@ -1,4 +1,4 @@
-"""What a recipe is given, and what it makes."""
+"""Defines the input and output of a recipe, which writes the script for one kind of finding."""
 
 import re
 from collections.abc import Mapping
@@ -9,21 +9,23 @@ from tfleak.analysis.accounts.segmenter import is_climbing
 from tfleak.analysis.model.activities import Repeat
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.stages import Usage
-from tfleak.experiments.repro.trail import Trail, trail_of
+from tfleak.experiments.repro.signature import Signature, signature_of
 from tfleak.report import Finding
 
 _VERSION = re.compile(r"([0-9]{1,2})\.([0-9]{1,3})")
 
 
 class CannotRebuild(Exception):
-    """Its text is the reason, to follow "because"."""
+    """Raised when no script can be written. The message is a reason that follows "because"."""
 
 
 @dataclass
 class Draft:
+    """The main code of a script, without its docstring, imports and helper functions."""
+
     title: str
     body: list[str]
-    # What a pipeline should hold. Any other cause leaks at whatever size it does.
+    # The bytes that a pipeline should hold. None for other causes, whose size is not controlled.
     expected_bytes: int | None = None
     graph_mode: bool = False
     environment: Mapping[str, str] = field(default_factory=dict)
@@ -31,10 +33,12 @@ class Draft:
 
 @dataclass(frozen=True)
 class Original:
+    """The finding to reproduce, and the recorded process in which it was found."""
+
     finding: Finding
     process: Process
     stages: Mapping[int, Usage]
-    room: int  # the most bytes that the script's finding may hold
+    budget: int  # the most bytes that the script's finding may hold
 
     @property
     def held(self) -> int:
@@ -42,34 +46,41 @@ class Original:
 
     @property
     def version(self) -> tuple[int, int] | None:
-        """Of the job's TensorFlow."""
+        """The major and minor version of the job's TensorFlow, if known."""
         tensorflow = self.process.tensorflow
-        found = _VERSION.match(tensorflow.version) if tensorflow else None
-        return (int(found[1]), int(found[2])) if found else None
+        if not tensorflow:
+            return None
+        match = _VERSION.match(tensorflow.version)
+        if not match:
+            return None
+        return int(match[1]), int(match[2])
 
     @cached_property
-    def trail(self) -> Trail:
-        return trail_of(self.finding, self.process)
+    def signature(self) -> Signature:
+        return signature_of(self.finding, self.process)
 
     @property
     def has_one_graph(self) -> bool:
-        """As in TF1, where every op joins the default graph."""
+        """Whether the job adds its ops to one default graph, as in TF1."""
         return len(set(self.process.timeline.graph_nodes)) > 1
 
     @property
     def jit_compile(self) -> str:
+        """The name of tf.function's `jit_compile` option in the job's TensorFlow."""
         return self.process.api.name("jit_compile") or "jit_compile"
 
     def is_before(self, major: int, minor: int) -> bool:
+        """Return whether the job's TensorFlow is known to be older than this version."""
         return self.version is not None and self.version < (major, minor)
 
     def is_filling(self, usage: Usage) -> bool:
+        """Return whether a stage is still growing and has not neared its ceiling."""
         policy = self.process.policy
-        is_short = usage.ceiling is None or usage.peak < policy.nearly_all * usage.ceiling
-        return is_short and is_climbing(usage.bytes, policy)
+        is_below_ceiling = usage.ceiling is None or usage.peak < policy.nearly_all * usage.ceiling
+        return is_below_ceiling and is_climbing(usage.bytes, policy)
 
     def repeats(self, *kinds: str) -> list[Repeat]:
-        """What the finding's own line did again and again, the most frequent first."""
+        """Return the repeated calls of these kinds on the finding's line, most frequent first."""
         of_kind = (repeat for repeat in self.process.repeats if repeat.activity.kind in kinds)
         found = [repeat for repeat in of_kind if repeat.frame.line == self.finding.line]
         if not found:

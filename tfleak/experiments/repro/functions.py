@@ -1,12 +1,12 @@
-"""Recipes for functions that are traced or registered again and again, and for gradient tapes."""
+"""Recipes for functions that are repeatedly traced or registered, and for gradient tapes."""
 
 import math
 import re
 
 from tfleak.analysis.model.stacks import XLA
 from tfleak.experiments.repro.draft import Draft, Original
-from tfleak.experiments.repro.source import indented, loop
-from tfleak.experiments.repro.trail import OWN_CODE
+from tfleak.experiments.repro.script_text import indented, loop
+from tfleak.experiments.repro.signature import OWN_CODE
 from tfleak.recording.events import Argument
 
 _TRACES = 150
@@ -17,6 +17,7 @@ _LARGEST_ARGUMENT = 1 << 20  # elements
 
 
 def retracing(original: Original) -> Draft:
+    """Write a script that calls one tf.function with an argument that keeps changing."""
     repeats = original.repeats("trace")
     traces = repeats[0].traces
     argument = max(traces.arguments if traces else [], key=lambda a: a.changes, default=None)
@@ -25,7 +26,7 @@ def retracing(original: Original) -> Draft:
     index = f"step % {_TRACES}" if is_bounded else "step"
     setup: list[str] = []
     if kind in ("shape", "dtype"):
-        what, value, use = "shape of tensor", f"tf.ones({_shape(argument, index)})", "value"
+        what, value, use = "shape of tensor", f"tf.ones({_growing_shape(argument, index)})", "value"
     elif kind == "length":
         what, value = "length of list", f"[tf.ones([4])] * ({index} + 1)"
         use = "tf.stack(value)"
@@ -37,6 +38,7 @@ def retracing(original: Original) -> Draft:
         setup.append(f"settings = [Settings() for _ in range({_TRACES})]")
     else:
         what, value, use = "Python number", index, "float(value)"
+    steps = 6 * _TRACES if is_bounded else _TRACES
     body = [
         *setup,
         "",
@@ -46,24 +48,35 @@ def retracing(original: Original) -> Draft:
         *indented([*_WORK, f"return x * tf.reduce_mean({use})"]),
         "",
         "",
-        *loop("step", _TRACES * (6 if is_bounded else 1), [f"compute(tf.ones([]), {value})"]),
+        *loop("step", steps, [f"compute(tf.ones([]), {value})"]),
     ]
     title = f"A tf.function is traced for each new {what} that it is given, and keeps every trace."
     return Draft(title, body)
 
 
-def _shape(argument: Argument | None, index: str) -> str:
-    """The first recorded shape, growing along the axis on which the next one differed."""
+def _growing_shape(argument: Argument | None, index: str) -> str:
+    """Return code for the first recorded shape, with `index` added to the axis that changed."""
     examples = argument.examples if argument else []
-    shapes = [[int(n) for n in re.findall("[0-9]+", e)] for e in examples if _SHAPE.fullmatch(e)]
-    first, second = (shapes[0], shapes[-1]) if shapes else ([1], [2])
+    shapes = []
+    for example in examples:
+        if _SHAPE.fullmatch(example):
+            shapes.append([int(digits) for digits in re.findall("[0-9]+", example)])
+    first, last = (shapes[0], shapes[-1]) if shapes else ([1], [2])
     if math.prod(length + 1 for length in first) > _LARGEST_ARGUMENT:
-        first, second = [1] * len(first), [1] * len(first)
-    axis = next((i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), 0)
-    return f"[{', '.join(f'{n} + {index}' if i == axis else str(n) for i, n in enumerate(first))}]"
+        first = last = [1] * len(first)
+
+    growing_axis = 0
+    for axis, (before, later) in enumerate(zip(first, last, strict=False)):
+        if before != later:
+            growing_axis = axis
+            break
+    lengths = [str(length) for length in first]
+    lengths[growing_axis] += f" + {index}"
+    return f"[{', '.join(lengths)}]"
 
 
-def rebuilt(original: Original) -> Draft:
+def function_rebuilt(original: Original) -> Draft:
+    """Write a script that creates a new tf.function or Dataset.map in every step."""
     setup = ["", "", "def compute(x):", *indented([*_WORK, "return x"]), "", ""]
     if any(repeat.traces and repeat.traces.for_dataset for repeat in original.repeats("trace")):
         title = "Dataset.map is called in every step, and each call keeps its own graph."
@@ -74,17 +87,18 @@ def rebuilt(original: Original) -> Draft:
         step = [f"{name} = source.map(compute)", f"for element in {name}:", "    pass"]
     else:
         title = "A new tf.function is made in every step, and something of each is kept."
-        is_compiled = any(re.search(XLA, function) for function in original.trail.functions)
+        is_compiled = any(re.search(XLA, function) for function in original.signature.functions)
         options = f", {original.jit_compile}=True" if is_compiled else ""
         name, count = "function", _TRACES
         step = [f"function = tf.function(lambda x: compute(x){options})", "function(tf.ones([]))"]
-    if OWN_CODE in original.trail.holders:
+    if OWN_CODE in original.signature.holders:
         setup.append("kept = []")
         step.append(f"kept.append({name})")
     return Draft(title, [*setup, *loop("step", count, step)])
 
 
-def pinned(original: Original) -> Draft:
+def gradient_registry(original: Original) -> Draft:
+    """Write a script that repeatedly traces a tf.custom_gradient."""
     body = [
         "",
         "",
@@ -103,13 +117,15 @@ def pinned(original: Original) -> Draft:
     return Draft(title, body)
 
 
-def registered(original: Original) -> Draft:
+def py_function_rebuilt(original: Original) -> Draft:
+    """Write a script that calls from_generator or py_function in every step."""
     first, graph_mode = original.repeats("py_function")[0], original.has_one_graph
     step = ["rows = np.ones([512, 512], np.float32)  # what the function refers to"]
     if "generator" in first.activity.name and not graph_mode:
         title = "Each from_generator registers its function for good, with all that it refers to."
         signature = "output_signature=tf.TensorSpec([512], tf.float32)"
-        signature = "tf.float32" if original.is_before(2, 4) else signature
+        if original.is_before(2, 4):
+            signature = "tf.float32"
         step += [
             f"dataset = tf.data.Dataset.from_generator(lambda rows=rows: rows[:4], {signature})",
             "for element in dataset:",
@@ -118,13 +134,16 @@ def registered(original: Original) -> Draft:
         ]
     else:
         title = "Each py_function registers its function for good, with all that it refers to."
-        names = ("py_function", "numpy_function")
-        name = next((each for each in names if each == first.activity.name), None)
-        name = name or ("py_func" if graph_mode else "py_function")
+        if first.activity.name in ("py_function", "numpy_function"):
+            name: str = first.activity.name
+        elif graph_mode:
+            name = "py_func"
+        else:
+            name = "py_function"
         call = f"tf.{name}(lambda rows=rows: rows[0], [], tf.float32)"
         step.append(f"session.run({call})" if graph_mode else call)
-    body = [*(["session = tf.Session()"] if graph_mode else []), *loop("step", 60, step)]
-    return Draft(title, body, graph_mode=graph_mode)
+    setup = ["session = tf.Session()"] if graph_mode else []
+    return Draft(title, [*setup, *loop("step", 60, step)], graph_mode=graph_mode)
 
 
 def open_tape(original: Original) -> Draft:

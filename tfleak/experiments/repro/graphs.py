@@ -3,30 +3,33 @@
 from collections import Counter
 
 from tfleak.experiments.repro.draft import Draft, Original
-from tfleak.experiments.repro.source import loop
+from tfleak.experiments.repro.script_text import loop
 
 _SESSION = ["session = tf.Session()", "session.run(tf.global_variables_initializer())"]
 
 
-def growth(original: Original) -> Draft:
-    types = sum((Counter(repeat.ops) for repeat in original.repeats("graph-op")), Counter())
+def graph_growth(original: Original) -> Draft:
+    """Write a script that adds the same sort of op to the graph as the job did, in every step."""
+    op_counts: Counter[str] = Counter()
+    for repeat in original.repeats("graph-op"):
+        op_counts += Counter(repeat.ops)
 
-    def has(*starts: str) -> bool:
-        return any(name.startswith(starts) for name in types)
+    def has_op(*prefixes: str) -> bool:
+        return any(name.startswith(prefixes) for name in op_counts)
 
     variables = "variables = [tf.Variable(tf.zeros([8])) for _ in range(16)]"
-    if has("SaveV", "RestoreV"):
+    if has_op("SaveV", "RestoreV"):
         what, setup = "A new Saver", [variables]
         step = ['tf.train.Saver().save(session, folder.name + "/model", write_meta_graph=False)']
-    elif has("Iterator", "OneShotIterator"):
+    elif has_op("Iterator", "OneShotIterator"):
         what = "A new get_next()"
         setup = ["dataset = tf.data.Dataset.from_tensors(1.0).repeat()"]
         setup.append("iterator = tf.data.make_one_shot_iterator(dataset)")
         step = ["session.run([iterator.get_next() for _ in range(32)])"]
-    elif has("VarHandleOp", "VariableV"):
+    elif has_op("VarHandleOp", "VariableV"):
         what, setup = "A new variable", []
         step = [variables, "session.run(tf.variables_initializer(variables))"]
-    elif has("Assign"):
+    elif has_op("Assign"):
         what, setup = "A new assign op", [variables]
         step = ["session.run([each.assign(np.ones(8)) for each in variables])"]
     else:

@@ -1,8 +1,8 @@
-"""Recipes for what a loop over Keras's calls leaves behind."""
+"""Recipes for the memory that Keras leaves behind when it is called in a loop."""
 
 from tfleak.experiments.repro.draft import CannotRebuild, Draft, Original
-from tfleak.experiments.repro.source import loop
-from tfleak.experiments.repro.trail import OWN_CODE
+from tfleak.experiments.repro.script_text import loop
+from tfleak.experiments.repro.signature import OWN_CODE
 
 _DATA = "data = np.ones([8, 256], np.float32)"
 _BUILD = [
@@ -24,18 +24,20 @@ _SEQUENCE = [
 ]
 
 
-def models(original: Original) -> Draft:
-    is_kept = OWN_CODE in original.trail.holders
+def build_in_loop(original: Original) -> Draft:
     trial = [*_BUILD, _COMPILE, "model.fit(data, data, verbose=0)"]
-    trial.append("kept.append(model)" if is_kept else "gc.collect()")
+    if OWN_CODE in original.signature.holders:
+        body = [_DATA, "kept = []", *loop("trial", 12, [*trial, "kept.append(model)"])]
+    else:
+        body = [_DATA, *loop("trial", 20, [*trial, "gc.collect()"])]
     return Draft(
         "Each Keras model that is built in a loop leaves memory behind.",
-        [_DATA, *(["kept = []"] if is_kept else []), *loop("trial", 12 if is_kept else 20, trial)],
+        body,
         graph_mode=original.has_one_graph,
     )
 
 
-def compiles(original: Original) -> Draft:
+def compile_in_loop(original: Original) -> Draft:
     trial = [_COMPILE, "model.train_on_batch(data, data)", "gc.collect()"]
     return Draft(
         "Each time that a Keras model is compiled, some of its old step is left behind.",
@@ -44,7 +46,7 @@ def compiles(original: Original) -> Draft:
     )
 
 
-def calls(original: Original) -> Draft:
+def call_in_loop(original: Original) -> Draft:
     name = original.repeats("fit", "evaluate", "predict")[0].kind
     if not any(repeat.kind == "py_function" for repeat in original.process.repeats):
         raise CannotRebuild("what the call leaves depends on the model and its data")

@@ -1,4 +1,4 @@
-"""Recipes for findings in tf.data: the pipeline, in the loop that made it hold or leak."""
+"""Recipes for tf.data findings, which rebuild the pipeline and the loop that reads it."""
 
 import math
 from dataclasses import dataclass
@@ -6,22 +6,22 @@ from dataclasses import dataclass
 from tfleak.analysis.model.arithmetic import SOURCES
 from tfleak.analysis.model.stages import Usage
 from tfleak.analysis.policy import DEFAULT
+from tfleak.experiments.repro.dataset_code import DatasetCode, divide_count
 from tfleak.experiments.repro.draft import CannotRebuild, Draft, Original
-from tfleak.experiments.repro.flow import Flow, divided
-from tfleak.experiments.repro.measures import MOST_ELEMENTS, Target
-from tfleak.experiments.repro.source import indented, loop, reporting
-from tfleak.experiments.repro.stages import NEVER_COMPLETE, Ask, Stages
+from tfleak.experiments.repro.measurements import MAX_ELEMENTS, Target
+from tfleak.experiments.repro.script_text import indented, loop, report_lines
+from tfleak.experiments.repro.stage_writer import NEVER_COMPLETE, Request, StageWriter
 from tfleak.recording.events import Consumer, Node
 from tfleak.report.words import MIB, size
 
 _STEPS = 48
-_MOST_STEPS = 200_000
-_FEWEST_EPOCHS, _MOST_EPOCHS = 2 * DEFAULT.fewest_repetitions, 40
-_EPOCHS_OF_LITTLE = 150  # for a pipeline whose stages hold next to nothing
-_ENOUGH = 1.75 * DEFAULT.least_leak  # to be called a leak, with a margin
-_GRAPH_COPIES = 5  # of a constant that has been run, as measured on 2.22 and 2.15
-_MOST_ITERATORS = 256
-# These fill only while the loop is slower than they are.
+_MAX_STEPS = 200_000
+_MIN_EPOCHS, _MAX_EPOCHS = 2 * DEFAULT.fewest_repetitions, 40
+_SMALL_PIPELINE_EPOCHS = 150  # for a pipeline whose stages hold almost nothing
+_MIN_LEAK_BYTES = 1.75 * DEFAULT.least_leak  # enough to be reported as a leak, with a margin
+_GRAPH_COPIES = 5  # copies of a constant once it has been run, as measured on 2.22 and 2.15
+_MAX_ITERATORS = 256
+# The buffers of these ops fill only while the loop that reads them is slower than they are.
 _RUN_AHEAD = ("Prefetch", "ParallelMap", "ParallelBatch", "ParallelInterleave", "MapAndBatch")
 _TITLES = {
     "shuffle-buffer": "A tf.data shuffle holds its whole buffer in memory.",
@@ -38,140 +38,178 @@ _TITLES = {
     "batch-buffer": "A tf.data batch holds all of its elements before it joins them.",
     "stage-buffer": "A tf.data stage holds the elements that it has taken in.",
 }
-OF_ONE_STAGE = tuple(_TITLES)
+ONE_STAGE_KINDS = tuple(_TITLES)
 
 
 @dataclass(frozen=True)
 class _Pipeline:
     setup: list[str]
-    flow: Flow
-    steps: int  # that make the finding's stage hold all that it will
-    feed: str  # the initializer's further arguments
+    code: DatasetCode
+    steps: int  # how many elements must be read to fill the target stage
+    feed: str  # the code for the initializer's feed_dict, with a leading comma, or ""
     graph_mode: bool
 
     @property
-    def building(self) -> list[str]:
-        return list(self.flow.lines)
+    def build_lines(self) -> list[str]:
+        return list(self.code.lines)
 
 
 def one_stage(original: Original) -> Draft:
-    finding, usage = original.finding, _stage_of(original)
+    """Write a script in which one stage of a pipeline fills up and holds its memory."""
+    finding, usage = original.finding, _find_stage(original)
     wanted = original.held
     if finding.still_filling and finding.ceiling_bytes and usage.node.op != "Cache":
         wanted = max(int(finding.ceiling_bytes), 1)
-    share = min(original.room / wanted, 1)
+    share = min(original.budget / wanted, 1)
     if usage.node.op not in SOURCES:
         count = (usage.peak_elements or 1) * wanted / original.held
-        share = min(share, MOST_ELEMENTS / max(count, 1))
-    last = _last_after(original, usage.node)
+        share = min(share, MAX_ELEMENTS / max(count, 1))
+    last = _find_last_dataset(original, usage.node)
     pipeline = _rebuild(original, Target(usage, share), last)
     expected = round(wanted * share)
-    seconds = 0.0
-    if usage.node.op in _RUN_AHEAD or usage.node.outer:
-        seconds = 2 + expected / (150 * MIB) + (usage.peak_elements or 0) * share / 3000
-    elif finding.kind in NEVER_COMPLETE or (finding.kind == "cache" and finding.still_filling):
-        seconds = 1.5  # to be seen growing
-    pause = round(min(seconds, 60) / pipeline.steps, 3)
-    wait = [f"time.sleep({pause})  # stands for the work of a step"] if pause else []
-    # The copies of a stage that is inside an interleave come from that, and not from iterators.
-    at_once = 1 if usage.node.outer else round(usage.copies / max(pipeline.flow.copies, 1))
-    reading = _reading(pipeline, wait, min(at_once, _MOST_ITERATORS))
+    wait = _step_delay(original, usage, share, expected, pipeline.steps)
+    # Inside an interleave, the copies of a stage come from the interleave and not from iterators.
+    iterators = 1 if usage.node.outer else round(usage.copies / max(pipeline.code.copies, 1))
+    reading = _read_loop(pipeline, wait, min(iterators, _MAX_ITERATORS))
     if finding.kind == "unfinished-cache":
         reading = ["for epoch in range(3):", *indented(reading)]
-    elif _iterators_made(original, last) > max(at_once, 1) and not (wait or pipeline.graph_mode):
+    elif _iterators_made(original, last) > max(iterators, 1) and not (wait or pipeline.graph_mode):
         reading = ["for epoch in range(2):", *indented(reading)]
-    body = [*pipeline.setup, *pipeline.building, 'report("built")', "", *_session(pipeline)]
+    body = [*pipeline.setup, *pipeline.build_lines, 'report("built")', "", *_session(pipeline)]
     return Draft(_TITLES[finding.kind], [*body, *reading], expected, pipeline.graph_mode)
 
 
+def _step_delay(
+    original: Original, usage: Usage, share: float, expected_bytes: int, steps: int
+) -> list[str]:
+    """Return a sleep for each step, if the stage needs time to fill or to be seen growing."""
+    finding = original.finding
+    if usage.node.op in _RUN_AHEAD or usage.node.outer:
+        seconds = 2 + expected_bytes / (150 * MIB) + (usage.peak_elements or 0) * share / 3000
+    elif finding.kind in NEVER_COMPLETE or (finding.kind == "cache" and finding.still_filling):
+        seconds = 1.5
+    else:
+        return []
+    pause = round(min(seconds, 60) / steps, 3)
+    if not pause:
+        return []
+    return [f"time.sleep({pause})  # stands for the work of a step"]
+
+
 def growing_stage(original: Original) -> Draft:
-    usage = _stage_of(original)
+    """Write a script in which one stage is given more data in every epoch."""
+    usage = _find_stage(original)
     if usage.node.op not in ("Shuffle", "Prefetch", "Cache") or usage.node.outer:
         raise CannotRebuild("the recording does not say what makes that stage grow")
-    in_all_epochs = max(usage.peak_elements or 1, 1) * _FEWEST_EPOCHS
-    share = min(original.room / original.held, MOST_ELEMENTS / in_all_epochs, 1)
-    target = Target(usage, share, grows_over=_FEWEST_EPOCHS)
-    pipeline = _rebuild(original, target, _last_after(original, usage.node))
+    in_all_epochs = max(usage.peak_elements or 1, 1) * _MIN_EPOCHS
+    share = min(original.budget / original.held, MAX_ELEMENTS / in_all_epochs, 1)
+    target = Target(usage, share, grows_over=_MIN_EPOCHS)
+    pipeline = _rebuild(original, target, _find_last_dataset(original, usage.node))
     wait = [] if usage.node.op == "Cache" else ["time.sleep(0.01)"]
-    epoch = [*pipeline.building, *_reading(pipeline, wait, is_quiet=True)]
+    epoch = [*pipeline.build_lines, *_read_loop(pipeline, wait, is_quiet=True)]
     return Draft(
         "A tf.data stage is given more data in every epoch, and holds all of it.",
-        [*pipeline.setup, *_session(pipeline), *loop("epoch", _FEWEST_EPOCHS, epoch)],
+        [*pipeline.setup, *_session(pipeline), *loop("epoch", _MIN_EPOCHS, epoch)],
         round(original.held * target.share),
         pipeline.graph_mode,
     )
 
 
-def piling_up(original: Original) -> Draft:
-    """A new iterator or dataset in every epoch, which the job or the graph keeps."""
-    process, kind = original.process, original.finding.kind
-    topology = process.topology
-    consumers = [c for c in topology.consumers if _is_at(c, original) and c.node in topology.nodes]
+def kept_every_epoch(original: Original) -> Draft:
+    """Write a script in which the job or the graph keeps a new iterator or dataset every epoch."""
+    topology = original.process.topology
+    consumers = [
+        c
+        for c in topology.consumers
+        if _is_finding_consumer(c, original) and c.node in topology.nodes
+    ]
     if consumers:
         last = topology.nodes[consumers[0].node or 0]
-        alive = sum(_most_alive(original, consumer.id) for consumer in consumers)
+        alive = sum(_peak_alive(original, consumer.id) for consumer in consumers)
     else:
-        node = _stage_of(original).node
-        last, alive = _last_after(original, node), _most_alive(original, node.id)
+        node = _find_stage(original).node
+        last, alive = _find_last_dataset(original, node), _peak_alive(original, node.id)
+    if not alive and original.finding.growth:
+        alive = original.finding.growth.repetitions
+    alive = max(alive, 1)
+
     usages = [original.stages[node.stage] for node in topology.upstream(last)]
     usage = max(usages, key=lambda usage: usage.peak)
-    growth = original.finding.growth
-    alive = max(alive or (growth.repetitions if growth else 0), 1)
-    each_in_job = max(original.held // alive, 1)
-    epochs = _epochs(original, alive, each_in_job)
-    each = min(each_in_job, original.room // epochs)
-    explained = sum(u.peak * (_GRAPH_COPIES if _is_constant(u.node) else 1) for u in set(usages))
-    unplaced = max(each - explained // alive, 0) if explained < 0.7 * original.held else 0
-    target = Target(usage, each / each_in_job, max(alive, 2), unplaced)
+    job_epoch_bytes = max(original.held // alive, 1)
+    epochs = _choose_epochs(original, alive, job_epoch_bytes)
+    epoch_bytes = min(job_epoch_bytes, original.budget // epochs)
+    explained = _explained_bytes(usages)
+    unattributed = 0
+    if explained < 0.7 * original.held:
+        unattributed = max(epoch_bytes - explained // alive, 0)
+    target = Target(usage, epoch_bytes / job_epoch_bytes, max(alive, 2), unattributed)
     pipeline = _rebuild(original, target, last, steps=4)
-    is_rebuilt = _most_alive(original, last.id) >= alive / 2
-    before, epoch = ([], pipeline.building) if is_rebuilt else (pipeline.building, [])
-    pause = round(0.05 + each / (500 * MIB), 2)
+
+    is_rebuilt = _peak_alive(original, last.id) >= alive / 2
+    before_loop, epoch = ([], pipeline.build_lines) if is_rebuilt else (pipeline.build_lines, [])
+    pause = round(0.05 + epoch_bytes / (500 * MIB), 2)
     wait = [f"time.sleep({pause})  # its buffer fills"] if usage.node.op in _RUN_AHEAD else []
-    expected: int | None = epochs * each
+    expected: int | None = epochs * epoch_bytes
     if pipeline.graph_mode:
         title = "A tf.data pipeline that joins the graph anew in every epoch is never freed."
         shared = not consumers and is_rebuilt and not _iterators_made(original, last)
-        if is_rebuilt and unplaced and not pipeline.feed:
+        if is_rebuilt and unattributed and not pipeline.feed:
             # The rest is in what the job's own functions refer to.
             expected = None
-            if epochs * (each - unplaced) < _ENOUGH:
-                epochs = _EPOCHS_OF_LITTLE
-        before, epoch = _in_graph(pipeline, before, epoch, shared, _is_one_shot(consumers))
-    elif kind == "iterators-kept":
+            if epochs * (epoch_bytes - unattributed) < _MIN_LEAK_BYTES:
+                epochs = _SMALL_PIPELINE_EPOCHS
+        before_loop, epoch = _add_graph_iterator(
+            pipeline, before_loop, epoch, shared, _is_one_shot(consumers)
+        )
+    elif original.finding.kind == "iterators-kept":
         title = "Each tf.data iterator that is kept also keeps its buffers."
-        before = [*before, "kept = []"]
-        epoch += ["iterator = iter(dataset)", *_drawing(pipeline, "next(iterator)")]
+        before_loop = [*before_loop, "kept = []"]
+        epoch += ["iterator = iter(dataset)", *_partial_read(pipeline, "next(iterator)")]
         epoch.append("kept.append(iterator)")
     else:
         title = "Each dataset that is kept also keeps its data."
-        before = [*before, "kept = []"]
-        epoch += [*_reading(pipeline, [], is_quiet=True), "kept.append(dataset)"]
-    body = [*pipeline.setup, *before, *loop("epoch", epochs, [*epoch, *wait])]
+        before_loop = [*before_loop, "kept = []"]
+        epoch += [*_read_loop(pipeline, [], is_quiet=True), "kept.append(dataset)"]
+    body = [*pipeline.setup, *before_loop, *loop("epoch", epochs, [*epoch, *wait])]
     return Draft(title, body, expected, pipeline.graph_mode)
 
 
-def _epochs(original: Original, recorded: int, each: int) -> int:
-    """What is quick and fits, unless so few would not add up to a leak."""
-    enough = math.ceil(_ENOUGH / each)
-    if enough > 30 * _MOST_EPOCHS:
-        raise CannotRebuild(f"at {size(each)} a time, it would take too long to show")
-    to_tell = min(max(recorded, DEFAULT.fewest_repetitions + 2), _FEWEST_EPOCHS)
-    count = min(recorded, max(_MOST_EPOCHS, enough), original.room // each)
-    return max(count, to_tell, min(enough, 2 * recorded))
+def _choose_epochs(original: Original, recorded: int, epoch_bytes: int) -> int:
+    """Choose a number of epochs that is quick and fits the budget, but adds up to a leak."""
+    enough = math.ceil(_MIN_LEAK_BYTES / epoch_bytes)
+    if enough > 30 * _MAX_EPOCHS:
+        raise CannotRebuild(f"at {size(epoch_bytes)} a time, it would take too long to show")
+    min_epochs = min(max(recorded, DEFAULT.fewest_repetitions + 2), _MIN_EPOCHS)
+    count = min(recorded, max(_MAX_EPOCHS, enough), original.budget // epoch_bytes)
+    return max(count, min_epochs, min(enough, 2 * recorded))
 
 
-def _is_constant(node: Node) -> bool:
-    return node.op in SOURCES and node.data_origin != "fed"
+def _explained_bytes(usages: list[Usage]) -> int:
+    """Return the bytes that these stages account for, including the copies of graph constants."""
+    total = 0
+    for usage in set(usages):
+        is_constant = usage.node.op in SOURCES and usage.node.data_origin != "fed"
+        if is_constant:
+            total += usage.peak * _GRAPH_COPIES
+        else:
+            total += usage.peak
+    return total
 
 
-def _in_graph(
-    pipeline: _Pipeline, before: list[str], epoch: list[str], is_shared: bool, is_one_shot: bool
+def _add_graph_iterator(
+    pipeline: _Pipeline,
+    before_loop: list[str],
+    epoch: list[str],
+    is_shared: bool,
+    is_one_shot: bool,
 ) -> tuple[list[str], list[str]]:
-    """With `is_shared`, one iterator gets a new initializer in every epoch."""
+    """Add a session to the code before the loop, and an iterator to the code of each epoch.
+
+    With `is_shared`, there is one iterator, which gets a new initializer in every epoch.
+    """
     if is_shared:
         structure = "tf.data.get_output_types(dataset), tf.data.get_output_shapes(dataset)"
-        making = [
+        iterator_lines = [
             "if epoch == 0:",
             f"    structure = {structure}",
             "    iterator = tf.data.Iterator.from_structure(*structure)",
@@ -179,49 +217,58 @@ def _in_graph(
             f"session.run(iterator.make_initializer(dataset){pipeline.feed})",
         ]
     else:
-        making = _iterator(pipeline, is_one_shot and not pipeline.feed)
-    drawing = _drawing(pipeline, "session.run(element)")
-    return [*before, *_session(pipeline)], [*epoch, *making, *drawing]
+        iterator_lines = _iterator(pipeline, is_one_shot and not pipeline.feed)
+    read_lines = _partial_read(pipeline, "session.run(element)")
+    return [*before_loop, *_session(pipeline)], [*epoch, *iterator_lines, *read_lines]
 
 
 def _rebuild(original: Original, target: Target, last: Node, steps: int = _STEPS) -> _Pipeline:
-    """Twice, since how long the sources must be depends on the number of steps."""
-    trial = Stages(original, target)
-    pull = trial.write(last, Ask("dataset", steps)).pull
-    if trial.to_fill and pull:
-        if trial.to_fill / pull > _MOST_STEPS:
+    """Write the pipeline that ends at `last`, with enough data to fill the target stage.
+
+    It is written twice: the first pass finds the number of steps, and the length of the sources
+    depends on that.
+    """
+    trial = StageWriter(original, target)
+    target_elements = trial.write(last, Request("dataset", steps)).target_elements
+    if trial.to_fill and target_elements:
+        if trial.to_fill / target_elements > _MAX_STEPS:
             raise CannotRebuild("filling its cache would take too many steps")
-        steps = math.ceil(trial.to_fill / pull)
+        steps = math.ceil(trial.to_fill / target_elements)
         if original.finding.kind not in NEVER_COMPLETE:
             steps += 1  # a cache is complete once it has been read past its end
-    stages = Stages(original, target)
-    flow = stages.write(last, Ask("dataset", steps))
-    if flow.window:
-        flow = flow.then("flat_map", f"lambda *w: tf.data.Dataset.zip(w).batch({flow.window})")
+    stages = StageWriter(original, target)
+    code = stages.write(last, Request("dataset", steps))
+    if code.window:
+        code = code.then("flat_map", f"lambda *w: tf.data.Dataset.zip(w).batch({code.window})")
     feeds = stages.sources.feeds
     feed = ", {" + ", ".join(feeds) + "}" if feeds else ""
     nodes = original.process.topology.upstream(last)
-    return _Pipeline(stages.sources.setup, flow, steps, feed, any(n.graph_mode for n in nodes))
+    return _Pipeline(stages.sources.setup, code, steps, feed, any(n.graph_mode for n in nodes))
 
 
-def _reading(
-    pipeline: _Pipeline, wait: list[str], at_once: int = 1, is_quiet: bool = False
+def _read_loop(
+    pipeline: _Pipeline, wait: list[str], iterators: int = 1, is_quiet: bool = False
 ) -> list[str]:
-    steps = int(min(pipeline.steps, max(pipeline.flow.count, 1)))
-    work = [*wait, *([] if is_quiet else reporting("step", steps))]
+    """Return a loop that reads the dataset with `iterators` iterators at once."""
+    steps = int(min(pipeline.steps, max(pipeline.code.count, 1)))
+    work = list(wait)
+    if not is_quiet:
+        work += report_lines("step", steps)
     if pipeline.graph_mode:
-        whole = int(min(pipeline.steps, max(pipeline.flow.count - 1, 1)))
+        whole = int(min(pipeline.steps, max(pipeline.code.count - 1, 1)))
         run = [f"for step in range({whole}):", *indented(["session.run(element)", *work])]
         return [*_iterator(pipeline, is_one_shot=False), *run]
-    dataset = "dataset" if at_once <= 1 else f"zip(*[dataset] * {at_once})"
-    if pipeline.flow.count > pipeline.steps:
+    dataset = "dataset" if iterators <= 1 else f"zip(*[dataset] * {iterators})"
+    if pipeline.code.count > pipeline.steps:
         dataset = f"itertools.islice({dataset}, {steps})"
     return [f"for step, element in enumerate({dataset}):", *indented(work or ["pass"])]
 
 
-def _drawing(pipeline: _Pipeline, call: str) -> list[str]:
-    """An iterator that has reached its end has let go of its buffers."""
-    steps = int(min(pipeline.steps, max(divided(pipeline.flow.count, 8), 1)))
+def _partial_read(pipeline: _Pipeline, call: str) -> list[str]:
+    """Return code that reads only the first few elements, because a finished iterator frees its
+    buffers.
+    """
+    steps = int(min(pipeline.steps, max(divide_count(pipeline.code.count, 8), 1)))
     return [f"for _ in range({steps}):", f"    {call}"] if steps > 1 else [call]
 
 
@@ -239,7 +286,8 @@ def _session(pipeline: _Pipeline) -> list[str]:
     return ["session = tf.Session()"] if pipeline.graph_mode else []
 
 
-def _stage_of(original: Original) -> Usage:
+def _find_stage(original: Original) -> Usage:
+    """Return the stage that the finding names. Of several, return the closest in size."""
     finding = original.finding
     found = [
         usage
@@ -252,8 +300,8 @@ def _stage_of(original: Original) -> Usage:
     return min(found, key=lambda usage: abs(usage.peak - original.held))
 
 
-def _last_after(original: Original, node: Node) -> Node:
-    """The nearest dataset downstream that the job iterated over, or else the furthest."""
+def _find_last_dataset(original: Original, node: Node) -> Node:
+    """Return the nearest dataset downstream that the job iterated over, or else the furthest."""
     topology = original.process.topology
     read = {consumer.node for consumer in topology.consumers}
     queue, seen = [node], {node.id}
@@ -261,11 +309,15 @@ def _last_after(original: Original, node: Node) -> Node:
         if current.id in read:
             return current
         outer = topology.nodes.get(current.outer or 0)
-        for later in topology.outputs[current.id] or ([outer] if outer else []):
+        downstream = topology.outputs[current.id]
+        if not downstream and outer:
+            downstream = [outer]
+        for later in downstream:
             if later.id not in seen and later.id > 0:
                 seen.add(later.id)
                 queue.append(later)
-    return next((each for each in reversed(queue) if not each.outer), queue[-1])
+    top_level = [visited for visited in queue if not visited.outer]
+    return top_level[-1] if top_level else queue[-1]
 
 
 def _iterators_made(original: Original, node: Node) -> int:
@@ -275,7 +327,8 @@ def _iterators_made(original: Original, node: Node) -> int:
     return sum(changes[-1][1].made for changes in censuses)
 
 
-def _is_at(consumer: Consumer, original: Original) -> bool:
+def _is_finding_consumer(consumer: Consumer, original: Original) -> bool:
+    """Return whether the finding is about this consumer: it names no stage, and has its line."""
     lines = [frame.line for frame in consumer.call.frames[:1]]
     return original.finding.stage is None and lines == [original.finding.line]
 
@@ -284,5 +337,6 @@ def _is_one_shot(consumers: list[Consumer]) -> bool:
     return any(consumer.call.name == "make_one_shot_iterator" for consumer in consumers)
 
 
-def _most_alive(original: Original, subject: int) -> int:
+def _peak_alive(original: Original, subject: int) -> int:
+    """Return the peak number of live objects that a consumer or dataset node created."""
     return max(round(max(original.process.timeline.alive(subject), default=0)), 0)

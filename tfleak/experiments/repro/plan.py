@@ -1,4 +1,4 @@
-"""Chooses the finding of a run to rebuild, and the recipe for it."""
+"""Chooses which finding of a run to reproduce, and writes its script with the matching recipe."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,46 +8,48 @@ from tfleak.analysis.accounts.books import keep_books
 from tfleak.analysis.diagnose import diagnose, policy_for
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.policy import DEFAULT, LEAST_RETAINED
-from tfleak.experiments.repro import caches, functions, graphs, keras_loops, pipelines, source
+from tfleak.experiments.repro import caches, functions, graphs, keras_loops, pipelines, script_text
 from tfleak.experiments.repro.draft import CannotRebuild, Draft, Original
-from tfleak.experiments.repro.trail import Trail
+from tfleak.experiments.repro.signature import Signature
 from tfleak.recording.streams import Recording
 from tfleak.report import Finding
 from tfleak.report.words import size
 from tfleak.session import folders, reports
 
 _RECIPES: dict[str, Callable[[Original], Draft]] = {
-    **dict.fromkeys(pipelines.OF_ONE_STAGE, pipelines.one_stage),
+    **dict.fromkeys(pipelines.ONE_STAGE_KINDS, pipelines.one_stage),
     "growing-stage": pipelines.growing_stage,
-    "pipeline-rebuilt": pipelines.piling_up,
-    "iterators-kept": pipelines.piling_up,
-    "datasets-kept": pipelines.piling_up,
+    "pipeline-rebuilt": pipelines.kept_every_epoch,
+    "iterators-kept": pipelines.kept_every_epoch,
+    "datasets-kept": pipelines.kept_every_epoch,
     "retracing": functions.retracing,
     "traced-shapes": functions.retracing,
-    "function-rebuilt": functions.rebuilt,
-    "py-function-rebuilt": functions.registered,
-    "graph-growth": graphs.growth,
+    "function-rebuilt": functions.function_rebuilt,
+    "py-function-rebuilt": functions.py_function_rebuilt,
+    "graph-growth": graphs.graph_growth,
     "open-sessions": graphs.open_sessions,
     "open-partial-runs": graphs.open_partial_runs,
-    "gradient-registry": functions.pinned,
+    "gradient-registry": functions.gradient_registry,
     "open-tape": functions.open_tape,
-    "kernel-cache": caches.kernels,
-    "xla-shapes": caches.xla,
-    "onednn-cache": caches.onednn,
-    "named-resources": caches.tables,
-    "keras-models": keras_loops.models,
-    "compile-in-loop": keras_loops.compiles,
-    "keras-call-in-loop": keras_loops.calls,
+    "kernel-cache": caches.kernel_cache,
+    "xla-shapes": caches.xla_shapes,
+    "onednn-cache": caches.onednn_cache,
+    "named-resources": caches.lookup_tables,
+    "keras-models": keras_loops.build_in_loop,
+    "compile-in-loop": keras_loops.compile_in_loop,
+    "keras-call-in-loop": keras_loops.call_in_loop,
 }
 
 
 @dataclass(frozen=True)
 class Script:
+    """A generated script, and what is needed to check that it reproduces the finding."""
+
     text: str
     finding: Finding
-    trail: Trail
-    expected_bytes: int | None  # of a pipeline
-    resized: str | None  # why that is not what the finding held
+    signature: Signature
+    expected_bytes: int | None  # what its pipeline should hold, if it has one
+    resized: str | None  # a sentence on why the script's size differs from the job's
     tensorflow: str | None
     min_retained: int
 
@@ -56,11 +58,11 @@ class Script:
 class Plan:
     verdict: str
     script: Script | None
-    passed_over: list[tuple[Finding, str]]  # each with why it cannot be rebuilt
+    skipped: list[tuple[Finding, str]]  # findings that cannot be rebuilt, with the reasons
 
 
-def recording_in(folder: Path) -> Recording:
-    """Of several ranks, the one with the worst finding."""
+def read_worst_recording(folder: Path) -> Recording:
+    """Read a run's recording. If it has several ranks, read the one with the worst finding."""
     ranks = folders.ranks_in(folder)
     if not ranks:
         return reports.read(folder)
@@ -69,55 +71,59 @@ def recording_in(folder: Path) -> Recording:
     return reports.read(ranks.get(worst or 0) or ranks[min(ranks)])
 
 
-def plan(recording: Recording, room: int) -> Plan:
-    """For the worst finding that can be rebuilt."""
+def plan(recording: Recording, budget: int) -> Plan:
+    """Write a script for the worst finding that can be rebuilt, within `budget` bytes."""
     report = diagnose(recording)
     job = Job(recording, policy_for(recording))
     by_pid = {process.pid: process for process in job.processes}
-    stages = {each.space.process: each.stages for each in keep_books(job) if not each.space.pool}
-    passed_over = []
+    stages = {
+        account.space.process: account.stages
+        for account in keep_books(job)
+        if not account.space.pool
+    }
+    skipped = []
     for finding in report.findings:
         if finding.kind not in _RECIPES or finding.pid not in by_pid:
-            passed_over.append((finding, _why_not(finding)))
+            skipped.append((finding, _reason_for_no_recipe(finding)))
             continue
         try:
             process = by_pid[finding.pid]
-            own = stages.get(process) or job.hosts[process].stages
-            script = _script(Original(finding, process, own, room))
+            process_stages = stages.get(process) or job.hosts[process].stages
+            script = _write_script(Original(finding, process, process_stages, budget))
         except CannotRebuild as reason:
-            passed_over.append((finding, str(reason)))
+            skipped.append((finding, str(reason)))
         else:
-            return Plan(report.verdict, script, passed_over)
-    return Plan(report.verdict, None, passed_over)
+            return Plan(report.verdict, script, skipped)
+    return Plan(report.verdict, None, skipped)
 
 
-def _script(original: Original) -> Script:
-    if not (original.trail.holders or original.trail.functions):
+def _write_script(original: Original) -> Script:
+    if not (original.signature.holders or original.signature.functions):
         raise CannotRebuild(
             "the recording has neither its holder nor its native stack to check a script against"
         )
     draft = _RECIPES[original.finding.kind](original)
     expected, resized = draft.expected_bytes, None
-    floor = min(original.process.policy.least_retained, LEAST_RETAINED)
+    min_retained = min(original.process.policy.least_retained, LEAST_RETAINED)
     if expected is None:
         resized = "It has the cause alone, which leaks at its own size and not at the job's."
-        floor = min(floor, DEFAULT.least_leak)
+        min_retained = min(min_retained, DEFAULT.least_leak)
     elif expected < 0.9 * original.held:
         resized = f"It is scaled down to about {size(expected)}, to be small and quick."
     elif expected > 1.1 * original.held:
         resized = f"It goes further than the job did, to about {size(expected)}."
     return Script(
-        source.write(draft, original, resized),
+        script_text.write(draft, original, resized),
         original.finding,
-        original.trail,
+        original.signature,
         expected,
         resized,
         "{}.{}".format(*original.version) if original.version else None,
-        max(round(floor), 1),
+        max(round(min_retained), 1),
     )
 
 
-def _why_not(finding: Finding) -> str:
+def _reason_for_no_recipe(finding: Finding) -> str:
     if finding.verdict == "allocator":
         return "it depends on the order of all the job's allocations, which is not recorded"
     if finding.kept_by:

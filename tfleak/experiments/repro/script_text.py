@@ -1,4 +1,4 @@
-"""Turns a draft into the text of a script."""
+"""Assembles the full text of a script from a draft: docstring, imports, helpers and main code."""
 
 import re
 import textwrap
@@ -9,7 +9,7 @@ from tfleak.report.words import size
 
 _REPORTS = 12
 _MODULES = ("gc", "itertools", "os", "tempfile", "time")
-# Each is written only if the script uses it.
+# A helper function is included only if the script calls it.
 _HELPERS = {
     "report": """
 def report(label):
@@ -50,14 +50,21 @@ def indented(lines: Iterable[str]) -> list[str]:
     return [f"    {line}" if line else "" for line in lines]
 
 
-def loop(unit: str, count: int, body: Iterable[str]) -> list[str]:
-    return [f"for {unit} in range({count}):", *indented([*body, *reporting(unit, count)])]
+def loop(variable: str, count: int, body: Iterable[str]) -> list[str]:
+    """Return a loop over `body` that prints the script's memory from time to time."""
+    return [
+        f"for {variable} in range({count}):",
+        *indented([*body, *report_lines(variable, count)]),
+    ]
 
 
-def reporting(unit: str, count: int) -> list[str]:
-    call = f'report("{unit} %d" % {unit})'
+def report_lines(variable: str, count: int) -> list[str]:
+    """Return the lines that print memory about a dozen times in a loop of `count` iterations."""
+    call = f'report("{variable} %d" % {variable})'
     every = count // _REPORTS
-    return [f"if {unit} % {every} == 0:", f"    {call}"] if every > 1 else [call]
+    if every <= 1:
+        return [call]
+    return [f"if {variable} % {every} == 0:", f"    {call}"]
 
 
 def write(draft: Draft, original: Original, resized: str | None) -> str:
@@ -80,15 +87,18 @@ def _docstring(draft: Draft, original: Original, resized: str | None) -> str:
         f"{size(original.held)} this way{version}. The data is synthetic. It prints its resident "
         "memory (RSS, on Linux) as it runs."
     )
-    paragraphs = [draft.title, f"{origin} {resized}" if resized else origin]
-    return '"""' + "\n\n".join(textwrap.fill(each, 88) for each in paragraphs) + '\n"""'
+    if resized:
+        origin += f" {resized}"
+    return f'"""{textwrap.fill(draft.title, 88)}\n\n{textwrap.fill(origin, 88)}\n"""'
 
 
 def _imports(code: str, draft: Draft, original: Original) -> str:
     lines = [f"import {name}" for name in _MODULES if re.search(rf"\b{name}\.\w", code)]
     for name, value in draft.environment.items():
         lines += ["", f'os.environ["{name}"] = "{value}"']
-    lines += ["", "import numpy as np"] if "np." in code else [""]
+    lines.append("")
+    if "np." in code:
+        lines.append("import numpy as np")
     if draft.graph_mode:
         lines += ["import tensorflow.compat.v1 as tf", "", "tf.disable_eager_execution()"]
     elif original.is_before(2, 0):

@@ -161,7 +161,7 @@ class Reducer:
         """Return when the loop makes a test such as `is_due` or `stage == "tuning"` true."""
         wanted = None
         if isinstance(node, ast.Compare) and isinstance(node.ops[0], ast.Eq):
-            node, wanted = node.left, node.comparators[0]
+            wanted, node = node.comparators[0], node.left
         key = key_of(node)
         if key is None or key in self._flags_being_read:
             return _COMPUTED

@@ -60,6 +60,25 @@ def test_it_leaves_the_jobs_modules_and_collector_alone(tmp_path, bare_python, p
 
 
 @needs_ptrace
+@pytest.mark.parametrize(("python", "is_on"), [("3.11", True), ("3.13", False), slow("3.14", True)])
+def test_it_starts_no_collection_though_one_is_nearly_due(tmp_path, bare_python, python, is_on):
+    text = f"""
+import _thread, gc, sys
+main, others = _thread.get_ident(), []
+gc.callbacks.append(lambda *_: _thread.get_ident() == main or others.append(True))
+gc.collect()
+gc.set_threshold(gc.get_count()[0] + 10)
+{is_on} or gc.disable()
+print("working", flush=True)
+sys.stdin.read()
+assert not others and gc.isenabled() == {is_on}
+print("finished")
+"""
+    with running("", bare_python(python), script(tmp_path, text)) as job:
+        assert "Cannot inject" not in inject(job, tmp_path / "out", 1)[0]
+
+
+@needs_ptrace
 def test_a_full_buffer_whose_older_items_are_unseen_is_no_leak(tmp_path):
     with running("ring") as job:
         report = inject(job, tmp_path / "out")[1]

@@ -42,7 +42,7 @@ def from_environment(environment: Mapping[str, str] = os.environ) -> Settings | 
 
 
 def arrival(version: str, recording: str, min_retained: int) -> bytes:
-    """A script that starts the agent for as long as this process wants it.
+    """Return an expression for `Detour.run` that starts the agent, for as long as it is wanted.
 
     It runs in `__main__`, where it must bind no name and raise nothing.
     """
@@ -52,7 +52,7 @@ def arrival(version: str, recording: str, min_retained: int) -> bytes:
     script = _boot_script("prelude") + f"exec(compile({arrive!a}, '<tfleak>', 'exec'))"
     indented = script.replace("\n", "\n ")
     quietly = f"try:\n {indented}\nexcept BaseException: pass"
-    return f"__import__('builtins').exec({quietly!a}, {{}})".encode("ascii")
+    return f"__import__('builtins').exec({quietly!a}, {{'turned_off': turned_off}})".encode("ascii")
 
 
 def _boot_script(name: str) -> str:

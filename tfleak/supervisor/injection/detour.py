@@ -20,6 +20,8 @@ _OF_GLIBC = ("__errno_location", "pthread_create", "pthread_self", "pthread_deta
 _OF_PYTHON = (
     "Py_IsInitialized", "PyGILState_Ensure", "PyRun_SimpleStringFlags", "PyGILState_Release",
 )  # fmt: skip
+# Every script begins with this. The new thread adds the result of PyGC_Disable to the digit.
+_SCRIPT_START = b"(lambda turned_off=0:"
 _SECONDS_TO_TRY, _SECONDS_WITHOUT_EINTR, _SECONDS_BETWEEN_TRIES = 10, 0.3, 0.002
 _TRIES_WITH_OLD_MAPPINGS = 50
 
@@ -59,6 +61,7 @@ class Detour:
         self._functions = functions + [python.find(name) or 0 for name in _OF_PYTHON]
         if not all(self._functions):
             raise Refusal("Its Python is not linked with glibc. Start it with `tfleak run`.")
+        self._functions.append(python.find("PyGC_Disable") or 0)  # since Python 3.10
         lasting = (m.path for m in memory.mappings if "/ld-" in m.path or "/libm." in m.path)
         hosts = (python, *glibc, *filter(None, map(memory.library, lasting)))
         self._address = next(filter(None, (h.spare_code(end - start) for h in hosts)), 0)
@@ -66,8 +69,12 @@ class Detour:
             raise Refusal("Its libraries have no room for tfleak. Start it with `tfleak run`.")
         self._unmasked = self._address + unmasked - start
 
-    def run(self, script: bytes) -> None:
-        """Returns once the new thread has been started."""
+    def run(self, expression: bytes) -> None:
+        """Start a thread that evaluates a Python expression, and return without waiting for it.
+
+        Its variable `turned_off` says whether the thread has turned the garbage collector off.
+        """
+        script = _SCRIPT_START + expression + b")()"
         parcel, began, tries = bytes(Parcel(self._functions, script)), time.monotonic(), 0
         while (seconds := time.monotonic() - began) < _SECONDS_TO_TRY:
             most = Disturbance.PAUSE if seconds < _SECONDS_WITHOUT_EINTR else Disturbance.EINTR

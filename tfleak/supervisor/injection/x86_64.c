@@ -17,7 +17,9 @@
 #define TAKE_GIL "72"
 #define RUN_STRING "80"
 #define RELEASE_GIL "88"
-#define SCRIPT "96"
+#define DISABLE_COLLECTOR "96" /* or 0 */
+#define SCRIPT "104"
+#define SCRIPTS_DIGIT "123" /* the 0 of `_SCRIPT_START` in detour.py */
 
 #define MARK(name) ".globl " #name "\n" #name ":\n"
 
@@ -91,7 +93,14 @@ __asm__(
     "   jz 3f\n"
     "   call *" TAKE_GIL "(%rbx)\n"
     "   mov %eax, " SCRATCH "(%rbx)\n"
-    "   lea " SCRIPT "(%rbx), %rdi\n"
+    /* To compile the script could start a garbage collection on this thread. The script is told
+     * whether the collector was on, and turns it on again. */
+    "   mov " DISABLE_COLLECTOR "(%rbx), %rax\n"
+    "   test %rax, %rax\n"
+    "   jz 4f\n"
+    "   call *%rax\n"
+    "   add %al, " SCRIPTS_DIGIT "(%rbx)\n"
+    "4: lea " SCRIPT "(%rbx), %rdi\n"
     "   xor %esi, %esi\n"
     "   call *" RUN_STRING "(%rbx)\n"
     "   mov " SCRATCH "(%rbx), %edi\n"

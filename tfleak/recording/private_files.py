@@ -11,7 +11,8 @@ import contextlib
 import errno
 import os
 import struct
-from os import open as _open  # taken now, as the job may patch it
+
+from tfleak.recording import system_calls
 
 FOLDER_MODE, FILE_MODE = 0o700, 0o600
 SERVER_VARIABLE = "_TFLEAK_FILE_SERVER"  # its socket's name, its user's id and a password
@@ -24,31 +25,34 @@ _server = os.environ.get(SERVER_VARIABLE)  # read now, as the job may clear its 
 def open_file(path: str, flags: int) -> int:
     """Return a descriptor, as `os.open` does."""
     try:
-        descriptor = _open(path, flags, FILE_MODE)
+        descriptor = system_calls.open_file(path, flags, FILE_MODE)
     except PermissionError:
         if _server is None:
             raise
         return _ask_supervisor(_server, path, flags)
-    if flags & os.O_CREAT and hasattr(os, "geteuid") and os.geteuid() == 0:
-        _give_to_folders_owner(descriptor, os.path.dirname(path))
+    if _server is not None and os.geteuid() == 0 and _owner(_server) != 0:
+        _give_new_file(descriptor, _owner(_server))
     return descriptor
 
 
 def is_locked_out() -> bool:
     """Return whether this process has changed to a user who cannot enter the recording."""
-    return _server is not None and os.geteuid() not in (0, int(_server.split()[1]))
+    return _server is not None and os.geteuid() not in (0, _owner(_server))
 
 
 def opener(path: str, flags: int) -> int:
     """For the `opener` argument of the built-in `open`."""
-    return _open(path, flags, FILE_MODE)
+    return os.open(path, flags, FILE_MODE)
 
 
-def _give_to_folders_owner(descriptor: int, folder: str) -> None:
-    """The owner could not read what a process under `sudo` writes. Only a new file is given."""
+def _owner(server: str) -> int:
+    return int(server.split()[1])
+
+
+def _give_new_file(descriptor: int, owner: int) -> None:
+    """The recording's owner could not otherwise read what a process under `sudo` writes."""
     with contextlib.suppress(OSError):
-        owner, file = os.stat(folder).st_uid, os.fstat(descriptor)
-        if owner != file.st_uid and file.st_size == 0:
+        if os.fstat(descriptor).st_size == 0:
             os.fchown(descriptor, owner, -1)
 
 

@@ -1,4 +1,4 @@
-"""The system calls that every sample makes, without giving up the GIL.
+"""The system calls with which a recording is written, without giving up the GIL.
 
 The agent pauses the job's garbage collector while it works, so the job must not run meanwhile. On
 other systems than Linux these are the functions of `os`, which do give up the GIL.
@@ -30,6 +30,13 @@ if sys.platform == "linux" and os.uname().machine in _FSTAT_NUMBERS and sys.maxs
             if number != errno.EINTR:
                 raise OSError(number, os.strerror(number))
 
+    def open_file(path: str, flags: int, mode: int) -> int:
+        try:
+            return _call(_libc.open, os.fsencode(path), flags | os.O_CLOEXEC, mode)
+        except OSError as error:
+            error.filename = path
+            raise
+
     def write(descriptor: int, data: bytes) -> int:
         return _call(_libc.write, descriptor, data, ctypes.c_size_t(len(data)))
 
@@ -48,7 +55,11 @@ if sys.platform == "linux" and os.uname().machine in _FSTAT_NUMBERS and sys.maxs
         return status[0], status[1]
 
 else:
-    _write, _lseek, _stat = os.write, os.lseek, os.fstat  # taken now, as the job may patch them
+    # Taken now, as the job may patch them.
+    _open, _write, _lseek, _stat = os.open, os.write, os.lseek, os.fstat
+
+    def open_file(path: str, flags: int, mode: int) -> int:
+        return _open(path, flags, mode)
 
     def write(descriptor: int, data: bytes) -> int:
         return _write(descriptor, data)

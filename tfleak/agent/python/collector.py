@@ -5,9 +5,9 @@ count past a threshold. While the agent works, the count is replaced by a very n
 afterwards it is put back. Python has no function for that, so the count is written in memory.
 `gc.isenabled()` and the thresholds are never changed, and stay the job's own.
 
-The count is shared by all threads, so the agent must not give up the GIL during a pause, except
-through `wait`, and the ledger keeps other threads from taking it. If one does run, nothing breaks,
-but the job's next collection comes a little late.
+The count is shared by all threads, so the job must not run during a pause. The ledger sees to that,
+and whatever blocks must go through `wait`. Without the ledger, the job can take the GIL during a
+long pause. Nothing breaks then, but its next collection comes late.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from operator import getitem, setitem
 from types import FrameType, GeneratorType, TracebackType
 from typing import Any, Callable, Iterator
 
-from tfleak.agent.ledger.library import keep_gil
+from tfleak.agent.ledger.library import keep_gil, reserve_gil
 from tfleak.agent.python import free_lists
 from tfleak.agent.python.originals import get_ident, sleep
 
@@ -37,7 +37,7 @@ _MAKES_FRAMES_ON_DEMAND = sys.version_info >= (3, 11)
 
 
 def _find_counts() -> Any:
-    """Return the collector's counts as a ctypes array. The first follows its threshold."""
+    """Return the collector's counts as a view of ints. The first follows its threshold."""
     if sys.version_info >= (3, 9):
         state = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyInterpreterState_Get", ctypes.pythonapi))()
     else:
@@ -52,7 +52,8 @@ def _find_counts() -> Any:
     offset = memory.find(mark.to_bytes(4, sys.byteorder))
     if offset < 0:
         raise RuntimeError("this Python's garbage collector is not laid out as expected")
-    return (ctypes.c_int * (_GENERATIONS[-1] + 1)).from_address(state + offset + 4)
+    counts = (ctypes.c_int * (_GENERATIONS[-1] + 1)).from_address(state + offset + 4)
+    return memoryview(counts).cast("B").cast("i")  # which is quicker to index
 
 
 _counts = _find_counts()
@@ -126,7 +127,15 @@ def _begin_pause() -> None:
     _pausing_thread, _has_counted_frames = get_ident(), False
     free_lists.set_aside(_counts, _MOST_FREE_OBJECTS_USED)
     _free_in_next_pause.clear()
-    keep_gil(True)
+    hold_gil()
+
+
+def hold_gil() -> bool:
+    """Keep other threads from running, even during a short system call. It needs the ledger."""
+    is_held = keep_gil(True)
+    if is_held:
+        reserve_gil()
+    return is_held
 
 
 def _count_frames(with_callers: bool) -> None:
@@ -235,11 +244,11 @@ def lower_count() -> int:
 
     This is far cheaper than a pause. It suits a hook that frees what it allocates.
     """
-    amount = _counts[0] * 7 // 8
+    amount: int = _counts[0] * 7 // 8
     if amount <= 0:
         return 0
     _counts[0] -= amount
-    return int(amount)
+    return amount
 
 
 def raise_count(amount: int) -> None:

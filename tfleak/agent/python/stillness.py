@@ -11,7 +11,7 @@ import os
 from sys import getswitchinterval, setswitchinterval
 from typing import Iterator
 
-from tfleak.agent.ledger.library import keep_gil, reserve_gil
+from tfleak.agent.ledger.library import keep_gil
 from tfleak.agent.python import collector
 from tfleak.agent.python.originals import get_ident, sleep
 
@@ -28,10 +28,9 @@ def held(for_long: bool = False) -> Iterator[None]:
     """Keep the GIL and pause the garbage collector. Holds may nest."""
     with collector.paused(), contextlib.ExitStack() as undo:
         if not is_held():
-            undo.callback(keep_gil, collector.is_paused_here())  # either ends the reservation
-            if keep_gil(True):
-                reserve_gil()
-            elif for_long:
+            if not collector.is_paused_here():  # or else the end of the pause lets go of the GIL
+                undo.callback(keep_gil, False)
+            if not collector.hold_gil() and for_long:
                 _make_others_patient(undo)
         _add_hold(undo)
         if for_long:

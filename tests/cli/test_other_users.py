@@ -76,6 +76,20 @@ def test_a_process_that_drops_its_privileges_is_watched(public, how):
 
 
 @needs_root
+@pytest.mark.parametrize("first", ["os.fork() and os._exit(os.wait()[1])", "pass"])
+def test_such_a_process_may_be_unable_to_read_its_own_source(tmp_path, first):
+    loop = "for _ in range(150):\n        kept.append(b'x' * 500_000)\n        time.sleep(0.01)"
+    work = f"import time\nkept = []\ndef work():\n    {loop}\n"
+    if "fork" in first:
+        script(tmp_path, work, "worker.py").chmod(0o600)
+        work = "from worker import work\n"
+    job = script(tmp_path, f"{work}import os\n{first}\nos.setuid({NOBODY})\nwork()")
+    job.chmod(0o600)
+    found = watch(tmp_path, job).first
+    assert (found["verdict"], found["source"]) == ("leak", "kept.append(b'x' * 500_000)")
+
+
+@needs_root
 def test_such_a_process_is_stopped_between_two_steps(public):
     text = f"""
 import os, signal, sys, tfleak, time

@@ -9,9 +9,10 @@ from types import ModuleType
 from typing import Callable, TypeVar
 
 from tfleak.agent import settings
+from tfleak.agent.heap.classes import is_users_module, module_globals
 from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.library import NOT_LOADED, Ledger, LedgerUnavailable, unseen
-from tfleak.agent.python import collector, stillness, threads
+from tfleak.agent.python import collector, files, frames, stillness, threads
 from tfleak.agent.python.imports import ImportWatcher
 from tfleak.agent.sampling import sleeper
 from tfleak.agent.watch import Watch
@@ -78,7 +79,15 @@ class _Agent:
             os.register_at_fork(
                 before=self._wait_for_start, after_in_child=journal.guard(self._forget_parent)
             )
+        if hasattr(os, "geteuid") and os.geteuid() == 0:
+            self._prepare_for_change_of_user()
         self._watch_when_due(is_the_job)
+
+    def _prepare_for_change_of_user(self) -> None:
+        """A process that drops its privileges may no longer be able to read its own source."""
+        for script in getattr(sys, "argv", [])[:1]:  # Python 3.7 has not set it yet
+            files.keep_copy(frames.absolute(script))
+        os.register_at_fork(before=self._journal.guard(_copy_users_source))
 
     def _started_watch(self) -> Watch:
         if self._watch is None:
@@ -135,6 +144,17 @@ class _Agent:
             return
         uncaught = getattr(sys, "last_type", None)
         self._journal.write(Exit(UserText(uncaught.__name__) if uncaught else None))
+
+
+def _copy_users_source() -> None:
+    if os.geteuid() != 0:
+        return
+    with collector.paused():
+        for name, module in list(sys.modules.items()):
+            if type(name) is str and is_users_module(name):
+                file = module_globals(module).get("__file__")
+                if type(file) is str:
+                    files.keep_copy(frames.absolute(file))
 
 
 def _is_first_agent(recording: str) -> bool:

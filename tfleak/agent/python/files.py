@@ -15,6 +15,8 @@ _CHUNK = 8 << 10
 # An array type that nothing keeps is a reference cycle, which the job's collector would find.
 _Room = ctypes.c_char * _CHUNK
 _ENCODING = re.compile(rb"(?:[ \t\f]*(?:#.*)?\r?\n)??[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+)")
+_MOST_COPIED_BYTES = 4 << 20
+_copies: dict[str, bytes] = {}  # of source files, by their paths
 outdated: set[str] = set()  # the job runs an earlier version of each
 
 if os.name == "posix":
@@ -49,6 +51,14 @@ def read(path: str) -> bytes:
         _close(descriptor)
 
 
+def keep_copy(path: str) -> None:
+    """Keep a source file's text, in case the process can no longer read it when it is needed."""
+    if path.endswith(".py") and path not in _copies:
+        room = _MOST_COPIED_BYTES - sum(map(len, _copies.values()))
+        text = read(path) if room > 0 else b""
+        _copies[path] = text if len(text) <= room else b""
+
+
 def source_lines(path: str) -> list[str]:
     return [] if path in outdated else lines_in_memory(path) or _lines_on_disk(path)
 
@@ -64,7 +74,7 @@ def lines_in_memory(path: str) -> list[str]:
 
 def uncached_lines(path: str) -> list[str]:
     try:
-        return StringIO(_decoded(read(path)), newline=None).readlines()
+        return StringIO(_decoded(read(path) or _copies.get(path, b"")), newline=None).readlines()
     except (LookupError, ValueError):
         return []
 

@@ -17,7 +17,7 @@ from pathlib import Path
 import simulated_gpu
 from support import ENVIRONMENT, ROOT
 
-from tfleak.cli._saying import folded
+from tfleak.cli.messages import wrap_line
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 HEADLINE = re.compile(r"^(LEAK|RETAINED|ALLOCATOR|HEALTHY|INCONCLUSIVE)  ", re.MULTILINE)
@@ -84,7 +84,7 @@ def _as_quoted(command, output, folder):
     output = output.replace(str(folder), "~/examples").replace(f"{ROOT}/", "")
     lines = output.expandtabs().strip("\n").splitlines()
     if command.startswith("tfleak"):  # as on a terminal
-        lines = [folded(line, 80) for line in lines]
+        lines = [wrap_line(line, 80) for line in lines]
     return "".join(f"{line.rstrip()}\n" for line in lines)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from tfleak.cli import gates, job_options
-from tfleak.cli._saying import say
+from tfleak.cli.messages import say
 from tfleak.cli.run import show_report
 
 
@@ -42,12 +42,11 @@ def attach(
     """
     from tfleak.session.attach import record
 
-    folder = record(pid, output, max_seconds, inject, _say)
+    folder = record(pid, output, max_seconds, inject, _print_status)
     report = show_report(folder, verbose=verbose)
     ctx.exit(0 if gates.passes(folder, report, fail_on) else gates.GATE_FAILED)
 
 
-def _say(text: str) -> None:
-
+def _print_status(text: str) -> None:
     for line in text.splitlines():
         say(f"tfleak: {line}", err=True)

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tfleak.cli._saying import say
+from tfleak.cli.messages import say
 from tfleak.cli.report import no_source_option
 
 if TYPE_CHECKING:
     from tfleak.session.bundles import Bundle
 
-_MOST_LISTED = 24
+_MAX_LISTED_FILES = 24
 
 
 @click.command()
@@ -41,25 +41,30 @@ def bundle(folder: Path, output: Path | None, no_source: bool) -> None:
     from tfleak.session import bundles, folders, reports
 
     with reports.opened(folder) as attempt:
-        made = bundles.make(attempt, no_source, folders.earlier_attempts(folder))
+        packed = bundles.make(attempt, no_source, folders.earlier_attempts(folder))
     name = "tfleak-bundle" if no_source else re.sub(r"(?i)\.zip$", "", folder.resolve().name)
-    for line in _listing(made, bundles.write(made, output, name)):
+    path = bundles.write(packed, output, name)
+    for line in _describe_bundle(packed, path):
         say(line)
 
 
-def _listing(made: "Bundle", path: Path) -> Iterator[str]:
+def _describe_bundle(packed: "Bundle", path: Path) -> Iterator[str]:
+    """Yield the lines that tell the user what the bundle contains and what was removed."""
     from tfleak.bundle.manifest import removed
     from tfleak.report.words import counted, size
 
-    yield f"Wrote {path} ({size(len(made.zipped))}). It holds:"
-    listed = list(made.sizes.items())
-    yield from (f"{size(held):>10}  {name}" for name, held in listed[:_MOST_LISTED])
-    if rest := [held for _, held in listed[_MOST_LISTED:]]:
+    yield f"Wrote {path} ({size(len(packed.zipped))}). It holds:"
+    listed = list(packed.sizes.items())
+    for name, file_size in listed[:_MAX_LISTED_FILES]:
+        yield f"{size(file_size):>10}  {name}"
+    rest = [file_size for _, file_size in listed[_MAX_LISTED_FILES:]]
+    if rest:
         more = counted(len(rest), "more recording file")
         yield f"{size(sum(rest)):>10}  {more}, which manifest.json lists"
-    yield from made.notes
+    yield from packed.notes
     yield "Removed:"
-    yield from (f"  {each}" for each in removed(made.no_source))
-    if not made.no_source:
+    for item in removed(packed.no_source):
+        yield f"  {item}"
+    if not packed.no_source:
         yield "Your file names, variable names and quoted lines stay. --no-source drops them too."
     yield f"See what its reader will see: tfleak report {shlex.quote(str(path))}"

@@ -5,8 +5,8 @@ from pathlib import Path
 import click
 
 from tfleak.cli import gates
+from tfleak.cli.param_types import Verdicts
 from tfleak.cli.report import format_option
-from tfleak.cli.values import Verdicts
 
 _FOLDER = click.Path(path_type=Path, readable=False)
 
@@ -45,15 +45,16 @@ def compare(
     from tfleak.session import folders, reports
 
     with reports.opened(before) as first, reports.opened(after) as second:
-        # Both alike, or what was removed from one would show as a difference.
+        # Redact both runs alike, or what was removed from only one would show as a difference.
         no_source = reports.lacks_source(first) or reports.lacks_source(second)
-        is_private = form == "terminal" and not any(map(folders.is_bundle, (before, after)))
-        result = comparison.compare(
-            *(
-                reports.load(run) if is_private else reports.shareable(run, no_source=no_source)
-                for run in (first, second)
+        has_bundle = folders.is_bundle(before) or folders.is_bundle(after)
+        if form == "terminal" and not has_bundle:
+            result = comparison.compare(reports.load(first), reports.load(second))
+        else:
+            result = comparison.compare(
+                reports.shareable(first, no_source=no_source),
+                reports.shareable(second, no_source=no_source),
             )
-        )
         if form == "terminal":
             print_comparison(result, Console())
         else:

@@ -3,7 +3,7 @@
 import click
 
 from tfleak.cli import job_options
-from tfleak.cli._saying import say
+from tfleak.cli.messages import say
 
 
 @click.command()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tfleak.cli import job_options as options
-from tfleak.cli._saying import say
+from tfleak.cli.messages import say
 
 if TYPE_CHECKING:
     from tfleak.experiments.forecast import Plan
@@ -53,21 +53,24 @@ def forecast(
 
     command = options.command(ctx, module, job, python)
     _say("tfleak: the job really runs, for a short while, and may overwrite its files.")
-    folder, outcome = experiment.look(command, Options(output, limit=limit, gpu_limit=gpu_limit))
+    folder, outcome = experiment.watch(command, Options(output, limit=limit, gpu_limit=gpu_limit))
     report = show_report(folder, outcome, verbose)
     exit_code = exit_code_of(outcome)
-    plan = experiment.plan(folder) if report and outcome.ended.end != "interrupted" else None
-    if isinstance(plan, str):
-        _say(plan)
-    elif plan and _is_wanted(plan, yes):
-        for line in experiment.run(plan):
-            _say(line)
+    if report and outcome.ended.end != "interrupted":
+        plan = experiment.plan(folder)
+        if isinstance(plan, str):
+            _say(plan)
+        elif _confirm_reruns(plan, yes):
+            for line in experiment.run(plan):
+                _say(line)
     ctx.exit(exit_code)
 
 
-def _is_wanted(plan: "Plan", yes: bool) -> bool:
+def _confirm_reruns(plan: "Plan", yes: bool) -> bool:
+    """Describe the reruns, and return whether the user agrees to them."""
     _say("")
-    _say(f"To find the largest batch that fits, this runs your job up to {plan.most} more times:")
+    count = plan.max_reruns
+    _say(f"To find the largest batch that fits, this runs your job up to {count} more times:")
     _say(f"  {shlex.join(plan.command.words)}")
     _say(f"Each run has another size in {plan.where}, and stops after {plan.steps:,} steps.")
     _say("Whatever the job does by then, such as overwriting checkpoints, it will do again.")

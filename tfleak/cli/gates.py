@@ -8,7 +8,7 @@ import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tfleak.cli._saying import say
+from tfleak.cli.messages import say
 
 if TYPE_CHECKING:
     from tfleak.report import Report

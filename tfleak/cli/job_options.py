@@ -1,4 +1,4 @@
-"""How the commands that start or watch a job are told which, and how."""
+"""Options and argument parsing shared by the commands that start or watch a job."""
 
 import os
 import re
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 from click.shell_completion import CompletionItem
 
-from tfleak.cli.values import Seconds, Size, Verdicts, complete_path
+from tfleak.cli.param_types import Seconds, Size, Verdicts, complete_path
 
 if TYPE_CHECKING:
     from tfleak.session.commands import Command
@@ -63,35 +63,50 @@ job = click.argument(
 
 
 class JobCommand(click.Command):
-    """Options end at the script, at -m MODULE or at --. What follows is the job's, untouched."""
+    """A command whose own options end at the script, at -m MODULE or at --.
+
+    Everything after that point is passed to the job untouched.
+    """
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        options = [param for param in self.params if isinstance(param, click.Option)]
-        take_a_value = {name for option in options if not option.is_flag for name in option.opts}
-        args, end = list(args), 0
-        while end < len(args) and args[end].startswith("-") and args[end] not in ("-", "--"):
-            names_module = args[end].startswith("-m")
-            end += 2 if args[end] in take_a_value else 1
-            if names_module:
-                break
-            both = " ".join(args[end - 1 : end + 1])
-            if _SIZE_IN_TWO_WORDS.fullmatch(both) and not os.path.exists(both.split()[1]):
-                args[end - 1 : end + 1] = [both]  # 8 GiB, typed without quotes
-        own, job = args[:end], args[end:]
-        is_module = any(word.startswith("-m") for word in own[-2:])
-        ctx.meta[_AFTER_DASHES] = job[:1] == ["--"] and not is_module
+        own_args, job_args = self._split_args(args)
+        is_module = any(word.startswith("-m") for word in own_args[-2:])
+        ctx.meta[_AFTER_DASHES] = job_args[:1] == ["--"] and not is_module
         if ctx.meta[_AFTER_DASHES]:
-            del job[0]
-        return super().parse_args(ctx, [*own, "--", *job] if job else own)
+            del job_args[0]
+        if not job_args:
+            return super().parse_args(ctx, own_args)
+        return super().parse_args(ctx, [*own_args, "--", *job_args])
+
+    def _split_args(self, args: list[str]) -> tuple[list[str], list[str]]:
+        """Return tfleak's own arguments and the job's."""
+        options_with_value = set()
+        for param in self.params:
+            if isinstance(param, click.Option) and not param.is_flag:
+                options_with_value.update(param.opts)
+        args = list(args)
+        end = 0
+        while end < len(args) and args[end].startswith("-") and args[end] not in ("-", "--"):
+            option = args[end]
+            end += 2 if option in options_with_value else 1
+            if option.startswith("-m"):
+                break
+            # Rejoin a size such as 8 GiB that was typed without quotes.
+            two_words = " ".join(args[end - 1 : end + 1])
+            if _SIZE_IN_TWO_WORDS.fullmatch(two_words) and not os.path.exists(two_words.split()[1]):
+                args[end - 1 : end + 1] = [two_words]
+        return args[:end], args[end:]
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
-        has_begun = ctx.params.get("job") or ctx.params.get("module")
-        return [] if has_begun else super().shell_complete(ctx, incomplete)
+        if ctx.params.get("job") or ctx.params.get("module"):
+            return []  # the remaining words are the job's
+        return super().shell_complete(ctx, incomplete)
 
 
 def command(
     ctx: click.Context, module: str | None, job: Sequence[str], python: str | None
 ) -> "Command":
+    """Build the job's command from the module, script or program that the user named."""
     from tfleak.session import commands
 
     if module is not None:

@@ -6,11 +6,11 @@ from typing import Any
 import click
 
 from tfleak import __version__
-from tfleak.cli._saying import say
+from tfleak.cli.messages import say
 from tfleak.session.errors import Misuse, Stopped
 
-_MISUSE = 2
-# Each is in the module of its name, which is imported only when it is needed.
+_MISUSE_EXIT_CODE = 2
+# Each command is defined in the module of the same name, which is imported only when needed.
 _COMMANDS = (
     "run",
     "forecast",
@@ -25,16 +25,17 @@ _COMMANDS = (
 )
 
 
-class _Commands(click.Group):
+class _LazyGroup(click.Group):
+    """The group of all commands. It loads them lazily, and handles Misuse and Ctrl-C."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = getattr(
-            importlib.import_module(f"tfleak.cli.{cmd_name}"), cmd_name
-        )
+        module = importlib.import_module(f"tfleak.cli.{cmd_name}")
+        command: click.Command = getattr(module, cmd_name)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -42,7 +43,7 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except Misuse as misuse:
             say(f"tfleak: {misuse}", err=True)
-            ctx.exit(_MISUSE)
+            ctx.exit(_MISUSE_EXIT_CODE)
         except Stopped:
             raise
         except KeyboardInterrupt:
@@ -53,7 +54,7 @@ class _Commands(click.Group):
 
 
 @click.group(
-    cls=_Commands,
+    cls=_LazyGroup,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="tfleak")

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from tfleak.cli import job_options
-from tfleak.cli._saying import say
+from tfleak.cli.messages import say
 from tfleak.render.formats import FORMATS
 
 no_source_option = click.option(
@@ -19,6 +19,7 @@ no_source_option = click.option(
 
 
 def format_option(*others: str) -> Callable[[Any], Any]:
+    """Return a --format option that offers "terminal" and these other formats."""
     return click.option(
         "--format",
         "form",
@@ -61,18 +62,21 @@ def report(runs: Sequence[Path], form: str, no_source: bool, verbose: bool) -> N
         for path, latest in zip(runs, attempts, strict=True):
             if latest.parent == path and path.is_dir():
                 say(f"tfleak: showing the latest attempt, {latest}", err=True)
-        is_own = form == "terminal" and not no_source
-        diagnosis = (
-            reports.merge(attempts) if is_own else reports.shareable(*attempts, no_source=no_source)
-        )
+        is_redacted = form != "terminal" or no_source
+        if is_redacted:
+            diagnosis = reports.shareable(*attempts, no_source=no_source)
+        else:
+            diagnosis = reports.merge(attempts)
         if form == "terminal":
             closing = [] if verbose else ["Add --verbose for the whole report."]
             print_report(diagnosis, Console(), verbose, closing)
         else:
             click.echo(reports.as_bytes(FORMATS[form](diagnosis)), nl=False)
-    # A run that is still going will write its own.
+    # A run that is still going will write its own report files when it ends.
     if len(runs) == 1 and not folders.is_bundle(runs[0]) and not diagnosis.run.is_running:
+        # The saved files are redacted but keep the source, so only such a report can be reused.
+        reusable = diagnosis if is_redacted and not no_source else None
         try:
-            reports.save(latest, None if is_own or no_source else diagnosis)
+            reports.save(latest, reusable)
         except OSError as error:
             say(f"tfleak: cannot save in {latest}: {error.strerror}", err=True)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tfleak.cli._saying import say
+from tfleak.cli.messages import say
 from tfleak.session.errors import Misuse
 
 if TYPE_CHECKING:

@@ -13,15 +13,15 @@ import click
 from tfleak.agent.trials.changes import Change
 from tfleak.analysis.policy import LEAST_RETAINED
 from tfleak.cli import gates, job_options
-from tfleak.cli._saying import say
-from tfleak.cli.values import Changes, Size
+from tfleak.cli.messages import say
+from tfleak.cli.param_types import Changes, Size
 from tfleak.session.errors import Misuse
 
 if TYPE_CHECKING:
     from tfleak.report import Report
     from tfleak.supervisor.supervise import Outcome
 
-_SECONDS_FOR_THE_JOB_TO_START = 0.3
+_PRELOAD_DELAY_SECONDS = 0.3
 
 
 @click.command(cls=job_options.JobCommand)
@@ -95,9 +95,19 @@ def run(
     from tfleak.session.run import Options, record
 
     command = job_options.command(ctx, module, job, python)
-    bounds = (max_steps, max_seconds, min_retained, changes, max_memory, limit, gpu_limit)
-    with _loading_the_report_meanwhile():
-        folder, outcome = record(command, Options(output, not no_ledger, *bounds))
+    options = Options(
+        output=output,
+        ledger=not no_ledger,
+        max_steps=max_steps,
+        max_seconds=max_seconds,
+        min_retained=min_retained,
+        changes=changes,
+        max_memory=max_memory,
+        limit=limit,
+        gpu_limit=gpu_limit,
+    )
+    with _preload_report_modules():
+        folder, outcome = record(command, options)
     report = show_report(folder, outcome, verbose)
     exit_code = exit_code_of(outcome)
     if exit_code == 0 and not gates.passes(folder, report, fail_on, fail_over, outcome):
@@ -106,58 +116,56 @@ def run(
 
 
 def exit_code_of(outcome: "Outcome") -> int:
-    """After Ctrl-C it does not return."""
+    """Return the exit code that tfleak should pass on. After Ctrl-C, die of SIGINT instead."""
     from tfleak.supervisor.signals import die_of_sigint
 
     if outcome.died_of_ctrl_c:
         die_of_sigint()
-    return 0 if outcome.ended.end == "limit" else outcome.ended.exit_code or 0
+    if outcome.ended.end == "limit":
+        return 0
+    return outcome.ended.exit_code or 0
 
 
 @contextlib.contextmanager
-def _loading_the_report_meanwhile() -> Iterator[None]:
-    """A job starts by importing TensorFlow, on one core. These imports then cost no time."""
+def _preload_report_modules() -> Iterator[None]:
+    """Import the analysis and rendering modules on another thread while the job starts.
+
+    A job starts by importing TensorFlow on a single core, so these imports add no time then.
+    """
 
     def load() -> None:
         for name in ("session.reports", "render.terminal", "render.pages", "render.markdown"):
-            with contextlib.suppress(Exception):  # it fails again when the report is made
+            with contextlib.suppress(Exception):  # the error is shown when the report is made
                 importlib.import_module(f"tfleak.{name}")
 
-    loading = threading.Timer(_SECONDS_FOR_THE_JOB_TO_START, load)
-    loading.start()
+    timer = threading.Timer(_PRELOAD_DELAY_SECONDS, load)
+    timer.start()
     try:
         yield
     finally:
-        loading.cancel()
-        loading.join()
+        timer.cancel()
+        timer.join()
 
 
 def show_report(
     folder: Path, outcome: "Outcome | None" = None, verbose: bool = False
 ) -> "Report | None":
-    """Saves and prints it."""
+    """Analyse a run, save its report files and print the report. Return None if that fails."""
     from rich.console import Console
 
-    from tfleak.analysis.sections.outcome import why_not_written
     from tfleak.render.terminal import print_report
     from tfleak.session import folders, reports
 
     try:
         report, shared = reports.own_and_shareable([folder], outcome)
     except Exception as problem:  # the job has run, and its exit code still stands
-        cause = str(problem) if isinstance(problem, Misuse) else f"analysis failed with {problem!r}"
-        where = f"The recording is in {folder}."
-        if not (folder / folders.RECORDING).is_dir():
-            cause, where = f"{folder} was deleted while the job ran", "The job went on."
-        elif outcome and outcome.write_error:
-            cause = f"nothing could be recorded, as {why_not_written(outcome.write_error)}"
-            where = "The job went on. Choose another folder with -o."
+        reason = _why_no_report(problem, folder, outcome)
         with contextlib.suppress(OSError):
-            say(f"tfleak: no report: {cause}. {where}", err=True)
+            say(f"tfleak: no report: {reason}", err=True)
         return None
     try:
         reports.save(folder, shared)
-        closing = where_to_read_on(folder, verbose)
+        closing = closing_lines(folder, verbose)
     except OSError as error:
         closing = [f"The report could not be saved in {folder}: {error.strerror}."]
     is_rank = report.run.rank is not None and folder in folders.ranks_in(folder.parent).values()
@@ -172,6 +180,24 @@ def show_report(
     return report
 
 
-def where_to_read_on(folder: Path, verbose: bool = False) -> list[str]:
-    details = [] if verbose else [f"Details: tfleak report {shlex.quote(str(folder))} --verbose"]
-    return [f"Report: {folder / 'report.html'}", *details]
+def _why_no_report(problem: Exception, folder: Path, outcome: "Outcome | None") -> str:
+    from tfleak.analysis.sections.outcome import why_not_written
+    from tfleak.session import folders
+
+    if not (folder / folders.RECORDING).is_dir():
+        return f"{folder} was deleted while the job ran. The job went on."
+    if outcome and outcome.write_error:
+        return (
+            f"nothing could be recorded, as {why_not_written(outcome.write_error)}."
+            " The job went on. Choose another folder with -o."
+        )
+    cause = str(problem) if isinstance(problem, Misuse) else f"analysis failed with {problem!r}"
+    return f"{cause}. The recording is in {folder}."
+
+
+def closing_lines(folder: Path, verbose: bool = False) -> list[str]:
+    """Return the closing lines that point to the HTML report and the full terminal report."""
+    lines = [f"Report: {folder / 'report.html'}"]
+    if not verbose:
+        lines.append(f"Details: tfleak report {shlex.quote(str(folder))} --verbose")
+    return lines

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tfleak.cli import job_options
-from tfleak.cli._saying import say
-from tfleak.cli.values import Size, Value
+from tfleak.cli.messages import say
+from tfleak.cli.param_types import Size, Value
 from tfleak.experiments.scenarios import catalogue
 from tfleak.experiments.scenarios.catalogue import Family, Variant
 from tfleak.session.errors import Misuse
@@ -40,7 +40,8 @@ class _Scale(Value):
         return Scale(factor)
 
 
-def _complete(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
+def _complete_name(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
+    """Complete the name of a family, or of a variant once a slash has been typed."""
     names = [family.name for family in catalogue.FAMILIES]
     if "/" in typed:
         names = [f"{v.family}/{v.name}" for family in catalogue.FAMILIES for v in family.variants]
@@ -73,7 +74,7 @@ def list_() -> None:
 
 
 @scenario.command()
-@click.argument("name", metavar="FAMILY[/VARIANT]", shell_complete=_complete)
+@click.argument("name", metavar="FAMILY[/VARIANT]", shell_complete=_complete_name)
 def show(name: str) -> None:
     """Print the source of one variant, or of a whole family.
 
@@ -83,15 +84,15 @@ def show(name: str) -> None:
       tfleak scenario show reinit/placeholder
     """
     variants = catalogue.find(name).variants
-    for each in variants:
+    for variant in variants:
         if len(variants) > 1:
-            role = "trap" if each.is_trap else "remedy"
-            click.echo(f"# ---- {each.family}/{each.name} ({role}) ----")
-        click.echo(each.source, nl=len(variants) > 1)
+            role = "trap" if variant.is_trap else "remedy"
+            click.echo(f"# ---- {variant.family}/{variant.name} ({role}) ----")
+        click.echo(variant.source, nl=len(variants) > 1)
 
 
 @scenario.command("run")
-@click.argument("names", nargs=-1, metavar="FAMILY[/VARIANT]...", shell_complete=_complete)
+@click.argument("names", nargs=-1, metavar="FAMILY[/VARIANT]...", shell_complete=_complete_name)
 @click.option("--all", "run_all", is_flag=True, help="Run every family.")
 @click.option(
     "-o",
@@ -133,42 +134,52 @@ def run_(
     if not names and not run_all:
         raise click.UsageError("Name a scenario (see `tfleak scenario list`), or give --all.")
     chosen = catalogue.FAMILIES if run_all else [catalogue.find(name) for name in names]
-    data = {family: sizes.data_mib(family, scale) for family in chosen}
+    data_mib = {family: sizes.data_mib(family, scale) for family in chosen}
     interpreter = interpreter_with_tensorflow(python, "A scenario")
-    chosen = _supported(chosen, running.tensorflow_version(interpreter), may_skip=run_all)
+    chosen = _supported_families(chosen, running.tensorflow_version(interpreter), may_skip=run_all)
     variants = [variant for family in chosen for variant in family.variants]
     numbers = iter(range(1, len(variants) + 1))
 
-    def starting(each: Variant) -> None:
+    def announce(variant: Variant) -> None:
         progress = f"[{next(numbers)}/{len(variants)}]"
-        say(f"{progress} {each.family}/{each.name}: {each.summary}", err=True)
+        say(f"{progress} {variant.family}/{variant.name}: {variant.summary}", err=True)
 
     results: list[Result] = []
     for family in chosen:
-        folder = output and output / family.name
-        own = list(running.run_family(family, interpreter, data[family], folder, starting))
-        _show(family, own, data[family])
-        results += own
+        folder = output / family.name if output else None
+        family_results = list(
+            running.run_family(family, interpreter, data_mib[family], folder, announce)
+        )
+        _show_results(family, family_results, data_mib[family])
+        results += family_results
     if len(results) > 1:
         say(summary.tally(results))
     ctx.exit(0 if all(result.ran for result in results) else 1)
 
 
-def _supported(chosen: Sequence[Family], version: tuple[int, ...], may_skip: bool) -> list[Family]:
+def _supported_families(
+    chosen: Sequence[Family], version: tuple[int, ...], may_skip: bool
+) -> list[Family]:
+    """Return the families that this TensorFlow can run. The rest are an error unless `may_skip`."""
+    supported = []
     for family in chosen:
-        if version < family.oldest_tensorflow:
-            oldest, own = (".".join(map(str, v)) for v in (family.oldest_tensorflow, version))
-            reason = f"{family.name} needs TensorFlow {oldest} or later, and this is {own}."
-            if not may_skip:
-                raise Misuse(reason)
-            say(f"tfleak: left out: {reason}", err=True)
-    return [family for family in chosen if version >= family.oldest_tensorflow]
+        if version >= family.oldest_tensorflow:
+            supported.append(family)
+            continue
+        oldest = ".".join(map(str, family.oldest_tensorflow))
+        installed = ".".join(map(str, version))
+        reason = f"{family.name} needs TensorFlow {oldest} or later, and this is {installed}."
+        if not may_skip:
+            raise Misuse(reason)
+        say(f"tfleak: left out: {reason}", err=True)
+    return supported
 
 
-def _show(family: Family, results: Sequence["Result"], mib: float) -> None:
+def _show_results(family: Family, results: Sequence["Result"], mib: float) -> None:
+    """Print and save a family's table, or print the whole report if only one variant ran."""
     from rich.console import Console
 
-    from tfleak.cli.run import where_to_read_on
+    from tfleak.cli.run import closing_lines
     from tfleak.experiments.scenarios.summary import summarize
     from tfleak.render.scenario import print_summary, summary_as_markdown
     from tfleak.render.terminal import print_report
@@ -176,7 +187,7 @@ def _show(family: Family, results: Sequence["Result"], mib: float) -> None:
     console, folder = Console(), results[0].folder
     console.print()
     if len(results) == 1:
-        print_report(results[0].report, console, closing=[*where_to_read_on(folder), ""])
+        print_report(results[0].report, console, closing=[*closing_lines(folder), ""])
         return
     table = summarize(family, results, mib)
     print_summary(table, console)

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import click
 
 from tfleak.agent.trials.changes import Change
-from tfleak.cli._saying import say
-from tfleak.cli.values import Changes
+from tfleak.cli.messages import say
+from tfleak.cli.param_types import Changes
 from tfleak.session.errors import Misuse
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def verify(folder: Path, yes: bool, chosen: Sequence[Change], max_steps: int | N
             " the finding on made-up data with `tfleak repro`."
         )
     plan = experiment.plan(folders.latest_attempt(folder), chosen, max_steps)
-    for line in _intentions(plan):
+    for line in _describe_plan(plan):
         say(line, err=True)
     if not yes:
         if not sys.stdin.isatty():
@@ -64,7 +64,8 @@ def verify(folder: Path, yes: bool, chosen: Sequence[Change], max_steps: int | N
         click.confirm("Go ahead?", abort=True, err=True)
     for trial in experiment.run(plan):
         say(describe(trial).text)
-    for finding in plan.beyond_reach[:3] if not chosen else ():
+    needs_edit = [] if chosen else plan.needs_edit[:3]
+    for finding in needs_edit:
         say(
             f"The fix for {finding.file}:{finding.line} cannot be applied from outside. Make the"
             " edit, run again, and check it with `tfleak compare"
@@ -74,14 +75,14 @@ def verify(folder: Path, yes: bool, chosen: Sequence[Change], max_steps: int | N
     say(f"Added to {plan.folder / 'report.md'}", err=True)
 
 
-def _intentions(plan: "Plan") -> list[str]:
+def _describe_plan(plan: "Plan") -> list[str]:
     options = plan.options
-    limit = options.max_steps or options.max_rounds
-    bound = (
-        f"{limit:,} {'steps' if options.max_steps else 'loop passes'}"
-        if limit
-        else f"{options.max_seconds:.0f} seconds"
-    )
+    if options.max_steps:
+        bound = f"{options.max_steps:,} steps"
+    elif options.max_rounds:
+        bound = f"{options.max_rounds:,} loop passes"
+    else:
+        bound = f"{options.max_seconds:.0f} seconds"
     return [
         f"This runs your job {len(plan.changes) + 1} more times, for at most {bound} each:",
         f"  {shlex.join(plan.launch.command)}",

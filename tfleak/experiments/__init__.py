@@ -1,1 +1,1 @@
-"""Whatever takes several runs."""
+"""Experiments that start jobs to answer a question: doctor, forecast, repro, scenario, verify."""

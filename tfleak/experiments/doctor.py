@@ -1,4 +1,4 @@
-"""What this machine and interpreter allow, found out by watching a tiny job."""
+"""Finds out what tfleak can measure with this machine and interpreter, by watching a tiny job."""
 
 import os
 import platform
@@ -19,7 +19,7 @@ from tfleak.session.commands import Command
 from tfleak.session.run import Options, record
 from tfleak.supervisor.gpus import wait_for_nvml
 
-# It makes no op, so it takes no memory on a GPU that others may be using.
+# The probe runs no op, so it takes no memory on a GPU that others may be using.
 _PROBE = (
     "import tensorflow as tf; print('GPUs:',"
     " len(tf.config.experimental.list_physical_devices('GPU')))"
@@ -28,7 +28,8 @@ _LOG = "output.log"
 
 
 def examine(python: str) -> Iterator[tuple[str, str]]:
-    wait_for_nvml()  # or the probe might end before it has started
+    """Run the probe with the interpreter `python`, and yield (topic, answer) rows."""
+    wait_for_nvml()  # otherwise the probe might end before NVML has started
     with tempfile.TemporaryDirectory(prefix="tfleak-") as scratch:
         options = Options(Path(scratch, "probe"), max_seconds=300, log=_LOG, directory=scratch)
         folder, _ = record(Command([python, "-c", _PROBE], "probe"), options)
@@ -37,72 +38,69 @@ def examine(python: str) -> Iterator[tuple[str, str]]:
     report = diagnose(recording)
     interpreter = recording.last(Interpreter)
     yield "tfleak", f"{__version__} on {platform.platform()}"
-    yield (
-        "Python",
-        (
-            f"{interpreter.version}, {python}"
-            if interpreter
-            else f"{python} cannot be watched: it must be Python 3.7 or later"
-        ),
-    )
-    yield from _tensorflow(recording, report, output)
-    yield from _gpus(recording, report)
+    if interpreter:
+        yield "Python", f"{interpreter.version}, {python}"
+    else:
+        yield "Python", f"{python} cannot be watched: it must be Python 3.7 or later"
+    yield from _tensorflow_rows(recording, report, output)
+    yield from _gpu_rows(recording, report)
     installed = [name for name in ALLOCATORS if changes.find_allocator(name)]
     yield "other allocators", ", ".join(installed) or "neither tcmalloc nor jemalloc is installed"
     run = report.run
     yield "memory limit", f"{size(run.limit_bytes or 0)} ({run.limit_source})"
-    yield (
-        "cgroup",
-        "its use can be read" if recording.last(CgroupSample) else "its use cannot be read",
-    )
+    if recording.last(CgroupSample):
+        yield "cgroup", "its use can be read"
+    else:
+        yield "cgroup", "its use cannot be read"
     yield "CPUs", report.environment.get("cpus", "unknown")
     rank = ranks.find(os.environ)
-    yield (
-        "rank",
-        f"{rank.number} of {rank.size}" if rank else "none: no launcher's variables are set",
-    )
+    if rank:
+        yield "rank", f"{rank.number} of {rank.size}"
+    else:
+        yield "rank", "none: no launcher's variables are set"
 
 
-def _tensorflow(
+def _tensorflow_rows(
     recording: Recording, report: Report, output: list[str]
 ) -> Iterator[tuple[str, str]]:
-    found = recording.last(TensorFlow)
-    reasons = " ".join(note.text for note in recording.all(Note))
-    if found is None:
-        yield (
-            "TensorFlow",
-            f"does not import: {output[-1] if output else 'the job printed nothing'}",
-        )
-        if reasons:
-            yield "note", reasons
+    tensorflow = recording.last(TensorFlow)
+    notes = " ".join(note.text for note in recording.all(Note))
+    if tensorflow is None:
+        last_line = output[-1] if output else "the job printed nothing"
+        yield "TensorFlow", f"does not import: {last_line}"
+        if notes:
+            yield "note", notes
         return
-    seen = next(
-        (line.split()[-1] for line in output if line.startswith("GPUs: ")), "an unknown number of"
-    )
-    keras = f", Keras {report.environment['keras']}" if "keras" in report.environment else ""
-    yield "TensorFlow", f"{found.version}{keras}; it sees {seen} GPUs"
-    yield "stages", "measured by the ledger" if found.ledger else f"estimated. {reasons}"
-    yield (
-        "lines",
-        (
-            "measured by the ledger"
-            if found.lines
-            else "not measured" + ("" if not found.ledger else f". {reasons}")
-        ),
-    )
-    yield "malloc", found.malloc
+
+    versions: str = tensorflow.version
+    if "keras" in report.environment:
+        versions += f", Keras {report.environment['keras']}"
+    yield "TensorFlow", f"{versions}; it sees {_gpu_count(output)} GPUs"
+    yield "stages", "measured by the ledger" if tensorflow.ledger else f"estimated. {notes}"
+    if tensorflow.lines:
+        yield "lines", "measured by the ledger"
+    elif tensorflow.ledger:
+        yield "lines", f"not measured. {notes}"
+    else:
+        yield "lines", "not measured"  # the row for stages has already given the notes
+    yield "malloc", tensorflow.malloc
 
 
-def _gpus(recording: Recording, report: Report) -> Iterator[tuple[str, str]]:
-    absent = recording.last(NoGpu)
-    yield "NVML", absent.reason if absent else "works"
+def _gpu_count(output: list[str]) -> str:
+    """Return the number of GPUs that the probe printed, as words for a sentence."""
+    for line in output:
+        if line.startswith("GPUs: "):
+            return line.split()[-1]
+    return "an unknown number of"
+
+
+def _gpu_rows(recording: Recording, report: Report) -> Iterator[tuple[str, str]]:
+    no_gpu = recording.last(NoGpu)
+    yield "NVML", no_gpu.reason if no_gpu else "works"
     for gpu in report.gpus:
-        sizes = (
-            size(each) if each is not None else "unknown"
-            for each in (gpu.peak_device_bytes, gpu.total_bytes)
-        )
-        hidden = "; hidden by CUDA_VISIBLE_DEVICES" if gpu.visible is False else ""
-        yield (
-            f"GPU {gpu.index}",
-            f"{gpu.name or 'unknown model'}, {' of '.join(sizes)} in use{hidden}",
-        )
+        used = "unknown" if gpu.peak_device_bytes is None else size(gpu.peak_device_bytes)
+        total = "unknown" if gpu.total_bytes is None else size(gpu.total_bytes)
+        answer = f"{gpu.name or 'unknown model'}, {used} of {total} in use"
+        if gpu.visible is False:
+            answer += "; hidden by CUDA_VISIBLE_DEVICES"
+        yield f"GPU {gpu.index}", answer

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tfleak.agent.trials import changes as known
+from tfleak.agent.trials import changes as change_types
 from tfleak.agent.trials.changes import Change
 from tfleak.analysis import trials
 from tfleak.analysis.diagnose import diagnose
@@ -23,10 +23,10 @@ from tfleak.session.commands import Command
 from tfleak.session.errors import Misuse
 from tfleak.session.run import Options, record_one_of_several
 
-_LONGEST_RERUN = 120  # seconds, as the recorded run took them
-_FEWEST_REPETITIONS = 30
-_SHORT_OF_THE_END = 0.8
-_MOST_STAGES = 3
+_MAX_RERUN_SECONDS = 120  # at the speed of the recorded run
+_MIN_REPETITIONS = 30
+_SAFE_SHARE_OF_KILLED_RUN = 0.8
+_MAX_STAGE_CHANGES = 3
 _LOG = "output.log"
 
 
@@ -36,29 +36,40 @@ class Plan:
     launch: Launch
     options: Options
     changes: list[Change]
-    left_out: list[Trial]
-    beyond_reach: list[Finding]  # no change from outside mends these
+    left_out: list[Trial]  # common remedies that will not be tried, with the reasons
+    needs_edit: list[Finding]  # findings that no change from outside the job can fix
 
 
 def plan(folder: Path, chosen: Sequence[Change], max_steps: int | None) -> Plan:
+    """Plan the reruns of a recorded job, with the `chosen` changes or else the likely ones."""
     if folders.ranks_in(folder):
         raise Misuse(
             "A job of several ranks needs its launcher. Start it with `tfleak run --try CHANGE`."
         )
     recording = reports.read(folder)
-    launch = _own_launch(folder, recording)
+    launch = _trusted_launch(folder, recording)
     report = diagnose(recording)
     if recording.is_growing:
         raise Misuse(f"The run in {folder} is still going. Verify it once it has ended.")
     if not report.findings and not chosen:
         raise Misuse(f"The run in {folder} has no finding to verify. Name a change with --try.")
     changes.applied_to({}, chosen)  # refuses an allocator that is not installed
-    stages = [_change_for(finding, report) for finding in report.findings]
+    stage_changes = []
+    needs_edit = []
+    for finding in report.findings:
+        change = _stage_change(finding, report)
+        if change:
+            stage_changes.append(change)
+        elif finding.line:
+            needs_edit.append(finding)
     left_out: list[Trial] = []
-    wanted = list(chosen) or [
-        *list(dict.fromkeys(filter(None, stages)))[:_MOST_STAGES],
-        *_folk_remedies(report, left_out),
-    ]
+    if chosen:
+        to_try = list(chosen)
+    else:
+        remedies, left_out = _common_remedies(report)
+        distinct_changes = list(dict.fromkeys(stage_changes))
+        to_try = distinct_changes[:_MAX_STAGE_CHANGES] + remedies
+
     environment = {name: value for name, value in os.environ.items() if name not in VARIABLES}
     options = Options(
         ledger=launch.ledger,
@@ -67,19 +78,12 @@ def plan(folder: Path, chosen: Sequence[Change], max_steps: int | None) -> Plan:
         environment={**environment, **launch.environment},
         log=_LOG,
     )
-    beyond = [f for f, change in zip(report.findings, stages, strict=True) if not change and f.line]
-    return Plan(
-        folder,
-        launch,
-        _bounded(options, recording, report.run, max_steps),
-        wanted,
-        left_out,
-        beyond,
-    )
+    options = _with_limits(options, recording, report.run, max_steps)
+    return Plan(folder, launch, options, to_try, left_out, needs_edit)
 
 
 def run(plan: Plan) -> Iterator[Trial]:
-    """Each outcome is saved as soon as it is known."""
+    """Run the job unchanged and then with each change. Save and yield each trial as it ends."""
     runs = _new_folder(plan.folder)
     before = _rerun(plan, runs / "unchanged", ())
     if not trials.ran_well(before):
@@ -90,9 +94,8 @@ def run(plan: Plan) -> Iterator[Trial]:
     writer = StreamWriter(str(plan.folder / folders.RECORDING), "verify")
     try:
         for number, change in enumerate(plan.changes, start=1):
-            after = _rerun(
-                plan, runs / f"{number}-{re.sub(r'[^A-Za-z_-]', '', change.name)}", (change,)
-            )
+            name = re.sub(r"[^A-Za-z_-]", "", change.name)
+            after = _rerun(plan, runs / f"{number}-{name}", (change,))
             stage = (change.name, change.line) if change.file else None
             trial = trials.judge(str(change), change.in_words, stage, before, after)
             writer.write(trial)
@@ -104,7 +107,8 @@ def run(plan: Plan) -> Iterator[Trial]:
         reports.write_files(plan.folder)
 
 
-def _own_launch(folder: Path, recording: Recording) -> Launch:
+def _trusted_launch(folder: Path, recording: Recording) -> Launch:
+    """Return the recorded launch, or raise Misuse if it is unsafe or impossible to run again."""
     launch = recording.launch
     mark = origin.read(str(folder / folders.RECORDING))
     if launch and (launch.attached or launch.rank is not None):
@@ -122,22 +126,24 @@ def _own_launch(folder: Path, recording: Recording) -> Launch:
     if not os.path.isdir(launch.directory):
         raise Misuse(f"The job ran in {launch.directory}, which no longer exists.")
     program = launch.command[0]
-    if not shutil.which(os.path.join(launch.directory, program) if os.sep in program else program):
+    program_path = os.path.join(launch.directory, program) if os.sep in program else program
+    if not shutil.which(program_path):
         raise Misuse(f"The job's command, {program}, no longer exists.")
     if launch.command[1:2] == ["-"]:
         raise Misuse("The job's script came from standard input, so it cannot be run again.")
     return launch
 
 
-def _change_for(finding: Finding, report: Report) -> Change | None:
+def _stage_change(finding: Finding, report: Report) -> Change | None:
+    """Return a change that shrinks or bypasses the finding's stage, if there is one."""
     stage, file, line = finding.stage, finding.file, finding.line
     rows = (r for r in report.stages if (r.name, r.file, r.line) == (stage, file, line))
     row = next(rows, None)
     if not (stage and file and line and row):
         return None
-    if stage in known.CAN_BE_BYPASSED and stage not in known.SIZE_ARGUMENTS:
+    if stage in change_types.CAN_BE_BYPASSED and stage not in change_types.SIZE_ARGUMENTS:
         return Change(stage, None, file, line)
-    if stage not in known.SIZE_ARGUMENTS:
+    if stage not in change_types.SIZE_ARGUMENTS:
         return None
     if stage.endswith("Dataset"):
         return Change(stage, 1 << 18, file, line)
@@ -146,40 +152,65 @@ def _change_for(finding: Finding, report: Report) -> Change | None:
     return Change(stage, round_down((row.peak_elements or 160) / 16), file, line)
 
 
-def _folk_remedies(report: Report, left_out: list[Trial]) -> Iterator[Change]:
-    names = [*known.CALLS, "arena-max", *known.ALLOCATORS]
+def _common_remedies(report: Report) -> tuple[list[Change], list[Trial]]:
+    """Return the commonly suggested remedies to try, and a trial for each one that is left out."""
+    names = [*change_types.CALLS, "arena-max", *change_types.ALLOCATORS]
     if any(finding.verdict == "allocator" for finding in report.findings):
         names.insert(0, "mmap-threshold")
-    for change in map(known.parse, names):
+    to_try = []
+    left_out = []
+    for change in map(change_types.parse, names):
         if change.name in report.remedies:
-            reason = "The job already applies it."
-        elif change.name in known.ALLOCATORS and not changes.find_allocator(change.name):
-            reason = "It is not installed."
+            left_out.append(_not_tried(change, "The job already applies it."))
+        elif change.name in change_types.ALLOCATORS and not changes.find_allocator(change.name):
+            left_out.append(_not_tried(change, "It is not installed."))
         else:
-            yield change
-            continue
-        words, why = UserText(change.in_words), UserText(reason)
-        left_out.append(Trial(UserText(str(change)), words, trials.NOT_TRIED, why))
+            to_try.append(change)
+    return to_try, left_out
 
 
-def _bounded(options: Options, recording: Recording, run: Run, max_steps: int | None) -> Options:
-    """By repetitions and not by time, since a remedy that slows the job would seem to help."""
-    samples, start = recording.all(Sample), recording.streams[0].opened.time
-    by_steps = any(sample.steps for sample in samples)
-    done = [(s.steps if by_steps else s.rounds, s.time - start) for s in samples]
-    most, seconds = max((count for count, _ in done), default=0), run.seconds or 0
-    if not most:
-        return replace(options, max_seconds=min(seconds, _LONGEST_RERUN) + 10)
-    in_time = max([_FEWEST_REPETITIONS, *(count for count, at in done if at <= _LONGEST_RERUN)])
-    # A run that was killed would be killed again.
-    safe = most if run.end in ("exited", "limit") else max(int(most * _SHORT_OF_THE_END), 1)
-    limit = max_steps or min(in_time, safe)
-    expected = min((at for count, at in done if count >= limit), default=seconds * limit / most)
-    options = replace(options, max_seconds=60 + 5 * expected)
-    return replace(options, max_steps=limit) if by_steps else replace(options, max_rounds=limit)
+def _not_tried(change: Change, reason: str) -> Trial:
+    description = UserText(change.in_words)
+    return Trial(UserText(str(change)), description, trials.NOT_TRIED, UserText(reason))
+
+
+def _with_limits(
+    options: Options, recording: Recording, run: Run, max_steps: int | None
+) -> Options:
+    """Return `options` with limits that keep a rerun short.
+
+    The limit is a number of steps or loop iterations where possible. With a time limit, a remedy
+    that only slows the job would seem to help.
+    """
+    samples = recording.all(Sample)
+    start = recording.streams[0].opened.time
+    has_steps = any(sample.steps for sample in samples)
+    progress = []  # (repetitions done, seconds since the start)
+    for sample in samples:
+        count = sample.steps if has_steps else sample.rounds
+        progress.append((count, sample.time - start))
+    total = max((count for count, _ in progress), default=0)
+    seconds = run.seconds or 0
+    if not total:
+        return replace(options, max_seconds=min(seconds, _MAX_RERUN_SECONDS) + 10)
+
+    counts_in_time = [count for count, elapsed in progress if elapsed <= _MAX_RERUN_SECONDS]
+    quick_limit = max([_MIN_REPETITIONS, *counts_in_time])
+    safe_limit = total
+    if run.end not in ("exited", "limit"):  # it was killed, and would be killed again at that point
+        safe_limit = max(int(total * _SAFE_SHARE_OF_KILLED_RUN), 1)
+    limit = max_steps or min(quick_limit, safe_limit)
+
+    times_at_limit = [elapsed for count, elapsed in progress if count >= limit]
+    expected_seconds = min(times_at_limit, default=seconds * limit / total)
+    options = replace(options, max_seconds=60 + 5 * expected_seconds)
+    if has_steps:
+        return replace(options, max_steps=limit)
+    return replace(options, max_rounds=limit)
 
 
 def _new_folder(folder: Path) -> Path:
+    """Create the first of verify-1, verify-2 and so on that does not exist in `folder`."""
     for number in itertools.count(1):
         try:
             (folder / f"verify-{number}").mkdir()

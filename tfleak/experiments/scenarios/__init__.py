@@ -1,1 +1,1 @@
-"""Families of plain scripts, each a classic way to hold too much memory beside its remedies."""
+"""Runs the example scripts: families of classic memory traps and their remedies."""

@@ -1,4 +1,4 @@
-"""The families, and their scripts in scenarios/."""
+"""Lists the scenario families and finds their scripts in scenarios/."""
 
 import ast
 import re
@@ -14,6 +14,8 @@ _SCRIPTS = _INSTALLED if _INSTALLED.is_dir() else _PACKAGE.parent / "scenarios"
 
 @dataclass(frozen=True)
 class Variant:
+    """One script of a family: either a trap or a remedy."""
+
     family: str
     name: str
     is_trap: bool
@@ -32,16 +34,18 @@ class Variant:
 
     @property
     def default_mib(self) -> int:
-        """Each script takes another size as its only argument."""
+        """The data size that the script uses unless it is given another as its only argument."""
         return int(re.findall(r"^MIB = .* else (\d+)", self.source, re.MULTILINE)[0])
 
 
 @dataclass(frozen=True)
 class Family:
+    """A question about memory, and the scripts whose results answer it."""
+
     name: str
     question: str
     variants: tuple[Variant, ...]
-    memory_factor: int  # the most that a variant adds to the process, in sizes of its data
+    memory_factor: int  # the most that a variant adds to the process, as a multiple of its data
     disk_factor: int = 0
     oldest_tensorflow: tuple[int, int] = (2, 4)
 
@@ -59,9 +63,12 @@ def _family(
     disk: int = 0,
     oldest: tuple[int, int] = (2, 4),
 ) -> Family:
-    """A remedy from the forums that does not help is among the traps."""
+    """Build a family from space-separated variant names.
+
+    A commonly suggested remedy that does not help counts as a trap.
+    """
     names = (traps + " " + remedies).split()
-    variants = tuple(Variant(name, each, each in traps.split()) for each in names)
+    variants = tuple(Variant(name, variant, variant in traps.split()) for variant in names)
     return Family(name, question, variants, memory, disk, oldest)
 
 
@@ -146,14 +153,14 @@ FAMILIES = (
 
 
 def find(name: str) -> Family:
-    """FAMILY, or FAMILY/VARIANT for a family with only that variant."""
+    """Look up FAMILY, or FAMILY/VARIANT, which gives a family with only that variant."""
     family_name, _, variant_name = name.removesuffix(".py").replace("_", "-").partition("/")
     families = {family.name: family for family in FAMILIES}
     if family_name not in families:
         raise Misuse(f"There is no scenario {name}. Choose from: {', '.join(sorted(families))}.")
     family = families[family_name]
-    chosen = tuple(each for each in family.variants if variant_name in ("", each.name))
+    chosen = tuple(variant for variant in family.variants if variant_name in ("", variant.name))
     if not chosen:
-        names = ", ".join(each.name for each in family.variants)
+        names = ", ".join(variant.name for variant in family.variants)
         raise Misuse(f"{family.name} has no variant {variant_name}. Choose from: {names}.")
     return replace(family, variants=chosen)

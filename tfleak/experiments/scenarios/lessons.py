@@ -1,4 +1,4 @@
-"""The answer to each family's question. Every claim is worked out from the runs' own figures."""
+"""Writes the answer to each family's question, using only the figures that its runs measured."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,42 +9,53 @@ from tfleak.report.words import MIB, size
 
 @dataclass(frozen=True)
 class _Runs:
+    """A family's successful results by variant name. Any other name raises KeyError."""
+
     results: Mapping[str, Result]
-    data: float  # bytes
+    data: float  # the size of the scripts' data in bytes
 
     def __getitem__(self, name: str) -> Result:
         return self.results[name]
 
     def late(self, name: str) -> int:
+        """Return the bytes that a variant had added to the process late in its run."""
         return self[name].added_late or 0
 
     def peak(self, name: str) -> int:
+        """Return the bytes that a variant had added to the process at its peak."""
         return self[name].added_at_peak or 0
 
-    def times(self, added: float) -> str:
+    def size_and_ratio(self, added: float) -> str:
+        """Format a size together with its ratio to the size of the data."""
         return f"{size(added)} ({added / self.data:.1f} times the data)"
 
     def seconds(self, name: str) -> float:
         return self[name].seconds_per_epoch or 0
 
     def growth(self, name: str) -> str:
+        """Return a verb phrase that says whether a variant leaks, and how fast."""
         finding = self[name].finding
         if finding and finding.growth:
             return f"leaks {size(finding.growth.bytes)} per {finding.growth.per}"
-        return "does not leak" if self[name].is_clean or finding else "was too short to judge"
+        if finding or self[name].is_clean:
+            return "does not leak"
+        return "was too short to judge"
 
     def holds(self, name: str) -> str:
+        """Return a verb phrase that says how much memory a variant holds or leaks."""
         finding = self[name].finding
-        if finding and not finding.growth:
-            return f"holds {size(self[name].held)}"
-        return self.growth(name) if finding else f"adds only {size(self.late(name))} in all"
+        if not finding:
+            return f"adds only {size(self.late(name))} in all"
+        if finding.growth:
+            return self.growth(name)
+        return f"holds {size(self[name].held)}"
 
     def leaks(self, name: str) -> bool:
         return self[name].report.verdict == "leak"
 
 
 def lesson(family: str, results: Sequence[Result], mib: float) -> list[str]:
-    """It stops at the first claim that needs a variant which did not run."""
+    """Return a family's answer, up to the first sentence that needs a variant that did not run."""
     runs = _Runs({result.variant.name: result for result in results if result.ran}, mib * MIB)
     sentences = []
     try:
@@ -56,10 +67,13 @@ def lesson(family: str, results: Sequence[Result], mib: float) -> list[str]:
 
 
 def _reinit(runs: _Runs) -> Iterator[str]:
-    text = f"With {size(runs.data)} of new data, rebuilding the iterator {runs.growth('rebuild')}"
-    yield text + (": the graph keeps every array as a constant." if runs.leaks("rebuild") else ".")
-    in_vain = ", so that is no cure" if runs.leaks("rebuild-and-collect") else ""
-    yield f"With `del` and `gc.collect()` it {runs.growth('rebuild-and-collect')}{in_vain}."
+    why = ": the graph keeps every array as a constant" if runs.leaks("rebuild") else ""
+    yield (
+        f"With {size(runs.data)} of new data, rebuilding the iterator"
+        f" {runs.growth('rebuild')}{why}."
+    )
+    no_cure = ", so that is no cure" if runs.leaks("rebuild-and-collect") else ""
+    yield f"With `del` and `gc.collect()` it {runs.growth('rebuild-and-collect')}{no_cure}."
     clean = [name for name, r in runs.results.items() if not r.variant.is_trap and r.is_clean]
     if clean:
         fastest, smallest = min(clean, key=runs.seconds), min(clean, key=runs.peak)
@@ -73,14 +87,14 @@ def _reinit(runs: _Runs) -> Iterator[str]:
 def _feeding(runs: _Runs) -> Iterator[str]:
     smallest = min(("constant", "placeholder", "variable", "repeat"), key=runs.late)
     yield (
-        f"As a constant, the array costs {runs.times(runs.late('constant'))}, and"
+        f"As a constant, the array costs {runs.size_and_ratio(runs.late('constant'))}, and"
         f" {size(runs.peak('constant'))} at the peak. Fed to a placeholder it costs"
-        f" {runs.times(runs.late('placeholder'))}. The least is {smallest}, with"
-        f" {runs.times(runs.late(smallest))}."
+        f" {runs.size_and_ratio(runs.late('placeholder'))}. The least is {smallest}, with"
+        f" {runs.size_and_ratio(runs.late(smallest))}."
     )
     yield (
-        f"As a constant, strings cost {runs.times(runs.late('strings-constant'))}; fed, they cost"
-        f" {runs.times(runs.late('strings-placeholder'))}."
+        f"As a constant, strings cost {runs.size_and_ratio(runs.late('strings-constant'))};"
+        f" fed, they cost {runs.size_and_ratio(runs.late('strings-placeholder'))}."
     )
     for kind, prefix in (("numbers", ""), ("strings", "strings-")):
         fed, once = runs.seconds(prefix + "placeholder"), runs.seconds(prefix + "repeat")
@@ -98,30 +112,33 @@ def _feeding(runs: _Runs) -> Iterator[str]:
 
 def _tensor_slices(runs: _Runs) -> Iterator[str]:
     report = runs["arrays"].report
-    data = 1.25 * runs.data  # of training and validation
-    copy = sum(sorted((row.peak_bytes or 0 for row in report.stages), reverse=True)[:2])
-    rest = runs.peak("arrays") - data - copy
-    idle = (report.memory and report.memory.growth.allocator_slack) or 0
-    why = (
-        "passing copies, made as the dataset and its first iterator are built"
-        if idle < rest / 2
-        else "freed copies that the allocator keeps"
-    )
-    yield (
+    data = 1.25 * runs.data  # the training and validation arrays together
+    stage_peaks = sorted((row.peak_bytes or 0 for row in report.stages), reverse=True)
+    copy = sum(stage_peaks[:2])
+    sentence = (
         f"{size(data)} of training and validation arrays add {size(runs.peak('arrays'))} at the"
         f" peak, {runs.peak('arrays') / data:.1f} times their size. You have the arrays, and"
         f" from_tensor_slices keeps a copy of {size(copy)}."
-        + (f" The other {size(rest)} is mostly {why}." if rest > data / 2 else "")
     )
-    some, whole = (runs.late("arrays") - runs.late(n) for n in ("delete-arrays", "delete-all"))
-    more = (
-        f"Deleting the datasets too frees {size(whole)}"
-        if whole - some > data / 4
-        else "Deleting the datasets too gives no more back to the system"
-    )
+    rest = runs.peak("arrays") - data - copy
+    if rest > data / 2:
+        slack = report.memory.growth.allocator_slack if report.memory else None
+        if (slack or 0) < rest / 2:
+            why = "passing copies, made as the dataset and its first iterator are built"
+        else:
+            why = "freed copies that the allocator keeps"
+        sentence += f" The other {size(rest)} is mostly {why}."
+    yield sentence
+
+    freed_by_arrays = runs.late("arrays") - runs.late("delete-arrays")
+    freed_by_all = runs.late("arrays") - runs.late("delete-all")
+    if freed_by_all - freed_by_arrays > data / 4:
+        more = f"Deleting the datasets too frees {size(freed_by_all)}"
+    else:
+        more = "Deleting the datasets too gives no more back to the system"
     yield (
-        f"`del` of the arrays, `gc.collect()` and `clear_session()` free {size(max(some, 0))}."
-        f" {more}. Neither lowers the peak of training."
+        "`del` of the arrays, `gc.collect()` and `clear_session()` free"
+        f" {size(max(freed_by_arrays, 0))}. {more}. Neither lowers the peak of training."
     )
     yield (
         f"The flat_map workaround {runs.holds('flat-map')}. Pinned to the CPU, the dataset"
@@ -136,22 +153,22 @@ def _tensor_slices(runs: _Runs) -> Iterator[str]:
 
 
 def _cache_prefetch(runs: _Runs) -> Iterator[str]:
-    def in_stage(name: str, stage: str) -> str:
+    def stage_peak(name: str, stage: str) -> str:
         rows = runs[name].report.stages
         return size(max((row.peak_bytes or 0 for row in rows if row.name == stage), default=0))
 
     yield (
-        f"A cache holds {in_stage('cache-after-map', 'cache')} after the map that enlarges the"
-        f" images, {in_stage('cache-before-map', 'cache')} before it, and"
-        f" {in_stage('cache-to-file', 'cache')} as a file. Epochs take"
+        f"A cache holds {stage_peak('cache-after-map', 'cache')} after the map that enlarges the"
+        f" images, {stage_peak('cache-before-map', 'cache')} before it, and"
+        f" {stage_peak('cache-to-file', 'cache')} as a file. Epochs take"
         f" {runs.seconds('cache-after-map'):.2f}, {runs.seconds('cache-before-map'):.2f} and"
         f" {runs.seconds('cache-to-file'):.2f} s."
     )
     yield f"After `repeat()`, the cache {runs.growth('cache-after-repeat')}."
     yield (
-        f"A prefetch holds {in_stage('prefetch-one', 'prefetch')} for one batch,"
-        f" {in_stage('prefetch-many', 'prefetch')} for a whole epoch, and"
-        f" {in_stage('prefetch-autotune', 'prefetch')} with AUTOTUNE. Epochs take"
+        f"A prefetch holds {stage_peak('prefetch-one', 'prefetch')} for one batch,"
+        f" {stage_peak('prefetch-many', 'prefetch')} for a whole epoch, and"
+        f" {stage_peak('prefetch-autotune', 'prefetch')} with AUTOTUNE. Epochs take"
         f" {runs.seconds('prefetch-one'):.2f}, {runs.seconds('prefetch-many'):.2f} and"
         f" {runs.seconds('prefetch-autotune'):.2f} s."
     )
@@ -191,9 +208,9 @@ def _stale_samples(runs: _Runs) -> Iterator[str]:
 
 
 def _retracing(runs: _Runs) -> Iterator[str]:
-    why = (
-        ": each new value is traced, and each trace is kept" if runs.leaks("python-number") else ""
-    )
+    why = ""
+    if runs.leaks("python-number"):
+        why = ": each new value is traced, and each trace is kept"
     yield f"Given a Python number, the function {runs.growth('python-number')}{why}."
     yield (
         f"Given a tensor, it {runs.growth('tensor')}, and an epoch takes"

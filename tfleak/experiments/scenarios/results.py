@@ -1,7 +1,7 @@
-"""What one variant's run showed: its report, and the figures that the script printed."""
+"""Derives the figures for one variant's run from its report and from what the script printed."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median, median_low
@@ -14,17 +14,23 @@ _EPOCH = re.compile(r"^epoch \d+: (.*) in ([\d.]+) s$", re.MULTILINE)
 
 @dataclass(frozen=True)
 class GpuLevel:
-    """The medians over some steps."""
+    """The median GPU memory over a range of steps."""
 
-    live: int | None
-    shown: int | None  # by NVML: the job's share, or the whole card where that is unknown
+    live: int | None  # the bytes of the tensors in use
+    shown: int | None  # NVML's figure for the job, or for the whole card if that is unknown
 
 
-def _level(points: Sequence[GpuPoint]) -> GpuLevel:
-    live = [each.live_bytes for each in points if each.live_bytes is not None]
-    own = [each.process_bytes for each in points if each.process_bytes is not None]
-    shown = own or [each.device_bytes for each in points if each.device_bytes is not None]
-    return GpuLevel(median_low(live) if live else None, median_low(shown) if shown else None)
+def _median_level(points: Sequence[GpuPoint]) -> GpuLevel:
+    live = _median_of_known(point.live_bytes for point in points)
+    shown = _median_of_known(point.process_bytes for point in points)
+    if shown is None:
+        shown = _median_of_known(point.device_bytes for point in points)
+    return GpuLevel(live, shown)
+
+
+def _median_of_known(values: Iterable[int | None]) -> int | None:
+    known = [value for value in values if value is not None]
+    return median_low(known) if known else None
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,7 @@ class Result:
 
     @property
     def ran(self) -> bool:
+        """Whether the script ran to its end and exited successfully."""
         return (self.report.run.end, self.report.run.exit_code) == ("exited", 0)
 
     @property
@@ -44,22 +51,25 @@ class Result:
 
     @property
     def held(self) -> int:
-        return (self.finding and self.finding.held_bytes) or 0
+        """The bytes held by the worst finding, or 0."""
+        if self.finding is None:
+            return 0
+        return self.finding.held_bytes or 0
 
     @property
     def added_at_peak(self) -> int | None:
-        """To the process, since it imported TensorFlow."""
-        return self._added(self.report.run.peak_host_bytes)
+        """The bytes that the process had gained at its peak, since importing TensorFlow."""
+        return self._above_baseline(self.report.run.peak_host_bytes)
 
     @property
     def added_late(self) -> int | None:
-        return self._added(self.report.run.late_host_bytes)
+        return self._above_baseline(self.report.run.late_host_bytes)
 
     @property
     def gpu(self) -> GpuRow | None:
-        """The one on which TensorFlow held the most."""
-        used = [each for each in self.report.gpus if each.peak_live_bytes]
-        return max(used, key=lambda each: each.peak_live_bytes or 0, default=None)
+        """The GPU on which TensorFlow held the most."""
+        used = [gpu for gpu in self.report.gpus if gpu.peak_live_bytes]
+        return max(used, key=lambda gpu: gpu.peak_live_bytes or 0, default=None)
 
     @property
     def gpu_early(self) -> GpuLevel:
@@ -76,7 +86,8 @@ class Result:
 
     @property
     def losses(self) -> int:
-        return sum(said.startswith("loss") for said, _ in _EPOCH.findall(self.output))
+        """The number of epochs for which the script printed a loss."""
+        return sum(text.startswith("loss") for text, _ in _EPOCH.findall(self.output))
 
     @property
     def stale_samples(self) -> int | None:
@@ -85,12 +96,21 @@ class Result:
 
     @property
     def in_flight(self) -> int | None:
-        counts = [each.records for each in self.report.in_flight]
-        return None if None in counts else max(filter(None, counts), default=0 if counts else None)
+        """The most records that any pipeline had read ahead, or None if any count is unknown."""
+        counts = []
+        for pipeline in self.report.in_flight:
+            if pipeline.records is None:
+                return None
+            counts.append(pipeline.records)
+        return max(counts, default=None)
 
     @property
     def shows_a_fault(self) -> bool:
-        """Stale samples are no fault of memory: there, tfleak must have seen them on their way."""
+        """Whether tfleak detected the trap.
+
+        Stale samples are not a memory fault and give no finding. They count as detected if the
+        report shows records in flight.
+        """
         is_shown = bool(self.report.in_flight) and self.in_flight != 0
         return bool(self.finding or (self.stale_samples and is_shown))
 
@@ -100,15 +120,19 @@ class Result:
 
     @property
     def is_as_expected(self) -> bool:
-        return self.ran and (self.shows_a_fault if self.variant.is_trap else self.is_clean)
+        """Whether a trap showed its fault, or a remedy was clean."""
+        if not self.ran:
+            return False
+        return self.shows_a_fault if self.variant.is_trap else self.is_clean
 
     def _gpu_between(self, start: float, end: float) -> GpuLevel:
-        """Both are shares of the run's steps."""
+        """Return the GPU level between two points, given as fractions of the run's steps."""
         points = self.gpu.steps if self.gpu else []
-        last = max((each.step for each in points), default=0)
-        return _level([each for each in points if start * last < each.step <= end * last])
+        last = max((point.step for point in points), default=0)
+        return _median_level([point for point in points if start * last < point.step <= end * last])
 
-    def _added(self, total: int | None) -> int | None:
+    def _above_baseline(self, total: int | None) -> int | None:
+        """Subtract the process's baseline memory from `total`."""
         memory = self.report.memory
         if total is None or memory is None:
             return None

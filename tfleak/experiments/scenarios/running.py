@@ -17,13 +17,14 @@ LOG = "output.log"
 
 
 def tensorflow_version(python: str) -> tuple[int, ...]:
-    asked = [python, "-c", "import tensorflow; print(tensorflow.__version__)"]
-    done = subprocess.run(asked, capture_output=True, text=True, errors="replace")
-    found = re.search(r"^(\d+)\.(\d+)", done.stdout, re.MULTILINE)
-    if done.returncode or not found:
-        last = done.stderr.strip().rpartition("\n")[2]
-        raise Misuse(f"{python} cannot import TensorFlow: {last}")
-    return tuple(map(int, found.groups()))
+    """Return the major and minor version of the TensorFlow that `python` imports."""
+    command = [python, "-c", "import tensorflow; print(tensorflow.__version__)"]
+    completed = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    match = re.search(r"^(\d+)\.(\d+)", completed.stdout, re.MULTILINE)
+    if completed.returncode or not match:
+        last_line = completed.stderr.strip().rpartition("\n")[2]
+        raise Misuse(f"{python} cannot import TensorFlow: {last_line}")
+    return tuple(map(int, match.groups()))
 
 
 def run_family(
@@ -31,19 +32,26 @@ def run_family(
     python: str,
     mib: float,
     output: Path | None,
-    starting: Callable[[Variant], None],
+    on_start: Callable[[Variant], None],
 ) -> Iterator[Result]:
-    """The family's folder is the run of its first variant. The others' are inside it."""
-    home = None
+    """Run each variant with `mib` MiB of data, and yield its result.
+
+    The first variant's folder is the family's folder, and the others' folders are inside it.
+    """
+    family_folder: Path | None = None
     for variant in family.variants:
-        starting(variant)
-        wanted = home / variant.name if home else output or folders.default_folder(family.name)
-        result = _run(variant, python, mib, wanted)
-        home = home or result.folder
+        on_start(variant)
+        if family_folder is None:
+            result = _run_variant(
+                variant, python, mib, output or folders.default_folder(family.name)
+            )
+            family_folder = result.folder
+        else:
+            result = _run_variant(variant, python, mib, family_folder / variant.name)
         yield result
 
 
-def _run(variant: Variant, python: str, mib: float, output: Path) -> Result:
+def _run_variant(variant: Variant, python: str, mib: float, output: Path) -> Result:
     arguments = [] if mib == variant.default_mib else [f"{mib:g}"]
     command = Command([python, variant.script.name, *arguments], variant.name)
     options = Options(

@@ -1,4 +1,4 @@
-"""How much data a family gets, and whether this machine has room for that."""
+"""Decides how much data a family gets, and checks that this machine has room for it."""
 
 import shutil
 import tempfile
@@ -9,37 +9,39 @@ from tfleak.report.words import MIB, size
 from tfleak.session.errors import Misuse
 from tfleak.supervisor.limits import MemoryLimit
 
-_TENSORFLOW = 700 * MIB
-_SMALLEST_SHARE = 20  # of the default. With less, some scripts have no whole batch
+_TENSORFLOW_BYTES = 700 * MIB
+_MAX_REDUCTION = 20  # below 1/20 of the default size, some scripts have no whole batch
 
 
 @dataclass(frozen=True)
 class Scale:
-    """A multiple of each family's default, or else an amount."""
+    """The value of --size: a multiple of each family's default, or a number of bytes."""
 
     factor: float = 1
     bytes: int | None = None
 
 
 def data_mib(family: Family, scale: Scale) -> float:
-    """Refuses a size that is too small to run, or would not fit."""
+    """Return a family's data size in MiB. Raise Misuse if it is too small or would not fit."""
     default = family.default_mib
     mib = scale.bytes / MIB if scale.bytes else default * scale.factor
-    if mib < default / _SMALLEST_SHARE:
+    if mib < default / _MAX_REDUCTION:
         raise Misuse(
-            f"{family.name} needs a --size of at least {size(default * MIB / _SMALLEST_SHARE)}."
+            f"{family.name} needs a --size of at least {size(default * MIB / _MAX_REDUCTION)}."
         )
     free_disk = shutil.disk_usage(tempfile.gettempdir()).free
-    for what, factor, fixed, free in (
-        ("memory", family.memory_factor, _TENSORFLOW, MemoryLimit().free()),
+    for resource, factor, fixed, free in (
+        ("memory", family.memory_factor, _TENSORFLOW_BYTES, MemoryLimit().free()),
         (f"space in {tempfile.gettempdir()}", family.disk_factor, 0, free_disk),
     ):
         needed = fixed + factor * mib * MIB
         if needed > free:
-            most = (free - fixed) / factor
-            advice = f" The largest --size that fits is {size(0.95 * most)}." if most > 0 else ""
+            largest = (free - fixed) / factor
+            advice = (
+                f" The largest --size that fits is {size(0.95 * largest)}." if largest > 0 else ""
+            )
             raise Misuse(
                 f"With {size(mib * MIB)} of data, {family.name} needs about {size(needed)} of"
-                f" {what}, and {size(free)} is free.{advice}"
+                f" {resource}, and {size(free)} is free.{advice}"
             )
     return mib

@@ -1,6 +1,6 @@
-"""A family's results as one table and its lesson."""
+"""Summarises a family's results as a table and a lesson."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from tfleak.experiments.scenarios.catalogue import Family
 from tfleak.experiments.scenarios.gpu_lesson import gpu_lesson
@@ -11,52 +11,45 @@ from tfleak.render.scenario import GpuSide, Summary
 from tfleak.report.words import MIB, size
 
 
-def _growth(result: Result) -> str | None:
+def _format_growth(result: Result) -> str | None:
     growth = result.finding and result.finding.growth
     return f"{size(growth.bytes)}/{growth.per}" if growth else None
 
 
-def _count(count: int | None) -> str | None:
+def _format_count(count: int | None) -> str | None:
     return None if count is None else f"{count:,}"
 
 
-def _size(amount: int | None) -> str | None:
+def _format_size(amount: int | None) -> str | None:
     return None if amount is None else size(amount)
 
 
-_FIGURES: dict[str, Callable[[Result], str | None]] = {
-    "line": lambda r: _count(r.finding.line) if r.finding else None,
+# Each column's heading, and the function that formats its cell.
+_COLUMNS: dict[str, Callable[[Result], str | None]] = {
+    "line": lambda r: _format_count(r.finding.line) if r.finding else None,
     "held": lambda r: size(r.held) if r.held else None,
-    "growth": _growth,
-    "peak": lambda r: _size(r.added_at_peak),
+    "growth": _format_growth,
+    "peak": lambda r: _format_size(r.added_at_peak),
     "epoch": lambda r: None if r.seconds_per_epoch is None else f"{r.seconds_per_epoch:.2f} s",
-    "read ahead": lambda r: _count(r.in_flight),
-    "stale": lambda r: _count(r.stale_samples),
+    "read ahead": lambda r: _format_count(r.in_flight),
+    "stale": lambda r: _format_count(r.stale_samples),
 }
-_ONLY_FOR = {"read ahead": ("records", "stale-samples"), "stale": ("stale-samples",)}
-_GPU_FIGURES: dict[str, Callable[[Result], str | None]] = {
-    "in use early": lambda r: _size(r.gpu_early.live),
-    "in use late": lambda r: _size(r.gpu_late.live),
-    "nvidia-smi early": lambda r: _size(r.gpu_early.shown),
-    "nvidia-smi late": lambda r: _size(r.gpu_late.shown),
+# The columns that only some families have.
+_FAMILIES_BY_COLUMN = {"read ahead": ("records", "stale-samples"), "stale": ("stale-samples",)}
+_GPU_COLUMNS: dict[str, Callable[[Result], str | None]] = {
+    "in use early": lambda r: _format_size(r.gpu_early.live),
+    "in use late": lambda r: _format_size(r.gpu_late.live),
+    "nvidia-smi early": lambda r: _format_size(r.gpu_early.shown),
+    "nvidia-smi late": lambda r: _format_size(r.gpu_late.shown),
 }
 
 
 def summarize(family: Family, results: Sequence[Result], mib: float) -> Summary:
-    figures = {
-        name: figure
-        for name, figure in _FIGURES.items()
-        if family.name in _ONLY_FOR.get(name, [family.name])
-    }
-    rows = [
-        (
-            result.variant.name,
-            "trap" if result.variant.is_trap else "remedy",
-            result.report.verdict if result.ran else "failed",
-            *((result.ran and figure(result)) or "-" for figure in figures.values()),
-        )
-        for result in results
-    ]
+    figures = {}
+    for name, figure in _COLUMNS.items():
+        if name not in _FAMILIES_BY_COLUMN or family.name in _FAMILIES_BY_COLUMN[name]:
+            figures[name] = figure
+    rows = [_row(result, figures.values()) for result in results]
     version = results[0].report.environment.get("tensorflow", "of an unknown version")
     return Summary(
         title=f"{family.name}: {family.question}",
@@ -64,24 +57,34 @@ def summarize(family: Family, results: Sequence[Result], mib: float) -> Summary:
         " the process after importing TensorFlow.",
         columns=("variant", "", "verdict", *figures),
         rows=rows,
-        variants=[f"`{each.name}`: {each.summary}" for each in family.variants],
+        variants=[f"`{variant.name}`: {variant.summary}" for variant in family.variants],
         lesson=lesson(family.name, results, mib),
-        surprises=[_surprise(result) for result in results if not result.is_as_expected],
+        surprises=[_describe_surprise(result) for result in results if not result.is_as_expected],
         gpu=_gpu_side(results) if family.name == "tensor-slices" else None,
     )
 
 
+def _row(result: Result, figures: Iterable[Callable[[Result], str | None]]) -> tuple[str, ...]:
+    name = result.variant.name
+    role = "trap" if result.variant.is_trap else "remedy"
+    if not result.ran:
+        return (name, role, "failed", *("-" for _ in figures))
+    return (name, role, result.report.verdict, *(figure(result) or "-" for figure in figures))
+
+
 def _gpu_side(results: Sequence[Result]) -> GpuSide | None:
+    """Return the table and lesson for the variants that used a GPU, if any did."""
     on_a_gpu = [result for result in results if result.ran and result.gpu]
     if not on_a_gpu:
         return None
     name = next((r.gpu.name for r in on_a_gpu if r.gpu and r.gpu.name), None)
+    device = f"the GPU ({name})" if name else "the GPU"
     return GpuSide(
-        setting=f"On the GPU{f' ({name})' if name else ''}: the tensors in use, and what"
+        setting=f"On {device}: the tensors in use, and what"
         " nvidia-smi shows. Early is the first half of the steps, and late is the last quarter.",
-        columns=("variant", *_GPU_FIGURES),
+        columns=("variant", *_GPU_COLUMNS),
         rows=[
-            (result.variant.name, *(figure(result) or "-" for figure in _GPU_FIGURES.values()))
+            (result.variant.name, *(figure(result) or "-" for figure in _GPU_COLUMNS.values()))
             for result in on_a_gpu
         ],
         lesson=gpu_lesson(results),
@@ -89,6 +92,8 @@ def _gpu_side(results: Sequence[Result]) -> GpuSide | None:
 
 
 def tally(results: Sequence[Result]) -> str:
+    """Return one line that counts the traps and remedies that behaved as expected."""
+
     def share(is_trap: bool) -> str:
         met = [result.is_as_expected for result in results if result.variant.is_trap == is_trap]
         return f"{sum(met)} of {len(met)}"
@@ -96,7 +101,8 @@ def tally(results: Sequence[Result]) -> str:
     return f"Traps found: {share(True)}. Remedies clean: {share(False)}."
 
 
-def _surprise(result: Result) -> str:
+def _describe_surprise(result: Result) -> str:
+    """Describe a result that was not as expected."""
     name, report = result.variant.name, result.report
     if not result.ran:
         return f"{name} failed. {report.run.ending} Its output is in {result.folder / LOG}."

@@ -1,4 +1,4 @@
-"""The sentences that commands print beside their reports."""
+"""Prints the messages that commands show in addition to their reports."""
 
 import shutil
 import sys
@@ -7,17 +7,18 @@ import click
 
 
 def say(text: str, err: bool = False) -> None:
-    """On a terminal, rows end between words. In a pipe or a log, a sentence stays one line."""
+    """Print a message, wrapped between words on a terminal and as one line in a pipe or log."""
     from tfleak.render.cells import printable
 
     stream = sys.stderr if err else sys.stdout
     if stream and stream.isatty():
-        click.echo(folded(printable(text), shutil.get_terminal_size().columns), err=err)
+        click.echo(wrap_line(printable(text), shutil.get_terminal_size().columns), err=err)
     else:
         click.echo(printable(text), err=err)
 
 
-def folded(line: str, width: int) -> str:
+def wrap_line(line: str, width: int) -> str:
+    """Wrap a line to `width` columns, keeping its indentation."""
     from tfleak.render.layout import wrapped
 
     words = line.lstrip(" ")

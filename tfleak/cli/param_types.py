@@ -1,4 +1,4 @@
-"""Option values, as people type them."""
+"""Click parameter types for sizes, durations, verdicts and changes."""
 
 import math
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from tfleak.session.sizes import parse_size
 
 
 class Value(click.ParamType):  # type: ignore[type-arg]
-    """Older versions of click take no type argument here."""
+    """The base of tfleak's types. Older versions of click take no type argument here."""
 
 
 class Size(Value):
@@ -34,12 +34,14 @@ class Seconds(click.FloatRange):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         seconds = super().convert(value, param, ctx)
-        if math.isnan(seconds):  # which passes every range check
+        if math.isnan(seconds):  # NaN passes every range check
             self.fail(f"{value!r} is not a number of seconds.")
         return seconds
 
 
 class Verdicts(Value):
+    """A comma-separated set of verdicts. `also` names further words to accept."""
+
     name = "verdict[,...]"
 
     def __init__(self, also: tuple[str, ...] = ()) -> None:
@@ -58,12 +60,14 @@ class Verdicts(Value):
     def shell_complete(
         self, ctx: click.Context, param: click.Parameter, incomplete: str
     ) -> list[CompletionItem]:
-        done, comma, _ = incomplete.rpartition(",")
-        left = (name for name in self._choices if name not in done.split(","))
-        return _starting_with(incomplete, (done + comma + name for name in left))
+        typed, comma, _ = incomplete.rpartition(",")
+        remaining = (name for name in self._choices if name not in typed.split(","))
+        return _starting_with(incomplete, (typed + comma + name for name in remaining))
 
 
 class Changes(Value):
+    """A change to apply to the job, as given to --try."""
+
     name = "change"
 
     def convert(
@@ -81,7 +85,7 @@ class Changes(Value):
 
 
 def complete_path(_: click.Context, __: click.Parameter, incomplete: str) -> list[CompletionItem]:
-    """The shell lists the files itself."""
+    """Ask the shell to complete a file name."""
     return [CompletionItem(incomplete, type="file")]
 
 

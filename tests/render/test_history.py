@@ -92,7 +92,7 @@ def test_a_gpu_has_its_own_chart():
 
 def test_branches_take_their_own_lanes_and_meet():
     [diagram] = diagrams(sample("leak"))
-    steps = {step.stage.name: step for step in diagram.steps}
+    steps = {step.stage.name: step for step in diagram.nodes}
     assert [*steps] == ["range", "shuffle", "from_generator", "zip", "batch"]
     left, right = steps["shuffle"].x, steps["from_generator"].x
     assert left < right and steps["from_generator"].passing == [left]
@@ -107,8 +107,8 @@ def test_a_functions_pipeline_joins_the_stage_that_calls_it():
     job.stage("take", "Take", inner, node={"outer": outer})
     job.step()
     [diagram] = diagrams(job.report())
-    assert [s.stage.name for s in diagram.steps] == ["range", "TFRecordDataset", "take", "flat_map"]
-    assert [is_inner for _, is_inner in diagram.steps[-1].arriving] == [False, True]
+    assert [s.stage.name for s in diagram.nodes] == ["range", "TFRecordDataset", "take", "flat_map"]
+    assert [is_inner for _, is_inner in diagram.nodes[-1].arriving] == [False, True]
 
 
 @given(st.lists(st.lists(st.integers(0, 14), max_size=3), min_size=12, max_size=12))
@@ -116,7 +116,7 @@ def test_any_graph_is_drawn_once_with_no_two_lanes_on_one_another(inputs):
     report = many_stages(pipelines=3, length=3).report()
     rows = [replace(row, id=n, inputs=inputs[n]) for n, row in enumerate(report.stages)]
     report = replace(report, stages=rows)
-    steps = [step for diagram in diagrams(report) for step in diagram.steps]
+    steps = [step for diagram in diagrams(report) for step in diagram.nodes]
     assert sorted(step.stage.id for step in steps) == [*range(12)]
     assert not any(step.x in step.passing for step in steps)
 
@@ -125,4 +125,4 @@ def test_a_very_long_pipeline_is_laid_out():
     report = leaking(steps=1).report()
     row = report.stages[0]
     report = replace(report, stages=[replace(row, id=n, inputs=[n - 1]) for n in range(3000)])
-    assert [len(diagram.steps) for diagram in diagrams(report)] == [3000]
+    assert [len(diagram.nodes) for diagram in diagrams(report)] == [3000]

@@ -9,10 +9,10 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from tfleak.recording.events import Stage
-from tfleak.render.cells import stall_line
 from tfleak.render.json_report import render_json
 from tfleak.render.markdown import render_markdown
 from tfleak.render.terminal import print_report
+from tfleak.render.wording import stall_line
 from tfleak.report import Stall
 from tfleak.report.words import size
 

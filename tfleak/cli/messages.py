@@ -8,7 +8,7 @@ import click
 
 def say(text: str, err: bool = False) -> None:
     """Print a message, wrapped between words on a terminal and as one line in a pipe or log."""
-    from tfleak.render.cells import printable
+    from tfleak.render.wording import printable
 
     stream = sys.stderr if err else sys.stdout
     if stream and stream.isatty():
@@ -19,7 +19,7 @@ def say(text: str, err: bool = False) -> None:
 
 def wrap_line(line: str, width: int) -> str:
     """Wrap a line to `width` columns, keeping its indentation."""
-    from tfleak.render.layout import wrapped
+    from tfleak.render.layout import wrap
 
     words = line.lstrip(" ")
-    return "\n".join(row.plain for row in wrapped(words, width, len(line) - len(words)))
+    return "\n".join(row.plain for row in wrap(words, width, len(line) - len(words)))

@@ -12,7 +12,7 @@ from tfleak.analysis.policy import DEFAULT
 from tfleak.integrations.block_report import BlockReport
 from tfleak.integrations.watching import Watching
 from tfleak.recording.writer import now
-from tfleak.render import cells
+from tfleak.render import wording
 from tfleak.report import Finding
 from tfleak.report.words import MIB, size
 from tfleak.session.sizes import parse_size
@@ -129,12 +129,12 @@ def _allowed_for(finding: Finding, allowed: int) -> int:
 
 
 def _briefly(finding: Finding) -> str:
-    place = cells.place(finding)
+    place = wording.location(finding)
     reason = finding.summary if finding.growth else "this keeps filling, with no known ceiling"
     lines = [f"{reason[0].upper()}{reason[1:]}.", f"Fix: {finding.fix}"]
     wrapped = (
-        textwrap.fill(cells.printable(line), 100, initial_indent="  ", subsequent_indent="  ")
+        textwrap.fill(wording.printable(line), 100, initial_indent="  ", subsequent_indent="  ")
         for line in lines
     )
-    title = [cells.printable(f"{place}   {finding.source or ''}")] if place else []
+    title = [wording.printable(f"{place}   {finding.source or ''}")] if place else []
     return "\n".join([*title, *wrapped])

@@ -1,1 +1,1 @@
-"""From a Report to text. The user's text stays text in every format."""
+"""Renders a Report in each output format. Text from the user's job is escaped in all of them."""

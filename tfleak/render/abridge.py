@@ -1,116 +1,171 @@
-"""Cuts a report until it fits a ticket. It cuts the report, not the text, so no markup breaks."""
+"""Shortens a report until its text fits in a ticket, such as a GitHub issue.
+
+It removes parts of the Report and renders it again. Cutting the rendered text could break markup.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from tfleak.render import cells, peaks
-from tfleak.render.texts import with_texts
-from tfleak.report import Report
+from tfleak.render import peaks, wording
+from tfleak.render.strings import map_strings
+from tfleak.report import Report, StageRow
 from tfleak.report.words import counted
 
-# GitHub takes 65,536 characters. The rest is for the user's own words.
-_LONGEST = 60_000
-# Harder and harder: the characters of a text, the items of a list of texts, the rows of a table.
-_LEVELS = ((1500, 40, 16), (600, 12, 4), (200, 6, 1), (60, 3, 1), (20, 1, 1))
+# GitHub accepts 65,536 characters. The rest is left for the user's own words.
+_MAX_LENGTH = 60_000
 
 Row = TypeVar("Row")
 
 
-def to_fit_a_ticket(report: Report, render: Callable[[Report], str]) -> str:
+class _Limits(NamedTuple):
+    characters: int  # in a string
+    items: int  # in a list of strings
+    rows: int  # in a table
+
+
+# Each is tried only if those before it left the report too long.
+_LIMITS = (
+    _Limits(characters=1500, items=40, rows=16),
+    _Limits(characters=600, items=12, rows=4),
+    _Limits(characters=200, items=6, rows=1),
+    _Limits(characters=60, items=3, rows=1),
+    _Limits(characters=20, items=1, rows=1),
+)
+
+
+class _RowKind(NamedTuple):
+    """A kind of row that can be left out of a report."""
+
+    noun: str
+    count_rows: Callable[[Report], int]
+    keep_rows: Callable[[Report, int], Report]  # returns a copy with only that many
+
+
+def render_within_limit(report: Report, render: Callable[[Report], str]) -> str:
+    """Render the report, leaving out as little as is needed for the text to fit in a ticket."""
     text = render(report)
-    shorter = _shorter_and_shorter(replace(report, history=None))
-    while _length(text) > _LONGEST:
-        text = render(next(shorter))
+    shorter_reports = _shorter_reports(replace(report, history=None))
+    while _submitted_length(text) > _MAX_LENGTH:
+        text = render(next(shorter_reports))
     return text
 
 
-def _length(text: str) -> int:
-    """However it is counted: a form sends two characters for the end of a line."""
+def _submitted_length(text: str) -> int:
+    """Return an upper bound on the length that a web form counts. It sends a newline as CRLF."""
     return len(text.encode()) + text.count("\n")
 
 
-def _shorter_and_shorter(whole: Report) -> Iterator[Report]:
-    report, is_clipped = whole, False
-    for characters, items, rows in _LEVELS:
-        clipped = _clipped(report, characters, items)
-        report, is_clipped = clipped, is_clipped or clipped != report
-        yield _with_notice(report, whole, is_clipped)
-        for count, cut in _CUTS.values():
-            while count(report) > rows:
-                report = cut(report, max(count(report) // 2, rows))
-                yield _with_notice(report, whole, is_clipped)
+def _shorter_reports(original: Report) -> Iterator[Report]:
+    """Yield ever shorter copies of the report, each with a notice of what was left out."""
+    report = original
+    is_clipped = False
+    for limits in _LIMITS:
+        clipped = _clip_strings(report, limits)
+        if clipped != report:
+            is_clipped = True
+        report = clipped
+        yield _add_notice(report, original, is_clipped)
+        for kind in _ROW_KINDS:
+            while kind.count_rows(report) > limits.rows:
+                half = kind.count_rows(report) // 2
+                report = kind.keep_rows(report, max(half, limits.rows))
+                yield _add_notice(report, original, is_clipped)
 
 
-def _clipped(report: Report, characters: int, items: int) -> Report:
+def _clip_strings(report: Report, limits: _Limits) -> Report:
     def clip(text: str) -> str:
-        return text if len(text) <= characters else text[: characters - 3] + "..."
+        if len(text) <= limits.characters:
+            return text
+        return text[: limits.characters - 3] + "..."
 
-    environment = dict(list(report.environment.items())[: 5 * items])
-    return with_texts(replace(report, environment=environment), clip, items)
+    environment = dict(list(report.environment.items())[: 5 * limits.items])
+    return map_strings(replace(report, environment=environment), clip, limits.items)
 
 
-def _with_notice(report: Report, whole: Report, is_clipped: bool) -> Report:
-    missing = {noun: count(whole) - count(report) for noun, (count, _) in _CUTS.items()}
-    parts = [counted(number, noun) for noun, number in missing.items() if number]
-    parts += ["the ends of long texts and lists"] if is_clipped else []
-    notice = f"Left out to fit a ticket: {', '.join(parts)}. `report.json` has everything."
+def _add_notice(report: Report, original: Report, is_clipped: bool) -> Report:
+    omitted = []
+    for kind in _ROW_KINDS:
+        missing = kind.count_rows(original) - kind.count_rows(report)
+        if missing:
+            omitted.append(counted(missing, kind.noun))
+    if is_clipped:
+        omitted.append("the ends of long texts and lists")
+    notice = f"Left out to fit a ticket: {', '.join(omitted)}. `report.json` has everything."
     return replace(report, details=[*report.details, notice])
 
 
-def _first(rows: Sequence[Row], count: int, order: Callable[[Row], Any]) -> list[Row]:
-    """The first by `order`, each in its old place."""
-    ranked = sorted(range(len(rows)), key=lambda n: order(rows[n]))
-    return [rows[n] for n in sorted(ranked[:count])]
+def _top_rows(rows: Sequence[Row], count: int, sort_key: Callable[[Row], Any]) -> list[Row]:
+    """Return the `count` rows that sort first, in their original order."""
+    ranked = sorted(range(len(rows)), key=lambda index: sort_key(rows[index]))
+    return [rows[index] for index in sorted(ranked[:count])]
 
 
-def _stages(report: Report, count: int) -> Report:
-    """Whole pipelines go, the smallest first, and then the smallest stages of the last to stay."""
-    ranked = enumerate(cells.pipelines_by_weight(report).values())
-    places = {cells.pipeline_of(rows[0]): place for place, rows in ranked}
-    kept = _first(
-        report.stages,
-        count,
-        lambda row: (places[cells.pipeline_of(row)], not row.grows, -(row.peak_bytes or 0)),
-    )
-    return replace(report, stages=kept)
+def _keep_stages(report: Report, count: int) -> Report:
+    """Drop whole pipelines, least important first, then the smallest stages of the next one."""
+    priority = {}
+    for index, stages in enumerate(wording.pipelines_by_priority(report).values()):
+        priority[wording.pipeline_key(stages[0])] = index
+
+    def sort_key(stage: StageRow) -> tuple[int, bool, int]:
+        return priority[wording.pipeline_key(stage)], not stage.grows, -(stage.peak_bytes or 0)
+
+    return replace(report, stages=_top_rows(report.stages, count, sort_key))
 
 
-def _lines(report: Report, count: int) -> Report:
-    kept = _first(report.lines, count, lambda row: (not row.grows, -row.peak_bytes))
+def _keep_lines(report: Report, count: int) -> Report:
+    kept = _top_rows(report.lines, count, lambda row: (not row.grows, -row.peak_bytes))
     return replace(report, lines=kept)
 
 
-def _ranks(report: Report, count: int) -> Report:
-    return replace(report, ranks=_first(report.ranks, count, lambda row: not row.differs))
+def _keep_ranks(report: Report, count: int) -> Report:
+    return replace(report, ranks=_top_rows(report.ranks, count, lambda row: not row.differs))
 
 
-def _gpus(report: Report, count: int) -> Report:
-    return replace(report, gpus=cells.gpus_by_weight(report)[:count])
+def _keep_gpus(report: Report, count: int) -> Report:
+    return replace(report, gpus=wording.gpus_by_priority(report)[:count])
 
 
-def _threads(report: Report, count: int) -> Report:
-    stall = report.stall and replace(report.stall, threads=report.stall.threads[:count])
-    return replace(report, stall=stall)
+def _keep_peaks(report: Report, count: int) -> Report:
+    return replace(report, peaks=report.peaks[:count])
 
 
-def _changes(report: Report, count: int) -> Report:
+def _count_threads(report: Report) -> int:
+    return len(report.stall.threads) if report.stall else 0
+
+
+def _keep_threads(report: Report, count: int) -> Report:
+    if report.stall is None:
+        return report
+    return replace(report, stall=replace(report.stall, threads=report.stall.threads[:count]))
+
+
+def _keep_last_holders(report: Report, count: int) -> Report:
+    return replace(report, last_holders=report.last_holders[:count])
+
+
+def _keep_changes(report: Report, count: int) -> Report:
     return replace(report, run=replace(report.run, changes=report.run.changes[:count]))
 
 
-# Least important first: how many there are of each, and how to keep only so many.
-_CUTS: dict[str, tuple[Callable[[Report], int], Callable[[Report, int], Report]]] = {
-    "GPU": (lambda r: len(cells.gpus_of_interest(r)), _gpus),
-    "peak": (lambda r: len(peaks.of_interest(r)), lambda r, n: replace(r, peaks=r.peaks[:n])),
-    "rank": (lambda r: len(r.ranks), _ranks),
-    "line": (lambda r: len(r.lines), _lines),
-    "thread": (lambda r: len(r.stall.threads) if r.stall else 0, _threads),
-    "stage": (lambda r: len(r.stages), _stages),
-    "last holder": (
-        lambda r: len(r.last_holders),
-        lambda r, n: replace(r, last_holders=r.last_holders[:n]),
-    ),
-    "tried change": (lambda r: len(r.run.changes), _changes),
-    "trial": (lambda r: len(r.trials), lambda r, n: replace(r, trials=r.trials[:n])),
-    "finding": (lambda r: len(r.findings), lambda r, n: replace(r, findings=r.findings[:n])),
-}
+def _keep_trials(report: Report, count: int) -> Report:
+    return replace(report, trials=report.trials[:count])
+
+
+def _keep_findings(report: Report, count: int) -> Report:
+    return replace(report, findings=report.findings[:count])
+
+
+# The least important come first, and are the first to be left out.
+_ROW_KINDS = (
+    _RowKind("GPU", lambda report: len(wording.relevant_gpus(report)), _keep_gpus),
+    _RowKind("peak", lambda report: len(peaks.relevant_peaks(report)), _keep_peaks),
+    _RowKind("rank", lambda report: len(report.ranks), _keep_ranks),
+    _RowKind("line", lambda report: len(report.lines), _keep_lines),
+    _RowKind("thread", _count_threads, _keep_threads),
+    _RowKind("stage", lambda report: len(report.stages), _keep_stages),
+    _RowKind("last holder", lambda report: len(report.last_holders), _keep_last_holders),
+    _RowKind("tried change", lambda report: len(report.run.changes), _keep_changes),
+    _RowKind("trial", lambda report: len(report.trials), _keep_trials),
+    _RowKind("finding", lambda report: len(report.findings), _keep_findings),
+)

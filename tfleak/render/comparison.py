@@ -1,64 +1,75 @@
-"""Two runs side by side, for the terminal and as Markdown."""
+"""Renders the comparison of two runs, for the terminal and as Markdown."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from rich.console import Console
 from rich.text import Text
 
-from tfleak.render import cells, markup
-from tfleak.render.layout import grid, print_rows, styled, width_of, wrapped
+from tfleak.render import markdown, wording
+from tfleak.render.layout import print_rows, styled, table_rows, usable_width, wrap
+from tfleak.render.strings import escape_unencodable
 from tfleak.render.tables import Table
-from tfleak.render.texts import in_encoding
 from tfleak.report import Finding
 from tfleak.report.comparison import Comparison, FindingChange, HigherPeak, HolderChange
 from tfleak.report.words import size
 
-_COLOURS = {"fixed": "green", "new": "red", "still-there": "yellow"}
-_MOST_ROWS_ON_SCREEN = 6
-
-Rows = list[tuple[str, ...]]
+_STATUS_COLOURS = {"fixed": "green", "new": "red", "still-there": "yellow"}
+_MAX_ROWS_ON_SCREEN = 6
+_MAX_NAME_WIDTH = 40
 
 
 def print_comparison(comparison: Comparison, console: Console) -> None:
-    comparison, width = in_encoding(comparison, console.encoding), width_of(console)
-    shown = wrapped(styled(comparison.headline, "bold"), width)
-    for note in (*comparison.notes, *map(_higher, comparison.higher_peaks)):
-        shown += wrapped(note, width)
+    comparison = escape_unencodable(comparison, console.encoding)
+    width = usable_width(console)
+    rows = wrap(styled(comparison.headline, "bold"), width)
+    for note in _notes(comparison):
+        rows += wrap(note, width)
     for change in comparison.findings:
-        status = styled(
-            change.status.replace("-", " ").upper(), f"bold {_COLOURS.get(change.status, '')}"
-        )
-        shown += [Text(), *wrapped(Text.assemble(status, "  ", styled(_summary(change))), width)]
-        shown += wrapped(_figures(change), width, 2)
-    for header, rows in _tables(comparison):
-        most = None if header[0] == "environment" else _MOST_ROWS_ON_SCREEN
-        shown += [Text(), *grid(Table(header, rows[:most]), width)]
-    if not comparison.environment:
-        shown += [Text(), *wrapped("The environments do not differ.", width)]
-    print_rows(shown, console)
+        colour = _STATUS_COLOURS.get(change.status, "")
+        status = styled(change.status.replace("-", " ").upper(), f"bold {colour}")
+        rows.append(Text())
+        rows += wrap(Text.assemble(status, "  ", styled(_summary(change))), width)
+        rows += wrap(_before_and_after(change), width, indent=2)
+    for table in _holder_tables(comparison):
+        rows.append(Text())
+        rows += table_rows(Table(table.header, table.rows[:_MAX_ROWS_ON_SCREEN]), width)
+    rows.append(Text())
+    if comparison.environment:
+        rows += table_rows(_environment_table(comparison), width)
+    else:
+        rows += wrap("The environments do not differ.", width)
+    print_rows(rows, console)
 
 
 def comparison_as_markdown(comparison: Comparison) -> str:
-    blocks = ["# tfleak: comparison", f"**{markup.plain(comparison.headline)}**"]
-    blocks += map(markup.prose, (*comparison.notes, *map(_higher, comparison.higher_peaks)))
-    findings = [
-        f"{change.status.replace('-', ' ').capitalize()}: {_summary(change)}. {_figures(change)}"
-        for change in comparison.findings
-    ]
-    blocks += [markup.bullets(findings)] if findings else []
-    blocks += (markup.table(header, rows) for header, rows in _tables(comparison))
+    blocks = ["# tfleak: comparison", markdown.bold(comparison.headline)]
+    blocks += [markdown.prose(note) for note in _notes(comparison)]
+    findings = []
+    for change in comparison.findings:
+        status = change.status.replace("-", " ").capitalize()
+        findings.append(f"{status}: {_summary(change)}. {_before_and_after(change)}")
+    if findings:
+        blocks.append(markdown.bullets(findings))
+    blocks += [markdown.table(table) for table in _holder_tables(comparison)]
+    if comparison.environment:
+        blocks.append(markdown.table(_environment_table(comparison)))
     return "\n\n".join(blocks) + "\n"
 
 
-def _higher(peak: HigherPeak) -> str:
-    grown = (
-        f"`{each.name}` at {each.after_place}, from {size(each.before_bytes or 0)} to"
-        f" {size(each.after_bytes or 0)}"
-        for each in peak.grown
-    )
-    what = "; ".join(grown) or "no layer, stage or line by much, so compare the environments"
-    where, rise = "on the GPU " * (peak.device == "gpu"), peak.after_bytes / peak.before_bytes - 1
-    return f"The peak {where}rose by {rise:.0%}, to {size(peak.after_bytes)}. What grew: {what}."
+def _notes(comparison: Comparison) -> list[str]:
+    return comparison.notes + [_describe_higher_peak(peak) for peak in comparison.higher_peaks]
+
+
+def _describe_higher_peak(peak: HigherPeak) -> str:
+    grown = [
+        f"`{holder.name}` at {holder.after_place}, from {size(holder.before_bytes or 0)} to"
+        f" {size(holder.after_bytes or 0)}"
+        for holder in peak.grown
+    ]
+    causes = "; ".join(grown) or "no layer, stage or line by much, so compare the environments"
+    subject = "The peak on the GPU" if peak.device == "gpu" else "The peak"
+    rise = peak.after_bytes / peak.before_bytes - 1
+    return f"{subject} rose by {rise:.0%}, to {size(peak.after_bytes)}. What grew: {causes}."
 
 
 def _summary(change: FindingChange) -> str:
@@ -67,30 +78,41 @@ def _summary(change: FindingChange) -> str:
     return finding.summary
 
 
-def _figures(change: FindingChange) -> str:
-    def side(finding: Finding | None) -> str:
-        if finding is None:
-            return "none"
-        amount = cells.known_size(finding.held_bytes)
-        if finding.growth:
-            amount = f"{size(finding.growth.bytes)} per {finding.growth.per}"
-        return f"{amount} at {cells.place(finding)}" if finding.file else amount
-
-    return f"{side(change.before)} -> {side(change.after)}"
+def _before_and_after(change: FindingChange) -> str:
+    return f"{_amount_and_location(change.before)} -> {_amount_and_location(change.after)}"
 
 
-def _tables(comparison: Comparison) -> Iterator[tuple[Sequence[str], Rows]]:
+def _amount_and_location(finding: Finding | None) -> str:
+    if finding is None:
+        return "none"
+    if finding.growth:
+        text = f"{size(finding.growth.bytes)} per {finding.growth.per}"
+    else:
+        text = wording.size_or_unknown(finding.held_bytes)
+    if finding.file:
+        text += f" at {wording.location(finding)}"
+    return text
+
+
+def _holder_tables(comparison: Comparison) -> Iterator[Table]:
     for title, changes in (("stage", comparison.stages), ("line", comparison.lines)):
         if changes:
-            yield (title, "before", "at", "after", "at"), [_row(change) for change in changes]
-    if comparison.environment:
-        values = comparison.environment.items()
-        yield ("environment", "before", "after"), [(n, a or "-", b or "-") for n, (a, b) in values]
+            header = (title, "before", "at", "after", "at")
+            yield Table(header, [_holder_row(change) for change in changes])
 
 
-def _row(change: HolderChange) -> tuple[str, ...]:
-    name = cells.shortened(change.name, 40)
-    sides = ((change.before_bytes, change.before_place), (change.after_bytes, change.after_place))
-    return name, *(
-        cell for held, at in sides for cell in ("-" if held is None else size(held), at or "")
+def _holder_row(change: HolderChange) -> tuple[str, ...]:
+    return (
+        wording.truncate(change.name, _MAX_NAME_WIDTH),
+        "-" if change.before_bytes is None else size(change.before_bytes),
+        change.before_place or "",
+        "-" if change.after_bytes is None else size(change.after_bytes),
+        change.after_place or "",
     )
+
+
+def _environment_table(comparison: Comparison) -> Table:
+    rows = []
+    for name, (before, after) in comparison.environment.items():
+        rows.append((name, before or "-", after or "-"))
+    return Table(("environment", "before", "after"), rows)

@@ -1,143 +1,197 @@
-"""Lays connected pipelines out as one graph: a row for each stage, and lanes that join them."""
+"""Lays out connected pipelines as one graph, in the manner of `git log --graph`.
+
+Each stage has a row. In a gutter beside the rows, vertical lanes join each stage to its consumers.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import sqrt
 
-from tfleak.render import cells
+from tfleak.render import wording
 from tfleak.report import InFlight, Report, StageRow
 from tfleak.report.words import MIB
 
+# All in pixels.
 NODE_Y = 20
-_WIDEST_GUTTER, _LANE, _EDGE = 88, 24, 18
-_SMALLEST_RADIUS, _LARGEST_RADIUS = 4.5, 15
+_MAX_LANES_WIDTH = 88
+_LANE_GAP = 24
+_GUTTER_MARGIN = 18
+_MIN_RADIUS = 4.5
+_MAX_RADIUS = 15
 
-Key = tuple[int, int]
+StageKey = tuple[int, int]  # the pid and the stage's id
+Graph = dict[StageKey, list[StageKey]]  # the producers that each stage reads from
 
 
 @dataclass
-class Step:
-    """A stage's row. Its places are pixels across the gutter."""
+class Node:
+    """A stage's row in a diagram. Positions are in pixels from the left of the gutter."""
 
     stage: StageRow
     x: int
-    share: float  # of the largest figure in any diagram
-    ceiling_share: float
-    verdict: str | None  # if a finding names it
-    passing: list[int]
-    arriving: list[tuple[int, bool]]  # each with whether it is from this stage's own function
-    continues: bool
+    share: float  # the stage's peak, as a fraction of the largest peak in any diagram
+    ceiling_share: float  # its ceiling on the same scale, up to 1
+    verdict: str | None  # that of a finding about the stage
+    passing: list[int]  # the x of each lane that goes past the row
+    # The x of each input's lane, and whether that input was built in this stage's own function.
+    arriving: list[tuple[int, bool]]
+    continues: bool  # whether a later row reads from this one
 
     @property
     def radius(self) -> float:
-        return max(_LARGEST_RADIUS * sqrt(max(self.share, 0)), _SMALLEST_RADIUS)
+        return max(_MAX_RADIUS * sqrt(max(self.share, 0)), _MIN_RADIUS)
 
 
 @dataclass
 class Diagram:
     title: str
-    width: int  # of the gutter
-    steps: list[Step]
-    flights: list[InFlight]
+    gutter_width: int
+    nodes: list[Node]
+    in_flight: list[InFlight]
 
     @property
-    def largest(self) -> int:
-        return max(step.stage.peak_bytes or 0 for step in self.steps)
+    def largest_bytes(self) -> int:
+        return max(node.stage.peak_bytes or 0 for node in self.nodes)
 
     @property
-    def stands_out(self) -> bool:
-        return self.largest >= MIB or any(step.verdict for step in self.steps)
+    def is_notable(self) -> bool:
+        """Whether the diagram has a finding or a large stage, and so is worth showing expanded."""
+        return self.largest_bytes >= MIB or any(node.verdict for node in self.nodes)
+
+
+@dataclass
+class _RowLanes:
+    """The lanes that touch one row, numbered from the left."""
+
+    own: int
+    passing: list[int]
+    arriving: list[tuple[int, int]]  # the lane and stage id of each producer
+    continues: bool
 
 
 def diagrams(report: Report) -> list[Diagram]:
-    """The one that matters most comes first."""
-    rows = {_key(row): row for row in report.stages}
-    feeders = _feeders(rows)
-    group_of = _groups(feeders)
-    members: dict[Key, list[StageRow]] = defaultdict(list)
-    for key in _feeders_first(feeders):
-        members[group_of[key]].append(rows[key])
-    titles: dict[Key, str] = {}
-    for label, stages in cells.pipelines_by_weight(report).items():
-        for row in stages:
-            titles.setdefault(group_of[_key(row)], label)
-    verdicts = {(f.file, f.line, f.stage): f.verdict for f in reversed(report.findings) if f.stage}
-    largest = max((row.peak_bytes or 0 for row in report.stages), default=0) or 1
-    flights = cells.flights(report)
+    """Return a diagram for each set of connected pipelines, the most important first."""
+    stages = {_key(stage): stage for stage in report.stages}
+    graph = _build_graph(stages)
+    component_of = _connected_components(graph)
 
-    def diagram(title: str, stages: list[StageRow]) -> Diagram:
-        lanes = list(_lanes(stages, feeders))
-        count = max(lane for own, passing, _, _ in lanes for lane in (own, *passing)) + 1
-        gap = min(_LANE, _WIDEST_GUTTER / count)
-        steps = [
-            Step(
-                stage=row,
-                x=_across(own, gap),
-                share=(row.peak_bytes or 0) / largest,
-                ceiling_share=min((row.ceiling_bytes or 0) / largest, 1),
-                verdict="leak" if row.grows else verdicts.get((row.file, row.line, row.name)),
-                passing=sorted({_across(lane, gap) for lane in passing}),
-                arriving=[(_across(n, gap), key[1] not in row.inputs) for n, key in arriving],
-                continues=continues,
-            )
-            for row, (own, passing, arriving, continues) in zip(stages, lanes, strict=True)
-        ]
-        pipelines = dict.fromkeys(map(cells.pipeline_of, stages))
-        in_flight = [flights[each] for each in pipelines if each in flights]
-        return Diagram(title, _across(count - 1, gap) + _EDGE, steps, in_flight)
+    members: dict[StageKey, list[StageRow]] = defaultdict(list)
+    for key in _topological_order(graph):
+        members[component_of[key]].append(stages[key])
 
-    return [diagram(title, members[group]) for group, title in titles.items()]
+    titles: dict[StageKey, str] = {}
+    for label, pipeline in wording.pipelines_by_priority(report).items():
+        for stage in pipeline:
+            titles.setdefault(component_of[_key(stage)], label)
+
+    layout = _Layout(report, graph)
+    return [layout.diagram(title, members[component]) for component, title in titles.items()]
 
 
-def _feeders(rows: dict[Key, StageRow]) -> dict[Key, list[Key]]:
-    """A stage's inputs, and the last stage of what its function builds."""
-    feeders = {
-        key: [(row.pid, id) for id in dict.fromkeys(row.inputs) if (row.pid, id) in rows]
-        for key, row in rows.items()
-    }
-    read = {feeder for inputs in feeders.values() for feeder in inputs}
-    for key, row in rows.items():
-        if row.inside is not None and (row.pid, row.inside) in rows and key not in read:
-            feeders[row.pid, row.inside].append(key)
-    return feeders
+class _Layout:
+    """Lays out the diagrams of one report, all on the same scale."""
+
+    def __init__(self, report: Report, graph: Graph) -> None:
+        self._graph = graph
+        self._in_flight = wording.in_flight_by_pipeline(report)
+        self._scale_bytes = max((stage.peak_bytes or 0 for stage in report.stages), default=0) or 1
+        self._verdicts: dict[tuple[str | None, int | None, str], str] = {}
+        for finding in report.findings:  # worst first
+            if finding.stage:
+                key = (finding.file, finding.line, finding.stage)
+                self._verdicts.setdefault(key, finding.verdict)
+
+    def diagram(self, title: str, stages: list[StageRow]) -> Diagram:
+        rows = _assign_lanes(stages, self._graph)
+        last_lane = max(max([lanes.own, *lanes.passing]) for lanes in rows)
+        gap = min(_LANE_GAP, _MAX_LANES_WIDTH / (last_lane + 1))
+        nodes = [self._node(stage, lanes, gap) for stage, lanes in zip(stages, rows, strict=True)]
+        pipelines = dict.fromkeys(wording.pipeline_key(stage) for stage in stages)
+        in_flight = [self._in_flight[key] for key in pipelines if key in self._in_flight]
+        return Diagram(title, _lane_x(last_lane, gap) + _GUTTER_MARGIN, nodes, in_flight)
+
+    def _node(self, stage: StageRow, lanes: _RowLanes, gap: float) -> Node:
+        arriving = []
+        for lane, producer_id in lanes.arriving:
+            is_inner = producer_id not in stage.inputs
+            arriving.append((_lane_x(lane, gap), is_inner))
+        verdict = self._verdicts.get((stage.file, stage.line, stage.name))
+        return Node(
+            stage=stage,
+            x=_lane_x(lanes.own, gap),
+            share=(stage.peak_bytes or 0) / self._scale_bytes,
+            ceiling_share=min((stage.ceiling_bytes or 0) / self._scale_bytes, 1),
+            verdict="leak" if stage.grows else verdict,
+            passing=sorted({_lane_x(lane, gap) for lane in lanes.passing}),
+            arriving=arriving,
+            continues=lanes.continues,
+        )
 
 
-def _across(lane: int, gap: float) -> int:
-    """Where there are very many lanes, several share a line."""
-    return _EDGE + 4 * round(lane * gap / 4)
+def _key(stage: StageRow) -> StageKey:
+    return stage.pid, stage.id
 
 
-def _key(row: StageRow) -> Key:
-    return row.pid, row.id
+def _lane_x(lane: int, gap: float) -> int:
+    """Return a lane's position, rounded to 4 pixels. If there are very many, some coincide."""
+    return _GUTTER_MARGIN + 4 * round(lane * gap / 4)
 
 
-def _groups(feeders: dict[Key, list[Key]]) -> dict[Key, Key]:
-    """For each stage, one that stands for all that it is connected to."""
-    neighbours = {key: list(inputs) for key, inputs in feeders.items()}
-    for key, inputs in feeders.items():
-        for feeder in inputs:
-            neighbours[feeder].append(key)
-    group_of: dict[Key, Key] = {}
-    for first in feeders:
-        queue = [first]
-        for key in queue:
-            if key not in group_of:
-                group_of[key] = first
-                queue += neighbours[key]
-    return group_of
+def _build_graph(stages: dict[StageKey, StageRow]) -> Graph:
+    """Map each stage to its inputs, and to the last stage of any pipeline its function builds."""
+    graph: Graph = {}
+    for key, stage in stages.items():
+        inputs = dict.fromkeys((stage.pid, input_id) for input_id in stage.inputs)
+        graph[key] = [input_key for input_key in inputs if input_key in stages]
+    consumed = _consumed_stages(graph)
+    for key, stage in stages.items():
+        if stage.inside is None or key in consumed:
+            continue
+        outer = (stage.pid, stage.inside)
+        if outer in stages:
+            graph[outer].append(key)
+    return graph
 
 
-def _feeders_first(feeders: dict[Key, list[Key]]) -> Iterator[Key]:
-    """Depth first from each end, so that a branch stays together. A loop that rebuilds a dataset
-    from itself makes a cycle, which is cut anywhere."""
-    read = {feeder for inputs in feeders.values() for feeder in inputs}
-    seen: set[Key] = set()
-    for end in sorted(feeders, key=read.__contains__):
-        path = [] if end in seen else [end]
-        seen.add(end)
+def _consumed_stages(graph: Graph) -> set[StageKey]:
+    """Return the stages that another stage reads from."""
+    return set().union(*graph.values())
+
+
+def _connected_components(graph: Graph) -> dict[StageKey, StageKey]:
+    """Map each stage to the one stage that represents its connected component."""
+    neighbours = {key: list(producers) for key, producers in graph.items()}
+    for key, producers in graph.items():
+        for producer in producers:
+            neighbours[producer].append(key)
+    component_of: dict[StageKey, StageKey] = {}
+    for start in graph:
+        pending = [start]
+        while pending:
+            key = pending.pop()
+            if key not in component_of:
+                component_of[key] = start
+                pending += neighbours[key]
+    return component_of
+
+
+def _topological_order(graph: Graph) -> Iterator[StageKey]:
+    """Yield each stage after its producers.
+
+    The search is depth first from the end of each pipeline, so that a branch stays together. A loop
+    that rebuilds a dataset from itself makes a cycle, which is cut at an arbitrary point.
+    """
+    consumed = _consumed_stages(graph)
+    ends_first = sorted(graph, key=lambda key: key in consumed)
+    seen: set[StageKey] = set()
+    for start in ends_first:
+        if start in seen:
+            continue
+        seen.add(start)
+        path = [start]
         while path:
-            unseen = next((each for each in feeders[path[-1]] if each not in seen), None)
+            unseen = next((producer for producer in graph[path[-1]] if producer not in seen), None)
             if unseen is None:
                 yield path.pop()
             else:
@@ -145,21 +199,31 @@ def _feeders_first(feeders: dict[Key, list[Key]]) -> Iterator[Key]:
                 path.append(unseen)
 
 
-def _lanes(
-    rows: list[StageRow], feeders: dict[Key, list[Key]]
-) -> Iterator[tuple[int, list[int], list[tuple[int, Key]], bool]]:
-    """For each row: its lane, those that pass it, those that arrive, and whether its own goes on.
-    A stage keeps its lane until its last reader."""
-    place = {_key(row): n for n, row in enumerate(rows)}
-    earlier = {key: [each for each in feeders[key] if place[each] < n] for key, n in place.items()}
-    readers = Counter(feeder for inputs in earlier.values() for feeder in inputs)
-    taken: dict[Key, int] = {}
-    for key, inputs in earlier.items():
-        arriving = [(taken[feeder], feeder) for feeder in inputs]
-        readers.subtract(inputs)
-        freed = [taken.pop(feeder) for feeder in inputs if not readers[feeder]]
-        passing = sorted(taken.values())
-        own = min(freed or set(range(len(passing) + 1)) - set(passing))
-        if readers[key]:
-            taken[key] = own
-        yield own, passing, arriving, key in taken
+def _assign_lanes(stages: list[StageRow], graph: Graph) -> list[_RowLanes]:
+    """Give each stage a lane, which it occupies until the row of its last consumer."""
+    position = {_key(stage): index for index, stage in enumerate(stages)}
+    producers_above: Graph = {}  # without the edges that close a cycle
+    consumers_left: Counter[StageKey] = Counter()
+    for key, index in position.items():
+        producers_above[key] = [producer for producer in graph[key] if position[producer] < index]
+        consumers_left.update(producers_above[key])
+
+    rows = []
+    occupied: dict[StageKey, int] = {}
+    for key, producers in producers_above.items():
+        arriving = []
+        freed = []
+        for producer in producers:
+            _, producer_id = producer
+            arriving.append((occupied[producer], producer_id))
+            consumers_left[producer] -= 1
+            if consumers_left[producer] == 0:
+                freed.append(occupied.pop(producer))
+        passing = sorted(occupied.values())
+        # Continue in a producer's lane if one ends here, or else take the first empty lane.
+        available = freed or set(range(len(passing) + 1)) - set(passing)
+        own = min(available)
+        if consumers_left[key]:
+            occupied[key] = own
+        rows.append(_RowLanes(own, passing, arriving, continues=key in occupied))
+    return rows

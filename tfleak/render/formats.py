@@ -1,4 +1,4 @@
-"""Every form that a report can be saved or printed in."""
+"""The renderer for each output format, and for each file that a run saves."""
 
 import importlib
 from collections.abc import Callable
@@ -8,8 +8,8 @@ from tfleak.report import Report
 Renderer = Callable[[Report], str]
 
 
-def _on_demand(module: str, function: str) -> Renderer:
-    """So that a command pays only for the libraries of the format that it prints."""
+def _lazy_renderer(module: str, function: str) -> Renderer:
+    """Return a renderer that is imported when called, so that unused formats cost no time."""
 
     def render(report: Report) -> str:
         renderer: Renderer = getattr(importlib.import_module(f"tfleak.render.{module}"), function)
@@ -19,11 +19,11 @@ def _on_demand(module: str, function: str) -> Renderer:
 
 
 FORMATS: dict[str, Renderer] = {
-    "markdown": _on_demand("markdown", "render_markdown"),
-    "text": _on_demand("text", "render_text"),
-    "html": _on_demand("pages", "render_html"),
-    "svg": _on_demand("pages", "render_svg"),
-    "json": _on_demand("json_report", "render_json"),
+    "markdown": _lazy_renderer("markdown", "render_markdown"),
+    "text": _lazy_renderer("text", "render_text"),
+    "html": _lazy_renderer("pages", "render_html"),
+    "svg": _lazy_renderer("pages", "render_svg"),
+    "json": _lazy_renderer("json_report", "render_json"),
 }
 FILES: dict[str, Renderer] = {
     "report.json": FORMATS["json"],

@@ -1,4 +1,4 @@
-"""report.json."""
+"""Renders report.json."""
 
 import dataclasses
 import json
@@ -7,11 +7,11 @@ import re
 from tfleak.report import Report
 from tfleak.report.comparison import Comparison
 
-# No JSON string has a line break in it, so this matches only real lists.
-_NUMBERS = re.compile(r"\[\n((?: +-?\d[\d.e+-]*,?\n)+) +\]")
+# A JSON string cannot contain a line break, so this never matches inside a string.
+_NUMBER_LIST = re.compile(r"\[\n((?: +-?\d[\d.e+-]*,?\n)+) +\]")
 
 
 def render_json(report: Report | Comparison) -> str:
-    """A list of numbers takes one line."""
+    """Return indented JSON, with each list of numbers on a single line."""
     text = json.dumps(dataclasses.asdict(report), indent=2)
-    return _NUMBERS.sub(lambda found: f"[{' '.join(found[1].split())}]", text) + "\n"
+    return _NUMBER_LIST.sub(lambda match: f"[{' '.join(match[1].split())}]", text) + "\n"

@@ -1,30 +1,32 @@
-"""What a ticket says, in order. Markdown and plain text differ only in their `Style`."""
+"""The sections of the full report, in order.
+
+Markdown, plain text and the verbose terminal report share them, and differ only in their `Style`.
+"""
 
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from tfleak.render import cells, peaks, tables
+from tfleak.render import peaks, tables, wording
 from tfleak.report import Finding, Report
 
 
 @dataclass(frozen=True)
 class Style:
+    """The functions with which an output format writes each kind of block."""
+
     heading: Callable[[int, str], str]
     plain: Callable[[str], str]
     prose: Callable[[str], str]  # sentences, with code in backticks
     code: Callable[[str], str]
     bold: Callable[[str], str]
     bullets: Callable[[Sequence[str]], str]
-    table: Callable[[Sequence[str], Sequence[Sequence[str]]], str]
-
-    def of(self, table: tables.Table) -> str:
-        return self.table(table.header, table.rows)
+    table: Callable[[tables.Table], str]
 
 
-def answer(report: Report, style: Style) -> Iterator[str]:
-    """The blocks that follow the headline."""
-    yield from map(style.prose, cells.opening(report))
+def answer_blocks(report: Report, style: Style) -> Iterator[str]:
+    """Yield the blocks that follow the headline: the opening lines, findings and trials."""
+    yield from map(style.prose, wording.opening_lines(report))
     for number, finding in enumerate(report.findings, start=1):
         yield from _finding(number, finding, style)
     if report.trials:
@@ -32,22 +34,23 @@ def answer(report: Report, style: Style) -> Iterator[str]:
         yield style.bullets([trial.text for trial in report.trials])
 
 
-def figures(report: Report, style: Style) -> Iterator[str]:
+def measurement_blocks(report: Report, style: Style) -> Iterator[str]:
+    """Yield the blocks that follow the answer: what was measured, the run and the notes."""
     for section in (_forecast, _peaks, _last_moment, _ranks, _pipelines, _memory, _gpus):
         yield from section(report, style)
     yield style.heading(2, "Run")
     if report.run.command:
         yield f"Command: {style.code(shlex.join(report.run.command))}"
-    yield style.of(tables.run(report))
+    yield style.table(tables.run(report))
     if report.notes:
         yield style.heading(2, "Notes")
         yield style.bullets(report.notes)
 
 
 def _finding(number: int, finding: Finding, style: Style) -> Iterator[str]:
-    title = cells.summary(finding).rstrip(".")
+    title = wording.finding_summary(finding).rstrip(".")
     yield style.heading(2, f"{number}. {finding.verdict.capitalize()}: {title}")
-    where = cells.place(finding)
+    where = wording.location(finding)
     if where:
         callers = "".join(f", called from {style.code(caller)}" for caller in finding.called_from)
         yield f"At {style.code(where)}{callers}:"
@@ -56,29 +59,30 @@ def _finding(number: int, finding: Finding, style: Style) -> Iterator[str]:
     yield style.bullets(finding.evidence)
     yield f"{style.bold('Fix:')} {style.prose(finding.fix)}"
     if finding.native_stack:
-        yield cells.NATIVE_STACK
-        yield _verbatim(cells.native_stack(finding))
+        yield wording.NATIVE_STACK_TITLE
+        yield _verbatim(wording.native_stack_lines(finding))
 
 
 def _verbatim(lines: Sequence[str]) -> str:
-    return "\n".join(f"    {cells.printable(line)}" for line in lines)
+    """Indent the lines as a code block."""
+    return "\n".join(f"    {wording.printable(line)}" for line in lines)
 
 
 def _forecast(report: Report, style: Style) -> Iterator[str]:
-    if assumptions := cells.assumptions(report):
+    if assumptions := wording.forecast_assumptions(report):
         yield style.heading(2, "What the forecast assumes")
         yield style.bullets(assumptions)
     if report.forecast and report.forecast.batches:
         yield style.heading(2, "Batch sizes")
-        yield style.of(tables.batches(report.forecast))
+        yield style.table(tables.batches(report.forecast))
 
 
 def _peaks(report: Report, style: Style) -> Iterator[str]:
-    for number, peak in enumerate(peaks.of_interest(report)):
+    for number, peak in enumerate(peaks.relevant_peaks(report)):
         yield style.heading(2, peaks.title(report, peak))
         yield style.plain(f"{peaks.summary(peak)} {peaks.footnote(peak)}".rstrip())
-        yield style.of(peaks.table(peak))
-        if not number:
+        yield style.table(peaks.table(peak))
+        if number == 0:
             yield style.plain(peaks.ABOUT)
         if advice := peaks.advice(peak):
             yield "To lower it:"
@@ -87,19 +91,19 @@ def _peaks(report: Report, style: Style) -> Iterator[str]:
 
 def _last_moment(report: Report, style: Style) -> Iterator[str]:
     if report.last_holders:
-        yield style.heading(2, cells.holders_title(report))
-        yield style.of(tables.last_holders(report))
+        yield style.heading(2, wording.last_holders_title(report))
+        yield style.table(tables.last_holders(report))
     if report.stall and report.stall.threads:
         yield style.heading(2, "Where it was stuck")
         for thread in report.stall.threads:
-            yield style.plain(cells.thread_title(thread))
+            yield style.plain(wording.thread_title(thread))
             yield _verbatim(thread.stack)
 
 
 def _ranks(report: Report, style: Style) -> Iterator[str]:
     if report.ranks:
         yield style.heading(2, "Ranks")
-        yield style.of(tables.ranks(report.ranks))
+        yield style.table(tables.ranks(report.ranks))
     if report.ranks and report.shown_rank is not None:
         yield f"Pipelines, lines and the run are rank {report.shown_rank}'s."
 
@@ -107,35 +111,37 @@ def _ranks(report: Report, style: Style) -> Iterator[str]:
 def _pipelines(report: Report, style: Style) -> Iterator[str]:
     if report.stages:
         yield style.heading(2, "Pipelines")
-        estimated = f" {cells.ESTIMATED}" if cells.has_estimates(report.stages) else ""
-        yield style.plain(f"Each stage at its peak.{estimated}")
-    flights = cells.flights(report)
-    for label, stages in cells.pipelines(report).items():
+        caption = "Each stage at its peak."
+        if wording.has_estimates(report.stages):
+            caption += f" {wording.ESTIMATE_LEGEND}"
+        yield style.plain(caption)
+    in_flight_by_pipeline = wording.in_flight_by_pipeline(report)
+    for label, stages in wording.pipelines(report).items():
         yield style.heading(3, label)
-        yield style.of(tables.stages(stages))
-        if flight := flights.get(cells.pipeline_of(stages[0])):
-            yield style.prose(cells.flight_text(flight))
+        yield style.table(tables.stages(stages))
+        if in_flight := in_flight_by_pipeline.get(wording.pipeline_key(stages[0])):
+            yield style.prose(wording.in_flight_text(in_flight))
 
 
 def _memory(report: Report, style: Style) -> Iterator[str]:
     if report.lines:
         yield style.heading(2, "Lines of your code")
         yield tables.ABOUT_LINES
-        yield style.of(tables.lines(report))
+        yield style.table(tables.lines(report))
     if report.memory:
         yield style.heading(2, "Where the memory is")
-        yield style.of(tables.memory(report))
-        yield style.plain(f"{cells.pinned_line(report.memory)} {tables.ABOUT_MEMORY}".lstrip())
-    if cgroup := cells.cgroup_line(report):
+        yield style.table(tables.memory(report))
+        yield style.plain(f"{wording.pinned_line(report.memory)} {tables.ABOUT_MEMORY}".lstrip())
+    if cgroup := wording.cgroup_line(report):
         yield cgroup
 
 
 def _gpus(report: Report, style: Style) -> Iterator[str]:
-    gpus = cells.gpus_of_interest(report)
+    gpus = wording.relevant_gpus(report)
     if gpus:
         yield style.heading(2, "GPUs")
         yield tables.ABOUT_GPUS
     for gpu in gpus:
-        yield style.plain(cells.gpu_line(gpu))
+        yield style.plain(wording.gpu_line(gpu))
         if steps := tables.gpu_steps(gpu):
-            yield style.of(steps)
+            yield style.table(steps)

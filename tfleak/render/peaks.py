@@ -1,10 +1,10 @@
-"""A peak in words, as a table, and as bars by layer."""
+"""Describes a peak of live tensors in words, as a table, and as a bar for each layer."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 
 from tfleak.render.tables import Table
+from tfleak.render.wording import upper_first
 from tfleak.report import Kind, Peak, PeakHolder, Report, Role
 from tfleak.report.peaks import XLA_BLOCK, by_role, roles_in_words
 from tfleak.report.words import MIB, counted, device_name, size
@@ -13,11 +13,17 @@ ABOUT = (
     "What was in use at the fullest moment. Activations are the layers' outputs, which training"
     " keeps for the backward pass. Workspace is scratch space and an optimizer's temporaries."
 )
-_SMALLEST, _MOST_PEAKS, _MOST_ROWS, _MOST_BARS = 16 * MIB, 4, 12, 12
+_MIN_PEAK_BYTES = 16 * MIB
+_MAX_PEAKS = 4
+_MAX_TABLE_ROWS = 12
+_MAX_BARS = 12
+_MAX_SAVINGS = 3
 
 
 @dataclass(frozen=True)
 class Bar:
+    """The bytes of one layer or line at the peak, by role."""
+
     label: str
     place: str | None
     roles: dict[Role, int]
@@ -27,95 +33,134 @@ class Bar:
         return sum(self.roles.values())
 
 
-def of_interest(report: Report) -> list[Peak]:
-    """A small one is left out beside a far larger one."""
-    least = max((peak.live_bytes / 10 for peak in report.peaks), default=0)
-    return [peak for peak in report.peaks if peak.live_bytes >= max(least, _SMALLEST)][:_MOST_PEAKS]
+def relevant_peaks(report: Report) -> list[Peak]:
+    """Return the peaks worth showing: not small, and at least a tenth of the largest."""
+    largest = max((peak.live_bytes for peak in report.peaks), default=0)
+    min_bytes = max(largest / 10, _MIN_PEAK_BYTES)
+    return [peak for peak in report.peaks if peak.live_bytes >= min_bytes][:_MAX_PEAKS]
 
 
-def beside_the_answer(report: Report) -> Peak | None:
-    """The fullest that matters, unless a finding has already said what it was made of."""
-    ram = report.run.peak_host_bytes or 0
-    large = (p for p in of_interest(report) if p.device != "host" or p.live_bytes > ram / 5)
-    for peak in islice(large, 1):
-        places = {(each.file, each.line) for each in largest(peak)[:1]}
-        own = (found for found in report.findings if found.device == peak.device)
-        if not any(
-            f.growth or f.kind == Kind.POOL_EXHAUSTED or (f.file, f.line) in places for f in own
-        ):
-            return peak
+def peak_for_screen(report: Report) -> Peak | None:
+    """Return the largest peak that matters, unless a finding already explains it.
+
+    A peak on the host matters only if it is more than a fifth of the job's peak RAM.
+    """
+    peak_ram = report.run.peak_host_bytes or 0
+    for peak in relevant_peaks(report):
+        if peak.device != "host" or peak.live_bytes > peak_ram / 5:
+            return None if _is_explained_by_finding(report, peak) else peak
     return None
 
 
-def largest(peak: Peak) -> list[PeakHolder]:
-    """Those that the user can find."""
-    return [each for each in peak.holders if each.file and each.bytes >= peak.live_bytes / 100]
+def _is_explained_by_finding(report: Report, peak: Peak) -> bool:
+    holders = main_holders(peak)
+    for finding in report.findings:
+        if finding.device != peak.device:
+            continue
+        if finding.growth or finding.kind == Kind.POOL_EXHAUSTED:
+            return True
+        if holders and (finding.file, finding.line) == (holders[0].file, holders[0].line):
+            return True
+    return False
+
+
+def main_holders(peak: Peak) -> list[PeakHolder]:
+    """Return the holders of at least 1% of the peak that have a location in the user's code."""
+    min_bytes = peak.live_bytes / 100
+    return [holder for holder in peak.holders if holder.file and holder.bytes >= min_bytes]
 
 
 def title(report: Report, peak: Peak) -> str:
-    several = len({each.pid for each in of_interest(report)}) > 1
     where = "in RAM" if peak.device == "host" else f"on {device_name(peak.device)}"
-    where += f" in process {peak.pid}" if several else ""
-    when = {None: "", 0: ", at the start"}.get(peak.step, f", by step {peak.step or 0:,}")
-    return f"Tensors {where} peaked at {size(peak.live_bytes)}{when}"
+    if len({other.pid for other in relevant_peaks(report)}) > 1:
+        where += f" in process {peak.pid}"
+    text = f"Tensors {where} peaked at {size(peak.live_bytes)}"
+    if peak.step is None:
+        return text
+    if peak.step == 0:
+        return f"{text}, at the start"
+    return f"{text}, by step {peak.step:,}"
 
 
 def summary(peak: Peak) -> str:
-    text = f"{roles_in_words(peak.holders)}. {brevity(peak)}".rstrip()
-    return text[:1].upper() + text[1:]
+    return upper_first(f"{roles_in_words(peak.holders)}. {duration_note(peak)}".rstrip())
 
 
-def brevity(peak: Peak) -> str:
-    later = peak.later_bytes
-    return "" if later is None else f"It was short: later steps took at most {size(later)}."
+def duration_note(peak: Peak) -> str:
+    """Return a sentence saying that the peak was brief, or "" if it was not."""
+    if peak.later_bytes is None:
+        return ""
+    return f"It was short: later steps took at most {size(peak.later_bytes)}."
 
 
 def remarks(peak: Peak) -> Iterator[str]:
-    if any(each.note == XLA_BLOCK for each in largest(peak)):
+    """Yield the advice that is important enough for the one-screen report."""
+    if any(holder.note == XLA_BLOCK for holder in main_holders(peak)):
         yield (
             "XLA takes one block for a step's temporaries, and this one could not be split. Run"
             " once without XLA to see its layers."
         )
     if peak.later_bytes is not None:
-        yield from (each.text for each in peak.savings if each.change == "captured")
+        for saving in peak.savings:
+            if saving.change == "captured":
+                yield saving.text
 
 
 def advice(peak: Peak) -> list[str]:
-    return list(dict.fromkeys([*remarks(peak), *(each.text for each in peak.savings[:3])]))
+    """Return the remarks and the largest savings, without duplicates."""
+    savings = [saving.text for saving in peak.savings[:_MAX_SAVINGS]]
+    return list(dict.fromkeys([*remarks(peak), *savings]))
 
 
 def footnote(peak: Peak) -> str:
-    beside = peak.beside_bytes or 0
-    return (
-        f"Beside it: {size(beside)} of arrays, graphs and scratch space." if beside >= MIB else ""
-    )
+    """Return a sentence about the large blocks that are not tensors, or "" if they are few."""
+    other_bytes = peak.beside_bytes or 0
+    if other_bytes < MIB:
+        return ""
+    return f"Beside it: {size(other_bytes)} of arrays, graphs and scratch space."
 
 
 def table(peak: Peak) -> Table:
-    shown = [each for each in peak.holders[:_MOST_ROWS] if each.bytes >= peak.live_bytes / 1000]
     rows = [
         (
-            size(each.bytes),
-            each.role.noun,
-            each.layer or "",
-            each.what,
-            each.place or "",
-            each.op or "",
+            size(holder.bytes),
+            holder.role.noun,
+            holder.layer or "",
+            holder.what,
+            holder.place or "",
+            holder.op or "",
         )
-        for each in shown
+        for holder in peak.holders[:_MAX_TABLE_ROWS]
+        if holder.bytes >= peak.live_bytes / 1000
     ]
     return Table(("holds", "role", "layer", "what", "line", "op"), rows)
 
 
 def bars(peak: Peak) -> list[Bar]:
-    """One for each layer or, outside any, each line. Largest first, and then the rest."""
-    alike: dict[tuple[str, str | None], list[PeakHolder]] = {}
-    for each in peak.holders:
-        label = each.layer or each.stage or ("" if each.place else each.note or "no line")
-        alike.setdefault((label, each.place), []).append(each)
-    ranked = sorted(alike.items(), key=lambda entry: -sum(each.bytes for each in entry[1]))
-    found = [Bar(*key, by_role(holders)) for key, holders in ranked]
-    shown = [bar for bar in found[:_MOST_BARS] if bar.bytes >= peak.live_bytes / 200]
-    rest = [each for _, holders in ranked[len(shown) :] for each in holders]
-    others = counted(len(ranked) - len(shown), "smaller one")
-    return [*shown, *([Bar(others, None, by_role(rest))] if rest else [])]
+    """Return a bar for each large layer or line, largest first, and then one for the rest."""
+    groups: dict[tuple[str, str | None], list[PeakHolder]] = {}
+    for holder in peak.holders:
+        groups.setdefault((_bar_label(holder), holder.place), []).append(holder)
+    ranked = sorted(groups.items(), key=lambda group: -sum(holder.bytes for holder in group[1]))
+
+    shown = []
+    for (label, place), holders in ranked[:_MAX_BARS]:
+        bar = Bar(label, place, by_role(holders))
+        if bar.bytes >= peak.live_bytes / 200:
+            shown.append(bar)
+
+    smaller_groups = ranked[len(shown) :]
+    if smaller_groups:
+        rest = []
+        for _, holders in smaller_groups:
+            rest += holders
+        shown.append(Bar(counted(len(smaller_groups), "smaller one"), None, by_role(rest)))
+    return shown
+
+
+def _bar_label(holder: PeakHolder) -> str:
+    if name := holder.layer or holder.stage:
+        return name
+    if holder.place:
+        return ""  # the location is shown beside the label, and is enough
+    return holder.note or "no line"

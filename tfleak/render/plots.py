@@ -1,26 +1,47 @@
-"""What each chart shows, in the chart's own units. drawing.py turns that into SVG."""
+"""Decides what each chart shows, in the chart's own units. drawing.py turns that into SVG."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count, islice
 from math import ceil
+from typing import NamedTuple
 
-from tfleak.render import cells, tables
+from tfleak.render import tables, wording
 from tfleak.report import Band, GpuRow, History, Report
 from tfleak.report.words import duration, size
 
-_MOST_GPUS = 4
-_FEWEST_STEPS = 4
-_NEAR = 1.7  # a limit further above the data than this would flatten it
-_SIDE_SHARES = (0.05, 0.2)  # of the steps' width, for what comes before and after them
-_THINNEST = 0.003
-_SWING = 1.25
-_STACK = ("files", "imports", "pool_index", "lines", "stages", "other_processes", "allocator_slack")
+_MAX_GPU_PLOTS = 4
+_MAX_TICKS = 6
+_MIN_STEPS_FOR_STEP_AXIS = 4
+_MAX_LIMIT_RATIO = 1.7  # drawing a limit further above the data than this would flatten the data
+# The width for the time before the first step, and after the last, as a fraction of all the steps.
+_MIN_MARGIN = 0.05
+_MAX_MARGIN = 0.2
+_MIN_VISIBLE_FRACTION = 0.003  # of the plot's height
+_MIN_SWING_RATIO = 1.25  # of a GPU's live tensors within a step to those between steps
+# From the bottom of the stack. Any other part goes on top.
+_STACK_ORDER = (
+    "files",
+    "imports",
+    "pool_index",
+    "lines",
+    "stages",
+    "other_processes",
+    "allocator_slack",
+)
 
-Mark = tuple[float, str]
-Ahead = tuple[float, int, int, int]  # a place, and the low, likely and high bytes
+Mark = tuple[float, str]  # a position on an axis, and its label
+
+
+class Prediction(NamedTuple):
+    """The forecast's range of bytes at one position on the x axis."""
+
+    x: float
+    low: int
+    likely: int
+    high: int
 
 
 @dataclass(frozen=True)
@@ -28,13 +49,16 @@ class Series:
     label: str
     colour: str  # a class in chart.css
     values: tuple[int | None, ...]
-    shape: str = "band"  # stacked on those before it; or an area, or a line
-    known_peak: int | None = None  # if it came between the values
+    shape: str = "band"  # a band is stacked on those before it; an "area" or a "line" is not
+    known_peak: int | None = None  # the true peak, which may have come between two values
     source: str | None = None
 
     @property
     def peak(self) -> int:
         return self.known_peak or max((value or 0 for value in self.values), key=abs)
+
+
+Layer = tuple[Series, Sequence[int | None]]  # a series, and the height of its upper edge at each x
 
 
 @dataclass(frozen=True)
@@ -47,208 +71,269 @@ class Plot:
     limit: int | None
     limit_name: str
     epochs: tuple[Mark, ...]
-    ahead: tuple[Ahead, ...] = ()  # the forecast
+    forecast: tuple[Prediction, ...] = ()
 
-    def layers(self) -> Iterator[tuple[Series, Sequence[int | None]]]:
-        """Each series with its edge."""
+    def layers(self) -> Iterator[Layer]:
+        """Yield each series with its upper edge, which for a band includes the bands below it."""
         top = [0] * len(self.xs)
         for series in self.series:
-            if series.shape != "band":
-                yield series, series.values
-            else:
+            if series.shape == "band":
                 top = [below + (own or 0) for below, own in zip(top, series.values, strict=True)]
                 yield series, top
+            else:
+                yield series, series.values
 
     @cached_property
     def highest(self) -> int:
-        edges = [value or 0 for _, edge in self.layers() for value in edge]
-        return max(*edges, 1)
+        """The highest measured value, or 1 if that is more."""
+        highest = 1
+        for _, edge in self.layers():
+            for value in edge:
+                highest = max(highest, value or 0)
+        return highest
 
     @property
     def top(self) -> int:
-        return max([self.highest, *(high for *_, high in self.ahead)])
+        """The highest value, measured or forecast."""
+        return max([self.highest, *(point.high for point in self.forecast)])
 
     @property
     def right(self) -> float:
-        return self.ahead[-1][0] if self.ahead else max(self.xs)
+        """The end of the x axis."""
+        return self.forecast[-1].x if self.forecast else max(self.xs)
 
     @property
     def legend(self) -> list[Series]:
-        """Top first, as they are drawn, without the bands that are too thin to see."""
-        least = _THINNEST * self.highest
-        drawn = [s for s in reversed(self.series) if s.shape != "band" or s.peak >= least]
-        if not self.ahead:
-            return drawn
-        _, lows, likely, highs = zip(*self.ahead, strict=True)
-        extent = f"its range, from {size(max(lows))} to"
-        return [
-            Series("forecast", "ahead", likely, "line"),
-            Series(extent, "range", highs, "area"),
-            *drawn,
-        ]
+        """The series from top to bottom, without the bands that are too thin to see."""
+        entries = []
+        if self.forecast:
+            _, lows, likely, highs = zip(*self.forecast, strict=True)
+            entries.append(Series("forecast", "ahead", likely, "line"))
+            entries.append(Series(f"its range, from {size(max(lows))} to", "range", highs, "area"))
+        for series in reversed(self.series):
+            if series.shape != "band" or series.peak >= _MIN_VISIBLE_FRACTION * self.highest:
+                entries.append(series)
+        return entries
 
     @property
     def shows_limit(self) -> bool:
-        return bool(self.limit and self.limit <= _NEAR * self.top)
+        """Whether the limit is near enough to the data to be drawn as a line."""
+        return bool(self.limit and self.limit <= _MAX_LIMIT_RATIO * self.top)
 
     @property
     def limit_label(self) -> str | None:
         if not self.limit:
             return None
         label = f"{self.limit_name} {size(self.limit)}"
-        times = self.limit / self.top
-        far = f"{times:.1f}" if times < 10 else f"{times:,.0f}"
-        return label if self.shows_limit else f"\N{UPWARDS ARROW} {label}, {far} times the peak"
+        if self.shows_limit:
+            return label
+        ratio = self.limit / self.top
+        times = f"{ratio:.1f}" if ratio < 10 else f"{ratio:,.0f}"
+        return f"\N{UPWARDS ARROW} {label}, {times} times the peak"
 
 
 def plots(report: Report) -> list[Plot]:
-    """The host's, then the GPUs' that matter most."""
+    """Return the plot of host memory, followed by those of the most important GPUs."""
     history = report.history
-    host = [_host(report, history)] if history and len(set(history.seconds)) > 1 else []
-    gpus = (_gpu(gpu, history) for gpu in cells.gpus_by_weight(report) if len(gpu.steps) > 1)
-    return [*host, *islice(filter(None, gpus), _MOST_GPUS)]
+    host_plots = []
+    if history and len(set(history.seconds)) > 1:
+        host_plots.append(_host_plot(report, history))
+    gpu_plots = []
+    for gpu in wording.gpus_by_priority(report):
+        if plot := _gpu_plot(gpu, history):
+            gpu_plots.append(plot)
+        if len(gpu_plots) == _MAX_GPU_PLOTS:
+            break
+    return host_plots + gpu_plots
 
 
-def _host(report: Report, history: History) -> Plot:
-    by_step = len(set(history.steps)) >= _FEWEST_STEPS
-    xs = _step_places(history) if by_step else history.seconds
+def _host_plot(report: Report, history: History) -> Plot:
+    by_step = len(set(history.steps)) >= _MIN_STEPS_FOR_STEP_AXIS
+    epochs: list[Mark]
+    if by_step:
+        xs = _step_positions(history)
+        ticks, x_title = _step_ticks(history.steps), "step"
+        epochs = _epochs_by_step(history)
+    else:
+        xs = history.seconds
+        ticks, x_title = _time_ticks(xs)
+        epochs = [(start.seconds, str(start.epoch)) for start in history.epochs]
+
+    forecast, forecast_ticks = _forecast_and_ticks(report, xs, by_step)
+    if forecast_ticks:
+        # The measured part now has half the width. Thin its ticks, and keep them off the boundary.
+        stride = 1 + len(ticks) // 4
+        ticks = [(x, label) for x, label in ticks[::stride] if x < 0.9 * xs[-1]]
+        ticks += forecast_ticks
+
+    title = "Host memory (RAM)"
+    if report.shown_rank is not None:
+        title += f", rank {report.shown_rank}"
     total = Series("in all", "total", tuple(history.total_bytes), "line")
-    rank = "" if report.shown_rank is None else f", rank {report.shown_rank}"
-    marks, x_title = (_step_ticks(history.steps), "step") if by_step else _time_ticks(xs)
-    ahead, later = _ahead(report, xs, by_step)
-    if later:
-        marks = [*(m for m in marks[:: 1 + len(marks) // 4] if m[0] < 0.9 * xs[-1]), *later]
     return Plot(
-        ahead=ahead,
-        title=f"Host memory (RAM){rank}",
+        title=title,
         xs=tuple(xs),
-        x_ticks=tuple(marks),
+        x_ticks=tuple(ticks),
         x_title=x_title,
-        series=(*_bands(report, history), total),
+        series=(*_band_series(report, history), total),
         limit=report.run.limit_bytes,
         limit_name="limit",
-        epochs=tuple((e.step if by_step else e.seconds, str(e.epoch)) for e in history.epochs),
+        epochs=tuple(epochs),
+        forecast=tuple(forecast),
     )
 
 
-def _ahead(
+def _epochs_by_step(history: History) -> list[Mark]:
+    return [(start.step, str(start.epoch)) for start in history.epochs]
+
+
+def _forecast_and_ticks(
     report: Report, xs: Sequence[float], by_step: bool
-) -> tuple[tuple[Ahead, ...], list[Mark]]:
-    """However long it is, the rest of the job is drawn as wide as what was seen. With its ticks."""
+) -> tuple[list[Prediction], list[Mark]]:
+    """Place the forecast after the measured part, and as wide as that, however long it lasts."""
     points = report.forecast.ahead if report.forecast else []
     if not points or (by_step and points[-1].step is None):
-        return (), []
-    width, last = (xs[-1] - xs[0]) / (len(points) - 1), len(points) - 1
-    ahead = tuple(
-        (xs[-1] + n * width, point.low_bytes, point.bytes, point.high_bytes)
-        for n, point in enumerate(points)
-    )
-    labels = {
-        n: f"{points[n].step or 0:,}" if by_step else duration(points[n].seconds)
-        for n in (0, last // 2, last)
-    }
-    return ahead, [(ahead[n][0], label) for n, label in labels.items() if n or by_step]
-
-
-def _bands(report: Report, history: History) -> Iterator[Series]:
-    sources = cells.sources(report)
-
-    def order(entry: tuple[int, Band]) -> tuple[int, int]:
-        return (*_STACK, entry[1].part).index(entry[1].part), -entry[0]
-
-    # They come in the order of their weight: the first gets the strongest colour, and goes on top.
-    for number, band in sorted(enumerate(history.bands), key=order):
-        name, values = cells.band_name(band, history), tuple(band.bytes)
-        if band.file:
-            yield Series(
-                name, f"holder-{number}", values, source=sources.get((band.file, band.line))
-            )
-        else:
-            yield Series(name, band.part, values)
-
-
-def _step_places(history: History) -> list[float]:
-    """The samples of one step share its width. Set-up and the end get some of their own, since
-    much is often allocated there."""
-    steps, seconds = history.steps, history.seconds
-    totals = Counter(steps)
-    seen: Counter[int] = Counter()
-
-    def width(step: int) -> float:
-        times = [time for at, time in zip(steps, seconds, strict=True) if at == step]
-        share = (times[-1] - times[0]) / (seconds[-1] - seconds[0] or 1)
-        return max(min(max(share, _SIDE_SHARES[0]), _SIDE_SHARES[1]) * steps[-1], 1)
-
-    before, after = width(steps[0]), width(steps[-1])
-    places = []
-    for step in steps:
-        through = seen[step] / totals[step]
-        seen[step] += 1
-        if step == 0:
-            places.append(1 - (1 - through) * before)
-        else:
-            places.append(step + through * (after if step == steps[-1] else 1))
-    return places
-
-
-def _gpu(gpu: GpuRow, history: History | None) -> Plot | None:
-    steps = [point.step for point in gpu.steps]
-    device, job, live = tables.GPU_COLUMNS
-    within = tuple(p.peak_live_bytes for p in gpu.steps)
-    # Most of a step's tensors are gone again by the time that the next begins.
-    swings = any((p.peak_live_bytes or 0) > _SWING * (p.live_bytes or 0) for p in gpu.steps[1:])
-    between = tuple(p.live_bytes for p in gpu.steps)
-    series = [
-        Series(
-            device,
-            "device",
-            tuple(p.device_bytes for p in gpu.steps),
-            "area",
-            gpu.peak_device_bytes,
-        ),
-        Series(
-            job, "job", tuple(p.process_bytes for p in gpu.steps), "area", gpu.peak_process_bytes
-        ),
-        Series(f"{live} within a step", "within", within if swings else (), "area"),
-        Series(f"{live} between steps", "live", between, "area")
-        if swings
-        else Series(live, "live", between, "area", gpu.peak_live_bytes),
+        return [], []
+    last = len(points) - 1
+    spacing = (xs[-1] - xs[0]) / last
+    forecast = [
+        Prediction(xs[-1] + index * spacing, point.low_bytes, point.bytes, point.high_bytes)
+        for index, point in enumerate(points)
     ]
-    series = [each for each in series if any(each.values)]
+    ticks = []
+    for index in sorted({0, last // 2, last}):
+        if by_step:
+            ticks.append((forecast[index].x, f"{points[index].step or 0:,}"))
+        elif index > 0:
+            ticks.append((forecast[index].x, duration(points[index].seconds)))
+    return forecast, ticks
+
+
+def _band_series(report: Report, history: History) -> Iterator[Series]:
+    """Yield a series for each band of host memory, from the bottom of the stack to the top."""
+    sources = wording.source_by_location(report)
+
+    # The history has the most important band first. It gets the strongest colour, and goes on top
+    # of the other bands of its part.
+    def stack_position(entry: tuple[int, Band]) -> tuple[int, int]:
+        index, band = entry
+        level = _STACK_ORDER.index(band.part) if band.part in _STACK_ORDER else len(_STACK_ORDER)
+        return level, -index
+
+    for index, band in sorted(enumerate(history.bands), key=stack_position):
+        label = wording.band_label(band, history)
+        if band.file:
+            source = sources.get((band.file, band.line))
+            yield Series(label, f"holder-{index}", tuple(band.bytes), source=source)
+        else:
+            yield Series(label, band.part, tuple(band.bytes))
+
+
+def _step_positions(history: History) -> list[float]:
+    """Return the position of each sample on an axis of steps.
+
+    The samples of one step share its width. Set-up and the end of the job get extra width, since
+    much is often allocated there.
+    """
+    steps = history.steps
+    setup_width = _margin_width(history, steps[0])
+    end_width = _margin_width(history, steps[-1])
+    samples_in_step = Counter(steps)
+    samples_placed: Counter[int] = Counter()
+    positions = []
+    for step in steps:
+        fraction = samples_placed[step] / samples_in_step[step]
+        samples_placed[step] += 1
+        if step == 0:
+            positions.append(1 - (1 - fraction) * setup_width)
+        elif step == steps[-1]:
+            positions.append(step + fraction * end_width)
+        else:
+            positions.append(step + fraction)
+    return positions
+
+
+def _margin_width(history: History, step: int) -> float:
+    """Return how many steps wide to draw the first or last step, by its share of the time."""
+    steps, seconds = history.steps, history.seconds
+    times = [time for sample_step, time in zip(steps, seconds, strict=True) if sample_step == step]
+    share = (times[-1] - times[0]) / (seconds[-1] - seconds[0] or 1)
+    clamped_share = min(max(share, _MIN_MARGIN), _MAX_MARGIN)
+    return max(clamped_share * steps[-1], 1)
+
+
+def _gpu_plot(gpu: GpuRow, history: History | None) -> Plot | None:
+    """Return the plot of one GPU, or None if too little was measured."""
+    if len(gpu.steps) < 2:
+        return None
+    series = _gpu_series(gpu)
     if not series:
         return None
+    steps = [point.step for point in gpu.steps]
+    epochs = _epochs_by_step(history) if history and history.steps[-1] else []
     return Plot(
-        title=cells.gpu_title(gpu),
+        title=wording.gpu_title(gpu),
         xs=tuple(steps),
         x_ticks=tuple(_step_ticks(steps)),
         x_title="step",
-        series=tuple(reversed(series)),
+        series=tuple(series),
         limit=gpu.total_bytes,
         limit_name="capacity",
-        epochs=tuple((e.step, str(e.epoch)) for e in history.epochs)
-        if history and history.steps[-1]
-        else (),
+        epochs=tuple(epochs),
     )
 
 
-def ticks(low: float, high: float, most: int) -> list[int]:
-    """Round whole numbers."""
-    gaps = (digit * 10**power for power in count() for digit in (1, 2, 5))
-    gap = next(gap for gap in gaps if (high - low) / gap < most)
+def _gpu_series(gpu: GpuRow) -> list[Series]:
+    """Return the GPU's series that have any data, from live tensors up to the whole device."""
+    device_label, job_label, live_label = tables.GPU_COLUMNS
+    between_steps = tuple(point.live_bytes for point in gpu.steps)
+    within_steps = tuple(point.peak_live_bytes for point in gpu.steps)
+    job = tuple(point.process_bytes for point in gpu.steps)
+    device = tuple(point.device_bytes for point in gpu.steps)
+
+    # Most of a step's tensors are gone again by the time that the next step begins.
+    swings_within_steps = any(
+        (point.peak_live_bytes or 0) > _MIN_SWING_RATIO * (point.live_bytes or 0)
+        for point in gpu.steps[1:]
+    )
+    if swings_within_steps:
+        candidates = [
+            Series(f"{live_label} between steps", "live", between_steps, "area"),
+            Series(f"{live_label} within a step", "within", within_steps, "area"),
+        ]
+    else:
+        candidates = [Series(live_label, "live", between_steps, "area", gpu.peak_live_bytes)]
+    candidates.append(Series(job_label, "job", job, "area", gpu.peak_process_bytes))
+    candidates.append(Series(device_label, "device", device, "area", gpu.peak_device_bytes))
+    return [series for series in candidates if any(series.values)]
+
+
+def round_ticks(low: float, high: float) -> list[int]:
+    """Return a few whole numbers from `low` to `high`, spaced by 1, 2 or 5 times a power of ten."""
+    gaps = (digit * 10**power for power in itertools.count() for digit in (1, 2, 5))
+    gap = next(gap for gap in gaps if (high - low) / gap < _MAX_TICKS)
     return list(range(ceil(low / gap) * gap, int(high) + 1, gap))
 
 
 def _step_ticks(steps: Sequence[int]) -> list[Mark]:
-    scale, suffix = (
-        (10**6, "M") if steps[-1] >= 5e6 else (1000, "k") if steps[-1] >= 2e4 else (1, "")
-    )
-    chosen = ticks(min(steps), max(steps), 6)
-    return [(step, f"{step / scale:,g}{suffix if step else ''}") for step in chosen]
+    if steps[-1] >= 5_000_000:
+        scale, suffix = 1_000_000, "M"
+    elif steps[-1] >= 20_000:
+        scale, suffix = 1000, "k"
+    else:
+        scale, suffix = 1, ""
+    ticks: list[Mark] = []
+    for step in round_ticks(min(steps), max(steps)):
+        ticks.append((step, f"{step / scale:,g}{suffix}" if step else "0"))
+    return ticks
 
 
 def _time_ticks(seconds: Sequence[float]) -> tuple[list[Mark], str]:
-    span = seconds[-1] - seconds[0]
-    units = (("hours", 3600), ("minutes", 60), ("seconds", 1))
-    name, length = next((unit for unit in units if span >= 3 * unit[1]), ("seconds", 0.1))
-    chosen = ticks(seconds[0] / length, seconds[-1] / length, 6)
-    return [(n * length, f"{n * min(length, 1):g}") for n in chosen], name
+    """Return the ticks of a time axis, and the name of the unit that their labels are in."""
+    start, end = seconds[0], seconds[-1]
+    for unit, length in (("hours", 3600), ("minutes", 60), ("seconds", 1)):
+        if end - start >= 3 * length:
+            values = round_ticks(start / length, end / length)
+            return [(value * length, f"{value:g}") for value in values], unit
+    tenths = round_ticks(start / 0.1, end / 0.1)
+    return [(tenth * 0.1, f"{tenth * 0.1:g}") for tenth in tenths], "seconds"

@@ -1,22 +1,32 @@
-"""The answer on one screen: all that bears on it, the most needed first, while there is room."""
+"""Fits the answer on one screen of the terminal.
 
+The report is built as sections of parts, and each part has a priority. Parts are chosen in order
+of priority while there is room, and are then shown in their original order.
+"""
+
+import math
 from collections.abc import Iterator, Sequence
 from enum import IntEnum, auto
 
 from rich.text import Text
 
-from tfleak.render import cells, peaks, shares, tables
-from tfleak.render.layout import Rows, grid, styled, wrapped
+from tfleak.render import peak_ram, peaks, tables, wording
+from tfleak.render.layout import Rows, styled, table_rows, wrap
 from tfleak.report import Finding, Kind, Report
 from tfleak.report.asides import is_aside
 from tfleak.report.words import counted, size
 
-_COLUMNS, _ROWS = 80, 23  # the 24th is for the prompt
-_COLOURS = {"leak": "red", "retained": "yellow", "allocator": "yellow", "healthy": "green"}
-_MOST_ITEMS, _MOST_STAGES, _MOST_RANKS = 3, 4, 6
+_SCREEN_COLUMNS = 80
+_SCREEN_ROWS = 23  # the 24th is for the prompt
+_VERDICT_COLOURS = {"leak": "red", "retained": "yellow", "allocator": "yellow", "healthy": "green"}
+_MAX_ITEMS = 3
+_MAX_STAGES = 4
+_MAX_RANKS = 6
 
 
-class _Need(IntEnum):
+class _Priority(IntEnum):
+    """The order in which parts get room. `max` of two priorities is the less important one."""
+
     ANSWER = auto()  # shown whether or not there is room
     REASON = auto()
     OTHER_LEAK = auto()
@@ -28,184 +38,271 @@ class _Need(IntEnum):
     TABLE = auto()
 
 
-_Part = tuple[_Need, Rows]
-_Section = list[_Part]  # an empty row comes before each
+_Part = tuple[_Priority, Rows]
+_Section = list[_Part]  # sections are separated by an empty row
 
 
-def headline(report: Report, width: int) -> Rows:
-    verdict = styled(report.verdict.upper(), f"bold {_COLOURS.get(report.verdict, 'cyan')}")
-    return wrapped(Text.assemble(verdict, "  ", styled(report.headline, "bold")), width)
+def headline_rows(report: Report, width: int) -> Rows:
+    colour = _VERDICT_COLOURS.get(report.verdict, "cyan")
+    verdict = styled(report.verdict.upper(), f"bold {colour}")
+    return wrap(Text.assemble(verdict, "  ", styled(report.headline, "bold")), width)
 
 
-def screen(report: Report, width: int, closing: Sequence[str]) -> Rows:
-    """A narrower terminal gets the same parts, in more rows. `closing` is never wrapped."""
-    wide = max(width, _COLUMNS)
-    taken = sum(-(-styled(line).cell_len // wide) for line in closing)
-    room = _ROWS - taken - (len(report.findings) > 1)
-    chosen = _choose(_sections(report, wide), room)
-    shown = [
-        [row for m, (_, part) in enumerate(section) if (n, m) in chosen for row in part]
-        for n, section in enumerate(_sections(report, width))
-    ]
-    # The sections start with the headline's, and then one for each finding.
-    if left_out := sum(not rows for rows in shown[1 : 1 + len(report.findings)]):
-        shown[-1] += wrapped(f"The whole report has {counted(left_out, 'more finding')}.", width)
-    shown[-1] += map(styled, closing)
-    return [row for rows in shown if rows for row in (Text(), *rows)][1:]
+def screen_rows(report: Report, width: int, closing: Sequence[str]) -> Rows:
+    """Lay out the one-screen report, followed by the `closing` lines, which are never wrapped.
+
+    A terminal narrower than 80 columns gets the same parts as one of 80, in more rows.
+    """
+    nominal_width = max(width, _SCREEN_COLUMNS)
+    room = _SCREEN_ROWS
+    for line in closing:
+        room -= math.ceil(styled(line).cell_len / nominal_width)
+    if len(report.findings) > 1:
+        room -= 1  # for the line that counts the findings that were left out
+    chosen = _choose_parts(_sections(report, nominal_width), room)
+
+    shown_sections = []
+    for section_index, section in enumerate(_sections(report, width)):
+        rows = []
+        for part_index, (_, part_rows) in enumerate(section):
+            if (section_index, part_index) in chosen:
+                rows += part_rows
+        shown_sections.append(rows)
+
+    footer = shown_sections[-1]
+    left_out = shown_sections[1 : 1 + len(report.findings)].count([])
+    if left_out:
+        footer += wrap(f"The whole report has {counted(left_out, 'more finding')}.", width)
+    footer += [styled(line) for line in closing]
+    return _join_sections(shown_sections)
 
 
-def _choose(sections: Sequence[_Section], room: int) -> set[tuple[int, int]]:
-    """A part that does not fit ends its section, so that no item is left without its title."""
-    parts = [
-        (need, n, m, len(rows))
-        for n, section in enumerate(sections)
-        for m, (need, rows) in enumerate(section)
-    ]
-    chosen, begun, ended = set(), {0, len(sections) - 1}, set()
+def _join_sections(sections: Sequence[Rows]) -> Rows:
+    joined: Rows = []
+    for rows in sections:
+        if joined and rows:
+            joined.append(Text())
+        joined += rows
+    return joined
+
+
+def _choose_parts(sections: Sequence[_Section], room: int) -> set[tuple[int, int]]:
+    """Return the (section index, part index) of each part to show in `room` rows.
+
+    Once a part does not fit, its section gets no more, so that no item appears without its title.
+    """
+    candidates = []
+    for section_index, section in enumerate(sections):
+        for part_index, (priority, rows) in enumerate(section):
+            candidates.append((priority, section_index, part_index, len(rows)))
+
+    chosen = set()
+    # The first section needs no empty row before it, and the footer's is always reserved.
+    started_sections = {0, len(sections) - 1}
     room -= 1
-    for need, n, m, height in sorted(parts):
-        height += n not in begun
-        if need is _Need.ANSWER or (height <= room and n not in ended):
-            chosen.add((n, m))
-            begun.add(n)
+    closed_sections = set()
+    for priority, section_index, part_index, height in sorted(candidates):
+        if section_index not in started_sections:
+            height += 1
+        fits = height <= room and section_index not in closed_sections
+        if fits or priority is _Priority.ANSWER:
+            chosen.add((section_index, part_index))
+            started_sections.add(section_index)
             room -= height
         else:
-            ended.add(n)
+            closed_sections.add(section_index)
     return chosen
 
 
 def _sections(report: Report, width: int) -> list[_Section]:
-    first = report.findings[:1]
-    sections = (
-        _opening(report, width),
-        *(_in_full(each, width) for each in first),
-        *(_in_brief(each, first[0], width) for each in report.findings[1:]),
-        _list(_Need.REASON, "Tried with tfleak verify", [t.text for t in report.trials], width),
+    """Return the opening, a section for each finding, the other sections and then the footer."""
+    sections = [_opening(report, width)]
+    if report.findings:
+        first, *others = report.findings
+        sections.append(_main_finding(first, width))
+        sections += [_other_finding(finding, first, width) for finding in others]
+    sections += [
+        _trials(report, width),
         _stall(report, width),
         _ranks(report, width),
         _pipeline(report, width),
         _tensors(report, width),
-        _holders(report, width),
+        _ram_holders(report, width),
         _assumptions(report, width),
         _footer(report, width),
-    )
+    ]
     return [list(section) for section in sections]
 
 
-def _list(need: _Need, title: str, items: Sequence[str], width: int) -> Iterator[_Part]:
-    for number, item in enumerate(items):
-        heading = [] if number else wrapped(styled(title, "bold"), width)
-        yield max(need, _Need.EVIDENCE) if number else need, heading + wrapped(item, width, 2, 2)
+def _wrap_item(text: str, width: int) -> Rows:
+    return wrap(text, width, indent=2, hanging=2)
+
+
+def _titled_list(
+    priority: _Priority, title: str, items: Sequence[str], width: int
+) -> Iterator[_Part]:
+    """Yield the title with the first item, then the others with the priority EVIDENCE at best."""
+    if not items:
+        return
+    yield priority, wrap(styled(title, "bold"), width) + _wrap_item(items[0], width)
+    for item in items[1:]:
+        yield max(priority, _Priority.EVIDENCE), _wrap_item(item, width)
 
 
 def _opening(report: Report, width: int) -> Iterator[_Part]:
-    yield _Need.ANSWER, headline(report, width)
-    for line in cells.opening(report):
+    yield _Priority.ANSWER, headline_rows(report, width)
+    for line in wording.opening_lines(report):
         if not is_aside(line):
-            yield _Need.ANSWER if line == report.run.ending else _Need.REASON, wrapped(line, width)
+            priority = _Priority.ANSWER if line == report.run.ending else _Priority.REASON
+            yield priority, wrap(line, width)
 
 
-def _in_full(finding: Finding, width: int) -> Iterator[_Part]:
-    if where := cells.place(finding):
-        place, source = styled(where, "bold"), styled(finding.source or "", "cyan")
-        rows = wrapped(Text.assemble(place, "   ", source), width)
-        if len(rows) > 1:
-            rows = wrapped(place, width) + (wrapped(source, width, 4) if source else [])
-        yield _Need.ANSWER, rows
+def _main_finding(finding: Finding, width: int) -> Iterator[_Part]:
+    if location := wording.location(finding):
+        yield _Priority.ANSWER, _location_and_source(location, finding.source or "", width)
     if finding.called_from:
-        yield _Need.BACKGROUND, wrapped(cells.callers(finding, _MOST_ITEMS), width, 2)
+        yield _Priority.BACKGROUND, wrap(wording.callers_line(finding, _MAX_ITEMS), width, indent=2)
     if finding.growth:
-        yield _Need.ANSWER, wrapped(cells.as_title(finding, f"{finding.summary}."), width, 2)
-    for number, sentence in enumerate(finding.evidence):
-        yield _Need.EVIDENCE if number else _Need.REASON, wrapped(sentence, width, 2)
-    yield _Need.ANSWER, wrapped(styled(f"Fix: {finding.fix}", "bold"), width, 2)
+        yield _Priority.ANSWER, wrap(wording.upper_first(f"{finding.summary}."), width, indent=2)
+    for index, sentence in enumerate(finding.evidence):
+        priority = _Priority.REASON if index == 0 else _Priority.EVIDENCE
+        yield priority, wrap(sentence, width, indent=2)
+    yield _Priority.ANSWER, wrap(styled(f"Fix: {finding.fix}", "bold"), width, indent=2)
 
 
-def _in_brief(finding: Finding, first: Finding, width: int) -> Iterator[_Part]:
-    where = f" at {cells.place(finding)}" if finding.file and finding.growth else ""
-    also = f"Also {'a leak' if finding.growth else finding.verdict}{where}"
-    need = _Need.OTHER_LEAK if finding.growth else _Need.OTHER_FINDING
-    yield need, wrapped(styled(f"{also}: {cells.summary(finding)}", "bold"), width)
-    fix = "the same." if finding.fix == first.fix else finding.fix
-    yield _Need.BACKGROUND, wrapped(f"Fix: {fix}", width, 2)
+def _location_and_source(location: str, source: str, width: int) -> Rows:
+    """Put the source code beside its location if both fit on one row, and otherwise below it."""
+    location_text = styled(location, "bold")
+    source_text = styled(source, "cyan")
+    rows = wrap(Text.assemble(location_text, "   ", source_text), width)
+    if len(rows) > 1:
+        rows = wrap(location_text, width)
+        if source:
+            rows += wrap(source_text, width, indent=4)
+    return rows
+
+
+def _other_finding(finding: Finding, main_finding: Finding, width: int) -> Iterator[_Part]:
+    if finding.growth:
+        priority = _Priority.OTHER_LEAK
+        label = "Also a leak"
+        if finding.file:
+            label += f" at {wording.location(finding)}"
+    else:
+        priority = _Priority.OTHER_FINDING
+        label = f"Also {finding.verdict}"
+    yield priority, wrap(styled(f"{label}: {wording.finding_summary(finding)}", "bold"), width)
+    fix = "the same." if finding.fix == main_finding.fix else finding.fix
+    yield _Priority.BACKGROUND, wrap(f"Fix: {fix}", width, indent=2)
+
+
+def _trials(report: Report, width: int) -> Iterator[_Part]:
+    results = [trial.text for trial in report.trials]
+    return _titled_list(_Priority.REASON, "Tried with tfleak verify", results, width)
 
 
 def _stall(report: Report, width: int) -> Iterator[_Part]:
-    threads = report.stall.threads[:_MOST_ITEMS] if report.stall else []
+    threads = report.stall.threads[:_MAX_ITEMS] if report.stall else []
     stacks = [f"{thread.name}: {', from '.join(thread.stack)}" for thread in threads]
-    return _list(_Need.REASON, "Where it was stuck", stacks, width)
+    return _titled_list(_Priority.REASON, "Where it was stuck", stacks, width)
 
 
 def _ranks(report: Report, width: int) -> Iterator[_Part]:
+    """Yield a table of ranks if any differs from the others."""
     if any(row.differs for row in report.ranks):
-        odd_first = sorted(report.ranks, key=lambda row: not row.differs)[:_MOST_RANKS]
-        table = tables.ranks(sorted(odd_first, key=lambda row: row.rank))
-        yield _Need.EVIDENCE, grid(table, width)
+        differing_first = sorted(report.ranks, key=lambda row: not row.differs)
+        shown = sorted(differing_first[:_MAX_RANKS], key=lambda row: row.rank)
+        yield _Priority.EVIDENCE, table_rows(tables.ranks(shown), width)
 
 
 def _pipeline(report: Report, width: int) -> Iterator[_Part]:
-    """That of the stage at fault, unless it is all a library's."""
-    for finding in report.findings[:1]:
-        own = [s for s in report.stages if (s.pid, s.pipeline) == (finding.pid, finding.pipeline)]
-        if own[1:] and not all(row.added_by for row in own):
-            largest = sorted(own, key=lambda row: -(row.peak_bytes or 0))[:_MOST_STAGES]
-            shown = [row for row in own if row in largest]
-            title = "pipeline stage" if shown == own else "largest stages"
-            rows = grid(tables.pipeline(title, shown, finding.file), width, right=(2, 3, 4))
-            if cells.has_estimates(shown):
-                rows += wrapped(styled(cells.ESTIMATED, "dim"), width)
-            yield _Need.TABLE, rows
+    """Yield the largest stages of the main finding's pipeline, unless a library built them all."""
+    if not report.findings:
+        return
+    finding = report.findings[0]
+    pipeline = (finding.pid, finding.pipeline)
+    stages = [stage for stage in report.stages if wording.pipeline_key(stage) == pipeline]
+    if len(stages) < 2 or all(stage.added_by for stage in stages):
+        return
+    largest = sorted(stages, key=lambda stage: -(stage.peak_bytes or 0))[:_MAX_STAGES]
+    shown = [stage for stage in stages if stage in largest]
+    title = "pipeline stage" if shown == stages else "largest stages"
+    table = tables.compact_stages(title, shown, finding.file)
+    rows = table_rows(table, width, right_aligned=(2, 3, 4))
+    if wording.has_estimates(shown):
+        rows += wrap(styled(wording.ESTIMATE_LEGEND, "dim"), width)
+    yield _Priority.TABLE, rows
 
 
 def _tensors(report: Report, width: int) -> Iterator[_Part]:
-    if peak := peaks.beside_the_answer(report):
-        need = _Need.BACKGROUND if report.findings else _Need.PEAK
-        yield from _list(need, peaks.title(report, peak), [peaks.summary(peak)], width)
-        items = [each.phrase for each in peaks.largest(peak)[:_MOST_ITEMS]]
-        for number, item in enumerate(items):
-            yield max(need, _Need.BACKGROUND) if number else need, wrapped(item, width, 2, 2)
-        yield from ((need, wrapped(each, width, 2, 2)) for each in peaks.remarks(peak))
+    peak = peaks.peak_for_screen(report)
+    if peak is None:
+        return
+    priority = _Priority.BACKGROUND if report.findings else _Priority.PEAK
+    yield from _titled_list(priority, peaks.title(report, peak), [peaks.summary(peak)], width)
+    for index, holder in enumerate(peaks.main_holders(peak)[:_MAX_ITEMS]):
+        holder_priority = priority if index == 0 else _Priority.BACKGROUND
+        yield holder_priority, _wrap_item(holder.phrase, width)
+    for remark in peaks.remarks(peak):
+        yield priority, _wrap_item(remark, width)
 
 
-def _holders(report: Report, width: int) -> Iterator[_Part]:
-    """With no finding, these are the answer."""
-    if _lists_holders(report) and (largest := shares.largest(report, most=5, least=0.01)):
-        rows = wrapped(styled(f"{_peak_title(report, largest)}, held by", "bold"), width)
-        for share in largest:
-            row = styled(f"{size(share.bytes):>8}  {share.name}")
-            rows += wrapped(row, width, hanging=10)
-            if share.source and (room := width - rows[-1].cell_len - 3) > 12:
-                rows[-1] += Text("   ") + styled(cells.shortened(share.source, room), "cyan")
-        yield _Need.PEAK, rows
+def _ram_holders(report: Report, width: int) -> Iterator[_Part]:
+    """Yield a list of what held the peak RAM, which is the answer when there is no finding."""
+    if not _should_list_ram_holders(report):
+        return
+    shares = peak_ram.largest_shares(report, max_count=5, min_fraction=0.01)
+    if not shares:
+        return
+    rows = wrap(styled(f"{_peak_ram_title(report, shares)}, held by", "bold"), width)
+    for share in shares:
+        rows += wrap(styled(f"{size(share.bytes):>8}  {share.name}"), width, hanging=10)
+        room_for_source = width - rows[-1].cell_len - 3
+        if share.source and room_for_source > 12:
+            source = wording.truncate(share.source, room_for_source)
+            rows[-1] += Text("   ") + styled(source, "cyan")
+    yield _Priority.PEAK, rows
 
 
-def _lists_holders(report: Report) -> bool:
-    """Tensors or threads may need the room."""
-    return not (report.findings or report.stall or peaks.beside_the_answer(report))
+def _should_list_ram_holders(report: Report) -> bool:
+    """Return False if findings, stuck threads or a peak of tensors need the room instead."""
+    return not (report.findings or report.stall or peaks.peak_for_screen(report))
 
 
-def _peak_title(report: Report, largest: Sequence[shares.Share]) -> str:
-    rank = "" if report.shown_rank is None else f" in rank {report.shown_rank}"
-    return f"Peak RAM {size(sum(each.bytes for each in largest))}{rank}"
+def _peak_ram_title(report: Report, shares: Sequence[peak_ram.Share]) -> str:
+    title = f"Peak RAM {size(sum(share.bytes for share in shares))}"
+    if report.shown_rank is not None:
+        title += f" in rank {report.shown_rank}"
+    return title
 
 
 def _assumptions(report: Report, width: int) -> Iterator[_Part]:
     forecast = report.forecast
-    has_figure = forecast and (forecast.peak_host_bytes or forecast.peak_gpu_bytes)
-    items = cells.assumptions(report) if has_figure else []
-    return _list(_Need.ASSUMPTION, "The forecast assumes", items, width)
+    if forecast and (forecast.peak_host_bytes or forecast.peak_gpu_bytes):
+        assumptions = wording.forecast_assumptions(report)
+        yield from _titled_list(_Priority.ASSUMPTION, "The forecast assumes", assumptions, width)
 
 
 def _footer(report: Report, width: int) -> Iterator[_Part]:
-    first = next(iter(report.findings), None)
-    is_on_a_gpu = first is not None and first.device != "host"
-    if is_on_a_gpu and first and first.kind != Kind.POOL_EXHAUSTED:
-        for gpu in cells.gpus_by_weight(report)[:1]:
-            yield _Need.PEAK, wrapped(cells.gpu_line(gpu), width)
-    elif not (is_on_a_gpu or _lists_holders(report)) and (
-        largest := shares.largest(report, most=3, least=0.02)
-    ):
-        parts = ", ".join(f"{each.name} ({size(each.bytes)})" for each in largest)
-        yield _Need.PEAK, wrapped(f"{_peak_title(report, largest)}: {parts}.", width)
-    for number, note in enumerate(note for note in report.notes if not is_aside(note)):
-        yield _Need.REASON if number else _Need.ANSWER, wrapped(note, width)
+    if peak_line := _peak_line(report):
+        yield _Priority.PEAK, wrap(peak_line, width)
+    notes = [note for note in report.notes if not is_aside(note)]
+    for index, note in enumerate(notes):
+        priority = _Priority.ANSWER if index == 0 else _Priority.REASON
+        yield priority, wrap(note, width)
+
+
+def _peak_line(report: Report) -> str | None:
+    """Summarize the peak of the main finding's device, unless another section already does."""
+    if report.findings and report.findings[0].device != "host":
+        if report.findings[0].kind == Kind.POOL_EXHAUSTED:
+            return None
+        gpus = wording.gpus_by_priority(report)
+        return wording.gpu_line(gpus[0]) if gpus else None
+    if _should_list_ram_holders(report):
+        return None
+    shares = peak_ram.largest_shares(report, max_count=3, min_fraction=0.02)
+    if not shares:
+        return None
+    listed = ", ".join(f"{share.name} ({size(share.bytes)})" for share in shares)
+    return f"{_peak_ram_title(report, shares)}: {listed}."

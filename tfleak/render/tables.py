@@ -1,9 +1,9 @@
-"""The parts of the whole report that are tables, as plain text for each format to lay out."""
+"""Builds the tables of the report as cells of plain text, which each format lays out."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tfleak.render import cells
+from tfleak.render import wording
 from tfleak.report import Forecast, GpuRow, RankRow, Report, StageRow
 from tfleak.report.locations import at
 from tfleak.report.words import counted, size
@@ -18,10 +18,15 @@ ABOUT_MEMORY = (
     " not given it back to the system."
 )
 GPU_COLUMNS = ("whole device", "this job", "tensors in use")
+_STAGE_COLUMNS = ("holds", "elements", "can reach")
+_RANK_COLUMNS = ("rank", "host", "verdict", "steps", "peak", "end", "")
+_MAX_GPU_STEPS = 8
 
 
 @dataclass
 class Table:
+    """A header and rows of text. A table without rows is false."""
+
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
 
@@ -29,113 +34,142 @@ class Table:
         return bool(self.rows)
 
 
-def stages(rows: Sequence[StageRow]) -> Table:
-    def line(row: StageRow) -> str:
-        by = row.added_by and f"{'' if row.file else 'added '}by {row.added_by}"
-        return " ".join(filter(None, (cells.place(row), by)))
-
-    return Table(
-        ("stage", "line", *cells.STAGE_COLUMNS),
-        [(row.name + ", grows" * row.grows, line(row), *cells.stage_figures(row)) for row in rows],
-    )
+def stages(pipeline: Sequence[StageRow]) -> Table:
+    rows = []
+    for stage in pipeline:
+        name = f"{stage.name}, grows" if stage.grows else stage.name
+        rows.append((name, _stage_origin(stage), *_stage_figures(stage)))
+    return Table(("stage", "line", *_STAGE_COLUMNS), rows)
 
 
-def pipeline(title: str, rows: Sequence[StageRow], file: str | None) -> Table:
-    """Narrow, for beneath a finding in that file."""
+def _stage_origin(stage: StageRow) -> str:
+    """Say which line built the stage, and which library if it was not the user's own code."""
+    location = wording.location(stage)
+    if not stage.added_by:
+        return location or ""
+    if location:
+        return f"{location} by {stage.added_by}"
+    return f"added by {stage.added_by}"
 
-    def line(row: StageRow) -> str:
-        own = str(row.line) if row.file == file else cells.place(row)
-        return f"by {row.added_by}" if row.added_by else own or ""
 
-    return Table(
-        (title, "line", *cells.STAGE_COLUMNS, ""),
-        [(r.name, line(r), *cells.stage_figures(r), "<- grows" * r.grows) for r in rows],
-    )
+def _stage_figures(stage: StageRow) -> tuple[str, str, str]:
+    return wording.stage_peak(stage), wording.stage_elements(stage), wording.stage_ceiling(stage)
+
+
+def compact_stages(title: str, pipeline: Sequence[StageRow], file: str | None) -> Table:
+    """Return a narrow table of stages to go under a finding in `file`, whose name it omits."""
+    rows = []
+    for stage in pipeline:
+        if stage.added_by:
+            origin = f"by {stage.added_by}"
+        elif stage.file == file:
+            origin = str(stage.line)
+        else:
+            origin = wording.location(stage) or ""
+        marker = "<- grows" if stage.grows else ""
+        rows.append((stage.name, origin, *_stage_figures(stage), marker))
+    return Table((title, "line", *_STAGE_COLUMNS, ""), rows)
 
 
 def lines(report: Report) -> Table:
-    rows = [
-        (
-            ", from ".join([at(row.file, row.line), *row.called_from]),
-            size(row.peak_bytes) + (", grows" if row.grows else ""),
-            row.source,
-        )
-        for row in report.lines
-    ]
+    rows = []
+    for line in report.lines:
+        call_chain = ", from ".join([at(line.file, line.line), *line.called_from])
+        held = size(line.peak_bytes)
+        if line.grows:
+            held += ", grows"
+        rows.append((call_chain, held, line.source))
     return Table(("line", "holds", "source"), rows)
 
 
 def last_holders(report: Report) -> Table:
-    rows = [
-        (
-            at(row.file, row.line) + (f" ({row.stage})" if row.stage else ""),
-            size(row.bytes),
-            row.source or "",
-        )
-        for row in report.last_holders
-    ]
+    rows = []
+    for holder in report.last_holders:
+        location = at(holder.file, holder.line)
+        if holder.stage:
+            location += f" ({holder.stage})"
+        rows.append((location, size(holder.bytes), holder.source or ""))
     return Table(("line", "holds", "source"), rows)
 
 
 def ranks(rows: Sequence[RankRow]) -> Table:
-    return Table(cells.RANK_COLUMNS, [*map(cells.rank_cells, rows)])
+    return Table(_RANK_COLUMNS, [_rank_cells(row) for row in rows])
+
+
+def _rank_cells(row: RankRow) -> tuple[str, ...]:
+    return (
+        str(row.rank),
+        row.host or "-",
+        row.verdict,
+        f"{row.steps:,}",
+        wording.size_or_unknown(row.peak_host_bytes),
+        row.end or "-",
+        "<- differs" if row.differs else "",
+    )
 
 
 def memory(report: Report) -> Table:
     rows = []
     if report.memory:
         peak, growth = report.memory.peak, report.memory.growth
-        for part, name in (*cells.PARTS.items(), ("total", "total")):
+        for part, label in (*wording.PART_LABELS.items(), ("total", "total")):
             if part == "pool_index" and not peak.pool_index:  # a job without a GPU has none
                 continue
-            rows.append((name, *(cells.known_size(getattr(each, part)) for each in (peak, growth))))
+            rows.append((label, *_sizes(getattr(peak, part), getattr(growth, part))))
     return Table(("", "at the peak", "added after the imports"), rows)
 
 
-def gpus(report: Report) -> Table:
-    def row(gpu: GpuRow) -> tuple[str, ...]:
-        peaks = (gpu.peak_device_bytes, gpu.peak_process_bytes, gpu.peak_live_bytes)
-        return cells.gpu_title(gpu), *map(cells.known_size, (gpu.total_bytes, *peaks))
+def _sizes(*byte_counts: int | None) -> list[str]:
+    return [wording.size_or_unknown(byte_count) for byte_count in byte_counts]
 
-    header = ("at its peak", "capacity", *GPU_COLUMNS)
-    return Table(header, [*map(row, cells.gpus_of_interest(report))])
+
+def gpus(report: Report) -> Table:
+    rows = []
+    for gpu in wording.relevant_gpus(report):
+        sizes = _sizes(
+            gpu.total_bytes, gpu.peak_device_bytes, gpu.peak_process_bytes, gpu.peak_live_bytes
+        )
+        rows.append((wording.gpu_title(gpu), *sizes))
+    return Table(("at its peak", "capacity", *GPU_COLUMNS), rows)
 
 
 def gpu_steps(gpu: GpuRow) -> Table:
-    points = [gpu.steps[(len(gpu.steps) - 1) * n // 7] for n in range(8) if gpu.steps]
-    rows = {
-        point.step: (
-            f"{point.step:,}",
-            *map(cells.known_size, (point.device_bytes, point.process_bytes, point.live_bytes)),
-        )
-        for point in points
-    }
-    return Table(("step", *GPU_COLUMNS), list(rows.values()) if len(rows) > 1 else [])
+    """Tabulate a GPU's memory at evenly spaced steps. With fewer than two, the table is empty."""
+    rows_by_step = {}
+    if gpu.steps:
+        last_index = len(gpu.steps) - 1
+        for number in range(_MAX_GPU_STEPS):
+            point = gpu.steps[last_index * number // (_MAX_GPU_STEPS - 1)]
+            sizes = _sizes(point.device_bytes, point.process_bytes, point.live_bytes)
+            rows_by_step[point.step] = (f"{point.step:,}", *sizes)
+    rows = list(rows_by_step.values()) if len(rows_by_step) > 1 else []
+    return Table(("step", *GPU_COLUMNS), rows)
 
 
 def batches(forecast: Forecast) -> Table:
-    has_gpu = any(row.peak_gpu_bytes for row in forecast.batches)
-    rows = [
-        (
-            f"{row.batch_size:,}",
-            size(row.peak_host_bytes) if row.peak_host_bytes else "did not run",
-            *[cells.known_size(row.peak_gpu_bytes)] * has_gpu,
-        )
-        for row in forecast.batches
-    ]
-    return Table(("batch size", "RAM", *["GPU"] * has_gpu), rows)
+    has_gpu = any(batch.peak_gpu_bytes for batch in forecast.batches)
+    header = ["batch size", "RAM"]
+    if has_gpu:
+        header.append("GPU")
+    rows = []
+    for batch in forecast.batches:
+        ram = size(batch.peak_host_bytes) if batch.peak_host_bytes else "did not run"
+        row = [f"{batch.batch_size:,}", ram]
+        if has_gpu:
+            row.append(wording.size_or_unknown(batch.peak_gpu_bytes))
+        rows.append(row)
+    return Table(header, rows)
 
 
 def run(report: Report) -> Table:
+    """Tabulate how the job ran, followed by its environment."""
     return Table(("", ""), [*_run_rows(report), *report.environment.items()])
 
 
 def _run_rows(report: Report) -> Iterator[tuple[str, str]]:
     run = report.run
-    yield (
-        "length",
-        f"{counted(run.steps, 'step')}, {counted(run.epochs, 'epoch')}, {run.seconds or 0:.1f} s",
-    )
+    steps, epochs = counted(run.steps, "step"), counted(run.epochs, "epoch")
+    yield "length", f"{steps}, {epochs}, {run.seconds or 0:.1f} s"
     if report.remedies:
         yield "remedies already applied", ", ".join(report.remedies)
     if run.end:

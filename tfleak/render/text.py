@@ -1,118 +1,161 @@
-"""report.txt: the fields of TensorFlow's bug form, in its order. The form shows no Markdown."""
+"""Renders report.txt as the fields of TensorFlow's bug form, which does not display Markdown."""
 
 import textwrap
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from tfleak.render import cells, outline
-from tfleak.render.abridge import to_fit_a_ticket
+from tfleak.render import outline, wording
+from tfleak.render.abridge import render_within_limit
+from tfleak.render.tables import Table
 from tfleak.report import Report
 from tfleak.report.asides import NO_GPU
 
 _WIDTH = 96  # the form's text areas do not wrap
-_WIDEST_COLUMN = 48
+_MAX_COLUMN_WIDTH = 48
 _UNKNOWN = "unknown"
 
 
 def render_text(report: Report) -> str:
-    return to_fit_a_ticket(report, _whole)
+    return render_within_limit(report, _render_unabridged)
 
 
-def _whole(report: Report) -> str:
-    short = "\n".join(f"{name}: {cells.printable(value)}" for name, value in _short_fields(report))
-    headline = _wrapped(f"{report.verdict.upper()}: {report.headline}")
-    long = {
-        "Current behavior?": (headline, *outline.answer(report, _STYLE)),
-        "Standalone code to reproduce the issue": _code(report),
-        "Relevant log output": outline.figures(report, _STYLE),
-    }
-    fields = ("\n\n".join(filter(None, (f"==== {name} ====", *long[name]))) for name in long)
-    return "\n\n\n".join((short, *fields)) + "\n"
+def _render_unabridged(report: Report) -> str:
+    short_fields = [f"{name}: {wording.printable(value)}" for name, value in _short_fields(report)]
+    headline = _wrap(f"{report.verdict.upper()}: {report.headline}")
+    sections = [
+        "\n".join(short_fields),
+        _long_field("Current behavior?", [headline, *outline.answer_blocks(report, _STYLE)]),
+        _long_field("Standalone code to reproduce the issue", _code_blocks(report)),
+        _long_field("Relevant log output", outline.measurement_blocks(report, _STYLE)),
+    ]
+    return "\n\n\n".join(sections) + "\n"
 
 
-def _short_fields(report: Report) -> Iterator[tuple[str, str]]:
-    known = report.environment
-
-    def of(name: str) -> str:
-        return known.get(name, _UNKNOWN)
-
-    nightly = "not tried" if "tensorflow" in known else _UNKNOWN
-    keras = f" (Keras {known['keras']})" if "keras" in known else ""
-    system = ", ".join(known[name] for name in ("OS", "platform") if name in known)
-    is_binary = of("tensorflow installed from") == "binary"
-    yield "Issue type", "Bug" if report.verdict == "leak" else "Performance"
-    yield (
-        "Have you reproduced the bug with TensorFlow Nightly?",
-        "Yes" if "dev" in of("tensorflow") else nightly,
-    )
-    yield "Source", of("tensorflow installed from")
-    yield "TensorFlow version", of("tensorflow") + keras
-    yield "Custom code", "Yes"
-    yield "OS platform and distribution", system or _UNKNOWN
-    yield "Mobile device", "not applicable"
-    yield "Python version", of("python")
-    yield "Bazel version", "not applicable" if is_binary else _UNKNOWN
-    yield "GCC/compiler version", of("tensorflow compiler")
-    yield "CUDA/cuDNN version", _cuda(known)
-    yield "GPU model and memory", _gpus(report)
+def _long_field(name: str, blocks: Iterable[str]) -> str:
+    return "\n\n".join([f"==== {name} ====", *filter(None, blocks)])
 
 
-def _cuda(known: dict[str, str]) -> str:
-    built = [f"{n} {known[f'{n} build']}" for n in ("CUDA", "cuDNN") if f"{n} build" in known]
-    parts = [f"built for {' and '.join(built)}"] if built else []
-    parts += [f"driver {known['GPU driver']}"] if "GPU driver" in known else []
+def _short_fields(report: Report) -> list[tuple[str, str]]:
+    """Return the name and value of each of the form's one-line fields, in the form's order."""
+    environment = report.environment
+    version = environment.get("tensorflow", _UNKNOWN)
+    if "keras" in environment:
+        version += f" (Keras {environment['keras']})"
+    installed_from = environment.get("tensorflow installed from", _UNKNOWN)
+    system = ", ".join(environment[name] for name in ("OS", "platform") if name in environment)
+    return [
+        ("Issue type", "Bug" if report.verdict == "leak" else "Performance"),
+        ("Have you reproduced the bug with TensorFlow Nightly?", _nightly_answer(environment)),
+        ("Source", installed_from),
+        ("TensorFlow version", version),
+        ("Custom code", "Yes"),
+        ("OS platform and distribution", system or _UNKNOWN),
+        ("Mobile device", "not applicable"),
+        ("Python version", environment.get("python", _UNKNOWN)),
+        ("Bazel version", "not applicable" if installed_from == "binary" else _UNKNOWN),
+        ("GCC/compiler version", environment.get("tensorflow compiler", _UNKNOWN)),
+        ("CUDA/cuDNN version", _cuda_versions(environment)),
+        ("GPU model and memory", _gpu_models(report)),
+    ]
+
+
+def _nightly_answer(environment: dict[str, str]) -> str:
+    if "tensorflow" not in environment:
+        return _UNKNOWN
+    return "Yes" if "dev" in environment["tensorflow"] else "not tried"
+
+
+def _cuda_versions(environment: dict[str, str]) -> str:
+    libraries = []
+    for name in ("CUDA", "cuDNN"):
+        key = f"{name} build"
+        if key in environment:
+            libraries.append(f"{name} {environment[key]}")
+    parts = []
+    if libraries:
+        parts.append(f"built for {' and '.join(libraries)}")
+    if "GPU driver" in environment:
+        parts.append(f"driver {environment['GPU driver']}")
     return ", ".join(parts) or _UNKNOWN
 
 
-def _gpus(report: Report) -> str:
+def _gpu_models(report: Report) -> str:
+    """List the models and sizes of the job's GPUs, or say why there are none."""
     models = Counter(
-        f"{gpu.name or 'unknown model'}, {cells.known_size(gpu.total_bytes)}"
-        for gpu in cells.gpus_of_interest(report)
+        f"{gpu.name or 'unknown model'}, {wording.size_or_unknown(gpu.total_bytes)}"
+        for gpu in wording.relevant_gpus(report)
     )
-    listed = "; ".join(model if n == 1 else f"{n} x {model}" for model, n in models.items())
-    absent = next((note for note in report.notes if note.startswith(NO_GPU)), None)
-    return listed or absent or ("none in use" if report.gpus else _UNKNOWN)
+    entries = []
+    for model, count in models.items():
+        entries.append(model if count == 1 else f"{count} x {model}")
+    if entries:
+        return "; ".join(entries)
+    for note in report.notes:
+        if note.startswith(NO_GPU):
+            return note
+    return "none in use" if report.gpus else _UNKNOWN
 
 
-def _code(report: Report) -> Iterator[str]:
-    yield _wrapped(
+def _code_blocks(report: Report) -> Iterator[str]:
+    yield _wrap(
         "Paste your script here. If you cannot share it, `tfleak repro DIR` tries to write one"
         " that shows the same finding with none of your code or data."
     )
-    blamed = {f"# {cells.place(each)}": each.source for each in report.findings if each.source}
-    if blamed:
+    sources = {}
+    for finding in report.findings:
+        if finding.source:
+            sources[f"# {wording.location(finding)}"] = finding.source
+    if sources:
         yield "The lines at fault, which do not run on their own:"
-        yield from ("\n".join(map(cells.printable, lines)) for lines in blamed.items())
+    for comment, source in sources.items():
+        yield f"{wording.printable(comment)}\n{wording.printable(source)}"
 
 
-def _wrapped(text: str, first: str = "") -> str:
+def _wrap(text: str, prefix: str = "") -> str:
     return textwrap.fill(
-        cells.printable(text),
+        wording.printable(text),
         _WIDTH,
-        initial_indent=first,
-        subsequent_indent=" " * len(first),
+        initial_indent=prefix,
+        subsequent_indent=" " * len(prefix),
         break_long_words=False,
         break_on_hyphens=False,
     )
 
 
 def _heading(level: int, text: str) -> str:
-    text = _wrapped(text)
-    return f"{text}\n{'-' * min(len(text), _WIDTH)}" if level < 3 else f"{text}:"
+    text = _wrap(text)
+    if level >= 3:
+        return f"{text}:"
+    underline = "-" * min(len(text), _WIDTH)
+    return f"{text}\n{underline}"
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    lines = [[*map(cells.printable, row)] for row in (header, *rows) if any(row)]
-    widths = [min(max(map(len, column)), _WIDEST_COLUMN) for column in zip(*lines, strict=True)]
-    return "\n".join(("  " + "  ".join(map(str.ljust, row, widths))).rstrip() for row in lines)
+def _bullets(items: Sequence[str]) -> str:
+    return "\n".join(_wrap(item, prefix="- ") for item in items)
+
+
+def _table(table: Table) -> str:
+    rows = []
+    for row in (table.header, *table.rows):
+        if any(row):
+            rows.append([wording.printable(cell) for cell in row])
+    widths = []
+    for column in zip(*rows, strict=True):
+        longest = max(len(cell) for cell in column)
+        widths.append(min(longest, _MAX_COLUMN_WIDTH))
+    lines = []
+    for row in rows:
+        padded = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+        lines.append(("  " + "  ".join(padded)).rstrip())
+    return "\n".join(lines)
 
 
 _STYLE = outline.Style(
     heading=_heading,
-    plain=_wrapped,
-    prose=_wrapped,
-    code=cells.printable,
-    bold=cells.printable,
-    bullets=lambda items: "\n".join(_wrapped(item, "- ") for item in items),
+    plain=_wrap,
+    prose=_wrap,
+    code=wording.printable,
+    bold=wording.printable,
+    bullets=_bullets,
     table=_table,
 )

@@ -4,8 +4,8 @@ import contextlib
 import shlex
 from pathlib import Path
 
-from tfleak.render.cells import printable
 from tfleak.render.progress import ProgressLine
+from tfleak.render.wording import printable
 from tfleak.report.words import size
 from tfleak.supervisor.watcher import Status
 

@@ -1,1 +1,1 @@
-"""One run, from starting the job to writing its report."""
+"""Handles one run, from starting the job to writing its report."""

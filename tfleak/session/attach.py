@@ -1,4 +1,4 @@
-"""Watches a job that is already running: from outside, or with the agent put into it."""
+"""Watches a job that is already running, either from outside or by injecting the agent."""
 
 import contextlib
 import os
@@ -26,6 +26,10 @@ def record(
     inject: bool,
     say: Callable[[str], None],
 ) -> Path:
+    """Record a running process and return the run's folder.
+
+    If injection is refused, this says why through `say` and watches from outside instead.
+    """
     try:
         process = psutil.Process(pid)
         if pid == os.getpid() or not process.memory_info().rss:
@@ -35,23 +39,27 @@ def record(
         raise Misuse(f"There is no process {pid} on this machine.") from None
     except psutil.AccessDenied:
         raise Misuse(f"Process {pid} cannot be read. Run tfleak as its user.") from None
-    wanted = output or folders.default_folder(f"pid{pid}")
-    folder, directory, notes = None, None, []
-    with contextlib.ExitStack() as undo:
+    requested_folder = output or folders.default_folder(f"pid{pid}")
+    folder = None
+    directory = None
+    notes = []
+    with contextlib.ExitStack() as cleanup:
         try:
             if inject:
-                from tfleak.session import visit  # which only Unix can import
+                from tfleak.session import injection  # it can be imported only on Unix
 
-                detour = visit.prepare(process, undo)
-                folder, directory = folders.claim(wanted), visit.directory_of(process)
+                detour = injection.prepare(process, cleanup)
+                folder = folders.claim(requested_folder)
+                directory = injection.working_directory(process)
                 recording = (folder / folders.RECORDING).resolve()
-                visit.begin(process, detour, recording, LEAST_RETAINED, undo)
+                injection.begin(process, detour, recording, LEAST_RETAINED, cleanup)
                 until = f"for {max_seconds:g} s" if max_seconds else "until you press Ctrl-C"
                 say(f"Watching inside process {pid} {until}. The job will go on afterwards.")
         except Refusal as refusal:
             say(f"Cannot inject into process {pid}. {refusal}\nWatching it from outside instead.")
-            inject, notes = False, [Note("--inject was not possible.", UserText(str(refusal)))]
-        folder = folder or folders.claim(wanted)
+            inject = False
+            notes = [Note("--inject was not possible.", UserText(str(refusal)))]
+        folder = folder or folders.claim(requested_folder)
         environment = _environment_of(process)
         facts = {
             "attached": pid,
@@ -69,5 +77,6 @@ def record(
 def _environment_of(process: psutil.Process) -> dict[str, str]:
     try:
         return process.environ()
-    except psutil.Error:  # it cannot be injected into either, so none of its names is recorded
+    except psutil.Error:
+        # Such a process cannot be injected into either, so none of its names is recorded.
         return {}

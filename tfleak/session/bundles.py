@@ -1,4 +1,4 @@
-"""From a run's folder to one zip that is safe to share."""
+"""Packs a run's folder into one zip that is safe to share."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from tfleak.report import Report
 from tfleak.session import folders, reports
 from tfleak.session.errors import Misuse
 
-# Well within what may be opened, and little enough to be analysed in seconds.
+# This is well below the size that tfleak refuses to open, and can be analysed in seconds.
 _RECORDING_BUDGET = 48_000_000
 _LARGEST_REPORT = 8_000_000
 _SMALLEST_BUDGET = 1_000_000
@@ -21,19 +21,23 @@ _SMALLEST_BUDGET = 1_000_000
 @dataclass(frozen=True)
 class Bundle:
     zipped: bytes
-    sizes: dict[str, int]  # of each file in it
+    sizes: dict[str, int]  # the size of each file in the zip, by name
     no_source: bool
     notes: list[str]
 
 
 def make(attempt: Path, no_source: bool, earlier: Sequence[Path] = ()) -> Bundle:
+    """Build a redacted bundle of an attempt and the `earlier` ones.
+
+    The recordings are thinned until the zip is small enough.
+    """
     no_source = no_source or reports.lacks_source(attempt)
     streams: list[packing.Packed] = []
-    report = _collect(attempt, "", no_source, streams)
+    report = _collect_streams(attempt, "", no_source, streams)
     notes = ["The job was still running."] if report.run.is_running else []
     for number, folder in reversed(list(enumerate(earlier, start=1))):
         try:
-            _collect(folder, f"earlier-{number}/", no_source, streams)
+            _collect_streams(folder, f"earlier-{number}/", no_source, streams)
         except Misuse:
             notes.append(f"Attempt {number} left no readable recording.")
     if any(stream.run.startswith("earlier-") for stream in streams):
@@ -41,33 +45,40 @@ def make(attempt: Path, no_source: bool, earlier: Sequence[Path] = ()) -> Bundle
             "The report is of the latest attempt. For another, unzip the bundle and run"
             " `tfleak report earlier-N`."
         )
+    files = _render_reports(report, notes)
+    packer, budget = packing.Packer(streams), _RECORDING_BUDGET
+    while budget >= _SMALLEST_BUDGET:
+        packer.shrink_to(budget, archive.MOST_ENTRIES - len(FILES) - 2)
+        all_notes = notes + packer.losses()
+        contents = manifest.described(files | packer.files(), no_source, all_notes)
+        zipped = archive.pack(contents)
+        if len(zipped) < archive.LARGEST_ZIP and packer.size <= _RECORDING_BUDGET:
+            sizes = {name: len(data) for name, data in contents.items()}
+            return Bundle(zipped, sizes, no_source, all_notes)
+        budget = min(budget, packer.size) // 2
+    raise Misuse(f"The recording in {attempt} cannot be made small enough. Share report.html.")
+
+
+def _render_reports(report: Report, notes: list[str]) -> dict[str, bytes]:
+    """Return each report file's contents. Add a note to `notes` for any that is left out."""
     files = {}
     for name, render in FILES.items():
         try:
             text = reports.as_bytes(render(report))
-        except Exception as error:  # the recording is worth sending all the more
+        except Exception as error:  # a recording that breaks a renderer is still worth sending
             notes.append(f"There is no {name}: making it failed with {type(error).__name__}.")
             continue
         if len(text) > _LARGEST_REPORT:
             notes.append(f"There is no {name}, as it is too large. `tfleak report` can make it.")
         else:
             files[name] = text
-    packer, budget = packing.Packer(streams), _RECORDING_BUDGET
-    while budget >= _SMALLEST_BUDGET:
-        packer.shrink_to(budget, archive.MOST_ENTRIES - len(FILES) - 2)
-        all_notes = notes + packer.losses()
-        everything = manifest.described(files | packer.files(), no_source, all_notes)
-        zipped = archive.pack(everything)
-        if len(zipped) < archive.LARGEST_ZIP and packer.size <= _RECORDING_BUDGET:
-            sizes = {name: len(data) for name, data in everything.items()}
-            return Bundle(zipped, sizes, no_source, all_notes)
-        budget = min(budget, packer.size) // 2
-    raise Misuse(f"The recording in {attempt} cannot be made small enough. Share report.html.")
+    return files
 
 
 def write(bundle: Bundle, output: Path | None, name: str) -> Path:
-    """With no `output`, a free name is found. Nothing is ever overwritten."""
-    for path in [output] if output else _names(name):
+    """Write the zip to `output`, or to a free file name based on `name`. Never overwrite a file."""
+    candidates = [output] if output else _candidate_paths(name)
+    for path in candidates:
         try:
             file = path.open("xb")
         except FileExistsError:
@@ -86,27 +97,36 @@ def write(bundle: Bundle, output: Path | None, name: str) -> Path:
     raise Misuse(f"{output} already exists. Give -o a new name.")
 
 
-def _collect(attempt: Path, prefix: str, no_source: bool, streams: list[packing.Packed]) -> Report:
-    """Adds its streams, those of the ranks with findings first."""
-    redactor = reports.redactor_for([attempt], no_source)
-    runs: list[tuple[bool, list[packing.Packed]]] = []
-    share = 8 * _RECORDING_BUDGET // max(len(folders.ranks_in(attempt)), 1)
+def _collect_streams(
+    attempt: Path, prefix: str, no_source: bool, streams: list[packing.Packed]
+) -> Report:
+    """Add an attempt's redacted streams to `streams`, and return its redacted report.
 
-    def diagnosed(run: Path) -> Report:
+    The streams of ranks that have findings come first.
+    """
+    redactor = reports.redactor_for([attempt], no_source)
+    budget_per_rank = 8 * _RECORDING_BUDGET // max(len(folders.ranks_in(attempt)), 1)
+    with_findings: list[packing.Packed] = []
+    without_findings: list[packing.Packed] = []
+
+    def diagnose_and_pack(run: Path) -> Report:
         recording = redactor.recording(reports.read(run))
         report = diagnose(recording)
-        inside = prefix if run == attempt else f"{prefix}{run.name}/"
-        guilty = {finding.pid for finding in report.findings}
-        own = list(packing.streams_of(inside, recording, guilty))
-        packing.thin(own, share)  # hundreds of whole ranks would not fit in memory
-        runs.append((not guilty, own))
+        folder_in_zip = prefix if run == attempt else f"{prefix}{run.name}/"
+        pids_with_findings = {finding.pid for finding in report.findings}
+        packed = list(packing.streams_of(folder_in_zip, recording, pids_with_findings))
+        packing.thin(packed, budget_per_rank)  # hundreds of whole ranks would not fit in memory
+        if pids_with_findings:
+            with_findings.extend(packed)
+        else:
+            without_findings.extend(packed)
         return report
 
-    report = reports.merge([attempt], diagnosed)
-    streams += (stream for _, own in sorted(runs, key=lambda run: run[0]) for stream in own)
+    report = reports.merge([attempt], diagnose_and_pack)
+    streams += with_findings + without_findings
     return report
 
 
-def _names(name: str) -> Iterator[Path]:
+def _candidate_paths(name: str) -> Iterator[Path]:
     yield Path(f"{name}.zip")
     yield from (Path(f"{name}-{number}.zip") for number in itertools.count(2))

@@ -1,4 +1,4 @@
-"""The changes that are tried through the job's environment."""
+"""Applies the --try changes that work through the job's environment variables."""
 
 import ctypes.util
 import os
@@ -11,10 +11,16 @@ _LIBRARIES = {"tcmalloc": ("tcmalloc_minimal", "tcmalloc"), "jemalloc": ("jemall
 
 
 def find_allocator(name: str) -> str | None:
-    return next(filter(None, map(ctypes.util.find_library, _LIBRARIES[name])), None)
+    """Return the shared library of tcmalloc or jemalloc, or None if it is not installed."""
+    for candidate in _LIBRARIES[name]:
+        library = ctypes.util.find_library(candidate)
+        if library:
+            return library
+    return None
 
 
 def applied_to(environment: Mapping[str, str], changes: Iterable[Change]) -> dict[str, str]:
+    """Return a copy of `environment` with the changes' variables and allocator set."""
     changed = dict(environment)
     for change in changes:
         if change.name in VARIABLES:
@@ -23,7 +29,14 @@ def applied_to(environment: Mapping[str, str], changes: Iterable[Change]) -> dic
             library = find_allocator(change.name)
             if library is None:
                 raise Misuse(f"--try {change.name}: it is not installed on this machine.")
-            preloaded = changed.get("LD_PRELOAD", "").replace(os.pathsep, " ").split()
-            others = [entry for entry in preloaded if not any(a in entry for a in ALLOCATORS)]
-            changed["LD_PRELOAD"] = os.pathsep.join([library, *others])
+            changed["LD_PRELOAD"] = _replace_allocator(changed.get("LD_PRELOAD", ""), library)
     return changed
+
+
+def _replace_allocator(ld_preload: str, library: str) -> str:
+    """Return an LD_PRELOAD value that starts with `library` and has no other allocator."""
+    entries = [library]
+    for entry in ld_preload.replace(os.pathsep, " ").split():
+        if not any(allocator in entry for allocator in ALLOCATORS):
+            entries.append(entry)
+    return os.pathsep.join(entries)

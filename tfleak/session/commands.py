@@ -11,16 +11,19 @@ from pathlib import Path
 from tfleak.agent.notebook.cells import UnreadableNotebook, read_cells
 from tfleak.session.errors import Misuse
 
-_FIND = "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))"
+_FIND_MODULE_CODE = (
+    "import importlib.util, sys; sys.exit(not importlib.util.find_spec(sys.argv[1]))"
+)
 
 
 @dataclass(frozen=True)
 class Command:
     words: Sequence[str]
-    name: str  # for the report's folder
+    name: str  # used to name the run's folder
 
 
 def for_script(script: str, arguments: Sequence[str], python: str | None) -> Command:
+    """Return the command that runs a Python script or notebook. "-" is standard input."""
     path = Path(script)
     if script != "-":
         if not path.exists():
@@ -47,7 +50,7 @@ def _for_notebook(notebook: str, arguments: Sequence[str], python: str) -> Comma
             f"A notebook needs IPython, and {python} has none. Run `{python} -m pip install"
             " ipython`, or give your kernel's interpreter with --python."
         )
-    # The agent's start makes tfleak importable there.
+    # The agent makes tfleak importable in the job's interpreter when it starts.
     words = [python, "-m", "tfleak.agent.notebook", notebook, *arguments]
     return Command(words, Path(notebook).stem)
 
@@ -57,27 +60,30 @@ def for_module(module: str, arguments: Sequence[str], python: str | None) -> Com
 
 
 def for_program(words: Sequence[str], python: str | None) -> Command:
+    """Return the command for the words that followed `--`."""
     if words[0].lower().endswith((".py", ".ipynb")) and not shutil.which(words[0]):
         return for_script(words[0], words[1:], python)
     if python:
         raise Misuse("--python applies to a script or -m. After --, the command picks its Python.")
     if not shutil.which(words[0]):
-        found = os.path.exists(words[0])
+        if not os.path.exists(words[0]):
+            raise Misuse(f"There is no command {words[0]}.")
         hint = "" if os.sep in words[0] else f" (for a file in this folder, write ./{words[0]})"
-        raise Misuse(
-            f"{words[0]} is not executable{hint}." if found else f"There is no command {words[0]}."
-        )
+        raise Misuse(f"{words[0]} is not executable{hint}.")
     scripts = (word for word in words if word.lower().endswith((".py", ".sh")))
     return Command(words, Path(next(scripts, words[0])).stem)
 
 
 def interpreter(python: str | None) -> str:
-    """The Python that was asked for, or else the one that `python` means in this shell. Its path
-    is absolute, as some jobs start in another folder."""
+    """Return the requested interpreter, or else the one that `python` means in this shell.
+
+    The path is absolute, because some jobs start in another folder.
+    """
     if python is None:
         return os.path.abspath(shutil.which("python") or shutil.which("python3") or sys.executable)
-    python = os.path.expanduser(python)  # which a shell does not do in --python=~/env/bin/python
-    if found := shutil.which(python):
+    python = os.path.expanduser(python)  # a shell does not expand --python=~/env/bin/python
+    found = shutil.which(python)
+    if found:
         return os.path.abspath(found)
     inside = Path(python, "bin", "python")
     if inside.exists():
@@ -86,8 +92,14 @@ def interpreter(python: str | None) -> str:
 
 
 def interpreter_with_tensorflow(python: str | None, purpose: str, or_else: str = "") -> str:
-    """For a script that is not the user's, tfleak's own interpreter will do if it has to."""
-    candidates = [interpreter(python)] + ([] if python else [sys.executable])
+    """Return an interpreter that has TensorFlow, to run one of tfleak's own scripts.
+
+    Unless `python` names one, tfleak's own interpreter is the fallback. `purpose` starts the error
+    message and `or_else` ends it.
+    """
+    candidates = [interpreter(python)]
+    if not python:
+        candidates.append(sys.executable)
     for candidate in candidates:
         if _has_module(candidate, "tensorflow"):
             return candidate
@@ -99,9 +111,9 @@ def interpreter_with_tensorflow(python: str | None, purpose: str, or_else: str =
 
 def _has_module(python: str, name: str) -> bool:
     try:
-        asked = subprocess.run(
-            [python, "-c", _FIND, name], stdin=subprocess.DEVNULL, capture_output=True
+        completed = subprocess.run(
+            [python, "-c", _FIND_MODULE_CODE, name], stdin=subprocess.DEVNULL, capture_output=True
         )
     except OSError as error:
         raise Misuse(f"Cannot start {python}: {error.strerror}.") from error
-    return asked.returncode == 0
+    return completed.returncode == 0

@@ -1,3 +1,6 @@
+"""The exceptions that end a command early."""
+
+
 class Misuse(Exception):
     """tfleak was asked for something that it cannot do. The text names the cause and the remedy."""
 

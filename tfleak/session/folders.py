@@ -1,4 +1,4 @@
-"""Where a run's files go. No run that is already there is ever overwritten.
+"""Chooses and finds the folders of runs. An existing run is never overwritten.
 
 DIR/recording                    one process tree
 DIR/rank-R/recording             or one for each rank
@@ -16,28 +16,35 @@ from tfleak.recording.private_files import FOLDER_MODE
 from tfleak.session.errors import Misuse
 
 RECORDING = "recording"
-_JOB = "job"
-_LONGEST_BETWEEN_RANKS = 600  # seconds, where the launcher does not name the job
+_JOB_ID_FILE = "job"  # the file in a rank's folder that holds the launcher's id for the job
+# If the launcher gives no id, ranks belong to one job if they write within this many seconds.
+_MAX_SECONDS_BETWEEN_RANKS = 600
 
 
 def default_folder(name: str, rank: Rank | None = None) -> Path:
-    """Ranks start at different times, and must still choose the same one."""
-    plain = re.sub(r"[^\w.-]+", "_", name).strip(".-")[:80] or "job"
+    """Return the folder to use when -o is not given.
+
+    Ranks start at different times but must choose the same folder, so theirs has no timestamp.
+    """
+    safe_name = re.sub(r"[^\w.-]+", "_", name).strip(".-")[:80] or "job"
     suffix = f"job-{rank.cluster}" if rank else time.strftime("%Y%m%d-%H%M%S")
-    return Path("tfleak-reports", f"{plain}-{suffix}")
+    return Path("tfleak-reports", f"{safe_name}-{suffix}")
 
 
 def claim(folder: Path, rank: Rank | None = None) -> Path:
-    """Make a run's folder with an empty recording in it. A used one gets a new attempt inside."""
+    """Create a run's folder with an empty recording, and return it.
+
+    If `folder` already holds a run, the new one becomes a further attempt inside it.
+    """
     try:
         if folder.exists() and not folder.is_dir():
             raise Misuse(f"{folder} is a file. Give -o a new or empty folder.")
         folder.mkdir(parents=True, exist_ok=True)
         if any(folder.iterdir()) and not _is_run(folder):
             raise Misuse(f"{folder} holds other files. Give -o a new or empty folder.")
-        for number in itertools.count(max(_numbered(folder, "attempt"), default=1)):
+        for number in itertools.count(max(_numbered_folders(folder, "attempt"), default=1)):
             attempt = folder if number == 1 else folder / f"attempt-{number}"
-            if not _has_room(attempt, rank):
+            if not _can_use_attempt(attempt, rank):
                 continue
             chosen = attempt / f"rank-{rank.number}" if rank else attempt
             try:
@@ -46,7 +53,7 @@ def claim(folder: Path, rank: Rank | None = None) -> Path:
             except FileExistsError:
                 continue
             if rank and rank.job:
-                (chosen / _JOB).write_text(rank.job)
+                (chosen / _JOB_ID_FILE).write_text(rank.job)
             break
     except OSError as error:
         raise Misuse(
@@ -56,65 +63,83 @@ def claim(folder: Path, rank: Rank | None = None) -> Path:
 
 
 def latest_attempt(folder: Path) -> Path:
+    """Return the folder of a run's latest attempt, or raise Misuse if `folder` is not a run."""
     if not folder.is_dir():
-        raise Misuse(
-            f"{folder} is not a folder." if folder.exists() else f"There is no folder {folder}."
-        )
+        if folder.exists():
+            raise Misuse(f"{folder} is not a folder.")
+        raise Misuse(f"There is no folder {folder}.")
     if not (folder / RECORDING).is_dir() and not ranks_in(folder):
         runs = sorted(found.parent for found in folder.glob(f"*/{RECORDING}"))
         hint = f" Did you mean {runs[-1]}?" if runs else ""
         raise Misuse(f"{folder} is not the folder of a tfleak run: it has no {RECORDING}/.{hint}")
-    attempts = _numbered(folder, "attempt")
+    attempts = _numbered_folders(folder, "attempt")
     return attempts[max(attempts)] if attempts else folder
 
 
 def earlier_attempts(folder: Path) -> list[Path]:
-    """Oldest first."""
-    attempts = _numbered(folder, "attempt")
-    return (
-        [folder, *attempts.values()][:-1] if attempts else [*_numbered(folder, "earlier").values()]
-    )
+    """Return every attempt but the latest, oldest first."""
+    attempts = _numbered_folders(folder, "attempt")
+    if attempts:
+        return [folder, *attempts.values()][:-1]
+    return list(_numbered_folders(folder, "earlier").values())  # as an unzipped bundle names them
 
 
 def is_bundle(path: Path) -> bool:
-    """Zipped or unzipped. A manifest.json beside a recording that was made here is the user's."""
+    """Return whether `path` should be read as a bundle, zipped or unzipped."""
     if path.is_file():
         return True
-    recordings = [run / RECORDING for run in ranks_in(path).values() or [path]]
-    return (path / MANIFEST).is_file() and all(
-        each.is_dir() and not (each / "origin").exists() for each in recordings
-    )
+    if not (path / MANIFEST).is_file():
+        return False
+    # A manifest.json next to a recording that was made here is one of the user's own files.
+    for run in ranks_in(path).values() or [path]:
+        recording = run / RECORDING
+        if not recording.is_dir() or (recording / "origin").exists():
+            return False
+    return True
 
 
 def ranks_in(attempt: Path) -> dict[int, Path]:
-    return _numbered(attempt, "rank")
+    """Map each rank to its folder. The result is empty for a job without ranks."""
+    return _numbered_folders(attempt, "rank")
 
 
-def _numbered(folder: Path, word: str) -> dict[int, Path]:
-    found = {path: path.name.removeprefix(f"{word}-") for path in folder.glob(f"{word}-*")}
-    numbered = ((int(n), path) for path, n in found.items() if n.isdecimal() and path.is_dir())
-    return dict(sorted(numbered))
+def _numbered_folders(folder: Path, prefix: str) -> dict[int, Path]:
+    """Return the subfolders that are named PREFIX-N, keyed and ordered by N."""
+    found = []
+    for path in folder.glob(f"{prefix}-*"):
+        number = path.name.removeprefix(f"{prefix}-")
+        if number.isdecimal() and path.is_dir():
+            found.append((int(number), path))
+    return dict(sorted(found))
 
 
-def _has_room(attempt: Path, rank: Rank | None) -> bool:
-    """Whether the ranks that are there are this rank's own job."""
+def _can_use_attempt(attempt: Path, rank: Rank | None) -> bool:
+    """Return whether a run may use this attempt: any ranks in it must be of the same job."""
     others = ranks_in(attempt).values()
-    if rank is None or (attempt / RECORDING).exists():
-        return rank is None and not others
-    jobs = {
-        text for other in others if (other / _JOB).exists() and (text := (other / _JOB).read_text())
-    }
-    if jobs and rank.job:
-        return jobs == {rank.job}
-    written = [
-        path.stat().st_mtime
-        for other in others
-        for path in (other, *other.glob(f"{RECORDING}/supervisor-*"))
-    ]
-    return time.time() - max(written, default=time.time()) < _LONGEST_BETWEEN_RANKS
+    if rank is None:
+        return not others
+    if (attempt / RECORDING).exists():
+        return False
+
+    job_ids = set()
+    for other in others:
+        if (other / _JOB_ID_FILE).exists():
+            job_ids.add((other / _JOB_ID_FILE).read_text())
+    job_ids.discard("")  # another rank has created the file but not yet written it
+    if job_ids and rank.job:
+        return job_ids == {rank.job}
+
+    write_times = []
+    for other in others:
+        for path in (other, *other.glob(f"{RECORDING}/supervisor-*")):
+            write_times.append(path.stat().st_mtime)
+    if not write_times:
+        return True
+    return time.time() - max(write_times) < _MAX_SECONDS_BETWEEN_RANKS
 
 
 def _is_run(folder: Path) -> bool:
+    """Return whether tfleak made this folder, even if its run has only just started."""
     recording = folder / RECORDING
     if not recording.is_dir():
         ranks = ranks_in(folder).values()

@@ -1,4 +1,4 @@
-"""From a run's folder, or a bundle, to its report."""
+"""Reads a run's folder or a bundle, and makes and saves its report."""
 
 import contextlib
 import errno
@@ -24,10 +24,10 @@ from tfleak.session import folders, symbols
 from tfleak.session.errors import Misuse
 from tfleak.supervisor.supervise import Outcome
 
-_SILENT_FOR = 5  # seconds, before a job is taken for dead
-_MOST_RANKS = 1_000_000
-# What events that contradict each other lead to.
-_NONSENSE = (
+_MAX_SILENCE_SECONDS = 5  # a job that has written no sample for this long is assumed dead
+_MAX_RANKS = 1_000_000
+# The analysis raises these when a recording's events contradict each other.
+_DAMAGED_RECORDING_ERRORS = (
     ArithmeticError, AssertionError, AttributeError, LookupError, MemoryError, RecursionError,
     StopIteration, TypeError, ValueError,
 )  # fmt: skip
@@ -35,7 +35,7 @@ _NONSENSE = (
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[Path]:
-    """The latest attempt in a run's folder, or a bundle unpacked for as long as this lasts."""
+    """Yield a run's latest attempt, or a bundle's contents, unpacked until the context exits."""
     if not folders.is_bundle(path):
         yield folders.latest_attempt(path)
         return
@@ -49,17 +49,17 @@ def opened(path: Path) -> Iterator[Path]:
             raise Misuse(f"{path} {error}") from error
         try:
             yield Path(unpacked) if path.is_file() else path
-        except _NONSENSE as error:
+        except _DAMAGED_RECORDING_ERRORS as error:
             raise Misuse(f"{path} seems damaged: analysis failed with {error!r:.200}.") from error
 
 
 def load(folder: Path) -> Report:
-    """Of one attempt, with all of its ranks. It is not redacted."""
+    """Return the unredacted report of one attempt, with all of its ranks."""
     return merge([folder])
 
 
 def shareable(*attempts: Path, no_source: bool = False) -> Report:
-    """The same, made from the redacted recording. Several folders are the ranks of one job."""
+    """Return a report of the redacted recording. Several folders are the ranks of one job."""
     redactor = redactor_for(attempts, no_source)
     return merge(attempts, lambda run: diagnose(redactor.recording(read(run))))
 
@@ -67,7 +67,10 @@ def shareable(*attempts: Path, no_source: bool = False) -> Report:
 def own_and_shareable(
     attempts: Sequence[Path], outcome: Outcome | None = None
 ) -> tuple[Report, Report]:
-    """Both, from one reading. `outcome` is that of a run which has just ended."""
+    """Return the unredacted and the redacted report, reading each recording only once.
+
+    `outcome` is how the run ended, if it has just ended.
+    """
     redactor = redactor_for(attempts, no_source=False)
 
     @functools.cache
@@ -79,16 +82,20 @@ def own_and_shareable(
 
 
 def merge(
-    attempts: Sequence[Path], diagnosed: Callable[[Path], Report] = lambda run: diagnose(read(run))
+    attempts: Sequence[Path],
+    diagnose_run: Callable[[Path], Report] = lambda run: diagnose(read(run)),
 ) -> Report:
-    """A run that does not know its rank is numbered by its place."""
-    if _runs(attempts) == [attempts[0]]:
-        return nodes.together([diagnosed(attempts[0])])[0]
+    """Diagnose each rank in these folders with `diagnose_run`, and merge the reports.
+
+    A run that does not know its rank is numbered by its position.
+    """
+    if _run_folders(attempts) == [attempts[0]]:
+        return nodes.together([diagnose_run(attempts[0])])[0]
     reports: dict[int, Report] = {}
-    expected, problems = None, []
-    for run in _runs(attempts):
+    expected_ranks, problems = None, []
+    for run in _run_folders(attempts):
         try:
-            report = diagnosed(run)
+            report = diagnose_run(run)
         except Misuse as problem:  # a rank that has only just started, or died at once
             problems.append(problem)
             continue
@@ -98,37 +105,56 @@ def merge(
                 f"{run} is rank {rank}, like an earlier folder. To set two runs side by side, use"
                 " `tfleak compare`."
             )
-        reports[rank], expected = report, report.run.ranks or expected
+        reports[rank] = report
+        expected_ranks = report.run.ranks or expected_ranks
     if not reports:
         raise problems[0]
-    return ranks.merge(reports, expected if (expected or 0) < _MOST_RANKS else None)
+    if expected_ranks and expected_ranks >= _MAX_RANKS:
+        expected_ranks = None
+    return ranks.merge(reports, expected_ranks)
 
 
 def read(folder: Path, outcome: Outcome | None = None) -> Recording:
+    """Read the recording in a run's folder, and name its native functions.
+
+    `outcome` is how the run ended, if it has just ended.
+    """
     try:
         recording = read_recording(str(folder / folders.RECORDING))
     except RecordingError as error:
         raise Misuse(str(error)) from error
     if isinstance(recording.streams[0], SharedStream):
         return recording
-    if outcome and not recording.last(Ended):  # it could not be written
+    if outcome and not recording.last(Ended):  # the supervisor failed to write the event
         first = recording.streams[0]
         first.events.append(outcome.ended)
         first.board = first.board._replace(write_error=outcome.write_error)
-    _name_functions(recording, str(folder / folders.RECORDING))
-    # The job can outlive its supervisor.
-    jobs = (stream for stream in recording.streams if stream.opened.role != symbols.ROLE)
-    samples = (s.last(Sample) or s.last(TreeSample) or s.opened for s in jobs)
-    is_recent = now() - max(sample.time for sample in samples) < _SILENT_FOR
+    _add_function_names(recording, str(folder / folders.RECORDING))
+    # A job can outlive its supervisor, so any process's samples show that it is still running.
+    is_recent = now() - _last_sample_time(recording) < _MAX_SILENCE_SECONDS
     recording.is_growing = is_recent and not recording.last(Ended)
     return recording
 
 
-def _name_functions(recording: Recording, folder: str) -> None:
-    """The names are saved, since the libraries may be gone when the recording is next read."""
+def _last_sample_time(recording: Recording) -> float:
+    times = []
+    for stream in recording.streams:
+        if stream.opened.role != symbols.ROLE:
+            latest = stream.last(Sample) or stream.last(TreeSample) or stream.opened
+            times.append(latest.time)
+    return max(times)
+
+
+def _add_function_names(recording: Recording, folder: str) -> None:
+    """Add the missing native function names to a recording that was made here.
+
+    The names are also saved, since the libraries may be gone when the recording is next read.
+    """
     launch = recording.launch
-    is_own = launch and launch.origin and launch.origin == origin.read(folder)
-    if is_own and (names := symbols.missing(recording)):
+    if not (launch and launch.origin and launch.origin == origin.read(folder)):
+        return
+    names = symbols.missing(recording)
+    if names:
         recording.streams[0].events += names
         writer = StreamWriter(folder, symbols.ROLE)
         writer.write(*names)
@@ -136,27 +162,32 @@ def _name_functions(recording: Recording, folder: str) -> None:
 
 
 def redactor_for(attempts: Sequence[Path], no_source: bool) -> Redactor:
-    runs = _runs(attempts)
+    runs = _run_folders(attempts)
     launches: dict[int | None, Launch] = {}
-    for place, run in enumerate(runs):
-        if launch := read_launch(str(run / folders.RECORDING)):
-            launches[place if launch.rank is None and len(runs) > 1 else launch.rank] = launch
+    for position, run in enumerate(runs):
+        launch = read_launch(str(run / folders.RECORDING))
+        if not launch:
+            continue
+        if launch.rank is None and len(runs) > 1:
+            launches[position] = launch
+        else:
+            launches[launch.rank] = launch
     if not no_source:
         return Redactor(launches)
-    from tfleak.bundle.placeholders import Anonymiser  # which a plain run need not load
+    from tfleak.bundle.placeholders import Anonymiser  # imported late, as most runs never need it
 
     return Anonymiser(launches)
 
 
 def lacks_source(attempt: Path) -> bool:
-    """Whether it is from a bundle that was made with --no-source."""
+    """Return whether the attempt comes from a bundle that was made with --no-source."""
     if not folders.is_bundle(attempt):
         return False
     return archive.check_unzipped(attempt).get("no_source") is True
 
 
 def as_bytes(text: str) -> bytes:
-    """A file's name need not be valid Unicode."""
+    """Encode text as UTF-8, escaping the lone surrogates that an undecodable file name leaves."""
     return text.encode("utf-8", "backslashreplace")
 
 
@@ -166,12 +197,12 @@ def save(folder: Path, shared: Report | None = None) -> None:
 
 
 def write_files(folder: Path, names: Collection[str] = FILES, shared: Report | None = None) -> None:
-    """Each is tried, and then the first failure is raised as an OSError."""
+    """Write these report files. If any fails, write the rest and then raise the first OSError."""
     failures = []
     for name in names:
         try:
             shared = shared or shareable(folder)
-            _write_whole(folder / name, as_bytes(FILES[name](shared)))
+            _write_atomically(folder / name, as_bytes(FILES[name](shared)))
         except OSError as error:
             failures.append(error)
         except Exception as error:
@@ -181,8 +212,11 @@ def write_files(folder: Path, names: Collection[str] = FILES, shared: Report | N
 
 
 def save_for_all_ranks(attempt: Path) -> bool:
-    """Once every rank has saved its own. So one or two do the work, and not each of hundreds."""
-    if not all((each / "report.json").exists() for each in folders.ranks_in(attempt).values()):
+    """Write the merged report if every rank has saved its own, and return whether it did.
+
+    Waiting for the others means that one or two ranks do this work, and not each of hundreds.
+    """
+    if not all((run / "report.json").exists() for run in folders.ranks_in(attempt).values()):
         return False
     with contextlib.suppress(OSError):
         write_files(attempt)
@@ -190,12 +224,16 @@ def save_for_all_ranks(attempt: Path) -> bool:
     return False
 
 
-def _runs(attempts: Sequence[Path]) -> list[Path]:
-    return [run for each in attempts for run in folders.ranks_in(each).values() or [each]]
+def _run_folders(attempts: Sequence[Path]) -> list[Path]:
+    """Return the folders that hold a recording: each attempt's ranks, or else the attempt."""
+    runs: list[Path] = []
+    for attempt in attempts:
+        runs.extend(folders.ranks_in(attempt).values() or [attempt])
+    return runs
 
 
-def _write_whole(path: Path, data: bytes) -> None:
-    """Or not at all: a torn file would never be replaced."""
+def _write_atomically(path: Path, data: bytes) -> None:
+    """Write a file completely or not at all, because `save` would never replace a partial one."""
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
     try:
         partial.write_bytes(data)

@@ -33,9 +33,11 @@ class Options:
     min_retained: int = LEAST_RETAINED
     changes: Sequence[Change] = ()
     max_memory: int | None = None
-    limit: int | None = None  # these two are another machine's, to judge by
+    # The host and GPU memory of another machine, to judge whether the job would fit there.
+    limit: int | None = None
     gpu_limit: int | None = None
-    is_enough: Callable[[Path, Status], bool] | None = None  # given the run's folder
+    # Called with the run's folder and status. The job is stopped once it returns True.
+    is_enough: Callable[[Path, Status], bool] | None = None
     # For running a job again.
     max_rounds: int | None = None
     directory: str | None = None
@@ -44,36 +46,40 @@ class Options:
 
 
 def record(command: Command, options: Options) -> tuple[Path, Outcome]:
-    """Returns the run's folder and how the job ended."""
-    own = changes.applied_to(options.environment or os.environ, options.changes)
-    rank = None if options.log else ranks.find(own)
+    """Run and record a job. Return the run's folder and how the job ended."""
+    base_environment = changes.applied_to(options.environment or os.environ, options.changes)
+    rank = None if options.log else ranks.find(base_environment)
     folder = folders.claim(options.output or folders.default_folder(command.name, rank), rank)
     recording = (folder / folders.RECORDING).absolute()
-    tried = [str(change) for change in options.changes]
+    change_names = [str(change) for change in options.changes]
     settings = Settings(
         str(recording),
         options.ledger,
         options.max_steps,
         options.min_retained,
-        tried,
+        change_names,
         options.max_rounds,
     )
     facts = {
         "ledger": options.ledger,
-        "changes": tried,
-        "rank": rank and rank.number,
-        "ranks": rank and rank.size,
+        "changes": change_names,
+        "rank": rank.number if rank else None,
+        "ranks": rank.size if rank else None,
         "given_limit_bytes": options.limit,
         "given_gpu_limit_bytes": options.gpu_limit,
-        "environment": {name: own[name] for name in VARIABLES if name in own},
-        "secret_checksums": secrets.in_environment(own),
-        **(node.facts(own) if rank else {}),
+        "environment": {
+            name: base_environment[name] for name in VARIABLES if name in base_environment
+        },
+        "secret_checksums": secrets.in_environment(base_environment),
+        **(node.facts(base_environment) if rank else {}),
     }
     log = open(folder / options.log, "wb") if options.log else contextlib.nullcontext()  # noqa: SIM115
-    trial = preload.ledger_for(command.words[0], own, options.ledger)
+    ledger_check = preload.ledger_for(command.words[0], base_environment, options.ledger)
     server = FileServer(recording)
-    with log as output, StatusLine(sys.stderr) as line, trial as ledger, server:
-        environment = settings._replace(ledger_error=ledger.error).applied_to(own, ledger.path)
+    with log as output, StatusLine(sys.stderr) as status_line, ledger_check as ledger, server:
+        environment = settings._replace(ledger_error=ledger.error).applied_to(
+            base_environment, ledger.path
+        )
         environment.update(server.variables)
         job = Job(
             command.words,
@@ -86,18 +92,23 @@ def record(command: Command, options: Options) -> tuple[Path, Outcome]:
             facts,
             functools.partial(options.is_enough, folder) if options.is_enough else None,
             has_step_limit=bool(options.max_steps or options.max_rounds),
-            announce_save=line.announce_save,
+            announce_save=status_line.announce_save,
         )
-        line.rank, line.folder = rank.number if rank else None, folder
+        status_line.rank = rank.number if rank else None
+        status_line.folder = folder
         try:
-            return folder, supervise(job, recording, line.show)
+            return folder, supervise(job, recording, status_line.show)
         except OSError as error:
             shutil.rmtree(recording, ignore_errors=True)
             raise Misuse(f"Cannot start {command.words[0]}: {error.strerror}.") from error
 
 
 def record_one_of_several(command: Command, options: Options) -> Path:
-    """A signal to the job is meant for the whole experiment."""
+    """Record one job of an experiment, and return its folder.
+
+    A signal that stops the job is meant for the whole experiment, so it raises KeyboardInterrupt or
+    Stopped.
+    """
     folder, outcome = record(command, options)
     ended = outcome.ended
     was_told_to_stop = ended.signal in ("SIGTERM", "SIGHUP") and ended.end != "limit"

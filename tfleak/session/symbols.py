@@ -1,6 +1,6 @@
 """Names the native functions of a recording, from the libraries' own symbol tables.
 
-It has the standard library only, as `tfleak.watch()` may run it in the job's environment.
+It uses only the standard library, because `tfleak.watch()` may run it in the job's environment.
 """
 
 import contextlib
@@ -15,61 +15,90 @@ from tfleak.recording.events import NativeStacks, Symbol, UserText
 from tfleak.recording.streams import Recording
 
 ROLE = "symbols"
-# Of 64-bit little-endian ELF, with only the fields that are read.
-_HEADER, _SEGMENT = struct.Struct("<6s26xQQ6xHHHH"), struct.Struct("<I12xQ")
-_SECTION, _SYMBOL = struct.Struct("<4xI16xQQI"), struct.Struct("<IB3xQ8x")
-_MAGIC, _LOADED, _SYMBOL_TABLES, _FUNCTION = b"\x7fELF\x02\x01", 1, (2, 11), 2
+# The structures of 64-bit little-endian ELF (see elf(5)), skipping the fields that are not read.
+# Elf64_Ehdr: the start of e_ident, e_phoff, e_shoff, e_phentsize, e_phnum, e_shentsize, e_shnum
+_HEADER = struct.Struct("<6s26xQQ6xHHHH")
+_SEGMENT = struct.Struct("<I12xQ")  # Elf64_Phdr: p_type, p_vaddr
+_SECTION = struct.Struct("<4xI16xQQI")  # Elf64_Shdr: sh_type, sh_offset, sh_size, sh_link
+_SYMBOL = struct.Struct("<IB3xQ8x")  # Elf64_Sym: st_name, st_info, st_value
+_MAGIC = b"\x7fELF\x02\x01"
+_PT_LOAD = 1
+_SYMBOL_TABLES = (2, 11)  # SHT_SYMTAB and SHT_DYNSYM
+_STT_FUNC = 2
 _ANONYMOUS = "(anonymous namespace)"
 _OPERATOR = re.compile(r"operator(?:\(\)|<<=?|>>=?|<=>|[<>]=?|->\*?)")
-_LONGEST = 200
+_MAX_NAME_LENGTH = 200
 
 
 def missing(recording: Recording) -> list[Symbol]:
-    """Only for a recording that was made here, since it says which files are read."""
+    """Look up the names of the native functions that the recording has not yet named.
+
+    Call this only for a recording that was made here, since it says which files are opened.
+    """
+    symbols = []
+    for library, offsets in _unnamed_offsets(recording).items():
+        names: dict[int, bytes] = {}
+        # The library may have been deleted, or may not be an ELF file.
+        with contextlib.suppress(OSError, ValueError, struct.error):
+            names = dict(_functions_at(library, offsets))
+        for offset in offsets:
+            name = readable(names.get(offset, b""))
+            symbols.append(Symbol(library, offset, UserText(name)))
+    return symbols
+
+
+def _unnamed_offsets(recording: Recording) -> dict[UserText, set[int]]:
+    """Map each library to the offsets of its functions that have no Symbol event."""
     named = {(symbol.library, symbol.offset) for symbol in recording.all(Symbol)}
-    latest = {(n, e.line): e for n, s in enumerate(recording.agents) for e in s.all(NativeStacks)}
-    wanted: dict[UserText, set[int]] = defaultdict(set)
+    latest = {}  # only the last stacks for each line of each process are used
+    for index, stream in enumerate(recording.agents):
+        for event in stream.all(NativeStacks):
+            latest[index, event.line] = event
+    unnamed: dict[UserText, set[int]] = defaultdict(set)
     for event in latest.values():
         for function in event.functions:
-            if (event.libraries[function.library], function.offset) not in named:
-                wanted[event.libraries[function.library]].add(function.offset)
-    found: list[Symbol] = []
-    for library, offsets in wanted.items():
-        names: dict[int, bytes] = {}
-        with contextlib.suppress(OSError, ValueError, struct.error):  # it has gone, or is no ELF
-            names = dict(_functions_at(library, offsets))
-        found += (Symbol(library, at, UserText(readable(names.get(at, b"")))) for at in offsets)
-    return found
+            library = event.libraries[function.library]
+            if (library, function.offset) not in named:
+                unnamed[library].add(function.offset)
+    return unnamed
 
 
 def _functions_at(path: str, offsets: set[int]) -> Iterator[tuple[int, bytes]]:
+    """Yield (offset, mangled name) for each function that starts at one of these offsets."""
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        magic, segments_at, sections_at, each, count, apart, number = _HEADER.unpack_from(data)
+        magic, phoff, shoff, phentsize, phnum, shentsize, shnum = _HEADER.unpack_from(data)
         if magic != _MAGIC:
             return
-        segments = (_SEGMENT.unpack_from(data, segments_at + n * each) for n in range(count))
-        base = min(start for kind, start in segments if kind == _LOADED) & -mmap.PAGESIZE
+        # Offsets count from the page at which the first segment is loaded.
+        segments = (_SEGMENT.unpack_from(data, phoff + n * phentsize) for n in range(phnum))
+        base = min(start for kind, start in segments if kind == _PT_LOAD) & -mmap.PAGESIZE
         addresses = {base + offset for offset in offsets}
-        sections = [_SECTION.unpack_from(data, sections_at + n * apart) for n in range(number)]
+        sections = [_SECTION.unpack_from(data, shoff + n * shentsize) for n in range(shnum)]
         for kind, start, size, link in sections:
-            table = data[start : start + size] if kind in _SYMBOL_TABLES else b""
-            for name, info, address in _SYMBOL.iter_unpack(table):
-                if address in addresses and info & 0xF == _FUNCTION:
-                    first = sections[link][1] + name
-                    yield address - base, data[first : data.find(b"\0", first)]
+            if kind not in _SYMBOL_TABLES:
+                continue
+            for name_offset, info, address in _SYMBOL.iter_unpack(data[start : start + size]):
+                if address in addresses and info & 0xF == _STT_FUNC:
+                    string_table = sections[link][1]
+                    name_start = string_table + name_offset
+                    yield address - base, data[name_start : data.find(b"\0", name_start)]
 
 
 def readable(symbol: bytes) -> str:
-    """Demangled, without its parameters, its result or what is in its templates."""
+    """Return a symbol's demangled name, without parameters, return type or template arguments."""
     text = _demangled(symbol.partition(b".")[0]).replace(_ANONYMOUS, "{anonymous}")
-    kept, depth = [], 0
-    for part in re.findall(rf"{_OPERATOR.pattern}|\[abi:\w+\]|\w+|.", text):
-        depth -= part in (">", ")")
-        kept += [part] if not depth and not part.startswith("[abi:") else []
-        depth += part in ("<", "(")
+    kept = []
+    depth = 0  # of nested brackets
+    for token in re.findall(rf"{_OPERATOR.pattern}|\[abi:\w+\]|\w+|.", text):
+        if token in (">", ")"):
+            depth -= 1
+        if depth == 0 and not token.startswith("[abi:"):
+            kept.append(token)
+        if token in ("<", "("):
+            depth += 1
     text = re.sub(r"(?<!operator)\(\)(?: const)?(?: &+)?", "", "".join(kept))
     name = re.search(r"(?:\S*operator .*|\S*)$", text)
-    return name[0][:_LONGEST] if name else ""
+    return name[0][:_MAX_NAME_LENGTH] if name else ""
 
 
 def _demangled(symbol: bytes) -> str:

@@ -1,4 +1,4 @@
-"""Gets the agent into a running job, and out again."""
+"""Injects the agent into a running job, and stops it again afterwards."""
 
 import contextlib
 import os
@@ -18,21 +18,27 @@ from tfleak.supervisor.injection.detour import Detour
 from tfleak.supervisor.injection.memory import Memory
 
 _PACKAGE = Path(tfleak.__file__).absolute().parent
-_SECONDS_TO_ARRIVE, _SECONDS_TO_LEAVE, _SECONDS_BETWEEN_LOOKS = 60, 20, 0.02
+_START_TIMEOUT_SECONDS = 60
+_STOP_TIMEOUT_SECONDS = 20
+_POLL_SECONDS = 0.02
 
 
-def prepare(process: psutil.Process, undo: contextlib.ExitStack) -> Detour:
-    """Raises Refusal. Root works as the job's user from now on, so that both can use the folder."""
+def prepare(process: psutil.Process, cleanup: contextlib.ExitStack) -> Detour:
+    """Check that the process can be injected into, or raise Refusal.
+
+    If tfleak runs as root, it acts as the job's user from now on, so that both can use the run's
+    folder.
+    """
     obstacles.check_machine()
-    with _refusing(process):
-        memory = undo.enter_context(contextlib.closing(Memory(process.pid)))
+    with _errors_as_refusals(process):
+        memory = cleanup.enter_context(contextlib.closing(Memory(process.pid)))
         python = obstacles.python_of(memory)
         _check_not_watched(process)
         obstacles.check_sees(process.pid, [_PACKAGE])
         obstacles.check_state(process.pid)
         detour = Detour(memory, python)
         if not os.geteuid() and process.uids().effective:
-            _work_as(process)
+            _switch_to_job_user(process)
         return detour
 
 
@@ -41,47 +47,52 @@ def begin(
     detour: Detour,
     recording: Path,
     min_retained: int,
-    undo: contextlib.ExitStack,
+    cleanup: contextlib.ExitStack,
 ) -> None:
-    """Raises Refusal. The agent stays until `undo` is closed, or tfleak dies."""
+    """Start the agent in the process, or raise Refusal.
+
+    The agent keeps running until `cleanup` is closed or tfleak dies.
+    """
     invitation, failure = recording / board.INVITATION, recording / board.START_FAILED
     invitation.touch(private_files.FILE_MODE)
-    with contextlib.ExitStack() as visit:
-        visit.callback(_end, process, recording)
-        with _refusing(process), _with_full_rights():
+    with contextlib.ExitStack() as stop_agent:
+        stop_agent.callback(_stop_agent, process, recording)
+        with _errors_as_refusals(process), _as_real_user():
             obstacles.check_sees(process.pid, [recording])
             detour.run(settings.arrival(tfleak.__version__, str(recording), min_retained))
         answers = (recording / board.VISITING, failure)
-        _wait(process, lambda: any(map(os.path.exists, answers)), _SECONDS_TO_ARRIVE)
+        _wait_until(process, lambda: any(map(os.path.exists, answers)), _START_TIMEOUT_SECONDS)
         if failure.exists():
             raise Refusal(failure.read_text("utf-8", "replace").strip())
         if not any(recording.glob("agent-*")):
+            if not _is_alive(process):
+                raise Refusal("It has ended.")
             raise Refusal(
-                f"For {_SECONDS_TO_ARRIVE} s it ran no Python code, as when one call keeps the GIL."
-                " Try again later."
-                if _is_alive(process)
-                else "It has ended."
+                f"For {_START_TIMEOUT_SECONDS} s it ran no Python code, as when one call keeps"
+                " the GIL. Try again later."
             )
-        undo.push(visit.pop_all())
+        cleanup.push(stop_agent.pop_all())
 
 
-def directory_of(process: psutil.Process) -> str | None:
-    with contextlib.suppress(psutil.Error), _with_full_rights():
+def working_directory(process: psutil.Process) -> str | None:
+    with contextlib.suppress(psutil.Error), _as_real_user():
         return process.cwd()
     return None
 
 
-def _end(process: psutil.Process, recording: Path) -> None:
+def _stop_agent(process: psutil.Process, recording: Path) -> None:
+    """Tell the agent to stop, and wait until it has."""
     visiting = recording / board.VISITING
     (recording / board.INVITATION).unlink(missing_ok=True)
-    _wait(process, lambda: not visiting.exists(), _SECONDS_TO_LEAVE)
+    _wait_until(process, lambda: not visiting.exists(), _STOP_TIMEOUT_SECONDS)
     visiting.unlink(missing_ok=True)
 
 
-def _wait(process: psutil.Process, is_over: Callable[[], bool], seconds: float) -> None:
+def _wait_until(process: psutil.Process, is_done: Callable[[], bool], seconds: float) -> None:
+    """Wait until `is_done()` is true, the process ends or `seconds` have passed."""
     deadline = time.monotonic() + seconds
-    while not is_over() and _is_alive(process) and time.monotonic() < deadline:
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
+    while not is_done() and _is_alive(process) and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
 
 
 def _is_alive(process: psutil.Process) -> bool:
@@ -101,7 +112,8 @@ def _check_not_watched(process: psutil.Process) -> None:
 
 
 @contextlib.contextmanager
-def _refusing(process: psutil.Process) -> Iterator[None]:
+def _errors_as_refusals(process: psutil.Process) -> Iterator[None]:
+    """Turn an error from the operating system into a Refusal that explains it."""
     try:
         yield
     except (OSError, psutil.Error) as error:
@@ -112,8 +124,11 @@ def _refusing(process: psutil.Process) -> Iterator[None]:
         raise Refusal(f"This system's ptrace or /proc failed: {error}.") from error
 
 
-def _work_as(process: psutil.Process) -> None:
-    """Root must not write in a folder where another user can put links."""
+def _switch_to_job_user(process: psutil.Process) -> None:
+    """Switch the effective user and groups to the job's, or raise Refusal.
+
+    Root must not write in a folder where another user can put links.
+    """
     user, groups = process.uids().effective, os.getgroups()
     os.setgroups(obstacles.groups_of(process.pid))
     os.setegid(process.gids().effective)
@@ -127,13 +142,14 @@ def _work_as(process: psutil.Process) -> None:
                 f"Its user, {obstacles.name_of(user)}, cannot read {path}. Use a tfleak that is"
                 " installed where they can."
             )
-    with contextlib.suppress(KeyError):  # for the report to hide
+    with contextlib.suppress(KeyError):  # so that redaction hides this user's home and name
         account = pwd.getpwuid(user)
         os.environ.update(HOME=account.pw_dir, LOGNAME=account.pw_name)
 
 
 @contextlib.contextmanager
-def _with_full_rights() -> Iterator[None]:
+def _as_real_user() -> Iterator[None]:
+    """Switch back to the real user for a moment, undoing `_switch_to_job_user`."""
     user = os.geteuid()
     os.seteuid(os.getuid())
     try:

@@ -1,4 +1,4 @@
-"""What the user is told while the job runs."""
+"""Shows progress and memory warnings while the job runs."""
 
 import contextlib
 import shlex
@@ -27,15 +27,21 @@ class StatusLine(ProgressLine):
             print(text, file=self.stream, flush=True)
 
     def _warning(self, status: Status) -> str:
-        """A container's OOM kill takes tfleak and its disk too. Only the log is left."""
-        name = "tfleak" if self.rank is None else f"tfleak (rank {self.rank})"
-        lines = [
+        """Return the warning that memory is near its limit, with the largest holders.
+
+        A container's OOM kill also ends tfleak and discards its disk, so this text in the log may
+        be all that the user gets.
+        """
+        usage = (
             f"{status.percent_reached}% of the memory limit is in use at step {status.steps:,}: "
-            f"{size(status.in_use)} of {size(status.limit)}. "
-            + ("The largest holders:" if status.holders else "No holder is known."),
-            *(f"{size(held):>10}  {printable(label)}" for held, label in status.holders),
-        ]
+            f"{size(status.in_use)} of {size(status.limit)}."
+        )
+        heading = "The largest holders:" if status.holders else "No holder is known."
+        lines = [f"{usage} {heading}"]
+        for held, label in status.holders:
+            lines.append(f"{size(held):>10}  {printable(label)}")
         if status.kills_all and self.folder:
             command = f"tfleak report {printable(shlex.quote(str(self.folder)))}"
             lines.append(f"A kill here takes tfleak too. If its disk is left, run: {command}")
-        return "\n".join(f"{name}: {line}" for line in lines)
+        prefix = "tfleak" if self.rank is None else f"tfleak (rank {self.rank})"
+        return "\n".join(f"{prefix}: {line}" for line in lines)

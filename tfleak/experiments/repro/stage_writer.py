@@ -96,9 +96,8 @@ class StageWriter:
             request = replace(request, need=math.ceil(need))
         inputs = self._inputs(node, request)
         while inputs and inputs[0].stage == node.stage and inputs[0].op in MAPS:
-            request = replace(
-                request, path=(*request.path, inputs[0].id)
-            )  # skip the stage's internal map
+            # This map is part of the stage itself, so skip it.
+            request = replace(request, path=(*request.path, inputs[0].id))
             inputs = self._inputs(inputs[0], request)
         if inputs:
             return self.write(inputs[0], request)
@@ -160,11 +159,8 @@ class StageWriter:
         options = self._option(node, "num_parallel_calls")
         calls = 0
         if measurements.is_target(node):
-            calls = (
-                positive_argument(node, "num_parallel_calls")
-                or measurements.held_elements(node)
-                or 1
-            )
+            requested = positive_argument(node, "num_parallel_calls")
+            calls = requested or measurements.held_elements(node) or 1
             calls = measurements.scaled(node, calls, bytes_of(element))
             options = [f"num_parallel_calls={calls}"]
         return self._write_input(node, request, request.need + calls).mapped(element, *options)

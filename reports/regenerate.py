@@ -46,7 +46,8 @@ def on_the_host(family, scratch):
 
 
 def on_the_simulated_gpu(scratch):
-    home = run("tensor-slices", scratch, sys.executable, HERE.parent / "tests/simulated_gpu")
+    simulator = (sys.executable, HERE.parent / "tests/simulated_gpu", "--mib", "4096")
+    home = run("tensor-slices", scratch, *simulator)
     parts = (
         f"> **{SIMULATED}**\n",
         read(home / "scenario.md"),

@@ -125,19 +125,22 @@ RUNS = {
         "tests/jobs/on_a_gpu.py",
         "leak slices copied_back prefetched",
         prefix="simulated_gpu_",
-        gpu={},
+        gpu={"mib": 4096},
     ),
+    "simulated_gpu_large_card": Run("tests/jobs/on_a_gpu.py convolutions", gpu={}),
     "simulated_gpu_full": Run("tests/jobs/on_a_gpu.py full", gpu={"mib": FOR_A_POOL_OF_1_GIB}),
-    "simulated_gpu_idle": Run("tests/jobs/on_a_gpu.py idle", environment=_GROWING, gpu={}),
-    "simulated_gpu_growing_slices": Run(
-        "tests/jobs/on_a_gpu.py slices", environment=_GROWING, gpu={}
+    "simulated_gpu_idle": Run(
+        "tests/jobs/on_a_gpu.py idle", environment=_GROWING, gpu={"mib": 4096}
     ),
-    "simulated_gpu_mirrored": Run("tests/jobs/on_a_gpu.py mirrored", gpu={"cards": 2}),
+    "simulated_gpu_growing_slices": Run(
+        "tests/jobs/on_a_gpu.py slices", environment=_GROWING, gpu={"mib": 4096}
+    ),
+    "simulated_gpu_mirrored": Run("tests/jobs/on_a_gpu.py mirrored", gpu={"cards": 2, "mib": 4096}),
     **_scenarios(
         "tensor_slices/arrays tensor_slices/delete_arrays tensor_slices/delete_all"
         " tensor_slices/pinned_to_cpu",
         prefix="simulated_gpu_",
-        gpu={},
+        gpu={"mib": 4096},
     ),
     **_each(
         "tests/jobs/peaks.py",

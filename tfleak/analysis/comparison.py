@@ -1,4 +1,4 @@
-"""Two reports side by side. Edits move lines, so things are matched by their source text."""
+"""Compares two reports. Edits move lines, so rows are matched by their source text."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -20,27 +20,20 @@ from tfleak.report.comparison import (
 )
 from tfleak.report.words import MIB, counted, size
 
-_ALIKE = 0.6
-_MOST_NAMED = 3
+_LEAST_SIMILARITY = 0.6  # for two rows to be taken as the same
+_MOST_NAMED = 3  # holders, for each peak that is higher
+_STATUS_ORDER = (NEW, STILL_THERE, NOT_SEEN, FIXED)
 
 Row = TypeVar("Row", Finding, StageRow, LineRow)
 
 
 def compare(before: Report, after: Report) -> Comparison:
-    doubt = _too_short(before, after)
-    findings = [
-        FindingChange(
-            status=STILL_THERE if old and new else NEW if new else NOT_SEEN if doubt else FIXED,
-            before=old,
-            after=new,
-        )
-        for old, new in _pairs(before.findings, after.findings, _findings_alike)
-    ]
-    findings.sort(key=lambda change: (NEW, STILL_THERE, NOT_SEEN, FIXED).index(change.status))
-    stages = _pairs(before.stages, after.stages, _stages_alike)
-    lines = _pairs(before.lines, after.lines, _text_alike)
-    stage_changes = _holders(stages, lambda row: row.name)
-    line_changes = _holders(lines, lambda row: row.source)
+    doubt = _reason_to_doubt_fixes(before, after)
+    findings = _compare_findings(before, after, can_show_fixes=not doubt)
+    stages = _match_rows(before.stages, after.stages, _stage_similarity)
+    lines = _match_rows(before.lines, after.lines, _source_similarity)
+    stage_changes = _holder_changes(stages, lambda row: row.name)
+    line_changes = _holder_changes(lines, lambda row: row.source)
     return Comparison(
         headline=_headline(findings, before, after),
         before=_side(before),
@@ -50,97 +43,133 @@ def compare(before: Report, after: Report) -> Comparison:
         lines=line_changes,
         environment=_differences(_environment(before), _environment(after)),
         notes=[doubt] if doubt else [],
-        higher_peaks=[*_higher_peaks(before, after, stage_changes, line_changes)],
+        higher_peaks=list(_higher_peaks(before, after, stage_changes, line_changes)),
     )
 
 
-def _pairs(
-    before: Sequence[Row], after: Sequence[Row], likeness: Callable[[Row, Row], float]
-) -> Iterator[tuple[Row | None, Row | None]]:
-    """The most alike are paired first. Lines that read the same are paired in order."""
-    scored = sorted(
-        (-score, old.line or 0, new.line or 0, i, j)
-        for i, old in enumerate(before)
-        for j, new in enumerate(after)
-        if (score := likeness(old, new)) >= _ALIKE
-    )
-    partners: dict[int, int] = {}
-    taken: set[int] = set()
-    for *_, i, j in scored:
-        if i not in partners and j not in taken:
-            partners[i] = j
-            taken.add(j)
-    yield from (
-        (old, after[partners[i]] if i in partners else None) for i, old in enumerate(before)
-    )
-    yield from ((None, new) for j, new in enumerate(after) if j not in taken)
+def _compare_findings(before: Report, after: Report, can_show_fixes: bool) -> list[FindingChange]:
+    changes = []
+    for old, new in _match_rows(before.findings, after.findings, _finding_similarity):
+        if old and new:
+            status = STILL_THERE
+        elif new:
+            status = NEW
+        elif can_show_fixes:
+            status = FIXED
+        else:
+            status = NOT_SEEN
+        changes.append(FindingChange(status=status, before=old, after=new))
+    return sorted(changes, key=lambda change: _STATUS_ORDER.index(change.status))
 
 
-def _text_alike(old: Row, new: Row) -> float:
-    """From 0 to a little over 1. The file counts for little: a fixed copy has another name."""
-    first, second = ("".join((row.source or "").split()) for row in (old, new))
-    if not first or not second:
-        return float((old.file, old.line) == (new.file, new.line))
-    matcher = SequenceMatcher(None, first, second, autojunk=False)
-    ratio = matcher.ratio() if matcher.quick_ratio() >= _ALIKE / 2 else 0
-    return ratio + 0.05 * (old.file == new.file)
+def _match_rows(
+    before: Sequence[Row], after: Sequence[Row], similarity: Callable[[Row, Row], float]
+) -> list[tuple[Row | None, Row | None]]:
+    """Return (old, new) pairs of rows, with None for the missing side of an unmatched row.
+
+    The most similar rows are paired first. Lines that read the same are paired in order.
+    """
+    candidates = []
+    for old_index, old in enumerate(before):
+        for new_index, new in enumerate(after):
+            score = similarity(old, new)
+            if score >= _LEAST_SIMILARITY:
+                candidates.append((-score, old.line or 0, new.line or 0, old_index, new_index))
+
+    partners: dict[int, Row] = {}
+    unmatched = dict(enumerate(after))
+    for *_, old_index, new_index in sorted(candidates):
+        if old_index not in partners and new_index in unmatched:
+            partners[old_index] = unmatched.pop(new_index)
+
+    pairs: list[tuple[Row | None, Row | None]] = []
+    pairs.extend((old, partners.get(index)) for index, old in enumerate(before))
+    pairs.extend((None, new) for new in unmatched.values())
+    return pairs
 
 
-def _stages_alike(old: StageRow, new: StageRow) -> float:
+def _source_similarity(old: Row, new: Row) -> float:
+    """Return how similar the source lines of two rows are, from 0 to a little over 1."""
+    old_text = "".join((old.source or "").split())
+    new_text = "".join((new.source or "").split())
+    if not old_text or not new_text:
+        return 1 if (old.file, old.line) == (new.file, new.line) else 0
+    matcher = SequenceMatcher(None, old_text, new_text, autojunk=False)
+    score = matcher.ratio() if matcher.quick_ratio() >= _LEAST_SIMILARITY / 2 else 0
+    # The file counts for little, because a fixed copy of a script often has another name.
+    if old.file == new.file:
+        score += 0.05
+    return score
+
+
+def _stage_similarity(old: StageRow, new: StageRow) -> float:
     if (old.name, old.added_by) != (new.name, new.added_by):
         return 0
-    return 0.3 + _text_alike(old, new)
+    return 0.3 + _source_similarity(old, new)
 
 
-def _findings_alike(old: Finding, new: Finding) -> float:
-    text = _text_alike(old, new)
+def _finding_similarity(old: Finding, new: Finding) -> float:
+    score = _source_similarity(old, new)
     if old.kept_by and old.kept_by == new.kept_by:
-        return 1 + text
-    if old.stage != new.stage or old.device[:3] != new.device[:3]:
+        return 1 + score
+    same_device_type = old.device[:3] == new.device[:3]
+    if old.stage != new.stage or not same_device_type:
         return 0
     if old.kind == new.kind:
-        return text + 0.3 * bool(old.stage)
+        return score + 0.3 if old.stage else score
     # The same line can be explained better in one run than in the other.
-    return text - 0.3 if old.verdict == new.verdict and old.line else 0
+    if old.verdict == new.verdict and old.line:
+        return score - 0.3
+    return 0
 
 
-def _holders(
-    pairs: Iterator[tuple[Row | None, Row | None]], name: Callable[[Row], str]
+def _holder_changes(
+    pairs: Sequence[tuple[Row | None, Row | None]], name_of: Callable[[Row], str]
 ) -> list[HolderChange]:
-    def place(row: Row | None) -> str | None:
+    """Return the changes of the holders of at least 1 MiB, the largest change first."""
+
+    def place_of(row: Row | None) -> str | None:
         return f"{row.file}:{row.line}" if row and row.file else None
 
-    changes = [
-        HolderChange(
-            name=name(either),
-            before_place=place(old),
-            after_place=place(new),
+    changes = []
+    for old, new in pairs:
+        row = new or old
+        assert row
+        change = HolderChange(
+            name=name_of(row),
+            before_place=place_of(old),
+            after_place=place_of(new),
             before_bytes=getattr(old, "peak_bytes", None),
             after_bytes=getattr(new, "peak_bytes", None),
         )
-        for old, new in pairs
-        if (either := new or old)
-    ]
-    large = [c for c in changes if max(c.before_bytes or 0, c.after_bytes or 0) >= MIB]
-    return sorted(large, key=lambda c: -abs((c.before_bytes or 0) - (c.after_bytes or 0)))
+        if max(change.before_bytes or 0, change.after_bytes or 0) >= MIB:
+            changes.append(change)
+    return sorted(changes, key=lambda change: -abs(_rise(change)))
 
 
 def _higher_peaks(
     before: Report, after: Report, stages: list[HolderChange], lines: list[HolderChange]
 ) -> Iterator[HigherPeak]:
+    """Yield each type of device whose peak is clearly higher, with the holders that grew most."""
     for device in ("host", "gpu"):
-        old, new = (_peak_on(device, report) for report in (before, after))
-        if not (old and new and new > (1 + DEFAULT.minor) * old):
+        old, new = _peak_bytes(device, before), _peak_bytes(device, after)
+        if not old or not new or new <= (1 + DEFAULT.minor) * old:
             continue
-        found = [*_in_steps(device, before, after, lines), *(stages if device == "host" else ())]
-        # The line that runs a model has all that its layers have.
-        if device == "host" and sum(max(_rise(each), 0) for each in found) < DEFAULT.most * (
-            new - old
-        ):
-            found += (row for row in lines if all(row.after_place != c.after_place for c in found))
-        grown = sorted((c for c in found if _rise(c) > DEFAULT.minor * (new - old)), key=_rise)
+        changes = list(_changes_at_peak(device, before, after, lines))
+        if device == "host":
+            changes += stages
+            # The line that runs a model includes the memory of its layers, so lines are added only
+            # if layers and stages leave most of the rise unexplained.
+            explained = sum(max(_rise(change), 0) for change in changes)
+            if explained < DEFAULT.most * (new - old):
+                for line in lines:
+                    if all(line.after_place != change.after_place for change in changes):
+                        changes.append(line)
+        grown = [change for change in changes if _rise(change) > DEFAULT.minor * (new - old)]
+        grown.sort(key=_rise)
+        grown.reverse()
         yield HigherPeak(
-            device=device, before_bytes=old, after_bytes=new, grown=grown[::-1][:_MOST_NAMED]
+            device=device, before_bytes=old, after_bytes=new, grown=grown[:_MOST_NAMED]
         )
 
 
@@ -148,40 +177,62 @@ def _rise(change: HolderChange) -> int:
     return (change.after_bytes or 0) - (change.before_bytes or 0)
 
 
-def _peak_on(device: str, report: Report) -> int | None:
-    live = (gpu.peak_live_bytes or 0 for gpu in report.gpus)
-    return report.run.peak_host_bytes if device == "host" else max(live, default=None)
+def _peak_bytes(device: str, report: Report) -> int | None:
+    if device == "host":
+        return report.run.peak_host_bytes
+    return max((gpu.peak_live_bytes or 0 for gpu in report.gpus), default=None)
 
 
-def _in_steps(
+def _changes_at_peak(
     device: str, before: Report, after: Report, lines: list[HolderChange]
 ) -> Iterator[HolderChange]:
-    """What each layer, or else each line, had at the two peaks."""
-    old, new = (_by_layer(device, report) for report in (before, after))
-    rows = {row.after_place: row for row in lines}
-    for (layer, place), held in new.items():
-        row = None if layer else rows.get(place)
-        was_at = row.before_place if row else place
-        same = [(p, n) for (name, p), n in old.items() if name == layer and (layer or p == was_at)]
-        # An edit moves lines, and one that has only moved has as much as before.
-        moved = [(p, n) for (name, p), n in old.items() if not name and n == held]
-        earlier, had = next(iter(same or moved), (None, None))
-        name = f"layer {layer}" if layer else row.name if row else "tensors"
+    """Yield what each layer, or each line outside a layer, held at the peaks of the two runs."""
+    old_sizes = _sizes_at_peak(device, before)
+    line_at = {line.after_place: line for line in lines}
+    for (layer, place), held in _sizes_at_peak(device, after).items():
+        if layer:
+            name, expected_place = f"layer {layer}", None
+        elif place in line_at:
+            name, expected_place = line_at[place].name, line_at[place].before_place
+        else:
+            name, expected_place = "tensors", place
+        old_place, old_bytes = _find_old_holder(old_sizes, layer, expected_place, held)
         yield HolderChange(
-            name=name, before_place=earlier, after_place=place, before_bytes=had, after_bytes=held
+            name=name,
+            before_place=old_place,
+            after_place=place,
+            before_bytes=old_bytes,
+            after_bytes=held,
         )
 
 
-def _by_layer(device: str, report: Report) -> Counter[tuple[str | None, str]]:
+def _find_old_holder(
+    old_sizes: Counter[tuple[str | None, str]], layer: str | None, place: str | None, held: int
+) -> tuple[str | None, int | None]:
+    """Return a holder's place and size in the first run. A layer is found by its name alone."""
+    for (old_layer, old_place), old_bytes in old_sizes.items():
+        if old_layer == layer and (layer or old_place == place):
+            return old_place, old_bytes
+    # A line that an edit has only moved holds exactly as much as before.
+    for (old_layer, old_place), old_bytes in old_sizes.items():
+        if not old_layer and old_bytes == held:
+            return old_place, old_bytes
+    return None, None
+
+
+def _sizes_at_peak(device: str, report: Report) -> Counter[tuple[str | None, str]]:
+    """Map (layer, place) to the bytes held outside stages at the device's first listed peak."""
     sizes: Counter[tuple[str | None, str]] = Counter()
-    for peak in [each for each in report.peaks if each.device.startswith(device)][:1]:
-        for holder in peak.holders:
+    peaks = [peak for peak in report.peaks if peak.device.startswith(device)]
+    if peaks:
+        for holder in peaks[0].holders:
             if holder.place and not holder.stage:
                 sizes[holder.layer, holder.place] += holder.bytes
     return sizes
 
 
-def _too_short(before: Report, after: Report) -> str | None:
+def _reason_to_doubt_fixes(before: Report, after: Report) -> str | None:
+    """Return why a finding that is absent from the second run may not be fixed, or None."""
     if after.verdict == "inconclusive":
         return f"The second run cannot show that anything is fixed. {after.headline}"
     if before.verdict == "leak" and after.run.steps < before.run.steps / 4:
@@ -193,11 +244,12 @@ def _too_short(before: Report, after: Report) -> str | None:
 
 
 def _headline(findings: Sequence[FindingChange], before: Report, after: Report) -> str:
-    statuses = [change.status for change in findings]
-    counts = (f"{statuses.count(s)} {s.replace('-', ' ')}" for s in dict.fromkeys(statuses))
-    text = f"{before.verdict} -> {after.verdict}: {', '.join(counts) or 'no findings'}."
-    peaks = before.run.peak_host_bytes, after.run.peak_host_bytes
-    return f"{text} Peak {size(peaks[0])} -> {size(peaks[1])}." if peaks[0] and peaks[1] else text
+    counts = Counter(change.status for change in findings)
+    summary = ", ".join(f"{count} {status.replace('-', ' ')}" for status, count in counts.items())
+    text = f"{before.verdict} -> {after.verdict}: {summary or 'no findings'}."
+    if before.run.peak_host_bytes and after.run.peak_host_bytes:
+        text += f" Peak {size(before.run.peak_host_bytes)} -> {size(after.run.peak_host_bytes)}."
+    return text
 
 
 def _side(report: Report) -> Side:
@@ -211,7 +263,7 @@ def _environment(report: Report) -> dict[str, str]:
     if run.limit_bytes:
         found["memory limit"] = size(run.limit_bytes)
     if run.changes:
-        found["--try"] = ", ".join(each.change for each in run.changes)
+        found["--try"] = ", ".join(attempt.change for attempt in run.changes)
     if report.gpus:
         found["GPUs"] = ", ".join(gpu.name or "unknown" for gpu in report.gpus)
     return found
@@ -221,4 +273,8 @@ def _differences(
     before: dict[str, str], after: dict[str, str]
 ) -> dict[str, tuple[str | None, str | None]]:
     names = dict.fromkeys((*before, *after))
-    return {n: (before.get(n), after.get(n)) for n in names if before.get(n) != after.get(n)}
+    return {
+        name: (before.get(name), after.get(name))
+        for name in names
+        if before.get(name) != after.get(name)
+    }

@@ -1,8 +1,8 @@
-"""Puts the arbiter's groups into a report's findings, the greatest threat first."""
+"""Turns the arbiter's groups into the findings of a report."""
 
 import math
 import re
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any
@@ -14,6 +14,9 @@ from tfleak.recording.events import Call
 from tfleak.report import Finding, Growth, Kind, Method, NativeFrame, Run, Verdict
 from tfleak.report.words import counted, size
 
+_SIZE_IN_TEXT = re.compile(r"\d [KMGT]?i?B\b")
+_MOST_OTHER_SPACES = 3  # processes and devices that a finding mentions besides its own
+
 
 def from_judgements(
     judgements: Sequence[Judgement], project: Callable[[Judgement, Group], Growth | None]
@@ -22,28 +25,35 @@ def from_judgements(
 
     `project` returns a leak's rate, with the forecast of when it reaches the limit.
     """
-    alike: dict[Hashable, list[Finding]] = {}
+    by_fault: dict[Hashable, list[Finding]] = {}
     for judgement in judgements:
         for group in judgement.findings:
             growth = project(judgement, group) if group.verdict is Verdict.LEAK else None
-            found = _finding(group, growth)
-            place = (found.file, found.line, *found.called_from) if found.line else found.device
-            key = (found.kind.removeprefix("gpu-"), place, found.rank)
-            alike.setdefault(key, []).append(found)
-    return [each for same in alike.values() for each in _merged(same)]
+            finding = _make_finding(group, growth)
+            by_fault.setdefault(_fault_key(finding), []).append(finding)
+    findings = []
+    for duplicates in by_fault.values():
+        findings += _merge_across_spaces(duplicates)
+    return findings
 
 
 def threat(finding: Finding) -> tuple[int, float]:
-    """The sort key: leaks by their share of a limit, holders by ceiling, then the allocator."""
+    """Return a sort key that puts the most serious finding first.
+
+    Leaks come first, by their share of the limit, then holders by ceiling, then the allocator.
+    """
     order = list(Verdict).index(finding.verdict)
     is_endless = finding.still_filling and finding.ceiling_bytes is None
     if (is_endless and finding.kind is Kind.CACHE) or finding.kind is Kind.POOL_EXHAUSTED:
         return order, -math.inf
     amount = finding.ceiling_bytes or finding.held_bytes or 0
-    return order, -amount / (finding.limit_bytes or 1) if finding.growth else -amount
+    if finding.growth:
+        return order, -amount / (finding.limit_bytes or 1)
+    return order, -amount
 
 
 def placed(space: Space, call: Call | None, **fields: Any) -> Finding:
+    """Return a finding with `fields`, plus the process and device of `space` and line of `call`."""
     process, pool = space.process, space.pool
     if pool:
         fields.update(device=pool.label, in_use_bytes=pool.peak)
@@ -61,12 +71,19 @@ def with_host_limit(finding: Finding, run: Run) -> Finding:
     return replace(finding, limit_bytes=run.limit_bytes, in_use_bytes=run.peak_host_bytes)
 
 
-def _finding(group: Group, growth: Growth | None) -> Finding:
-    fault, describe, account = group.fault, group.lead.explanation.describe, group.lead.case.account
+def _fault_key(finding: Finding) -> Hashable:
+    """Return a key that is equal for the same fault in different processes or on other devices."""
+    place = (finding.file, finding.line, *finding.called_from) if finding.line else finding.device
+    return finding.kind.removeprefix("gpu-"), place, finding.rank
+
+
+def _make_finding(group: Group, growth: Growth | None) -> Finding:
+    fault, account = group.fault, group.lead.case.account
+    describe = group.lead.explanation.describe
     assert describe
     words = describe(fault)
     summary = words.summary
-    if group.verdict is Verdict.RETAINED and not re.search(r"\d [KMGT]?i?B\b", summary):
+    if group.verdict is Verdict.RETAINED and not _SIZE_IN_TEXT.search(summary):
         summary += f", up to {size(fault.ceiling or fault.held)}"
     stage = words.stage
     return placed(
@@ -83,43 +100,55 @@ def _finding(group: Group, growth: Growth | None) -> Finding:
         method=_method(group),
         growth=growth,
         kept_by=words.kept_by,
-        evidence=[*words.evidence, *_circumstances(group)],
+        evidence=[*words.evidence, *_growth_evidence(group), *_worker_evidence(group)],
         fix=words.fix,
         native_stack=None if words.kept_by else _native_stack(group),
     )
 
 
 def _native_stack(group: Group) -> list[NativeFrame] | None:
-    """Of its largest account that has one, unless that is only a detail."""
-    least = group.lead.case.policy.minor * group.fault.held
-    cases = (claim.case for claim in group.claims if claim.case.account.peak >= least)
-    return next(([*stack] for case in cases if (stack := case.stacks.typical())), None)
+    """Return the native stack of the largest account that has one, ignoring very small accounts."""
+    least_bytes = group.lead.case.policy.minor * group.fault.held
+    for claim in group.claims:
+        if claim.case.account.peak >= least_bytes:
+            stack = claim.case.stacks.typical()
+            if stack:
+                return list(stack)
+    return None
 
 
 def _method(group: Group) -> Method:
-    """Where lines are not measured, a holder's part of the whole is inferred."""
+    """Return whether the group's size was measured or estimated."""
     case = group.lead.case
-    is_inferred = (
-        case.stands_for_lines and group.verdict is Verdict.RETAINED and case.process.has_agent
-    )
-    return Method.ESTIMATED if is_inferred else case.account.method
+    if case.stands_for_lines and group.verdict is Verdict.RETAINED and case.process.has_agent:
+        # Lines were not measured, so the holder's part of the total is inferred.
+        return Method.ESTIMATED
+    return case.account.method
 
 
-def _circumstances(group: Group) -> Iterator[str]:
+def _growth_evidence(group: Group) -> Iterator[str]:
+    """Yield a sentence if steady growth began late, and one if most of it is not resident."""
     account, shape, policy = group.account, group.fault.shape, group.lead.case.policy
+    if not shape.grows:
+        return
     phase = shape.phase
-    if shape.grows and phase and shape.onset > max(phase.indices[0], account.life[0]):
-        axis = phase.axes[-1]
-        passed = round(phase.repetitions_between(axis.unit, 0, shape.onset))
-        yield f"It began late, after {counted(passed, axis.unit)}."
-    unwritten = account.untouched[shape.end] if account.untouched and not account.clock else 0
-    if shape.grows and not account.stage and unwritten > policy.most * shape.gained:
-        yield f"{size(unwritten)} of it has never been written, and so takes no RAM yet."
-    lives = {c.case.process: c.case.account.life for c in group.claims if c.case.account.clock}
+    if phase and shape.onset > max(phase.indices[0], account.life[0]):
+        unit = phase.axes[-1].unit
+        passed = round(phase.repetitions_between(unit, 0, shape.onset))
+        yield f"It began late, after {counted(passed, unit)}."
+    if account.untouched and not account.is_worker and not account.stage:
+        unwritten = account.untouched[shape.end]
+        if unwritten > policy.most * shape.gained:
+            yield f"{size(unwritten)} of it has never been written, and so takes no RAM yet."
+
+
+def _worker_evidence(group: Group) -> Iterator[str]:
+    """Yield sentences about the worker processes that the fault is in, if any."""
+    cases = [claim.case for claim in group.claims]
+    lives = {case.process: case.account.life for case in cases if case.account.is_worker}
     if not lives or group.lead.kind is Kind.CHILDREN_PILE_UP:
         return
-    turns = sorted(turn for first, last in lives.values() for turn in ((first, 1), (last + 1, -1)))
-    at_once = max(accumulate(change for _, change in turns))
+    at_once = _most_at_once(lives.values())
     if at_once > 1:
         yield (
             f"This happens in each of {at_once} worker processes, not in the main one. Together"
@@ -127,24 +156,40 @@ def _circumstances(group: Group) -> Iterator[str]:
         )
     else:
         yield "This happens in a worker process, not in the main one."
-    if shape.form is Form.SAWTOOTH and len(lives) > at_once:
+    if group.fault.shape.form is Form.SAWTOOTH and len(lives) > at_once:
         yield "The workers are replaced from time to time, which frees it."
 
 
-def _merged(same: Sequence[Finding]) -> Iterator[Finding]:
-    """Those of one process and device are different faults, though they meet at one line."""
+def _most_at_once(lives: Iterable[tuple[int, int]]) -> int:
+    """Return the largest number of inclusive (first, last) ranges that overlap at one sample."""
+    changes = []
+    for first, last in lives:
+        changes.append((first, 1))
+        changes.append((last + 1, -1))
+    return max(accumulate(change for _, change in sorted(changes)))
+
+
+def _merge_across_spaces(duplicates: Sequence[Finding]) -> list[Finding]:
+    """Keep the findings of one process and device, and mention the others in the evidence.
+
+    Several findings in the same process and device are different faults that share a line, so all
+    of those are kept.
+    """
+
+    def gpu_kinds_first(finding: Finding) -> tuple[bool, tuple[int, float]]:
+        return not finding.kind.startswith("gpu-"), threat(finding)
+
     by_space: dict[Hashable, list[Finding]] = {}
-    for found in sorted(same, key=lambda f: (not f.kind.startswith("gpu-"), threat(f))):
-        by_space.setdefault((found.pid, found.device), []).append(found)
-    (first, *own), *others = by_space.values()
-    elsewhere = [
-        f"It also holds {size(sum(each.held_bytes or 0 for each in found))} "
-        + (
-            f"on {found[0].place_of_memory}."
-            if found[0].pid == first.pid
-            else "in another process."
-        )
-        for found in others[:3]
-    ]
-    yield replace(first, evidence=[*first.evidence, *elsewhere])
-    yield from own
+    for finding in sorted(duplicates, key=gpu_kinds_first):
+        by_space.setdefault((finding.pid, finding.device), []).append(finding)
+    kept, *other_spaces = by_space.values()
+
+    first = kept[0]
+    evidence = list(first.evidence)
+    for findings in other_spaces[:_MOST_OTHER_SPACES]:
+        held = size(sum(finding.held_bytes or 0 for finding in findings))
+        if findings[0].pid == first.pid:
+            evidence.append(f"It also holds {held} on {findings[0].place_of_memory}.")
+        else:
+            evidence.append(f"It also holds {held} in another process.")
+    return [replace(first, evidence=evidence), *kept[1:]]

@@ -1,1 +1,1 @@
-"""Books in which each byte has one account, and the shape of each account over the run."""
+"""Assigns each byte of the job's memory to one account, and classifies how each account changes."""

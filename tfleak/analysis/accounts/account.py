@@ -1,4 +1,4 @@
-"""One holder's bytes over the run."""
+"""An account is the number of bytes that one holder has at each sample of the run."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ from tfleak.report import Method
 
 
 class Holder(Enum):
-    """Each with its part of the report's split, and its name in a sentence."""
+    """The kinds of holder. A value is (its part of the report's split, its name in a sentence)."""
 
     STAGE = "stages", "a stage"
     OTHER_STAGES = "stages", "other stages"
@@ -46,23 +46,35 @@ class Holder(Enum):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Account:
-    """Its series have a value for each sample of the process whose books it is in."""
+    """One holder's memory over time.
+
+    Each series has a value for each sample of the process whose books the account is in. A
+    worker's account is in the books of its lead process.
+    """
 
     holder: Holder
     space: Space  # for a worker's account, the worker's
     phases: Sequence[Phase]
     bytes: Series  # allocated
     untouched: Series | None = None  # the part of that which is not resident
-    reported: Series | None = None  # a stage's peaks without its bookkeeping; what a pool has idle
+    # What to report in place of `bytes`: a stage's peaks without overhead, or a pool's idle bytes.
+    reported: Series | None = None
     stage: Usage | None = None
     line: LineUsage | None = None
     library: str | None = None
-    clock: Sequence[int | None] | None = None  # a worker's own sample at each, while it lives
+    # For a worker: the index of its own sample at each sample of the books, or None if not alive.
+    clock: Sequence[int | None] | None = None
     own: Series | None = None  # a worker's bytes at its own samples
 
     @property
+    def is_worker(self) -> bool:
+        """Return whether the memory is in a worker process."""
+        return bool(self.clock)
+
+    @property
     def part(self) -> str:
-        return "other_processes" if self.clock else self.holder.part
+        """Return the part of the report's memory split that the account counts towards."""
+        return "other_processes" if self.is_worker else self.holder.part
 
     @property
     def method(self) -> Method:
@@ -70,7 +82,9 @@ class Account:
 
     @property
     def call(self) -> Call | None:
-        return self.stage.stage.call if self.stage else self.line.call if self.line else None
+        if self.stage:
+            return self.stage.stage.call
+        return self.line.call if self.line else None
 
     @property
     def name(self) -> str:
@@ -93,58 +107,83 @@ class Account:
 
     @cached_property
     def life(self) -> tuple[int, int]:
-        """The first and last samples at which it is known."""
-        known = [i for i, own in enumerate(self.clock or ()) if own is not None]
-        return (known[0], known[-1]) if known else (0, len(self.bytes) - 1)
+        """Return the first and last samples at which the account's size is known."""
+        known = [index for index, own in enumerate(self.clock or ()) if own is not None]
+        if known:
+            return known[0], known[-1]
+        return 0, len(self.bytes) - 1
 
     @cached_property
     def shape(self) -> Shape:
-        policy = self.space.process.policy
+        """Return how the account's size changed over the run."""
         if not self.peak or self.holder in (Holder.FILES, Holder.PEERS):
             return Shape()
-        shape = self._shape_of(self.bytes)
-        if self.holder is Holder.STAGE and not shape.grows:
-            again = (segmenter.of_peaks(self.reported or self.bytes, p) for p in self.phases)
-            growing = [each for each in (self._until_drained(), *again) if each.grows]
-            return segmenter.weightiest(growing or [shape], policy)
-        # An array that is allocated at once takes its memory page by page.
-        is_touched = self.untouched and not self.clock and not shape.grows
-        return self._shape_of(self.resident) if is_touched else shape
+        shape = self._classify(self.bytes)
+        if shape.grows:
+            return shape
+        if self.holder is Holder.STAGE:
+            return self._growth_of_drained_stage() or shape
+        if self.untouched and not self.is_worker:
+            # An array that is allocated all at once becomes resident page by page.
+            return self._classify(self.resident)
+        return shape
 
     def on_clock(self, own: Series) -> Series:
-        """One of its process's series, at the samples of the books."""
-        return [0 if at is None else own[at] for at in self.clock] if self.clock else own
+        """Resample a series of the account's own process at the samples of the books."""
+        if not self.clock:
+            return own
+        return [0 if index is None else own[index] for index in self.clock]
 
-    def _shape_of(self, series: Series) -> Shape:
+    def _classify(self, series: Series) -> Shape:
         return segmenter.over_the_run(series, self.phases, *self.life)
 
-    def _until_drained(self) -> Shape:
-        """When its input ends, a stage hands on or drops what it has, and steps go on meanwhile."""
-        top = self.bytes.index(max(self.bytes))
-        lowest, refill = self.bytes[top], self.space.process.policy.minor * self.bytes[top]
-        for size in self.bytes[top:]:
+    def _growth_of_drained_stage(self) -> Shape | None:
+        """Find growth in a stage that is emptied, whether once or after each epoch."""
+        peaks = self.reported or self.bytes
+        shapes = [self._shape_until_drained()]
+        shapes.extend(segmenter.classify_peaks(peaks, phase) for phase in self.phases)
+        growing = [shape for shape in shapes if shape.grows]
+        if not growing:
+            return None
+        return segmenter.most_significant(growing, self.space.process.policy)
+
+    def _shape_until_drained(self) -> Shape:
+        """Return a stage's shape up to its peak, if it then drained and did not refill.
+
+        When its input ends, a stage passes on or drops what it has while the job's steps go on.
+        """
+        policy = self.space.process.policy
+        peak = max(self.bytes)
+        peak_index = self.bytes.index(peak)
+        lowest = peak
+        for size in self.bytes[peak_index:]:
             lowest = min(lowest, size)
-            if size > lowest + refill:
+            has_refilled = size > lowest + policy.minor * peak
+            if has_refilled:
                 return Shape()
-        if lowest > self.space.process.policy.most * self.bytes[top]:
+        if lowest > policy.most * peak:
             return Shape()
-        return segmenter.over_the_run(self.bytes, self.phases, self.life[0], top)
+        return segmenter.over_the_run(self.bytes, self.phases, self.life[0], peak_index)
 
 
 def joined(accounts: Sequence[Account]) -> Account:
-    """As one, in the name of the first."""
-    first, length = accounts[0], len(accounts[0].bytes)
+    """Return the sum of several accounts, under the name of the first."""
+    first = accounts[0]
     if len(accounts) == 1:
         return first
-    clocks = [account.clock for account in accounts if account.clock]
-    # Once its worker has been seen, an account is known to be empty when that has gone.
-    since = min(account.life[0] for account in accounts)
-    is_alike = all(account.holder.part == first.holder.part for account in accounts)
+    length = len(first.bytes)
+    clock = None
+    if any(account.is_worker for account in accounts):
+        # The sum is known from the first worker's start on: a worker that has exited holds nothing.
+        start = min(account.life[0] for account in accounts)
+        clock = [None if index < start else index for index in range(length)]
+    same_part = all(account.holder.part == first.holder.part for account in accounts)
+    untouched = [account.untouched for account in accounts if account.untouched]
     return replace(
         first,
-        holder=first.holder if is_alike else Holder.OTHER_LINES,
+        holder=first.holder if same_part else Holder.OTHER_LINES,
         bytes=total((account.bytes for account in accounts), length),
-        untouched=[*total(filter(None, (account.untouched for account in accounts)), length)],
-        reported=total((each.reported or each.bytes for each in accounts), length),
-        clock=[None if i < since else i for i in range(length)] if clocks else None,
+        untouched=total(untouched, length),
+        reported=total((account.reported or account.bytes for account in accounts), length),
+        clock=clock,
     )

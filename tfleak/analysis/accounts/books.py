@@ -1,4 +1,7 @@
-"""A space's books: at every sample, its accounts add up to what the kernel or the pool says."""
+"""Builds the books of each memory space: a set of accounts that covers all of its memory.
+
+At every sample, the accounts add up to the total that the kernel or the GPU's pool reports.
+"""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
@@ -6,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 
-from tfleak.analysis.accounts import holders, segmenter
+from tfleak.analysis.accounts import segmenter
 from tfleak.analysis.accounts.account import Account, Holder
-from tfleak.analysis.accounts.holders import account
+from tfleak.analysis.accounts.holders import apply_estimates, measured_accounts, new_account
 from tfleak.analysis.accounts.piles import Pile, find_piles
 from tfleak.analysis.accounts.residency import untouched_parts
 from tfleak.analysis.accounts.segmenter import Shape
@@ -25,6 +28,8 @@ _SHORTEST_GRACE = 0.2  # seconds that a worker is taken to outlive its last samp
 
 @dataclass(frozen=True, eq=False)
 class Books:
+    """All the accounts of one memory space, and their total at each sample."""
+
     space: Space
     total: Series
     accounts: Sequence[Account]
@@ -34,22 +39,27 @@ class Books:
 
     @cached_property
     def stages(self) -> dict[int, Usage]:
-        """With each estimate cut to what was measured around it."""
-        own = (each.stage for each in self.accounts if each.stage and not each.clock)
-        return self.space.stages | {usage.stage.id: usage for usage in own}
+        """Map each stage id to its usage, with estimates cut down to fit the measured total."""
+        stages = dict(self.space.stages)
+        for account in self.accounts:
+            if account.stage and not account.is_worker:
+                stages[account.stage.stage.id] = account.stage
+        return stages
 
     def shape_beside(self, account: Account, series: Series) -> Shape:
-        """Of another series of its process, over the samples in which the account rose."""
+        """Classify another series of an account's process, over the time that the account rose."""
         shape = account.shape
         key = (id(series), shape.phase, shape.onset, account.life)
         if key not in self._shapes:
             first, last = account.life
-            phases = [shape.phase] if shape.phase else account.phases
-            began_late = shape.phase and shape.onset > max(shape.phase.indices[0], first)
-            found = segmenter.over_the_run(
-                account.on_clock(series), phases, shape.onset if began_late else first, last
-            )
-            self._shapes[key] = series, found  # it keeps the series, and so its id
+            phases = account.phases
+            if shape.phase:
+                phases = [shape.phase]
+                if shape.onset > max(shape.phase.indices[0], first):
+                    first = shape.onset
+            found = segmenter.over_the_run(account.on_clock(series), phases, first, last)
+            # The cache keeps the series alive, so that its id cannot be reused.
+            self._shapes[key] = series, found
         return self._shapes[key][1]
 
     def piles(self, process: Process) -> list[Pile]:
@@ -59,188 +69,253 @@ class Books:
 
     @cached_property
     def more_children(self) -> Shape:
+        """Return how the number of the job's other processes changed over the run."""
         phases = self.space.process.phases
         return segmenter.over_the_run(self.children, phases, 0, len(self.total) - 1)
 
     @cached_property
     def in_use(self) -> list[Series]:
-        """The whole, by each count that there is: what is resident, and what is allocated."""
-        idle = (
-            each for each in self.accounts if each.holder.is_slack or each.holder is Holder.FILES
-        )
+        """Return the memory in use by each available measure: resident, and then allocated."""
         timeline = self.space.process.timeline
-        resident = minus(self.total, timeline.total(each.resident for each in idle))
-        return [resident, *([timeline.live] if timeline.live and not self.space.pool else [])]
+        idle = timeline.total(
+            account.resident
+            for account in self.accounts
+            if account.holder.is_slack or account.holder is Holder.FILES
+        )
+        measures: list[Series] = [minus(self.total, idle)]
+        if timeline.live and not self.space.pool:
+            measures.append(timeline.live)
+        return measures
 
     @cached_property
     def grown(self) -> dict[Phase | None, float]:
-        """What the named accounts gained by degrees, in each phase."""
+        """Map each phase to the bytes that the named accounts gained gradually in it."""
         grown: dict[Phase | None, float] = {}
-        for each in self.accounts:
-            if (each.stage or each.line or each.library or each.clock) and each.shape.has_risen:
-                grown[each.shape.phase] = grown.get(each.shape.phase, 0) + each.shape.gained
+        for account in self.accounts:
+            is_named = account.stage or account.line or account.library or account.is_worker
+            if is_named and account.shape.has_risen:
+                phase = account.shape.phase
+                grown[phase] = grown.get(phase, 0) + account.shape.gained
         return grown
 
     @cached_property
     def shrunk(self) -> list[tuple[Account, Shape]]:
-        """The lines that fell steadily."""
-        lines = [each for each in self.accounts if each.line and not each.clock]
-        falls = (
-            segmenter.over_the_run(
-                [each.peak - size for size in each.bytes], each.phases, *each.life
-            )
-            for each in lines
-        )
-        return [(line, fall) for line, fall in zip(lines, falls, strict=True) if fall.has_risen]
+        """Return the accounts of lines that shrank gradually, each with the shape of its fall."""
+        shrunk = []
+        for account in self.accounts:
+            if not account.line or account.is_worker:
+                continue
+            below_peak = [account.peak - size for size in account.bytes]
+            fall = segmenter.over_the_run(below_peak, account.phases, *account.life)
+            if fall.has_risen:
+                shrunk.append((account, fall))
+        return shrunk
 
 
 def keep_books(job: Job) -> list[Books]:
-    """The host's for each process that is no worker, and then each GPU's."""
-    workers: dict[Process | None, list[Process]] = {}
+    """Return the books of host memory for each process that is not a worker, then those of GPUs."""
+    workers_of: dict[Process | None, list[Process]] = {}
     for process in job.processes:
-        workers.setdefault(process.lead, []).append(process)
-    at_work = [lead for lead in job.leads if lead.tensorflow or lead.phases]
+        workers_of.setdefault(process.lead, []).append(process)
+    active_leads = [lead for lead in job.leads if lead.tensorflow or lead.phases]
+
     books = []
     for lead in job.leads:
-        own = workers.get(lead, [])
-        births = sorted(worker.stream.opened.time for worker in own)
-        lent = [each for worker in own for each in _lent(job.hosts[worker], lead, births)]
-        is_alone = not any(other is not lead for other in at_work[:2])
-        others = Holder.CHILDREN if is_alone else Holder.PEERS
-        books.append(_of_host(job.hosts[lead], job.tree, lent, others))
+        workers = workers_of.get(lead, [])
+        start_times = sorted(worker.stream.opened.time for worker in workers)
+        worker_accounts = []
+        for worker in workers:
+            worker_accounts += _worker_accounts(job.hosts[worker], lead, start_times)
+        has_peers = any(other is not lead for other in active_leads)
+        others_holder = Holder.PEERS if has_peers else Holder.CHILDREN
+        books.append(_host_books(job.hosts[lead], job.tree, worker_accounts, others_holder))
     for space in (*job.from_outside, *job.gpus):
-        books.append(_of_gpu(space) if space.pool else _of_host(space))
+        books.append(_gpu_books(space) if space.pool else _host_books(space))
     return books
 
 
-def _of_gpu(space: Space) -> Books:
+def _gpu_books(space: Space) -> Books:
     assert space.pool
-    states, named = space.pool.states, holders.measured(space)
+    states = space.pool.states
     live = [state.live for state in states]
-    whole = [max(state.reserved or 0, state.live) for state in states]
-    idle = minus(whole, [state.peak for state in states])
-    rest = minus(live, space.process.timeline.total(each.bytes for each in named))
-    accounts = holders.with_estimates([*named, account(space, Holder.UNEXPLAINED, rest)])
-    free = account(space, Holder.FREE_POOL, minus(whole, live), reported=idle)
-    return Books(space, whole, [*_balanced(accounts, live), free])
+    reserved = [max(state.reserved or 0, state.live) for state in states]
+    idle = minus(reserved, [state.peak for state in states])
+
+    named = measured_accounts(space)
+    named_bytes = space.process.timeline.total(account.bytes for account in named)
+    unexplained = new_account(space, Holder.UNEXPLAINED, minus(live, named_bytes))
+    accounts = _fit_to_resident(apply_estimates([*named, unexplained]), live)
+    free = new_account(space, Holder.FREE_POOL, minus(reserved, live), reported=idle)
+    return Books(space, reserved, [*accounts, free])
 
 
-def _of_host(
+def _host_books(
     space: Space,
     tree: Sequence[TreeSample] = (),
-    lent: Sequence[Account] = (),
-    others_are: Holder = Holder.PEERS,
+    worker_accounts: Sequence[Account] = (),
+    others_holder: Holder = Holder.PEERS,
 ) -> Books:
+    """Return a process's books. `others_holder` gets the rest of the other processes' memory."""
     timeline = space.process.timeline
-    samples, around = timeline.samples, _around(timeline.samples, tree)
-    shared = [_shared(sample, pair) for sample, pair in zip(samples, around, strict=True)]
-    files = [
-        (s.rss or 0) - (s.anonymous or 0) - own for s, own in zip(samples, shared, strict=True)
-    ]
-    others: Series = [_others(*each) for each in zip(samples, shared, around, strict=True)]
+    samples = timeline.samples
+    shared, files, in_others, child_counts = [], [], [], []
+    for sample in samples:
+        nearby = _nearest_tree_samples(sample, tree)
+        shared_bytes = _shared_bytes(sample, nearby)
+        shared.append(shared_bytes)
+        files.append((sample.rss or 0) - (sample.anonymous or 0) - shared_bytes)
+        in_others.append(_bytes_in_other_processes(sample, shared_bytes, nearby))
+        child_counts.append(nearby[0].processes - 1 if nearby else 0)
+
     # A line's shared pages are resident even where only another process, or none, has them mapped.
-    claimed = [(s.line_shared or 0) + (s.pinned_size or 0) for s in samples]
-    borrowed = [*map(min, minus(claimed, shared), others)]
-    others = minus(others, borrowed)
+    claimed = [(sample.line_shared or 0) + (sample.pinned_size or 0) for sample in samples]
+    mapped_here = list(map(min, claimed, shared))
+    mapped_elsewhere = list(map(min, minus(claimed, shared), in_others))
+    unmapped = [sample.line_detached or 0 for sample in samples]
     anonymous = [sample.anonymous or 0 for sample in samples]
-    detached = [sample.line_detached or 0 for sample in samples]
-    resident = timeline.total([anonymous, [*map(min, claimed, shared)], borrowed, detached])
-    in_workers = timeline.total(each.bytes for each in lent)
+    resident = timeline.total([anonymous, mapped_here, mapped_elsewhere, unmapped])
+    unclaimed_shared = minus(shared, claimed)
+
+    others = minus(in_others, mapped_elsewhere)
+    in_workers = timeline.total(account.bytes for account in worker_accounts)
+    rest_of_others = new_account(space, others_holder, minus(others, in_workers))
     accounts = [
-        *_balanced(_own_accounts(space, resident), resident),
-        account(space, Holder.SHARED, minus(shared, claimed)),
-        account(space, Holder.FILES, files),
-        *_balanced([*lent, account(space, others_are, minus(others, in_workers))], others),
+        *_fit_to_resident(_own_accounts(space, resident), resident),
+        new_account(space, Holder.SHARED, unclaimed_shared),
+        new_account(space, Holder.FILES, files),
+        *_fit_to_resident([*worker_accounts, rest_of_others], others),
     ]
-    whole = timeline.total([resident, minus(shared, claimed), files, others])
-    return Books(space, whole, accounts, [pair[0].processes - 1 if pair else 0 for pair in around])
+    whole = timeline.total([resident, unclaimed_shared, files, others])
+    return Books(space, whole, accounts, child_counts)
 
 
 def _own_accounts(space: Space, resident: Series) -> list[Account]:
-    """In the order in which they are likely to have pages that are not resident."""
+    """Return the accounts of a process's own memory, those most likely to be untouched first."""
     timeline = space.process.timeline
-    samples, start = timeline.samples, timeline.start
-    pool = [s.pool_resident or 0 for s in samples]
-    # Room that every step uses for temporaries is not idle.
-    idle = minus(pool, [max(s.pool_peak or 0, s.pool_used or 0) for s in samples])
-    pinned = minus([s.pinned_size or 0 for s in samples], [s.pinned_used or 0 for s in samples])
-    free = [
-        account(space, Holder.FREE_HEAP, [s.heap_free or 0 for s in samples]),
-        account(
-            space, Holder.FREE_POOL, minus(pool, [s.pool_used or 0 for s in samples]), reported=idle
-        ),
-        account(space, Holder.FREE_PINNED, pinned),
-    ]
-    named = holders.measured(space)
-    held = timeline.total(each.bytes for each in named)
-    index = account(space, Holder.POOL_INDEX, [s.pool_index or 0 for s in samples])
-    unnamed = minus(resident, timeline.total([held, index.bytes, *(each.bytes for each in free)]))
-    # Nothing but imports has run by the first sample, apart from what its lines hold.
-    base = unnamed[start] - (samples[start].import_bytes or 0) if space.process.has_agent else 0
-    imports = unnamed[:start] + [max(base + (s.import_bytes or 0), 0) for s in samples[start:]]
-    rest = minus(unnamed, imports)
-    if timeline.live and not space.has_lines:  # malloc's own count does not wait for a first touch
-        beside = [size - part for size, part in zip(timeline.live, held, strict=True)]
-        rest[start:] = (
-            max(r, b - beside[start]) for r, b in zip(rest[start:], beside[start:], strict=True)
-        )
-    unexplained = account(space, Holder.UNEXPLAINED, rest)
-    named.sort(key=lambda each: each.holder is Holder.STAGE)
+    slack = _slack_accounts(space)
+    named = measured_accounts(space)
+    named_bytes = timeline.total(account.bytes for account in named)
+    pool_index = [sample.pool_index or 0 for sample in timeline.samples]
+    known = timeline.total([named_bytes, pool_index, *(account.bytes for account in slack)])
+    unnamed = minus(resident, known)
+    imports = _import_bytes(space.process, unnamed)
+
+    unexplained = minus(unnamed, imports)
+    if timeline.live and not space.has_lines:
+        # malloc's own count shows an allocation at once, while RSS waits for the first write.
+        allocated = [live - part for live, part in zip(timeline.live, named_bytes, strict=True)]
+        for index in range(timeline.start, len(unexplained)):
+            growth = allocated[index] - allocated[timeline.start]
+            unexplained[index] = max(unexplained[index], growth)
+
+    named.sort(key=lambda account: account.holder is Holder.STAGE)
     return [
-        *free,
-        index,
-        *holders.with_estimates([unexplained, *named]),
-        account(space, Holder.IMPORTS, imports),
+        *slack,
+        new_account(space, Holder.POOL_INDEX, pool_index),
+        *apply_estimates([new_account(space, Holder.UNEXPLAINED, unexplained), *named]),
+        new_account(space, Holder.IMPORTS, imports),
     ]
 
 
-def _balanced(accounts: Sequence[Account], resident: Series) -> list[Account]:
-    stages = {n for n, each in enumerate(accounts) if each.stage}
-    parts = untouched_parts([each.bytes for each in accounts], resident, stages)
-    return [replace(each, untouched=parts.get(n)) for n, each in enumerate(accounts)]
+def _slack_accounts(space: Space) -> list[Account]:
+    """Return the accounts of the free memory that malloc and TensorFlow's host pools keep."""
+    samples = space.process.timeline.samples
+    pool_resident = [sample.pool_resident or 0 for sample in samples]
+    pool_used = [sample.pool_used or 0 for sample in samples]
+    # Room that every step uses for temporaries is free, but it is not idle.
+    pool_needed = [max(sample.pool_peak or 0, sample.pool_used or 0) for sample in samples]
+    pool_idle = minus(pool_resident, pool_needed)
+    pinned_size = [sample.pinned_size or 0 for sample in samples]
+    pinned_used = [sample.pinned_used or 0 for sample in samples]
+    return [
+        new_account(space, Holder.FREE_HEAP, [sample.heap_free or 0 for sample in samples]),
+        new_account(space, Holder.FREE_POOL, minus(pool_resident, pool_used), reported=pool_idle),
+        new_account(space, Holder.FREE_PINNED, minus(pinned_size, pinned_used)),
+    ]
 
 
-def _around(samples: Sequence[Sample], tree: Sequence[TreeSample]) -> list[Sequence[TreeSample]]:
-    """The supervisor's looks just before and after each sample."""
-    after = (bisect_left(tree, sample.time, key=lambda whole: whole.time) for sample in samples)
-    return [tree[max(at - 1, 0) : at + 1] for at in after]
+def _import_bytes(process: Process, unnamed: list[float]) -> list[float]:
+    """Return the part of the `unnamed` memory that is due to imports, at each sample."""
+    samples, start = process.timeline.samples, process.timeline.start
+    baseline: float = 0
+    if process.has_agent:
+        # By the agent's first sample, all memory that no line holds has come from imports.
+        baseline = unnamed[start] - (samples[start].import_bytes or 0)
+    since_start = [max(baseline + (sample.import_bytes or 0), 0) for sample in samples[start:]]
+    return unnamed[:start] + since_start
 
 
-def _shared(sample: Sample, around: Sequence[TreeSample]) -> int:
-    """The kernel counts pinned pages as shared. An older agent did not tell those from a file's."""
-    not_anonymous, shared = (sample.rss or 0) - (sample.anonymous or 0), sample.shared
+def _fit_to_resident(accounts: Sequence[Account], resident: Series) -> list[Account]:
+    """Mark as untouched the bytes by which the accounts exceed `resident`."""
+    stages = {position for position, account in enumerate(accounts) if account.stage}
+    parts = untouched_parts([account.bytes for account in accounts], resident, written=stages)
+    return [
+        replace(account, untouched=parts.get(position)) for position, account in enumerate(accounts)
+    ]
+
+
+def _nearest_tree_samples(sample: Sample, tree: Sequence[TreeSample]) -> Sequence[TreeSample]:
+    """Return the supervisor's samples of the process tree just before and just after `sample`."""
+    after = bisect_left(tree, sample.time, key=lambda tree_sample: tree_sample.time)
+    return tree[max(after - 1, 0) : after + 1]
+
+
+def _shared_bytes(sample: Sample, nearby: Sequence[TreeSample]) -> int:
+    """Return a process's resident shared memory, in which the kernel includes pinned pages."""
+    not_anonymous = (sample.rss or 0) - (sample.anonymous or 0)
+    shared = sample.shared
     if shared is None:
-        files = [whole.file_bytes for whole in around if whole.file_bytes]
+        # An older agent did not tell shared pages from those of a file.
+        files = [tree_sample.file_bytes for tree_sample in nearby if tree_sample.file_bytes]
         shared = max(not_anonymous - max(files, default=not_anonymous), sample.pinned_size or 0)
     return min(shared, not_anonymous)
 
 
-def _others(sample: Sample, shared: int, around: Sequence[TreeSample]) -> int:
-    """The lesser look, so that what the process itself has just freed is not taken for theirs."""
-    looks = [
-        whole.bytes - whole.file_bytes - (sample.anonymous or 0) - shared
-        if whole.file_bytes
-        else whole.bytes - (sample.rss or 0)
-        for whole in around
-        if whole.processes > 1
-    ]
-    return max(min(looks, default=0), 0)
+def _bytes_in_other_processes(sample: Sample, shared: int, nearby: Sequence[TreeSample]) -> int:
+    """Return the memory of the job's other processes at the time of `sample`."""
+    estimates = []
+    for tree_sample in nearby:
+        if tree_sample.processes <= 1:
+            continue
+        if tree_sample.file_bytes:
+            own = (sample.anonymous or 0) + shared
+            estimates.append(tree_sample.bytes - tree_sample.file_bytes - own)
+        else:
+            estimates.append(tree_sample.bytes - (sample.rss or 0))
+    # Take the smaller, or memory that this process has just freed would be charged to the others.
+    return max(min(estimates, default=0), 0)
 
 
-def _lent(space: Space, lead: Process, births: Series) -> list[Account]:
-    """A worker's holders, at its lead's samples."""
-    worker, times = space.process, space.process.timeline.times
-    gap = max((after - before for before, after in pairwise(times)), default=0)
-    end = times[-1] + (0 if worker.has_exited else max(2 * gap, _SHORTEST_GRACE))
-    end = min([end, *births[bisect_right(births, times[-1]) :][:1]])  # it has been replaced
-    clock = [
-        bisect_right(times, t) - 1 if times[0] <= t <= end else None for t in lead.timeline.times
-    ]
-    lent = []
-    for own in _of_host(space).accounts if any(at is not None for at in clock) else ():
+def _worker_accounts(space: Space, lead: Process, start_times: Series) -> list[Account]:
+    """Return the accounts of a worker's holders, resampled at the samples of its lead process."""
+    clock = _worker_clock(space.process, lead, start_times)
+    if all(index is None for index in clock):
+        return []
+    accounts = []
+    for own in _host_books(space).accounts:
         stands_for_lines = own.holder is Holder.UNEXPLAINED and not space.has_lines
         if own.peak and (own.stage or own.line or own.library or stands_for_lines):
             moved = replace(own, phases=lead.phases, clock=clock, own=own.bytes, untouched=None)
-            reported = own.reported and moved.on_clock(own.reported)
-            lent.append(replace(moved, bytes=moved.on_clock(own.bytes), reported=reported))
-    return lent
+            reported = moved.on_clock(own.reported) if own.reported else None
+            accounts.append(replace(moved, bytes=moved.on_clock(own.bytes), reported=reported))
+    return accounts
+
+
+def _worker_clock(worker: Process, lead: Process, start_times: Series) -> list[int | None]:
+    """Return the worker's latest sample at each of the lead's, or None while it is not alive.
+
+    `start_times` has the times at which the lead's workers started, in order.
+    """
+    times = worker.timeline.times
+    end = times[-1]
+    if not worker.has_exited:
+        longest_gap = max((after - before for before, after in pairwise(times)), default=0)
+        end += max(2 * longest_gap, _SHORTEST_GRACE)
+    # A worker that starts after this one's last sample is taken to have replaced it.
+    successor = bisect_right(start_times, times[-1])
+    if successor < len(start_times):
+        end = min(end, start_times[successor])
+    return [
+        bisect_right(times, time) - 1 if times[0] <= time <= end else None
+        for time in lead.timeline.times
+    ]

@@ -1,4 +1,8 @@
-"""The accounts of a space's stages and lines. An estimate is paid for out of what was measured."""
+"""Builds the accounts of a memory space's stages, lines and library pools.
+
+Bytes that are only estimated for a stage are taken out of other accounts, so the total stays as it
+was measured.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -14,70 +18,106 @@ from tfleak.recording.events import Reserve
 from tfleak.report import Method
 
 
-def account(space: Space, holder: Holder, series: Series, **more: Any) -> Account:
-    return Account(holder=holder, space=space, phases=space.process.phases, bytes=series, **more)
+def new_account(space: Space, holder: Holder, series: Series, **fields: Any) -> Account:
+    return Account(holder=holder, space=space, phases=space.process.phases, bytes=series, **fields)
 
 
-def measured(space: Space) -> list[Account]:
-    timeline = space.process.timeline
+def measured_accounts(space: Space) -> list[Account]:
+    """Return the accounts of stages, lines and library pools, with their measured bytes only."""
     stages = [
-        account(space, Holder.STAGE, _measured_part(usage), stage=usage, reported=usage.peaks)
+        new_account(space, Holder.STAGE, _measured_part(usage), stage=usage, reported=usage.peaks)
         for usage in space.stages.values()
         if usage.peak or usage.peak_overhead
     ]
-    lines = [account(space, Holder.LINE, line.bytes, line=line) for line in space.lines]
+    lines = [new_account(space, Holder.LINE, line.bytes, line=line) for line in space.lines]
     if space.pool:
         return stages + lines
-    pools: dict[str, list[Series]] = {}
-    for reserve in timeline.all(Reserve):
-        changes = timeline.holdings_on("host").get(reserve.id, [])
-        pools.setdefault(reserve.library, []).append(timeline.spread(changes, lambda h: h.bytes))
-    lines += (
-        account(space, Holder.RESERVE, timeline.total(parts), library=library)
-        for library, parts in pools.items()
-    )
-
-    def rest(holder: Holder, whole: Series, named: list[Account]) -> Account:
-        return account(space, holder, minus(whole, timeline.total(each.bytes for each in named)))
-
+    lines += _library_pool_accounts(space)
+    samples = space.process.timeline.samples
+    all_stages = [sample.stage_bytes or 0 for sample in samples]
+    all_lines = [sample.line_bytes or 0 for sample in samples]
     return [
         *stages,
-        rest(Holder.OTHER_STAGES, [s.stage_bytes or 0 for s in timeline.samples], stages),
+        _remainder_account(space, Holder.OTHER_STAGES, all_stages, stages),
         *lines,
-        rest(Holder.OTHER_LINES, [s.line_bytes or 0 for s in timeline.samples], lines),
+        _remainder_account(space, Holder.OTHER_LINES, all_lines, lines),
     ]
 
 
-def with_estimates(accounts: list[Account]) -> list[Account]:
-    """What the ledger could not give to a stage, it gave to TensorFlow's lines or to nobody. The
-    smallest claims are met first."""
-    claims = [each for each in accounts if each.stage and any(_estimated_part(each.stage))]
-    built_at = {_place(claim.stage) for claim in claims if claim.stage}
-    spare = {each: _share_for_stages(each, built_at) for each in accounts if claims}
-    offered = {each: [size * part for size in each.bytes] for each, part in spare.items() if part}
-    left = {each: list(series) for each, series in offered.items()}
-    settled = {}
-    for claim in sorted(claims, key=lambda each: each.peak):
-        usage = claim.stage
-        assert usage
-        wanted, paid = _estimated_part(usage), [0.0] * len(claim.bytes)
-        for donor in sorted(left, key=partial(_nearness, usage)):
-            if paid == wanted:
-                break
-            for at, has in enumerate(left[donor]):
-                taken = min(wanted[at] - paid[at], has)
-                left[donor][at], paid[at] = has - taken, paid[at] + taken
-        shares = [got / asked if asked else 1 for got, asked in zip(paid, wanted, strict=True)]
-        usage = replace(usage, overhead=_scaled(usage.overhead, shares))
-        if usage.method is Method.ESTIMATED:
-            usage = replace(
-                usage, bytes=_scaled(usage.bytes, shares), peaks=_scaled(usage.peaks, shares)
-            )
-        held = [own + more for own, more in zip(claim.bytes, paid, strict=True)]
-        settled[claim] = replace(claim, bytes=held, reported=usage.peaks, stage=usage)
-    for donor, rest in left.items():
-        settled[donor] = replace(donor, bytes=minus(donor.bytes, minus(offered[donor], rest)))
-    return [settled.get(each, each) for each in accounts]
+def _library_pool_accounts(space: Space) -> list[Account]:
+    timeline = space.process.timeline
+    by_library: dict[str, list[Series]] = {}
+    for reserve in timeline.all(Reserve):
+        changes = timeline.holdings_on("host").get(reserve.id, [])
+        series = timeline.spread(changes, lambda holding: holding.bytes)
+        by_library.setdefault(reserve.library, []).append(series)
+    return [
+        new_account(space, Holder.RESERVE, timeline.total(pools), library=library)
+        for library, pools in by_library.items()
+    ]
+
+
+def _remainder_account(
+    space: Space, holder: Holder, whole: Series, named: list[Account]
+) -> Account:
+    """Return an account for the part of `whole` that is in none of the `named` accounts."""
+    named_bytes = space.process.timeline.total(account.bytes for account in named)
+    return new_account(space, holder, minus(whole, named_bytes))
+
+
+def apply_estimates(accounts: list[Account]) -> list[Account]:
+    """Move each stage's estimated bytes into its account, out of the accounts that may have them.
+
+    The ledger charges a stage's memory to TensorFlow's lines, or to nobody, when it cannot tell
+    the stage. Those accounts are the donors. The smallest stages are served first.
+    """
+    estimated = [
+        account for account in accounts if account.stage and any(_estimated_part(account.stage))
+    ]
+    if not estimated:
+        return list(accounts)
+    stage_places = {_built_at(account.stage) for account in estimated if account.stage}
+    offered: dict[Account, Series] = {}
+    for donor in accounts:
+        share = _share_for_stages(donor, stage_places)
+        if share:
+            offered[donor] = [size * share for size in donor.bytes]
+    available = {donor: list(series) for donor, series in offered.items()}
+
+    updated = {}
+    for account in sorted(estimated, key=lambda account: account.peak):
+        updated[account] = _fill_estimate(account, available)
+    for donor, remaining in available.items():
+        given = minus(offered[donor], remaining)
+        updated[donor] = replace(donor, bytes=minus(donor.bytes, given))
+    return [updated.get(account, account) for account in accounts]
+
+
+def _fill_estimate(account: Account, available: dict[Account, list[float]]) -> Account:
+    """Return a stage's account with as much of its estimate as the donors can cover.
+
+    The bytes that it takes are subtracted from `available`.
+    """
+    usage = account.stage
+    assert usage
+    wanted = _estimated_part(usage)
+    received = [0.0] * len(account.bytes)
+    for donor in sorted(available, key=partial(_donor_order, usage)):
+        if received == wanted:
+            break
+        for index, spare in enumerate(available[donor]):
+            taken = min(wanted[index] - received[index], spare)
+            available[donor][index] = spare - taken
+            received[index] += taken
+
+    shares = [got / asked if asked else 1 for got, asked in zip(received, wanted, strict=True)]
+    usage = replace(usage, overhead=_scaled(usage.overhead, shares))
+    if usage.method is Method.ESTIMATED:
+        usage = replace(
+            usage, bytes=_scaled(usage.bytes, shares), peaks=_scaled(usage.peaks, shares)
+        )
+    held = [measured + got for measured, got in zip(account.bytes, received, strict=True)]
+    return replace(account, bytes=held, reported=usage.peaks, stage=usage)
 
 
 def _measured_part(usage: Usage) -> Series:
@@ -100,19 +140,29 @@ def _scaled(series: Series, shares: Series) -> Series:
     return [size * share for size, share in zip(series, shares, strict=True)]
 
 
-def _share_for_stages(donor: Account, built_at: set[Place | None]) -> float:
-    """What the user's own objects keep is in no stage, unless that line builds one."""
-    if not (line := donor.line):
-        return donor.holder in (Holder.OTHER_STAGES, Holder.UNEXPLAINED)
-    keepers = [] if line.place in built_at else donor.space.process.heap.by_line.get(line.id, [])
-    kept = sum(bytes_from(each.keeper, line) for each in keepers if each.is_users)
-    return max(min(line.tensor_share + line.framework_share, 1 - kept / line.peak), 0)
+def _share_for_stages(donor: Account, stage_places: set[Place | None]) -> float:
+    """Return the fraction of an account that may really belong to stages."""
+    line = donor.line
+    if not line:
+        return 1 if donor.holder in (Holder.OTHER_STAGES, Holder.UNEXPLAINED) else 0
+    # What the user's own objects keep is in no stage, unless this line builds a stage.
+    kept_by_user: float = 0
+    if line.place not in stage_places:
+        keepers = donor.space.process.heap.by_line.get(line.id, [])
+        kept_by_user = sum(bytes_from(kept.keeper, line) for kept in keepers if kept.is_users)
+    tensorflow_share = line.tensor_share + line.framework_share
+    return max(min(tensorflow_share, 1 - kept_by_user / line.peak), 0)
 
 
-def _place(usage: Usage) -> Place | None:
-    return next(map(place_of, usage.stage.call.frames), None)
+def _built_at(usage: Usage) -> Place | None:
+    frames = usage.stage.call.frames
+    return place_of(frames[0]) if frames else None
 
 
-def _nearness(usage: Usage, donor: Account) -> tuple[bool, bool, bool, float]:
-    is_own = bool(donor.line and donor.line.place == _place(usage))
-    return donor.holder is not Holder.OTHER_STAGES, not is_own, not donor.line, -donor.peak
+def _donor_order(usage: Usage, donor: Account) -> tuple[bool, bool, bool, float]:
+    """Return a sort key that puts first the donors most likely to have a stage's bytes.
+
+    The order is: unnamed stages, the line that built the stage, other lines, and the rest.
+    """
+    built_the_stage = bool(donor.line and donor.line.place == _built_at(usage))
+    return donor.holder is not Holder.OTHER_STAGES, not built_the_stage, not donor.line, -donor.peak

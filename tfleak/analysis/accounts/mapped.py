@@ -19,7 +19,7 @@ def newly_mapped_share(account: Account, books: Books) -> float | None:
     if process.is_injected:
         # An array from before the agent came may be filling beside a leak that has a line.
         named = timeline.total(
-            other.bytes for other in books.accounts if other.line and not other.clock
+            other.bytes for other in books.accounts if other.line and not other.is_worker
         )
         counts = [minus(count, named) for count in counts]
     mapped = max(books.shape_beside(account, count).gained for count in counts)

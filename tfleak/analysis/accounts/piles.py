@@ -1,51 +1,72 @@
-"""The datasets and iterators of which more and more exist."""
+"""Finds the datasets and iterators whose number of live instances keeps growing."""
 
 from dataclasses import dataclass
 
 from tfleak.analysis.accounts import segmenter
 from tfleak.analysis.model.process import Process
-from tfleak.analysis.model.topology import reach
+from tfleak.analysis.model.topology import Topology, reach
 from tfleak.recording.events import Call, Node
 
 
 @dataclass(frozen=True, eq=False)
 class Pile:
-    subject: int
-    call: Call  # where they are made
+    """The live instances of a dataset or iterator that the job creates again and again."""
+
+    subject: int  # the id of the dataset's node or of the iterator's consumer
+    call: Call  # where they are created
     of_iterators: bool
     graph_mode: bool
     alive: int
-    stages: set[int]  # those that each one keeps, and that no earlier pile has
+    stages: set[int]  # the stages that each instance keeps, except those of an earlier pile
 
 
 def find_piles(process: Process) -> list[Pile]:
-    """Iterators first, then datasets from the end of each pipeline, so that the first pile over
-    a fault takes in all of it."""
-    topology, taken, piles = process.topology, set[int](), []
-    subjects = [(c.id, c.call, c.node, c.graph_mode, True) for c in topology.consumers]
+    """Return the datasets and iterators that pile up, with each stage in one pile at most.
+
+    Iterators are tried first, and then datasets from the end of each pipeline, so that the first
+    pile that covers a fault takes in all of its stages.
+    """
+    topology = process.topology
+    candidates = [
+        (consumer.id, consumer.call, consumer.node, consumer.graph_mode, True)
+        for consumer in topology.consumers
+    ]
     for node in reversed(topology.nodes.values()):
-        subjects.append((node.id, process.call_of(node), node.id, node.graph_mode, False))
+        candidates.append((node.id, process.call_of(node), node.id, node.graph_mode, False))
 
-    def feeders(node: Node) -> list[Node]:
-        return [n for n in topology.inputs(node) + topology.inner(node) if n.id not in taken]
-
-    for subject, call, tail, graph_mode, of_iterators in subjects:
-        if tail in topology.nodes and tail not in taken and (alive := piling_up(process, subject)):
-            nodes = list(reach([topology.nodes[tail]], feeders))
-            after = [output for node in nodes for output in topology.outputs[node.id]]
-            nodes += [node for node in after if topology.stages[node.stage].added_by_tensorflow]
-            taken.update(node.id for node in nodes)
-            stages = {node.stage for node in nodes}
-            piles.append(Pile(subject, call, of_iterators, graph_mode, alive, stages))
+    piles = []
+    taken: set[int] = set()
+    for subject, call, last_node, graph_mode, of_iterators in candidates:
+        if last_node not in topology.nodes or last_node in taken:
+            continue
+        alive = piling_up(process, subject)
+        if not alive:
+            continue
+        nodes = _nodes_kept_by(topology.nodes[last_node], topology, taken)
+        taken.update(node.id for node in nodes)
+        stages = {node.stage for node in nodes}
+        piles.append(Pile(subject, call, of_iterators, graph_mode, alive, stages))
     return piles
 
 
+def _nodes_kept_by(last: Node, topology: Topology, taken: set[int]) -> list[Node]:
+    """Return a node, its inputs that are not `taken`, and the nodes TensorFlow added after them."""
+
+    def free_inputs(node: Node) -> list[Node]:
+        inputs = topology.inputs(node) + topology.inner(node)
+        return [source for source in inputs if source.id not in taken]
+
+    nodes = list(reach([last], free_inputs))
+    outputs = [output for node in nodes for output in topology.outputs[node.id]]
+    return nodes + [node for node in outputs if topology.stages[node.stage].added_by_tensorflow]
+
+
 def piling_up(process: Process, subject: int) -> int:
-    """How many exist, if their number grows steadily; otherwise 0."""
-    most = max(
-        (census.alive for _, census in process.timeline.censuses.get(subject, [])), default=0
-    )
-    if most < process.policy.fewest_rises:
+    """Return the peak number of live instances if that number grows steadily, or else 0."""
+    censuses = process.timeline.censuses.get(subject, [])
+    peak = max((census.alive for _, census in censuses), default=0)
+    if peak < process.policy.fewest_rises:
         return 0
     alive = process.timeline.alive(subject)
-    return most if segmenter.over_the_run(alive, process.phases, 0, len(alive) - 1).grows else 0
+    shape = segmenter.over_the_run(alive, process.phases, 0, len(alive) - 1)
+    return peak if shape.grows else 0

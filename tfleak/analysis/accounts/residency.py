@@ -1,4 +1,4 @@
-"""Finds whose memory is allocated but not resident, so that the accounts add up to the kernel's."""
+"""Decides whose memory is allocated but not resident, so that the accounts add up to RSS."""
 
 from collections.abc import Collection, Sequence
 
@@ -6,30 +6,68 @@ from tfleak.analysis.model.timeline import Series, total
 
 
 def untouched_parts(
-    claims: Sequence[Series], resident: Series, written: Collection[int] = ()
+    allocated: Sequence[Series], resident: Series, written: Collection[int] = ()
 ) -> dict[int, list[float]]:
-    """By the claim's position. Pages go missing as memory is allocated, so a new shortfall is
-    theirs that have just risen, with those last that are `written` as they are made. Failing
-    those, it falls to the claims in the order given."""
+    """Map the position of each series in `allocated` to its bytes that are not resident.
+
+    A series that is always wholly resident is left out. `written` has the positions of those
+    whose memory is written as soon as it is allocated.
+    """
     parts: dict[int, list[float]] = {}
-    owed: dict[int, float] = {}  # the latest last, since those are touched first
-    for at, claimed in enumerate(total(claims, len(resident))):
-        owed = {n: min(part, claims[n][at]) for n, part in owed.items() if part > 0}
-        missing = max(claimed - resident[at], 0) - sum(owed.values())
-        for n in reversed(list(owed)) if missing < 0 else ():
-            paid = min(owed[n], -missing)
-            owed[n], missing = owed[n] - paid, missing + paid
-        if missing > 0:
-            rises = [claim[at] - (claim[at - 1] if at else 0) for claim in claims]
-            risen = [n for n, rise in enumerate(rises) if rise > 0]
-            risen.sort(key=lambda n: (n in written, -rises[n]))
-            wholes = ((n, claim[at]) for n, claim in enumerate(claims))
-            for n, most in (*((n, rises[n]) for n in risen), *wholes):
-                taken = min(missing, most, claims[n][at] - owed.get(n, 0))
-                if taken > 0:
-                    owed[n], missing = owed.pop(n, 0) + taken, missing - taken
-        for n, part in owed.items():
-            if n not in parts:
-                parts[n] = [0] * len(resident)
-            parts[n][at] = part
+    untouched: dict[int, float] = {}  # at the current sample, with the newest allocation last
+    for sample, allocated_in_all in enumerate(total(allocated, len(resident))):
+        untouched = {
+            position: min(size, allocated[position][sample])
+            for position, size in untouched.items()
+            if size > 0
+        }
+        change = max(allocated_in_all - resident[sample], 0) - sum(untouched.values())
+        if change < 0:
+            change = _mark_touched(untouched, change)
+        if change > 0:
+            _mark_untouched(untouched, change, allocated, sample, written)
+        for position, size in untouched.items():
+            if position not in parts:
+                parts[position] = [0] * len(resident)
+            parts[position][sample] = size
     return parts
+
+
+def _mark_touched(untouched: dict[int, float], change: float) -> float:
+    """Apply a negative `change` to `untouched`, and return what is left of the change.
+
+    The newest allocations are assumed to be touched first.
+    """
+    for position in reversed(list(untouched)):
+        touched = min(untouched[position], -change)
+        untouched[position] -= touched
+        change += touched
+    return change
+
+
+def _mark_untouched(
+    untouched: dict[int, float],
+    shortfall: float,
+    allocated: Sequence[Series],
+    sample: int,
+    written: Collection[int],
+) -> None:
+    """Add `shortfall` bytes to `untouched`, for the series that most likely have them.
+
+    Untouched pages appear when memory is allocated, so the series that have just risen come first,
+    with the `written` ones last among them. Any rest goes to all the series in the order given.
+    """
+    sizes = [series[sample] for series in allocated]
+    rises = sizes
+    if sample:
+        rises = [series[sample] - series[sample - 1] for series in allocated]
+    risen = [position for position, rise in enumerate(rises) if rise > 0]
+    risen.sort(key=lambda position: (position in written, -rises[position]))
+    candidates = [(position, rises[position]) for position in risen]
+    candidates.extend(enumerate(sizes))
+    for position, at_most in candidates:
+        taken = min(shortfall, at_most, sizes[position] - untouched.get(position, 0))
+        if taken > 0:
+            # Removing the key first moves it to the end, where the newest allocation belongs.
+            untouched[position] = untouched.pop(position, 0) + taken
+            shortfall -= taken

@@ -1,7 +1,8 @@
-"""Gives a series its shape over the whole run.
+"""Classifies how a series of sizes changes over the run: level, growing, a sawtooth, and so on.
 
-It works on the lower envelope: at each point, the least that the series ever is again. Temporaries
-and the teeth of a saw never raise that.
+Most tests use the lower envelope, which at each point is the lowest value from there to the end.
+Temporaries and the teeth of a sawtooth never raise it. A "floor" is the lowest point of one
+repetition (a step or an epoch), and a point's "position" is its repetition number.
 """
 
 from bisect import bisect_left, bisect_right
@@ -16,9 +17,9 @@ from tfleak.analysis.model.timeline import Series
 from tfleak.analysis.policy import Policy
 from tfleak.report import Growth
 
-Point = tuple[float, float]  # a repetition, and a value
+Point = tuple[float, float]  # (position, value)
 
-_BINS = 48
+_BINS = 48  # the most floors that a series is reduced to
 
 
 class Form(Enum):
@@ -28,20 +29,22 @@ class Form(Enum):
     FILLED = auto()  # it rose by degrees, and stopped
     FILLING = auto()  # it rises ever more slowly, towards a ceiling
     UNEVEN = auto()  # it still rises, but in too few jumps or for too short a time to tell
-    GROWING = auto()  # steadily, since some onset
+    GROWING = auto()  # it has risen steadily since some onset
 
 
 @dataclass(frozen=True)
 class Shape:
+    """The form of a series, with the size and the time of its rise."""
+
     form: Form = Form.LEVEL
     gained: float = 0
-    phase: Phase | None = None  # in which it did so
-    onset: int = 0  # the samples at which that began and ended
+    phase: Phase | None = None  # the phase in which it gained that
+    onset: int = 0  # the samples at which the rise began and ended
     end: int = 0
-    growth: Growth | None = None  # if it is growing or uneven
-    to_come: float = 0  # if it is filling
-    jumps: int = 0  # of a one-off
-    left_behind: float = 0  # of a sawtooth: by how much its lowest points have risen
+    growth: Growth | None = None  # the rate, for GROWING and UNEVEN
+    to_come: float = 0  # for FILLING: how much more it is expected to gain
+    jumps: int = 0  # for ONE_OFF: the number of large rises
+    left_behind: float = 0  # for SAWTOOTH: by how much its lowest points have risen
 
     @property
     def grows(self) -> bool:
@@ -49,182 +52,261 @@ class Shape:
 
     @property
     def has_risen(self) -> bool:
-        """By degrees, whether or not it goes on."""
+        """Return whether it rose gradually, even if it has since stopped."""
         return self.form not in (Form.LEVEL, Form.ONE_OFF)
 
 
-def weightiest(shapes: Iterable[Shape], policy: Policy) -> Shape:
-    def weight(shape: Shape) -> tuple[bool, bool, float]:
-        leaks = shape.grows and shape.gained >= policy.least_leak
-        in_the_work = shape.phase is not None and not shape.phase.is_preparation
-        return leaks and in_the_work, leaks, shape.gained
+def most_significant(shapes: Iterable[Shape], policy: Policy) -> Shape:
+    """Return the largest shape, preferring leaks, and among those one outside preparation."""
 
-    return max(shapes, key=weight, default=Shape())
+    def rank(shape: Shape) -> tuple[bool, bool, float]:
+        leaks = shape.grows and shape.gained >= policy.least_leak
+        in_main_work = shape.phase is not None and not shape.phase.is_preparation
+        return leaks and in_main_work, leaks, shape.gained
+
+    return max(shapes, key=rank, default=Shape())
 
 
 def over_the_run(series: Series, phases: Sequence[Phase], first: int, last: int) -> Shape:
-    """The series is known from its `first` sample to its `last`."""
-    within = (p for p in phases if p.indices[0] < last and first < p.indices[-1])
-    shapes = [segment(series, phase, first, last) for phase in within]
-    shape = weightiest(shapes, phases[0].policy) if shapes else Shape()
-    if shape.grows:  # one fault can run on through several loops
-        in_all = sum(each.gained for each in shapes if each.grows)
-        return replace(shape, gained=max(shape.gained, min(in_all, max(series) - min(series))))
-    return shape
+    """Classify a series in each phase, and return the most significant shape.
+
+    The series is known from sample `first` to sample `last`, inclusive.
+    """
+    shapes = [
+        _classify_in_phase(series, phase, first, last)
+        for phase in phases
+        if phase.indices[0] < last and first < phase.indices[-1]
+    ]
+    if not shapes:
+        return Shape()
+    shape = most_significant(shapes, phases[0].policy)
+    if not shape.grows:
+        return shape
+    # One leak can continue through several loops.
+    in_all_phases = sum(other.gained for other in shapes if other.grows)
+    in_all_phases = min(in_all_phases, max(series) - min(series))
+    return replace(shape, gained=max(shape.gained, in_all_phases))
 
 
-def segment(series: Series, whole: Phase, first: int, last: int) -> Shape:
-    phase = _before_letting_go(series, whole.between(first, last))
+def _classify_in_phase(series: Series, whole: Phase, first: int, last: int) -> Shape:
+    phase = _trim_final_release(series, whole.between(first, last))
+    policy = phase.policy
     start, end = phase.indices[0], phase.indices[-1]
     values = [series[index] for index in phase.indices]
-    # What was there when it was first seen came since its process began.
-    was_seen = whole.seen_from_start and (start > first or not start)
-    before = series[max(start - 1, 0)] if was_seen else 0
     if max(values) <= min(values):
         return Shape(phase=whole, onset=start, end=end)
+
+    # If its start was not seen, the series is taken to have risen from 0 since its process began.
+    start_was_seen = whole.seen_from_start and (start > first or start == 0)
+    baseline = series[max(start - 1, 0)] if start_was_seen else 0
     shape = (
-        _steady(values, phase, before)
-        or _late(values, phase)
-        or _jumps(values, phase)
-        or _last_rises(values, phase)
+        _find_steady_growth(values, phase, baseline)
+        or _find_late_growth(values, phase)
+        or _find_repeated_jumps(values, phase)
+        or _find_final_rises(values, phase)
     )
-    is_trickle = shape and shape.gained < phase.policy.least_noticeable
-    after_a_flood = min(values[-2:]) - min(values) >= phase.policy.least_leak
-    if not shape or (is_trickle and after_a_flood):
-        shape = _sawtooth(values, phase.policy) or _settling(values, phase, before)
+    # Very slow growth must not hide a large rise that came before it.
+    is_negligible = shape is not None and shape.gained < policy.least_noticeable
+    has_large_rise = min(values[-2:]) - min(values) >= policy.least_leak
+    if shape is None or (is_negligible and has_large_rise):
+        shape = _find_sawtooth(values, policy) or _classify_settling(values, phase, baseline)
     return replace(shape, phase=whole, onset=shape.onset or start, end=shape.end or end)
 
 
-def of_peaks(peaks: Series, phase: Phase) -> Shape:
-    """For what is filled afresh in each epoch or round, if there are enough of those."""
+def classify_peaks(peaks: Series, phase: Phase) -> Shape:
+    """Find steady growth in the peaks of a buffer that is refilled in each epoch or round.
+
+    The result is level if there is no such growth, or too few epochs to tell.
+    """
     axis = phase.judging_axis
-    own = zip(axis.values, (peaks[index] for index in phase.indices), strict=True)
-    highest = [max(points) for _, points in groupby(own, lambda point: point[0])]
-    rate = _steady_rate(_floors(highest), phase.policy) if axis is not phase.axes[-1] else None
+    if axis is phase.axes[-1]:
+        return Shape()
+    points = _points(axis, [peaks[index] for index in phase.indices])
+    highest = [max(repetition) for _, repetition in groupby(points, _position)]
+    rate = _steady_rate(_floors(highest), phase.policy)
     if not rate:
         return Shape()
-    gained = min(rate * axis.repetitions, highest[-1][1])
-    ends = phase.indices[0], phase.indices[-1]
-    return Shape(Form.GROWING, gained, phase, *ends, _growth(rate, axis, axis, phase))
+    return Shape(
+        Form.GROWING,
+        gained=min(rate * axis.repetitions, highest[-1][1]),
+        phase=phase,
+        onset=phase.indices[0],
+        end=phase.indices[-1],
+        growth=_growth(rate, axis, axis, phase),
+    )
 
 
 def is_climbing(series: Series, policy: Policy) -> bool:
-    """At its highest when it was last there, and higher than a while before. It needs no steps."""
+    """Return whether a series was near its peak and still rising when it was last not empty.
+
+    This works without a count of steps.
+    """
     peak = max(series)
-    held = [value for value in series if value > peak * policy.minor**2]
-    earlier = held[: int(len(held) * (1 - policy.tolerance))]
-    is_highest = len(held) >= policy.fewest_rises and held[-1] >= policy.nearly_all * peak
-    return is_highest and held[-1] > (1 + policy.minor * policy.tolerance) * max(earlier)
+    nonempty = [value for value in series if value > peak * policy.minor**2]
+    if len(nonempty) < policy.fewest_rises or nonempty[-1] < policy.nearly_all * peak:
+        return False
+    earlier = nonempty[: int(len(nonempty) * (1 - policy.tolerance))]
+    return nonempty[-1] > (1 + policy.minor * policy.tolerance) * max(earlier)
 
 
 def lasting(series: Series, policy: Policy) -> float:
-    """The most that it was for several samples on end."""
+    """Return the highest level that a series kept for several samples in a row."""
     windows = zip(*(series[skipped:] for skipped in range(policy.fewest_rises)), strict=False)
     return max(map(min, windows), default=min(series, default=0))
 
 
-def _before_letting_go(series: Series, phase: Phase) -> Phase:
-    """A pipeline runs ahead, so its generator lets go a few steps before the loop ends."""
-    values, finest = [series[index] for index in phase.indices], phase.axes[-1].values
+def _trim_final_release(series: Series, phase: Phase) -> Phase:
+    """End the phase at the series' peak, if most of the rise is freed just before the end.
+
+    A pipeline runs ahead, so its generator frees its memory a few steps before the loop ends.
+    """
+    values = [series[index] for index in phase.indices]
+    positions = phase.axes[-1].values
     highest = values.index(max(values))
-    near_the_end = finest[-1] - finest[highest] <= phase.policy.minor * (finest[-1] - finest[0])
-    if near_the_end and values[-1] < (values[0] + values[highest]) / 2:
+    span = positions[-1] - positions[0]
+    peaks_near_end = positions[-1] - positions[highest] <= phase.policy.minor * span
+    if peaks_near_end and values[-1] < (values[0] + values[highest]) / 2:
         return phase.between(0, phase.indices[highest])
     return phase
 
 
-def _steady(values: Series, phase: Phase, before: float) -> Shape | None:
+def _find_steady_growth(values: Series, phase: Phase, baseline: float) -> Shape | None:
+    """Find growth at a steady rate through the whole phase."""
     axis = phase.judging_axis
-    floors = _floors(list(zip(axis.values, values, strict=True)))
+    floors = _floors(_points(axis, values))
     rate = _steady_rate(floors, phase.policy)
     if not rate:
         return None
-    # The rate leaves out a jump that has nothing to do with it.
-    warm = _envelope(floors)[_warm(floors, phase.policy)]
-    end, beyond = max(values[-1], floors[-1][1]), axis.repetitions - (axis.values[-1] - warm[0])
-    gained = min(rate * axis.repetitions, end - min(before, *values), end - warm[1] + rate * beyond)
+
+    # Going by the rate leaves out any unrelated jump. What was measured caps the result.
+    warm_position, warm_value = _envelope(floors)[_warm_up_length(floors, phase.policy)]
+    warm_up_repetitions = axis.repetitions - (axis.values[-1] - warm_position)
+    final = max(values[-1], floors[-1][1])
+    gained = min(
+        rate * axis.repetitions,
+        final - min(baseline, *values),
+        final - warm_value + rate * warm_up_repetitions,
+    )
+
+    # Report the rate in the finest unit in which the growth shows.
     unit = axis
     for finer in phase.axes[phase.axes.index(axis) + 1 :]:
-        unit = finer if _grows_within(unit, finer, values, gained, phase) else unit
+        if _grows_within(unit, finer, values, gained, phase):
+            unit = finer
     return Shape(Form.GROWING, gained, growth=_growth(rate, axis, unit, phase))
 
 
-def _late(values: Series, phase: Phase) -> Shape | None:
-    """It must break new ground, or it may be the last tooth of a saw; and speed up, or it may be
-    the end of warm-up."""
-    policy, places = phase.policy, phase.axes[-1].values
-    envelope, span = _envelope(list(zip(places, values, strict=True))), places[-1] - places[0]
+def _find_late_growth(values: Series, phase: Phase) -> Shape | None:
+    """Find steady growth that begins partway, by trying the last half, quarter, and so on."""
+    positions = phase.axes[-1].values
+    span = positions[-1] - positions[0]
+    if not span:
+        return None
+    envelope = _envelope(_points(phase.axes[-1], values))
     share = 1 / 2
-    while span:
-        middle = bisect_right(places, places[-1] - share * span) - 1
-        if len(set(places[middle:])) < policy.fewest_repetitions:
-            break
+    while True:
+        tail_start = bisect_right(positions, positions[-1] - share * span) - 1
+        if len(set(positions[tail_start:])) < phase.policy.fewest_repetitions:
+            return None
+        rate = _steady_rate(_floors(envelope[tail_start:]), phase.policy)
+        if rate:
+            onset = _find_onset(envelope, tail_start, rate)
+            shape = _confirm_late_growth(values, phase, envelope, onset, rate)
+            if shape:
+                return shape
         share /= 2
-        rate = _steady_rate(_floors(envelope[middle:]), policy)
-        if not rate:
-            continue
-        # Growth began where the envelope last ran at less than half that rate.
-        bent = [value - rate / 2 * place for place, value in envelope]
-        start = middle if bent[middle] <= min(bent[middle:]) else bent.index(min(bent[middle:]))
-        while start and min(bent[max(start - _BINS // 8, 0) : start]) < bent[start]:
-            start -= 1
-        tail = _since(phase, start)
-        shape = _steady(values[start:], tail, envelope[start][1])
-        earlier = _floors(envelope[: start + 1])
-        if not shape or len(earlier) < policy.fewest_rises or median(_thirds(earlier)) >= rate:
-            continue
-        is_new = (
-            envelope[-1][1] - lasting(values[: start + 1], policy) >= policy.most * shape.gained
-        )
-        is_long = places[-1] - places[start] >= policy.shortest_onset * span
-        if is_new and tail.judging_axis.seen >= policy.fewest_repetitions:
-            # It may have begun anywhere since the sample before.
-            early = min(
-                envelope[start][1] - envelope[start - 1][1],
-                rate * _span(envelope[start - 1 : start + 1]),
-            )
-            form = Form.GROWING if is_long else Form.UNEVEN
-            return replace(
-                shape, form=form, onset=phase.indices[start], gained=shape.gained + early
-            )
-    return None
 
 
-def _since(phase: Phase, start: int) -> Phase:
-    tail = phase.between(phase.indices[start], phase.indices[-1])
-    axes = [replace(a, repetitions=max(round(a.values[-1] - a.values[0]), 1)) for a in tail.axes]
-    share = axes[-1].repetitions / max(phase.axes[-1].repetitions, 1)
-    often = [axis for axis in axes if axis.seen >= phase.policy.fewest_repetitions]
-    return replace(tail, axes=often or axes[-1:], seconds=phase.seconds * share)
+def _find_onset(envelope: Sequence[Point], tail_start: int, rate: float) -> int:
+    """Return the index at which the envelope last rose at less than half of `rate`."""
+    # With half the rate subtracted, that point is a minimum.
+    detrended = [value - rate / 2 * position for position, value in envelope]
+    lowest = min(detrended[tail_start:])
+    onset = tail_start if detrended[tail_start] <= lowest else detrended.index(lowest)
+    lookback = _BINS // 8
+    while onset and min(detrended[max(onset - lookback, 0) : onset]) < detrended[onset]:
+        onset -= 1
+    return onset
 
 
-def _jumps(values: Series, phase: Phase) -> Shape | None:
-    """A few like jumps to new ground, with the next one not yet overdue."""
-    policy, axis = phase.policy, phase.judging_axis
-    floors = _floors(list(zip(axis.values, values, strict=True)))
-    envelope = _envelope(
-        floors[_warm(floors, policy) * (len(floors) >= policy.fewest_repetitions) :]
+def _confirm_late_growth(
+    values: Series, phase: Phase, envelope: Sequence[Point], onset: int, rate: float
+) -> Shape | None:
+    """Return the shape of the growth since `onset`, unless it has a harmless explanation."""
+    policy = phase.policy
+    tail = _phase_since(phase, onset)
+    shape = _find_steady_growth(values[onset:], tail, envelope[onset][1])
+    if not shape:
+        return None
+    # It must be faster than before, or it may be the end of warm-up.
+    earlier = _floors(envelope[: onset + 1])
+    if len(earlier) < policy.fewest_rises or median(_rates_by_third(earlier)) >= rate:
+        return None
+    # It must reach new highs, or it may be the last tooth of a sawtooth.
+    above_earlier = envelope[-1][1] - lasting(values[: onset + 1], policy)
+    if above_earlier < policy.most * shape.gained:
+        return None
+    if tail.judging_axis.seen < policy.fewest_repetitions:
+        return None
+
+    # The growth may have begun at any time since the previous sample.
+    before_onset = min(
+        envelope[onset][1] - envelope[onset - 1][1],
+        rate * _span(envelope[onset - 1 : onset + 1]),
     )
+    is_long = _span(envelope[onset:]) >= policy.shortest_onset * _span(envelope)
+    return replace(
+        shape,
+        form=Form.GROWING if is_long else Form.UNEVEN,
+        onset=phase.indices[onset],
+        gained=shape.gained + before_onset,
+    )
+
+
+def _phase_since(phase: Phase, start: int) -> Phase:
+    """Return the part of a phase from its sample number `start` on, with repetitions recounted."""
+    tail = phase.between(phase.indices[start], phase.indices[-1])
+    axes = [
+        replace(axis, repetitions=max(round(axis.values[-1] - axis.values[0]), 1))
+        for axis in tail.axes
+    ]
+    share = axes[-1].repetitions / max(phase.axes[-1].repetitions, 1)
+    usable = [axis for axis in axes if axis.seen >= phase.policy.fewest_repetitions]
+    return replace(tail, axes=usable or axes[-1:], seconds=phase.seconds * share)
+
+
+def _find_repeated_jumps(values: Series, phase: Phase) -> Shape | None:
+    """Find a few similar jumps to new highs, of which the next is not yet overdue."""
+    policy, axis = phase.policy, phase.judging_axis
+    floors = _floors(_points(axis, values))
+    warm_up = _warm_up_length(floors, policy) if len(floors) >= policy.fewest_repetitions else 0
+    envelope = _envelope(floors[warm_up:])
     gained = envelope[-1][1] - envelope[0][1]
-    jumps = [place for place, rise in _rises(envelope) if rise > gained / policy.fewest_repetitions]
-    # Two are a coincidence, unless the job has had only a few epochs to make more.
+    least_jump = gained / policy.fewest_repetitions
+    jumps = [position for position, rise in _rises(envelope) if rise > least_jump]
+
+    # Two jumps may be a coincidence, unless the job has had too few epochs to make more.
     few_epochs = policy.again_and_again <= phase.axes[0].seen < policy.fewest_repetitions
-    if len(jumps) < policy.again_and_again - few_epochs:
+    fewest_jumps = policy.again_and_again - 1 if few_epochs else policy.again_and_again
+    if len(jumps) < fewest_jumps:
         return None
-    new_ground = floors[-1][1] - max(value for _, value in floors[: len(floors) // 2])
-    pause, span = max(after - before for before, after in pairwise(jumps)), _span(envelope)
-    is_due = envelope[-1][0] - jumps[-1] <= (1 + policy.most) * pause
-    if new_ground < policy.tolerance * gained or pause < policy.warm_up * span or not is_due:
+
+    above_first_half = floors[-1][1] - max(value for _, value in floors[: len(floors) // 2])
+    if above_first_half < policy.tolerance * gained:
         return None
-    unit = next((each for each in phase.axes if each.seen >= policy.again_and_again), axis)
+    longest_pause = max(after - before for before, after in pairwise(jumps))
+    span = _span(envelope)
+    is_overdue = envelope[-1][0] - jumps[-1] > (1 + policy.most) * longest_pause
+    if longest_pause < policy.warm_up * span or is_overdue:
+        return None
+    unit = next((unit for unit in phase.axes if unit.seen >= policy.again_and_again), axis)
     return Shape(Form.UNEVEN, gained, growth=_growth(gained / span, axis, unit, phase))
 
 
-def _last_rises(values: Series, phase: Phase) -> Shape | None:
+def _find_final_rises(values: Series, phase: Phase) -> Shape | None:
     """Find growth in the last few samples alone, which are too few to give a steady rate."""
     policy, axis = phase.policy, phase.axes[-1]
-    points = zip(axis.values, values, strict=True)
-    floors = [min(own) for _, own in groupby(points, lambda point: point[0])]
+    floors = _lowest_per_position(_points(axis, values))
     start = len(floors) - 1
     while start and floors[start][1] - floors[start - 1][1] >= policy.least_noticeable:
         start -= 1
@@ -232,25 +314,31 @@ def _last_rises(values: Series, phase: Phase) -> Shape | None:
     if not policy.again_and_again <= rises <= start:
         return None
     gained = floors[-1][1] - floors[start][1]
-    new_ground = floors[-1][1] - max(value for _, value in floors[: start + 1])
-    if new_ground < max(policy.least_leak, policy.most * gained):
+    above_earlier = floors[-1][1] - max(value for _, value in floors[: start + 1])
+    if above_earlier < max(policy.least_leak, policy.most * gained):
         return None
-    tail = _since(phase, bisect_left(axis.values, floors[start][0]))
+    tail = _phase_since(phase, bisect_left(axis.values, floors[start][0]))
     growth = _growth(gained / _span(floors[start:]), tail.axes[-1], tail.axes[-1], tail)
     return Shape(Form.UNEVEN, gained, onset=tail.indices[0], growth=growth)
 
 
-def _sawtooth(values: Series, policy: Policy) -> Shape | None:
-    """It fills by many small rises, unlike a step's temporaries."""
+def _find_sawtooth(values: Series, policy: Policy) -> Shape | None:
+    """Find a series that fills in many small rises and is then emptied.
+
+    A step's temporaries are emptied too, but they come in one large rise.
+    """
     height = max(values) - min(values)
-    changes = [after - before for before, after in pairwise(values)]
     troughs = [after for before, after in pairwise(values) if before - after > policy.most * height]
-    small = [change for change in changes if 0 < change <= policy.tolerance * height]
-    is_gradual = len(small) >= policy.fewest_rises * (len(troughs) + 1)
-    if troughs and is_gradual and sum(small) >= policy.most * sum(max(c, 0) for c in changes):
-        left_behind = _rise_of_troughs([values[0], *troughs], max(small), policy)
-        return Shape(Form.SAWTOOTH, height, left_behind=left_behind)
-    return None
+    if not troughs:
+        return None
+    rises = [after - before for before, after in pairwise(values) if after > before]
+    small_rises = [rise for rise in rises if rise <= policy.tolerance * height]
+    if len(small_rises) < policy.fewest_rises * (len(troughs) + 1):
+        return None
+    if sum(small_rises) < policy.most * sum(rises):
+        return None
+    left_behind = _rise_of_troughs([values[0], *troughs], max(small_rises), policy)
+    return Shape(Form.SAWTOOTH, height, left_behind=left_behind)
 
 
 def _rise_of_troughs(troughs: Series, error: float, policy: Policy) -> float:
@@ -263,111 +351,168 @@ def _rise_of_troughs(troughs: Series, error: float, policy: Policy) -> float:
     return rise if rise > 0 and later_half >= policy.minor * rise else 0
 
 
-def _settling(values: Series, phase: Phase, before: float) -> Shape:
+def _classify_settling(values: Series, phase: Phase, baseline: float) -> Shape:
+    """Classify a series that has no steady growth, by how it reached its final level."""
     policy, axis = phase.policy, phase.axes[-1]
-    points = list(zip(axis.values, values, strict=True))
-    # The last few values may all be temporaries.
-    level = min(values[-max(round(len(values) * policy.minor / 2), 2) :])
-    each = [min(own) for _, own in groupby(points, lambda point: point[0])]
-    envelope = [(place, min(value, level)) for place, value in _envelope(each)]
+    points = _points(axis, values)
+    # The last few values may all include temporaries, so the final level is their minimum.
+    last_few = max(round(len(values) * policy.minor / 2), 2)
+    level = min(values[-last_few:])
+    envelope = [
+        (position, min(value, level)) for position, value in _envelope(_lowest_per_position(points))
+    ]
     gained = level - envelope[0][1]
     if not _is_gradual(envelope, gained, policy) or level < policy.most * lasting(values, policy):
-        after_warm_up = envelope[_warm(envelope, policy) - 1 :]
-        gained = level - after_warm_up[0][1]
-        jumps = sum(rise > policy.minor * gained for _, rise in _rises(after_warm_up))
-        jumps = 0 if _is_detail(gained, level, policy) else jumps
-        return Shape(Form.ONE_OFF, gained, jumps=jumps) if gained > 0 else Shape()
-    full = next(i for i, (_, value) in enumerate(_envelope(points)) if value >= level)
-    shape = Shape(Form.FILLED, level - min(before, *values), end=phase.indices[full])
-    if not _still_going(envelope, policy.minor * gained / _span(envelope), policy):
-        return Shape(Form.ONE_OFF, gained) if _is_detail(gained, level, policy) else shape
-    first, second, last = _thirds(envelope)
-    slowing = min(last / second if second else 1, (last / first) ** 0.5 if first else 1)
-    if slowing >= policy.nearly_all:
-        growth = _growth(gained / _span(envelope), axis, axis, phase)
-        return replace(shape, form=Form.UNEVEN, growth=growth)
-    to_come = last * _span(envelope) / 3 * slowing / (1 - slowing)
-    if _is_detail(gained + to_come, level, policy):
+        return _classify_one_off(envelope, level, policy)
+
+    full_at = next(index for index, (_, value) in enumerate(_envelope(points)) if value >= level)
+    filled = Shape(Form.FILLED, level - min(baseline, *values), end=phase.indices[full_at])
+    span = _span(envelope)
+    if not _is_still_rising(envelope, policy.minor * gained / span, policy):
+        return Shape(Form.ONE_OFF, gained) if _is_negligible(gained, level, policy) else filled
+
+    # Assume that the rate keeps falling by the same factor with each third of the span.
+    first, second, last = _rates_by_third(envelope)
+    decay_since_second = last / second if second else 1
+    decay_since_first = (last / first) ** 0.5 if first else 1
+    decay = min(decay_since_second, decay_since_first)
+    if decay >= policy.nearly_all:
+        return replace(filled, form=Form.UNEVEN, growth=_growth(gained / span, axis, axis, phase))
+    to_come = last * span / 3 * decay / (1 - decay)
+    if _is_negligible(gained + to_come, level, policy):
         return Shape(Form.ONE_OFF, gained)
-    return replace(shape, form=Form.FILLING, to_come=to_come)
+    return replace(filled, form=Form.FILLING, to_come=to_come)
 
 
-def _is_detail(rise: float, level: float, policy: Policy) -> bool:
-    """A small rise that ends says nothing of how the rest came to be there."""
+def _classify_one_off(envelope: Sequence[Point], level: float, policy: Policy) -> Shape:
+    """Classify a series that did not rise gradually, by what it gained after warm-up."""
+    after_warm_up = envelope[_warm_up_length(envelope, policy) - 1 :]
+    gained = level - after_warm_up[0][1]
+    if gained <= 0:
+        return Shape()
+    if _is_negligible(gained, level, policy):
+        return Shape(Form.ONE_OFF, gained)
+    jumps = [rise for _, rise in _rises(after_warm_up) if rise > policy.minor * gained]
+    return Shape(Form.ONE_OFF, gained, jumps=len(jumps))
+
+
+def _is_negligible(rise: float, level: float, policy: Policy) -> bool:
+    """Return whether a rise that ends is too small to say how the series reached `level`."""
     return rise < min(policy.minor * level, policy.least_retained)
 
 
 def _steady_rate(floors: Sequence[Point], policy: Policy) -> float | None:
-    """After warm-up it climbs in each third, in several rises, and is climbing at the end."""
+    """Return the growth per repetition after warm-up, or None if the growth is not steady.
+
+    Steady growth shows in each third of the points, comes in several rises, and lasts to the end.
+    """
     if len(floors) < policy.fewest_repetitions:
         return None
-    floors = floors[_warm(floors, policy) :]
+    floors = floors[_warm_up_length(floors, policy) :]
     envelope = _envelope(floors)
-    first, second, last = rates = _thirds(envelope)
+    rates = _rates_by_third(envelope)
     rate = median(rates)  # one jump spoils only one third
-    tails_off = last < policy.slowing**2 * rate
-    tails_off |= second < policy.slowing * first and last < policy.slowing * second
-    if rate <= 0 or min(rates) < policy.slowest_third * rate or tails_off:
+    if rate <= 0 or min(rates) < policy.slowest_third * rate or _tails_off(rates, policy):
         return None
     gained = min(rate * _span(floors), envelope[-1][1] - envelope[0][1])
-    # Noise lifts the end of an envelope, but not the middle of the values.
-    values, third = [value for _, value in floors], max(len(floors) // 3, 1)
-    is_clear = median(values[-third:]) - median(values[:third]) >= policy.tolerance * gained
-    is_clear &= median(abs(b - a) for a, b in pairwise(values)) <= policy.most * gained
-    is_going = _still_going(envelope, rate, policy)
-    return rate if is_clear and is_going and _is_gradual(envelope, gained, policy) else None
+    is_steady = (
+        _exceeds_noise(floors, gained, policy)
+        and _is_still_rising(envelope, rate, policy)
+        and _is_gradual(envelope, gained, policy)
+    )
+    return rate if is_steady else None
+
+
+def _tails_off(rates: Sequence[float], policy: Policy) -> bool:
+    """Return whether the rates of three thirds slow down twice, or sharply at the end."""
+    first, second, last = rates
+    if last < policy.slowing**2 * median(rates):
+        return True
+    return second < policy.slowing * first and last < policy.slowing * second
+
+
+def _exceeds_noise(floors: Sequence[Point], gained: float, policy: Policy) -> bool:
+    """Return whether a gain shows in the medians too. Noise alone can lift an envelope's end."""
+    values = [value for _, value in floors]
+    third = max(len(values) // 3, 1)
+    rise_of_medians = median(values[-third:]) - median(values[:third])
+    noise = median(abs(after - before) for before, after in pairwise(values))
+    return rise_of_medians >= policy.tolerance * gained and noise <= policy.most * gained
 
 
 def _is_gradual(envelope: Sequence[Point], gained: float, policy: Policy) -> bool:
-    """No rise counts for more than its share, which is larger where samples are far apart."""
-    counted = sum(
-        min(y1 - y0, gained * max(1 / policy.fewest_rises, (x1 - x0) / (_span(envelope) or 1)))
-        for (x0, y0), (x1, y1) in pairwise(envelope)
-    )
-    if sum(rise > 0 for _, rise in _rises(envelope)) < policy.fewest_rises:
+    """Return whether the gain came in several rises, of which none dominates."""
+    rises = [rise for _, rise in _rises(envelope) if rise > 0]
+    if gained <= 0 or len(rises) < policy.fewest_rises:
         return False
-    return gained > 0 and counted >= (1 - policy.most / policy.fewest_rises) * gained
+    span = _span(envelope) or 1
+    capped_rises = []
+    for (x0, y0), (x1, y1) in pairwise(envelope):
+        # A rise counts only up to its fair share, which is larger where samples are far apart.
+        fair_share = max(1 / policy.fewest_rises, (x1 - x0) / span)
+        capped_rises.append(min(y1 - y0, gained * fair_share))
+    return sum(capped_rises) >= (1 - policy.most / policy.fewest_rises) * gained
 
 
-def _still_going(envelope: Sequence[Point], rate: float, policy: Policy) -> bool:
-    """Its last stretch is longer than any of its pauses, and has its share of the growth."""
+def _is_still_rising(envelope: Sequence[Point], rate: float, policy: Policy) -> bool:
+    """Return whether the envelope keeps up a fair part of `rate` in its last stretch.
+
+    That stretch is longer than any earlier pause, so that a pause is not mistaken for the end.
+    """
     rises, span = _rises(envelope), _span(envelope)
-    risen_at = [at for at, rise in rises if rise > policy.tolerance * rate * span / len(rises)]
-    pause = max((after - before for before, after in pairwise(risen_at)), default=0)
-    tail = max(policy.minor * span, (1 + policy.most) * pause)
+    least_rise = policy.tolerance * rate * span / len(rises)
+    rose_at = [position for position, rise in rises if rise > least_rise]
+    longest_pause = max((after - before for before, after in pairwise(rose_at)), default=0)
+    stretch = max(policy.minor * span, (1 + policy.most) * longest_pause)
     end, level = envelope[-1]
-    return level - _level_at(envelope, end - tail) >= policy.tolerance * rate * tail
+    return level - _interpolate(envelope, end - stretch) >= policy.tolerance * rate * stretch
 
 
 def _grows_within(coarse: Axis, fine: Axis, values: Series, gained: float, phase: Phase) -> bool:
-    """Whether growth goes on inside the coarse repetitions, and not only between them."""
+    """Return whether growth goes on inside the coarse repetitions, and not only between them."""
     if fine.repetitions < phase.policy.again_and_again * coarse.repetitions:
         return False
-    chosen = list(compress(range(len(values)), phase.at_steps)) or range(len(values))
-    envelope = _envelope([(fine.values[index], values[index]) for index in chosen])
+    all_indices = range(len(values))
+    indices = list(compress(all_indices, phase.at_steps)) or all_indices
+    envelope = _envelope([(fine.values[index], values[index]) for index in indices])
+    point_at = dict(zip(indices, envelope, strict=True))
     rates = []
-    for _, members in groupby(zip(chosen, envelope, strict=True), lambda m: coarse.values[m[0]]):
+    for _, repetition in groupby(indices, lambda index: coarse.values[index]):
         # A repetition's first sample may come before its set-up has finished.
-        points = [point for _, point in members][1:]
+        points = [point_at[index] for index in repetition][1:]
         if points and _span(points):
             rates.append((points[-1][1] - points[0][1]) / _span(points))
-    return bool(rates) and median(rates) > phase.policy.tolerance * gained / fine.repetitions
+    if not rates:
+        return False
+    return median(rates) > phase.policy.tolerance * gained / fine.repetitions
 
 
 def _growth(rate: float, axis: Axis, unit: Axis, phase: Phase) -> Growth:
-    """`rate` is along `axis`."""
+    """Convert a rate per repetition of `axis` to a `Growth` per repetition of `unit`."""
     repetitions = max(unit.repetitions, 1)
-    each = rate if unit is axis else rate * axis.repetitions / repetitions
+    bytes_per_unit = rate if unit is axis else rate * axis.repetitions / repetitions
     return Growth(
-        bytes=max(round(each), 1),
+        bytes=max(round(bytes_per_unit), 1),
         per=unit.unit,
         repetitions=unit.repetitions,
         seconds_each=round(phase.seconds / repetitions, 6),
     )
 
 
+def _points(axis: Axis, values: Series) -> list[Point]:
+    return list(zip(axis.values, values, strict=True))
+
+
+def _position(point: Point) -> float:
+    return point[0]
+
+
+def _lowest_per_position(points: Sequence[Point]) -> list[Point]:
+    return [min(repetition) for _, repetition in groupby(points, _position)]
+
+
 def _floors(points: Sequence[Point]) -> list[Point]:
-    """The lowest point of each repetition, or of each of at most _BINS runs of them."""
+    """Return the lowest point of each repetition, or of each of `_BINS` bins if there are more."""
     start, width = points[0][0], _span(points) / _BINS
     lowest: dict[float, Point] = {}
     for point in points:
@@ -377,30 +522,37 @@ def _floors(points: Sequence[Point]) -> list[Point]:
     return sorted(lowest.values())
 
 
-def _warm(points: Sequence[Point], policy: Policy) -> int:
+def _warm_up_length(points: Sequence[Point], policy: Policy) -> int:
     return max(int(len(points) * policy.warm_up), 1)
 
 
 def _envelope(points: Sequence[Point]) -> list[Point]:
+    """Replace the value of each point with the lowest value from there to the end."""
     lows = list(accumulate((value for _, value in reversed(points)), min))
-    return [(place, low) for (place, _), low in zip(points, reversed(lows), strict=True)]
+    return [(position, low) for (position, _), low in zip(points, reversed(lows), strict=True)]
 
 
 def _rises(envelope: Sequence[Point]) -> list[Point]:
+    """Return (position, rise since the previous point) for each point after the first."""
     return [(after[0], after[1] - before[1]) for before, after in pairwise(envelope)]
 
 
-def _level_at(envelope: Sequence[Point], place: float) -> float:
-    after = min(max(bisect_right(envelope, (place, float("inf"))), 1), len(envelope) - 1)
+def _interpolate(envelope: Sequence[Point], position: float) -> float:
+    """Return the envelope's value at a position, which is clamped to its ends."""
+    after = bisect_right(envelope, (position, float("inf")))
+    after = min(max(after, 1), len(envelope) - 1)
     (x0, y0), (x1, y1) = envelope[after - 1], envelope[after]
-    return y0 + (y1 - y0) * min(max((place - x0) / (x1 - x0), 0), 1) if x1 > x0 else y1
+    if x1 <= x0:
+        return y1
+    fraction = min(max((position - x0) / (x1 - x0), 0), 1)
+    return y0 + (y1 - y0) * fraction
 
 
 def _span(points: Sequence[Point]) -> float:
     return points[-1][0] - points[0][0]
 
 
-def _thirds(envelope: Sequence[Point]) -> list[float]:
-    """The rate in each."""
+def _rates_by_third(envelope: Sequence[Point]) -> list[float]:
+    """Return the growth per repetition in each third of the points."""
     corners = [envelope[round((len(envelope) - 1) * i / 3)] for i in range(4)]
     return [(y1 - y0) / (x1 - x0) if x1 > x0 else 0 for (x0, y0), (x1, y1) in pairwise(corners)]

@@ -97,6 +97,20 @@ LATER = {
             if step % 100 == 99:
                 heavy()  # pending
     """,
+    "divmod": """
+        for step in range(5000):
+            work()
+            period, within = divmod(step, 100)
+            if within == 99:
+                heavy()  # pending
+    """,
+    "two flags at once": """
+        for step in range(5000):
+            work()
+            logs, evaluates = step % 10 == 0, step % 100 == 99
+            if evaluates:
+                heavy()  # pending
+    """,
     "not at step 0": """
         for step in range(5000):
             work()

@@ -94,7 +94,8 @@ class Reader:
             elif not hasattr(node, "body"):
                 parts = [part for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr)]
                 yield from self._evaluate(node, parts, scope)
-                scope = _with_alias(node, scope)
+                for name, value in _assigned_values(node):
+                    scope = _with_alias(name, value, scope)
 
     def _if(self, node: ast.If, scope: Scope) -> Iterator[Statement]:
         yield from self._evaluate(node, [node.test], scope)
@@ -329,16 +330,37 @@ def _after_if(node: ast.If, last_of_block: ast.stmt, scope: Scope) -> Scope:
     return scope
 
 
-def _with_alias(node: ast.stmt, scope: Scope) -> Scope:
+def _assigned_values(node: ast.stmt) -> list[tuple[str, ast.expr]]:
+    """Return each name that a statement assigns, with its expression if that can be told apart."""
+    if not isinstance(node, ast.Assign):
+        return []
+    target, value = node.targets[0], node.value
+    if isinstance(target, ast.Name):
+        return [(target.id, value)]
+    if not isinstance(target, ast.Tuple):
+        return []
+    parts: list[ast.expr] = []
+    if isinstance(value, ast.Tuple):
+        parts = value.elts
+    elif isinstance(value, ast.Call) and called_name(value) == "divmod" and len(value.args) == 2:
+        dividend, divisor = value.args
+        parts = [ast.BinOp(dividend, sign, divisor) for sign in (ast.FloorDiv(), ast.Mod())]
+    names = [name.id for name in target.elts if isinstance(name, ast.Name)]
+    if not len(names) == len(target.elts) == len(parts):
+        return []
+    read = {part.id for part in ast.walk(value) if isinstance(part, ast.Name)}
+    if read.intersection(names):  # as in `a, b = b, a`
+        return []
+    return list(zip(names, parts))
+
+
+def _with_alias(name: str, value: ast.expr, scope: Scope) -> Scope:
     """After `due = step % 100 == 0`, the name stands for that expression."""
-    if not (isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Name)):
-        return scope
-    name = node.targets[0].id
     if scope.assignments.get(name) != 1:
         return scope
-    for part in ast.walk(node.value):
+    for part in ast.walk(value):
         is_own_value = isinstance(part, ast.Name) and part.id == name
         is_computed = isinstance(part, ast.Call) and called_name(part) not in CLOCKS + CONVERSIONS
         if is_own_value or is_computed or isinstance(part, (ast.List, ast.Dict, ast.Set)):
             return scope
-    return scope._replace(aliases={**scope.aliases, name: rewrite(node.value, scope)})
+    return scope._replace(aliases={**scope.aliases, name: rewrite(value, scope)})

@@ -1,1 +1,1 @@
-"""tfleak inside other tools: `tfleak.watch()`, pytest and IPython."""
+"""Runs tfleak inside the process that it watches: `tfleak.watch()`, pytest and IPython."""

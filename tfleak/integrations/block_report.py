@@ -1,4 +1,4 @@
-"""What `w.report` is."""
+"""The report that `with tfleak.watch() as w` leaves in `w.report`."""
 
 import html
 import importlib.util
@@ -28,45 +28,46 @@ class BlockReport:
 
     @property
     def verdict(self) -> str:
-        """leak, retained, allocator, healthy or inconclusive."""
-        return self._whole.verdict
+        """One of leak, retained, allocator, healthy or inconclusive."""
+        return self._report.verdict
 
     @property
     def headline(self) -> str:
-        return self._whole.headline
+        return self._report.headline
 
     @property
     def findings(self) -> list[Finding]:
-        """Worst first. Each has the fields of a finding in report.json, as attributes."""
-        return self._whole.findings
+        """The findings, worst first. Each has the fields of one in report.json as attributes."""
+        return self._report.findings
 
     @property
     def notes(self) -> list[str]:
         """What could not be measured, and why."""
-        return self._whole.notes
+        return self._report.notes
 
     def to_dict(self) -> dict[str, Any]:
-        """All that report.json would have."""
-        fields: dict[str, Any] = json.loads(FORMATS["json"](self._whole))
+        """Return everything that report.json would contain."""
+        fields: dict[str, Any] = json.loads(FORMATS["json"](self._report))
         return fields
 
     def __str__(self) -> str:
-        if not importlib.util.find_spec("rich"):  # under `tfleak run`, in another environment
-            return FORMATS["markdown"](self._whole)
+        # Under `tfleak run`, the job may be in an environment without tfleak's dependencies.
+        if not importlib.util.find_spec("rich"):
+            return FORMATS["markdown"](self._report)
         from rich.console import Console
 
         from tfleak.render.terminal import print_report
 
         text = io.StringIO()
         console = Console(file=text, width=_WIDTH, color_system=None, force_jupyter=False)
-        print_report(self._whole, console)
+        print_report(self._report, console)
         return text.getvalue().rstrip()
 
     __repr__ = __str__
 
     def _repr_html_(self) -> str | None:
         try:
-            page = FORMATS["html"](self._whole)
+            page = FORMATS["html"](self._report)
         except ImportError:
             return None
         return (
@@ -75,7 +76,8 @@ class BlockReport:
         )
 
     @cached_property
-    def _whole(self) -> Report:
+    def _report(self) -> Report:
+        """Analyse the recording when the report is first needed."""
         from tfleak.analysis.diagnose import diagnose
         from tfleak.session import symbols
 

@@ -1,7 +1,7 @@
-"""IPython compiles each cell under a temporary file name. Reports say "cell 3" instead.
+"""Replaces the temporary file names of IPython's cells with names such as "cell 3".
 
-That name differs between IPython's versions, Jupyter and Colab, and few have the cell's number in
-it. So a cell is known by its code.
+The temporary name differs between IPython's versions, Jupyter and Colab, and seldom contains the
+cell's number. So a cell is identified by comparing its code.
 """
 
 import contextlib
@@ -19,33 +19,44 @@ from tfleak.report.locations import CELL
 _MAGIC_LINE = re.compile(r"\A(\s*)%%.*")
 
 
-def shell() -> Any:
-    """The IPython that is running, or None."""
-    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+def running_shell() -> Any:
+    """Return the running IPython shell, or None."""
+    if "IPython" not in sys.modules:
+        return None
+    return sys.modules["IPython"].get_ipython()
 
 
-def typed_cells(shell: Any) -> dict[int, str]:
-    """By their numbers, from `_i1`, `_i2` and so on. `In` is out of step after a `%reset`."""
-    return {
-        int(name[2:]): text
-        for name, text in list(shell.user_ns.items())
-        if isinstance(name, str) and re.fullmatch(r"_i\d+", name) and isinstance(text, str)
-    }
+def cell_sources(shell: Any) -> dict[int, str]:
+    """Map each cell's number to its source, as the user typed it.
+
+    This reads the variables `_i1`, `_i2` and so on, because `In` is out of step after a `%reset`.
+    """
+    sources = {}
+    for name, value in list(shell.user_ns.items()):
+        if isinstance(name, str) and re.fullmatch(r"_i\d+", name) and isinstance(value, str):
+            sources[int(name.removeprefix("_i"))] = value
+    return sources
 
 
 def name_cells(stream: Stream) -> None:
-    if running := shell():
-        rename_files(stream, functools.cache(functools.partial(_cell_of, running)))
+    """Rewrite the stream's frames to refer to cells by number. Outside IPython, do nothing."""
+    if shell := running_shell():
+        rename_files(stream, functools.cache(functools.partial(_find_cell, shell)))
 
 
-def _cell_of(shell: Any, file: str) -> tuple[str, int]:
+def _find_cell(shell: Any, file: str) -> tuple[str, int]:
+    """Return the name of the cell that was compiled as `file`, and the offset to add to its lines.
+
+    A file that is not a cell keeps its name.
+    """
     compiled = "".join(lines_in_memory(file))
     if not compiled or CELL.search(file):  # `tfleak run` has named it already
         return file, 0
-    transformed = shell.input_transformer_manager.transform_cell
-    for number, typed in sorted(typed_cells(shell).items(), reverse=True):
-        for code in (typed, _MAGIC_LINE.sub(r"\1", typed)):  # a magic may compile its body too
+    transform = shell.input_transformer_manager.transform_cell
+    for number, source in sorted(cell_sources(shell).items(), reverse=True):
+        magic_body = _MAGIC_LINE.sub(r"\1", source)  # a cell magic may compile its body too
+        for code in (source, magic_body):
             with contextlib.suppress(SyntaxError):
-                if transformed(code).split() == compiled.split():
+                if transform(code).split() == compiled.split():
                     return f"cell {number}", blank_lines_before(code) - blank_lines_before(compiled)
     return file, 0

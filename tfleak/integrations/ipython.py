@@ -1,8 +1,9 @@
-"""`%load_ext tfleak` and `%%tfleak`."""
+"""The IPython extension: `%load_ext tfleak` registers the cell magic `%%tfleak`."""
 
 import ast
 import contextlib
 import re
+from types import CodeType
 from typing import Any
 
 from IPython.core.error import UsageError
@@ -11,7 +12,9 @@ from IPython.display import display
 import tfleak
 from tfleak.agent.notebook.cells import blank_lines_before
 from tfleak.agent.tensorflow import births
-from tfleak.integrations.cells import typed_cells
+from tfleak.integrations.cells import cell_sources
+
+_OPTIONS = re.compile(r"\s*(?:--min-retained[= ]\s*['\"]?(.+?)['\"]?)?\s*")
 
 _while_loaded = contextlib.ExitStack()
 
@@ -35,26 +38,35 @@ def unload(shell: Any) -> None:
 
 
 def _run_cell(shell: Any, options: str, body: str) -> Any:
-    """Returns the value of its last line, for IPython to show as that of any cell."""
+    """Run and watch the cell. Return its last expression's value, for IPython to show as usual."""
     __tracebackhide__ = True
-    found = re.fullmatch(r"\s*(?:--min-retained[= ]\s*['\"]?(.+?)['\"]?)?\s*", options)
-    if not found:
+    match = _OPTIONS.fullmatch(options)
+    if not match:
         raise UsageError("%%tfleak takes only --min-retained SIZE.")
     try:
-        watching = tfleak.watch(min_retained=found[1])
+        watching = tfleak.watch(min_retained=match[1])
     except ValueError as error:
         raise UsageError(str(error)) from None
-    # The lines keep their numbers, below the magic's own.
-    source = "\n" * (1 + blank_lines_before(body)) + shell.transform_cell(body)
-    name = shell.compile.cache(source, max(typed_cells(shell), default=0), raw_code=source)
-    tree = shell.transform_ast(shell.compile.ast_parse(source, name))
-    shows_value = tree.body and isinstance(tree.body[-1], ast.Expr) and body.rstrip()[-1] != ";"
-    last = ast.Expression(tree.body.pop().value) if shows_value else None
-    statements, value = (
-        shell.compile(tree, name, "exec"),
-        last and shell.compile(last, name, "eval"),
-    )
+    statements, last_expression = _compile_cell(shell, body)
+    # The report is displayed after the watch has ended, even if the cell raises an exception.
     with contextlib.ExitStack() as afterwards, watching:
         afterwards.callback(lambda: display(watching.report))
         exec(statements, shell.user_global_ns, shell.user_ns)
-        return value and eval(value, shell.user_global_ns, shell.user_ns)
+        if last_expression is None:
+            return None
+        return eval(last_expression, shell.user_global_ns, shell.user_ns)
+
+
+def _compile_cell(shell: Any, body: str) -> tuple[CodeType, CodeType | None]:
+    """Compile the cell's statements and, separately, a last expression whose value is shown."""
+    __tracebackhide__ = True
+    # Pad the source so that its lines keep their numbers, below the magic's own line.
+    source = "\n" * (1 + blank_lines_before(body)) + shell.transform_cell(body)
+    cell_number = max(cell_sources(shell), default=0)
+    file = shell.compile.cache(source, cell_number, raw_code=source)
+    tree = shell.transform_ast(shell.compile.ast_parse(source, file))
+    ends_in_expression = tree.body and isinstance(tree.body[-1], ast.Expr)
+    if not ends_in_expression or body.rstrip().endswith(";"):
+        return shell.compile(tree, file, "exec"), None
+    last_expression = ast.Expression(tree.body.pop().value)
+    return shell.compile(tree, file, "exec"), shell.compile(last_expression, file, "eval")

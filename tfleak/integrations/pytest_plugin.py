@@ -13,13 +13,13 @@ def assert_no_leak() -> Iterator[Callable[..., None]]:
     call. The failure names the stage or line, the reason and the fix.
     """
     from tfleak.agent.tensorflow import births
-    from tfleak.integrations.repeating import check
+    from tfleak.integrations.leak_check import find_leak
 
     def assert_no_leak(
         work: Callable[[], object], *, tolerance: int | str = 1024, max_seconds: float = 10
     ) -> None:
         __tracebackhide__ = True
-        failure = check(work, tolerance, max_seconds)
+        failure = find_leak(work, tolerance, max_seconds)
         if failure:
             raise AssertionError(failure)
 

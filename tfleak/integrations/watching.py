@@ -1,4 +1,4 @@
-"""`with tfleak.watch()`."""
+"""The context manager that `tfleak.watch()` returns."""
 
 import contextlib
 import os
@@ -24,13 +24,14 @@ from tfleak.session.sizes import parse_size
 
 
 class Watching:
-    """Records while its block runs. `report` is there once the block has ended."""
+    """Records memory while its block runs. `report` is available once the block has ended."""
 
-    _own_steps = False
+    _own_steps = False  # if true, only `Block.step` marks a step
 
     def __init__(self, min_retained: int | str | None = None) -> None:
         self._min_retained = LEAST_RETAINED if min_retained is None else parse_size(min_retained)
         self._block: Block | None = None
+        # The report or, while there is none, the reason why.
         self._outcome: BlockReport | str = "The block has not begun: use `with tfleak.watch()`."
 
     @property
@@ -42,13 +43,14 @@ class Watching:
     def __enter__(self) -> "Watching":
         if self._block:
             raise RuntimeError("This watch has already begun. Call `tfleak.watch()` for another.")
-        launch = _launch(self._min_retained)
+        launch = _launch_event(self._min_retained)
+        # A block has no supervisor process, so build the stream that one would have written.
         self._opened = Opened(FORMAT_VERSION, "supervisor", os.getpid(), os.getppid(), now())
-        self._outside = Stream(self._opened, [launch])
+        self._supervisor_stream = Stream(self._opened, [launch])
         self._folder = tempfile.mkdtemp(prefix="tfleak-")
         try:
-            given = Settings(self._folder, min_retained=self._min_retained, in_block=True)
-            self._block = Block(given, self._own_steps)
+            settings = Settings(self._folder, min_retained=self._min_retained, in_block=True)
+            self._block = Block(settings, self._own_steps)
         except BaseException:
             shutil.rmtree(self._folder, ignore_errors=True)
             raise
@@ -56,7 +58,10 @@ class Watching:
         return self
 
     def __exit__(
-        self, kind: type[BaseException] | None, _: BaseException | None, __: TracebackType | None
+        self,
+        exception_type: type[BaseException] | None,
+        exception: BaseException | None,
+        traceback: TracebackType | None,
     ) -> None:
         block, self._block = self._block, None
         if block is None or os.getpid() != self._opened.pid:
@@ -70,18 +75,19 @@ class Watching:
             return
         finally:
             shutil.rmtree(self._folder, ignore_errors=True)
-        self._outside.events.append(Ended(now(), "exited", 0))
+        self._supervisor_stream.events.append(Ended(now(), "exited", 0))
         drop_older_slack(stream)
         place_older_datasets(stream)
         cells.name_cells(stream)
-        self._outcome = BlockReport(
-            Recording([self._outside, stream]), kind.__name__ if kind else None
-        )
+        exception_name = exception_type.__name__ if exception_type else None
+        self._outcome = BlockReport(Recording([self._supervisor_stream, stream]), exception_name)
 
 
-def _launch(min_retained: int) -> Launch:
+def _launch_event(min_retained: int) -> Launch:
+    """Describe this process as the supervisor describes a job that it starts."""
+    command = ["ipython"] if cells.running_shell() else sys.orig_argv
     launch = Launch(
-        command=[UserText(word) for word in (["ipython"] if cells.shell() else sys.orig_argv)],
+        command=[UserText(word) for word in command],
         directory=UserText(""),
         tfleak_version=__version__,
         platform=f"{platform.system()}-{platform.release()}-{platform.machine()}",

@@ -1,5 +1,9 @@
-"""The result of analysis. report.json is this, field for field."""
+"""The result of analysis, as frozen dataclasses. report.json has the same fields.
 
+The class docstrings and the `Annotated` descriptions are published in docs/report.schema.json.
+"""
+
+from tfleak.report.enums import Kind, Method, Role, Verdict
 from tfleak.report.findings import Finding, Growth, NativeFrame
 from tfleak.report.forecast import BatchRow, Forecast, ForecastPoint, PendingWork
 from tfleak.report.holders import (
@@ -14,8 +18,8 @@ from tfleak.report.holders import (
     Split,
     StageRow,
 )
-from tfleak.report.names import Kind, Method, Role, Verdict
 from tfleak.report.peaks import Peak, PeakHolder, Saving
+from tfleak.report.report import Report
 from tfleak.report.run import (
     Cgroup,
     ChangeRow,
@@ -27,7 +31,6 @@ from tfleak.report.run import (
     ThreadRow,
     TrialRow,
 )
-from tfleak.report.whole import Report
 
 __all__ = [
     "Band", "BatchRow", "Cgroup", "ChangeRow", "EpochStart", "Finding", "Forecast", "ForecastPoint",

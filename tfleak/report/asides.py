@@ -1,4 +1,4 @@
-"""How those details and notes begin that the short screen does without."""
+"""The opening words of the details and notes that the one-screen report leaves out."""
 
 NO_GPU = "No GPU"
 NO_TENSORFLOW = "The job never imported TensorFlow"

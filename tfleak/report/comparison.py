@@ -1,14 +1,20 @@
-"""Two reports side by side."""
+"""The result of comparing the reports of two runs."""
 
 from dataclasses import dataclass, field
 
 from tfleak.report import Finding
 
-FIXED, STILL_THERE, NEW, NOT_SEEN = "fixed", "still-there", "new", "not-seen"
+# The values of `FindingChange.status`.
+FIXED = "fixed"
+STILL_THERE = "still-there"
+NEW = "new"
+NOT_SEEN = "not-seen"
 
 
 @dataclass(frozen=True, kw_only=True)
 class FindingChange:
+    """A finding in either run, paired with its counterpart in the other if there is one."""
+
     status: str
     before: Finding | None
     after: Finding | None
@@ -16,6 +22,8 @@ class FindingChange:
 
 @dataclass(frozen=True, kw_only=True)
 class HolderChange:
+    """The location and size of a stage, line or layer in each run."""
+
     name: str  # a stage's name, or a line's source
     before_place: str | None
     after_place: str | None
@@ -25,7 +33,7 @@ class HolderChange:
 
 @dataclass(frozen=True, kw_only=True)
 class HigherPeak:
-    """By more than a tenth."""
+    """A device whose peak rose by more than a tenth."""
 
     device: str  # host or gpu
     before_bytes: int
@@ -35,6 +43,8 @@ class HigherPeak:
 
 @dataclass(frozen=True, kw_only=True)
 class Side:
+    """A summary of one of the two runs."""
+
     verdict: str
     steps: int
     peak_host_bytes: int | None
@@ -55,7 +65,12 @@ class Comparison:
 
     @property
     def outcomes(self) -> set[str]:
-        """The words that --fail-on can name."""
-        remaining = (change.after.verdict for change in self.findings if change.after)
-        statuses = (change.status for change in self.findings)
-        return {self.after.verdict, *remaining, *statuses, *("peak" for _ in self.higher_peaks)}
+        """The verdicts and statuses in this comparison that --fail-on can match."""
+        outcomes = {self.after.verdict}
+        for change in self.findings:
+            outcomes.add(change.status)
+            if change.after:
+                outcomes.add(change.after.verdict)
+        if self.higher_peaks:
+            outcomes.add("peak")
+        return outcomes

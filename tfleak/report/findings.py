@@ -1,9 +1,9 @@
-"""What a report says is wrong."""
+"""The problems that a report names."""
 
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from tfleak.report.names import Kind, Method, Verdict
+from tfleak.report.enums import Kind, Method, Verdict
 from tfleak.report.words import device_name
 
 
@@ -12,26 +12,32 @@ class Growth:
     """The rate of a leak."""
 
     bytes: int
-    per: Annotated[str, "The repetition, such as step or epoch."]
-    repetitions: Annotated[int, "How many were seen."]
-    total_bytes: Annotated[int | None, "With the other leaks of the same loop and device."] = None
-    limit_reached_at: Annotated[int | None, "The repetition, counting all that grows."] = None
+    per: Annotated[str, "The unit of repetition, such as step or epoch."]
+    repetitions: Annotated[int, "How many repetitions were recorded."]
+    total_bytes: Annotated[
+        int | None, "The combined rate of all the leaks in the same loop and device."
+    ] = None
+    limit_reached_at: Annotated[
+        int | None, "The repetition at which all the growth together reaches the limit."
+    ] = None
     limit_reached_at_step: int | None = None
-    limit_reached_in_seconds: Annotated[float | None, "From the end of the recording."] = None
-    seconds_each: Annotated[float | None, "For one repetition."] = None
+    limit_reached_in_seconds: Annotated[float | None, "Counted from the end of the recording."] = (
+        None
+    )
+    seconds_each: Annotated[float | None, "The duration of one repetition."] = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class NativeFrame:
-    """A function of C or C++."""
+    """A frame of a C or C++ stack."""
 
-    function: Annotated[str, "Demangled and shortened or, with no symbol, its offset."]
+    function: Annotated[str, "The demangled, shortened name, or an offset if there is no symbol."]
     library: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    """One fault. Its sentences mark code with backticks."""
+    """One memory problem, with its evidence and fix. Its sentences mark code with backticks."""
 
     verdict: Annotated[Verdict, "leak, retained or allocator."]
     kind: Annotated[Kind, "See causes.md."]
@@ -44,24 +50,28 @@ class Finding:
     pipeline: str | None = None
     device: Annotated[str, "host, gpu:N by NVML's index, or gpu if that is unknown."] = "host"
     rank: int | None = None
-    ranks: Annotated[list[int], "All that have it, in a job of several."] = field(
-        default_factory=list
+    ranks: Annotated[list[int], "In a job of several ranks, all those that have this finding."] = (
+        field(default_factory=list)
     )
-    limit_bytes: Annotated[int | None, "The device's."] = None
-    in_use_bytes: Annotated[int | None, "The most of the device that was in use."] = None
+    limit_bytes: Annotated[int | None, "The memory limit of the device."] = None
+    in_use_bytes: Annotated[int | None, "The peak memory in use on the device."] = None
     pid: int | None = None
     held_bytes: Annotated[int | None, "The holder's peak. For a leak, what it added over the run."]
     ceiling_bytes: int | None = None
     still_filling: bool = False
     method: Method
     growth: Growth | None = None
-    kept_by: Annotated[str | None, "The expression for the Python object that keeps it."] = None
+    kept_by: Annotated[
+        str | None, "An expression for the Python object that retains the memory."
+    ] = None
     evidence: list[str]
     fix: str
     native_stack: Annotated[
-        list[NativeFrame] | None, "Where it was allocated, innermost first, if no object keeps it."
+        list[NativeFrame] | None,
+        "The allocating stack, innermost first, if no Python object retains the memory.",
     ] = None
 
     @property
     def place_of_memory(self) -> str:
+        """The device in words, such as "the host" or "GPU 0"."""
         return device_name(self.device)

@@ -1,17 +1,17 @@
-"""Whether the job will fit."""
+"""The forecast of whether the job will fit in memory."""
 
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from tfleak.report.names import Method
+from tfleak.report.enums import Method
 
 
 @dataclass(frozen=True, kw_only=True)
 class ForecastPoint:
-    """Host memory at a moment that is still to come."""
+    """The predicted host memory at a future moment, with its range."""
 
     step: int | None
-    seconds: Annotated[float, "From the start of the recording."]
+    seconds: Annotated[float, "Counted from the start of the recording."]
     bytes: int
     low_bytes: int
     high_bytes: int
@@ -33,7 +33,7 @@ class PendingWork:
     reason: Annotated[str, "Why its memory is unknown, as a clause."]
     file: str
     line: int
-    due_in_seconds: Annotated[float | None, "From the end of the recording."] = None
+    due_in_seconds: Annotated[float | None, "Counted from the end of the recording."] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,27 +41,41 @@ class Forecast:
     """The peak at the job's planned end. For a job that finished, it is what was measured."""
 
     summary: str
-    fits: Annotated[bool | None, "On the host and the GPU. Null without grounds for either."] = None
+    fits: Annotated[
+        bool | None, "Whether the job fits on both the host and the GPU. Null if that is not known."
+    ] = None
     peak_host_bytes: int | None = None
     low_bytes: int | None = None
     high_bytes: int | None = None
     limit_bytes: int | None = None
     planned_steps: int | None = None
-    limit_reached_at_step: Annotated[int | None, "If the job goes on for that long."] = None
-    limit_reached_in_seconds: Annotated[float | None, "From the end of the recording."] = None
-    assumptions: list[str] = field(default_factory=list)
-    is_settled: Annotated[bool, "More of the same steps would change little."] = False
-    pending: Annotated[list[PendingWork], "With any, `fits` is not true."] = field(
-        default_factory=list
+    limit_reached_at_step: Annotated[
+        int | None, "The step at which the limit is reached, if the job runs that long."
+    ] = None
+    limit_reached_in_seconds: Annotated[float | None, "Counted from the end of the recording."] = (
+        None
     )
-    can_end_early: Annotated[bool, "The peak is still that of its full length."] = False
-    peak_gpu_bytes: Annotated[int | None, "Live in the fullest pool."] = None
+    assumptions: list[str] = field(default_factory=list)
+    is_settled: Annotated[
+        bool, "Whether more of the same steps would change the forecast little."
+    ] = False
+    pending: Annotated[
+        list[PendingWork], "Work that is not counted. If there is any, `fits` is not true."
+    ] = field(default_factory=list)
+    can_end_early: Annotated[
+        bool, "Whether the job may stop early. The peak still assumes its full length."
+    ] = False
+    peak_gpu_bytes: Annotated[int | None, "The peak of live bytes in the fullest GPU pool."] = None
     gpu_low_bytes: int | None = None
     gpu_high_bytes: int | None = None
     gpu_limit_bytes: int | None = None
-    gpu_method: Annotated[Method | None, "Estimated, from a run on a CPU."] = None
+    gpu_method: Annotated[
+        Method | None, "The GPU's figures are estimated if they come from a run on a CPU."
+    ] = None
     gpu_summary: str | None = None
-    largest_batch: Annotated[int | None, "From the reruns of tfleak forecast."] = None
+    largest_batch: Annotated[
+        int | None, "The largest batch size that fits, from the reruns of tfleak forecast."
+    ] = None
     batch_summary: str | None = None
     batches: list[BatchRow] = field(default_factory=list)
     ahead: list[ForecastPoint] = field(default_factory=list)

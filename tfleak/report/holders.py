@@ -1,9 +1,9 @@
-"""Who holds the memory: stages, lines, and the parts of the whole."""
+"""What holds the memory: pipeline stages, lines of code, and the other parts of the total."""
 
 from dataclasses import dataclass, field
 from typing import Annotated
 
-from tfleak.report.names import Method
+from tfleak.report.enums import Method
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,7 +16,7 @@ class StageRow:
     line: int | None
     source: str | None
     pid: int
-    added_by: Annotated[str | None, "TensorFlow, or the library that built it."]
+    added_by: Annotated[str | None, "TensorFlow or another library, if that built the stage."]
     peak_bytes: int | None
     peak_elements: int | None
     capacity_elements: int | None
@@ -24,12 +24,14 @@ class StageRow:
     bound: Annotated[str | None, "For a stage that buffers: fixed, autotuned, none or unknown."]
     method: Method
     grows: bool
-    id: Annotated[int, "Unique in its process."] = 0
+    id: Annotated[int, "An id that is unique within the process."] = 0
     inputs: Annotated[list[int], "The ids of the stages that it reads from."] = field(
         default_factory=list
     )
     inside: Annotated[int | None, "The id of the stage in whose function it was built."] = None
-    device: Annotated[str, "Where it holds the most, which is what the figures are of."] = "host"
+    device: Annotated[
+        str, "The device on which the stage holds the most. The figures are for that device."
+    ] = "host"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,15 +51,15 @@ class InFlight:
 
     pipeline: str
     pid: int
-    records: Annotated[int | None, "At most."]
+    records: Annotated[int | None, "An upper bound on the number of records."]
     stages: list[InFlightStage]
     summary: str
-    flush: Annotated[str | None, "How to be rid of them."]
+    flush: Annotated[str | None, "Advice on how to flush the records."]
 
 
 @dataclass(frozen=True, kw_only=True)
 class LineRow:
-    """The most that one line held, outside any stage."""
+    """The peak memory of one line of code, outside any stage."""
 
     file: str
     line: int
@@ -83,7 +85,7 @@ class HolderRow:
 
 @dataclass(frozen=True, kw_only=True)
 class Split:
-    """The other fields add up to total."""
+    """A breakdown of host memory in bytes. The other fields add up to total."""
 
     total: int
     imports: int
@@ -93,24 +95,26 @@ class Split:
     allocator_slack: int | None
     files: Annotated[int, "Pages of libraries and memory-mapped files."]
     other_processes: int
-    unexplained: Annotated[int, "The remainder."]
+    unexplained: Annotated[int, "The memory that no other field accounts for."]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Memory:
-    """The split of host memory."""
+    """The breakdown of host memory at its peak, and of its growth."""
 
-    peak: Annotated[Split, "At the highest sample."]
-    growth: Annotated[Split, "From the end of TensorFlow's import to the peak."]
+    peak: Annotated[Split, "The breakdown at the highest sample."]
+    growth: Annotated[Split, "The growth from the end of TensorFlow's import to the peak."]
     method: Method
-    pinned_bytes: Annotated[int | None, "Of the peak: the pool that GPUs copy through."] = None
+    pinned_bytes: Annotated[
+        int | None, "The part of the peak that is pinned for copies to and from a GPU."
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Band:
-    """One stage or line, or with no file, all the rest of its part."""
+    """The memory of one stage or line over time. With no file, it is the rest of its part."""
 
-    part: Annotated[str, "A field of Split."]
+    part: Annotated[str, "The name of the field of Split that the band belongs to."]
     stage: str | None = None
     file: str | None = None
     line: int | None = None
@@ -128,9 +132,9 @@ class EpochStart:
 
 @dataclass(frozen=True, kw_only=True)
 class History:
-    """Host memory at up to 200 samples. At each, the bands add up to the total."""
+    """Host memory at up to 200 samples. At each sample, the bands add up to the total."""
 
-    seconds: Annotated[list[float], "From the start of the recording."]
+    seconds: Annotated[list[float], "Counted from the start of the recording."]
     steps: list[int]
     total_bytes: list[int]
     bands: list[Band]

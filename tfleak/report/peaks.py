@@ -1,30 +1,30 @@
-"""What was live when a device was fullest."""
+"""The tensors that were live when a device's memory peaked."""
 
 from dataclasses import dataclass
 from typing import Annotated
 
+from tfleak.report.enums import Role
 from tfleak.report.locations import at
-from tfleak.report.names import Role
 from tfleak.report.words import size
 
-# The notes that have words of their own.
+# Values of `PeakHolder.note` that other code recognizes.
 ROUNDING = "padding in TensorFlow's pool"
 XLA_BLOCK = "XLA's block, which could not be split"
 
 
 @dataclass(frozen=True, kw_only=True)
 class PeakHolder:
-    """Like tensors of one layer and role, or all else that a line or stage had."""
+    """A group of similar tensors of one layer and role, or the rest of a line's or stage's."""
 
     bytes: int
     role: Role
     layer: str | None = None
-    op: Annotated[str | None, "That allocated the most of it. A later op may reuse a buffer."] = (
-        None
-    )
+    op: Annotated[
+        str | None, "The op that allocated the most of it. A later op may reuse a buffer."
+    ] = None
     shape: list[int] | None = None
     dtype: str | None = None
-    count: Annotated[int | None, "Of tensors."] = None
+    count: Annotated[int | None, "The number of tensors."] = None
     file: str | None = None
     line: Annotated[int | None, "Where the layer was made, or the op was called."] = None
     stage: str | None = None
@@ -36,18 +36,27 @@ class PeakHolder:
 
     @property
     def what(self) -> str:
-        if self.shape is None:
-            return self.note or (f"in {self.stage}" if self.stage else "tensors")
-        several = f"{self.count:,} x " if (self.count or 0) > 1 else ""
-        return f"{several}{self.dtype} {self.shape}"
+        """A description of the contents, such as "3 x float32 [64, 128]"."""
+        if self.shape is not None:
+            tensor = f"{self.dtype} {self.shape}"
+            if self.count is not None and self.count > 1:
+                return f"{self.count:,} x {tensor}"
+            return tensor
+        if self.note:
+            return self.note
+        return f"in {self.stage}" if self.stage else "tensors"
 
     @property
     def phrase(self) -> str:
-        """Such as "8 MiB of weights in layer `wide` at train.py:7 (float32 [64, 32768])"."""
-        role = "" if self.role is Role.OTHER else f" of {self.role.noun}"
-        layer = f" in layer `{self.layer}`" if self.layer else ""
-        place = f" at {self.place}" if self.place else ""
-        return f"{size(self.bytes)}{role}{layer}{place} ({self.what})"
+        """The holder in words: "8 KiB of weights in layer `wide` at a.py:7 (float32 [2048])"."""
+        text = size(self.bytes)
+        if self.role is not Role.OTHER:
+            text += f" of {self.role.noun}"
+        if self.layer:
+            text += f" in layer `{self.layer}`"
+        if self.place:
+            text += f" at {self.place}"
+        return f"{text} ({self.what})"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +64,7 @@ class Saving:
     """A change that would lower a peak."""
 
     change: Annotated[str, "batch, sequence, precision, optimizer, recompute or captured."]
-    bytes: Annotated[int, "Estimated from the shapes."]
+    bytes: Annotated[int, "The saving, as estimated from the tensors' shapes."]
     text: str
 
 
@@ -67,12 +76,14 @@ class Peak:
     pid: int
     rank: int | None = None
     live_bytes: int
-    step: Annotated[int | None, "By which it had come, if the job has steps."]
+    step: Annotated[int | None, "The step by which the peak had occurred, if the job has steps."]
     holders: Annotated[list[PeakHolder], "Largest first."]
     beside_bytes: Annotated[
-        int | None, "On the host: large blocks that are not tensors, unless they are holders."
+        int | None, "On the host, the large blocks that are neither tensors nor listed as holders."
     ] = None
-    later_bytes: Annotated[int | None, "If it was short: the most in the run's later steps."] = None
+    later_bytes: Annotated[
+        int | None, "If the peak was brief, the most that was live in later steps."
+    ] = None
     savings: Annotated[list[Saving], "Largest first."]
 
     @property
@@ -81,14 +92,18 @@ class Peak:
 
 
 def by_role(holders: list[PeakHolder]) -> dict[Role, int]:
-    """Largest first."""
-    sums = {role: sum(each.bytes for each in holders if each.role == role) for role in Role}
-    return {role: held for role, held in sorted(sums.items(), key=lambda each: -each[1]) if held}
+    """Return the total bytes of each role that has any, largest first."""
+    totals = dict.fromkeys(Role, 0)
+    for holder in holders:
+        totals[holder.role] += holder.bytes
+    largest_first = sorted(totals.items(), key=lambda item: -item[1])
+    return {role: total for role, total in largest_first if total}
 
 
 def roles_in_words(holders: list[PeakHolder]) -> str:
-    roles = by_role([each for each in holders if each.note != ROUNDING])
-    sizes = [(role.noun, held) for role, held in roles.items()]
-    sizes += [(ROUNDING, each.bytes) for each in holders if each.note == ROUNDING]
-    least = sum(held for _, held in sizes) / 200
-    return ", ".join(f"{name} {size(held)}" for name, held in sizes if held >= least)
+    """List each role with its size, and then the pool's padding, omitting those under 0.5%."""
+    tensors = [holder for holder in holders if holder.note != ROUNDING]
+    sizes = [(role.noun, total) for role, total in by_role(tensors).items()]
+    sizes += [(ROUNDING, holder.bytes) for holder in holders if holder.note == ROUNDING]
+    min_bytes = sum(total for _, total in sizes) / 200
+    return ", ".join(f"{name} {size(total)}" for name, total in sizes if total >= min_bytes)

@@ -1,9 +1,9 @@
-"""How the job ran, and on what."""
+"""How the job ran, and the ranks, cgroup and GPUs that it ran on."""
 
 from dataclasses import dataclass
 from typing import Annotated
 
-from tfleak.report.names import Verdict
+from tfleak.report.enums import Verdict
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,23 +22,27 @@ class Run:
     command: list[str]
     exit_code: int | None
     end: Annotated[str | None, "exited, exception, signal, oom-killed, interrupted or limit."]
-    ending: Annotated[str | None, "In words, unless the job simply succeeded."]
+    ending: Annotated[str | None, "A sentence about how the job ended, unless it simply succeeded."]
     seconds: float | None
     steps: int
     epochs: int
     peak_host_bytes: int | None
-    late_host_bytes: Annotated[int | None, "The median over the last quarter of the steps."]
+    late_host_bytes: Annotated[
+        int | None, "The median host memory over the last quarter of the steps."
+    ]
     limit_bytes: int | None
     limit_source: Annotated[str | None, "cgroup, RAM, Slurm, ulimit -v or --limit."]
     is_running: bool
-    host: Annotated[str | None, "Only for a rank."]
+    host: Annotated[str | None, "The host's name, if the run is one rank of a job."]
     rank: int | None
     ranks: int | None
     changes: list[ChangeRow]
     shared_limit: Annotated[
-        str | None, "The same for the ranks of a host that share one limit."
+        str | None, "A key that is the same for the ranks of a host that share one limit."
     ] = None
-    ranks_on_node: Annotated[int | None, "How many share it, if the launcher says."] = None
+    ranks_on_node: Annotated[
+        int | None, "How many ranks share the limit, if the launcher says."
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +69,7 @@ class RankRow:
     end: Annotated[str | None, "exited, exception, signal, oom-killed, interrupted or limit."] = (
         None
     )
-    differs: Annotated[str | None, "How it differs from the others."] = None
+    differs: Annotated[str | None, "How this rank differs from the others."] = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,12 +78,12 @@ class ThreadRow:
 
     pid: int
     name: str
-    stack: Annotated[list[str], "Innermost first."]
+    stack: Annotated[list[str], "The frames, innermost first."]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stall:
-    """The job made no progress before it ended."""
+    """A period before the job's end in which it made no progress."""
 
     seconds: float
     step: int
@@ -91,7 +95,7 @@ class Stall:
 
 @dataclass(frozen=True, kw_only=True)
 class Cgroup:
-    """Its use when its anonymous and shared pages together were highest."""
+    """The cgroup's memory when its anonymous and shared pages together were highest."""
 
     anonymous_bytes: int
     shared_bytes: int
@@ -100,20 +104,20 @@ class Cgroup:
 
 @dataclass(frozen=True, kw_only=True)
 class GpuPoint:
-    """The whole device, the job's share and its live tensors, as a step began."""
+    """The memory of the whole device, the job and its live tensors as a step began."""
 
     step: int
     device_bytes: int | None
     process_bytes: int | None
     live_bytes: int | None
-    peak_live_bytes: Annotated[int | None, "The most until the next point."] = None
+    peak_live_bytes: Annotated[int | None, "The most that was live before the next point."] = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class GpuRow:
     """One GPU or MIG instance."""
 
-    index: Annotated[int | None, "NVML's."]
+    index: Annotated[int | None, "The GPU's index in NVML."]
     name: str | None
     rank: int | None = None
     is_mig_instance: bool
@@ -126,12 +130,12 @@ class GpuRow:
     peak_workspace_bytes: Annotated[
         int | None, "Optional scratch space, mostly cuDNN's. It is not in peak_live_bytes."
     ] = None
-    peak_reserved_bytes: Annotated[int | None, "By TensorFlow's pool."]
-    others_bytes: Annotated[int | None, "Taken by other processes."]
+    peak_reserved_bytes: Annotated[int | None, "The most that TensorFlow's pool reserved."]
+    others_bytes: Annotated[int | None, "The memory that other processes use."]
     lost_at_step: int | None
     steps: list[GpuPoint]
 
     @property
     def in_use(self) -> bool:
-        """By this job, or perhaps so."""
+        """Whether the job uses this GPU, or might."""
         return bool(self.tensorflow_name or self.peak_process_bytes or self.visible is not False)

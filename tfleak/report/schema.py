@@ -1,52 +1,59 @@
-"""The JSON Schema of report.json, made from the report's own declarations."""
+"""Generates the JSON Schema of report.json from the report's dataclasses."""
 
 import dataclasses
 from enum import Enum
 from types import NoneType, UnionType
 from typing import Annotated, Any, get_args, get_origin
 
-from tfleak.report.names import Kind
-from tfleak.report.whole import Report
+from tfleak.report.enums import Kind
+from tfleak.report.report import Report
 
 Json = dict[str, Any]
-_PLAIN = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
+_SCALAR_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
 
 
 def json_schema() -> Json:
-    """A later release may add fields and kinds, so it allows those."""
+    """Return the schema. It allows unknown fields and kinds, which a later release may add."""
     definitions: Json = {}
-    whole = _record(Report, definitions)
+    root = _dataclass_schema(Report, definitions)
     header = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "tfleak report"}
-    return {**header, **whole, "$defs": definitions}
+    return {**header, **root, "$defs": definitions}
 
 
-def _record(kind: Any, definitions: Json) -> Json:
-    fields = dataclasses.fields(kind)
+def _dataclass_schema(record_type: Any, definitions: Json) -> Json:
+    fields = dataclasses.fields(record_type)
     return {
-        "description": kind.__doc__,
+        "description": record_type.__doc__,
         "type": "object",
-        "required": [f.name for f in fields if f.default is f.default_factory],
-        "properties": {field.name: _value(field.type, definitions) for field in fields},
+        "required": [field.name for field in fields if _is_required(field)],
+        "properties": {field.name: _type_schema(field.type, definitions) for field in fields},
     }
 
 
-def _value(hint: Any, definitions: Json) -> Json:
+def _is_required(field: dataclasses.Field[Any]) -> bool:
+    return field.default is dataclasses.MISSING and field.default_factory is dataclasses.MISSING
+
+
+def _type_schema(hint: Any, definitions: Json) -> Json:
+    """Return the schema of a type hint, and add any dataclass that it uses to `definitions`."""
     origin, arguments = get_origin(hint), get_args(hint)
     if origin is Annotated:
-        return {**_value(arguments[0], definitions), "description": arguments[1]}
+        return {**_type_schema(arguments[0], definitions), "description": arguments[1]}
     if origin is UnionType:
-        if all(each in _PLAIN for each in arguments):
-            return {"type": [_PLAIN[each] for each in arguments]}
-        return {"anyOf": [_value(each, definitions) for each in arguments]}
+        if all(option in _SCALAR_TYPES for option in arguments):
+            return {"type": [_SCALAR_TYPES[option] for option in arguments]}
+        return {"anyOf": [_type_schema(option, definitions) for option in arguments]}
     if origin is list:
-        return {"type": "array", "items": _value(arguments[0], definitions)}
+        return {"type": "array", "items": _type_schema(arguments[0], definitions)}
     if origin is dict:
-        return {"type": "object", "additionalProperties": _value(arguments[1], definitions)}
-    if hint in _PLAIN:
-        return {"type": _PLAIN[hint]}
+        return {"type": "object", "additionalProperties": _type_schema(arguments[1], definitions)}
+    if hint in _SCALAR_TYPES:
+        return {"type": _SCALAR_TYPES[hint]}
     if issubclass(hint, Enum):
         values = [member.value for member in hint]
-        return {"type": "string", "examples": values} if hint is Kind else {"enum": values}
+        if hint is Kind:  # a later release may add kinds
+            return {"type": "string", "examples": values}
+        return {"enum": values}
     if hint.__name__ not in definitions:
-        definitions[hint.__name__] = _record(hint, definitions)
+        definitions[hint.__name__] = _dataclass_schema(hint, definitions)
     return {"$ref": f"#/$defs/{hint.__name__}"}

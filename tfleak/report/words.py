@@ -1,4 +1,4 @@
-"""Figures and places, as people read them."""
+"""Formats sizes, counts, durations and device names for people to read."""
 
 MIB = 1 << 20
 
@@ -6,42 +6,57 @@ _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 
 
 def size(count: float) -> str:
+    """Format a number of bytes in at most three digits, such as "1.5 MiB" or "640 KiB"."""
     for unit in _UNITS:
         if abs(count) < 999.5 or unit == _UNITS[-1]:
             break
         count /= 1024
-    digits = (
-        f"{count:.1f}".removesuffix(".0") if abs(count) < 9.95 and unit != "B" else f"{count:.0f}"
-    )
+    if abs(count) < 9.95 and unit != "B":
+        digits = f"{count:.1f}".removesuffix(".0")
+    else:
+        digits = f"{count:.0f}"
     return f"{digits} {unit}"
 
 
 def counted(count: int, noun: str) -> str:
-    plural = noun + ("es" if noun.endswith(("s", "x", "tch")) else "s")
-    return f"{count:,} {noun if count == 1 else plural}"
+    """Return the count with the noun in the right number, such as "1 step" or "2,000 batches"."""
+    if count != 1:
+        noun += "es" if noun.endswith(("s", "x", "tch")) else "s"
+    return f"{count:,} {noun}"
 
 
 def a(noun: str) -> str:
-    return f"{'an' if noun.lstrip('`').lower().startswith((*'aeio', 'lru')) else 'a'} {noun}"
+    """Return the noun with its indefinite article, such as "a list" or "an `lru_cache`"."""
+    takes_an = noun.lstrip("`").lower().startswith(("a", "e", "i", "o", "lru"))
+    return f"an {noun}" if takes_an else f"a {noun}"
 
 
 def device_name(device: str) -> str:
-    return {"host": "the host", "gpu": "a GPU"}.get(device, f"GPU {device[4:]}")
+    """Turn "host", "gpu" or "gpu:N" into "the host", "a GPU" or "GPU N"."""
+    if device == "host":
+        return "the host"
+    if device == "gpu":
+        return "a GPU"
+    index = device[len("gpu:") :]
+    return f"GPU {index}"
 
 
 def round_down(count: float) -> int:
-    """To one significant digit, for a size to suggest."""
+    """Round down to one significant digit, but not below 1, to get a size to suggest."""
     whole = max(int(count), 1)
     scale: int = 10 ** (len(str(whole)) - 1)
     return whole // scale * scale
 
 
 def roughly(count: float) -> int:
-    """To two significant digits."""
-    return round(int(count), min(2 - len(str(int(count))), 0))
+    """Round to two significant digits."""
+    whole = int(count)
+    digits_to_drop = max(len(str(whole)) - 2, 0)
+    return round(whole, -digits_to_drop)
 
 
 def duration(seconds: float) -> str:
+    """Format a duration in the largest unit that it spans at least twice, such as "90 seconds"."""
     for unit, length in (("day", 86400), ("hour", 3600), ("minute", 60)):
         if seconds >= 2 * length:
             return counted(round(seconds / length), unit)

@@ -1,10 +1,12 @@
-"""The fixed words of a report. Each compares and prints as its plain string."""
+"""The enums of a report. Each member compares and prints as its plain string."""
 
 from enum import Enum, auto
 from typing import Any
 
 
-class _Name(str, Enum):
+class _StrEnum(str, Enum):
+    """A string enum whose `auto()` values are the names in lower case, with hyphens."""
+
     __str__, __repr__, __format__ = str.__str__, str.__repr__, str.__format__  # type: ignore[assignment]
 
     @staticmethod
@@ -12,8 +14,8 @@ class _Name(str, Enum):
         return name.lower().replace("_", "-")
 
 
-class Verdict(_Name):
-    """Worst first."""
+class Verdict(_StrEnum):
+    """The overall diagnosis of a run or a finding. The worst comes first."""
 
     LEAK = auto()
     RETAINED = auto()
@@ -22,12 +24,14 @@ class Verdict(_Name):
     INCONCLUSIVE = auto()
 
 
-class Method(_Name):
+class Method(_StrEnum):
+    """How a figure was obtained."""
+
     MEASURED = auto()
     ESTIMATED = auto()
 
 
-class Role(_Name):
+class Role(_StrEnum):
     """What a tensor is for."""
 
     WEIGHTS = auto()
@@ -40,11 +44,12 @@ class Role(_Name):
 
     @property
     def noun(self) -> str:
+        """The role as it is written in a sentence."""
         return "optimizer state" if self is Role.OPTIMIZER else str(self)
 
 
-class Kind(_Name):
-    """The rule that gives each says what it means."""
+class Kind(_StrEnum):
+    """The cause of a finding. The rule that reports a kind describes it, as does docs/causes.md."""
 
     PIPELINE_REBUILT = auto()
     ITERATORS_KEPT = auto()

@@ -1,4 +1,4 @@
-"""The causes that tfleak knows. A rule is found here by being declared in one of the folders."""
+"""The causes that tfleak can name. Every `Rule` declared in a subpackage is registered here."""
 
 import importlib
 import pkgutil
@@ -6,12 +6,15 @@ import pkgutil
 from tfleak.analysis.rules.rule import Rule
 
 
-def _declared_in(subject: str) -> list[Rule]:
+def _find_rules(subject: str) -> list[Rule]:
+    """Import every module of a subpackage, and return the rules that they declare."""
     package = importlib.import_module(f"{__name__}.{subject}")
-    names = (each.name for each in pkgutil.iter_modules(package.__path__))
-    modules = (importlib.import_module(f"{package.__name__}.{name}") for name in names)
-    return [each for module in modules for each in vars(module).values() if isinstance(each, Rule)]
+    rules: list[Rule] = []
+    for module_info in pkgutil.iter_modules(package.__path__):
+        module = importlib.import_module(f"{package.__name__}.{module_info.name}")
+        rules.extend(value for value in vars(module).values() if isinstance(value, Rule))
+    return rules
 
 
-BY_SUBJECT = {name: _declared_in(name) for name in ("datasets", "tensorflow", "python", "system")}
+BY_SUBJECT = {name: _find_rules(name) for name in ("datasets", "tensorflow", "python", "system")}
 RULES = [rule for rules in BY_SUBJECT.values() for rule in rules]

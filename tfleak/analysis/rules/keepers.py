@@ -1,4 +1,4 @@
-"""Which Python objects keep an account's bytes, and how to speak of them."""
+"""Finds the Python objects that keep an account's memory alive, and describes them in words."""
 
 from tfleak.analysis.model.keepers import Kept, bytes_from
 from tfleak.analysis.model.lines import call_at
@@ -8,7 +8,7 @@ from tfleak.report.words import MIB, a, counted
 
 _NOUNS = {"str": "string", "bytes": "bytes object", "int": "number", "float": "number"}
 # These have rules of their own, and most of their memory is native.
-_TENSORFLOWS = (
+_TENSORFLOW_TYPES = (
     "Keras model", "Keras layer", "Keras metric", "optimizer", "tf.function", "graph", "session",
     "gradient tape", "variable", "dataset", "iterator", "Operation", "SymbolicTensor", "Tensor",
     "Saver", "Keras callback",
@@ -16,138 +16,182 @@ _TENSORFLOWS = (
 
 
 def shares(case: Case) -> dict[Kept, float]:
-    """The part of the account that each keeper was seen to have, largest first."""
+    """Map each keeper to the fraction of the account that it was seen to hold, largest first."""
     line, heap = case.account.line, case.process.heap
+    share_of: dict[Kept, float] = {}
     if case.stands_for_lines:
-        found = {kept: _share_of_the_rise(case, kept) for kept in heap.kept}
+        for kept in heap.kept:
+            share_of[kept] = _share_of_growth(case, kept)
     elif line:
-        own = heap.by_line.get(line.id, ())
-        found = {k: bytes_from(k.keeper, line) / max(case.gained_by(k.at), 1) for k in own}
-        if sum(found.values()) < case.policy.most and not case.is_tensorflows:
-            found |= {kept: 1 for kept in heap.kept if _has_room_for(case, kept)}
-    else:
-        found = {}
-    return dict(
-        sorted(((k, share) for k, share in found.items() if share > 0), key=lambda f: -f[1])
-    )
+        for kept in heap.by_line.get(line.id, ()):
+            share_of[kept] = bytes_from(kept.keeper, line) / max(case.gained_by(kept.at), 1)
+        if sum(share_of.values()) < case.policy.most and not case.is_tensorflows:
+            for kept in heap.kept:
+                if _has_enough_unattributed_bytes(case, kept):
+                    share_of[kept] = 1
+    positive = [(kept, share) for kept, share in share_of.items() if share > 0]
+    return dict(sorted(positive, key=lambda pair: -pair[1]))
 
 
-def _share_of_the_rise(case: Case, kept: Kept) -> float:
+def _share_of_growth(case: Case, kept: Kept) -> float:
+    """Return the keeper's growth as a fraction of the account's growth over the same period."""
     if kept.earlier:
-        then, before = kept.earlier
-        return (kept.keeper.bytes - before.bytes) / max(case.at(kept.at) - case.at(then), 1)
-    is_filled = kept.keeper.stores or kept.limits or not case.shape.has_risen
-    return kept.keeper.bytes / max(case.gained_by(kept.at), 1) if is_filled else 0
+        earlier_sample, earlier_keeper = kept.earlier
+        account_growth = case.at(kept.at) - case.at(earlier_sample)
+        return (kept.keeper.bytes - earlier_keeper.bytes) / max(account_growth, 1)
+    if kept.keeper.stores or kept.limits or not case.shape.has_risen:
+        return kept.keeper.bytes / max(case.gained_by(kept.at), 1)
+    return 0
 
 
-def _has_room_for(case: Case, kept: Kept) -> bool:
-    """A survey gives small objects to lines by a sample, which can miss a line. The keeper then has
-    more bytes than its own lines held."""
-    keeper, gained = kept.keeper, case.gained_by(kept.at)
-    if not (case.shape.has_risen and kept.is_users and gains(case, kept) and keeper.lines):
+def _has_enough_unattributed_bytes(case: Case, kept: Kept) -> bool:
+    """Return whether the keeper's bytes that no line accounts for cover most of the growth.
+
+    A survey attributes small objects to lines by sampling, which can miss a line. The keeper then
+    has more bytes than its own lines held.
+    """
+    keeper = kept.keeper
+    gained = case.gained_by(kept.at)
+    if not (case.shape.has_risen and kept.is_users and may_be_growing(case, kept) and keeper.lines):
         return False
     lines = case.account.space.line_by_id
-    placed = sum(
-        min(size, lines[int(id)].bytes[kept.at])
-        for id, size in keeper.lines.items()
-        if int(id) in lines
-    )
-    return keeper.bytes - placed >= case.policy.most * gained > 0
+    attributed: float = 0
+    for line_id, size in keeper.lines.items():
+        if int(line_id) in lines:
+            attributed += min(size, lines[int(line_id)].bytes[kept.at])
+    return keeper.bytes - attributed >= case.policy.most * gained > 0
 
 
-def gains(case: Case, kept: Kept) -> bool:
-    """Unless it was seen to stand still."""
-    first, last = kept.sightings[0][1], kept.keeper
-    is_longer = (last.items or 0) > (first.items or 0)
-    is_larger = last.bytes > (1 + case.policy.tolerance) * first.bytes
-    return len(kept.sightings) < 2 or is_longer or is_larger
+def may_be_growing(case: Case, kept: Kept) -> bool:
+    """Return True unless two or more surveys saw the keeper and it did not grow between them."""
+    if len(kept.sightings) < 2:
+        return True
+    _, first = kept.sightings[0]
+    fullest = kept.keeper
+    is_longer = (fullest.items or 0) > (first.items or 0)
+    is_larger = fullest.bytes > (1 + case.policy.tolerance) * first.bytes
+    return is_longer or is_larger
 
 
-def piles(case: Case) -> list[Kept]:
-    """Growing collections of the user's whose items may hold more than a survey can see."""
+def opaque_collections(case: Case) -> list[Kept]:
+    """Return the user's growing collections whose items may hold more than a survey can see."""
+    collections = []
+    for kept in case.process.heap.kept:
+        is_long = (kept.keeper.items or 0) >= case.policy.fewest_rises
+        if (
+            is_long
+            and kept.is_users
+            and may_be_growing(case, kept)
+            and _is_opaque(case, kept.keeper)
+        ):
+            collections.append(kept)
+    return collections
 
-    def is_opaque(keeper: Keeper) -> bool:
-        has_tensors = "tensor" in (keeper.item_type, keeper.payload_type)
-        is_unplaced = sum(keeper.lines.values()) < case.policy.most * keeper.bytes - MIB
-        return keeper.link == "library" or has_tensors or is_unplaced
 
-    long = (k for k in case.process.heap.kept if (k.keeper.items or 0) >= case.policy.fewest_rises)
-    return [kept for kept in long if kept.is_users and gains(case, kept) and is_opaque(kept.keeper)]
+def _is_opaque(case: Case, keeper: Keeper) -> bool:
+    has_tensors = "tensor" in (keeper.item_type, keeper.payload_type)
+    is_unattributed = sum(keeper.lines.values()) < case.policy.most * keeper.bytes - MIB
+    return keeper.link == "library" or has_tensors or is_unattributed
 
 
-def has_from(case: Case, keeper: Keeper | None) -> bool:
-    """Whether it was seen to have any part of the account that is worth a word."""
+def holds_part_of_account(case: Case, keeper: Keeper | None) -> bool:
+    """Return whether the keeper was seen to hold more than a negligible part of the account."""
     line = case.account.line
-    return bool(keeper and line and bytes_from(keeper, line) > case.policy.minor / 2 * line.peak)
+    if not keeper or not line:
+        return False
+    return bytes_from(keeper, line) > case.policy.minor / 2 * line.peak
 
 
-def keeps_tensorflows(kept: Kept) -> bool:
+def holds_tensorflow_object(kept: Kept) -> bool:
+    """Return whether the keeper is, or leads to, a TensorFlow object such as a model or graph."""
     keeper = kept.keeper
-    is_inside = keeper.link == "library" and keeper.payload_type in _TENSORFLOWS
-    return keeper.type in _TENSORFLOWS or is_inside
+    if keeper.type in _TENSORFLOW_TYPES:
+        return True
+    return keeper.link == "library" and keeper.payload_type in _TENSORFLOW_TYPES
 
 
 def is_in_tensorflow(kept: Kept) -> bool:
-    """Among its globals."""
+    """Return whether the keeper is among the globals of TensorFlow or Keras."""
     name = kept.keeper.reference.expression
     return not kept.is_users and name.startswith(("tensorflow", "keras", "tf_keras"))
 
 
-def is_output(keeper: Keeper) -> bool:
-    """In IPython's `Out`."""
+def is_notebook_output(keeper: Keeper) -> bool:
+    """Return whether the keeper is in `Out`, IPython's history of cell results."""
     reference = keeper.reference
     return reference.scope == "global" and reference.expression.partition("[")[0] == "Out"
 
 
-def line_of(case: Case, keeper: Keeper) -> Call | None:
-    """Without a line of its own: the one that tracemalloc saw, or else the one that stores."""
+def call_to_report(case: Case, keeper: Keeper) -> Call | None:
+    """Return the source location to show for a keeper's memory.
+
+    That is the account's own line if it has one. Otherwise it is the line that tracemalloc saw
+    allocate the most, or else the line that stores into the keeper.
+    """
     if case.account.line:
         return case.account.line.call
-    traced = (line for line in case.process.timeline.all(Line) if str(line.id) in keeper.lines)
-    line = max(traced, key=lambda each: keeper.lines[str(each.id)], default=None)
-    frames = line.frames if line and case.stands_for_lines else keeper.stores[:1]
+    traced = [line for line in case.process.timeline.all(Line) if str(line.id) in keeper.lines]
+    if traced and case.stands_for_lines:
+        frames = max(traced, key=lambda line: keeper.lines[str(line.id)]).frames
+    else:
+        frames = keeper.stores[:1]
     return call_at(frames) if frames else None
 
 
 def nearest_store(keeper: Keeper, call: Call | None) -> Frame | None:
+    """Return the statement that stores into the keeper and is closest to `call` in the source."""
+
     def distance(store: Frame) -> tuple[bool, int]:
         frames = call.frames if call else [store]
-        return min((store.file != each.file, abs(store.line - each.line)) for each in frames)
+        return min((store.file != frame.file, abs(store.line - frame.line)) for frame in frames)
 
     return min(keeper.stores, key=distance, default=None)
 
 
-def named(reference: Reference) -> str:
-    """Such as "`self.outputs` in your Keras callback `Probe`"."""
-    text, owner = f"`{reference.expression}`", reference.owner
-    if reference.scope == "self" or (
-        reference.instance and reference.role not in (None, "generator")
-    ):
+def describe_reference(reference: Reference) -> str:
+    """Name a variable and its scope, as in "`self.outputs` in your Keras callback `Probe`"."""
+    text = f"`{reference.expression}`"
+    scope, owner = reference.scope, reference.owner
+    is_generator = reference.role == "generator"
+    has_class_role = reference.role is not None and not is_generator
+    if scope == "self" or (reference.instance and has_class_role):
         return f"{text} in your {reference.role or 'class'} `{reference.instance}`"
-    if reference.scope == "native":
+    if scope == "native":
         return f"{text}, which only native code refers to"
-    function = f"{'the generator ' if reference.role == 'generator' else ''}`{owner}`"
-    return text + {
-        "global": "" if owner in ("__main__", "__mp_main__") else f" in the module `{owner}`",
-        "local": f" in {function if reference.role == 'generator' else f'`{owner}()`'}",
-        "closure": f", which {function} closes over",
-        "default": f", a default argument of {function}",
-    }.get(reference.scope, "")
+    if scope == "global" and owner not in ("__main__", "__mp_main__"):
+        return f"{text} in the module `{owner}`"
+    function = f"the generator `{owner}`" if is_generator else f"`{owner}`"
+    if scope == "local":
+        return f"{text} in {function}" if is_generator else f"{text} in `{owner}()`"
+    if scope == "closure":
+        return f"{text}, which {function} closes over"
+    if scope == "default":
+        return f"{text}, a default argument of {function}"
+    return text
 
 
-def apposition(reference: Reference) -> str:
-    """The same, for the middle of a sentence."""
-    text = named(reference)
+def describe_keeper(keeper: Keeper) -> str:
+    """Give the keeper's name and type, as in "`history` in `main()`: a list of tensors"."""
+    return f"{describe_reference(keeper.reference)}: {describe_type(keeper)}"
+
+
+def describe_as_subject(reference: Reference) -> str:
+    """Return `describe_reference`'s text, with a closing comma if it ends in a clause."""
+    text = describe_reference(reference)
     return text + "," if "`, " in text else text
 
 
 def noun(type_name: str) -> str:
-    plain = type_name.islower() or " " in type_name
-    return _NOUNS.get(type_name, type_name if plain else f"`{type_name}` object")
+    """Return the word for an object of this type, such as "string" or "`Probe` object"."""
+    if type_name in _NOUNS:
+        return _NOUNS[type_name]
+    if type_name.islower() or " " in type_name:
+        return type_name
+    return f"`{type_name}` object"
 
 
-def contents(keeper: Keeper) -> str:
-    """Such as "a list of 4,000 tensors"."""
+def describe_contents(keeper: Keeper) -> str:
+    """Describe what the keeper holds, for example as "a list of 4,000 tensors"."""
     if keeper.link == "chain" and keeper.item_type:
         return f"a chain of {noun(keeper.item_type)}s, each of which refers to the one before"
     if keeper.items is None or not keeper.item_type:
@@ -155,7 +199,7 @@ def contents(keeper: Keeper) -> str:
     return f"{a(noun(keeper.type))} of {counted(keeper.items, noun(keeper.item_type))}"
 
 
-def sort_of(keeper: Keeper) -> str:
-    """The same without the count, for a survey that may be long past."""
+def describe_type(keeper: Keeper) -> str:
+    """Describe the keeper without its item count, for a survey that may be out of date."""
     plural = f" of {noun(keeper.item_type)}s" if keeper.item_type else ""
     return a(noun(keeper.type)) + plural

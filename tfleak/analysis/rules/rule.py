@@ -1,4 +1,9 @@
-"""What a rule is, what it is given, and what it gives back."""
+"""The interface between the rules and the arbiter.
+
+A rule is given a `Case` (one account) and returns an `Explanation`, or None if it does not apply.
+The arbiter picks the strongest explanation of each account and groups the accounts that share a
+cause into a `Fault`. The explanation then turns that into `Words`, the text of a finding.
+"""
 
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -20,22 +25,22 @@ from tfleak.report.words import size
 
 
 class Strength(IntEnum):
-    """The sort of evidence that an explanation rests on, weakest first."""
+    """The kind of evidence that an explanation rests on, weakest first."""
 
-    PRESUMED = auto()  # from the sort of account and its shape alone
-    BY_ELIMINATION = auto()  # what else could keep it was looked for
-    ALONGSIDE = auto()  # something that could keep it piles up at the same pace
-    COUNTED = auto()  # and is made or stored on the account's own line
-    OWN_CALL = auto()  # the account's own call does what is known to keep memory
-    SEEN = auto()  # a survey saw the keeper, with the account's bytes in it
-    PURPOSE = auto()  # it is kept for a reason, or up to a limit
-    CONTRADICTION = auto()  # its measurements contradict any limit that it seems to have
-    FLAW = auto()  # the bytes themselves are of no use, whatever they are kept for
+    PRESUMED = auto()  # Only the kind of account and its shape suggest the cause.
+    BY_ELIMINATION = auto()  # Other causes were looked for and not found.
+    ALONGSIDE = auto()  # Something that could keep the memory accumulates at the same pace.
+    COUNTED = auto()  # As ALONGSIDE, and it is made or stored on the account's own line.
+    OWN_CALL = auto()  # The account's own call is known to keep memory.
+    SEEN = auto()  # A heap survey saw the keeper, with the account's bytes in it.
+    PURPOSE = auto()  # The memory is kept for a reason, or up to a limit.
+    CONTRADICTION = auto()  # The measurements contradict any limit that it seems to have.
+    FLAW = auto()  # The bytes themselves are of no use, whatever they are kept for.
 
 
 @dataclass(frozen=True)
 class Case:
-    """One account, with its evidence."""
+    """The account that a rule is asked to explain, with access to the rest of the evidence."""
 
     account: Account
     books: Books
@@ -58,64 +63,86 @@ class Case:
 
     @property
     def stands_for_lines(self) -> bool:
-        """Where lines are not measured, all of them are in one account."""
+        """Return whether this is the account that holds all lines' memory when none is measured."""
         return self.account.holder is Holder.UNEXPLAINED and not self.account.space.has_lines
 
     @property
     def is_tensorflows(self) -> bool:
-        """Whether TensorFlow or Keras allocated most of it."""
+        """Return whether TensorFlow or Keras allocated most of the account's memory."""
         line = self.account.line
         return bool(line and line.tensor_share + line.framework_share >= self.policy.most)
 
     @property
     def has_tensors(self) -> bool:
+        """Return whether most of the account's memory is in tensors."""
         return bool(self.account.line and self.account.line.tensor_share >= self.policy.most)
 
     @property
     def stacks(self) -> Stacks:
-        """Empty, unless it grew with no Python object to keep it."""
+        """Return the stacks that allocated the line's memory.
+
+        They are empty unless the line grew with no Python object to keep its memory.
+        """
         line = self.account.line
-        return (line and self.process.stacks.get(line.id)) or Stacks({})
+        stacks = self.process.stacks.get(line.id) if line else None
+        return stacks or Stacks({})
 
     @property
     def outlasts_the_job(self) -> bool:
-        """What goes when the job's functions return was theirs, whether or not a survey saw it."""
+        """Return whether nearly all of the memory is still held at the last sample.
+
+        Memory that is freed when the job's functions return was kept by those functions, whether
+        or not a survey saw that.
+        """
         return self.at(-1) >= (1 - self.policy.tolerance) * self.account.peak
 
     @property
     def neighbourhood(self) -> list[Place]:
-        """Two accounts have one of these in common if their lines stand together."""
-        near = range(self.policy.nearby_lines + 1) if self.account.line else ()
-        file, number = self.account.line.place if self.account.line else ("", 0)
-        return [(file, number + offset) for offset in near]
+        """Return the account's source line and the next few lines.
+
+        Two accounts whose lines are close together have one of these places in common.
+        """
+        if not self.account.line:
+            return []
+        file, number = self.account.line.place
+        return [(file, number + offset) for offset in range(self.policy.nearby_lines + 1)]
 
     def at(self, sample: int) -> float:
-        """Its bytes at one of its own process's samples, such as a survey's."""
+        """Return the account's bytes at a sample of its own process, such as a survey's sample."""
         return (self.account.own or self.account.bytes)[sample]
 
     def gained_by(self, sample: int) -> float:
-        began = self.shape.onset if self.shape.has_risen and not self.account.clock else 0
-        return self.at(sample) - (
-            min(self.account.bytes[began - 1 : began + 1]) if began > 1 else 0
-        )
+        """Return the bytes that the account gained from the start of its rise to this sample."""
+        onset = self.shape.onset
+        baseline: float = 0
+        if self.shape.has_risen and not self.account.is_worker and onset > 1:
+            baseline = min(self.account.bytes[onset - 1 : onset + 1])
+        return self.at(sample) - baseline
 
     def keeps_pace(self, counts: Series) -> bool:
-        """Whether one of its process's series rises for as long as it does."""
-        beside = self.books.shape_beside(self.account, counts)
-        goes_on = beside.form in (Form.GROWING, Form.UNEVEN)
-        return goes_on or (beside.has_risen and not self.shape.grows)
+        """Return whether a series from the account's process rises as long as the account does."""
+        counts_shape = self.books.shape_beside(self.account, counts)
+        if counts_shape.form in (Form.GROWING, Form.UNEVEN):
+            return True
+        return counts_shape.has_risen and not self.shape.grows
 
     def repeated(self, *kinds: str) -> list[Repeat]:
-        """What the job did again and again while the account rose, the most frequent first."""
+        """Return the calls of these kinds that recurred as the account rose, commonest first."""
         if not self.shape.has_risen or not (self.account.line or self.stands_for_lines):
             return []
-        often = (r for r in self.process.repeats if r.count >= self.policy.fewest_rises)
-        return [repeat for repeat in often if repeat.kind in kinds and self.keeps_pace(repeat.made)]
+        repeats = []
+        for repeat in self.process.repeats:
+            is_frequent = repeat.count >= self.policy.fewest_rises
+            if is_frequent and repeat.kind in kinds and self.keeps_pace(repeat.made):
+                repeats.append(repeat)
+        return repeats
 
     def under(self, repeats: Sequence[Repeat]) -> list[Repeat]:
-        """Those of these calls that its line makes, or runs within."""
+        """Return those of the repeated calls that the account's line makes or runs within."""
         line = self.account.line
-        return [repeat for repeat in repeats if line and repeat.place in line.places]
+        if not line:
+            return []
+        return [repeat for repeat in repeats if repeat.place in line.places]
 
 
 @dataclass(frozen=True)
@@ -130,40 +157,51 @@ class Fault:
 
     @property
     def per(self) -> str:
+        """Return the unit of repetition that growth is measured in, such as "epoch"."""
         growth = self.shape.growth or self.cases[0].shape.growth
         return growth.per if growth else "repetition"
 
     @property
     def extent(self) -> str:
-        """Such as "40 MiB and is still filling, towards 2 GiB"."""
-        towards = f", towards {size(self.ceiling)}" if self.ceiling else ""
-        return size(self.held) + (f" and is still filling{towards}" if self.is_filling else "")
+        """Describe the size, for example as "40 MiB and is still filling, towards 2 GiB"."""
+        text = size(self.held)
+        if self.is_filling:
+            text += " and is still filling"
+            if self.ceiling:
+                text += f", towards {size(self.ceiling)}"
+        return text
 
 
 @dataclass(frozen=True, kw_only=True)
 class Words:
+    """The text of a finding, and the code that it points to."""
+
     summary: str
     evidence: list[str]
     fix: str
-    call: Call | None = None  # the place to show
+    call: Call | None = None  # The source location to show.
     stage: Usage | None = None
     kept_by: str | None = None
-    remark: str | None = None  # for when it has a ceiling, and is too small for a finding
+    remark: str | None = None  # Used if the memory has a ceiling and is too small for a finding.
 
 
 @dataclass(frozen=True)
 class Explanation:
+    """A rule's answer to why an account's memory is held."""
+
     strength: Strength
-    describe: Callable[[Fault], Words] | None = None  # without it, the bytes are data in use
+    # Writes the finding. If it is None, the bytes are data in use.
+    describe: Callable[[Fault], Words] | None = None
     _: KW_ONLY
-    # One in common joins two accounts: of this rule's or, if it is a string, of any rule's.
+    # Accounts that share one of these keys are grouped. A string key matches across rules, and any
+    # other key matches only within this rule.
     cause: Collection[Hashable] = ()
-    ends: bool = False  # it cannot grow for ever
-    ceiling: float | None = None  # infinite where it ends, but could be of any size
-    is_intended: bool = False  # the job asked for all of that ceiling
-    is_copied: bool = False  # other accounts have at least as much again for its sake
-    is_loaded: bool = False  # it grew as a leak does, and is taken for data that the job needs
-    doubt: str | None = None  # why there is no telling what it is
+    ends: bool = False  # The memory cannot grow for ever.
+    ceiling: float | None = None  # This is infinite if the growth ends at an unknown size.
+    is_intended: bool = False  # The job asked for all of that ceiling.
+    is_copied: bool = False  # Other accounts hold at least as much again because of this one.
+    is_loaded: bool = False  # It grew like a leak, but is taken for data that the job needs.
+    doubt: str | None = None  # Says why the cause cannot be determined.
 
 
 Explain = Callable[[Case], Explanation | None]
@@ -171,7 +209,10 @@ Explain = Callable[[Case], Explanation | None]
 
 @dataclass(frozen=True)
 class Rule:
-    """`cause` and `fix` are its row in docs/causes.md. One with no kind gives no finding."""
+    """A cause that tfleak can name, with the function that recognises it.
+
+    `cause` and `fix` are the rule's row in docs/causes.md. A rule with no `kind` gives no finding.
+    """
 
     kind: Kind | None
     cause: str
@@ -180,4 +221,5 @@ class Rule:
 
 
 def rule(kind: Kind | None, cause: str, fix: str = "") -> Callable[[Explain], Rule]:
+    """Return a decorator that turns an `explain` function into a `Rule`."""
     return lambda explain: Rule(kind, cause, fix, explain)

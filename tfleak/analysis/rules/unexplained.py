@@ -1,4 +1,4 @@
-"""What is said of an account that no rule explains. It is still a finding."""
+"""The fallback rule, which reports growth that no other rule explains."""
 
 from tfleak.analysis.accounts.account import Holder
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Rule, Strength, Words
@@ -10,20 +10,22 @@ UNEXPLAINED = Rule(
     Kind.UNEXPLAINED,
     "The process grows, and no one stage or line accounts for it.",
     "Narrow down the loop that the report names.",
-    lambda case: Explanation(Strength.PRESUMED, _words),
+    lambda case: Explanation(Strength.PRESUMED, _describe),
 )
 
 
-def _words(fault: Fault) -> Words:
+def _describe(fault: Fault) -> Words:
     case, shape = fault.cases[0], fault.shape
-    process, ended = case.process, "was still rising" if shape.growth else "stopped"
+    process = case.process
+    ended = "was still rising" if shape.growth else "stopped"
     evidence = [f"It rose by {size(fault.held)}, and {ended}."]
     if process.timeline.live:
         evidence[0] += " It is in use, not just kept back by the allocator."
     lines = " or single line" if case.account.space.has_lines else ""
     evidence.append(f"No `tf.data` stage{lines} accounts for it.")
     if case.account.holder is not Holder.UNEXPLAINED or len(fault.cases) > 1:
-        parts = (f"{size(c.shape.gained)} in {c.account.name}" for c in fault.cases[:_MOST_LISTED])
+        largest = fault.cases[:_MOST_LISTED]
+        parts = [f"{size(part.shape.gained)} in {part.account.name}" for part in largest]
         evidence.append(f"The most is {', '.join(parts)}.")
     if shape.phase and shape.phase.code:
         evidence.append(f"It grows during {process.places.quoted(shape.phase.code.frame)}.")
@@ -39,12 +41,15 @@ def _words(fault: Fault) -> Words:
 
 
 def hints(case: Case) -> list[str]:
-    """Other things that grow with it."""
-    process, found = case.process, []
+    """Return sentences about other things that grow too: the graph, datasets or iterators."""
+    process = case.process
+    sentences = []
     nodes = process.timeline.graph_nodes
     if process.graph_grows:
-        found.append(f"The graph grows too, from {nodes[0]:,} to {max(nodes):,} nodes.")
+        sentences.append(f"The graph grows too, from {nodes[0]:,} to {max(nodes):,} nodes.")
     for pile in case.books.piles(process)[:1]:
         things = "iterators" if pile.of_iterators else "datasets"
-        found.append(f"{pile.alive:,} {things} made at {process.places.of(pile.call)} still exist.")
-    return found
+        sentences.append(
+            f"{pile.alive:,} {things} made at {process.places.of(pile.call)} still exist."
+        )
+    return sentences

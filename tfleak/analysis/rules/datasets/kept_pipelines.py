@@ -51,7 +51,7 @@ def _words(pile: Pile, thing: str, fault: Fault) -> Words:
     )
     if keeper:
         name = keeper.reference.expression
-        reason = f"they are kept by {keepers.named(keeper.reference)}: {keepers.sort_of(keeper)}"
+        reason = f"they are kept by {keepers.describe_keeper(keeper)}"
         fix = f"Store only the results that you need in `{name}`, not the {thing}."
     once = {
         "iterator": (

@@ -42,7 +42,7 @@ def advise(process: Process, keeper: Keeper, store: Frame | None) -> tuple[list[
     """The evidence and the fix."""
     name, kind = f"`{keeper.reference.expression}`", kind_of(keeper, process.policy)
     there = f" at {process.places.line(store)}" if store else f" in {name}"
-    payload = keepers.named(keeper.payload) if keeper.payload else None
+    payload = keepers.describe_reference(keeper.payload) if keeper.payload else None
     if kind is Kind.STORED_EXCEPTIONS:
         pinned = f": here {payload}" if keeper.payload and keeper.payload.scope == "local" else ""
         return [

@@ -40,7 +40,11 @@ def bounded_container(case: Case) -> Explanation | None:
     covered = sum(bound.share for bound in bounds)
     if covered < policy.most:
         return None
-    loose = (s for k, s in keepers.shares(case).items() if not k.limits and keepers.gains(case, k))
+    loose = (
+        s
+        for k, s in keepers.shares(case).items()
+        if not k.limits and keepers.may_be_growing(case, k)
+    )
     if case.shape.growth and sum(loose) >= policy.tolerance * covered:
         return None  # the same line feeds something that has no limit
     ceiling = sum(_ceiling(case, bound) * bound.share / covered for bound in bounds)
@@ -59,7 +63,7 @@ def _bounds(case: Case) -> list[_Bound]:
     found = []
     shares = keepers.shares(case)
     if not shares and case.shape.has_risen:
-        shares = {kept: 1 for kept in keepers.piles(case) if _is_its_pile(case, kept)}
+        shares = {kept: 1 for kept in keepers.opaque_collections(case) if _is_its_pile(case, kept)}
     for kept, share in shares.items():
         if kept.limits and _holds(case, kept):
             at, container = max(kept.limits, key=lambda seen: (seen[1].items, -seen[0]))
@@ -128,7 +132,10 @@ def _fix(container: Container, limit: str) -> str:
 def _words(bound: _Bound, fault: Fault) -> Words:
     case, container, keeper = fault.cases[0], bound.container, bound.keeper
     name = f"`{keeper.reference.expression}`" if keeper else f"a bounded {container.kind}"
-    subject, capacity = keepers.apposition(keeper.reference) if keeper else "It", container.capacity
+    subject, capacity = (
+        keepers.describe_as_subject(keeper.reference) if keeper else "It",
+        container.capacity,
+    )
     if container.trimmed_at:
         limit = f"the limit at {case.process.places.line(container.trimmed_at)}"
         kept_to = f"to {capacity:,} items" if capacity else "to a length that tfleak cannot read"
@@ -158,7 +165,7 @@ def _words(bound: _Bound, fault: Fault) -> Words:
         summary=f"{name} holds {fault.extent}",
         evidence=evidence,
         fix=fix,
-        call=keepers.line_of(case, keeper) if keeper else line.call if line else None,
+        call=keepers.call_to_report(case, keeper) if keeper else line.call if line else None,
         kept_by=keeper.reference.expression if keeper else None,
         remark=text,
     )

@@ -38,7 +38,10 @@ def loaded(case: Case) -> Explanation | None:
     # Of native memory that nothing refers to, there is nothing that the work could read.
     is_lost = account.line and account.line.id in case.process.heap.searched and not found
     is_lost = (
-        is_lost and not case.is_tensorflows and not keepers.piles(case) and case.outlasts_the_job
+        is_lost
+        and not case.is_tensorflows
+        and not keepers.opaque_collections(case)
+        and case.outlasts_the_job
     )
     has_limit = any(kept.limits and kept.limits[-1][1].kind != "slots" for kept in found)
     if unread >= case.policy.most or is_lost or has_limit:

@@ -37,13 +37,13 @@ def filled_container(case: Case) -> Explanation | None:
         Form.SAWTOOTH: "fills to {held} and is emptied, again and again.",
         Form.FILLING: "has {held}, and fills ever more slowly.",
     }.get(shape.form, "filled as the job ran, and stopped at {held}.")
-    strength = Strength.COUNTED if keepers.keeps_tensorflows(own[0]) else Strength.SEEN
+    strength = Strength.COUNTED if keepers.holds_tensorflow_object(own[0]) else Strength.SEEN
     return Explanation(strength, partial(_words, keeper, story), cause=[k.keeper.id for k in own])
 
 
 def _words(keeper: Keeper, story: str, fault: Fault) -> Words:
     name = keeper.reference.expression
-    text = f"{keepers.apposition(keeper.reference)} {story.format(held=size(fault.held))}"
+    text = f"{keepers.describe_as_subject(keeper.reference)} {story.format(held=size(fault.held))}"
     fix = (
         f"If that is too much, store the items of `{name}` more compactly, or bound it, as"
         f" `functools.lru_cache(maxsize=...)` does. {effects.DROPPING}"
@@ -55,9 +55,12 @@ def _words(keeper: Keeper, story: str, fault: Fault) -> Words:
         )
     return Words(
         summary=f"`{name}` holds {fault.extent}",
-        evidence=[text, f"It is {keepers.sort_of(keeper)}. With more data, it would be larger."],
+        evidence=[
+            text,
+            f"It is {keepers.describe_type(keeper)}. With more data, it would be larger.",
+        ],
         fix=fix,
-        call=keepers.line_of(fault.cases[0], keeper),
+        call=keepers.call_to_report(fault.cases[0], keeper),
         kept_by=name,
         remark=text,
     )

@@ -18,14 +18,15 @@ def first_epoch_cache(case: Case) -> Explanation | None:
     caches = {
         kept: share
         for kept, share in keepers.shares(case).items()
-        if kept.keeper.use == "cache" and not keepers.keeps_tensorflows(kept)
+        if kept.keeper.use == "cache" and not keepers.holds_tensorflow_object(kept)
     }
     if sum(caches.values()) < policy.most:
         return None
     keeper = next(iter(caches)).keeper
     where = f" from {case.account.name}" if case.account.line else ""
+    subject = keepers.describe_as_subject(keeper.reference)
     doubt = (
-        f"{keepers.apposition(keeper.reference)} is a cache that gains {size(shape.growth.bytes)}"
+        f"{subject} is a cache that gains {size(shape.growth.bytes)}"
         f" per {shape.growth.per}{where}, so far {size(shape.gained)}. It stops growing if later"
         " epochs use the same keys, and is a leak if not. Run two epochs to tell."
     )
@@ -46,8 +47,9 @@ def made_anew_each_round(case: Case) -> Explanation | None:
         at_round_end, limit = shape.gained / part_done, case.account.space.limit
         if limit and max(case.books.total) - shape.gained + at_round_end >= limit:
             return None  # the job would not live to see the round end
+        subject = keepers.describe_as_subject(kept.keeper.reference)
         doubt = (
-            f"{keepers.apposition(kept.keeper.reference)} gains {size(shape.growth.bytes)} per"
+            f"{subject} gains {size(shape.growth.bytes)} per"
             f" {shape.growth.per} from {case.account.name}, but the loop at"
             f" {case.process.places.line(loop.frame)} makes it anew in each round. It will hold"
             f" about {size(at_round_end)} when this one ends. Run two rounds to see whether that"

@@ -83,7 +83,9 @@ def _maker(process: Process) -> Repeat | None:
 
 
 def _cycle(process: Process, keeper: Keeper, maker: Repeat | None) -> str:
-    held = f" The memory is in {keepers.named(keeper.payload)}." if keeper.payload else ""
+    held = (
+        f" The memory is in {keepers.describe_reference(keeper.payload)}." if keeper.payload else ""
+    )
     if keeper.link == "exception":
         return f"An exception that is stored in a local variable refers to its own frame.{held}"
     if keeper.link == "own" and keeper.reference.expression:

@@ -30,7 +30,9 @@ def notebook_output(case: Case) -> Explanation | None:
 
 def _outputs(process: Process) -> list[Keeper]:
     last = process.heap.surveys[-1][0] if process.heap.surveys else 0
-    return [keeper for keeper in process.heap.seen_since(last)[1] if keepers.is_output(keeper)]
+    return [
+        keeper for keeper in process.heap.seen_since(last)[1] if keepers.is_notebook_output(keeper)
+    ]
 
 
 def _words(line: LineUsage, fault: Fault) -> Words:
@@ -41,7 +43,8 @@ def _words(line: LineUsage, fault: Fault) -> Words:
         evidence=[
             "IPython keeps the value of each cell's last line, in `Out`, `_` and the like, so"
             " `del` does not free it.",
-            f"No variable of yours refers to it any more. It is {keepers.contents(outputs[0])}.",
+            f"No variable of yours refers to it any more. It is"
+            f" {keepers.describe_contents(outputs[0])}.",
         ],
         fix=(
             "Let the cell end with something small, such as the value's shape, or with `;`. To free"

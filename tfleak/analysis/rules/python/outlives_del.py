@@ -28,7 +28,11 @@ def outlives_del(case: Case) -> Explanation | None:
             case.process.heap.seen_since(at) if assigns(deleted, line.frames) else (0, [])
         )
         keeper = max(seen, key=lambda each: bytes_from(each, line), default=None)
-        if keeper is None or keeper.reference.scope == "garbage" or keepers.is_output(keeper):
+        if (
+            keeper is None
+            or keeper.reference.scope == "garbage"
+            or keepers.is_notebook_output(keeper)
+        ):
             continue
         left = min(*line.bytes[at : seen_at + 1], bytes_from(keeper, line))
         # The name may have been given a new value since, or its parts may be in use under others.
@@ -45,7 +49,7 @@ def _words(line: LineUsage, deleted: Deleted, keeper: Keeper, fault: Fault) -> W
     process, name = fault.cases[0].process, f"`{keeper.reference.expression}`"
     evidence = [
         f"{process.places.quoted(deleted.frame)} removes only that name. The memory is still kept"
-        f" by {keepers.named(keeper.reference)}: {keepers.contents(keeper)}."
+        f" by {keepers.describe_reference(keeper.reference)}: {keepers.describe_contents(keeper)}."
     ]
     fix = (
         f"Delete {name} too, or set it to `None`, once you have finished with it. If you need only"

@@ -19,9 +19,10 @@ def pinned_views(case: Case) -> Explanation | None:
     keeper = next((kept.keeper for kept in pinning), None)
     if keeper is None:
         return None
-    name, call = keeper.reference.expression, keepers.line_of(case, keeper)
+    name, call = keeper.reference.expression, keepers.call_to_report(case, keeper)
     evidence, fix = advise(case.process, keeper, keepers.nearest_store(keeper, call))
-    kept_by = f"They are kept by {keepers.named(keeper.reference)}: {keepers.contents(keeper)}."
+    reference = keepers.describe_reference(keeper.reference)
+    kept_by = f"They are kept by {reference}: {keepers.describe_contents(keeper)}."
     return Explanation(
         Strength.FLAW,
         lambda fault: Words(

@@ -16,7 +16,7 @@ def replaced(case: Case) -> Explanation | None:
     if grown < case.policy.tolerance * case.shape.gained:
         return None
     assert case.shape.growth
-    name = keepers.apposition(own[0].keeper.reference)
+    name = keepers.describe_as_subject(own[0].keeper.reference)
     return Explanation(
         Strength.PURPOSE,
         doubt=f"{name} is made afresh at {case.account.name} and is larger each"

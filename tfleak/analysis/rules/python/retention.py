@@ -58,22 +58,22 @@ def _keepers_of(case: Case) -> tuple[list[Kept], Strength]:
     shares = {
         kept: share
         for kept, share in keepers.shares(case).items()
-        if keepers.gains(case, kept) and not keepers.is_in_tensorflow(kept)
+        if keepers.may_be_growing(case, kept) and not keepers.is_in_tensorflow(kept)
     }
     if sum(shares.values()) >= policy.most:
         found = [kept for kept in shares if shares[kept] >= policy.tolerance * max(shares.values())]
         found.sort(key=lambda kept: bool(kept.limits))
         is_plain = found[0].is_users and not found[0].keeper.inside
-        is_plain &= not keepers.keeps_tensorflows(found[0])
+        is_plain &= not keepers.holds_tensorflow_object(found[0])
         is_plain &= not (found[0].keeper.link == "library" and case.is_tensorflows)
         return found, Strength.SEEN if is_plain else Strength.COUNTED
     # A survey sees only the Python side of a library's objects, so their number speaks for them.
-    for kept in keepers.piles(case):
+    for kept in keepers.opaque_collections(case):
         stores_here = line and not line.places.isdisjoint(map(place_of, kept.keeper.stores))
         if kept in shares or stores_here or case.account.library in kept.keeper.libraries:
             return [kept], Strength.COUNTED
-    for kept in keepers.piles(case):
-        if case.stands_for_lines or (case.is_tensorflows and keepers.keeps_tensorflows(kept)):
+    for kept in keepers.opaque_collections(case):
+        if case.stands_for_lines or (case.is_tensorflows and keepers.holds_tensorflow_object(kept)):
             return [kept], Strength.BY_ELIMINATION
     return [], Strength.PRESUMED
 
@@ -89,7 +89,7 @@ def _identity(case: Case, kept: Kept) -> Iterator[Hashable]:
 def _words(found: Sequence[Kept], fault: Fault) -> Words:
     case, kept, keeper = fault.cases[0], found[0], found[0].keeper
     places, name = case.process.places, keeper.reference.expression
-    call = keepers.line_of(case, keeper)
+    call = keepers.call_to_report(case, keeper)
     store = keepers.nearest_store(keeper, call)
     evidence = [_who_keeps(case, kept, fault)]
     if store and call and place_of(store) != place_of(call.frames[0]):
@@ -114,10 +114,10 @@ def _words(found: Sequence[Kept], fault: Fault) -> Words:
 
 def _who_keeps(case: Case, kept: Kept, fault: Fault) -> str:
     keeper = kept.keeper
-    name, contents = keepers.named(keeper.reference), keepers.contents(keeper)
+    name, contents = keepers.describe_reference(keeper.reference), keepers.describe_contents(keeper)
     if keeper.inside:
         return f"It is kept inside {name}: {contents}."
-    subject = keepers.apposition(keeper.reference)
+    subject = keepers.describe_as_subject(keeper.reference)
     if keeper.items is None:
         return f"{subject} is {contents} that gets larger."
     if keeper.link == "chain":

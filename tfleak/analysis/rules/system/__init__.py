@@ -1,1 +1,1 @@
-"""Allocators, native code and other processes."""
+"""Rules about allocators, native code and other processes."""

@@ -14,15 +14,15 @@ _FORCED_POOL = "TF_CPU_ALLOCATOR_USE_BFC"
 _LAST_RESORT = "lower the job's earlier peak, or run that phase in a process of its own"
 
 
-def _slack(kind: Kind, name: str, reason: str, known: Mapping[str, str]) -> Rule:
-    """Each remedy is under the variable or call that shows it to be applied already."""
+def _slack_rule(kind: Kind, name: str, reason: str, fixes: Mapping[str, str]) -> Rule:
+    """Build the rule for one allocator.
+
+    Each key of `fixes` is the environment variable or call which shows that the job already applies
+    that fix.
+    """
 
     def describe(fault: Fault) -> Words:
         case = fault.cases[0]
-        untried = [text for sign, text in known.items() if not _applied(case.process, sign)]
-        fix = ", or ".join(untried if len(untried) > 1 else [*untried, _LAST_RESORT])
-        if kind is Kind.BFC_POOL and remedies.has_set(case.process, _FORCED_POOL):
-            fix = f"unset `{_FORCED_POOL}`, which turns the pool on"
         peak = max(sample.rss or 0 for sample in case.process.timeline.samples)
         return Words(
             summary=f"{size(fault.held)} is free, but {name} has not given it back",
@@ -32,33 +32,52 @@ def _slack(kind: Kind, name: str, reason: str, known: Mapping[str, str]) -> Rule
                 reason,
                 *freed_but_resident(case.books),
             ],
-            fix=f"{fix[0].upper()}{fix[1:]}.",
+            fix=_suggest_fix(case.process, kind, fixes),
         )
 
     def explain(case: Case) -> Explanation | None:
-        is_own = not case.on_gpu and _kind_of(case) is kind
-        return Explanation(Strength.PRESUMED, describe, cause=["slack"]) if is_own else None
+        if case.on_gpu or _allocator_kind(case) is not kind:
+            return None
+        return Explanation(Strength.PRESUMED, describe, cause=["slack"])
 
     return Rule(
         kind, f"Freed memory that {name} keeps.", "The setting that the report names.", explain
     )
 
 
-def _kind_of(case: Case) -> Kind | None:
+def _suggest_fix(process: Process, kind: Kind, fixes: Mapping[str, str]) -> str:
+    """Return a sentence with the fixes that the job does not apply yet."""
+    if kind is Kind.BFC_POOL and remedies.has_set(process, _FORCED_POOL):
+        return f"Unset `{_FORCED_POOL}`, which turns the pool on."
+    untried = [fix for marker, fix in fixes.items() if not _is_applied(process, marker)]
+    if len(untried) < 2:
+        untried.append(_LAST_RESORT)
+    text = ", or ".join(untried)
+    return f"{text[0].upper()}{text[1:]}."
+
+
+def _allocator_kind(case: Case) -> Kind | None:
+    """Return the kind of finding for the allocator whose free space this account is, if any."""
+    if case.account.holder is Holder.FREE_POOL:
+        return Kind.BFC_POOL
     if case.account.holder is not Holder.FREE_HEAP:
-        return Kind.BFC_POOL if case.account.holder is Holder.FREE_POOL else None
-    others = {"tcmalloc": Kind.TCMALLOC_CACHE, "jemalloc": Kind.JEMALLOC_CACHE}
-    return next((others[name] for name in others if name in case.process.malloc), Kind.GLIBC_ARENAS)
+        return None
+    if "tcmalloc" in case.process.malloc:
+        return Kind.TCMALLOC_CACHE
+    if "jemalloc" in case.process.malloc:
+        return Kind.JEMALLOC_CACHE
+    return Kind.GLIBC_ARENAS
 
 
-def _applied(process: Process, sign: str) -> bool:
-    variable, _, value = sign.partition("=")
-    return remedies.has_set(process, variable, value or None) or bool(
-        remedies.written(process, sign)
-    )
+def _is_applied(process: Process, marker: str) -> bool:
+    """Return whether `marker` (NAME or NAME=VALUE) is in the job's environment or its source."""
+    variable, _, value = marker.partition("=")
+    if remedies.has_set(process, variable, value or None):
+        return True
+    return bool(remedies.written(process, marker))
 
 
-bfc_pool = _slack(
+bfc_pool = _slack_rule(
     Kind.BFC_POOL,
     "TensorFlow's memory pool",
     "The pool grows to the job's peak and never shrinks.",
@@ -69,7 +88,7 @@ bfc_pool = _slack(
         ),
     },
 )
-glibc_arenas = _slack(
+glibc_arenas = _slack_rule(
     Kind.GLIBC_ARENAS,
     "glibc's malloc",
     "malloc cannot return free space that lies between blocks still in use.",
@@ -82,7 +101,7 @@ glibc_arenas = _slack(
         ),
     },
 )
-tcmalloc_cache = _slack(
+tcmalloc_cache = _slack_rule(
     Kind.TCMALLOC_CACHE,
     "tcmalloc",
     "tcmalloc returns free pages only slowly.",
@@ -91,7 +110,7 @@ tcmalloc_cache = _slack(
         "TCMALLOC_RELEASE_RATE": "set `TCMALLOC_RELEASE_RATE=10`",
     },
 )
-jemalloc_cache = _slack(
+jemalloc_cache = _slack_rule(
     Kind.JEMALLOC_CACHE,
     "jemalloc",
     "jemalloc returns free pages after a delay, and only while it is being called.",

@@ -1,4 +1,4 @@
-"""Growth in child processes that none shows by itself: they pile up, or each grows a bit."""
+"""Growth that no single child process shows: children accumulate, or each grows a little."""
 
 from tfleak.analysis.accounts.account import Holder
 from tfleak.analysis.rules.rule import Case, Explanation, Strength, Words, rule
@@ -12,13 +12,14 @@ from tfleak.report.words import size
     "Join each child; or one pool.",
 )
 def children_pile_up(case: Case) -> Explanation | None:
-    is_theirs = case.account.holder is Holder.CHILDREN or (
-        case.account.clock and not case.shape.growth
-    )
-    more = case.books.more_children if is_theirs else None
-    if not (more and more.grows and more.gained >= case.policy.fewest_rises):
+    is_steady_worker = case.account.is_worker and not case.shape.growth
+    if case.account.holder is not Holder.CHILDREN and not is_steady_worker:
         return None
-    lead, count = case.books.space.process, round(max(case.books.children))
+    count_shape = case.books.more_children
+    if not (count_shape and count_shape.grows and count_shape.gained >= case.policy.fewest_rises):
+        return None
+    lead = case.books.space.process
+    count = round(max(case.books.children))
     starts = [repeat for repeat in lead.repeats if repeat.kind == "process"]
     return Explanation(
         Strength.COUNTED,
@@ -47,9 +48,10 @@ def children_pile_up(case: Case) -> Explanation | None:
 def child_processes(case: Case) -> Explanation | None:
     if case.account.holder is not Holder.CHILDREN or not case.shape.growth:
         return None
-    # Their resident memory creeps as they touch inherited pages, and they are watched only late.
-    on_lines = sum(each.peak for each in case.books.accounts if each.clock)
-    if case.shape.gained < max(case.policy.least_retained, on_lines):
+    # Some growth is normal. A child's resident memory creeps up as it touches inherited pages, and
+    # tfleak starts to watch it only late.
+    attributed_bytes = sum(account.peak for account in case.books.accounts if account.is_worker)
+    if case.shape.gained < max(case.policy.least_retained, attributed_bytes):
         return Explanation(Strength.BY_ELIMINATION)
     return Explanation(
         Strength.BY_ELIMINATION,

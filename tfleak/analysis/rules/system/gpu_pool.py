@@ -13,7 +13,9 @@ from tfleak.report.words import size
 
 @rule(None, "It is the index of a GPU's pool, which TensorFlow keeps in RAM.")
 def pool_index(case: Case) -> Explanation | None:
-    return Explanation(Strength.PURPOSE) if case.account.holder is Holder.POOL_INDEX else None
+    if case.account.holder is not Holder.POOL_INDEX:
+        return None
+    return Explanation(Strength.PURPOSE)
 
 
 @rule(Kind.GPU_POOL, "A GPU's pool is mostly idle after an earlier peak.", "Lower that peak.")

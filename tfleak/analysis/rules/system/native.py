@@ -15,9 +15,12 @@ _OUT_OF_REACH = (
 
 
 def _is_unreferenced(case: Case, line: LineUsage) -> bool:
+    """Return whether a survey found no keeper for the line's memory, and it was never freed."""
     heap = case.process.heap
-    seen = [*heap.by_line.get(line.id, ()), *filter(None, [heap.garbage])]
-    is_kept = any(keepers.has_from(case, kept.keeper) for kept in seen)
+    candidates = list(heap.by_line.get(line.id, ()))
+    if heap.garbage:
+        candidates.append(heap.garbage)
+    is_kept = any(keepers.holds_part_of_account(case, kept.keeper) for kept in candidates)
     return line.id in heap.searched and not is_kept and case.outlasts_the_job
 
 
@@ -50,13 +53,16 @@ def native_cache(case: Case) -> Explanation | None:
         return None
     if not (_is_unreferenced(case, line) or (case.is_tensorflows and not case.has_tensors)):
         return None
-    whose = "TensorFlow" if case.is_tensorflows else "native code"
+    owner = "TensorFlow" if case.is_tensorflows else "native code"
+    # All of TensorFlow's caches make one finding. Other native code gets one for each line.
+    cause = owner if case.is_tensorflows else line.place
 
     def describe(fault: Fault) -> Words:
-        where, ended = case.account.name, "has nearly" if fault.is_filling else "has"
-        text = f"What {whose} keeps for {where} rose to {size(fault.held)}, and {ended} stopped."
+        where = case.account.name
+        ended = "has nearly" if fault.is_filling else "has"
+        text = f"What {owner} keeps for {where} rose to {size(fault.held)}, and {ended} stopped."
         return Words(
-            summary=f"{whose} keeps {fault.extent} for {where}",
+            summary=f"{owner} keeps {fault.extent} for {where}",
             evidence=[f"{text} That is how a cache fills.", _OUT_OF_REACH],
             fix=(
                 "If that is too much, look for a setting that limits the cache of what this line"
@@ -66,9 +72,7 @@ def native_cache(case: Case) -> Explanation | None:
             remark=text,
         )
 
-    return Explanation(
-        Strength.BY_ELIMINATION, describe, cause=[whose if case.is_tensorflows else line.place]
-    )
+    return Explanation(Strength.BY_ELIMINATION, describe, cause=[cause])
 
 
 @rule(
@@ -80,9 +84,9 @@ def library_pool(case: Case) -> Explanation | None:
     library, phase = case.account.library, case.shape.phase
     if not library or not case.shape.has_risen or case.shape.form is Form.SAWTOOTH:
         return None
-    during = (
-        f" during {case.process.places.quoted(phase.code.frame)}" if phase and phase.code else ""
-    )
+    during = ""
+    if phase and phase.code:
+        during = f" during {case.process.places.quoted(phase.code.frame)}"
     return Explanation(
         Strength.PRESUMED,
         lambda fault: Words(
@@ -106,12 +110,10 @@ def library_pool(case: Case) -> Explanation | None:
     "`unlink()` each.",
 )
 def shared_segments(case: Case) -> Explanation | None:
-    line, shape = case.account.line, case.shape
-    if (
-        not (line and shape.has_risen)
-        or case.is_tensorflows
-        or line.detached < case.policy.most * line.peak
-    ):
+    line = case.account.line
+    if not line or not case.shape.has_risen or case.is_tensorflows:
+        return None
+    if line.detached < case.policy.most * line.peak:
         return None
     words = Words(
         summary="shared memory from this line is closed and never unlinked",

@@ -1,4 +1,4 @@
-"""What can be said of the bytes that belong to no stage or line."""
+"""Rules about memory that belongs to no stage or line."""
 
 from tfleak.analysis.accounts.account import Holder
 from tfleak.analysis.accounts.mapped import newly_mapped_share
@@ -15,12 +15,13 @@ def bookkeeping(case: Case) -> Explanation | None:
     shape = case.shape
     if case.account.holder not in _REMAINDERS or not shape.has_risen or not shape.phase:
         return None
-    beside = case.books.grown.get(shape.phase, 0)
+    other_growth = case.books.grown.get(shape.phase, 0)
     # Where TensorFlow's bookkeeping for a stage is not measured, the estimate may be well short.
     stages = case.books.stages.values()
-    unsure = sum(2 * usage.peak_overhead for usage in stages if not usage.is_overhead_measured)
-    is_small = beside and shape.gained <= case.policy.tolerance * beside + unsure
-    return Explanation(Strength.OWN_CALL) if is_small else None
+    margin = sum(2 * usage.peak_overhead for usage in stages if not usage.is_overhead_measured)
+    if other_growth and shape.gained <= case.policy.tolerance * other_growth + margin:
+        return Explanation(Strength.OWN_CALL)
+    return None
 
 
 @rule(None, "Pages that were reserved earlier are being touched, and their owner is unknown.")
@@ -28,7 +29,7 @@ def reserved_earlier(case: Case) -> Explanation | None:
     shape, timeline = case.shape, case.process.timeline
     if case.account.holder is not Holder.UNEXPLAINED or not shape.has_risen or case.on_gpu:
         return None
-    if shape.form is Form.SAWTOOTH or case.account.clock:
+    if shape.form is Form.SAWTOOTH or case.account.is_worker:
         return None
     if not _is_in_old_mappings(case):
         return None
@@ -43,8 +44,9 @@ def reserved_earlier(case: Case) -> Explanation | None:
 
 
 def _is_in_old_mappings(case: Case) -> bool:
-    new = newly_mapped_share(case.account, case.books)
-    return new is not None and new < case.policy.tolerance
+    """Return whether nearly all of the growth is in address space that was mapped earlier."""
+    new_share = newly_mapped_share(case.account, case.books)
+    return new_share is not None and new_share < case.policy.tolerance
 
 
 @rule(None, "Shared memory that no line mapped is being touched.")
@@ -68,14 +70,20 @@ def process_growth(case: Case) -> Explanation | None:
     if not case.on_gpu and _is_in_old_mappings(case):
         return None
     how = "steadily" if case.shape.growth else "and stopped"
-    evidence = (
-        f"Its share of the GPU rose {how}. From outside, a pool that is warming up looks the same."
-        if case.on_gpu
-        else f"The job's RAM, without mapped files, rose {how}. From outside, a buffer"
-        " that is filling looks the same."
-    )
+    if case.on_gpu:
+        summary = "the job's GPU memory grows"
+        evidence = (
+            f"Its share of the GPU rose {how}. From outside, a pool that is warming up looks the"
+            " same."
+        )
+    else:
+        summary = "the job's memory grows"
+        evidence = (
+            f"The job's RAM, without mapped files, rose {how}. From outside, a buffer that is"
+            " filling looks the same."
+        )
     words = Words(
-        summary=f"the job's {'GPU ' if case.on_gpu else ''}memory grows",
+        summary=summary,
         evidence=[evidence],
         fix="Start the job with `tfleak run`, which names the stage or line.",
     )

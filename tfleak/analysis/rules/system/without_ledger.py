@@ -39,7 +39,7 @@ def perhaps_garbage(case: Case) -> Explanation | None:
 
 
 def _grows_with_no_keeper(case: Case) -> bool:
-    if not case.stands_for_lines or case.on_gpu or case.account.clock:
+    if not case.stands_for_lines or case.on_gpu or case.account.is_worker:
         return False
     if not case.shape.growth or case.shape.gained < case.policy.least_leak:
         return False

@@ -15,7 +15,7 @@ def tie(case: Case, calls: Sequence[Repeat], keeper: Keeper | None = None) -> St
     an unrelated line are not theirs."""
     if not calls:
         return None
-    if case.under(calls) or keepers.has_from(case, keeper):
+    if case.under(calls) or keepers.holds_part_of_account(case, keeper):
         return Strength.OWN_CALL
     is_possible = case.stands_for_lines or (case.is_tensorflows and not case.has_tensors)
     return Strength.ALONGSIDE if is_possible else None

@@ -26,7 +26,9 @@ def inside_tensorflow(case: Case) -> Explanation | None:
     heap, line = case.process.heap, case.account.line
     if not (line and case.shape.growth) or not all(each.complete for _, each in heap.surveys[-1:]):
         return None
-    if any(kept.earlier and kept.keeper.link == "library" for kept in keepers.piles(case)):
+    if any(
+        kept.earlier and kept.keeper.link == "library" for kept in keepers.opaque_collections(case)
+    ):
         return None
     registry = next(
         (

@@ -58,7 +58,7 @@ def _words(first: Repeat, stored: Keeper | None, fault: Fault) -> Words:
     ]
     if stored:
         evidence.append(
-            f"They are kept by {keepers.named(stored.reference)}: {keepers.sort_of(stored)}. "
+            f"They are kept by {keepers.describe_keeper(stored)}. "
             "Neither `clear_session()` nor `gc.collect()` frees a model that is still referred to."
         )
         fix = (

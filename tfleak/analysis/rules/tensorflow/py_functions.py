@@ -55,7 +55,11 @@ def _words(first: Repeat, fault: Fault) -> Words:
     ]
     if (keeper := _registry(case, first)) and case.account.line:
         variable = keeper.payload or keeper.reference
-        through = f", through {keepers.named(variable)}" if variable.scope in _OF_A_FUNCTION else ""
+        through = (
+            f", through {keepers.describe_reference(variable)}"
+            if variable.scope in _OF_A_FUNCTION
+            else ""
+        )
         allocates = case.process.places.quoted(case.account.line.frames[0])
         evidence.append(f"That includes what {allocates} allocates{through}.")
     if name == "from_generator":

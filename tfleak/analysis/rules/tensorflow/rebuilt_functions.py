@@ -52,7 +52,7 @@ def _words(repeats: Sequence[Repeat], keeper: Keeper | None, fault: Fault) -> Wo
     thing = f"`{call}`" if first.traces.for_dataset else "`tf.function`"
     count, alive = sum(r.count for r in repeats), round(sum(max(r.alive) for r in repeats))
     if keeper:
-        kept = f"They are kept by {keepers.named(keeper.reference)}: {keepers.sort_of(keeper)}."
+        kept = f"They are kept by {keepers.describe_keeper(keeper)}."
     elif first.traces.for_dataset and _builds_on_itself(process):
         kept = (
             "Each dataset is built on the one before, so the pipeline gets longer and keeps"

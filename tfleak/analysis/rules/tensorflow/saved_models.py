@@ -18,7 +18,11 @@ def saved_models(case: Case) -> Explanation | None:
     if not loads or case.repeated("model"):
         return None
     here = {repeat.activity.id for repeat in case.process.repeats if repeat.place == loads[0].place}
-    own = (k.keeper for k in keepers.piles(case) if keepers.has_from(case, k.keeper))
+    own = (
+        k.keeper
+        for k in keepers.opaque_collections(case)
+        if keepers.holds_part_of_account(case, k.keeper)
+    )
     keeper = case.process.holder_of(here) or next(own, None)
     strength = tie(case, loads + case.repeated("trace"), keeper)
     return (
@@ -36,7 +40,7 @@ def _words(first: Repeat, keeper: Keeper | None, fault: Fault) -> Words:
         " `tf.train.Checkpoint`. Otherwise load each in a process of its own."
     )
     if keeper:
-        kept = f"They are kept by {keepers.named(keeper.reference)}: {keepers.sort_of(keeper)}."
+        kept = f"They are kept by {keepers.describe_keeper(keeper)}."
         fix = (
             f"Drop each model from `{keeper.reference.expression}` when you have finished with it."
             f" {fix}"

@@ -1,1 +1,1 @@
-"""Frozen facts about a job: its processes, spaces, phases, pipelines, lines and keepers."""
+"""Builds an immutable model of a job from its recording: processes, phases, stages and lines."""

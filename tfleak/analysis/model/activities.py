@@ -1,4 +1,4 @@
-"""What each place in the user's code did again and again: traces, graph ops, models, fits."""
+"""Finds what each line of the user's code did repeatedly: traces, graph ops, models, fits."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,8 @@ _TRACES_OF_A_NEW_FUNCTION = 2  # one that makes variables is traced again withou
 
 @dataclass(frozen=True, eq=False)
 class Repeat:
+    """One activity, with how many of its objects had been made and were alive at each sample."""
+
     activity: Activity
     made: Series
     alive: Series
@@ -39,20 +41,23 @@ class Repeat:
 
     @property
     def written_call(self) -> Call:
-        """From its line in the function that was being traced, if it has one."""
-        return Call([*filter(None, [self.activity.written]), *self.activity.frames], self.call.name)
+        """Return the call, starting from its line in the function being traced if it has one."""
+        frames = list(self.activity.frames)
+        if self.activity.written:
+            frames.insert(0, self.activity.written)
+        return Call(frames, self.activity.name)
 
     @property
     def is_made_anew(self) -> bool:
-        """Its traces come from new functions, and not from new arguments."""
+        """Return whether the traces come from new functions, and not from new arguments."""
         functions = self.traces.functions if self.traces else 0
         return functions > 1 and functions * _TRACES_OF_A_NEW_FUNCTION >= self.count
 
 
 def find_repeats(timeline: Timeline) -> list[Repeat]:
-    """The most frequent first."""
-    traces = {each.activity: each for each in timeline.all(Traces)}
-    ops = {each.activity: each.types for each in timeline.all(OpCounts)}
+    """Return the process's repeated activities, the most frequent first."""
+    traces = {event.activity: event for event in timeline.all(Traces)}
+    ops = {event.activity: event.types for event in timeline.all(OpCounts)}
     repeats = [
         Repeat(
             activity,

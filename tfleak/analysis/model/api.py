@@ -1,4 +1,4 @@
-"""What the job's own TensorFlow has, and how it spells that, so that a fix names nothing else."""
+"""Looks up API names by TensorFlow version, so that a fix uses only what the job has."""
 
 import re
 from dataclasses import dataclass
@@ -33,11 +33,14 @@ class Api:
     has_keras_3: bool
 
     def name(self, feature: str) -> str | None:
-        own = tuple(map(int, re.findall(r"\d+", self.version or "")[:2]))
-        spellings = SPELLINGS[feature].items()
-        return next((name for first, name in spellings if not own or own >= first), None)
+        """Return this version's name for a feature, or None if it does not have the feature."""
+        version = tuple(map(int, re.findall(r"\d+", self.version or "")[:2]))
+        for first_version, name in SPELLINGS[feature].items():
+            if not version or version >= first_version:
+                return name
+        return None
 
     @property
     def batches(self) -> str:
-        """Keras's class for data that comes a batch at a time."""
+        """Return the name of Keras's class for data that comes a batch at a time."""
         return f"keras.utils.{'PyDataset' if self.has_keras_3 else 'Sequence'}"

@@ -1,4 +1,4 @@
-"""A job that was already running: as an injected agent sees it, or as the supervisor alone does."""
+"""Models a job that was already running, as seen by an injected agent or by the supervisor."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -13,24 +13,35 @@ from tfleak.analysis.model.process import Process, was_injected
 from tfleak.analysis.model.space import Space
 from tfleak.analysis.model.timeline import Timeline
 from tfleak.analysis.policy import Policy
-from tfleak.recording.events import FORMAT_VERSION, Launch, Opened, Pool, Sample, TreeSample
+from tfleak.recording.events import (
+    FORMAT_VERSION,
+    GpuSample,
+    Launch,
+    Opened,
+    Pool,
+    Sample,
+    TreeSample,
+)
 from tfleak.recording.streams import Recording, Stream
 
 
 def since_injection(recording: Recording) -> Recording:
-    """Without what the job did before its agent came, so that only the watch is judged."""
+    """Return the recording without what the job did before its agent was injected."""
     if not was_injected(recording.launch):
         return recording
-    streams = [replace(each, events=[*map(copy, each.events)]) for each in recording.streams]
-    for stream in (each for each in streams if each.opened.role == "agent"):
-        drop_older_slack(stream)
-        place_older_datasets(stream)
-        _drop_older_rounds(stream.all(Sample))
+    streams = []
+    for original in recording.streams:
+        stream = replace(original, events=[copy(event) for event in original.events])
+        if stream.opened.role == "agent":
+            drop_older_slack(stream)
+            place_older_datasets(stream)
+            _drop_older_rounds(stream.all(Sample))
+        streams.append(stream)
     return replace(recording, streams=streams)
 
 
 def _drop_older_rounds(samples: Sequence[Sample]) -> None:
-    """The agent begins a loop's count from its variable."""
+    """Restart the counts of rounds at 1, since the agent begins them from the loop variables."""
     first = next((sample for sample in samples if sample.rounds), Sample(0))
     outer, inner = max(first.rounds - 1, 0), max(first.inner_rounds - 1, 0)
     for sample in samples:
@@ -42,30 +53,36 @@ def spaces(
     launch: Launch | None, tree: Sequence[TreeSample], cards: Cards, policy: Policy
 ) -> list[Space]:
     """Return the spaces of a job that has no agent, from what the supervisor saw of it."""
-    tree = [look for look in tree if look.bytes]
+    tree = [seen for seen in tree if seen.bytes]
     if not tree:
         return []
     samples = []
-    for look, mapped in zip(tree, _address_space(tree), strict=True):
-        anonymous = look.bytes - (look.file_bytes or 0)
+    for seen, mapped in zip(tree, _address_space(tree), strict=True):
+        anonymous = seen.bytes - (seen.file_bytes or 0)
         samples.append(
-            Sample(look.time, look.steps, rss=look.bytes, anonymous=anonymous, mapped=mapped)
+            Sample(seen.time, seen.steps, rss=seen.bytes, anonymous=anonymous, mapped=mapped)
         )
-    opened = Opened(
-        FORMAT_VERSION, "supervisor", (launch and launch.attached) or 0, 0, samples[0].time
-    )
-    stream = Stream(opened, [*samples])
+    pid = launch.attached if launch and launch.attached else 0
+    stream = Stream(Opened(FORMAT_VERSION, "supervisor", pid, 0, samples[0].time), [*samples])
     timeline = Timeline(stream)
     phases = [by_the_clock(timeline, policy)]
     process = Process(stream, timeline, phases, Places(None, []), launch, policy, {})
     found = [Space(process)]
     for gpu in cards.gpus:
-        if own := [each for each in cards.readings[gpu.index] if each.process_bytes]:
-            times = [each.time for each in own]
-            nearest = (own[min(bisect_left(times, s.time), len(own) - 1)] for s in samples)
-            states = [Pool("", each.process_bytes or 0, each.device_bytes or 0) for each in nearest]
-            found.append(Space(process, DevicePool("", gpu, states)))
+        readings = [reading for reading in cards.readings[gpu.index] if reading.process_bytes]
+        if readings:
+            found.append(Space(process, DevicePool("", gpu, _pool_states(readings, samples))))
     return found
+
+
+def _pool_states(readings: Sequence[GpuSample], samples: Sequence[Sample]) -> list[Pool]:
+    """Return a pool state for each sample, from NVML's next reading or else its last."""
+    times = [reading.time for reading in readings]
+    states = []
+    for sample in samples:
+        reading = readings[min(bisect_left(times, sample.time), len(readings) - 1)]
+        states.append(Pool("", reading.process_bytes or 0, reading.device_bytes or 0))
+    return states
 
 
 def _address_space(tree: Sequence[TreeSample]) -> list[int | None]:
@@ -74,8 +91,8 @@ def _address_space(tree: Sequence[TreeSample]) -> list[int | None]:
     A leak in a thread's malloc arena shows only in the writable part, because the arena was
     reserved whole. A leak of shared mappings shows only in the total.
     """
-    writable = [look.writable_bytes for look in tree]
-    total = [look.mapped_bytes for look in tree]
+    writable = [seen.writable_bytes for seen in tree]
+    total = [seen.mapped_bytes for seen in tree]
 
     def gain(series: list[int | None]) -> int:
         return (series[-1] or 0) - (series[0] or 0)

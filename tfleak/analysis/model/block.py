@@ -25,51 +25,74 @@ _OLDER_DATASET = (
 
 
 def drop_older_slack(stream: Stream) -> None:
-    """What the allocators had free all through the block is not the block's doing."""
+    """Subtract from the samples what the allocators had free throughout the block."""
     samples = stream.all(Sample)
-    free = min((s.heap_free or 0 for s in samples), default=0)
-    idle = min((max((s.pool_resident or 0) - (s.pool_peak or 0), 0) for s in samples), default=0)
+    if not samples:
+        return
+    always_free = min(sample.heap_free or 0 for sample in samples)
+    always_idle = min(
+        max((sample.pool_resident or 0) - (sample.pool_peak or 0), 0) for sample in samples
+    )
     for sample in samples:
-        sample.heap_free = sample.heap_free and sample.heap_free - free
-        sample.pool_resident = sample.pool_resident and sample.pool_resident - idle
+        if sample.heap_free:
+            sample.heap_free -= always_free
+        if sample.pool_resident:
+            sample.pool_resident -= always_idle
 
 
 def place_older_datasets(stream: Stream) -> None:
-    """Gives the datasets from before the block their holders, and drops the unused ones."""
+    """Match the datasets from before the block to their holders, and drop the unused ones."""
     topology = Topology(stream)
-    adopted = {id: node.adopted for id, node in topology.nodes.items() if node.adopted}
-    read = {consumer.node for consumer in stream.all(Consumer)}
-    used = {holding.holder for holding in stream.all(Holding)} | read
-    used |= topology.nodes.keys() - adopted.keys()
-    iterated = _with_inputs(topology, used)
-    unnamed = {id: n for id, n in topology.nodes.items() if id in adopted and not n.named}
-    runtimes = sorted(stream.all(RuntimeNode), key=lambda runtime: -runtime.id)
-    unplaced = [runtime for runtime in runtimes if runtime.id not in topology.holder_nodes]
-    # Any of them may have been iterated unseen, and TensorFlow may have added a last prefetch.
-    readings = [
-        match_by_type(holders, unnamed, topology.outputs, unnamed.keys())
-        for holders in (unplaced, [r for r in unplaced if r.output or r.op != "Prefetch"])
-    ]
-    for runtime in unplaced:
-        ids = [id for matches in readings for id in matches.get(runtime.id, ())]
-        if ids:
-            node = unnamed[min(ids, key=lambda id: (id not in iterated, id))]
-            runtime.input, runtime.output = None, node.id
-            node.named = True
-            used.add(node.id)
+    adopted = {node.id: node.adopted for node in topology.nodes.values() if node.adopted}
+    used: set[int | None] = {consumer.node for consumer in stream.all(Consumer)}
+    used.update(holding.holder for holding in stream.all(Holding))
+    used.update(topology.nodes.keys() - adopted.keys())
+    used.update(_match_unnamed_holders(stream, topology, _with_inputs(topology, used)))
+
     unused = adopted.keys() - _with_inputs(topology, used)
-    stream.events = [e for e in stream.events if not (isinstance(e, Node) and e.id in unused)]
-    if any(line == "sought" for id, line in adopted.items() if id not in unused):
+    stream.events = [
+        event for event in stream.events if not (isinstance(event, Node) and event.id in unused)
+    ]
+    if any(how == "sought" for node_id, how in adopted.items() if node_id not in unused):
         stream.events.append(Note(_OLDER_DATASET))
 
 
+def _match_unnamed_holders(stream: Stream, topology: Topology, iterated: set[int]) -> set[int]:
+    """Link the holders that have no node to older datasets, and return the ids of those.
+
+    Where several datasets match, one that is known to be `iterated` is preferred.
+    """
+    unnamed = {node.id: node for node in topology.nodes.values() if node.adopted and not node.named}
+    runtimes = sorted(stream.all(RuntimeNode), key=lambda runtime: -runtime.id)
+    unplaced = [runtime for runtime in runtimes if runtime.id not in topology.holder_nodes]
+    # Any of the datasets may have been iterated unseen, and TensorFlow may have added a prefetch.
+    without_last_prefetch = [
+        runtime for runtime in unplaced if runtime.output or runtime.op != "Prefetch"
+    ]
+    attempts = [
+        match_by_type(holders, unnamed, topology.outputs, unnamed.keys())
+        for holders in (unplaced, without_last_prefetch)
+    ]
+    matched = set()
+    for runtime in unplaced:
+        ids = [node_id for matches in attempts for node_id in matches.get(runtime.id, ())]
+        if ids:
+            node = unnamed[min(ids, key=lambda node_id: (node_id not in iterated, node_id))]
+            runtime.input, runtime.output = None, node.id
+            node.named = True
+            matched.add(node.id)
+    return matched
+
+
 def _with_inputs(topology: Topology, ids: set[int | None]) -> set[int]:
-    nodes = (node for id, node in topology.nodes.items() if id in ids)
-    return {node.id for node in reach(nodes, lambda n: topology.inputs(n) + topology.inner(n))}
+    """Return the ids of these nodes and of all that feed them."""
+    starts = [node for node in topology.nodes.values() if node.id in ids]
+    upstream = reach(starts, lambda node: topology.inputs(node) + topology.inner(node))
+    return {node.id for node in upstream}
 
 
 def rename_files(stream: Stream, rename: Callable[[str], tuple[str, int]]) -> None:
-    """`rename` gives a file's new name, and what to add to its lines."""
+    """Rename the file of each frame. `rename` returns a new name, and a shift for its lines."""
     for frame in _frames_in(stream.events):
         name, shift = rename(frame.file)
         frame.file, frame.line = UserText(name), frame.line + shift

@@ -1,4 +1,4 @@
-"""TensorFlow's pools on GPUs, and which card each is on."""
+"""Finds TensorFlow's memory pools on GPUs, and which card each is on."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from tfleak.recording.events import Device, Gpu, GpuSample, Pool
 
 @dataclass(frozen=True)
 class Cards:
-    """What NVML said."""
+    """The GPUs that NVML listed, and its readings of them."""
 
     gpus: list[Gpu]
     readings: dict[int, list[GpuSample]]  # by index
@@ -45,20 +45,23 @@ class DevicePool:
 
     @cached_property
     def peak_workspace(self) -> int:
-        """The most optional workspace that cuDNN had. It is not a part of `peak`."""
+        """Return the most optional workspace that cuDNN had. It is not a part of `peak`."""
         return max(state.workspace or 0 for state in self.states)
 
     @property
     def limit(self) -> int | None:
-        return self.states[-1].limit or (self.gpu.total_bytes if self.gpu else None)
+        if self.states[-1].limit:
+            return self.states[-1].limit
+        return self.gpu.total_bytes if self.gpu else None
 
     def grows_on_demand(self, policy: Policy) -> bool:
-        """By default a pool takes all that it may at once."""
+        """Return whether the pool began well below its limit. By default it takes all at once."""
         first = next((state.reserved for state in self.states if state.reserved), None)
         return bool(first and self.limit and first < (1 - policy.tolerance) * self.limit)
 
 
 def card_of(gpu: Gpu) -> int:
+    """Return the index of the physical card, of which `gpu` may be a part."""
     return gpu.index if gpu.part_of is None else gpu.part_of
 
 
@@ -75,14 +78,15 @@ def find_pools(timeline: Timeline, cards: Cards, variables: Mapping[str, str]) -
     pools = []
     for name, changed in changes.items():
         states = [changed.get(0, Pool(name, 0, 0))]
-        states += (changed.get(at, states[-1]) for at in range(1, len(timeline.samples)))
+        for at in range(1, len(timeline.samples)):
+            states.append(changed.get(at, states[-1]))
         gpu = _gpu_of(devices.get(name), len(changes), cards, variables)
         pools.append(DevicePool(name, gpu, states))
     return pools
 
 
 def visible(gpus: list[Gpu], variables: Mapping[str, str]) -> list[Gpu] | None:
-    """In CUDA's order, or None where that cannot be known. CUDA stops at an entry that is wrong."""
+    """Return the GPUs that CUDA can see, in its order, or None if that cannot be known."""
     # CUDA puts the fastest first, unless it is told not to or they are all alike.
     alike = len({gpu.name for gpu in gpus}) == 1 and all(gpu.part_of is None for gpu in gpus)
     in_order = alike or variables.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
@@ -97,7 +101,7 @@ def visible(gpus: list[Gpu], variables: Mapping[str, str]) -> list[Gpu] | None:
         else:
             named = entry.startswith(("GPU-", "MIG-"))
             matches = [gpu for gpu in gpus if named and (gpu.uuid or "").startswith(entry)]
-        if len(matches) != 1:
+        if len(matches) != 1:  # CUDA ignores all from the first invalid entry on
             break
         found += matches
     return found
@@ -106,10 +110,13 @@ def visible(gpus: list[Gpu], variables: Mapping[str, str]) -> list[Gpu] | None:
 def _gpu_of(
     device: Device | None, pools: int, cards: Cards, variables: Mapping[str, str]
 ) -> Gpu | None:
+    """Return the card that one of TensorFlow's devices is on, if that can be known."""
     gpus = cards.gpus
     if device and device.uuid:
         return next((gpu for gpu in gpus if (gpu.uuid or "").endswith(device.uuid)), None)
-    used = [gpu for gpu in gpus if any(each.process_bytes for each in cards.readings[gpu.index])]
+    used = [
+        gpu for gpu in gpus if any(reading.process_bytes for reading in cards.readings[gpu.index])
+    ]
     if len(gpus) == 1 or (pools == 1 and len(used) == 1):
         return (used or gpus)[0]
     order = visible(gpus, variables) or []

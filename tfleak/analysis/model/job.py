@@ -1,4 +1,4 @@
-"""The whole job: its processes, which of them work for which, and how it ended."""
+"""Models the whole job: its processes, which of them work for which, and how it ended."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -8,7 +8,7 @@ from functools import cached_property
 
 from tfleak.analysis.model import attached, serving
 from tfleak.analysis.model.devices import Cards, find_pools
-from tfleak.analysis.model.phases import find_phases
+from tfleak.analysis.model.phases import Phase, find_phases
 from tfleak.analysis.model.places import Places
 from tfleak.analysis.model.process import Process, was_injected
 from tfleak.analysis.model.space import Space
@@ -41,19 +41,25 @@ class Job:
 
     @cached_property
     def processes(self) -> list[Process]:
-        """Those that an agent watched, parents first."""
+        """Return the processes that an agent sampled, parents first."""
+        agents = self.recording.agents
         places = Places(self.launch.directory if self.launch else None, _frames(self.recording))
-        parents = {each.opened.pid: each.opened.parent_pid for each in self.recording.agents}
-        found: dict[int, Process] = {}
+        parents = {stream.opened.pid: stream.opened.parent_pid for stream in agents}
+        by_pid: dict[int, Process] = {}
         processes = []
-        for stream in (each for each in self.recording.agents if each.last(e.Sample)):
-            above = [found[pid] for pid in _ancestors(stream.opened.pid, parents) if pid in found]
-            processes.append(self._process(stream, above, places))
-            found[stream.opened.pid] = processes[-1]
+        for stream in agents:
+            if not stream.last(e.Sample):
+                continue
+            ancestor_pids = _ancestors(stream.opened.pid, parents)
+            ancestors = [by_pid[pid] for pid in ancestor_pids if pid in by_pid]
+            process = self._build_process(stream, ancestors, places)
+            processes.append(process)
+            by_pid[stream.opened.pid] = process
         return processes
 
     @cached_property
     def leads(self) -> list[Process]:
+        """Return the processes that are not workers of another."""
         return [process for process in self.processes if not process.lead]
 
     @cached_property
@@ -70,7 +76,7 @@ class Job:
 
     @cached_property
     def from_outside(self) -> list[Space]:
-        """The host's and the GPUs', where no agent was inside the job."""
+        """Return the host and GPU spaces that the supervisor saw, if the job had no agent."""
         if self.processes:
             return []
         return attached.spaces(self.launch, self.tree, self.cards, self.policy)
@@ -81,83 +87,117 @@ class Job:
 
     @cached_property
     def phase_policy(self) -> Policy:
-        """A job can be well for hours, and then leak until it dies."""
+        """Return the policy for phases, in which late growth counts if memory then ran out.
+
+        A job can be healthy for hours, and then leak until it dies.
+        """
         died = self.ran_out or bool(self.recording.all(e.Shortage))
         return replace(self.policy, shortest_onset=0) if died else self.policy
 
     @cached_property
     def ran_out(self) -> bool:
-        """Of host memory: for certain or, as a scheduler's kill looks like any other, likely."""
+        """Return whether the job certainly or probably ran out of host memory."""
         ended = self.recording.last(e.Ended)
-        if any(each.exception == "MemoryError" for each in self.recording.all(e.Exit)):
+        if any(event.exception == "MemoryError" for event in self.recording.all(e.Exit)):
             return True
         if ended and (ended.end == "oom-killed" or ended.limit == "memory"):
             return True
         if ended and ended.oom_kill and ended.exit_code:  # one of its workers was killed
             return True
-        limit = self.launch.limit_bytes if self.launch else None
-        if (
-            self.recording.is_growing
-            or (ended and ended.end != "signal")
-            or not (limit and self.tree)
-        ):
+        if self.recording.is_growing or (ended and ended.end != "signal"):
             return False
-        lasting = self.tree[-1].peak_bytes - (self.tree[-1].file_bytes or 0)
-        return lasting >= self.policy.at_the_limit * limit
+        # A scheduler's kill looks like any other, so go by how near the job was to its limit.
+        limit = self.launch.limit_bytes if self.launch else None
+        if not limit or not self.tree:
+            return False
+        unreclaimable = self.tree[-1].peak_bytes - (self.tree[-1].file_bytes or 0)
+        return unreclaimable >= self.policy.at_the_limit * limit
 
     @cached_property
     def _symbols(self) -> list[Symbol]:
         return self.recording.all(Symbol)
 
-    def _process(self, stream: Stream, above: Sequence[Process], places: Places) -> Process:
-        """A child with no steps of its own is a worker, unless it has the better rhythm."""
-        timeline = Timeline(stream, () if above else self.tree)
+    def _build_process(
+        self, stream: Stream, ancestors: Sequence[Process], places: Places
+    ) -> Process:
+        """Build the model of one process. `ancestors` has the nearest first."""
+        timeline = Timeline(stream, () if ancestors else self.tree)
         phases = find_phases(timeline, self.phase_policy)
-        paced = (p for p in above if not p.lead and any(each.long_enough for each in p.phases))
-        lead = None if timeline.samples[-1].steps else next(paced, None)
-        if lead and not lead.timeline.samples[-1].steps and _runs_alone(timeline, lead):
-            lead = None if any(phase.long_enough for phase in phases) else lead
+        lead = _find_lead(timeline, phases, ancestors)
         if not lead or serving.has_requests(timeline):
             is_injected = was_injected(self.launch)
             served = serving.with_handlers_as_steps(timeline, phases, self.policy, is_injected)
             if served is not timeline:
-                timeline, phases, lead = served, find_phases(served, self.phase_policy), None
-        inherited = _inherited(stream, timeline, above[0]) if above else {}
+                timeline = served
+                phases = find_phases(served, self.phase_policy)
+                lead = None
         return Process(
-            stream,
-            timeline,
-            phases,
-            places,
-            self.launch,
-            self.policy,
-            inherited,
-            lead,
-            self._symbols,
+            stream=stream,
+            timeline=timeline,
+            phases=phases,
+            places=places,
+            launch=self.launch,
+            policy=self.policy,
+            inherited=_inherited_bytes(stream, timeline, ancestors[0]) if ancestors else {},
+            lead=lead,
+            symbols=self._symbols,
         )
 
 
-def _runs_alone(child: Timeline, lead: Process) -> bool:
-    """Its parent only waits or polls, and counts no rounds while it lives."""
-    ends = (bisect_right(lead.timeline.times, child.times[end]) - 1 for end in (0, -1))
-    first, last = (lead.timeline.samples[max(at, 0)] for at in ends)
-    polls = any(phase.axes[-1].unit == "second" for phase in lead.phases)
-    return polls or last.rounds - first.rounds + last.inner_rounds - first.inner_rounds <= 1
+def _find_lead(
+    timeline: Timeline, phases: Sequence[Phase], ancestors: Sequence[Process]
+) -> Process | None:
+    """Return the ancestor that a process is a worker of, or None if it is judged by itself.
+
+    A child that makes no steps is a worker, unless it has a loop and its lead only waits for it.
+    """
+    if timeline.samples[-1].steps:
+        return None
+    for ancestor in ancestors:
+        if ancestor.lead or not _has_long_phase(ancestor.phases):
+            continue
+        is_idle = not ancestor.timeline.samples[-1].steps and _only_waits(ancestor, timeline)
+        return None if is_idle and _has_long_phase(phases) else ancestor
+    return None
 
 
-def _inherited(stream: Stream, timeline: Timeline, parent: Process) -> dict[int, float]:
-    """A fork carries its parent's lines over under the same ids, ahead of its first sample."""
-    born = bisect_right(parent.timeline.times, stream.opened.time) - 1
-    theirs = parent.timeline.holdings_on("host")
-    early = stream.events[: stream.events.index(timeline.samples[0])]
-    return {
-        line.id: theirs[line.id][at - 1][1].bytes
-        for line in early
-        if isinstance(line, e.Line) and line.id in theirs
-        if (at := bisect_right(theirs[line.id], born, key=lambda change: change[0]))
-    }
+def _has_long_phase(phases: Sequence[Phase]) -> bool:
+    return any(phase.long_enough for phase in phases)
+
+
+def _only_waits(parent: Process, child: Timeline) -> bool:
+    """Return whether a parent only polls, or counts at most one round, while its child lives."""
+    if any(phase.axes[-1].unit == "second" for phase in parent.phases):
+        return True
+
+    def rounds_by(time: float) -> int:
+        index = max(bisect_right(parent.timeline.times, time) - 1, 0)
+        sample = parent.timeline.samples[index]
+        return sample.rounds + sample.inner_rounds
+
+    return rounds_by(child.times[-1]) - rounds_by(child.times[0]) <= 1
+
+
+def _inherited_bytes(stream: Stream, timeline: Timeline, parent: Process) -> dict[int, float]:
+    """Map each line that a forked child inherited to the bytes that it held in the parent.
+
+    The child records those lines under their old ids, before its first sample.
+    """
+    fork_sample = bisect_right(parent.timeline.times, stream.opened.time) - 1
+    parent_holdings = parent.timeline.holdings_on("host")
+    inherited: dict[int, float] = {}
+    for event in stream.events[: stream.events.index(timeline.samples[0])]:
+        if isinstance(event, e.Line) and event.id in parent_holdings:
+            changes = parent_holdings[event.id]
+            before_fork = bisect_right(changes, fork_sample, key=lambda change: change[0])
+            if before_fork:
+                _, holding = changes[before_fork - 1]
+                inherited[event.id] = holding.bytes
+    return inherited
 
 
 def _frames(recording: Recording) -> Iterator[e.Frame]:
+    """Yield the frames of the user's code that a report may show."""
     for event in (event for stream in recording.agents for event in stream.events):
         if isinstance(event, (e.Stage, e.Consumer)):
             yield from event.call.frames
@@ -170,7 +210,9 @@ def _frames(recording: Recording) -> Iterator[e.Frame]:
 
 
 def _ancestors(pid: int, parents: dict[int, int]) -> Iterator[int]:
+    """Yield the pids of a process's ancestors, nearest first."""
     seen = {pid}
-    while (pid := parents.get(pid, pid)) not in seen:
+    while pid in parents and parents[pid] not in seen:
+        pid = parents[pid]
         seen.add(pid)
         yield pid

@@ -1,4 +1,4 @@
-"""What the surveys of Python's heap found, for each keeper over time."""
+"""Collects what the surveys of Python's heap found, for each keeper over time."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -13,28 +13,37 @@ Sighting = tuple[int, Keeper]  # with the sample at which it was seen
 
 @dataclass(frozen=True, eq=False)
 class Kept:
+    """The history of one keeper: an object that keeps memory from being freed."""
+
     sightings: list[Sighting]
     limits: list[tuple[int, Container]]  # how full it was, if it is bounded
 
     @cached_property
     def _fullest(self) -> Sighting:
-        return max(self.sightings, key=lambda seen: (seen[1].items or 0, seen[1].bytes, seen[0]))
+        def fullness(sighting: Sighting) -> tuple[int, int, int]:
+            sample, keeper = sighting
+            return keeper.items or 0, keeper.bytes, sample
+
+        return max(self.sightings, key=fullness)
 
     @property
     def at(self) -> int:
+        """Return the index of the sample at which the keeper was fullest."""
         return self._fullest[0]
 
     @property
     def keeper(self) -> Keeper:
+        """Return the keeper as it was at its fullest."""
         return self._fullest[1]
 
     @property
     def earlier(self) -> Sighting | None:
+        """Return the first sighting, unless that was also the fullest."""
         return self.sightings[0] if self.sightings[0][0] < self.at else None
 
     @property
     def is_unread(self) -> bool:
-        """Whether the user's source never reads it.
+        """Return whether the user's source never reads the keeper.
 
         The last survey cannot always tell, because Python deletes `__main__.__file__` at exit.
         """
@@ -46,23 +55,32 @@ class Kept:
 
 
 def bytes_from(keeper: Keeper, line: LineUsage) -> int:
+    """Return how many of a keeper's bytes were allocated by a line."""
     return keeper.lines.get(str(line.id), 0)
 
 
 def _without_early_members(found: list[Kept]) -> list[Kept]:
-    """While a list has only an item or two, a survey names each of them in its place."""
-    names = ((kept.keeper.reference, kept) for kept in found)
-    by_name: dict[tuple[object, str], Kept] = {(n.owner, n.expression): k for n, k in names}
+    """Drop the keepers that are items of a container which a later survey named as a whole.
 
-    def is_member(kept: Kept) -> bool:
-        name = kept.keeper.reference
-        whole = by_name.get((name.owner, name.expression.rpartition("[")[0]))
-        return whole is not None and whole.at > kept.sightings[-1][0]
+    While a list has only an item or two, a survey names those items instead of the list.
+    """
+    by_name: dict[tuple[object, str], Kept] = {}
+    for kept in found:
+        reference = kept.keeper.reference
+        by_name[reference.owner, reference.expression] = kept
 
-    return [kept for kept in found if not is_member(kept)]
+    def is_early_member(kept: Kept) -> bool:
+        reference = kept.keeper.reference
+        container = by_name.get((reference.owner, reference.expression.rpartition("[")[0]))
+        last_seen, _ = kept.sightings[-1]
+        return container is not None and container.at > last_seen
+
+    return [kept for kept in found if not is_early_member(kept)]
 
 
 class Heap:
+    """The results of all of one process's surveys."""
+
     def __init__(self, timeline: Timeline) -> None:
         self.surveys = timeline.of(Survey)
         self.searched = {line for _, survey in self.surveys for line in survey.searched}
@@ -74,22 +92,26 @@ class Heap:
         for at, keeper in timeline.of(Keeper):
             sightings[keeper.id].append((at, keeper))
             self._by_survey[at].append(keeper)
-        found = [Kept(seen, self.containers.pop(id, [])) for id, seen in sightings.items()]
+        found = [
+            Kept(seen, self.containers.pop(keeper_id, [])) for keeper_id, seen in sightings.items()
+        ]
         found.sort(key=lambda kept: -kept.keeper.bytes)
-        self.garbage = next((k for k in found if k.keeper.reference.scope == "garbage"), None)
-        self.kept = _without_early_members([k for k in found if k is not self.garbage])
+        self.garbage = next(
+            (kept for kept in found if kept.keeper.reference.scope == "garbage"), None
+        )
+        self.kept = _without_early_members([kept for kept in found if kept is not self.garbage])
         self.by_line: dict[int, list[Kept]] = {}
         for kept in self.kept:
-            for id in kept.keeper.lines:
-                self.by_line.setdefault(int(id), []).append(kept)
+            for line_id in kept.keeper.lines:
+                self.by_line.setdefault(int(line_id), []).append(kept)
 
     def seen_since(self, index: int) -> tuple[int, list[Keeper]]:
-        """The first survey at or after this sample: its sample, and its keepers."""
+        """Return the sample and the keepers of the first survey at or after sample `index`."""
         first = next((at for at, _ in self.surveys if at >= index), None)
         return (index, []) if first is None else (first, self._by_survey.get(first, []))
 
     def holder_of(self, subjects: set[int]) -> Keeper | None:
-        """The user's object that has the most of the things that these Census subjects made."""
+        """Return the user's object that keeps the most instances of these census subjects."""
         found = (
             keeper
             for kept in self.kept

@@ -1,4 +1,4 @@
-"""Lays stages out as pipelines: straight runs, split wherever datasets merge, branch or nest."""
+"""Lays stages out as pipelines: chains, split wherever datasets merge, branch or nest."""
 
 import operator
 from collections import Counter
@@ -16,46 +16,65 @@ class Pipeline:
 
 
 def find_pipelines(topology: Topology, usages: dict[int, Usage], places: Places) -> list[Pipeline]:
-    runs: list[list[Usage]] = []
-    run_of: dict[int, list[Usage]] = {}
-    for id, usage in usages.items():
-        feeders = feeding_stages(topology, id)
-        run = run_of.get(feeders[0]) if len(feeders) == 1 else None
-        if run and usage.stage.added_by_tensorflow:
-            # After any stages that TensorFlow merged into the feeder, which then never run.
-            position = len(run) - operator.indexOf(reversed(run), usages[feeders[0]])
-            while position < len(run) and not any(run[position].iterators):
-                position += 1
-            run.insert(position, usage)
-        elif run and usages[feeders[0]] in (run[-1], _last_of_user(run)):
-            run.append(usage)
-        else:
-            run = [usage]
-            runs.append(run)
-        run_of[id] = run
-    paths = [_path(run[0], topology, places) for run in runs]
-    starts = Counter(p[: depth + 1] for p in {*map(tuple, paths)} for depth in range(len(p)))
-    repeats: Counter[str] = Counter()
+    """Return the pipelines that the stages form, each with a unique label."""
+    chains = _find_chains(topology, usages)
+    paths = [_call_path(chain[0], topology, places) for chain in chains]
+    prefix_counts: Counter[tuple[str, ...]] = Counter()
+    for distinct in set(map(tuple, paths)):
+        prefix_counts.update(distinct[: depth + 1] for depth in range(len(distinct)))
+
+    label_counts: Counter[str] = Counter()
     pipelines = []
-    for path, run in zip(paths, runs, strict=True):
-        label = _shortest_label(path, starts)
-        repeats[label] += 1
-        number = f" #{repeats[label]}" if repeats[label] > 1 else ""
-        pipelines.append(Pipeline(label + number, run))
+    for path, chain in zip(paths, chains, strict=True):
+        label = _shortest_label(path, prefix_counts)
+        label_counts[label] += 1
+        if label_counts[label] > 1:
+            label += f" #{label_counts[label]}"
+        pipelines.append(Pipeline(label, chain))
     return pipelines
 
 
+def _find_chains(topology: Topology, usages: dict[int, Usage]) -> list[list[Usage]]:
+    chains: list[list[Usage]] = []
+    chain_of: dict[int, list[Usage]] = {}
+    for stage_id, usage in usages.items():
+        feeders = feeding_stages(topology, stage_id)
+        chain = chain_of.get(feeders[0]) if len(feeders) == 1 else None
+        if chain and usage.stage.added_by_tensorflow:
+            _insert_added_stage(chain, usage, usages[feeders[0]])
+        elif chain and usages[feeders[0]] in (chain[-1], _last_user_stage(chain)):
+            chain.append(usage)
+        else:
+            chain = [usage]
+            chains.append(chain)
+        chain_of[stage_id] = chain
+    return chains
+
+
+def _insert_added_stage(chain: list[Usage], added: Usage, feeder: Usage) -> None:
+    """Insert a stage that TensorFlow added after its feeder."""
+    position = len(chain) - operator.indexOf(reversed(chain), feeder)
+    # Skip any stages that TensorFlow fused into the feeder, which therefore never run.
+    while position < len(chain) and not any(chain[position].iterators):
+        position += 1
+    chain.insert(position, added)
+
+
 def feeding_stages(topology: Topology, stage: int) -> list[int]:
+    """Return the ids of the other stages that feed a stage directly."""
     feeders = (source.stage for node in topology.members[stage] for source in topology.inputs(node))
     return list(dict.fromkeys(feeder for feeder in feeders if feeder != stage))
 
 
-def _last_of_user(run: list[Usage]) -> Usage:
-    return next((usage for usage in reversed(run) if not usage.stage.added_by_tensorflow), run[-1])
+def _last_user_stage(chain: list[Usage]) -> Usage:
+    for usage in reversed(chain):
+        if not usage.stage.added_by_tensorflow:
+            return usage
+    return chain[-1]
 
 
-def _path(first: Usage, topology: Topology, places: Places) -> list[str]:
-    """Where the pipeline starts, then the callers of that line."""
+def _call_path(first: Usage, topology: Topology, places: Places) -> list[str]:
+    """Return the line at which a pipeline starts, and then the callers of that line."""
     call = first.stage.call
     path = [places.line(frame) for frame in call.frames] or [call.name]
     outer = topology.nodes.get(first.node.outer or 0)
@@ -65,10 +84,10 @@ def _path(first: Usage, topology: Topology, places: Places) -> list[str]:
     return path
 
 
-def _shortest_label(path: list[str], starts: Counter[tuple[str, ...]]) -> str:
-    """The first line, and the first caller that tells it from other pipelines of that line."""
-    has_twins = starts[tuple(path[:1])] > 1
-    for depth, caller in enumerate(path[1:], start=2):
-        if has_twins and starts[tuple(path[:depth])] == 1:
-            return f"{path[0]} from {caller}"
+def _shortest_label(path: list[str], prefix_counts: Counter[tuple[str, ...]]) -> str:
+    """Return the first line, with a caller if one is needed to tell it from other pipelines."""
+    if prefix_counts[tuple(path[:1])] > 1:
+        for depth, caller in enumerate(path[1:], start=2):
+            if prefix_counts[tuple(path[:depth])] == 1:
+                return f"{path[0]} from {caller}"
     return path[0]

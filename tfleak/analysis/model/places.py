@@ -1,4 +1,4 @@
-"""Files and lines, as short as they can be while still telling them apart."""
+"""Formats files and lines for the report, with paths as short as can still be told apart."""
 
 import posixpath
 from collections.abc import Iterable, Sequence
@@ -10,7 +10,7 @@ from tfleak.report.locations import CELL, at
 
 class Places:
     def __init__(self, directory: str | None, frames: Iterable[Frame]) -> None:
-        """Paths are relative to where the job was started, or else to the top of its files."""
+        """Make paths relative to the job's `directory`, or else to the frames' common folder."""
         self._roots = [directory] if directory else []
         outside = [
             posixpath.dirname(frame.file)
@@ -33,15 +33,18 @@ class Places:
         return f"`{frame.source}` at {self.line(frame)}"
 
     def callers(self, frames: Sequence[Frame]) -> list[str]:
-        """A comprehension or lambda is a frame of its own on its caller's line."""
-        own = [*frames[:1], *(frame for frame in frames[1:] if not _is_cell_magic(frame))]
-        return [line for line, _ in groupby(map(self.line, own))][1:]
+        """Return the lines that called the first frame, innermost first."""
+        shown = [*frames[:1], *(frame for frame in frames[1:] if not _is_cell_magic(frame))]
+        # A comprehension or lambda has a frame of its own on its caller's line, so drop repeats.
+        lines = [line for line, _ in groupby(map(self.line, shown))]
+        return lines[1:]
 
     def of(self, call: Call) -> str:
+        """Return the file and line of a call."""
         return self.line(call.frames[0]) if call.frames else "an unknown line"
 
 
 def _is_cell_magic(frame: Frame) -> bool:
-    """The call that IPython makes of a `%%` line."""
+    """Return whether a frame is the call that IPython generates for a `%%` line."""
     is_call = not frame.source or frame.source.startswith("get_ipython().run_cell_magic(")
     return is_call and bool(CELL.search(frame.file))

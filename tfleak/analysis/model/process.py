@@ -1,4 +1,4 @@
-"""Everything that is known of one watched process."""
+"""Collects everything that is known about one watched process."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -44,8 +44,8 @@ class Process:
     places: Places
     launch: Launch | None
     policy: Policy
-    inherited: Mapping[int, float]  # the bytes of each line that it was forked with
-    lead: "Process | None" = None  # of a worker: the process whose steps it is judged by
+    inherited: Mapping[int, float]  # by line id, the bytes that it was forked with
+    lead: "Process | None" = None  # for a worker, the process whose steps it is judged by
     symbols: Sequence[Symbol] = ()
 
     @property
@@ -58,7 +58,7 @@ class Process:
 
     @property
     def is_injected(self) -> bool:
-        """Its agent came late, and knows nothing of the memory that was there."""
+        """Return whether the agent was injected late, and so knows nothing of older memory."""
         return was_injected(self.launch)
 
     @property
@@ -67,12 +67,14 @@ class Process:
 
     @cached_property
     def settings(self) -> dict[str, str]:
-        return {each.name: each.value for each in self.timeline.all(Setting)}
+        return {setting.name: setting.value for setting in self.timeline.all(Setting)}
 
     @cached_property
     def rank(self) -> int | None:
         own = self.settings.get("rank", "")
-        return int(own) if own.isdecimal() else self.launch.rank if self.launch else None
+        if own.isdecimal():
+            return int(own)
+        return self.launch.rank if self.launch else None
 
     @cached_property
     def tensorflow(self) -> TensorFlow | None:
@@ -89,26 +91,31 @@ class Process:
 
     @property
     def malloc(self) -> str:
-        """The library that serves it."""
+        """Return the name of the library that provides the process's malloc."""
         return self.tensorflow.malloc if self.tensorflow else self.settings.get("malloc", "")
 
     @cached_property
     def variables(self) -> dict[str, str]:
-        given = (each.environment for each in (self.launch, self.tensorflow) if each)
-        return {name: value for environment in given for name, value in environment.items()}
+        """Return the recorded environment variables. Those at TensorFlow's import win."""
+        variables: dict[str, str] = {}
+        for event in (self.launch, self.tensorflow):
+            if event:
+                variables.update(event.environment.items())
+        return variables
 
     @cached_property
     def pools(self) -> int:
-        """How many GPUs it uses."""
+        """Return the number of GPUs that the process uses."""
         return len({pool.device for pool in self.timeline.all(Pool) if pool.live})
 
     @property
     def has_ledger(self) -> bool:
-        """On its stages."""
+        """Return whether the ledger measures the process's stages."""
         return bool(self.tensorflow and self.tensorflow.ledger)
 
     @cached_property
     def graph_grows(self) -> bool:
+        """Return whether the TF1 graph kept changing size after a Session first ran it."""
         return len(set(self.timeline.graph_nodes)) >= self.policy.again_and_again
 
     @cached_property
@@ -133,7 +140,7 @@ class Process:
         return Heap(self.timeline)
 
     def holder_of(self, subjects: set[int]) -> Keeper | None:
-        """The user's collection of the things that these Census subjects made."""
+        """Return the user's collection that keeps several instances of these census subjects."""
         found = self.heap.holder_of(subjects)
         return found if found and (found.items or 0) >= self.policy.again_and_again else None
 
@@ -145,6 +152,6 @@ class Process:
         return self.topology.stages[node.stage].call
 
     def mention(self, node: Node) -> str:
-        """Such as "`map` at train.py:12"."""
+        """Return a node's name and place for use in a sentence: "`map` at train.py:12"."""
         call = self.call_of(node)
         return f"`{call.library_call or call.name}` at {self.places.of(call)}"

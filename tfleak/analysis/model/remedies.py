@@ -1,17 +1,23 @@
-"""The remedies that the job already applies, so that no fix recommends them."""
+"""Finds the remedies that the job already applies, so that no fix recommends them."""
 
 from tfleak.analysis.model.process import Process
 from tfleak.recording.events import Frame, Remedy
 
 
 def clears_session(process: Process) -> Frame | None:
-    repeated = (r for r in process.repeats if r.count >= process.policy.again_and_again)
-    return next((r.frame for r in repeated if r.kind == "clear_session"), None)
+    """Return the line at which the job calls `clear_session` repeatedly, if it does."""
+    for repeat in process.repeats:
+        if repeat.kind == "clear_session" and repeat.count >= process.policy.again_and_again:
+            return repeat.frame
+    return None
 
 
 def clear_session_would_work(process: Process) -> bool:
-    """For models that nothing refers to. It does in a TF1 graph and in Keras 3. In eager Keras 2,
-    most of what each model leaves behind outlasts it."""
+    """Return whether adding `clear_session` would free models that nothing refers to.
+
+    It does in a TF1 graph and in Keras 3. In eager Keras 2, most of what each model leaves behind
+    survives the call.
+    """
     return (process.has_keras_3 or process.graph_grows) and not clears_session(process)
 
 
@@ -24,21 +30,28 @@ def advise_clear_session(process: Process) -> str:
 
 
 def collects(process: Process) -> Frame | None:
+    """Return the line of the job's `gc.collect` call, if several full collections have run."""
     counts = [sample.full_collections or 0 for sample in process.timeline.samples]
     has_run = counts[-1] - counts[0] >= process.policy.again_and_again
     return written(process, "gc.collect") if has_run else None
 
 
 def written(process: Process, name: str) -> Frame | None:
-    return next((each.frame for each in process.timeline.all(Remedy) if each.name == name), None)
+    """Return the line at which the job's source has the remedy with this name, if it does."""
+    for remedy in process.timeline.all(Remedy):
+        if remedy.name == name:
+            return remedy.frame
+    return None
 
 
 def has_set(process: Process, variable: str, value: str | None = None) -> bool:
+    """Return whether an environment variable is set, and to `value` if that is given."""
     found = process.variables.get(variable)
     return found is not None and value in (None, found)
 
 
 def applied(process: Process) -> list[str]:
+    """Return the names of the remedies that the process applies."""
     signs = {
         "gc": collects(process),
         "clear-session": clears_session(process),
@@ -52,9 +65,9 @@ def applied(process: Process) -> list[str]:
 
 
 def in_vain(process: Process) -> list[str]:
-    """Evidence for a leak that neither of the folk remedies frees."""
-    applied = {"gc.collect()": collects(process), "clear_session()": clears_session(process)}
-    calls = [f"`{name}` at {process.places.line(at)}" for name, at in applied.items() if at]
-    return (
-        [f"The job already calls {' and '.join(calls)}, which cannot free this."] if calls else []
-    )
+    """Return evidence that the job's own `gc.collect` or `clear_session` cannot free a leak."""
+    frames = {"gc.collect()": collects(process), "clear_session()": clears_session(process)}
+    calls = [f"`{name}` at {process.places.line(frame)}" for name, frame in frames.items() if frame]
+    if not calls:
+        return []
+    return [f"The job already calls {' and '.join(calls)}, which cannot free this."]

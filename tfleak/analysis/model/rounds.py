@@ -35,24 +35,25 @@ class Rounds:
         for number, sample in enumerate(self._samples):
             outer_gain = outer[number] - (outer[number - 1] if number else 0)
             gain = outer_gain
-            turns = sample.loops or []
-            if len(turns) > depth and len(turns[depth]) == 3:
-                loop_id, done, planned = turns[depth]
+            loops = sample.loops or []
+            if len(loops) > depth and len(loops[depth]) == 3:
+                loop_id, done, planned = loops[depth]
                 if done is not None and last_done is not None:
                     gain = outer_gain * (planned or 0) + done - last_done
                 elif done is None and number:
                     loop = self._loops.get(loop_id or 0)
                     before = self._samples[number - 1]
-                    is_innermost = len(turns) == depth + 1
-                    gain = _observed(sample, loop, depth, is_innermost)
-                    gain -= _observed(before, loop, depth, is_innermost)
-                last_done = last_done if done is None else done
+                    is_innermost = len(loops) == depth + 1
+                    gain = _substitute_count(sample, loop, depth, is_innermost)
+                    gain -= _substitute_count(before, loop, depth, is_innermost)
+                if done is not None:
+                    last_done = done
             total += max(gain, outer_gain)
             counts.append(total)
         return counts
 
 
-def _observed(sample: Sample, loop: Loop | None, depth: int, is_innermost: bool) -> int:
+def _substitute_count(sample: Sample, loop: Loop | None, depth: int, is_innermost: bool) -> int:
     """Return the count that stands in for that of a loop with no counter."""
     if loop and loop.kind == "fit":
         return max(sample.epochs - 1, 0)
@@ -60,4 +61,6 @@ def _observed(sample: Sample, loop: Loop | None, depth: int, is_innermost: bool)
         return sample.steps
     if depth == 0:
         return sample.rounds
-    return sample.inner_rounds if depth == 1 else sample.steps * is_innermost
+    if depth == 1:
+        return sample.inner_rounds
+    return sample.steps if is_innermost else 0

@@ -1,4 +1,4 @@
-"""A memory that a process can fill: the host's, or one GPU's pool."""
+"""A memory space is a memory that a process can fill: the host's RAM, or one GPU's pool."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,15 +17,17 @@ class Space:
 
     @property
     def device(self) -> str:
-        """As the recording names it."""
+        """Return the device's name as the recording has it."""
         return self.pool.name if self.pool else "host"
 
     @property
     def limit(self) -> int | None:
         launch = self.process.launch
-        if self.pool:
-            return (launch and launch.given_gpu_limit_bytes) or self.pool.limit
-        return launch.judged_limit_bytes if launch else None
+        if not self.pool:
+            return launch.judged_limit_bytes if launch else None
+        if launch and launch.given_gpu_limit_bytes:
+            return launch.given_gpu_limit_bytes
+        return self.pool.limit
 
     @cached_property
     def lines(self) -> list[LineUsage]:
@@ -38,12 +40,16 @@ class Space:
 
     @cached_property
     def has_lines(self) -> bool:
-        is_traced = any(sample.line_bytes is not None for sample in self.process.timeline.samples)
-        return bool(self.lines) or (is_traced and (not self.pool or self.pool.states[-1].by_holder))
+        """Return whether allocations in this space were attributed to lines of code."""
+        if self.lines:
+            return True
+        if self.pool and not self.pool.states[-1].by_holder:
+            return False
+        return any(sample.line_bytes is not None for sample in self.process.timeline.samples)
 
     @cached_property
     def stages(self) -> dict[int, Usage]:
-        """Where they are estimated, the books have the last word."""
+        """Map each stage id to its usage. `Books.stages` has the estimates in their final form."""
         process = self.process
         is_measured = self.pool.states[-1].by_holder if self.pool else process.has_ledger
         version = process.tensorflow.version if process.tensorflow else ""
@@ -57,5 +63,9 @@ class Space:
 
     @cached_property
     def pipeline_of(self) -> dict[int, str]:
-        """Each stage's."""
-        return {u.stage.id: pipeline.label for pipeline in self.pipelines for u in pipeline.usages}
+        """Map each stage id to the name of its pipeline."""
+        return {
+            usage.stage.id: pipeline.label
+            for pipeline in self.pipelines
+            for usage in pipeline.usages
+        }

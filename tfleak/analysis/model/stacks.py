@@ -1,4 +1,4 @@
-"""The native stacks under which a line's surviving memory was allocated."""
+"""Summarises the native stacks under which a line's surviving memory was allocated."""
 
 import posixpath
 import re
@@ -10,7 +10,7 @@ from tfleak.recording.events import NativeStacks, Symbol
 from tfleak.report import NativeFrame
 
 Stack = tuple[NativeFrame, ...]
-XLA = r"DeviceCompiler|XlaCompilationCache|xla::"  # the functions that give it away
+XLA = r"DeviceCompiler|XlaCompilationCache|xla::"  # matches the functions of XLA
 
 
 @dataclass(frozen=True)
@@ -18,13 +18,20 @@ class Stacks:
     votes: Mapping[Stack, int]
 
     def share(self, pattern: str) -> float:
-        """Of the bytes, those with such a function anywhere in their stack."""
-        own = (n for s, n in self.votes.items() if any(re.search(pattern, f.function) for f in s))
-        return sum(own) / max(sum(self.votes.values()), 1)
+        """Return the share of the bytes whose stack has a function that matches `pattern`."""
+        matching = 0
+        for stack, votes in self.votes.items():
+            if any(re.search(pattern, frame.function) for frame in stack):
+                matching += votes
+        return matching / max(sum(self.votes.values()), 1)
 
     def typical(self) -> Stack:
-        """It narrows them down by their commonest function, and then by the next."""
-        left, settled = dict(self.votes), set[NativeFrame]()
+        """Return the most representative stack.
+
+        Only the stacks that have the commonest frame are kept, and this repeats until one is left.
+        """
+        left = dict(self.votes)
+        settled: set[NativeFrame] = set()
         while len(left) > 1:
             counts: Counter[NativeFrame] = Counter()
             for stack, votes in left.items():
@@ -38,17 +45,18 @@ class Stacks:
 
 
 def find_stacks(events: Sequence[NativeStacks], symbols: Sequence[Symbol]) -> dict[int, Stacks]:
-    """By line."""
+    """Map each line id to the native stacks last recorded for it, with their function names."""
     names = {(symbol.library, symbol.offset): symbol.name for symbol in symbols}
+    latest = {event.line: event for event in events}
     found = {}
-    for event in {each.line: each for each in events}.values():
-        places = [(event.libraries[each.library], each.offset) for each in event.functions]
-        frames = [
-            NativeFrame(function=names.get((path, at)) or hex(at), library=posixpath.basename(path))
-            for path, at in places
-        ]
+    for line_id, event in latest.items():
+        frames = []
+        for function in event.functions:
+            path = event.libraries[function.library]
+            name = names.get((path, function.offset)) or hex(function.offset)
+            frames.append(NativeFrame(function=name, library=posixpath.basename(path)))
         votes: Counter[Stack] = Counter()
         for stack, count in zip(event.stacks, event.votes, strict=True):
             votes[tuple(frames[number] for number in stack)] += count
-        found[event.line] = Stacks(votes)
+        found[line_id] = Stacks(votes)
     return found

@@ -1,6 +1,7 @@
-"""What each stage held over the run, measured where the ledger could and estimated elsewhere."""
+"""Finds what each stage held over the run: as the ledger measured it, or else by estimate."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import mean, median_low
@@ -12,14 +13,19 @@ from tfleak.analysis.model.topology import Topology
 from tfleak.recording.events import Frame, Holding, Node, Stage
 from tfleak.report import Method
 
-_ACCURACY = 0.05  # that the ledger is held to
-_MOST_FOREIGN = 0.9
+_ACCURACY = 0.05  # a figure with a larger unseen share than this is labelled as estimated
+_MOST_FOREIGN = 0.9  # caps the scaling that makes up for the unseen share
 _OVERHEAD_PER_TENSOR = 200  # the Tensor, its buffer object and their mallocs
-_HIDES_ITS_THREAD_POOL = "2.11."  # so the ledger cannot follow a stage's work to other threads
+# This TensorFlow hides its thread pool, so the ledger cannot follow a stage to other threads.
+_HIDES_ITS_THREAD_POOL = "2.11."
+
+_Changes = list[tuple[int, Holding]]  # one holder's, each with the index of its sample
 
 
 @dataclass(frozen=True)
 class _NodeUsage:
+    """What one dataset held. A stage can consist of several datasets."""
+
     node: Node
     method: Method
     iterators: Series
@@ -36,6 +42,8 @@ class _NodeUsage:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Usage:
+    """What one stage held over the run, and what it could hold."""
+
     stage: Stage
     node: Node  # the one of the stage's datasets that holds the most
     method: Method
@@ -58,8 +66,10 @@ class Usage:
 
     @property
     def frame(self) -> Frame | None:
-        """The user's line that built it."""
-        return None if self.stage.added_by_tensorflow else next(iter(self.stage.call.frames), None)
+        """Return the user's line that built the stage, if there is one."""
+        if self.stage.added_by_tensorflow or not self.stage.call.frames:
+            return None
+        return self.stage.call.frames[0]
 
     @property
     def added_by(self) -> str | None:
@@ -79,10 +89,13 @@ class Usage:
 
     @property
     def peak_elements(self) -> int | None:
-        elements, each, op = self.counted_elements, self.element_bytes, self.node.op
-        if elements is None and each and self.capacity and op not in READERS and self.peak:
-            elements = round(self.peak / each)
-        if elements and self.capacity and self.capacity.elements and op not in SHUFFLES:
+        """Return the most elements held at once: as counted, or else from the peak's size."""
+        elements = self.counted_elements
+        if not self.capacity:
+            return elements
+        if elements is None and self.element_bytes and self.peak and self.node.op not in READERS:
+            elements = round(self.peak / self.element_bytes)
+        if elements and self.capacity.elements and self.node.op not in SHUFFLES:
             return min(elements, self.capacity.elements)  # one in transit is counted at both ends
         return elements
 
@@ -101,97 +114,112 @@ def find_usages(
     has_lines: bool,
     version: str,
 ) -> dict[int, Usage]:
+    """Map each stage id to what the stage held on one device. `version` is TensorFlow's."""
     topology = arithmetic.topology
     estimates = Estimates(timeline, arithmetic)
-    mixed = {id for ids in topology.mixed_holders.values() for id in ids}
-    accounts: dict[int, list[list[tuple[int, Holding]]]] = {id: [] for id in topology.nodes}
-    for holder, changes in timeline.holdings_on(device).items():
+    holdings = timeline.holdings_on(device)
+    ambiguous = {node_id for ids in topology.mixed_holders.values() for node_id in ids}
+    holders_of: dict[int, list[_Changes]] = {node_id: [] for node_id in topology.nodes}
+    for holder, changes in holdings.items():
         if holder in topology.holder_nodes:
-            accounts[topology.holder_nodes[holder]].append(changes)
+            holders_of[topology.holder_nodes[holder]].append(changes)
 
     # Without names, the ledger keeps the joint peak of each whole pipeline, not of each stage.
-    unnamed = () if topology.named else timeline.holdings_on(device).values()
-    joint = timeline.total(timeline.spread(c, lambda h: h.stage_peak_bytes or 0) for c in unnamed)
+    unnamed = () if topology.named else holdings.values()
+    pipeline_peaks = timeline.total(_stage_peaks(changes, timeline) for changes in unnamed)
 
-    def on_the_host(node: Node) -> _NodeUsage:
+    def host_usage(node: Node) -> _NodeUsage:
         is_unseen = node.op == "ParallelMap" and version.startswith(_HIDES_ITS_THREAD_POOL)
-        if not is_measured or is_unseen or node.id in mixed:
+        if not is_measured or is_unseen or node.id in ambiguous:
             held = estimates.of(node)
             return _NodeUsage(node, Method.ESTIMATED, estimates.iterators(node), held, held)
-        usage = _measured(node, accounts[node.id], timeline)
+        usage = _measured_usage(node, holders_of[node.id], timeline)
         if not topology.named:
-            usage = replace(usage, iterators=estimates.iterators(node), stage_peaks=joint)
+            usage = replace(usage, iterators=estimates.iterators(node), stage_peaks=pipeline_peaks)
         # The ledger cannot see a source's data in a graph, or a reader's buffer without malloc.
         is_shared = node.data_origin in ("tensor", "variable") and not node.graph_mode
         if node.op in SOURCES and not is_shared:
-            return _unless_seen(usage, estimates.of(node))
-        each = capacity.bytes if (capacity := arithmetic.capacity(node)) else None
-        if node.op in READERS and each and not has_lines:
-            return _unless_seen(usage, [each * count for count in usage.iterators])
+            return _estimate_if_missed(usage, estimates.of(node))
+        if node.op in READERS and not has_lines:
+            buffer_bytes = _capacity_bytes(arithmetic.capacity(node))
+            if buffer_bytes:
+                expected = [buffer_bytes * count for count in usage.iterators]
+                return _estimate_if_missed(usage, expected)
         return usage
 
-    def on_a_gpu(node: Node) -> _NodeUsage:
-        usage = _measured(node, accounts[node.id], timeline)
-        return _unless_seen(usage, estimates.of(node)) if node.device == device else usage
+    def gpu_usage(node: Node) -> _NodeUsage:
+        usage = _measured_usage(node, holders_of[node.id], timeline)
+        return _estimate_if_missed(usage, estimates.of(node)) if node.device == device else usage
 
-    usage_of = on_the_host if device == "host" else on_a_gpu
-    return {
-        id: _combined(topology.stages[id], [*map(usage_of, nodes)], timeline, arithmetic)
-        for id, nodes in topology.members.items()
-    }
+    usage_of = host_usage if device == "host" else gpu_usage
+    usages = {}
+    for stage_id, nodes in topology.members.items():
+        parts = [usage_of(node) for node in nodes]
+        usages[stage_id] = _combine_nodes(topology.stages[stage_id], parts, timeline, arithmetic)
+    return usages
 
 
 def measured_inputs(topology: Topology, timeline: Timeline) -> dict[int, int]:
-    """The mean size of the elements that each node took in."""
+    """Map each node id to the mean size of the elements that the node received."""
     sizes = {}
     for holder, changes in timeline.holdings_on("host").items():
-        ids = [holder] if holder in topology.nodes else topology.mixed_holders.get(holder, [])
         if not topology.named and holder in topology.holder_nodes:
-            ids = [topology.holder_nodes[holder]]
-        if size := changes[-1][1].element_bytes:
-            sizes.update(dict.fromkeys(ids, size))
+            node_ids = [topology.holder_nodes[holder]]
+        elif holder in topology.nodes:
+            node_ids = [holder]
+        else:
+            node_ids = topology.mixed_holders.get(holder, [])
+        _, latest = changes[-1]
+        if latest.element_bytes:
+            sizes.update(dict.fromkeys(node_ids, latest.element_bytes))
     return sizes
 
 
-def _measured(
-    node: Node, accounts: list[list[tuple[int, Holding]]], timeline: Timeline
-) -> _NodeUsage:
+def _measured_usage(node: Node, holders: list[_Changes], timeline: Timeline) -> _NodeUsage:
+    """Add up the ledger's figures for the holders that belong to one node."""
+
+    def sum_of(value: Callable[[Holding], float], among: list[_Changes] = holders) -> Series:
+        return timeline.total(timeline.spread(changes, value) for changes in among)
+
+    latest = [changes[-1][1] for changes in holders]
     # Unless it is preloaded, the ledger cannot see memory borrowed from NumPy, only its share.
-    foreign = max((changes[-1][1].foreign_share for changes in accounts), default=0)
-    scale = 1 / (1 - min(foreign, _MOST_FOREIGN))
-    queued = [h.peak_elements for changes in accounts for _, h in changes if h.peak_elements]
-    has_overhead = any(changes[-1][1].overhead is not None for changes in accounts)
-    total, spread = timeline.total, timeline.spread
+    foreign_share = max((holding.foreign_share for holding in latest), default=0)
+    scale = 1 / (1 - min(foreign_share, _MOST_FOREIGN))
+    counts = [holding.peak_elements for changes in holders for _, holding in changes]
+    has_overhead = any(holding.overhead is not None for holding in latest)
     return _NodeUsage(
         node,
-        Method.MEASURED if foreign <= _ACCURACY else Method.ESTIMATED,
-        total(spread(c, lambda h: h.peak_iterators) for c in accounts[:1]),
-        total(spread(c, lambda h: h.bytes * scale) for c in accounts),
-        total(spread(c, lambda h: h.peak_bytes * scale) for c in accounts),
-        max(queued, default=None),
-        total(spread(c, lambda h: h.overhead or 0) for c in accounts) if has_overhead else None,
-        spread(accounts[0], lambda h: h.stage_peak_bytes or 0) if accounts else None,
+        method=Method.MEASURED if foreign_share <= _ACCURACY else Method.ESTIMATED,
+        iterators=sum_of(lambda holding: holding.peak_iterators, among=holders[:1]),
+        bytes=sum_of(lambda holding: holding.bytes * scale),
+        peaks=sum_of(lambda holding: holding.peak_bytes * scale),
+        peak_elements=max(filter(None, counts), default=None),
+        overhead=sum_of(lambda holding: holding.overhead or 0) if has_overhead else None,
+        stage_peaks=_stage_peaks(holders[0], timeline) if holders else None,
     )
 
 
-def _unless_seen(usage: _NodeUsage, expected: Series | None) -> _NodeUsage:
+def _stage_peaks(changes: _Changes, timeline: Timeline) -> Series:
+    return timeline.spread(changes, lambda holding: holding.stage_peak_bytes or 0)
+
+
+def _estimate_if_missed(usage: _NodeUsage, expected: Series | None) -> _NodeUsage:
+    """Replace a measurement with the `expected` bytes if the ledger saw under half of them."""
     if expected and max(expected) > 2 * usage.peak:
         return replace(usage, bytes=expected, peaks=expected, method=Method.ESTIMATED)
     return usage
 
 
-def _combined(
+def _combine_nodes(
     stage: Stage, parts: list[_NodeUsage], timeline: Timeline, arithmetic: Arithmetic
 ) -> Usage:
-    topology = arithmetic.topology
+    """Return a stage's usage from those of its datasets. The largest one describes the stage."""
     main = max(parts, key=lambda part: (part.peak, arithmetic.capacity(part.node) is not None))
     held = timeline.total(part.bytes for part in parts if part.bytes)
-    node = max(topology.variants[main.node.id], key=lambda n: _bytes(arithmetic.capacity(n)))
-    copies = 1
-    if node.op not in (*SOURCES, "Cache") and main.peak:
-        # Not the most at once: Keras makes the next epoch's iterator before it drops the last.
-        counts = zip(main.iterators, main.peaks or held, strict=True)
-        copies = max(int(median_low([n for n, size in counts if size > main.peak / 2] or [1])), 1)
+    variants = arithmetic.topology.variants[main.node.id]
+    node = max(variants, key=lambda variant: _capacity_bytes(arithmetic.capacity(variant)))
+    is_shared_by_iterators = node.op in (*SOURCES, "Cache")
+    copies = 1 if is_shared_by_iterators else _count_copies(main, held)
     usage = Usage(
         stage=stage,
         node=node,
@@ -204,39 +232,61 @@ def _combined(
         iterators=main.iterators,
         element_bytes=arithmetic.element_bytes(node),
         counted_elements=main.peak_elements,
-        capacity=_for_copies([*map(arithmetic.capacity, topology.variants[node.id])], copies),
+        capacity=_total_capacity([arithmetic.capacity(variant) for variant in variants], copies),
         copies=copies,
     )
     if main.overhead is None and usage.peak_elements and main.peak and node.op not in SOURCES:
+        # The overhead was not measured, so estimate it from the number of tensors.
         share = usage.peak_elements * len(node.element) * _OVERHEAD_PER_TENSOR / main.peak
         return replace(usage, overhead=[size * share for size in held])
     return usage
 
 
+def _count_copies(usage: _NodeUsage, held: Series) -> int:
+    """Return how many iterators a dataset usually has while it is more than half full.
+
+    The maximum would be too high: Keras makes the next epoch's iterator before it drops the last.
+    """
+    if not usage.peak:
+        return 1
+    pairs = zip(usage.iterators, usage.peaks or held, strict=True)
+    counts = [count for count, size in pairs if size > usage.peak / 2]
+    return max(int(median_low(counts)), 1) if counts else 1
+
+
 def _joint_peaks(parts: list[_NodeUsage], held: Series, timeline: Timeline) -> Series:
-    """The parts' peaks may have come at different moments, as when one hands on its batch."""
-    each = [part.peaks for part in parts if part.peaks]
-    together = [part.stage_peaks for part in parts if part.stage_peaks]
-    at_most = timeline.total(each)
-    if len(each) < 2:
-        return at_most
-    return [
-        min(most, max(seen)) for most, *seen in zip(at_most, held, *each, *together, strict=True)
-    ]
+    """Return the most that a stage's datasets are known to have held together, for each sample.
+
+    Their peaks may have come at different moments, as when one passes its batch to the next, so
+    the sum of the peaks is only an upper bound.
+    """
+    part_peaks = [part.peaks for part in parts if part.peaks]
+    upper_bounds = timeline.total(part_peaks)
+    if len(part_peaks) < 2:
+        return upper_bounds
+    stage_peaks = [part.stage_peaks for part in parts if part.stage_peaks]
+    rows = zip(upper_bounds, held, *part_peaks, *stage_peaks, strict=True)
+    return [min(upper_bound, max(seen)) for upper_bound, *seen in rows]
 
 
-def _bytes(capacity: Capacity | None) -> int:
-    return (capacity and capacity.bytes) or 0
+def _capacity_bytes(capacity: Capacity | None) -> int:
+    if capacity is None:
+        return 0
+    return capacity.bytes or 0
 
 
-def _for_copies(variants: list[Capacity | None], copies: int) -> Capacity | None:
-    largest = sorted(filter(None, variants), key=_bytes, reverse=True)[:copies]
+def _total_capacity(variants: list[Capacity | None], copies: int) -> Capacity | None:
+    """Return the capacity of `copies` iterators together, going by the largest variants."""
+    largest = sorted(filter(None, variants), key=_capacity_bytes, reverse=True)[:copies]
     if not largest:
         return None
 
-    def of_all(values: list[int | None]) -> int | None:
+    def for_all_copies(values: list[int | None]) -> int | None:
         known = [value for value in values if value is not None]
         return round(mean(known) * copies) if len(known) == len(values) else None
 
-    elements, sizes = [c.elements for c in largest], [c.bytes for c in largest]
-    return Capacity(largest[0].bound, of_all(elements), of_all(sizes))
+    return Capacity(
+        bound=largest[0].bound,
+        elements=for_all_copies([capacity.elements for capacity in largest]),
+        bytes=for_all_copies([capacity.bytes for capacity in largest]),
+    )

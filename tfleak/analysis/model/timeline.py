@@ -1,4 +1,4 @@
-"""One process's events, laid out as series with a value for every sample."""
+"""Lays out one process's events as series that have a value for every sample."""
 
 from bisect import bisect_right
 from collections import defaultdict
@@ -13,10 +13,12 @@ from tfleak.recording.streams import Stream
 
 E = TypeVar("E")
 Series = Sequence[float]
-Holdings = dict[int, list[tuple[int, Holding]]]  # by holder: its changes, each with its sample
+Holdings = dict[int, list[tuple[int, Holding]]]  # holder id -> its (sample index, change) pairs
 
 
 class Timeline:
+    """A process's samples, and its other events with the index of the sample before each."""
+
     def __init__(self, stream: Stream, tree: Sequence[TreeSample] = ()) -> None:
         self.samples: list[Sample] = []
         self.censuses: dict[int, list[tuple[int, Census]]] = {}
@@ -36,21 +38,25 @@ class Timeline:
                 self._events[type(event)].append((at, event))
             if isinstance(event, TensorFlow):
                 before_import = len(self.samples)
-        self.start = min(before_import, len(self.samples) - 1)  # the first after that import
+        # The index of the first sample after TensorFlow was imported.
+        self.start = min(before_import, len(self.samples) - 1)
         # Without /proc, nothing tells memory in use from mapped files or an allocator's slack.
         self.has_only_rss = bool(tree) and not any(sample.rss for sample in self.samples)
         if self.has_only_rss:
             self.samples = list(_with_memory_of_tree(self.samples, tree))
 
     def with_phase(self, phase: Phase, samples: list[Sample]) -> "Timeline":
-        """These differ from its own samples only in how far the job has come."""
+        """Return a copy with one more phase, and with `samples` in place of its own.
+
+        The new samples must differ from the old only in their counts of the job's progress.
+        """
         other = copy(self)
         other.samples = samples
         other._events = {**self._events, Phase: [*self.of(Phase), (0, phase)]}
         return other
 
     def of(self, kind: type[E]) -> list[tuple[int, E]]:
-        """Each with the sample that it follows."""
+        """Return the events of one type, each with the index of the sample that it follows."""
         return self._events.get(kind, [])
 
     def all(self, kind: type[E]) -> list[E]:
@@ -60,7 +66,10 @@ class Timeline:
         return self._holdings.get(device, {})
 
     def spread(self, changes: Sequence[tuple[int, E]], value: Callable[[E], float]) -> list[float]:
-        """Each value lasts until the next change, and the series is 0 before the first."""
+        """Turn (sample index, event) pairs into a series of `value(event)`.
+
+        Each value lasts until the next change, and the series is 0 before the first.
+        """
         series: list[float] = []
         current: float = 0
         for index, event in changes:
@@ -72,6 +81,7 @@ class Timeline:
         return total(all_series, len(self.samples))
 
     def alive(self, subject: int) -> Series:
+        """Return how many instances of a census subject exist at each sample."""
         if subject not in self._alive:
             self._alive[subject] = self.spread(self.censuses.get(subject, []), lambda c: c.alive)
         return self._alive[subject]
@@ -82,36 +92,43 @@ class Timeline:
 
     @cached_property
     def graph_sizes(self) -> Series:
+        """Return the number of nodes in the TF1 graph at every sample, with 0 where unknown."""
         return [sample.graph_nodes or 0 for sample in self.samples]
 
     @cached_property
     def graph_nodes(self) -> list[int]:
-        """The size of the TF1 graph, at each sample since a Session first ran it."""
+        """Return the size of the TF1 graph at each sample since a Session first ran it."""
         return [sample.graph_nodes for sample in self.samples if sample.graph_nodes]
 
     @cached_property
     def live(self) -> Series | None:
-        """The bytes that malloc and TensorFlow's pools have handed out and not got back."""
+        """Return the bytes allocated from malloc and TensorFlow's pools, or None if unknown."""
         if any(sample.heap_used is None for sample in self.samples):
             return None
-        return [(s.heap_used or 0) - _pool_slack(s) + (s.pinned_used or 0) for s in self.samples]
+        return [
+            (sample.heap_used or 0) - _pool_slack(sample) + (sample.pinned_used or 0)
+            for sample in self.samples
+        ]
 
     @cached_property
     def touched(self) -> Series:
-        """Resident memory that is not free heap. Unlike `live`, it has Python's small objects."""
+        """Return resident memory less free heap. Unlike `live`, it has Python's small objects."""
         return [(sample.anonymous or 0) - (sample.heap_free or 0) for sample in self.samples]
 
     @cached_property
     def reserved(self) -> Series:
-        """Address space in use. It stays flat while pages reserved earlier are first touched."""
-        return [(s.mapped or 0) - (s.heap_free or 0) - _pool_slack(s) for s in self.samples]
+        """Return the address space in use, which stays flat while old pages are first written."""
+        return [
+            (sample.mapped or 0) - (sample.heap_free or 0) - _pool_slack(sample)
+            for sample in self.samples
+        ]
 
 
 def _with_memory_of_tree(samples: Sequence[Sample], tree: Sequence[TreeSample]) -> Iterator[Sample]:
-    """Where the agent has no /proc to read, the supervisor's RSS stands in for every counter."""
+    """Yield the samples with the supervisor's RSS as every counter, for an agent with no /proc."""
     for sample in samples:
-        # Not the supervisor's next sample, by which the job may have freed everything to exit.
-        at = bisect_right(tree, sample.time, key=lambda whole: whole.time) - 1
+        # Use the supervisor's previous sample: by its next, the job may have freed all and exited.
+        at = bisect_right(tree, sample.time, key=lambda tree_sample: tree_sample.time) - 1
         rss = tree[max(at, 0)].bytes
         yield replace(sample, rss=rss, anonymous=rss, mapped=rss)
 
@@ -121,9 +138,11 @@ def _pool_slack(sample: Sample) -> int:
 
 
 def total(all_series: Iterable[Series], length: int) -> Series:
-    return [*map(sum, zip(*all_series, strict=True))] or [0] * length
+    """Add series sample by sample. If there are none, return `length` zeros."""
+    sums: Series = list(map(sum, zip(*all_series, strict=True)))
+    return sums or [0] * length
 
 
 def minus(series: Series, other: Series) -> list[float]:
-    """Never less than nothing."""
+    """Subtract `other` from `series` sample by sample, with a floor of 0."""
     return [max(value - part, 0) for value, part in zip(series, other, strict=True)]

@@ -1,4 +1,4 @@
-"""How one process's datasets connect, and the stages that they belong to."""
+"""Builds the graph of one process's datasets, and matches the ledger's holders to its nodes."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -9,15 +9,17 @@ from tfleak.recording.streams import Stream
 
 
 class Topology:
+    """The datasets (nodes) of one process, how they connect, and the stages they belong to."""
+
     def __init__(self, stream: Stream) -> None:
         self.stages = {stage.id: stage for stage in stream.all(Stage)}
         self.variants: dict[int, list[Node]] = defaultdict(list)
         for node in stream.all(Node):
             if node.stage in self.stages:
                 self.variants[node.id].append(node)
-        self.nodes = {id: variants[-1] for id, variants in self.variants.items()}
+        self.nodes = {node_id: variants[-1] for node_id, variants in self.variants.items()}
         self.consumers = stream.all(Consumer)
-        self.holder_nodes = {id: id for id in self.nodes}
+        self.holder_nodes = {node_id: node_id for node_id in self.nodes}
         # Holders that stand for several nodes at once, where the ledger cannot tell them apart.
         self.mixed_holders: dict[int, list[int]] = {}
         tensorflow = stream.last(TensorFlow)
@@ -28,41 +30,48 @@ class Topology:
         self._inner: dict[int | None, list[Node]] = defaultdict(list)
         for node in self.nodes.values():
             self._index(node)
-        for runtime in runtime_nodes if self.named else ():
-            self._place(runtime)
-        if not self.named:
-            read = {consumer.node for consumer in self.consumers}
-            for holder, ids in match_by_type(runtime_nodes, self.nodes, self.outputs, read).items():
-                if len(ids) == 1:
-                    self.holder_nodes[holder] = ids[0]
-                else:
-                    self.mixed_holders[holder] = ids
+        if self.named:
+            for runtime in runtime_nodes:
+                self._match_by_neighbours(runtime)
+        else:
+            self._match_by_type(runtime_nodes)
 
     def inputs(self, node: Node) -> list[Node]:
-        ids = dict.fromkeys(id for variant in self.variants[node.id] for id in variant.inputs)
-        return [self.nodes[id] for id in ids if id in self.nodes and id != node.id]
+        """Return the direct inputs of all of a node's variants."""
+        ids = dict.fromkeys(
+            input_id for variant in self.variants[node.id] for input_id in variant.inputs
+        )
+        return [
+            self.nodes[input_id]
+            for input_id in ids
+            if input_id in self.nodes and input_id != node.id
+        ]
 
     def inner(self, node: Node) -> list[Node]:
-        """The nodes built in this one's function, in order: the last is what it returns."""
+        """Return the nodes built in a node's function, in order. The last is what it returns."""
         return self._inner.get(node.id, [])
 
     def upstream(self, node: Node) -> Iterator[Node]:
-        """The node and all that feeds it, nearest first."""
-        return reach([node], lambda each: self.inputs(each) + self.inner(each))
+        """Yield the node and all that feeds it, nearest first."""
+        return reach([node], lambda current: self.inputs(current) + self.inner(current))
 
     def downstream(self, node: Node) -> Iterator[Node]:
-        """The node and all that it feeds, nearest first."""
+        """Yield the node and all that it feeds, nearest first."""
 
-        def fed_by(each: Node) -> list[Node]:
-            outer = self.nodes.get(each.outer or 0)
-            return self.outputs[each.id] + ([outer] if outer else [])
+        def fed_by(current: Node) -> list[Node]:
+            outer = self.nodes.get(current.outer or 0)
+            outputs = self.outputs[current.id]
+            return [*outputs, outer] if outer else outputs
 
         return reach([node], fed_by)
 
     def straight_upstream(self, node: Node) -> Iterator[Node]:
-        """What feeds the node, for as long as there is just one line of it."""
+        """Yield the node's input, and then that one's, for as long as there is exactly one."""
         seen = {node.id}
-        while len(inputs := self.inputs(node)) == 1 and inputs[0].id not in seen:
+        while True:
+            inputs = self.inputs(node)
+            if len(inputs) != 1 or inputs[0].id in seen:
+                return
             node = inputs[0]
             seen.add(node.id)
             yield node
@@ -73,40 +82,60 @@ class Topology:
         for source in self.inputs(node):
             self.outputs[source.id].append(node)
 
-    def _place(self, runtime: RuntimeNode) -> None:
-        """A holder that the agent did not name is one of the user's datasets whose op takes no
-        name, or a helper of the stage that it feeds, or a stage that TensorFlow added."""
-        before = self.holder_nodes.get(runtime.input or 0)
-        after = self.nodes.get(self.holder_nodes.get(runtime.output or 0, 0))
-        if after is not None:
-            feeders = [n for n in self.inputs(after) + self.inner(after) if _may_be(n, runtime)]
-            self.holder_nodes[runtime.id] = min(n.id for n in feeders or [after])
-        elif before is not None:
-            follows = (n for n in self.downstream(self.nodes[before]) if _may_be(n, runtime))
-            own = min(follows, key=lambda node: node.id, default=None)
-            self.holder_nodes[runtime.id] = own.id if own else self._add(runtime, before)
+    def _match_by_type(self, runtime_nodes: list[RuntimeNode]) -> None:
+        iterated = {consumer.node for consumer in self.consumers}
+        matches = match_by_type(runtime_nodes, self.nodes, self.outputs, iterated)
+        for holder, node_ids in matches.items():
+            if len(node_ids) == 1:
+                self.holder_nodes[holder] = node_ids[0]
+            else:
+                self.mixed_holders[holder] = node_ids
 
-    def _add(self, runtime: RuntimeNode, before: int) -> int:
+    def _match_by_neighbours(self, runtime: RuntimeNode) -> None:
+        """Find the node of a holder that the agent did not name, from the holders next to it.
+
+        It is one of the user's datasets whose op takes no name, or a helper of the stage that it
+        feeds, or a stage that TensorFlow added.
+        """
+        input_id = self.holder_nodes.get(runtime.input or 0)
+        output = self.nodes.get(self.holder_nodes.get(runtime.output or 0, 0))
+        if output is not None:
+            feeders = self.inputs(output) + self.inner(output)
+            matches = [node.id for node in feeders if _may_be(node, runtime)]
+            self.holder_nodes[runtime.id] = min(matches, default=output.id)
+        elif input_id is not None:
+            followers = self.downstream(self.nodes[input_id])
+            matches = [node.id for node in followers if _may_be(node, runtime)]
+            if matches:
+                self.holder_nodes[runtime.id] = min(matches)
+            else:
+                self.holder_nodes[runtime.id] = self._add_stage(runtime, input_id)
+
+    def _add_stage(self, runtime: RuntimeNode, input_id: int) -> int:
+        """Add a stage and a node for a dataset that TensorFlow inserted, and return their id."""
         op = UserText(runtime.op.removesuffix("V2"))
-        frames = self.stages[self.nodes[before].stage].call.frames
+        source = self.nodes[input_id]
+        frames = self.stages[source.stage].call.frames
         self.stages[runtime.id] = Stage(runtime.id, Call(frames, op), added_by_tensorflow=True)
-        node = Node(runtime.id, runtime.id, op, [before], [], outer=self.nodes[before].outer)
+        node = Node(runtime.id, runtime.id, op, [input_id], [], outer=source.outer)
         node.arguments = {"buffer_size": -1} if op == "Prefetch" else {}
-        self.variants[node.id], self.nodes[node.id] = [node], node
+        self.variants[node.id] = [node]
+        self.nodes[node.id] = node
         self._index(node)
         return node.id
 
 
 def reach(starts: Iterable[Node], onward: Callable[[Node], list[Node]]) -> Iterator[Node]:
-    """Each once, nearest first."""
+    """Yield each node that can be reached from `starts` by `onward`, breadth first."""
     queue = list(starts)
     seen = {node.id for node in queue}
     for node in queue:
         yield node
-        new = {each.id: each for each in onward(node) if each.id not in seen}
+        new = {other.id: other for other in onward(node) if other.id not in seen}
         seen.update(new)
         queue += new.values()
 
 
 def _may_be(node: Node, runtime: RuntimeNode) -> bool:
+    """Return whether an unnamed node of the user's could be this runtime node."""
     return not node.named and bool(node.element) and same_op(node.op, runtime.op)

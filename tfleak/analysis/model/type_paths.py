@@ -9,7 +9,7 @@ from itertools import islice
 
 from tfleak.recording.events import Node, RuntimeNode
 
-# In the order in which they run when two are merged, as in ShuffleAndRepeat.
+# The types that survive, in the order in which they run when merged, as in ShuffleAndRepeat.
 _LANDMARKS = ("Shuffle", "Repeat", "Prefetch", "Cache", "Batch", "Interleave", "Zip", "Concatenate")
 _MOST_PATHS = 50
 
@@ -17,6 +17,7 @@ Path = tuple[str, ...]
 
 
 def same_op(python: str, runtime: str) -> bool:
+    """Return whether the name of an op in Python and one at run time may mean the same op."""
     python, runtime = python.lower(), runtime.lower().removesuffix("v2")
     return python in runtime or runtime in python
 
@@ -25,36 +26,44 @@ def match_by_type(
     runtime_nodes: Sequence[RuntimeNode],
     nodes: Mapping[int, Node],
     outputs: Mapping[int, list[Node]],
-    read: Collection[int | None],
+    iterated: Collection[int | None],
 ) -> dict[int, list[int]]:
-    """For each holder, the nodes that it may be. `read` has the nodes that are iterated."""
+    """Map the id of each runtime node to the ids of the user's nodes that it may be.
+
+    `runtime_nodes` must have outputs before their inputs. `iterated` has the ids of the nodes that
+    the job iterates over.
+    """
 
     def paths_from(node: Node, seen: frozenset[int]) -> Iterator[Path]:
+        following = outputs.get(node.id, [])
         outer = nodes.get(node.outer or 0)
-        following = outputs.get(node.id) or ([outer] if outer else [])
-        if node.id in read or not following:
+        if outer and not following:
+            following = [outer]
+        if node.id in iterated or not following:
             yield _landmarks(node.op)
         for later in following:
             if later.id not in seen:
-                yield from (
-                    _landmarks(node.op) + rest for rest in paths_from(later, seen | {node.id})
-                )
+                for rest in paths_from(later, seen | {node.id}):
+                    yield _landmarks(node.op) + rest
 
     paths = {
-        id: set(islice(paths_from(node, frozenset()), _MOST_PATHS)) for id, node in nodes.items()
+        node_id: set(islice(paths_from(node, frozenset()), _MOST_PATHS))
+        for node_id, node in nodes.items()
     }
     runtime_paths: dict[int | None, Path] = {}
     matches = {}
-    for runtime in runtime_nodes:  # outputs come first
-        path = runtime_paths[runtime.id] = _landmarks(runtime.op) + runtime_paths.get(
-            runtime.output, ()
-        )
-        ids = [
-            id for id, node in nodes.items() if same_op(node.op, runtime.op) and path in paths[id]
+    for runtime in runtime_nodes:
+        path = _landmarks(runtime.op) + runtime_paths.get(runtime.output, ())
+        runtime_paths[runtime.id] = path
+        similar = [
+            node_id
+            for node_id, node in nodes.items()
+            if same_op(node.op, runtime.op) and path in paths[node_id]
         ]
-        exact = [id for id in ids if nodes[id].op == runtime.op.removesuffix("V2")]
-        if ids:
-            matches[runtime.id] = exact or ids
+        op = runtime.op.removesuffix("V2")
+        exact = [node_id for node_id in similar if nodes[node_id].op == op]
+        if similar:
+            matches[runtime.id] = exact or similar
     return matches
 
 

@@ -49,6 +49,7 @@ class _Track:
     has_cycled: bool = False  # it has been through every value that it takes
 
     def holds(self, value: float) -> bool:
+        """Return whether the condition is true when the counter has this value."""
         if self.period:
             value = round(value, 6) % self.period
         return _COMPARE[self.condition.sign](value, self.limit)
@@ -56,10 +57,13 @@ class _Track:
     def nearest_hit(self, value: float, direction: float) -> float | None:
         """Return the first value beyond this one at which the condition becomes true."""
         if not self.period:
-            return 0 if value * direction < 0 and self.holds_near_zero(direction) else None
+            approaches_zero = value * direction < 0
+            return 0 if approaches_zero and self.holds_near_zero(direction) else None
         remainders = {"==": self.limit, "!=": self.limit + 1, "<": 0, "<=": 0}
         remainder = remainders.get(self.condition.sign, self.period - 1)
-        distance = (direction * (remainder - value)) % self.period or self.period
+        distance = (direction * (remainder - value)) % self.period
+        if distance == 0:
+            distance = self.period
         return value + direction * distance
 
     def holds_near_zero(self, direction: float) -> bool:
@@ -85,7 +89,9 @@ class _Reader:
 
     def history(self, branch: Branch) -> History | None:
         """Return None for a branch that turns out not to depend on the loop's progress."""
-        ways = [self._of_alternative(branch, conditions) for conditions in branch.alternatives]
+        ways = [
+            self._history_of_alternative(branch, conditions) for conditions in branch.alternatives
+        ]
         found = [way for way in ways if way]
         if not found:
             return None
@@ -100,7 +106,10 @@ class _Reader:
         spacing = min((way.spacing for way in found if way.spacing), default=None)
         return History(branch, has_run or bool(runs), runs, next_in, spacing)
 
-    def _of_alternative(self, branch: Branch, conditions: list[Condition]) -> History | None:
+    def _history_of_alternative(
+        self, branch: Branch, conditions: list[Condition]
+    ) -> History | None:
+        """Return the history of one way into a branch, on which all `conditions` must hold."""
         tracks = []
         for condition in conditions:
             if condition.id not in self._readings:
@@ -108,27 +117,31 @@ class _Reader:
             track = self._track(condition, branch)
             if track is None and condition.is_certain:
                 return History(branch, has_run=False)
-            if track and (condition.is_certain or len({*track.values.values()}) > 1):
+            if track and (condition.is_certain or len(set(track.values.values())) > 1):
                 tracks.append(track)
         if not tracks:
             return None
         open_tracks = [track for track in tracks if not track.has_cycled]
         if not open_tracks:
-            return self._of_resets(branch, min((track.resets for track in tracks), key=len))
+            return self._history_from_resets(
+                branch, min((track.resets for track in tracks), key=len)
+            )
 
         runs = [self._progress.indices[number] for number in self._runs(open_tracks, branch)]
         distances = [self._distance(track) for track in open_tracks]
         next_in = None
         if None not in distances or math.inf in distances:
             next_in = max(distance for distance in distances if distance is not None)
-        spacings = [
-            track.period / abs(rate)
-            for track in open_tracks
-            if track.period and track.condition.sign == "==" and (rate := self._rate(track))
-        ]
+        spacings = []
+        for track in open_tracks:
+            if track.period and track.condition.sign == "==":
+                rate = self._rate(track)
+                if rate:
+                    spacings.append(track.period / abs(rate))
         return History(branch, bool(runs), runs, next_in, max(spacings, default=None))
 
-    def _of_resets(self, branch: Branch, resets: list[int]) -> History:
+    def _history_from_resets(self, branch: Branch, resets: list[int]) -> History:
+        """Return the history of a branch whose counters restart, taking each reset as a run."""
         if not resets:
             return History(branch, has_run=True)
         positions = self._progress.positions
@@ -136,11 +149,15 @@ class _Reader:
         next_in = max(positions[resets[-1]] + spacing - self._progress.now, 0)
         # Code may reset its counter before it does the work, so the following sample is taken.
         indices = self._progress.indices
-        runs = [indices[after] for at in resets if (after := self._after_round(at, branch))]
+        runs = []
+        for reset in resets:
+            after = self._after_round(reset, branch)
+            if after:
+                runs.append(indices[after])
         return History(branch, bool(runs), runs, next_in if runs else 0, spacing or None)
 
     def _track(self, condition: Condition, branch: Branch) -> _Track | None:
-        """Return None if the condition's numbers could not be read."""
+        """Return a condition's counter over time, or None if its numbers could not be read."""
         readings = {
             number: (counter, limit, period)
             for number, (counter, limit, period) in self._readings[condition.id].items()
@@ -149,11 +166,13 @@ class _Reader:
         if condition.sign not in _COMPARE or not readings:
             return None
         _, limit, period = readings[max(readings)]
-        values = {number: c for number, (c, _, _) in readings.items() if c is not None}
+        values = {
+            number: counter for number, (counter, _, _) in readings.items() if counter is not None
+        }
         if not values:
             if not (condition.is_certain or condition.is_periodic):
                 return None
-            # Such as a TensorFlow variable. It is taken to count the loop's rounds.
+            # An unreadable counter, such as a TensorFlow variable, is taken to count the rounds.
             depth = branch.depth if condition.loop_depth is None else condition.loop_depth
             rounds = self._rounds.at_depth(depth)
             values = {number: (condition.first or 0) + rounds[number] for number in readings}
@@ -187,23 +206,31 @@ class _Reader:
             if waiting is None and at > 0:
                 between = _hit_between(tracks, rows[at - 1], row)
                 if between:
-                    waiting = between, rounds[numbers[at - 1]] if numbers[at - 1] >= 0 else -1
+                    previous = numbers[at - 1]
+                    waiting = (between, -1 if previous == _START else rounds[previous])
             if waiting and row != waiting[0] and rounds[number] > waiting[1]:
                 ends.append(number)
                 waiting = None
             # A counter that is kept by hand may advance before it is first tested.
             is_tested = numbers[0] == _START or row != rows[0]
             if waiting is None and is_tested and _all_hold(tracks, row):
-                waiting = row, rounds[number] if number >= 0 else 0
+                waiting = (row, 0 if number == _START else rounds[number])
         return ends
 
     def _rate(self, track: _Track) -> float | None:
         """Return how much the counter changes for one position."""
         depth, periods = track.condition.loop_depth, self._progress.periods
-        points = [(self._progress.positions[n], v) for n, v in track.values.items() if n >= 0]
+        points = [
+            (self._progress.positions[number], value)
+            for number, value in track.values.items()
+            if number != _START
+        ]
         changes = [after for before, after in pairwise(points) if after[1] != before[1]]
-        if changes and changes[-1][0] > points[0][0]:
-            return (changes[-1][1] - points[0][1]) / (changes[-1][0] - points[0][0])
+        if changes:
+            first_position, first_value = points[0]
+            last_position, last_value = changes[-1]
+            if last_position > first_position:
+                return (last_value - first_value) / (last_position - first_position)
         if depth is not None and depth < len(periods):
             return 1 / periods[depth]
         return None
@@ -234,7 +261,9 @@ class _Reader:
             return []
         # A Loop or an Activity is written before the sample that follows it.
         began = next((n for n, index in enumerate(indices) if index > min(inside)), None)
-        after = None if began is None else self._after_round(began, branch)
+        if began is None:
+            return []
+        after = self._after_round(began, branch)
         return [] if after is None else [indices[after]]
 
     def _after_round(self, number: int, branch: Branch) -> int | None:

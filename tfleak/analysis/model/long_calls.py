@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.policy import Policy
-from tfleak.recording.events import Frozen, Sample, Stalled
+from tfleak.recording.events import Frame, Frozen, Sample, Stalled
 from tfleak.report.words import duration
 
 _LONGEST_WINDOW = 10  # seconds for which a compiler may allocate nothing
@@ -66,9 +66,13 @@ def _keeps_changing(memory: Sequence[tuple[float, int]], since: float, policy: P
     return True
 
 
+def _first_thread_frames(pause: Stalled | Frozen) -> list[Frame]:
+    return pause.threads[0].frames if pause.threads else []
+
+
 def _is_in_tensorflow(pause: Stalled | Frozen) -> bool:
-    innermost = [frame for thread in pause.threads[:1] for frame in thread.frames[:1]]
-    return any(_TENSORFLOW_FILE.search(frame.file) for frame in innermost)
+    frames = _first_thread_frames(pause)
+    return bool(frames and _TENSORFLOW_FILE.search(frames[0].file))
 
 
 def describe_work(process: Process, pause: Stalled | Frozen, seconds: float) -> str:
@@ -78,7 +82,7 @@ def describe_work(process: Process, pause: Stalled | Frozen, seconds: float) -> 
         work = "inside one TensorFlow call, such as an XLA compilation"
     else:
         work = "computing"
-    stack = [frame for thread in pause.threads[:1] for frame in thread.frames]
+    stack = _first_thread_frames(pause)
     own = [frame for frame in stack if not _LIBRARY_FILE.search(frame.file)]
     where = f", at {process.places.line(own[0])}" if own else ""
     return (

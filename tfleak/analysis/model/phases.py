@@ -1,9 +1,9 @@
-"""The parts of a job that repeat, and the repetitions against which growth is judged."""
+"""Finds the phases of a job: the parts that repeat, against whose repetitions growth is judged."""
 
 import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
@@ -25,18 +25,21 @@ _SERVED = (*HANDLED, BACKGROUND, UNCOUNTED)
 
 @dataclass(frozen=True)
 class Axis:
+    """One way to count a phase's progress, such as in steps, in epochs or in seconds."""
+
     unit: str
-    values: Series  # one for each of the phase's samples
+    values: Series  # the count at each of the phase's samples
     repetitions: int
 
     @cached_property
     def seen(self) -> int:
+        """Return the number of distinct repetitions that were sampled."""
         return len(set(self.values))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Phase:
-    """One of the job's outermost loops, a Keras call outside any, or a spell of serving."""
+    """One of the job's outermost loops, a Keras call outside any, or a period of serving."""
 
     code: events.Phase | None
     indices: Sequence[int]  # of its samples
@@ -47,19 +50,23 @@ class Phase:
     steps: int = 0
     epochs: int = 0
     rounds: int = 0
-    is_nested: bool = False  # another loop turns within it
+    is_nested: bool = False  # another loop runs within it
     trains: bool = False  # it updates variables
     is_preparation: bool = False  # one pass that trains nothing, and the real work follows it
     seen_from_start: bool = True
 
     @cached_property
     def long_enough(self) -> bool:
+        """Return whether the phase has lasted and repeated enough for growth to be judged."""
         has_lasted = self.seconds >= self.policy.shortest_watch
         return has_lasted and self.judging_axis.seen >= self.policy.fewest_repetitions
 
     @cached_property
     def judging_axis(self) -> Axis:
-        """The coarsest that repeats enough: what comes and goes within a repetition drops out."""
+        """Return the coarsest axis that repeats enough, or else the finest.
+
+        On a coarse axis, memory that comes and goes within one repetition drops out.
+        """
         enough = (axis for axis in self.axes if axis.seen >= self.policy.fewest_repetitions)
         return next(enough, self.axes[-1])
 
@@ -69,7 +76,7 @@ class Phase:
 
     @property
     def may_be_loading(self) -> bool:
-        """Whether it is one pass that neither trains nor serves requests."""
+        """Return whether it is one pass that neither trains nor serves requests."""
         return not (self.trains or self.kind == "request" or _has_epochs(self))
 
     @property
@@ -78,11 +85,13 @@ class Phase:
 
     @property
     def unit(self) -> str:
-        """The user's word for one round of the loop."""
-        return self.axes[-1].unit if self.is_served else _unit_of(self.code) or "iteration"
+        """Return the user's word for one round of the loop."""
+        if self.is_served:
+            return self.axes[-1].unit
+        return _unit_of(self.code) or "iteration"
 
     def between(self, first_sample: int, last_sample: int) -> "Phase":
-        """It keeps at least one sample."""
+        """Return the part of the phase between two samples, inclusive. It is never empty."""
         end = max(bisect_right(self.indices, last_sample), 1)
         start = min(bisect_left(self.indices, first_sample), end - 1)
         if (start, end) == (0, len(self.indices)):
@@ -93,27 +102,36 @@ class Phase:
         )
 
     def repetitions_between(self, unit: str, first_sample: int, last_sample: int) -> float:
+        """Return how many repetitions of `unit` passed between two samples of the process."""
         axis = next(axis for axis in self.axes if axis.unit == unit)
-        before = axis.values[0] - (unit not in CLOCKS)
-        places = (bisect_right(self.indices, index) - 1 for index in (first_sample, last_sample))
-        first, last = (axis.values[place] if place >= 0 else before for place in places)
-        return last - first
+
+        def count_at(sample: int) -> float:
+            position = bisect_right(self.indices, sample) - 1
+            if position >= 0:
+                return axis.values[position]
+            # Before the phase began, its first repetition was still to come.
+            return axis.values[0] if unit in CLOCKS else axis.values[0] - 1
+
+        return count_at(last_sample) - count_at(first_sample)
 
 
 def find_phases(timeline: Timeline, policy: Policy) -> list[Phase]:
-    """Every one that repeated, in the order in which they ended."""
-    samples, codes = timeline.samples, {each.id: each for each in timeline.all(events.Phase)}
-    label = next((each.label for each in reversed(timeline.all(StepLabel))), None)
+    """Return the phases in which something repeated, in the order in which they ended."""
+    samples = timeline.samples
+    codes = {code.id: code for code in timeline.all(events.Phase)}
+    labels = timeline.all(StepLabel)
+    step_label = labels[-1].label if labels else None
     members: dict[int | None, list[int]] = defaultdict(list)
     for index, (before, sample) in enumerate(pairwise(samples), start=1):
         advanced = sample.steps > before.steps or (sample.drawn or 0) > (before.drawn or 0)
         if sample.phase is not None or (advanced and index < len(samples) - 1):
             members[sample.phase].append(index)
-    phases = [
-        phase
-        for id, indices in sorted(members.items(), key=lambda member: member[1][-1])
-        for phase in _phase(samples, indices, codes.get(id or 0), label, policy)
-    ]
+
+    phases = []
+    for phase_id, indices in sorted(members.items(), key=lambda member: member[1][-1]):
+        phase = _build_phase(samples, indices, codes.get(phase_id or 0), step_label, policy)
+        if phase:
+            phases.append(phase)
     return [
         replace(phase, is_preparation=_prepares(phase, phases[position + 1 :], timeline))
         for position, phase in enumerate(phases)
@@ -121,7 +139,7 @@ def find_phases(timeline: Timeline, policy: Policy) -> list[Phase]:
 
 
 def by_the_clock(timeline: Timeline, policy: Policy) -> Phase:
-    """The whole run as one phase, for a job whose repetitions cannot be seen."""
+    """Return the whole run as one timed phase, for a job whose repetitions cannot be seen."""
     seconds = timeline.times[-1] - timeline.times[0]
     unit, length = ("minute", 60) if seconds >= 300 else ("second", 1)
     axis = Axis(unit, [time / length for time in timeline.times], max(round(seconds / length), 1))
@@ -173,48 +191,52 @@ def _seconds_before_and_after(work: Phase, phase: Phase, timeline: Timeline) -> 
 
 
 def _unit_of(code: events.Phase | None) -> str | None:
-    named = _UNIT_NAMES.fullmatch(((code and code.variable) or "").lower())
-    return named[1] if named else None
+    """Return the unit that a loop's variable names, such as "epoch" for `epoch_idx`."""
+    if not code or not code.variable:
+        return None
+    match = _UNIT_NAMES.fullmatch(code.variable.lower())
+    return match[1] if match else None
 
 
-def _phase(
+def _build_phase(
     samples: Sequence[Sample],
     indices: list[int],
     code: events.Phase | None,
     step_label: str | None,
     policy: Policy,
-) -> Iterator[Phase]:
+) -> Phase | None:
+    """Return the phase that has the samples at `indices`, or None if nothing in it repeated."""
     own = [samples[index] for index in indices]
     # The phase's first and last few steps fall between its own samples and their neighbours.
     before, after = samples[indices[0] - 1], samples[min(indices[-1] + 1, len(samples) - 1)]
     if after.phase is not None:
         after = own[-1]
-    was_under_way = indices[0] == 1  # perhaps, when the process was first sampled
-    if was_under_way:
+    may_have_begun_earlier = indices[0] == 1  # than the process's first sample
+    if may_have_begun_earlier:
         before = Sample(before.time)
 
-    def axis(unit: str, count: Callable[[Sample], float]) -> Axis:
+    def make_axis(unit: str, count: Callable[[Sample], float]) -> Axis:
         values = [count(sample) for sample in own]
         return Axis(unit, values, round(max(count(after) - count(before), values[-1] - values[0])))
 
-    steps = axis(step_label or "step", lambda sample: sample.steps)
-    epochs = axis("epoch", lambda sample: sample.epochs)
-    rounds = axis(_unit_of(code) or "iteration", lambda sample: sample.rounds)
+    steps = make_axis(step_label or "step", lambda sample: sample.steps)
+    epochs = make_axis("epoch", lambda sample: sample.epochs)
+    rounds = make_axis(_unit_of(code) or "iteration", lambda sample: sample.rounds)
     if any(rounds.unit == other.unit and other.seen > 1 for other in (steps, epochs)):
         rounds = replace(rounds, unit="iteration")
     kind = code.kind if code else None
-    if kind in _SERVED:
-        candidates = [_served(kind or "", steps, samples, indices, policy)]
-        epochs, rounds = (replace(each, repetitions=0) for each in (epochs, rounds))
+    if kind and kind in _SERVED:
+        candidates = [_serving_axis(kind, steps, samples, indices, policy)]
+        epochs = replace(epochs, repetitions=0)
+        rounds = replace(rounds, repetitions=0)
+    elif step_label:
+        candidates = [steps]
     else:
-        candidates = [steps] if step_label else _rhythms(steps, epochs, rounds, axis, policy)
-    axes: list[Axis] = []
-    for each in candidates:  # of two that keep the same pace, the first gives its name
-        if each.seen > 1 and not any(_same_pace(each, other, policy) for other in axes):
-            axes.append(each)
+        candidates = _loop_axes(steps, epochs, rounds, make_axis, policy)
+    axes = _distinct_axes(candidates, policy)
     if not axes:
-        return
-    axes.sort(key=lambda each: (each.unit in CLOCKS, each.repetitions))
+        return None
+
     updates = len({sample.updates for sample in own})
     phase = Phase(
         code=code,
@@ -228,47 +250,63 @@ def _phase(
         rounds=rounds.repetitions,
         is_nested=own[-1].inner_rounds > before.inner_rounds,
         trains=updates >= policy.again_and_again or kind == "fit",
-        seen_from_start=not was_under_way,
+        seen_from_start=not may_have_begun_earlier,
     )
-    # After its last repetition has begun, a loop may already be letting go of what it held.
+    # Once its last repetition has begun, a loop may already be freeing what it held.
     last = axes[-1].values.index(axes[-1].values[-1])
-    yield phase.between(0, indices[last] if own[last].at_step or last < 2 else indices[last - 1])
+    if last >= 2 and not own[last].at_step:
+        last -= 1
+    return phase.between(0, indices[last])
 
 
-def _served(
+def _distinct_axes(candidates: Sequence[Axis], policy: Policy) -> list[Axis]:
+    """Return the axes that advance, coarsest first. Of two at the same pace, the first is kept."""
+    axes: list[Axis] = []
+    for axis in candidates:
+        if axis.seen > 1 and not any(_same_pace(axis, other, policy) for other in axes):
+            axes.append(axis)
+    return sorted(axes, key=lambda axis: (axis.unit in CLOCKS, axis.repetitions))
+
+
+def _serving_axis(
     kind: str, steps: Axis, samples: Sequence[Sample], indices: list[int], policy: Policy
 ) -> Axis:
+    """Return the axis of a period of serving: calls, or else steps, or else busy seconds."""
     if kind in HANDLED:
         return replace(steps, unit=kind)
     if steps.seen >= policy.fewest_repetitions:
         return steps
-    busy = [*accumulate(samples[at].time - samples[at - 1].time for at in indices)]
+    busy = list(accumulate(samples[at].time - samples[at - 1].time for at in indices))
     return Axis("second", busy, max(round(busy[-1]), 1))
 
 
-def _rhythms(
+def _loop_axes(
     steps: Axis,
     epochs: Axis,
     rounds: Axis,
-    axis: Callable[[str, Callable[[Sample], float]], Axis],
+    make_axis: Callable[[str, Callable[[Sample], float]], Axis],
     policy: Policy,
 ) -> list[Axis]:
+    """Return the axes by which a loop might be counted, in order of preference."""
     enough = policy.fewest_repetitions
-    is_own_rhythm = _counts_every_round(rounds, policy) and not _turns_with(steps, rounds, policy)
-    found = [epochs, steps, *([rounds] if is_own_rhythm else [])]
+    axes = [epochs, steps]
+    if _counts_every_round(rounds, policy) and not _rounds_are_steps(steps, rounds, policy):
+        axes.append(rounds)
     if steps.seen >= enough:
-        return found
-    # The loop makes no call that counts as a step, or draws inside one tf.function.
-    drawn = axis("step", lambda sample: sample.drawn or 0)
-    inner = axis("iteration", lambda sample: sample.inner_rounds)
+        return axes
+
+    # The loop makes no call that counts as a step, or draws its data inside one tf.function.
+    drawn = make_axis("step", lambda sample: sample.drawn or 0)
+    inner = make_axis("iteration", lambda sample: sample.inner_rounds)
     if drawn.seen >= enough:
         return [epochs, drawn, rounds]
     if inner.seen > rounds.seen and _counts_every_round(inner, policy):
-        return [*found, inner]
-    if any(a.seen >= enough and not _counts_every_round(a, policy) for a in (rounds, inner)):
-        clock = axis("second", lambda sample: sample.time)
-        return [*found, replace(clock, repetitions=max(clock.repetitions, 1))]
-    return found
+        return [*axes, inner]
+    for axis in (rounds, inner):
+        if axis.seen >= enough and not _counts_every_round(axis, policy):
+            clock = make_axis("second", lambda sample: sample.time)
+            return [*axes, replace(clock, repetitions=max(clock.repetitions, 1))]
+    return axes
 
 
 def _same_pace(one: Axis, other: Axis, policy: Policy) -> bool:
@@ -276,17 +314,28 @@ def _same_pace(one: Axis, other: Axis, policy: Policy) -> bool:
     return more <= (1 + policy.tolerance) * fewer and one.unit not in CLOCKS
 
 
-def _turns_with(steps: Axis, rounds: Axis, policy: Policy) -> bool:
-    """Whether a loop turned once for each step while every step was sampled, and only seems to
-    have fallen behind since."""
-    pairs = zip(pairwise(steps.values), pairwise(rounds.values), strict=True)
-    turned = [r1 > r0 for (s0, s1), (r0, r1) in pairs if s1 - s0 == 1]
-    kept_up = len(turned) >= policy.fewest_repetitions
-    kept_up &= sum(turned) >= (1 - policy.tolerance) * len(turned)
-    return kept_up and rounds.repetitions < steps.repetitions
+def _rounds_are_steps(steps: Axis, rounds: Axis, policy: Policy) -> bool:
+    """Return whether a loop makes one round for each step, and only seems to have made fewer.
+
+    This is judged from the intervals in which exactly one step was made, since those miss no round.
+    """
+    single_steps = with_a_round = 0
+    for index in range(1, len(steps.values)):
+        if steps.values[index] - steps.values[index - 1] == 1:
+            single_steps += 1
+            if rounds.values[index] > rounds.values[index - 1]:
+                with_a_round += 1
+    return (
+        single_steps >= policy.fewest_repetitions
+        and with_a_round >= (1 - policy.tolerance) * single_steps
+        and rounds.repetitions < steps.repetitions
+    )
 
 
 def _counts_every_round(axis: Axis, policy: Policy) -> bool:
-    """A loop with no counter is seen to turn at most once a sample, however fast it goes."""
+    """Return whether an axis's count can be trusted not to have missed rounds.
+
+    A loop with no counter is seen to advance at most once for each sample, however fast it goes.
+    """
     jumps = any(after - before > 1 for before, after in pairwise(axis.values))
     return jumps or axis.seen <= len(axis.values) * (policy.most + policy.minor)

@@ -1,7 +1,8 @@
-"""Gives a job that has no loop of its own a rhythm: the calls of its handlers, or else time.
+"""Finds repetitions in a job that has no loop of its own: the calls of its handlers, or else time.
 
-The agent counts the calls of any function that a library calls. Here it is decided where those are
-the job's work, and there they become its steps, so that all else can go by steps and phases.
+The agent counts the calls of any function that a library calls. This module decides when those
+calls are the job's work, and makes them its steps, so that the rest of the analysis can go by steps
+and phases.
 """
 
 from collections.abc import Iterator, Sequence
@@ -19,232 +20,296 @@ _NOWHERE = Frame(UserText(""), 0, UserText(""), UserText(""))
 
 @dataclass(frozen=True, eq=False)
 class _Handler:
+    """A function that a library calls, with its running totals at each sample."""
+
     event: events.Handler
-    begun: Series
+    begun: Series  # calls
     ended: Series
-    allocated: Series
+    allocated: Series  # bytes
     kept: Series
-    in_loop: Series  # of `allocated`
+    in_loop: Series  # the part of `allocated` that was allocated in a loop
     is_counted: bool
 
 
 @dataclass(frozen=True)
 class _Stretch:
-    """The samples that are to be one phase."""
+    """A set of samples that is to become one phase."""
 
     kind: str
     frame: Frame
     indices: Sequence[int]
-    count: Series | None = None  # at every sample of the process
+    count: Series | None = None  # the repetitions so far, at every sample of the process
 
     def overlaps(self, indices: Sequence[int]) -> bool:
         return indices[0] <= self.indices[-1] and self.indices[0] <= indices[-1]
 
 
 def has_requests(timeline: Timeline) -> bool:
-    return any(each.unit == "request" for each in timeline.all(events.Handler))
+    return any(handler.unit == "request" for handler in timeline.all(events.Handler))
 
 
 def with_handlers_as_steps(
     timeline: Timeline, loops: Sequence[Phase], policy: Policy, is_injected: bool
 ) -> Timeline:
-    """`loops` are its phases as they stand. It is the same timeline if nothing is served."""
+    """Return a timeline with a phase for each period of serving, or the same object if none.
+
+    `loops` has the phases that were found in the timeline as it is.
+    """
     if timeline.of(StepLabel):
         return timeline
-    server, stretches = _Server(timeline, loops, policy), list[_Stretch]()
-    for stretch in server.stretches(is_injected):  # the better rhythms first
+    stretches: list[_Stretch] = []
+    for stretch in _Server(timeline, loops, policy).stretches(is_injected):
         if not any(stretch.overlaps(other.indices) for other in stretches):
             stretches.append(stretch)
     for stretch in stretches:
-        timeline = _with_phase(timeline, stretch)
+        timeline = _add_phase(timeline, stretch)
     return timeline
 
 
 class _Server:
     def __init__(self, timeline: Timeline, loops: Sequence[Phase], policy: Policy) -> None:
-        self._timeline, self._loops, self._policy = timeline, loops, policy
-        self._handlers = {each.event.id: each for each in _handlers(timeline)}
+        self._timeline = timeline
+        self._loops = loops
+        self._policy = policy
+        self._handlers = {handler.event.id: handler for handler in _read_handlers(timeline)}
         self._trained_until = max((loop.indices[-1] for loop in loops if loop.trains), default=0)
 
     def stretches(self, is_injected: bool) -> Iterator[_Stretch]:
+        """Yield the possible periods of serving, those with the best way of counting first."""
         for unit in HANDLED:
-            own = [h for h in self._handlers.values() if h.event.unit == unit and self._leads(h)]
-            yield from self._by_calls(unit, own) if own else ()
-        yield from self._in_the_background()
-        yield from self._uncounted(is_injected)
+            handlers = [
+                handler
+                for handler in self._handlers.values()
+                if handler.event.unit == unit and self._is_entry_point(handler)
+            ]
+            if handlers:
+                yield from self._stretch_of_calls(unit, handlers)
+        yield from self._background_stretch()
+        yield from self._uncounted_stretch(is_injected)
 
     def _repeats(self, handler: _Handler) -> bool:
-        """Threads that each run a loop may be many, but they end together."""
+        """Return whether a handler's calls ended at several different times.
+
+        Threads that each run a loop also make many calls, but those all end together.
+        """
         return handler.is_counted and len(set(handler.ended)) > self._policy.again_and_again
 
-    def _outward(self, handler: _Handler) -> Iterator[_Handler]:
+    def _enclosing(self, handler: _Handler) -> Iterator[_Handler]:
+        """Yield the handlers within whose calls this one runs, innermost first."""
         outer = self._handlers.get(handler.event.within or 0)
         if outer and outer.event.id < handler.event.id:
             yield outer
-            yield from self._outward(outer)
+            yield from self._enclosing(outer)
 
-    def _leads(self, handler: _Handler) -> bool:
-        """What a handler has a library call for it, such as a sort's key, is a part of its call."""
+    def _is_entry_point(self, handler: _Handler) -> bool:
+        """Return whether a handler's calls are units of work in their own right.
+
+        A callback that a library calls for a handler, such as a sort key, is a part of its call.
+        """
         if handler.event.unit == "request":
             return handler.is_counted
-        return self._repeats(handler) and not any(map(self._repeats, self._outward(handler)))
+        return self._repeats(handler) and not any(map(self._repeats, self._enclosing(handler)))
 
-    def _whole(self, handler: _Handler) -> list[_Handler]:
-        def leader(each: _Handler) -> _Handler | None:
-            return next(filter(self._leads, (each, *self._outward(each))), None)
+    def _entry_point_of(self, handler: _Handler) -> _Handler | None:
+        for candidate in (handler, *self._enclosing(handler)):
+            if self._is_entry_point(candidate):
+                return candidate
+        return None
 
-        return [each for each in self._handlers.values() if leader(each) is handler]
+    def _with_callbacks(self, entry_point: _Handler) -> list[_Handler]:
+        """Return an entry point, and the handlers that are a part of its calls."""
+        handlers = self._handlers.values()
+        return [handler for handler in handlers if self._entry_point_of(handler) is entry_point]
 
-    def _main(self, handlers: Sequence[_Handler]) -> list[_Handler]:
-        """Those that keep memory or else do the work, the most first. A health check must neither
-        water down the growth of a request, nor make a leak seem to have stopped."""
-        policy, total = self._policy, self._timeline.total
-        weights = {h: _gain(h, total(each.kept for each in self._whole(h))) for h in handlers}
-        if sum(weights.values()) < policy.least_noticeable:
-            weights = {h: sum(each.allocated[-1] for each in self._whole(h)) for h in handlers}
-        ranked = sorted(handlers, key=lambda each: -weights[each])
-        main = [each for each in ranked if weights[each] >= policy.minor * weights[ranked[0]]]
-        # A request that passes through middleware to its view is one request.
-        inner = [each for each in main if any(outer in main for outer in self._outward(each))]
-        outer = [each for each in main if each not in inner]
-        calls = [sum(each.begun[-1] for each in level) for level in (outer, inner)]
-        return inner if calls[1] >= policy.again_and_again * calls[0] and inner else outer
+    def _weights(self, handlers: Sequence[_Handler]) -> dict[_Handler, float]:
+        """Map each entry point to the bytes that it kept or, if all keep little, allocated."""
+        gained, allocated = {}, {}
+        for handler in handlers:
+            parts = self._with_callbacks(handler)
+            kept = self._timeline.total(part.kept for part in parts)
+            gained[handler] = _steady_gain(handler, kept)
+            allocated[handler] = sum(part.allocated[-1] for part in parts)
+        return allocated if sum(gained.values()) < self._policy.least_noticeable else gained
 
-    def _by_calls(self, unit: str, handlers: Sequence[_Handler]) -> Iterator[_Stretch]:
-        main, samples = self._main(handlers), self._timeline.samples
-        begun = self._timeline.total(each.begun for each in main)
-        # Calls that are still in flight hold memory, and have not yet shown what they leave.
-        ended = self._timeline.total(each.ended for each in main)
-        marks = [
-            (*calls, s.steps, s.drawn) for *calls, s in zip(begun, ended, samples, strict=True)
-        ]
-        taken = self._taken_by_loops(unit, ended)
-        active = [
-            at
-            for at in range(1, len(samples))
-            if at not in taken and begun[at] and marks[at] != marks[at - 1]
-            if ended[at - 1] < begun[at]
-        ]
-        is_the_only_rhythm = unit == "request" and not taken
+    def _main_handlers(self, handlers: Sequence[_Handler]) -> list[_Handler]:
+        """Return the handlers that keep memory, or else do the work, the heaviest first.
+
+        A health check must neither dilute the growth per request, nor make a leak seem to stop.
+        """
+        weights = self._weights(handlers)
+        ranked = sorted(handlers, key=lambda handler: -weights[handler])
+        least_weight = self._policy.minor * weights[ranked[0]]
+        main = [handler for handler in ranked if weights[handler] >= least_weight]
+
+        # A request that passes through middleware to its view must count only once.
+        inner, outer = [], []
+        for handler in main:
+            if any(enclosing in main for enclosing in self._enclosing(handler)):
+                inner.append(handler)
+            else:
+                outer.append(handler)
+        inner_calls = sum(handler.begun[-1] for handler in inner)
+        outer_calls = sum(handler.begun[-1] for handler in outer)
+        if inner and inner_calls >= self._policy.again_and_again * outer_calls:
+            return inner
+        return outer
+
+    def _stretch_of_calls(self, unit: str, handlers: Sequence[_Handler]) -> Iterator[_Stretch]:
+        """Yield the period in which these handlers were called, if that is the job's work."""
+        main, samples = self._main_handlers(handlers), self._timeline.samples
+        begun = self._timeline.total(handler.begun for handler in main)
+        # Ended calls are what is counted: one in flight has not yet shown what it leaves behind.
+        ended = self._timeline.total(handler.ended for handler in main)
+
+        def counters(at: int) -> tuple[float | None, ...]:
+            return begun[at], ended[at], samples[at].steps, samples[at].drawn
+
+        taken = self._samples_of_loops(unit, ended)
+        active = []
+        for at in range(1, len(samples)):
+            had_open_call = begun[at] and ended[at - 1] < begun[at]
+            if at not in taken and had_open_call and counters(at) != counters(at - 1):
+                active.append(at)
+        if not active:
+            return
+        serves_only_requests = unit == "request" and not taken
         repeats = len({ended[at] for at in active}) >= self._policy.fewest_repetitions
-        if active and (is_the_only_rhythm or (repeats and self._is_the_work(unit, active))):
-            yield _Stretch(unit, main[0].event.frame, _with_rests(active, taken), ended)
+        if serves_only_requests or (repeats and self._is_main_work(unit, active)):
+            yield _Stretch(unit, main[0].event.frame, _with_idle_samples(active, taken), ended)
 
-    def _taken_by_loops(self, unit: str, ended: Series) -> set[int]:
-        """The samples at which the job has a better rhythm. Its loaders and its endpoint for
-        metrics are not what a training job is judged by."""
-        taken = set[int]() if unit == "request" else set(range(self._trained_until + 1))
+    def _samples_of_loops(self, unit: str, ended: Series) -> set[int]:
+        """Return the samples at which a loop is a better measure of progress than calls are.
+
+        A training job is not judged by the calls of its loaders or of its endpoint for metrics.
+        """
+        taken: set[int] = set()
+        if unit != "request":
+            taken.update(range(self._trained_until + 1))
         for loop in self._loops:
-            first, last = loop.indices[0], loop.indices[-1]
-            around = (self._handlers.get(id) for id in (loop.code.handlers if loop.code else ()))
-            if not loop.code or any(each and self._leads(each) for each in around):
+            if not loop.code:
                 continue
-            # A loop that sends the requests makes about as many rounds.
-            sends = (
-                unit == "request" and ended[last] - ended[first] > self._policy.most * loop.rounds
-            )
+            enclosing = (self._handlers.get(handler_id) for handler_id in loop.code.handlers)
+            if any(handler and self._is_entry_point(handler) for handler in enclosing):
+                continue
+            first, last = loop.indices[0], loop.indices[-1]
+            # A loop that sends the requests makes about as many rounds as there are requests.
+            calls = ended[last] - ended[first]
+            sends_requests = unit == "request" and calls > self._policy.most * loop.rounds
             is_counted = loop.long_enough and loop.axes[-1].unit not in CLOCKS
-            if loop.trains or loop.steps > 1 or (is_counted and not sends):
+            if loop.trains or loop.steps > 1 or (is_counted and not sends_requests):
                 taken.update(range(first, last + 1))
         return taken - {0}
 
-    def _is_the_work(self, unit: str, indices: Sequence[int]) -> bool:
-        """And not the loading of data for it, or one of its sums."""
+    def _is_main_work(self, unit: str, indices: Sequence[int]) -> bool:
+        """Return whether these samples show the job's work, not its loading or a side task."""
         samples, times = self._timeline.samples, self._timeline.times
         if unit == "request":
             return True
-        is_followed = samples[-1].steps > samples[min(indices[-1] + 1, len(samples) - 1)].steps
+        next_sample = samples[min(indices[-1] + 1, len(samples) - 1)]
+        steps_follow = samples[-1].steps > next_sample.steps
         if unit != "call":
-            return not is_followed
+            return not steps_follow
         share = (times[indices[-1]] - times[indices[0]]) / (times[-1] - times[self._timeline.start])
-        is_all = share > self._policy.most or not self._timeline.of(events.Exit)
-        return is_all and not (is_followed or self._trained_until)
+        fills_the_run = share > self._policy.most or not self._timeline.of(events.Exit)
+        return fills_the_run and not steps_follow and not self._trained_until
 
-    def _in_the_background(self) -> Iterator[_Stretch]:
-        """A thread or coroutine with a loop of its own, in the samples at which it is not idle."""
+    def _background_stretch(self) -> Iterator[_Stretch]:
+        """Yield the period in which a thread or coroutine with a loop of its own was busy."""
         workers = [
-            each
-            for each in self._handlers.values()
-            if each.event.unit != "call" and each.in_loop[-1]
+            handler
+            for handler in self._handlers.values()
+            if handler.event.unit != "call" and handler.in_loop[-1]
         ]
         if not workers:
             return
-        done = self._timeline.total(each.in_loop for each in workers)
-        kept = self._timeline.total(each.kept for each in workers)
-        record = [*accumulate(kept, max)]
-        busy = [
-            at
-            for at in range(self._trained_until + 1, len(done))
-            if done[at] - done[at - 1] >= self._policy.least_work
-            or (done[at] > done[at - 1] and record[at] > record[at - 1])
-        ]
-        if len(busy) >= self._policy.fewest_repetitions and self._is_the_work(BACKGROUND, busy):
-            main = max(workers, key=lambda each: (each.kept[-1], each.in_loop[-1]))
+        allocated = self._timeline.total(worker.in_loop for worker in workers)
+        kept = self._timeline.total(worker.kept for worker in workers)
+        most_kept = list(accumulate(kept, max))
+        busy = []
+        for at in range(self._trained_until + 1, len(allocated)):
+            work = allocated[at] - allocated[at - 1]
+            keeps_more = most_kept[at] > most_kept[at - 1]
+            if work >= self._policy.least_work or (work > 0 and keeps_more):
+                busy.append(at)
+        if len(busy) >= self._policy.fewest_repetitions and self._is_main_work(BACKGROUND, busy):
+            main = max(workers, key=lambda worker: (worker.kept[-1], worker.in_loop[-1]))
             stretch = _Stretch(BACKGROUND, main.event.frame, busy)
             if not any(loop.long_enough and stretch.overlaps(loop.indices) for loop in self._loops):
                 yield stretch
 
-    def _uncounted(self, is_injected: bool) -> Iterator[_Stretch]:
-        """A server in which no handler was found, or a job in mid-life in which no loop was."""
+    def _uncounted_stretch(self, is_injected: bool) -> Iterator[_Stretch]:
+        """Yield a period for a server with no known handler, or an injected job with no loop."""
         samples = self._timeline.samples
-        starts = [at for at, _ in self._timeline.of(Listening)]
-        if is_injected and not any(loop.long_enough for loop in self._loops):
-            starts.append(0)
-        for first in starts[:1]:
-            indices = range(max(first, self._trained_until) + 1, len(samples))
-            stepping = [at for at in indices if samples[at].steps > samples[at - 1].steps]
-            if len(stepping) >= self._policy.fewest_repetitions:
-                yield _Stretch(UNCOUNTED, _NOWHERE, stepping, [s.steps for s in samples])
-            elif samples[-1].time - samples[first].time >= self._policy.shortest_by_clock:
-                yield from [_Stretch(UNCOUNTED, _NOWHERE, indices)] if indices else ()
+        listening = self._timeline.of(Listening)
+        if listening:
+            first, _ = listening[0]
+        elif is_injected and not any(loop.long_enough for loop in self._loops):
+            first = 0
+        else:
+            return
+        indices = range(max(first, self._trained_until) + 1, len(samples))
+        stepping = [at for at in indices if samples[at].steps > samples[at - 1].steps]
+        if len(stepping) >= self._policy.fewest_repetitions:
+            yield _Stretch(UNCOUNTED, _NOWHERE, stepping, [sample.steps for sample in samples])
+        elif indices and samples[-1].time - samples[first].time >= self._policy.shortest_by_clock:
+            yield _Stretch(UNCOUNTED, _NOWHERE, indices)
 
 
-def _handlers(timeline: Timeline) -> Iterator[_Handler]:
-    changes: dict[int, list[tuple[int, Handled]]] = {}
+def _read_handlers(timeline: Timeline) -> Iterator[_Handler]:
+    changes_of: dict[int, list[tuple[int, Handled]]] = {}
     for at, handled in timeline.of(Handled):
-        changes.setdefault(handled.handler, []).append((at, handled))
+        changes_of.setdefault(handled.handler, []).append((at, handled))
     for event in timeline.all(events.Handler):
-        if own := changes.get(event.id):
+        changes = changes_of.get(event.id)
+        if changes:
             yield _Handler(
                 event,
-                timeline.spread(own, lambda each: each.begun),
-                timeline.spread(own, lambda each: each.ended),
-                timeline.spread(own, lambda each: each.allocated),
-                timeline.spread(own, lambda each: each.kept),
-                timeline.spread(own, lambda each: each.allocated_in_loop),
-                own[-1][1].is_counted,
+                begun=timeline.spread(changes, lambda handled: handled.begun),
+                ended=timeline.spread(changes, lambda handled: handled.ended),
+                allocated=timeline.spread(changes, lambda handled: handled.allocated),
+                kept=timeline.spread(changes, lambda handled: handled.kept),
+                in_loop=timeline.spread(changes, lambda handled: handled.allocated_in_loop),
+                is_counted=changes[-1][1].is_counted,
             )
 
 
-def _gain(handler: _Handler, kept: Series) -> float:
-    """Over the middle half of its calls: not what the first one loads, or the last lets go of."""
-    lows: dict[float, float] = {}
+def _steady_gain(handler: _Handler, kept: Series) -> float:
+    """Return twice what `kept` gained over the middle half of a handler's calls.
+
+    That leaves out what the first call loads and what the last one frees.
+    """
+    lowest: dict[float, float] = {}
     for calls, size in zip(handler.ended, kept, strict=True):
-        lows[calls] = min(size, lows.get(calls, size))
-    sizes = [size for calls, size in lows.items() if calls]
-    return max(sizes[len(sizes) * 3 // 4] - sizes[len(sizes) // 4], 0) * 2 if sizes else 0
+        lowest[calls] = min(size, lowest.get(calls, size))
+    sizes = [size for calls, size in lowest.items() if calls]
+    if not sizes:
+        return 0
+    return max(sizes[len(sizes) * 3 // 4] - sizes[len(sizes) // 4], 0) * 2
 
 
-def _with_rests(active: list[int], taken: set[int]) -> list[int]:
-    """The first sample of each idle spell has what was left, with no temporaries."""
-    rests = (at + 1 for at, after in pairwise(active) if after > at + 1 and at + 1 not in taken)
-    return sorted([*active, *rests])
+def _with_idle_samples(active: list[int], taken: set[int]) -> list[int]:
+    """Add the first sample of each idle period, which shows what was left without temporaries."""
+    idle = [at + 1 for at, after in pairwise(active) if after > at + 1 and at + 1 not in taken]
+    return sorted([*active, *idle])
 
 
-def _with_phase(timeline: Timeline, stretch: _Stretch) -> Timeline:
-    code = events.Phase(-stretch.indices[0], stretch.kind, stretch.frame)
-    first, last, own = stretch.indices[0], stretch.indices[-1], set(stretch.indices)
-    inside = {each.id for each in timeline.all(events.Phase) if each.handlers}
-    samples, extra = list(timeline.samples), 0
+def _add_phase(timeline: Timeline, stretch: _Stretch) -> Timeline:
+    """Return a timeline in which a stretch is a phase, and its calls are counted as steps."""
+    first, last = stretch.indices[0], stretch.indices[-1]
+    code = events.Phase(-first, stretch.kind, stretch.frame)
+    members = set(stretch.indices)
+    loops_in_handlers = {phase.id for phase in timeline.all(events.Phase) if phase.handlers}
+    samples = list(timeline.samples)
+    extra_steps = 0
     for at in range(first, len(samples)):
         before, sample = timeline.samples[at - 1], timeline.samples[at]
-        if at in own and stretch.count:
+        if at in members and stretch.count:
             # What was served before the process was first sampled counts too.
-            calls = stretch.count[at] - (stretch.count[at - 1] if at > 1 else 0)
-            extra += round(calls) - (sample.steps - before.steps)
-        samples[at] = replace(sample, steps=sample.steps + extra)
-        if at in own:
+            calls_before = stretch.count[at - 1] if at > 1 else 0
+            extra_steps += round(stretch.count[at] - calls_before) - (sample.steps - before.steps)
+        samples[at] = replace(sample, steps=sample.steps + extra_steps)
+        if at in members:
             samples[at] = replace(samples[at], phase=code.id, loops=None)
-        elif at < last and (sample.phase in inside or stretch.count is None):
+        elif at < last and (sample.phase in loops_in_handlers or stretch.count is None):
             samples[at] = replace(samples[at], phase=None, loops=None)
     return timeline.with_phase(code, samples)

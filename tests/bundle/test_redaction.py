@@ -9,7 +9,7 @@ from sharing import bundled, entries, everything_in, leaking, saved, tfleak
 from tfleak.analysis.diagnose import diagnose
 from tfleak.analysis.model.devices import visible
 from tfleak.bundle import fields
-from tfleak.bundle.placeholders import Anonymiser
+from tfleak.bundle.anonymiser import Anonymiser
 from tfleak.bundle.redaction import Redactor
 from tfleak.recording import events as e
 from tfleak.recording.board import Progress

@@ -77,11 +77,11 @@ STATEMENTS = [
 
 
 def command(line):
-    return shlex.join(arguments.shared(shlex.split(line), lambda path: path))
+    return shlex.join(arguments.redact_command(shlex.split(line), lambda path: path))
 
 
 def code(line):
-    return contents.without_values(lines.shared(line, lambda text: text))
+    return contents.without_values(lines.redact_line(line, lambda text: text))
 
 
 def quoted(folder, name, statement):
@@ -205,5 +205,5 @@ def test_no_secret_in_any_place_reaches_a_bundle(tmp_path, seed):
 @given(st.lists(st.sampled_from([*"\"'\\ =:,([{#@/-.0\n", "--key", "f", "a1", "np.array("])))
 def test_no_text_makes_it_fail(pieces):
     text = "".join(pieces)
-    assert len(arguments.shared([text, "bash", "-c", text, text], str)) == 5
+    assert len(arguments.redact_command([text, "bash", "-c", text, text], str)) == 5
     assert isinstance(code(text), str)

@@ -35,7 +35,7 @@ def shareable_streams(folder):
     recording = reports.read(folder)
     recording = WithOwnCode({None: recording.launch}).recording(recording)
     streams = {}
-    for stream in packing.streams_of("", recording, ()):
+    for stream in packing.encode_streams("", recording, ()):
         text = (stream.lines + stream.snapshot).decode()
         for own, neutral in _NEUTRAL.items():
             text = text.replace(own, neutral)

@@ -1,1 +1,1 @@
-"""What may be shared: redaction, and the zip in and out."""
+"""Redacts recordings so that they can be shared, and writes and reads a bundle's zip."""

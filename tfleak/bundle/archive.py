@@ -1,6 +1,7 @@
-"""The zip itself. One that is opened may have come from anyone."""
+"""Writes and opens a bundle's zip. A zip that is opened is untrusted input."""
 
 import io
+import itertools
 import json
 import re
 import stat
@@ -19,56 +20,70 @@ _LARGEST_UNPACKED = 100_000_000
 MOST_ENTRIES = 5000
 _LONGEST_LINE = 4_000_000
 _LARGEST_MANIFEST = 2_000_000
-_TIGHTEST = 200  # a recording shrinks about tenfold, and a bomb a thousandfold
+_MAX_COMPRESSION_RATIO = 200  # a recording shrinks about tenfold, and a zip bomb a thousandfold
 
-_STREAM = re.compile(r"(earlier-\d{1,9}/)?(rank-\d{1,9}/)?recording/\w[\w-]{0,80}\.jsonl", re.ASCII)
-_BROKEN = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, ValueError, OverflowError)
+_STREAM_NAME = re.compile(
+    r"(earlier-\d{1,9}/)?(rank-\d{1,9}/)?recording/\w[\w-]{0,80}\.jsonl", re.ASCII
+)
+_CORRUPT_ZIP_ERRORS = (
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    NotImplementedError,
+    ValueError,
+    OverflowError,
+)
 
 
 class BundleError(Exception):
-    """The text follows the file's name in a sentence."""
+    """A bundle cannot be opened. The message continues a sentence after the file's name."""
 
 
 def pack(files: Mapping[str, bytes]) -> bytes:
-    """The largest are not compressed if the zip would otherwise be taken for a bomb."""
-    by_size, stored = sorted(files, key=lambda name: len(files[name])), set[str]()
+    """Return a zip of the files.
+
+    If `unpack` would take the result for a zip bomb, the largest files are left uncompressed.
+    """
+    by_size = sorted(files, key=lambda name: len(files[name]))
+    uncompressed: set[str] = set()
     while True:
         packed = io.BytesIO()
         with zipfile.ZipFile(packed, "w") as archive:
             for name, data in files.items():
                 entry = zipfile.ZipInfo(name)
                 entry.external_attr = (stat.S_IFREG | 0o644) << 16
-                method = zipfile.ZIP_STORED if name in stored else zipfile.ZIP_DEFLATED
+                method = zipfile.ZIP_STORED if name in uncompressed else zipfile.ZIP_DEFLATED
                 archive.writestr(entry, data, method)
-            if not _is_too_tight(archive.infolist()):
+            if not _looks_like_zip_bomb(archive.infolist()):
                 break
-        stored.add(by_size.pop())
+        uncompressed.add(by_size.pop())
     return packed.getvalue()
 
 
 def unpack(path: Path, folder: Path) -> None:
-    """Only the manifest and the recordings: reports are made anew, and never taken on trust."""
+    """Validate a bundle, and extract its manifest and recordings into `folder`.
+
+    Its reports are not trusted, so they are left in the zip and made again from the recordings.
+    """
     try:
         if path.stat().st_size > LARGEST_ZIP:
             raise BundleError(f"is too large for a bundle, which is under {LARGEST_ZIP:,} bytes.")
         if not zipfile.is_zipfile(path):
             with path.open("rb") as file:
-                was_one = file.read(2) == b"PK"
-            raise BundleError(
-                "is damaged: the zip is cut short. Ask for it again."
-                if was_one
-                else "is not a folder or a bundle's zip."
-            )
+                starts_like_zip = file.read(2) == b"PK"
+            if starts_like_zip:
+                raise BundleError("is damaged: the zip is cut short. Ask for it again.")
+            raise BundleError("is not a folder or a bundle's zip.")
         with zipfile.ZipFile(path) as archive:
-            _unpack(archive, folder)
-    except _BROKEN as error:
+            _extract(archive, folder)
+    except _CORRUPT_ZIP_ERRORS as error:
         raise BundleError(f"is damaged: {str(error)[:200]}. Ask for it again.") from error
     except OSError as error:
         raise BundleError(f"cannot be opened: {error.strerror or error}.") from error
 
 
 def check_unzipped(folder: Path) -> dict[str, Any]:
-    """Returns its manifest."""
+    """Validate and return the manifest of a bundle that is already unzipped."""
     try:
         with (folder / MANIFEST).open("rb") as file:
             return _read_manifest(file)
@@ -95,17 +110,22 @@ def _read_manifest(file: IO[bytes]) -> dict[str, Any]:
     return dict(manifest)
 
 
-def _unpack(archive: zipfile.ZipFile, folder: Path) -> None:
-    entries = archive.infolist()
+def _check_entries(entries: list[zipfile.ZipInfo]) -> None:
+    """Raise BundleError if the entries are too many, too large or unsafe to extract."""
     if len(entries) > MOST_ENTRIES:
         raise BundleError(f"has too many entries for a bundle: {len(entries):,}.")
     # zipfile reads no more than an entry declares, and then fails its checksum.
     declared = sum(entry.file_size for entry in entries)
-    if declared > _LARGEST_UNPACKED or _is_too_tight(entries):
+    if declared > _LARGEST_UNPACKED or _looks_like_zip_bomb(entries):
         raise BundleError(f"is too large for a bundle: it would unpack to {declared:,} bytes.")
     for entry in entries:
-        if problem := _problem_with(entry):
+        if problem := _unsafe_reason(entry):
             raise BundleError(f"is not safe to open: {entry.filename[:100]!r} {problem}.")
+
+
+def _extract(archive: zipfile.ZipFile, folder: Path) -> None:
+    entries = archive.infolist()
+    _check_entries(entries)
     names = set(archive.namelist())
     if len(names) < len(entries):
         raise BundleError("is damaged: it has two entries of the same name.")
@@ -117,7 +137,7 @@ def _unpack(archive: zipfile.ZipFile, folder: Path) -> None:
         raise BundleError(f"is damaged: {missing[0][:100]!r} is missing.")
     if broken := archive.testzip():
         raise BundleError(f"is damaged: {broken[:100]!r} fails its checksum. Ask for it again.")
-    streams = sorted(filter(_STREAM.fullmatch, names))
+    streams = sorted(filter(_STREAM_NAME.fullmatch, names))
     if all(name.startswith("earlier-") for name in streams):
         raise BundleError("is damaged: it holds no recording.")
     (folder / MANIFEST).write_text(json.dumps(manifest))
@@ -125,12 +145,14 @@ def _unpack(archive: zipfile.ZipFile, folder: Path) -> None:
         _copy_stream(archive, name, folder / name)
 
 
-def _is_too_tight(entries: list[zipfile.ZipInfo]) -> bool:
-    packed = sum(entry.compress_size for entry in entries)
-    return sum(entry.file_size for entry in entries) > max(_LONGEST_LINE, _TIGHTEST * packed)
+def _looks_like_zip_bomb(entries: list[zipfile.ZipInfo]) -> bool:
+    compressed = sum(entry.compress_size for entry in entries)
+    uncompressed = sum(entry.file_size for entry in entries)
+    return uncompressed > max(_LONGEST_LINE, _MAX_COMPRESSION_RATIO * compressed)
 
 
-def _problem_with(entry: zipfile.ZipInfo) -> str | None:
+def _unsafe_reason(entry: zipfile.ZipInfo) -> str | None:
+    """Return why the entry is unsafe to extract, or None if it is safe."""
     parts = re.split(r"[/\\]", entry.filename)
     if not parts[0] or ".." in parts or ":" in parts[0]:
         return "leads out of its folder"
@@ -145,11 +167,13 @@ def _problem_with(entry: zipfile.ZipInfo) -> str | None:
 
 
 def _copy_stream(archive: zipfile.ZipFile, name: str, target: Path) -> None:
+    """Extract one stream, and check that each of its lines is a valid event."""
     target.parent.mkdir(parents=True, exist_ok=True)
     with io.BufferedReader(archive.open(name)) as source, target.open("xb") as copy:  # type: ignore[type-var]
-        number = 0
-        while (line := source.readline(_LONGEST_LINE)) or not number:
-            number += 1
+        for number in itertools.count(1):
+            line = source.readline(_LONGEST_LINE)
+            if not line and number > 1:  # an empty stream goes on to fail the check
+                break
             try:
                 check_line(line, is_first=number == 1)
             except RecordingError as error:

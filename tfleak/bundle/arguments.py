@@ -1,4 +1,4 @@
-"""A command as it is shared: its program, its script, its options' names, and harmless values."""
+"""Redacts a command line down to its program, script, option names and harmless values."""
 
 import posixpath
 import re
@@ -7,35 +7,39 @@ from collections.abc import Callable, Iterable, Sequence
 
 from tfleak.bundle import harmless
 from tfleak.bundle.harmless import OMITTED
+from tfleak.bundle.identity import regex_for_any
 from tfleak.recording.secrets import is_secret_name
 
 _SCRIPT = re.compile(r"[^\s:=@?;&|]+\.(?i:py|ipynb|sh)")
 _PYTHON = re.compile(r"python[\d.]*t?")
-_ABOUT_TO_RUN = re.compile(rf"(?<!\S){_PYTHON.pattern}(?: -[bBdEiImOPqsSuv])*$")
-_SHELL_LINE = re.compile(r"(?<!\S)(?:ba|da|z)?sh(?: -\w+)* -\w*c$")
+_ENDS_IN_PYTHON_COMMAND = re.compile(rf"(?<!\S){_PYTHON.pattern}(?: -[bBdEiImOPqsSuv])*$")
+_ENDS_IN_SHELL_COMMAND = re.compile(r"(?<!\S)(?:ba|da|z)?sh(?: -\w+)* -\w*c$")
 _FLAG = re.compile(r"-[^=]+")
 _OPTION = re.compile(r"--?[A-Za-z].*|&&?|\|\|?|;", re.DOTALL)  # or what starts another command
 _SETTING = re.compile(r"(?<![\w.-])([\w.-]+)[=:]")
 _SWITCHES = ("true", "false", "none", "on", "off", "yes", "no")
-_LOOKED_BACK = 5  # words
+_CONTEXT_WORDS = 5  # how many earlier words decide what a word is
 _MOST_VALUES = 200
 
 
-def shared(command: Sequence[str], path: Callable[[str], str]) -> list[str]:
-    """`path` says what to call a file."""
+def redact_command(command: Sequence[str], redact_path: Callable[[str], str]) -> list[str]:
+    """Return the command as it may be shared. `redact_path` is applied to the script's path."""
     program = posixpath.basename(command[0]) if command else ""
     # A process can put any text in place of its command.
-    is_named = re.fullmatch(r"[\w.+-]+", program) and not re.search(r"[\s=]", command[0])
-    return _words([program], command[1:], path) if is_named else _words([], command, path)
+    if re.fullmatch(r"[\w.+-]+", program) and not re.search(r"[\s=]", command[0]):
+        return _redact_words([program], command[1:], redact_path)
+    return _redact_words([], command, redact_path)
 
 
-def values_in(commands: Iterable[Sequence[str]]) -> re.Pattern[str]:
-    """Finds the arguments that are not shared, in a name that the job made of one."""
+def private_values_pattern(commands: Iterable[Sequence[str]]) -> re.Pattern[str]:
+    """Return a pattern that finds the commands' private arguments inside other text.
+
+    A job may build a name, such as a layer's, from one of its arguments.
+    """
     typed = " ".join(word for command in commands for word in command[1:])
     words = dict.fromkeys(re.findall(r"""(?<![^\s='"])\w[\w.-]{2,99}(?![^\s'"])""", typed))
     values = [word for word in words if not harmless.is_harmless(word)][:_MOST_VALUES]
-    either = "|".join(map(re.escape, sorted(values, key=len, reverse=True))) or "(?!)"
-    return re.compile(rf"(?<![^\W_])(?:{either})(?![^\W_])", re.IGNORECASE)
+    return re.compile(rf"(?<![^\W_])(?:{regex_for_any(values)})(?![^\W_])", re.IGNORECASE)
 
 
 def secret_values(command: Sequence[str]) -> list[str]:
@@ -83,47 +87,64 @@ def _value_of_secret_setting(word: str) -> int | None:
     return None
 
 
-def _words(shown: list[str], words: Sequence[str], path: Callable[[str], str]) -> list[str]:
-    has_script, previous = any(map(_SCRIPT.fullmatch, shown)), ""
+def _redact_words(
+    prefix: list[str], words: Sequence[str], redact_path: Callable[[str], str]
+) -> list[str]:
+    """Return `prefix`, which is already safe to share, followed by the redacted words."""
+    shown = list(prefix)
+    has_script = any(_SCRIPT.fullmatch(word) for word in prefix)
+    previous = ""
     for word, secret_start in zip(words, _secret_starts(words), strict=True):
-        before, name = " ".join(shown[-_LOOKED_BACK:]), posixpath.basename(word)
-        runs = not has_script and not word.startswith("-") and _ABOUT_TO_RUN.search(before)
-        if _SHELL_LINE.search(before):
-            shown.append(" ".join(_words([], _split(word), path)))
-        elif runs and previous == "-m":
-            shown.append(name)
-            has_script = True
+        context = " ".join(shown[-_CONTEXT_WORDS:])
+        basename = posixpath.basename(word)
+        follows_flag = bool(_FLAG.fullmatch(previous))
+        python_command = None
+        if not has_script and not word.startswith("-"):
+            python_command = _ENDS_IN_PYTHON_COMMAND.search(context)
         # Further on than the first word, `python` may be an option's value.
-        elif (runs and runs[0] == " ".join(shown)) or (not has_script and _SCRIPT.fullmatch(word)):
-            shown.append(path(word))
+        is_run_by_python = python_command is not None and python_command[0] == " ".join(shown)
+
+        if _ENDS_IN_SHELL_COMMAND.search(context):
+            shown.append(" ".join(_redact_words([], _split(word), redact_path)))
+        elif python_command and previous == "-m":
+            shown.append(basename)
             has_script = True
-        elif _PYTHON.fullmatch(name) or name in ("bash", "sh", "zsh"):
-            shown.append(name)
-            has_script = has_script and bool(_FLAG.fullmatch(previous))
+        elif is_run_by_python or (not has_script and _SCRIPT.fullmatch(word)):
+            shown.append(redact_path(word))
+            has_script = True
+        elif _PYTHON.fullmatch(basename) or basename in ("bash", "sh", "zsh"):
+            shown.append(basename)
+            if not follows_flag:  # another command starts, with a script of its own
+                has_script = False
         elif secret_start == 0:
             shown.append(OMITTED)
         else:
             if secret_start is not None:
                 word = word[:secret_start] + OMITTED
-            shown.append(_argument(word, may_be_a_value=bool(_FLAG.fullmatch(previous))))
+            shown.append(_redact_argument(word, follows_flag))
         previous = word
     return shown
 
 
-def _argument(word: str, may_be_a_value: bool) -> str:
-    name, equals, value = word.partition("=")
+def _redact_argument(word: str, follows_flag: bool) -> str:
+    """Keep the name of an option or a `name=value` setting, and its value only if harmless."""
     if harmless.is_harmless(word):
         return word
+    name, equals, value = word.partition("=")
     if re.match(r"-[A-Za-z]", word) and not harmless.is_harmless(name[1:]):
-        return word[:2] + harmless.value(word[2:])  # as in -pVALUE
-    is_setting = value.strip("=") and not may_be_a_value
-    is_flag = word.startswith("--") and harmless.is_name(name[2:].lower())
-    if is_flag or ((is_setting or word[0] == "-") and harmless.is_name(name.lstrip("-+~"))):
-        return name + equals + harmless.value(value)
+        return word[:2] + harmless.keep_or_omit(word[2:])  # as in -pVALUE
+    redacted = name + equals + harmless.keep_or_omit(value)
+    if word.startswith("--") and harmless.is_name(name[2:].lower()):
+        return redacted
+    # After a flag, the whole word may be that flag's value.
+    is_setting = bool(value.strip("=")) and not follows_flag
+    if (is_setting or word.startswith("-")) and harmless.is_name(name.lstrip("-+~")):
+        return redacted
     return OMITTED
 
 
 def _split(line: str) -> list[str]:
+    """Split a shell's command line into words. Omit the whole line if it cannot be parsed."""
     try:
         return shlex.split(line.replace("\\\n", ""))
     except ValueError:

@@ -1,4 +1,4 @@
-"""What sort of text each of a recording's UserText fields holds, and a walk over them all."""
+"""Assigns a role to each UserText field of the events, and redacts an event field by field."""
 
 import dataclasses
 import functools
@@ -11,9 +11,10 @@ from tfleak.recording.snapshot import Surge
 
 T = TypeVar("T")
 
-_LONGEST = 8000
+_LONGEST_TEXT = 8000
 
-# By the method that redacts it. A UserText that is not here is taken for a message, and dropped.
+# A field's role is the name of the Redactor method that redacts it. A UserText field that is not
+# listed here is treated as a message, and so its text is dropped.
 ROLES: dict[type, dict[str, str]] = {
     e.Activity: {"name": "api"},
     e.Argument: {"name": "expression", "examples": "examples"},
@@ -63,49 +64,62 @@ ROLES: dict[type, dict[str, str]] = {
 
 
 def redacted(value: T, redactor: Any) -> T:
-    """A copy of an event. One with no user's text in it is returned as it is."""
+    """Return a redacted copy of an event, a record inside one, or a list of those.
+
+    A record that has no user text is returned as it is.
+    """
     if isinstance(value, list):
         return typing.cast(T, [redacted(item, redactor) for item in value])
-    changes, kind = {}, typing.cast(Any, type(value))
-    for name, role in roles_of(kind).items():
-        if (field := getattr(value, name)) is None:
+    changes = {}
+    record_type = typing.cast(Any, type(value))
+    for name, role in roles_of(record_type).items():
+        field = getattr(value, name)
+        if field is None:
             continue
-        field = _each(field, _shortened)
+        field = _map_strings(field, _truncate)
         if role == "record":
             changes[name] = redacted(field, redactor)
         elif role == "message":
-            changes[name] = _each(field, lambda text: redactor.message(text, value))
+            changes[name] = _map_strings(field, lambda text: redactor.message(text, value))
         else:
             changes[name] = getattr(redactor, role)(field, value)
-    return dataclasses.replace(value, **changes) if changes else value  # type: ignore[type-var]
+    if not changes:
+        return value
+    return dataclasses.replace(value, **changes)  # type: ignore[type-var]
 
 
 @functools.cache
 def roles_of(kind: Any) -> dict[str, str]:
+    """Map each field of a dataclass that needs redaction to its role.
+
+    The role "record" marks a field whose own dataclasses have user text.
+    """
     roles = {}
     for field in dataclasses.fields(kind):
-        leaves = list(_leaves(field.type))
-        if e.UserText in leaves:
+        types = list(_nested_types(field.type))
+        if e.UserText in types:
             roles[field.name] = "message"
-        elif any(hasattr(leaf, "__dataclass_fields__") and roles_of(leaf) for leaf in leaves):
+        elif any(hasattr(hint, "__dataclass_fields__") and roles_of(hint) for hint in types):
             roles[field.name] = "record"
     return roles | ROLES.get(kind, {})
 
 
-def _shortened(text: str) -> str:
-    """Patterns take too long on text of any length, and a bundle may come from anyone."""
-    return text if len(text) <= _LONGEST else text[: _LONGEST - 3] + "..."
+def _truncate(text: str) -> str:
+    """Cut long text. A bundle is untrusted, and the patterns are slow on huge input."""
+    return text if len(text) <= _LONGEST_TEXT else text[: _LONGEST_TEXT - 3] + "..."
 
 
-def _leaves(hint: Any) -> Iterator[Any]:
+def _nested_types(hint: Any) -> Iterator[Any]:
+    """Yield a type hint and, recursively, all of its arguments."""
     yield hint
     for argument in typing.get_args(hint):
-        yield from _leaves(argument)
+        yield from _nested_types(argument)
 
 
-def _each(value: Any, change: Callable[[str], str]) -> Any:
+def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    """Apply `change` to every string in the value, through its lists and dict values."""
     if isinstance(value, list):
-        return [_each(item, change) for item in value]
+        return [_map_strings(item, change) for item in value]
     if isinstance(value, dict):
-        return {key: _each(item, change) for key, item in value.items()}
+        return {key: _map_strings(item, change) for key, item in value.items()}
     return change(value) if isinstance(value, str) else value

@@ -10,39 +10,60 @@ DIGITS_IN_A_VALUE, DIGITS_IN_CODE = 5, 9
 
 _LONGEST, _MOST_ITEMS = 80, 8
 _QUANTITY = re.compile(r"[-+]?(\d*\.?\d+|\d+\.)(?:e[-+]?\d\d?)?(?:[kmgt]i?b?|b|m?s|h|%)?")
-_BETWEEN_ITEMS = re.compile(r", ?|=|(?<=\d)x(?=\d)")
+_ITEM_SEPARATOR = re.compile(r", ?|=|(?<=\d)x(?=\d)")
 _WORD = r"(?:[a-z]{1,15}|[a-z]{1,5}\d\d?|\d\d?)"
 _NAME = re.compile(rf"(?=[a-z]){_WORD}(?:[-_./ ]{_WORD}){{0,5}}")
 
 
-def value(text: str) -> str:
+def keep_or_omit(text: str) -> str:
+    """Return the text if it is harmless, and otherwise the mark of omitted text."""
     return text if is_harmless(text) else OMITTED
 
 
 def is_harmless(text: str) -> bool:
-    """A number, a size or a word of the trade, a few of those in a list, or next to nothing."""
-    items = _BETWEEN_ITEMS.split(text.lower().strip("()[]").removesuffix(","))
-    is_short = len(text) <= _LONGEST and len(items) <= _MOST_ITEMS
-    return len(text) <= 2 or (is_short and all(map(_is_item, items)))
+    """Return whether the text is a number, a size, a common term or a short list of those.
+
+    Any text of up to two characters is harmless too.
+    """
+    if len(text) <= 2:
+        return True
+    items = _ITEM_SEPARATOR.split(text.lower().strip("()[]").removesuffix(","))
+    if len(text) > _LONGEST or len(items) > _MOST_ITEMS:
+        return False
+    return all(_is_harmless_item(item) for item in items)
 
 
-def is_quantity(digits: str, most: int = DIGITS_IN_A_VALUE) -> bool:
-    """It is short, or round in decimal or in binary."""
+def is_quantity(digits: str, max_digits: int = DIGITS_IN_A_VALUE) -> bool:
+    """Return whether a number is short or round, and so is unlikely to identify anything."""
     digits = re.sub(r"^0\.0*|[._]", "", digits)
-    if len(digits) <= most or len(digits) > 15:
-        return len(digits) <= most
+    if len(digits) <= max_digits:
+        return True
+    if len(digits) > 15:
+        return False
     number = int(digits)
-    return len(digits.rstrip("0")) <= 3 or number < 100 * (number & -number)
+    lowest_set_bit = number & -number
+    is_round_in_decimal = len(digits.rstrip("0")) <= 3
+    is_round_in_binary = number < 100 * lowest_set_bit
+    return is_round_in_decimal or is_round_in_binary
 
 
 def is_name(text: str) -> bool:
-    """As programs name their keys and options: a few words, all in lower case or in capitals."""
-    return bool(_NAME.fullmatch(text.lower() if text.isupper() else text)) or is_harmless(text)
+    """Return whether the text is harmless, or looks like the name of a key or an option.
+
+    Such a name is a few words, either all in lower case or all in capitals.
+    """
+    folded = text.lower() if text.isupper() else text
+    return bool(_NAME.fullmatch(folded)) or is_harmless(text)
 
 
-def _is_item(text: str) -> bool:
-    if found := _QUANTITY.fullmatch(text):
-        return is_quantity(found[1])
+def _is_harmless_item(text: str) -> bool:
+    """Return whether the text is a quantity, or is made of common terms, as `/gpu:0` is."""
+    if quantity := _QUANTITY.fullmatch(text):
+        return is_quantity(quantity[1])
     parts = re.split(r"[-_/.:]", re.sub(r"^/(?=device:|[cg]pu:)|^\.", "", text))
-    words = [re.sub(r"\d\d?$", "", part) for part in parts]
-    return all(parts) and words.count("") <= 1 and any(words) and {*words} - {""} <= VALUES
+    if not all(parts):
+        return False
+    without_digits = [re.sub(r"\d\d?$", "", part) for part in parts]
+    words = [word for word in without_digits if word]
+    bare_numbers = len(parts) - len(words)
+    return bool(words) and bare_numbers <= 1 and VALUES.issuperset(words)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from tfleak.bundle.vocabulary import COMMON_NAMES
 from tfleak.recording.events import Launch
@@ -12,46 +12,73 @@ HOME, USER = "~", "<user>"
 _IN_A_HOME = re.compile(r"/(?:home|Users)/([^/]+)")
 
 
+def regex_for_any(texts: Iterable[str]) -> str:
+    """Return a regex that matches any of the texts, longest first, or nothing if there are none."""
+    longest_first = sorted(texts, key=len, reverse=True)
+    return "|".join(re.escape(text) for text in longest_first) or "(?!)"
+
+
 class Identity:
-    """A name that is also a common word says nothing, and stays."""
+    """Replaces user and host names. One that is also a common word reveals nothing, and stays."""
 
     def __init__(self, launches: Mapping[int | None, Launch]) -> None:
-        """By rank. A host is called after the first rank that ran on it."""
+        """Take each rank's launch. A host is numbered after the first rank that ran on it."""
         self._hosts: dict[str, str] = {}
         for rank, launch in launches.items():
             if launch.host and not launch.host.startswith("<"):
                 self._hosts.setdefault(launch.host, "<host>" if rank is None else f"<host-{rank}>")
-        names = {user: USER for launch in launches.values() for user in _users(launch)}
+        names = {}
+        for launch in launches.values():
+            for user in _user_names(launch):
+                names[user] = USER
         for host, placeholder in self._hosts.items():
-            names[host] = names[host.partition(".")[0]] = placeholder
-        self._names = {name.lower(): hidden for name, hidden in names.items()}
-        rare = [n for n in self._names if len(n) > 2 and n not in COMMON_NAMES and not n.isdigit()]
-        either = "|".join(map(re.escape, sorted(rare, key=len, reverse=True))) or "(?!)"
-        self._rare = re.compile(rf"(?<![a-z<])(?:{either})", re.IGNORECASE)
+            names[host] = placeholder
+            names[host.partition(".")[0]] = placeholder
+        self._placeholders = {name.lower(): placeholder for name, placeholder in names.items()}
+        distinctive = regex_for_any(filter(_is_distinctive, self._placeholders))
+        self._pattern = re.compile(rf"(?<![a-z<])(?:{distinctive})", re.IGNORECASE)
 
     def host(self, name: str) -> str:
-        return self._hosts.get(name, name if name.startswith("<") else "<host>")
+        """Return the placeholder for a host."""
+        if name.startswith("<"):  # it is a placeholder already
+            return name
+        return self._hosts.get(name, "<host>")
 
     def code(self, code: str) -> str:
-        """A variable or function that has just this name shows that it is an ordinary word."""
+        """Hide the names in code. An identifier that is just the name is an ordinary word."""
         return self.text(code, is_code=True)
 
     def text(self, text: str, is_code: bool = False) -> str:
+        """Return the text with a placeholder for each user or host name in it."""
+
         def hide(found: re.Match[str]) -> str:
-            name, (start, end) = found[0], found.span()
+            name = found[0]
+            start, end = found.span()
             before, after = text[start - 1 : start], text[end : end + 1]
-            goes_on = re.fullmatch(r"\d\d|[A-Za-z][a-z]|[A-Z][A-Z]", name[-1] + after)
-            stands_alone = name.isalpha() and not re.search(r"[\w-]", before + after)
-            if goes_on or (stands_alone and (is_code or text.startswith(".py", end))):
+            starts_longer_word = re.fullmatch(r"\d\d|[A-Za-z][a-z]|[A-Z][A-Z]", name[-1] + after)
+            if starts_longer_word:
                 return name
-            return self._names.get(name.lower(), USER)
+            stands_alone = name.isalpha() and not re.search(r"[\w-]", before + after)
+            if stands_alone and (is_code or text.startswith(".py", end)):
+                return name
+            return self._placeholders.get(name.lower(), USER)
 
-        return self._rare.sub(hide, text)
+        return self._pattern.sub(hide, text)
 
 
-def _users(launch: Launch) -> set[str]:
-    """An older recording does not say. It may be this user's, or its paths may tell."""
+def _is_distinctive(name: str) -> bool:
+    return len(name) > 2 and name not in COMMON_NAMES and not name.isdigit()
+
+
+def _user_names(launch: Launch) -> set[str]:
+    """Return the names that the job's user may have.
+
+    An older recording has no home folder. It may be the current user's, or its paths may tell.
+    """
     home = launch.home or os.path.expanduser("~")
-    paths = () if launch.home else (launch.directory, *launch.command[:2])
-    told = (found[1] for found in map(_IN_A_HOME.match, paths) if found)
-    return {launch.user or "", os.path.basename(home.rstrip("/")), *told}
+    names = {launch.user or "", os.path.basename(home.rstrip("/"))}
+    if not launch.home:
+        for path in (launch.directory, *launch.command[:2]):
+            if found := _IN_A_HOME.match(path):
+                names.add(found[1])
+    return names

@@ -1,4 +1,4 @@
-"""What a bundle says about itself, to a program and to the person who receives it."""
+"""Writes a bundle's manifest and README, which say what was removed from it."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from tfleak import __version__
 from tfleak.bundle.archive import FORMAT, MANIFEST
 
-_ALWAYS = (
+_ALWAYS_REMOVED = (
     "absolute paths, user and host names, and GPU serial numbers",
     "arguments and strings in source lines, but for harmless ones such as sizes",
     "values given to secret-like names, and names that contain a secret or look like a token",
@@ -14,7 +14,7 @@ _ALWAYS = (
     "tensor contents, traced numbers, and dict keys that came from data",
     "the job's output, and every other file in the run's folder",
 )
-_WITHOUT_SOURCE = (
+_REMOVED_BY_NO_SOURCE = (
     "source lines, and all arguments",
     "the names of files, functions, variables, classes, modules and labels",
 )
@@ -35,15 +35,18 @@ Made by tfleak {version}, in bundle format {format}.
 
 
 def removed(no_source: bool) -> list[str]:
-    return [*_ALWAYS, *(_WITHOUT_SOURCE if no_source else ())]
+    """Return a description of each kind of information that redaction removes."""
+    if no_source:
+        return [*_ALWAYS_REMOVED, *_REMOVED_BY_NO_SOURCE]
+    return list(_ALWAYS_REMOVED)
 
 
-def described(
+def with_manifest(
     files: Mapping[str, bytes], no_source: bool, notes: Sequence[str]
 ) -> dict[str, bytes]:
-    """The same files, after a README and a manifest."""
+    """Return a README and a manifest, followed by the given files."""
     readme = _README.format(
-        removed="\n".join(f"  - {each}" for each in removed(no_source)),
+        removed="\n".join(f"  - {item}" for item in removed(no_source)),
         notes="".join(f"\n{note}\n" for note in notes),
         version=__version__,
         format=FORMAT,

@@ -1,6 +1,6 @@
 """Fits a job's redacted recordings into a bundle, however many and however long they are."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from tfleak.recording import thinning
@@ -13,8 +13,8 @@ _THINNED = "The recording was thinned to fit in a bundle. Each holder's peaks ar
 
 
 @dataclass
-class Packed:
-    """One process's stream."""
+class PackedStream:
+    """One process's encoded stream, as it goes into the zip."""
 
     name: str
     run: str  # the folder that has its recording/
@@ -27,26 +27,31 @@ class Packed:
         return len(self.lines) + len(self.snapshot)
 
 
-def streams_of(run: str, recording: Recording, guilty: Collection[int | None]) -> Iterator[Packed]:
-    """`guilty` has the pids of the findings."""
-    agents = {stream.opened.pid for stream in recording.agents}
+def encode_streams(
+    run: str, recording: Recording, pids_with_findings: Collection[int | None]
+) -> Iterator[PackedStream]:
+    """Encode each stream of a recording, for the folder `run` of the zip."""
+    agent_pids = {stream.opened.pid for stream in recording.agents}
     for number, stream in enumerate(recording.streams):
         opened = stream.opened
         role = opened.role if opened.role in ("supervisor", "verify") else "agent"
-        is_worker = role == "agent" and opened.parent_pid in agents
-        yield Packed(
-            f"{run}recording/{role}-{number}.jsonl",
-            run,
-            encode(opened, *stream.events),
-            encode(Snapshot.of(stream)),
-            not is_worker or opened.pid in guilty,
+        is_worker = role == "agent" and opened.parent_pid in agent_pids
+        yield PackedStream(
+            name=f"{run}recording/{role}-{number}.jsonl",
+            run=run,
+            lines=encode(opened, *stream.events),
+            snapshot=encode(Snapshot.of(stream)),
+            is_needed=not is_worker or opened.pid in pids_with_findings,
         )
 
 
-def thin(streams: Collection[Packed], budget: int) -> None:
-    """What the short ones do not need of their share goes to the long ones."""
-    for at, stream in enumerate(sorted(streams, key=len)):
-        share = max(budget, 0) // (len(streams) - at)
+def thin(streams: Collection[PackedStream], budget: int) -> None:
+    """Thin the streams in place to about `budget` bytes in all.
+
+    Each gets an equal share, and what the short ones do not use goes to the long ones.
+    """
+    for index, stream in enumerate(sorted(streams, key=len)):
+        share = max(budget, 0) // (len(streams) - index)
         if len(stream) > share:
             thinner = thinning.thinned(stream.lines.splitlines(), share)
             if len(thinner) < len(stream.lines):
@@ -54,60 +59,89 @@ def thin(streams: Collection[Packed], budget: int) -> None:
         budget -= len(stream)
 
 
+def _total_size(streams: Iterable[PackedStream]) -> int:
+    return sum(len(stream) for stream in streams)
+
+
 class Packer:
-    def __init__(self, streams: list[Packed]) -> None:
-        """Those of the most telling run come first."""
+    """Thins and drops streams until they fit, and describes what was lost."""
+
+    def __init__(self, streams: list[PackedStream]) -> None:
+        """The streams of the most informative run must come first."""
         self._streams = streams
-        self._all = len(streams)
-        self._runs = {stream.run for stream in streams}
+        self._original_count = len(streams)
+        self._original_runs = {stream.run for stream in streams}
 
     @property
     def size(self) -> int:
-        return sum(map(len, self._streams))
+        return _total_size(self._streams)
 
     def shrink_to(self, budget: int, most_streams: int) -> None:
-        """Thin the longest. If that is not enough, leave out workers, and then whole runs."""
-        self._drop(lambda size, count: count > most_streams)
-        lead = [s for s in self._streams if s.is_needed and s.run == self._streams[0].run]
-        others = [s for s in self._streams if not s.is_needed or s.run != self._streams[0].run]
-        thin(others, budget - min(sum(map(len, lead)), budget // 4))
-        thin(lead, max(budget - sum(map(len, others)), budget // 4))
-        self._drop(lambda size, count: size > budget)
+        """Thin the longest streams. If that is not enough, drop workers, and then whole runs."""
+        self._drop_while(lambda size, count: count > most_streams)
+        primary, others = [], []
+        for stream in self._streams:
+            if stream.is_needed and stream.run == self._streams[0].run:
+                primary.append(stream)
+            else:
+                others.append(stream)
+        reserved_for_primary = budget // 4
+        thin(others, budget - min(_total_size(primary), reserved_for_primary))
+        thin(primary, max(budget - _total_size(others), reserved_for_primary))
+        self._drop_while(lambda size, count: size > budget)
 
     def files(self) -> dict[str, bytes]:
-        """Each run's first stream tells a later report what is missing."""
-        files, told = {}, set()
-        notes = encode(*map(Note, self.losses()))
+        """Return each stream's contents by its name in the zip.
+
+        Each run's first stream gets notes that tell a later report what is missing.
+        """
+        notes = encode(*(Note(loss) for loss in self.losses()))
+        files = {}
+        runs_with_notes = set()
         for stream in self._streams:
-            files[stream.name] = (
-                stream.lines + (b"" if stream.run in told else notes) + stream.snapshot
-            )
-            told.add(stream.run)
+            if stream.run in runs_with_notes:
+                files[stream.name] = stream.lines + stream.snapshot
+            else:
+                files[stream.name] = stream.lines + notes + stream.snapshot
+                runs_with_notes.add(stream.run)
         return files
 
     def losses(self) -> list[str]:
-        losses = [_THINNED] if any(stream.is_thinned for stream in self._streams) else []
-        if left_out := self._all - len(self._streams):
-            runs = len(self._runs - {stream.run for stream in self._streams})
-            whole = f", with {runs:,} of the ranks and attempts" if runs else ""
+        """Return sentences that say what was thinned or left out."""
+        losses = []
+        if any(stream.is_thinned for stream in self._streams):
+            losses.append(_THINNED)
+        left_out = self._original_count - len(self._streams)
+        if left_out:
+            lost_runs = len(self._original_runs - {stream.run for stream in self._streams})
+            whole = f", with {lost_runs:,} of the ranks and attempts" if lost_runs else ""
             losses.append(
-                f"To fit in a bundle, {left_out:,} of the {self._all:,} recorded processes were"
-                f" left out{whole}."
+                f"To fit in a bundle, {left_out:,} of the {self._original_count:,} recorded"
+                f" processes were left out{whole}."
             )
         return losses
 
-    def _drop(self, is_over: Callable[[int, int], bool]) -> None:
-        groups = [[stream] for stream in self._streams if not stream.is_needed][::-1]
-        runs: dict[str, list[Packed]] = {}
-        for stream in self._streams:
-            runs.setdefault(stream.run, []).extend([stream] if stream.is_needed else [])
-        first, *others = runs.values()
-        groups += others[::-1]
-        groups += ([stream] for stream in first[:1:-1])  # such as a shell script's many Pythons
-        size, dropped = self.size, set[str]()
-        for group in groups:
-            if not is_over(size, len(self._streams) - len(dropped)):
+    def _drop_while(self, is_too_large: Callable[[int, int], bool]) -> None:
+        """Drop streams while `is_too_large(total size, number of streams)` holds."""
+        size = self.size
+        dropped: set[str] = set()
+        for group in self._groups_in_drop_order():
+            if not is_too_large(size, len(self._streams) - len(dropped)):
                 break
-            size -= sum(map(len, group))
+            size -= _total_size(group)
             dropped.update(stream.name for stream in group)
         self._streams = [stream for stream in self._streams if stream.name not in dropped]
+
+    def _groups_in_drop_order(self) -> list[list[PackedStream]]:
+        """Return the groups of streams that can be dropped together, least useful first."""
+        groups = [[stream] for stream in reversed(self._streams) if not stream.is_needed]
+        needed_by_run: dict[str, list[PackedStream]] = {}
+        for stream in self._streams:
+            needed = needed_by_run.setdefault(stream.run, [])
+            if stream.is_needed:
+                needed.append(stream)
+        first_run, *other_runs = needed_by_run.values()
+        groups.extend(reversed(other_runs))
+        # The first run keeps two streams. It has more if, say, a shell script ran many Pythons.
+        groups.extend([stream] for stream in reversed(first_run[2:]))
+        return groups

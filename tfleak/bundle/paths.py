@@ -14,10 +14,15 @@ _INSTALLED = re.compile(r".*(/(?:site|dist)-packages/.+)|.*(/lib/python3[\d.]*t?
 _FOLDERS_IN_TEXT = re.compile(r"""(?<![^\s'"`(=:,<@])(?:~|\.+)?/(?![\s/])[^:;'"`()]*/""")
 
 
-def _in_its_environment(path: str) -> str | None:
-    """An environment may be called after a client, as the job's folder may."""
+def _installed_path(path: str) -> str | None:
+    """Return an installed file's path inside its Python environment, or None for other files.
+
+    The environment's own path is dropped because it may name a client, as the job's folder may.
+    """
     installed = _INSTALLED.fullmatch(path)
-    return installed[1] or installed[2] if installed else None
+    if not installed:
+        return None
+    return installed[1] or installed[2]
 
 
 class Paths:
@@ -26,14 +31,17 @@ class Paths:
         roots: dict[str, str] = {launch.directory: PROJECT for launch in launches}
         for launch in launches:
             if script := next(filter(_SCRIPT.search, launch.command), None):
-                whole = posixpath.normpath(posixpath.join(launch.directory, script))
-                if not _INSTALLED.fullmatch(whole):
-                    roots.setdefault(posixpath.dirname(whole), "/script")
+                absolute = posixpath.normpath(posixpath.join(launch.directory, script))
+                if not _INSTALLED.fullmatch(absolute):
+                    roots.setdefault(posixpath.dirname(absolute), "/script")
         self._roots = {root: name for root, name in roots.items() if root.strip("/")}
-        self._others: dict[str, str] = {}
+        self._other_folders: dict[str, str] = {}
 
     def file(self, path: str) -> str:
-        """An absolute one stays so, and analysis makes the same relative path of it."""
+        """Replace the folder of a file's path with a placeholder.
+
+        An absolute path stays absolute, so that analysis derives the same relative path from it.
+        """
         folder, name = posixpath.split(path)
         if not path.startswith("/"):  # it may be the end of a longer one
             first = folder.partition("/")[0]
@@ -42,18 +50,22 @@ class Paths:
         for root, placeholder in self._roots.items():
             if path.startswith(root + "/"):
                 below = path.removeprefix(root)
-                return placeholder + (_in_its_environment(below) or below)
-        if installed := _in_its_environment(path):
+                return placeholder + (_installed_path(below) or below)
+        if installed := _installed_path(path):
             return installed
-        return self._others.setdefault(folder, f"/folder-{len(self._others) + 1}") + "/" + name
+        return (
+            self._other_folders.setdefault(folder, f"/folder-{len(self._other_folders) + 1}")
+            + "/"
+            + name
+        )
 
     def typed(self, path: str) -> str:
-        """One that is relative to where the job was started."""
-        whole = posixpath.normpath(posixpath.join(self._directory, path))
-        return self.file(whole).removeprefix(PROJECT + "/")
+        """Redact a path as it was typed, relative to the folder in which the job started."""
+        absolute = posixpath.normpath(posixpath.join(self._directory, path))
+        return self.file(absolute).removeprefix(PROJECT + "/")
 
     def text(self, text: str) -> str:
-        """Of each path in it, only the last part stays."""
+        """Omit the folders of every path in free text, and keep each path's last part."""
         for root in sorted(self._roots, key=len, reverse=True):
             text = re.sub(rf"(?<![\w.]){re.escape(root)}(?:/|(?![\w-]))", f"{OMITTED}/", text)
         return _FOLDERS_IN_TEXT.sub(f"{OMITTED}/", text)

@@ -17,7 +17,7 @@ from tfleak.recording.secrets import is_secret_name
 from tfleak.recording.snapshot import Snapshot
 from tfleak.recording.streams import Recording, Stream
 
-PLACE = re.compile(r"(?:(?<=@)|(?<= at )).+(?=:\d)", re.DOTALL)  # the file in a --try
+FILE_IN_CHANGE = re.compile(r"(?:(?<=@)|(?<= at )).+(?=:\d)", re.DOTALL)  # the file in a --try
 
 _EXCEPTION = re.compile(r"\w+(?=:)|\w+(?:Error|Exception)$")
 _EXCEPTION_SUFFIXES = ("Error", "Exception", "Warning")
@@ -35,7 +35,10 @@ _SYSTEM_LIBRARY = re.compile(
 
 
 def _public_library(path: str) -> str | None:
-    """Enough of its path to be known again. Any other library may be the user's own."""
+    """Return enough of a well-known native library's path to recognise it.
+
+    Return None for any other library, because it may be the user's own.
+    """
     name = path.rpartition("/")[2]
     if (found := _PACKAGE.fullmatch(path)) and found[2] in LIBRARIES:
         return f"/site-packages/{found[1]}"
@@ -43,16 +46,23 @@ def _public_library(path: str) -> str | None:
 
 
 class Redactor:
-    """For the ranks of one job. Each public method but `recording` is a role in fields.py."""
+    """Redacts the recordings of one job's ranks, with the same placeholders in all of them.
+
+    Each public method but `recording` is a role in fields.py. It takes a field's value and the
+    record that has the field, and returns the value that may be shared.
+    """
 
     def __init__(self, launches: Mapping[int | None, Launch]) -> None:
         self._identity = Identity(launches)
         self._paths = Paths(launches.values())
-        self._arguments = arguments.values_in(launch.command for launch in launches.values())
-        self._written: set[str] = set()  # the strings that the shared lines have
+        self._private_arguments = arguments.private_values_pattern(
+            launch.command for launch in launches.values()
+        )
+        self._string_literals: set[str] = set()  # those that remain in the shared lines
+        # Each of these maps a hidden text to its placeholder.
         self._gpus: dict[str, str] = {}
         self._values: dict[str, str] = {}
-        self._native: dict[str, str] = {}
+        self._native_libraries: dict[str, str] = {}
         self._symbols: dict[str, str] = {}
         self._secret_names = SecretNames(launches.values())
         # The same few lines and names come again and again.
@@ -62,14 +72,26 @@ class Redactor:
         self._name = functools.cache(self._clean_name)
 
     def recording(self, recording: Recording) -> Recording:
+        """Return a redacted copy of the recording."""
+        # Number the whole UUIDs first, because a variable may name a GPU by a prefix of one.
         for gpu in recording.all(Gpu):
-            self.uuid(gpu.uuid or "", gpu)  # before a variable names one by its start
-        quoted = [frame for keeper in recording.all(Keeper) for frame in keeper.stores]
-        quoted += (frame for line in recording.all(Line) for frame in line.frames)
-        code = {fields.redacted(frame, self).source for frame in quoted}
-        self._written = {part for line in code for part in re.split("[\"']", line)[1::2]}
+            self.uuid(gpu.uuid or "", gpu)
+        self._string_literals = self._shared_string_literals(recording)
         streams = [self._stream(stream, recording.is_growing) for stream in recording.streams]
         return Recording(streams, recording.is_growing)
+
+    def _shared_string_literals(self, recording: Recording) -> set[str]:
+        """Return the string literals that remain in the source lines after redaction."""
+        frames: list[Frame] = []
+        for keeper in recording.all(Keeper):
+            frames += keeper.stores
+        for line in recording.all(Line):
+            frames += line.frames
+        literals: set[str] = set()
+        for source in {fields.redacted(frame, self).source for frame in frames}:
+            between_quotes = re.split("[\"']", source)[1::2]
+            literals.update(between_quotes)
+        return literals
 
     def _stream(self, stream: Stream, is_growing: bool) -> Stream:
         snapshot = replace(Snapshot.of(stream), was_growing=is_growing)
@@ -86,7 +108,7 @@ class Redactor:
         return self._identity.code(self._secret_names.hide(self._paths.text(name)))
 
     def _clean_line(self, line: str) -> str:
-        return self._name(contents.without_values(lines.shared(line, self._clean_string)))
+        return self._name(contents.without_values(lines.redact_line(line, self._clean_string)))
 
     def _clean_string(self, text: str) -> str:
         if self._secret_names.hide(text) != text:
@@ -94,8 +116,8 @@ class Redactor:
         return self._identity.text(text)
 
     def _is_code(self, name: str) -> bool:
-        """A key or a thread's name may as well have come from the job's data."""
-        return name in self._written or harmless.is_harmless(name)
+        """Return whether a key or a thread's name is from the code, not from the data."""
+        return name in self._string_literals or harmless.is_harmless(name)
 
     def message(self, text: str, _: object) -> str:
         """Return only the type of an error's exception, because its message can quote anything."""
@@ -105,11 +127,13 @@ class Redactor:
         return OMITTED
 
     def remark(self, text: str, _: object) -> str:
-        """tfleak's own words, which may quote the loader's or the driver's."""
+        """Hide the paths in tfleak's own words, which may quote the loader or the driver."""
         return self._paths.text(text)
 
     def reason(self, text: str, _: object) -> str:
-        return self.message(text, _) if _EXCEPTION.match(text) else self._text(text)
+        if _EXCEPTION.match(text):
+            return self.message(text, None)
+        return self._text(text)
 
     def setting(self, text: str, _: object) -> str:
         """Return a library's version, whose commit hash would be taken for a token."""
@@ -120,10 +144,13 @@ class Redactor:
         return self._text(name) if stays else OMITTED
 
     def label(self, text: str, _: object) -> str:
-        return text if harmless.is_name(self.layer(text, _).lower()) else "step"
+        """Keep a step's label only if it is a plain name with nothing to hide in it."""
+        if harmless.is_name(self.layer(text, None).lower()):
+            return text
+        return "step"
 
     def change(self, text: str, _: object) -> str:
-        return self._text(PLACE.sub(lambda file: self._path(file[0]), text))
+        return self._text(FILE_IN_CHANGE.sub(lambda file: self._path(file[0]), text))
 
     def changes(self, texts: list[str], record: object) -> list[str]:
         return [self.change(text, record) for text in texts]
@@ -149,8 +176,8 @@ class Redactor:
     api = library = library_call = size_argument = owner = type = unit = function
 
     def layer(self, name: str, _: object) -> str:
-        """Such a name is any string, and may be made from a path, a user's name or an argument."""
-        return self._arguments.sub(OMITTED, self._text(name))
+        """Redact a name that may be built from a path, a user's name or an argument."""
+        return self._private_arguments.sub(OMITTED, self._text(name))
 
     op = layer
 
@@ -159,7 +186,9 @@ class Redactor:
 
     def native_library(self, path: str, _: object) -> str:
         name = _public_library(path)
-        return name or self._native.setdefault(path, f"<library-{len(self._native) + 1}>")
+        return name or self._native_libraries.setdefault(
+            path, f"<library-{len(self._native_libraries) + 1}>"
+        )
 
     def native_libraries(self, paths: list[str], record: object) -> list[str]:
         return [self.native_library(path, record) for path in paths]
@@ -176,46 +205,57 @@ class Redactor:
         return [self.expression(text, record) for text in texts]
 
     def examples(self, examples: list[str], argument: Argument) -> list[str]:
-        """A number may have been read out of a tensor. A shape or a length is not its content."""
+        """Replace a traced argument's values, which may have been read out of a tensor.
+
+        Types, shapes and lengths are not a tensor's contents, and stay.
+        """
         if argument.kind == "object":
             return [self.type(example, argument) for example in examples]
         if argument.kind in ("shape", "dtype", "length"):
             return examples
-        return [self._values.setdefault(e, f"<value-{len(self._values) + 1}>") for e in examples]
+        for example in examples:
+            self._values.setdefault(example, f"<value-{len(self._values) + 1}>")
+        return [self._values[example] for example in examples]
 
     def command(self, words: list[str], _: object) -> list[str]:
-        shared = arguments.shared(words, self._paths.typed)
+        shared = arguments.redact_command(words, self._paths.typed)
         return [self._identity.text(self._secret_names.hide(word)) for word in shared]
 
     def environment(self, variables: dict[str, str], record: object) -> dict[str, str]:
-        """Only those that change where memory goes are recorded. Many are lists."""
+        """Redact the variables that affect memory. Many are lists, so go item by item."""
+        redact_item = functools.partial(self._environment_item, record=record)
+        return {name: re.sub(r"[^\s,:]+", redact_item, value) for name, value in variables.items()}
 
-        def item(found: re.Match[str]) -> str:
-            text, name = found[0], posixpath.basename(found[0])
-            if re.match(r"GPU-|MIG-", text):
-                return self.uuid(text, record)
-            if _ALLOCATOR.fullmatch(name) or _SYSTEM_LIBRARY.fullmatch(name):
-                return name if name == text else f"{OMITTED}/{name}"
-            is_option = found.string.startswith(":", found.end()) and "/" not in text
-            if is_option and harmless.is_name(text):
-                return self._secret_names.hide(text)
-            option = found.string[: found.start()].rpartition(",")[2]
-            return (
-                OMITTED if option.endswith(":") and is_secret_name(option) else harmless.value(text)
-            )
-
-        return {name: re.sub(r"[^\s,:]+", item, value) for name, value in variables.items()}
+    def _environment_item(self, item: re.Match[str], record: object) -> str:
+        """Redact a GPU's UUID, a library, or either half of an `option:value` pair."""
+        text = item[0]
+        if text.startswith(("GPU-", "MIG-")):
+            return self.uuid(text, record)
+        basename = posixpath.basename(text)
+        if _ALLOCATOR.fullmatch(basename) or _SYSTEM_LIBRARY.fullmatch(basename):
+            return basename if basename == text else f"{OMITTED}/{basename}"
+        is_option = item.string.startswith(":", item.end()) and "/" not in text
+        if is_option and harmless.is_name(text):
+            return self._secret_names.hide(text)
+        option = item.string[: item.start()].rpartition(",")[2]
+        if option.endswith(":") and is_secret_name(option):
+            return OMITTED
+        return harmless.keep_or_omit(text)
 
     def uuid(self, text: str, _: object) -> str:
-        """NVML, CUDA and the user each write it in their own way, and they must still agree."""
-        own = re.sub(r"^(?:MIG-|GPU-)*", "", text)
-        if not own or own.startswith("<"):
+        """Replace a GPU's UUID with a placeholder.
+
+        NVML, CUDA and the user each write a UUID in their own way, and the results must agree.
+        """
+        bare = re.sub(r"^(?:MIG-|GPU-)*", "", text)
+        if not bare or bare.startswith("<"):
             return text
-        wholes = [known for known in self._gpus if known.startswith(own)] or [own]
-        if len(wholes) > 1:  # it named no one GPU, and still must not
-            return text.removesuffix(own) + "<uuid>"
-        hidden = self._gpus.setdefault(wholes[0], f"<uuid-{len(self._gpus)}>")
-        return text.removesuffix(own) + hidden
+        prefix = text.removesuffix(bare)
+        matches = [known for known in self._gpus if known.startswith(bare)]
+        if len(matches) > 1:  # an ambiguous abbreviation must stay ambiguous
+            return prefix + "<uuid>"
+        whole = matches[0] if matches else bare
+        return prefix + self._gpus.setdefault(whole, f"<uuid-{len(self._gpus)}>")
 
     def host(self, name: str, _: object) -> str:
         return self._identity.host(name)
@@ -231,4 +271,4 @@ class Redactor:
         return []
 
     def origin(self, *_: object) -> None:
-        """With no mark, `verify` can never take a copy for the original."""
+        """Drop the origin mark, so that `verify` never takes a copy for the original."""

@@ -23,19 +23,19 @@ def spans(line: str) -> list[tuple[int, int]]:
     matches = list(_TOKEN.finditer(line))
     tokens = [match[0] for match in matches]
     found = []
-    for at, token in enumerate(tokens):
+    for index, token in enumerate(tokens):
         name = token.strip("\"'")
         if keyword.iskeyword(token) or not any(map(is_secret_name, name.split("."))):
             continue
-        if at >= 2 and tokens[at - 1] in ("==", "!="):  # as in `4821 == pin`
-            found.append(matches[at - 2].span())
-        if name == token and not _is_given_a_value(tokens, at):
+        if index >= 2 and tokens[index - 1] in ("==", "!="):  # as in `4821 == pin`
+            found.append(matches[index - 2].span())
+        if name == token and not _is_given_a_value(tokens, index):
             continue
         if token.rpartition(".")[2] in _USUALLY_INNOCENT:
-            last = _end_of_literal(tokens, at)
+            last = _end_of_literal(tokens, index)
         else:
-            last = _end_of_value(tokens, at)
-        found.append((matches[at].end(), matches[last].end()))
+            last = _end_of_value(tokens, index)
+        found.append((matches[index].end(), matches[last].end()))
     return found
 
 
@@ -54,9 +54,9 @@ def _may_be_unpacking(before: list[str]) -> bool:
 def _end_of_literal(tokens: list[str], name: int) -> int:
     """Return the index of the token that is bound to the name, or of the name if there is none."""
     if _next_is(tokens, name, _BINDS):
-        for at in range(name + 2, len(tokens)):
-            if tokens[at] not in _WRAP_A_LITERAL:
-                return at
+        for index in range(name + 2, len(tokens)):
+            if tokens[index] not in _WRAP_A_LITERAL:
+                return index
     return name
 
 
@@ -69,23 +69,23 @@ def _end_of_value(tokens: list[str], name: int) -> int:
     if tokens[start : start + 1] == ["]"] and _next_is(tokens, start, _BINDS):
         start += 1  # as in `config["pin"] = 4821`
     depth = 0
-    for at in range(start, len(tokens)):
-        if tokens[at] in _OPENING:
+    for index in range(start, len(tokens)):
+        if tokens[index] in _OPENING:
             depth += 1
-        elif tokens[at] in _CLOSING:
+        elif tokens[index] in _CLOSING:
             depth -= 1
-        if depth < 0 or (depth == 0 and _starts_another_value(tokens, at)):
-            return at - 1
+        if depth < 0 or (depth == 0 and _starts_another_value(tokens, index)):
+            return index - 1
     return len(tokens) - 1
 
 
-def _starts_another_value(tokens: list[str], at: int) -> bool:
-    if tokens[at] == ";":
+def _starts_another_value(tokens: list[str], index: int) -> bool:
+    if tokens[index] == ";":
         return True
-    if tokens[at] != "," or not _next_is(tokens, at + 1, ("=", ":")):
+    if tokens[index] != "," or not _next_is(tokens, index + 1, ("=", ":")):
         return False
-    return not _may_be_unpacking(tokens[:at]) and tokens[at + 1] not in _VALUE_KEYWORDS
+    return not _may_be_unpacking(tokens[:index]) and tokens[index + 1] not in _VALUE_KEYWORDS
 
 
-def _next_is(tokens: list[str], at: int, choices: tuple[str, ...]) -> bool:
-    return at + 1 < len(tokens) and tokens[at + 1] in choices
+def _next_is(tokens: list[str], index: int, choices: tuple[str, ...]) -> bool:
+    return index + 1 < len(tokens) and tokens[index + 1] in choices

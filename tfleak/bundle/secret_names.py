@@ -41,11 +41,11 @@ class SecretNames:
         for found in _LABELLED_NUMBER.finditer(text):
             if secrets.is_secret_name(found["label"]):
                 spans.append(found.span("number"))
-        shown, done = "", 0
+        shown, copied_to = "", 0
         for start, end in _whole_names(text, spans):
-            shown += text[done:start] + self._placeholder(text[start:end])
-            done = end
-        return shown + text[done:]
+            shown += text[copied_to:start] + self._placeholder(text[start:end])
+            copied_to = end
+        return shown + text[copied_to:]
 
     def _known_secrets(self, text: str) -> list[tuple[int, int]]:
         """Return where the text has one of the job's secrets, in any case or punctuation."""

@@ -32,7 +32,7 @@ def make(attempt: Path, no_source: bool, earlier: Sequence[Path] = ()) -> Bundle
     The recordings are thinned until the zip is small enough.
     """
     no_source = no_source or reports.lacks_source(attempt)
-    streams: list[packing.Packed] = []
+    streams: list[packing.PackedStream] = []
     report = _collect_streams(attempt, "", no_source, streams)
     notes = ["The job was still running."] if report.run.is_running else []
     for number, folder in reversed(list(enumerate(earlier, start=1))):
@@ -50,7 +50,7 @@ def make(attempt: Path, no_source: bool, earlier: Sequence[Path] = ()) -> Bundle
     while budget >= _SMALLEST_BUDGET:
         packer.shrink_to(budget, archive.MOST_ENTRIES - len(FILES) - 2)
         all_notes = notes + packer.losses()
-        contents = manifest.described(files | packer.files(), no_source, all_notes)
+        contents = manifest.with_manifest(files | packer.files(), no_source, all_notes)
         zipped = archive.pack(contents)
         if len(zipped) < archive.LARGEST_ZIP and packer.size <= _RECORDING_BUDGET:
             sizes = {name: len(data) for name, data in contents.items()}
@@ -98,7 +98,7 @@ def write(bundle: Bundle, output: Path | None, name: str) -> Path:
 
 
 def _collect_streams(
-    attempt: Path, prefix: str, no_source: bool, streams: list[packing.Packed]
+    attempt: Path, prefix: str, no_source: bool, streams: list[packing.PackedStream]
 ) -> Report:
     """Add an attempt's redacted streams to `streams`, and return its redacted report.
 
@@ -106,15 +106,15 @@ def _collect_streams(
     """
     redactor = reports.redactor_for([attempt], no_source)
     budget_per_rank = 8 * _RECORDING_BUDGET // max(len(folders.ranks_in(attempt)), 1)
-    with_findings: list[packing.Packed] = []
-    without_findings: list[packing.Packed] = []
+    with_findings: list[packing.PackedStream] = []
+    without_findings: list[packing.PackedStream] = []
 
     def diagnose_and_pack(run: Path) -> Report:
         recording = redactor.recording(reports.read(run))
         report = diagnose(recording)
         folder_in_zip = prefix if run == attempt else f"{prefix}{run.name}/"
         pids_with_findings = {finding.pid for finding in report.findings}
-        packed = list(packing.streams_of(folder_in_zip, recording, pids_with_findings))
+        packed = list(packing.encode_streams(folder_in_zip, recording, pids_with_findings))
         packing.thin(packed, budget_per_rank)  # hundreds of whole ranks would not fit in memory
         if pids_with_findings:
             with_findings.extend(packed)

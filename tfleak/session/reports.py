@@ -174,7 +174,7 @@ def redactor_for(attempts: Sequence[Path], no_source: bool) -> Redactor:
             launches[launch.rank] = launch
     if not no_source:
         return Redactor(launches)
-    from tfleak.bundle.placeholders import Anonymiser  # imported late, as most runs never need it
+    from tfleak.bundle.anonymiser import Anonymiser  # imported late, as most runs never need it
 
     return Anonymiser(launches)
 

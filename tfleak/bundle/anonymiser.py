@@ -1,4 +1,4 @@
-"""--no-source: no source text, and a numbered placeholder for each of the user's names."""
+"""Implements --no-source, which drops source text and numbers each of the user's names."""
 
 import posixpath
 import re
@@ -8,32 +8,36 @@ from collections.abc import Mapping
 from tfleak.bundle import contents
 from tfleak.bundle.harmless import OMITTED
 from tfleak.bundle.paths import PROJECT
-from tfleak.bundle.redaction import PLACE, Redactor
+from tfleak.bundle.redaction import FILE_IN_CHANGE, Redactor
 from tfleak.bundle.vocabulary import API, LIBRARIES, OPS, TYPES, UNITS
 from tfleak.recording.events import Call, Frame, Launch, Reference
 
 _INSTALLED = re.compile(
     r"/(?:(?:site|dist)-packages|lib/python3[\d.]*t?(?!.*-packages/))/((\w+).*)"
 )
-_PYTHONS_OWN = re.compile(r"(?:__\w+__|<\w+>|self|i|args|base|dtype|\?|)")
+_GENERIC_NAME = re.compile(r"(?:__\w+__|<\w+>|self|i|args|base|dtype|\?|)")
 _PUBLIC_FILE = re.compile(r"python[\d.]*|(?:ba|z)?sh|lib(?:c|\w{2}malloc\w*|tfleak\w*)[.\w]*")
 _SIZE_ARGUMENTS = re.compile(r"(?:(?:shuffle|prefetch|read|buffer|batch)_)+(?:size|bytes)")
 
 
 class Anonymiser(Redactor):
-    """The same name always gets the same placeholder, since analysis joins things by name."""
+    """A Redactor that replaces all of the user's names with numbered placeholders.
+
+    The same name always gets the same placeholder, because analysis joins things by name.
+    """
 
     def __init__(self, launches: Mapping[int | None, Launch]) -> None:
         super().__init__(launches)
         self._directory = next((launch.directory for launch in launches.values()), "/")
-        self._given: dict[str, dict[str, str]] = defaultdict(dict)
+        self._placeholders: dict[str, dict[str, str]] = defaultdict(dict)
 
     def _placeholder(self, kind: str, name: str) -> str:
-        given = self._given[kind]
-        return given.setdefault(name, f"{kind}{len(given) + 1}")
+        assigned = self._placeholders[kind]
+        return assigned.setdefault(name, f"{kind}{len(assigned) + 1}")
 
-    def _own(self, kind: str, name: str) -> str:
-        return name if _PYTHONS_OWN.fullmatch(name) else self._placeholder(kind, name)
+    def _hide_name(self, kind: str, name: str) -> str:
+        """Return a placeholder for the name, unless it is generic, as `self` is."""
+        return name if _GENERIC_NAME.fullmatch(name) else self._placeholder(kind, name)
 
     def message(self, text: str, _: object) -> str:
         exception = text.partition(":")[0]
@@ -48,16 +52,19 @@ class Anonymiser(Redactor):
         return name if name == "MainThread" else self._placeholder("thread", name)
 
     def change(self, text: str, _: object) -> str:
-        return PLACE.sub(lambda file: self._short(file[0]), text)
+        return FILE_IN_CHANGE.sub(lambda file: self._file_placeholder(file[0]), text)
 
     def file(self, path: str, _: object) -> str:
-        if public := _in_public_library(path):
+        if public := _public_library_path(path):
             return f"/site-packages/{self._identity.text(public)}"
-        return path if _PYTHONS_OWN.fullmatch(path) else f"{PROJECT}/{self._short(path)}"
+        return (
+            path if _GENERIC_NAME.fullmatch(path) else f"{PROJECT}/{self._file_placeholder(path)}"
+        )
 
-    def _short(self, path: str) -> str:
-        whole = posixpath.normpath(posixpath.join(self._directory, path))
-        return self._placeholder("file", whole) + ".py"
+    def _file_placeholder(self, path: str) -> str:
+        """Return a file's placeholder, which is the same for any spelling of its path."""
+        absolute = posixpath.normpath(posixpath.join(self._directory, path))
+        return self._placeholder("file", absolute) + ".py"
 
     def executable(self, path: str, _: object) -> str:
         name = posixpath.basename(path)
@@ -69,17 +76,17 @@ class Anonymiser(Redactor):
         return OMITTED
 
     def function(self, name: str, record: object) -> str:
-        is_public = isinstance(record, Frame) and _in_public_library(record.file)
-        return name if is_public else self._own("function", name)
+        is_public = isinstance(record, Frame) and _public_library_path(record.file)
+        return name if is_public else self._hide_name("function", name)
 
     def owner(self, name: str, record: object) -> str:
         if _is_in_library(record):
             return name
         is_module = isinstance(record, Reference) and record.scope in ("global", "library")
-        return self._own("module" if is_module else "function", name)
+        return self._hide_name("module" if is_module else "function", name)
 
     def api(self, name: str, _: object) -> str:
-        return name if name in API else self._own("call", name)
+        return name if name in API else self._hide_name("call", name)
 
     def library(self, name: str, _: object) -> str:
         return name if name in LIBRARIES else self._placeholder("module", name)
@@ -92,20 +99,23 @@ class Anonymiser(Redactor):
         return self._placeholder("layer", name)
 
     def op(self, name: str, _: object) -> str:
-        """Its scopes are the user's, and so may its own name be."""
+        """Keep the type of a well-known op. Its scopes, and any other name, are the user's."""
         own = re.sub(r"_\d+$", "", name.rpartition("/")[2])
         return own if own in OPS else self._placeholder("op", name)
 
     def size_argument(self, name: str, _: object) -> str:
-        return name if _SIZE_ARGUMENTS.fullmatch(name) else self._own("name", name)
+        return name if _SIZE_ARGUMENTS.fullmatch(name) else self._hide_name("name", name)
 
     def type(self, name: str, _: object) -> str:
         return name if name in TYPES else self._placeholder("Class", name)
 
     def unit(self, text: str, _: object) -> str:
-        """Growth is given per epoch because the loop's variable is `epoch` or `epoch_id`."""
+        """Keep the words that name a unit of repetition, and replace the others.
+
+        A report gives growth per epoch because the loop's variable is `epoch` or `epoch_id`.
+        """
         words = re.split(r"[_ ]", text.lower())
-        return "_".join(word if word in UNITS else self._own("label", word) for word in words)
+        return "_".join(word if word in UNITS else self._hide_name("label", word) for word in words)
 
     label = unit
 
@@ -116,26 +126,33 @@ class Anonymiser(Redactor):
                 return f'["{self._placeholder("key", part)}"]'
             if _is_in_library(record) and "[" not in text[: found.start()]:
                 return part
-            is_class = part in self._given["Class"] or (part in TYPES and part[0].isupper())
-            return self.type(part, record) if is_class else self._own("name", part)
+            is_class = part in self._placeholders["Class"] or (part in TYPES and part[0].isupper())
+            return self.type(part, record) if is_class else self._hide_name("name", part)
 
         return re.sub(rf"(?s:{contents.KEY.pattern})|[^\W\d]\w*", hide, text)
 
     def command(self, words: list[str], record: object) -> list[str]:
-        def argument(word: str) -> str:
+        if not words:
+            return []
+        shown = [self.executable(words[0], record)]
+        for word in words[1:]:
             if word in ("-m", "-c", "-u"):
-                return word
-            return self._short(word) if word.endswith(".py") else self._placeholder("arg", word)
+                shown.append(word)
+            elif word.endswith(".py"):
+                shown.append(self._file_placeholder(word))
+            else:
+                shown.append(self._placeholder("arg", word))
+        return shown
 
-        return [*(self.executable(word, record) for word in words[:1]), *map(argument, words[1:])]
 
-
-def _in_public_library(path: str) -> str | None:
+def _public_library_path(path: str) -> str | None:
+    """Return the path from the package's name on, if the package is well known."""
     found = _INSTALLED.search(path)
     return found[1] if found and found[2] in LIBRARIES else None
 
 
 def _is_in_library(record: object) -> bool:
+    """Return whether the record is a reference held by a well-known library."""
     return (
         isinstance(record, Reference)
         and record.scope == "library"

@@ -1,9 +1,10 @@
 """A gate passes only what it could judge."""
 
 import resource
+from textwrap import dedent
 
 import pytest
-from support import script, tfleak, watch
+from support import script, slow, tfleak, watch
 
 LEVEL = """
 import glob, shutil, time, tfleak
@@ -76,3 +77,61 @@ def test_a_run_that_is_stopped_before_its_peak_is_known_fails(tmp_path):
     assert early.returncode == 10 and "stopped before its peak was known" in early.stderr
     later = watch(tmp_path / "later", "--max-steps", "28", "--fail-over", "10G", path).done
     assert later.returncode == 0, later.stderr
+
+
+@pytest.mark.parametrize(("steps", "exit_code"), [(2, 10), (80, 0)])
+def test_a_job_that_is_told_to_stop_passes_only_if_it_was_level(tmp_path, steps, exit_code):
+    body = f"""
+        import os, signal, sys, time, tfleak
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+        for step in range(100_000):
+            tfleak.step()
+            time.sleep(0.01)
+            if step == {steps}:
+                os.kill(os.getppid(), signal.SIGTERM)
+                time.sleep(600)
+        """
+    path = script(tmp_path, dedent(body))
+    done = watch(tmp_path, "--fail-over", "10G", path).done
+    assert done.returncode == exit_code, done.stderr
+
+
+@pytest.mark.parametrize("limit", [slow("10G"), "50M"])
+def test_work_that_has_not_run_fails_whatever_the_limit_is(tmp_path, limit):
+    body = """
+        import time, tfleak
+        data = b"x" * (100 << 20)
+        def evaluate():
+            return len(b"x" * (2 << 30))
+        for step in range(10_000):
+            tfleak.step()
+            time.sleep(0.01)
+            if step % 5000 == 4999:
+                evaluate()
+        """
+    path = script(tmp_path, dedent(body))
+    done = watch(tmp_path, "--max-steps", "60", "--limit", limit, "--fail-over", "1G", path).done
+    assert done.returncode == 10 and "stopped before its peak was known" in done.stderr
+
+
+@pytest.mark.parametrize(("afterwards", "exit_code"), [("true", 10), ("python level.py", 0)])
+def test_a_job_that_is_left_in_the_background_fails_but_a_helper_does_not(
+    tmp_path, afterwards, exit_code
+):
+    script(tmp_path, LEVEL, "level.py")
+    body = """
+        import os, time
+        time.sleep(1)
+        open("ready", "w").close()
+        while not os.path.exists("finished"):
+            time.sleep(0.1)
+        """
+    script(tmp_path, dedent(body), "background.py")
+    line = "python background.py >/dev/null 2>&1 & until [ -e ready ]; do sleep 0.1; done; "
+    try:
+        command = ("--", "sh", "-c", line + afterwards)
+        done = watch(tmp_path, "--fail-over", "10G", *command, cwd=tmp_path).done
+    finally:
+        (tmp_path / "finished").touch()
+    assert done.returncode == exit_code, done.stderr
+    assert ("still running in the background" in done.stderr) == bool(exit_code)

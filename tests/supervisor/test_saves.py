@@ -53,8 +53,24 @@ def test_a_file_that_has_long_been_open_is_a_log_until_it_is_written_anew(saves,
         assert saving(saves, 13) == "file"
 
 
+def test_a_file_that_is_appended_to_is_a_save_unless_it_has_long_been_open(saves, tmp_path):
+    with open(tmp_path / "records", "ab", buffering=0) as file:
+        assert saving(saves, 10) == "records"
+        saves.take_for_logs(opened_before=10)
+        file.write(b"x")
+        assert (saving(saves, 20), saves.are_logs_quiet(20)) == (None, True)
+
+
+def test_what_a_log_gains_is_not_taken_for_a_save_in_other_files(saves, tmp_path):
+    with open(tmp_path / "log", "wb", buffering=0) as file:
+        saving(saves, 1)
+        saves.take_for_logs(opened_before=5)
+        file.write(bytes(1 << 20))
+        assert saving(saves, 10) is None
+
+
 @pytest.mark.parametrize(
-    ("name", "mode"), [("data", "rb"), ("data", "ab"), ("recording/own", "wb"), ("/dev/null", "wb")]
+    ("name", "mode"), [("data", "rb"), ("recording/own", "wb"), ("/dev/null", "wb")]
 )
 def test_what_a_stop_cannot_spoil_is_no_save(saves, tmp_path, name, mode):
     (tmp_path / "data").touch()

@@ -80,11 +80,19 @@ def why_over(report: "Report", most: int, was_signalled: bool = False) -> str | 
     has_forecast = was_stopped and forecast is not None and forecast.peak_host_bytes is not None
     if has_leak and (was_stopped or was_signalled) and not has_forecast:
         return f"the job leaks and has no known end, so it would pass {size(most)} of --fail-over."
-    if was_stopped and (forecast is None or not has_forecast or forecast.fits is None):
-        problem = "--fail-over cannot judge this run: it was stopped before its peak was known."
-        if forecast and forecast.summary:
-            return f"{problem} {forecast.summary}"
+
+    problem = "--fail-over cannot judge this run: it was stopped before its peak was known."
+    if not was_stopped:
+        # After a signal there is no forecast, so only level memory says anything of the rest.
+        if was_signalled and report.verdict is not Verdict.HEALTHY:
+            return problem
+        return None
+    if forecast is None:
         return problem
+    if not has_forecast or forecast.fits is None:
+        return f"{problem} {forecast.summary}".rstrip()
+    if forecast.pending:  # the known part is over the memory limit, but that is not `most`
+        return f"{problem} It may need more, as {forecast.pending[0].reason}."
     return None
 
 

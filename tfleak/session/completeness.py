@@ -16,6 +16,8 @@ def why_incomplete(attempt: Path, outcome: Outcome | None = None) -> str | None:
 
     Every rank is checked. `outcome` is that of a run which has just ended.
     """
+    if outcome and outcome.left_work_running:
+        return "the command has ended, but the job is still running in the background"
     for run in folders.ranks_in(attempt).values() or [attempt]:
         try:
             recording = reports.read(run, outcome)

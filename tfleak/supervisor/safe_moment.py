@@ -19,17 +19,20 @@ class Patience(NamedTuple):
     main_loop: float  # for a step or a round of the main loop. Then any loop will do
     any_loop: float
     log: float  # for a file that has long been open to stop changing
+    file_in_a_loop: float  # for a loop to close the file that it was paused in the middle of
     save: float  # for everything together
     steps: int  # if this many steps take longer than `any_loop`, it waits that long instead
 
     def after_sigterm(self) -> "Patience":
         """Return the patience for a job that has had its grace period, and is to be killed."""
-        return Patience(main_loop=1, any_loop=1, log=0, save=self.save, steps=0)
+        return Patience(
+            main_loop=1, any_loop=1, log=0, file_in_a_loop=self.save, save=self.save, steps=0
+        )
 
 
 # The user has named a time, which should not be overrun by much.
-AT_A_DEADLINE = Patience(main_loop=4, any_loop=5, log=2, save=30, steps=0)
-UNHURRIED = Patience(main_loop=10, any_loop=30, log=10, save=300, steps=3)
+AT_A_DEADLINE = Patience(main_loop=4, any_loop=5, log=2, file_in_a_loop=15, save=30, steps=0)
+UNHURRIED = Patience(main_loop=10, any_loop=30, log=10, file_in_a_loop=60, save=300, steps=3)
 
 
 class SafeMoment:
@@ -51,20 +54,21 @@ class SafeMoment:
         self._renewals = 0
         self._began: float | None = None  # to wait
         self._last_save = 0.0
+        self._last_step = 0.0  # when the number of steps was last seen to change
         self._first_pause: float | None = None
+        self._last_pause = 0.0
 
     def prepare(self, status: Status, time: float) -> None:
         """Look at the job's files now and then, so that its logs are known when it is to stop."""
         has_begun_steps = status.steps > 0 and self._looked_at_steps == 0
         if has_begun_steps or time - self._looked_at >= _SECONDS_BETWEEN_LOOKS:
-            self._saves.look(status.memory.pids, time)
-            self._looked_at, self._looked_at_steps = time, status.steps
+            self._look(status, time)
             if has_begun_steps or self._first_look is None:
                 self._first_look = time
 
     def has_come(self, status: Status, time: float, patience: Patience) -> bool:
         """Tell whether to stop the job now. Call it at every poll, since it renews the request."""
-        self._saves.look(status.memory.pids, time)
+        self._look(status, time)
         if self._began is None:
             self._began = self._last_save = time
             if not self._renewals:  # a file that is opened in answer to SIGTERM is no log
@@ -81,9 +85,13 @@ class SafeMoment:
         # Workers that make no steps are left running, as a step may be waiting for their results.
         boards = {stem: board for stem, board in status.boards.items() if board.steps}
         boards = boards or dict(status.boards)
-        self._ask(set(boards), in_any_loop=since_save >= patience.main_loop)
         if any(board.is_paused for board in boards.values()):
-            self._first_pause = self._first_pause or time
+            self._first_pause, self._last_pause = self._first_pause or time, time
+        if waited < patience.file_in_a_loop and self._has_paused_a_save(status, time):
+            self._withdraw()
+            return False
+        is_last_chance = waited >= patience.save - patience.any_loop
+        self._ask(set(boards), in_any_loop=since_save >= patience.main_loop or is_last_chance)
 
         if waited >= patience.save:
             return True
@@ -98,13 +106,33 @@ class SafeMoment:
 
     def release(self) -> None:
         """Let the paused processes go on, so that they can act on SIGTERM."""
-        self._began = self._first_pause = None
-        for stem in self._asked:
-            pause_requests.write(stem, pause_requests.Request(self._renewals, is_withdrawn=True))
+        self._began = None
+        self._withdraw()
 
     def close(self) -> None:
         for stem in self._asked:
             pause_requests.remove(stem)
+
+    def _look(self, status: Status, time: float) -> None:
+        self._saves.look(status.memory.pids, time)
+        if status.steps != self._looked_at_steps:
+            self._last_step = time
+        self._looked_at, self._looked_at_steps = time, status.steps
+
+    def _has_paused_a_save(self, status: Status, time: float) -> bool:
+        """Tell whether the job was paused in a loop that writes a file, which is still open.
+
+        A file that stays open from one step to the next is not that loop's, and a job that has
+        reached its limit of steps is paused at a step.
+        """
+        if status.at_step_limit and status.steps:
+            return False
+        return self._saves.has_one_opened_between(self._last_step, self._last_pause, time)
+
+    def _withdraw(self) -> None:
+        self._first_pause = None
+        for stem in self._asked:
+            pause_requests.write(stem, pause_requests.Request(self._renewals, is_withdrawn=True))
 
     def _ask(self, stems: set[str], in_any_loop: bool) -> None:
         self._renewals += 1

@@ -11,6 +11,9 @@ from pathlib import Path
 _QUIET_SECONDS, _QUIET_SECONDS_OF_A_LOG = 5.0, 1.0
 # A checkpoint often has several files, so the next one gets this long to be opened.
 _SECONDS_BETWEEN_FILES = 1.0
+# Between two looks, this much is more than a few lines of logs or the agent's own recording.
+_LEAST_BYTES_OF_AN_UNSEEN_SAVE = 128 << 10
+_UNSEEN_FILES = "its files"  # in place of a path
 _NOT_STORAGE = ("/dev/", "/proc/", "/sys/")
 _FIRST_OWN_DESCRIPTOR = 3  # after stdin, stdout and stderr
 
@@ -21,33 +24,47 @@ class _OpenFile:
     changed_at: float
     size: int
     modified_ns: int
+    is_stream: bool  # it is stdout or stderr, or was opened to append
 
 
 class Saves:
     """Follows the regular files that the job's processes have open for writing.
 
     A log is open for most of the run, and would never be finished. A save is opened, written and
-    closed. This needs Linux's /proc. Elsewhere it sees no file.
+    closed. One that is closed again before the next look shows in the kernel's count of the bytes
+    that a process has written. This needs Linux's /proc. Elsewhere it sees no file.
     """
 
     def __init__(self, recording: Path) -> None:
         self._ignored = (*_NOT_STORAGE, os.path.join(os.path.realpath(recording), ""))
+        self._own_output = _own_output()
         self._open: dict[tuple[str, int], _OpenFile] = {}  # by path and inode
         self._logs: set[tuple[str, int]] = set()
         self._last_closed: tuple[float, str] | None = None
+        self._bytes_written: dict[int, int] = {}  # by pid
 
     def look(self, pids: Iterable[int], time: float) -> None:
-        found = {}
+        pids = list(pids)
+        unexplained = self._newly_written_by(pids)
+        found: dict[tuple[str, int], _OpenFile] = {}
         for pid in pids:
-            for path, status in self._files_being_written(pid):
+            for path, status, is_stream in self._files_being_written(pid):
                 key = (path, status.st_ino)
+                if key in found:
+                    continue
                 file = self._open.get(key)
                 if file is None or status.st_size < file.size:  # new, or being written anew
-                    file = _OpenFile(time, time, status.st_size, status.st_mtime_ns)
+                    file = _OpenFile(time, time, status.st_size, status.st_mtime_ns, is_stream)
                     self._logs.discard(key)
+                    if (status.st_dev, status.st_ino) in self._own_output:
+                        self._logs.add(key)
                 elif (status.st_size, status.st_mtime_ns) != (file.size, file.modified_ns):
-                    file = _OpenFile(file.first_seen, time, status.st_size, status.st_mtime_ns)
+                    unexplained -= status.st_size - file.size
+                    file.changed_at = time
+                    file.size, file.modified_ns = status.st_size, status.st_mtime_ns
                 found[key] = file
+        if unexplained >= _LEAST_BYTES_OF_AN_UNSEEN_SAVE:
+            self._last_closed = (time, _UNSEEN_FILES)
         for path, _ in self._open.keys() - found.keys():
             self._last_closed = (time, path)
         self._logs.intersection_update(found)
@@ -59,42 +76,80 @@ class Saves:
 
     def in_progress(self, time: float) -> str | None:
         """Return the path of a file, other than a log, that the job seems to be saving."""
-        for key, file in self._open.items():
-            if key not in self._logs and time - file.changed_at < _QUIET_SECONDS:
-                return key[0]
+        for path, _ in self._open_saves(time):
+            return path
         if self._last_closed and time - self._last_closed[0] < _SECONDS_BETWEEN_FILES:
             return self._last_closed[1]
         return None
 
-    def are_logs_quiet(self, time: float) -> bool:
-        """Tell whether no log has just changed. One that goes on changing may be a long save."""
-        changes = (self._open[key].changed_at for key in self._logs)
-        return all(time - changed_at >= _QUIET_SECONDS_OF_A_LOG for changed_at in changes)
+    def has_one_opened_between(self, earliest: float, latest: float, time: float) -> bool:
+        """Tell whether a save that was first seen between these two times is still open.
 
-    def _files_being_written(self, pid: int) -> Iterator[tuple[str, os.stat_result]]:
+        Streams are left out, since a loop that writes to one is most often logging.
+        """
+        files = [file for _, file in self._open_saves(time) if not file.is_stream]
+        return any(earliest <= file.first_seen <= latest for file in files)
+
+    def are_logs_quiet(self, time: float) -> bool:
+        """Tell whether no log has just changed. One that goes on changing may be a long save.
+
+        A stream that has long been open is certain to be a log, and is left out.
+        """
+        logs = [self._open[key] for key in self._logs if not self._open[key].is_stream]
+        return all(time - log.changed_at >= _QUIET_SECONDS_OF_A_LOG for log in logs)
+
+    def _open_saves(self, time: float) -> Iterator[tuple[str, _OpenFile]]:
+        for key, file in self._open.items():
+            if key not in self._logs and time - file.changed_at < _QUIET_SECONDS:
+                yield key[0], file
+
+    def _newly_written_by(self, pids: Iterable[int]) -> int:
+        """Return how many bytes these processes have written to storage since the last look."""
+        before = self._bytes_written
+        self._bytes_written = {pid: _bytes_written_by(pid) for pid in pids}
+        return sum(total - before.get(pid, total) for pid, total in self._bytes_written.items())
+
+    def _files_being_written(self, pid: int) -> Iterator[tuple[str, os.stat_result, bool]]:
+        """Yield each file's path and status, and whether it is a stream."""
         try:
             descriptors = os.listdir(f"/proc/{pid}/fd")
         except OSError:  # it has ended, or belongs to another user now
             return
         for descriptor in descriptors:
-            if int(descriptor) < _FIRST_OWN_DESCRIPTOR:
-                continue
             link = f"/proc/{pid}/fd/{descriptor}"
             with contextlib.suppress(OSError):  # it has just been closed
                 path = os.readlink(link)
                 if not path.startswith("/") or path.startswith(self._ignored):
                     continue
-                if not _is_open_to_overwrite(pid, descriptor):
+                flags = _number_in(f"/proc/{pid}/fdinfo/{descriptor}", b"flags:", base=8)
+                if not flags & (os.O_WRONLY | os.O_RDWR):
                     continue
                 status = os.stat(link)
+                is_stream = int(descriptor) < _FIRST_OWN_DESCRIPTOR or bool(flags & os.O_APPEND)
                 if stat.S_ISREG(status.st_mode) and status.st_nlink > 0:
-                    yield path, status
+                    yield path, status, is_stream
 
 
-def _is_open_to_overwrite(pid: int, descriptor: str) -> bool:
-    """Tell whether a descriptor can write, and not only append, which spoils nothing if cut off."""
-    for line in Path(f"/proc/{pid}/fdinfo/{descriptor}").read_bytes().splitlines():
-        if line.startswith(b"flags:"):
-            flags = int(line.split()[1], 8)
-            return bool(flags & (os.O_WRONLY | os.O_RDWR)) and not flags & os.O_APPEND
-    return False
+def _own_output() -> set[tuple[int, int]]:
+    """Return the devices and inodes of tfleak's stdout and stderr, which the job inherits."""
+    found = set()
+    for descriptor in (1, 2):
+        with contextlib.suppress(OSError):
+            status = os.fstat(descriptor)
+            found.add((status.st_dev, status.st_ino))
+    return found
+
+
+def _bytes_written_by(pid: int) -> int:
+    try:
+        return _number_in(f"/proc/{pid}/io", b"write_bytes:")
+    except OSError:  # it has ended, or the kernel does not count
+        return 0
+
+
+def _number_in(path: str, name: bytes, base: int = 10) -> int:
+    """Return the value of a field in a file of /proc, or 0 if it has no such field."""
+    for line in Path(path).read_bytes().splitlines():
+        if line.startswith(name):
+            return int(line.split()[1], base)
+    return 0

@@ -57,6 +57,7 @@ class Outcome:
     died_of_ctrl_c: bool
     write_error: int  # the errno that cut the supervisor's stream short, or 0
     was_signalled: bool = False  # to stop, by someone other than tfleak
+    left_work_running: bool = False  # in the background, where nothing records its end
 
 
 def supervise(job: Job, recording: Path, show: Callable[[Status], None]) -> Outcome:
@@ -95,7 +96,8 @@ def supervise(job: Job, recording: Path, show: Callable[[Status], None]) -> Outc
     writer.close()
     died_of_ctrl_c = had_ctrl_c and ended.signal == "SIGINT"
     was_signalled = not signals.received.isdisjoint(_SIGNALS_TO_STOP)
-    return Outcome(ended, died_of_ctrl_c, writer.error, was_signalled)
+    left_work_running = stopped_at is None and watcher.is_work_left_running()
+    return Outcome(ended, died_of_ctrl_c, writer.error, was_signalled, left_work_running)
 
 
 def _run_to_its_end(
@@ -122,7 +124,7 @@ def _run_to_its_end(
             patience = AT_A_DEADLINE if limit in ("seconds", "memory") else UNHURRIED
             cannot_wait = limit == "memory" or termination.is_about_to_be_killed(status)
             if cannot_wait or moment.has_come(status, now(), patience):
-                termination.send_sigterm(watcher.tree)
+                termination.send_sigterm(watcher.tree, status.python_pids)
                 moment.release()
                 termination.wait_then_kill(watcher.tree, poll, moment, patience)
                 process.wait()

@@ -34,6 +34,7 @@ class Status:
     percent_reached: int | None  # a threshold that has just been passed
     kills_all: bool = False  # at the limit, tfleak dies with the job
     boards: Mapping[str, board.Progress] = field(default_factory=dict)  # by their streams' stems
+    python_pids: frozenset[int] = frozenset()  # the processes that have a board
 
 
 class Watcher:
@@ -52,12 +53,14 @@ class Watcher:
         self._gpus = gpus
         self._limit = limit
         self._watchdog = Watchdog()
+        self._steps_by_pid: dict[int, int] = {}  # of every Python process that has been seen
         self._written = self._before_steps = self._cgroup_due = 0.0
         self._peak = self._highest = self._warned = self._bytes_at_cgroup = 0
 
     def poll(self) -> Status:
         memory, time = self.tree.memory(), round(now(), 4)
         boards = self._boards(memory.pids)
+        self._steps_by_pid.update((pid, progress.steps) for pid, _, progress in boards)
         steps = max((progress.steps for _, _, progress in boards), default=0)
         self._before_steps = (steps and self._before_steps) or time
         self._record(time, steps, memory, has_agent=bool(boards))
@@ -78,7 +81,21 @@ class Watcher:
             percent_reached=max(passed, default=None),
             kills_all=self._limit.kills_all,
             boards={stem: progress for _, stem, progress in boards},
+            python_pids=frozenset(pid for pid, _, _ in boards),
         )
+
+    def is_work_left_running(self) -> bool:
+        """Tell whether the job's work goes on in the background, now that its command has ended.
+
+        A helper that is left behind, such as TensorBoard, is not the work. The work is the process
+        with the most steps or, if none has made any, all the Python processes together.
+        """
+        if not self._steps_by_pid:
+            return False
+        living = set(self.tree.memory().pids)
+        most = max(self._steps_by_pid.values())
+        working = {pid for pid, steps in self._steps_by_pid.items() if steps == most}
+        return bool(working & living) if most else working <= living
 
     def _boards(self, pids: Sequence[int]) -> list[tuple[int, str, board.Progress]]:
         # A pid has a second stream only after an exec.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import dis
 import os
 import sys
 from types import FrameType
@@ -37,15 +38,17 @@ class Pauser:
         self.is_requested = False
         self._phase: int | None = None
         self._phase_began = 0.0
+        self._steps_before_phase = 0
         self._has_seen_a_loop = False
         self._request_file: OwnFile | None = None  # only for a process that has changed its user
         self._traps: list[_LoopTrap] = []  # kept alive for their pending calls
         self._trapped: set[bool] = set()  # the values of `in_any_loop` that have had a trap
 
-    def saw_phase(self, phase: int | None) -> None:
+    def saw_phase(self, phase: int | None, steps: int) -> None:
         """Note which of its outermost loops the job was in at a sample."""
         if phase != self._phase:
             self._phase, self._phase_began = phase, now()
+            self._steps_before_phase = steps
         self._has_seen_a_loop |= phase is not None
 
     def check(self, steps: int, requests: int) -> None:
@@ -63,6 +66,8 @@ class Pauser:
         if self._phase is None or request.in_any_loop in self._trapped:
             return
         is_main_loop = board.at_step_limit or now() - self._phase_began >= _AGE_OF_A_MAIN_LOOP
+        if steps and steps == self._steps_before_phase:
+            is_main_loop = False  # the job's steps were made in another loop
         if request.in_any_loop or is_main_loop:
             trap = _LoopTrap(self._journal, self.pause, request.in_any_loop)
             self._traps.append(trap)
@@ -119,7 +124,9 @@ class _LoopTrap:
         self._set = journal.guard(self._start_tracing)
         self._pause = journal.guard(pause)
         self._in_any_loop = in_any_loop
-        self._headers: dict[int, set[int]] = {}  # the lines, by the id of their frame
+        # Where a round begins, by the id of the loop's frame.
+        self._headers: dict[int, set[int]] = {}  # lines
+        self._first_instructions: dict[int, set[int | None]] = {}
 
     def __bool__(self) -> bool:
         """Set the trap. See `_call_on_main_thread`."""
@@ -132,25 +139,44 @@ class _LoopTrap:
         for frame in reversed(list(frames.outward(innermost))):
             if frames.owner(frame) != frames.USER:
                 continue
-            headers = [loop.first_line for loop in source.loops_at(frame)]
-            if not headers:
+            loops = source.loops_at(frame)
+            if not loops:
                 continue
-            self._headers[id(frame)] = set(headers if self._in_any_loop else headers[:1])
+            if not self._in_any_loop:
+                loops = loops[:1]
+            self._headers[id(frame)] = {loop.first_line for loop in loops}
+            self._first_instructions[id(frame)] = {_start_without_header(frame, n) for n in loops}
             frame.f_trace = self._trace
             sys.settrace(_trace_no_calls)
             if not self._in_any_loop:
                 break
 
     def _trace(self, frame: FrameType, event: str, _: object) -> Any:
-        if event != "line" or frame.f_lineno not in self._headers.get(id(frame), ()):
+        is_at_header = frame.f_lineno in self._headers.get(id(frame), ())
+        is_at_start = frame.f_lasti in self._first_instructions.get(id(frame), ())
+        if event != "line" or not (is_at_header or is_at_start):
             return self._trace
         self._headers.clear()
+        self._first_instructions.clear()
         sys.settrace(None)
         self._pause()
         # Before 3.13, Python now writes back the copy of the frame's variables that it made before
         # this call. Refresh it, or a flag that the job's SIGTERM handler has set would be undone.
         frame.f_locals  # noqa: B018
         return None
+
+
+def _start_without_header(frame: FrameType, loop: source.Loop) -> int | None:
+    """Return the offset at which each round begins, if the loop's header is not run for each.
+
+    Before 3.10, `while True:` has no instruction that a later round comes back to.
+    """
+    if sys.version_info >= (3, 10) or not loop.is_while:
+        return None
+    for offset, line in dis.findlinestarts(frame.f_code):
+        if loop.first_line < line <= loop.last_line:
+            return offset
+    return None
 
 
 def _trace_no_calls(frame: FrameType, event: str, _: object) -> None:

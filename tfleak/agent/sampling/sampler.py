@@ -167,7 +167,7 @@ class Sampler:
         if sample.phase not in self._phases_seen:  # a short loop needs its share of samples
             self._phases_seen.add(sample.phase)
             self._interval = 0.0
-        self._pauser.saw_phase(sample.phase)
+        self._pauser.saw_phase(sample.phase, sample.steps)
         board = self._journal.board
         board.sampled_at = sample.time
         board.at_step_limit |= bool(self._max_rounds and sample.rounds > self._max_rounds)

@@ -135,3 +135,21 @@ def test_a_job_that_is_left_in_the_background_fails_but_a_helper_does_not(
         (tmp_path / "finished").touch()
     assert done.returncode == exit_code, done.stderr
     assert ("still running in the background" in done.stderr) == bool(exit_code)
+
+
+def test_what_a_rare_branch_may_keep_is_judged_against_the_gates_size(tmp_path):
+    body = """
+        import time, tfleak
+        kept = []
+        def evaluate():
+            kept.append(b"x" * (40 << 20))
+        for step in range(2000):
+            tfleak.step()
+            time.sleep(0.01)
+            if step % 100 == 20:
+                evaluate()
+        """
+    options = ("--max-steps", "90", "--limit", "100G", "--fail-over", "300M")
+    watched = watch(tmp_path, *options, script(tmp_path, dedent(body)))
+    assert watched.report["forecast"]["fits"] is True
+    assert watched.done.returncode == 10 and "cannot judge" in watched.done.stderr

@@ -40,11 +40,31 @@ def passes(
 
     if fail_over is not None:
         was_signalled = outcome is not None and outcome.was_signalled
-        if problem := why_over(report, fail_over, was_signalled):
+        judged = report
+        if report.run.end == "limit":
+            judged = _judged_against(fail_over, folder, outcome)
+        if problem := why_over(judged, fail_over, was_signalled):
             _explain(problem)
             return False
     verdicts = {report.verdict, *(finding.verdict for finding in report.findings)}
     return verdicts.isdisjoint(fail_on)
+
+
+def _judged_against(limit: int, folder: Path, outcome: "Outcome | None") -> "Report":
+    """Analyse the run as if `--limit` had been this size.
+
+    Whether something that the forecast could not measure matters depends on the room that is left.
+    """
+    from tfleak.analysis.diagnose import diagnose
+    from tfleak.session import reports
+
+    def diagnose_run(run: Path) -> "Report":
+        recording = reports.read(run, outcome)
+        if recording.launch:
+            recording.launch.given_limit_bytes = limit
+        return diagnose(recording)
+
+    return reports.merge([folder], diagnose_run)
 
 
 def can_judge(
@@ -91,7 +111,7 @@ def why_over(report: "Report", most: int, was_signalled: bool = False) -> str | 
         return problem
     if not has_forecast or forecast.fits is None:
         return f"{problem} {forecast.summary}".rstrip()
-    if forecast.pending:  # the known part is over the memory limit, but that is not `most`
+    if forecast.pending:  # `fits` may be false for the GPU's sake
         return f"{problem} It may need more, as {forecast.pending[0].reason}."
     return None
 

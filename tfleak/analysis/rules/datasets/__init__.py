@@ -1,1 +1,1 @@
-"""What a tf.data stage holds, and why."""
+"""Rules about the memory that tf.data stages hold."""

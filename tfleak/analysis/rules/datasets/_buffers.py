@@ -1,4 +1,4 @@
-"""What the rules about one bounded stage have in common."""
+"""Helpers for the rules that explain a single stage with a bounded buffer."""
 
 import math
 from collections.abc import Callable, Collection, Hashable
@@ -13,10 +13,14 @@ from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words
 from tfleak.recording.events import Node
 from tfleak.report.words import size
 
-Advise = Callable[[Case, Usage], tuple[list[str], str]]  # gives the evidence and the fix
+# A function that returns the evidence and the fix for a stage.
+Advise = Callable[[Case, Usage], tuple[list[str], str]]
+
+# The ops that a cache or shuffle can be moved past, on its way upstream.
+_CROSSABLE_OPS = (*MAPS, *BATCHES, "Cache", "Prefetch", "Shuffle", "Options", "Repeat")
 
 
-def bounded(
+def explain_buffer(
     case: Case,
     ops: Collection[str] | None,
     advise: Advise,
@@ -24,21 +28,24 @@ def bounded(
     cause: Collection[Hashable] = (),
     usage: Usage | None = None,
 ) -> Explanation | None:
-    """For a stage of one of these ops: the account's own, unless another is given."""
+    """Explain the account as a stage's bounded buffer, if the stage's op is one of `ops`.
+
+    The stage is the account's own unless `usage` is given. If `ops` is None, any op matches.
+    """
     usage = usage or case.account.stage
     if usage is None or (ops is not None and usage.node.op not in ops):
         return None
     ceiling = math.inf if usage.node.op == "Cache" and usage.ceiling is None else usage.ceiling
     return Explanation(
         strength,
-        lambda fault: _words(case, usage, fault, *advise(case, usage)),
+        lambda fault: _describe(case, usage, fault, *advise(case, usage)),
         cause=cause,
         ends=True,
         ceiling=ceiling,
     )
 
 
-def _words(case: Case, usage: Usage, fault: Fault, evidence: list[str], fix: str) -> Words:
+def _describe(case: Case, usage: Usage, fault: Fault, evidence: list[str], fix: str) -> Words:
     where = "that TensorFlow added after" if usage.stage.added_by_tensorflow else "at"
     place = case.process.places.of(usage.stage.call)
     if usage.copies > 1:
@@ -51,10 +58,13 @@ def _words(case: Case, usage: Usage, fault: Fault, evidence: list[str], fix: str
             f"{size(usage.peak_overhead)} more. Batching them first would remove that."
         )
     fix = library_fix(usage, fault.cases[0].process.api) or fix
-    if outlives := stage_outlives(case, usage):
-        evidence.insert(0, outlives[0])
-        names = " and ".join(f"`{keeper.reference.expression}`" for keeper in outlives[1])
-        fix = f"To free it, delete {names} too. To make it smaller: {fix}" if names else fix
+    failed_deletion = stage_outlives(case, usage)
+    if failed_deletion:
+        sentence, referrers = failed_deletion
+        evidence.insert(0, sentence)
+        if referrers:
+            names = " and ".join(f"`{keeper.reference.expression}`" for keeper in referrers)
+            fix = f"To free it, delete {names} too. To make it smaller: {fix}"
     return Words(
         summary=f"{usage.name} {where} {place} holds {fault.extent}",
         evidence=evidence + library_evidence(usage),
@@ -64,18 +74,22 @@ def _words(case: Case, usage: Usage, fault: Fault, evidence: list[str], fix: str
     )
 
 
-def contents(process: Process, usage: Usage) -> str:
-    """Such as "1,200 elements of 300 KiB each (float32 160x160x3, int64)"."""
-    batch = process.arithmetic.batch_size(usage.node)
-    noun = f"batches of {batch:,} examples" if batch else "elements"
-    text = f"{usage.peak_elements:,} {noun}" if usage.peak_elements else noun
+def describe_elements(process: Process, usage: Usage) -> str:
+    """Describe a buffer, as in "1,200 elements of 300 KiB each (float32 160x160x3, int64)"."""
+    batch_size = process.arithmetic.batch_size(usage.node)
+    text = f"batches of {batch_size:,} examples" if batch_size else "elements"
+    if usage.peak_elements:
+        text = f"{usage.peak_elements:,} {text}"
     if usage.element_bytes:
-        text += f"{',' if batch else ' of'} {size(usage.element_bytes)} each"
-    parts = [
-        " ".join(filter(None, (part.dtype, "x".join(str(n or "?") for n in part.shape or ()))))
-        for part in usage.node.element
-    ]
-    return f"{text} ({', '.join(parts)})" if 0 < len(parts) <= 3 else text
+        separator = "," if batch_size else " of"
+        text += f"{separator} {size(usage.element_bytes)} each"
+    components = []
+    for component in usage.node.element:
+        shape = "x".join(str(length or "?") for length in component.shape or ())
+        components.append(" ".join(word for word in (component.dtype, shape) if word))
+    if 0 < len(components) <= 3:
+        text += f" ({', '.join(components)})"
+    return text
 
 
 class CheaperPlace(NamedTuple):
@@ -90,7 +104,7 @@ def cheaper_place(process: Process, usage: Usage, ops: Collection[str]) -> Cheap
     """Find the nearest stage upstream, of one of these ops, that at least doubles the elements."""
     crossed = []
     for node in process.topology.straight_upstream(usage.node):
-        if node.op not in (*MAPS, *BATCHES, "Cache", "Prefetch", "Shuffle", "Options", "Repeat"):
+        if node.op not in _CROSSABLE_OPS:
             return None
         crossed.append(node)
         inputs = process.topology.inputs(node)

@@ -1,4 +1,4 @@
-"""What to change when a library built the stage, since its source is not the user's to edit."""
+"""Advice for a stage that a library built, whose source the user cannot edit."""
 
 from tfleak.analysis.model import effects
 from tfleak.analysis.model.api import Api
@@ -35,15 +35,19 @@ _CONTROLS = {
 
 
 def library_evidence(usage: Usage) -> list[str]:
+    """Return a sentence that names the library call that built the stage, if a library did."""
     call = usage.stage.call
     if call.library is None:
         return []
-    argument = usage.node.size_argument or _CONTROLS.get((call.library, usage.node.op), [None])[0]
+    argument: str | None = usage.node.size_argument
+    if not argument and (call.library, usage.node.op) in _CONTROLS:
+        argument, _ = _CONTROLS[call.library, usage.node.op]
     control = f"; its `{argument}` argument controls it" if argument else ""
     return [f"`{call.library_call}` in {call.library} built this `{usage.name}`{control}."]
 
 
 def library_fix(usage: Usage, api: Api) -> str | None:
+    """Return how to shrink a stage through the library that built it, or None if none did."""
     call = usage.stage.call
     if call.library is None:
         return None
@@ -52,7 +56,8 @@ def library_fix(usage: Usage, api: Api) -> str | None:
         fix = f"Pass a smaller `{usage.node.size_argument}` to `{call.library_call}`."
         return f"{fix} {effect}".rstrip()
     if (call.library, usage.node.op) in _CONTROLS:
-        return _CONTROLS[call.library, usage.node.op][1].format(api=api)
+        _, advice = _CONTROLS[call.library, usage.node.op]
+        return advice.format(api=api)
     fix = (
         f"Look among the arguments of `{call.library_call}` for one that turns off or shrinks its "
         f"`{usage.name}`. {effect}"

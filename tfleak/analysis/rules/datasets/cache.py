@@ -7,7 +7,7 @@ from tfleak.analysis.model.arithmetic import MAPS
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.stages import Usage
 from tfleak.analysis.rules.datasets import _randomness
-from tfleak.analysis.rules.datasets._buffers import bounded, cheaper_place, contents
+from tfleak.analysis.rules.datasets._buffers import cheaper_place, describe_elements, explain_buffer
 from tfleak.analysis.rules.rule import Case, Explanation, Strength, rule
 from tfleak.recording.events import ENDLESS, Node
 from tfleak.report import Kind
@@ -23,7 +23,7 @@ _TO_DISK = 'to disk with `cache("/path/to/file")`, and delete its files when the
     "Cache to a file, or before enlarging. Moving it past a random stage changes results.",
 )
 def cache(case: Case) -> Explanation | None:
-    return bounded(case, ["Cache"], _advise)
+    return explain_buffer(case, ["Cache"], _advise)
 
 
 @rule(
@@ -33,46 +33,51 @@ def cache(case: Case) -> Explanation | None:
 )
 def unfinished_cache(case: Case) -> Explanation | None:
     usage = case.account.stage
-    cut = _cut_short_by(case.process, usage) if usage and usage.node.op == "Cache" else None
-    if cut is None:
+    if not usage or usage.node.op != "Cache":
+        return None
+    take = _find_truncating_take(case.process, usage)
+    if take is None:
         return None
 
     def advise(case: Case, usage: Usage) -> tuple[list[str], str]:
         never = (
-            f"It can never finish: {case.process.mention(cut)} stops reading before the end, and "
+            f"It can never finish: {case.process.mention(take)} stops reading before the end, and "
             "TensorFlow then throws a partial cache away and fills it again."
         )
-        return [_keeps_all(case, usage), never], _unfinished_fix(case.process, usage.node, cut)
+        return [_keeps_everything_evidence(case, usage), never], _unfinished_fix(
+            case.process, usage.node, take
+        )
 
-    return bounded(case, ["Cache"], advise, Strength.COUNTED)
+    return explain_buffer(case, ["Cache"], advise, Strength.COUNTED)
 
 
-def _keeps_all(case: Case, usage: Usage) -> str:
-    return (
-        f"With no file name, cache keeps every element in memory: {contents(case.process, usage)}."
-    )
+def _keeps_everything_evidence(case: Case, usage: Usage) -> str:
+    elements = describe_elements(case.process, usage)
+    return f"With no file name, cache keeps every element in memory: {elements}."
 
 
 def _advise(case: Case, usage: Usage) -> tuple[list[str], str]:
-    evidence, length = [_keeps_all(case, usage)], case.process.arithmetic.cardinality(usage.node)
+    evidence = [_keeps_everything_evidence(case, usage)]
+    length = case.process.arithmetic.cardinality(usage.node)
     if length is None and is_climbing(usage.bytes, case.policy):
-        likely = case.process.lengths.cardinality(usage.node)
-        evidence.append(
-            f"It is likely to stop growing after about {roughly(likely):,} elements."
-            if likely and likely != ENDLESS
-            else "The dataset's length is unknown, so there is no telling where it stops."
-        )
-    elif (
-        length
-        and length != ENDLESS
-        and (usage.peak_elements or 0) < case.policy.nearly_all * length
-    ):
-        evidence.append(f"It stops growing after one whole pass of {length:,} elements.")
+        estimate = case.process.lengths.cardinality(usage.node)
+        if estimate and estimate != ENDLESS:
+            evidence.append(
+                f"It is likely to stop growing after about {roughly(estimate):,} elements."
+            )
+        else:
+            evidence.append(
+                "The dataset's length is unknown, so there is no telling where it stops."
+            )
+    elif length and length != ENDLESS:
+        is_partly_filled = (usage.peak_elements or 0) < case.policy.nearly_all * length
+        if is_partly_filled:
+            evidence.append(f"It stops growing after one whole pass of {length:,} elements.")
     return evidence, _fix(case.process, usage)
 
 
-def _cut_short_by(process: Process, usage: Usage) -> Node | None:
-    """A take that leaves part of the cache unread, when nothing else reads it all."""
+def _find_truncating_take(process: Process, usage: Usage) -> Node | None:
+    """Return a `take` that leaves part of the cache unread, if nothing else reads all of it."""
     node, seen = usage.node, {usage.node.id}
     length = process.arithmetic.cardinality(node)
     read_directly = {consumer.node for consumer in process.topology.consumers}
@@ -84,14 +89,16 @@ def _cut_short_by(process: Process, usage: Usage) -> Node | None:
         seen.add(node.id)
         after = process.arithmetic.cardinality(node)
         if node.op == "Take" and before is not None and after != before:
-            # Read only once, it is a trial run of a cache that would otherwise fill.
-            return node if _refilled(usage) else None
+            # If the cache was read only once, this was a trial run, and a full run would fill it.
+            return node if _was_refilled(usage) else None
     return None
 
 
-def _refilled(usage: Usage) -> bool:
-    over_half = [full for full, _ in groupby(level > usage.peak / 2 for level in usage.bytes)]
-    return over_half.count(True) > 1
+def _was_refilled(usage: Usage) -> bool:
+    """Return whether the stage rose above half of its peak more than once."""
+    is_over_half = [level > usage.peak / 2 for level in usage.bytes]
+    runs = [is_over for is_over, _ in groupby(is_over_half)]
+    return runs.count(True) > 1
 
 
 def _unfinished_fix(process: Process, cache: Node, take: Node) -> str:
@@ -106,7 +113,7 @@ def _unfinished_fix(process: Process, cache: Node, take: Node) -> str:
 def _fix(process: Process, usage: Usage) -> str:
     for node in process.topology.straight_upstream(usage.node):
         if node.op == "Repeat":
-            return _before_repeat(process, usage.node, node)
+            return _fix_for_cache_after_repeat(process, usage.node, node)
     cheaper = cheaper_place(process, usage, MAPS)
     if not cheaper:
         stages = _randomness.run_before(process, usage.node)
@@ -121,7 +128,7 @@ def _fix(process: Process, usage: Usage) -> str:
     return f"Move {move}. Or cache {_TO_DISK}."
 
 
-def _before_repeat(process: Process, cache: Node, repeat: Node) -> str:
+def _fix_for_cache_after_repeat(process: Process, cache: Node, repeat: Node) -> str:
     fix = _randomness.cache_before_repeat(process, repeat)
     if any(map(_randomness.is_random, _randomness.run_before(process, cache))):
         fix += " If the dataset is read more than once, that changes results: each read differs."

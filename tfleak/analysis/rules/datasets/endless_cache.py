@@ -2,7 +2,7 @@
 
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.stages import Usage
-from tfleak.analysis.rules.datasets._buffers import contents
+from tfleak.analysis.rules.datasets._buffers import describe_elements
 from tfleak.analysis.rules.datasets._libraries import library_evidence, library_fix
 from tfleak.analysis.rules.datasets._randomness import cache_before_repeat
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
@@ -21,13 +21,13 @@ def endless_cache(case: Case) -> Explanation | None:
         return None
 
     def describe(_: Fault) -> Words:
-        start = _where_it_becomes_endless(process, usage)
+        start = _find_endless_source(process, usage)
         return Words(
             summary="a cache that can never finish",
             evidence=[
                 f"The data never ends, because of {process.mention(start)}, so this cache can never"
                 " finish. It keeps every element drawn and reuses none.",
-                f"So far: {contents(process, usage)}.",
+                f"So far: {describe_elements(process, usage)}.",
                 *library_evidence(usage),
             ],
             fix=library_fix(usage, process.api) or _fix(process, start),
@@ -38,16 +38,17 @@ def endless_cache(case: Case) -> Explanation | None:
     return Explanation(Strength.OWN_CALL, describe)
 
 
-def _where_it_becomes_endless(process: Process, usage: Usage) -> Node:
-    def endless(node: Node) -> bool:
+def _find_endless_source(process: Process, usage: Usage) -> Node:
+    """Return the upstream stage at which the data becomes endless, preferring a `repeat`."""
+
+    def is_endless(node: Node) -> bool:
         return process.arithmetic.cardinality(node) == ENDLESS
 
-    starts = [
-        node
-        for node in process.topology.upstream(usage.node)
-        if endless(node) and not any(map(endless, process.topology.inputs(node)))
-    ]
-    return max(starts, key=lambda node: "Repeat" in node.op, default=usage.node)
+    sources = []
+    for node in process.topology.upstream(usage.node):
+        if is_endless(node) and not any(map(is_endless, process.topology.inputs(node))):
+            sources.append(node)
+    return max(sources, key=lambda node: "Repeat" in node.op, default=usage.node)
 
 
 def _fix(process: Process, start: Node) -> str:

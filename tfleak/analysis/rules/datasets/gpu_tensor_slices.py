@@ -31,29 +31,43 @@ def gpu_tensor_slices(case: Case) -> Explanation | None:
     account, pool = case.account, case.account.space.pool
     if pool is None or case.shape.grows:
         return None
-    sources = (each for each in account.space.stages.values() if each.node.device == pool.name)
-    for usage in sources:
-        built_here = account.line and account.line.place in map(
-            place_of, usage.stage.call.frames[:1]
-        )
-        # The line may also train, and then the step's tensors are its own too.
-        built_here = built_here and usage.peak >= case.policy.most * account.peak
-        if built_here or (account.stage and account.stage.stage is usage.stage):
-            describe = partial(_words, usage, pool)
+    for usage in account.space.stages.values():
+        if usage.node.device != pool.name:
+            continue
+        is_own_stage = account.stage and account.stage.stage is usage.stage
+        if is_own_stage or _line_holds_stage(case, usage):
+            describe = partial(_describe, usage, pool)
             return Explanation(Strength.OWN_CALL, describe, cause=[usage.stage.id])
     return None
 
 
-def _words(usage: Usage, pool: DevicePool, fault: Fault) -> Words:
+def _line_holds_stage(case: Case, usage: Usage) -> bool:
+    """Return whether the account's line built the stage, and most of its memory is the stage's."""
+    line, frames = case.account.line, usage.stage.call.frames
+    if not line or not frames or line.place != place_of(frames[0]):
+        return False
+    # The same line may also train, and then its account includes the step's tensors.
+    return usage.peak >= case.policy.most * case.account.peak
+
+
+def _describe(usage: Usage, pool: DevicePool, fault: Fault) -> Words:
     case = fault.cases[0]
-    series, call, reserved = case.account.bytes, usage.stage.call, pool.states[-1].reserved
+    series = case.account.bytes
+    call = usage.stage.call
+    reserved = pool.states[-1].reserved
     # The job's exit frees everything, so look a little before that.
-    late = series[max(len(series) - 2, series.index(max(series)))]
+    bytes_near_end = series[max(len(series) - 2, series.index(max(series)))]
+    if bytes_near_end >= case.policy.most * max(series):
+        status = (
+            "That memory is in use: the dataset, or something made from it, still refers to them."
+        )
+    else:
+        status = (
+            "Those bytes have since been freed, and are only pooled: TensorFlow can reuse them."
+        )
     evidence = [
         f"TensorFlow makes a tensor of {data_name(usage)} on the GPU before it slices it.",
-        "That memory is in use: the dataset, or something made from it, still refers to them."
-        if late >= case.policy.most * max(series)
-        else "Those bytes have since been freed, and are only pooled: TensorFlow can reuse them.",
+        status,
         "The pool never gives memory back, so `del`, `gc.collect()` and `clear_session()` do not"
         " lower `nvidia-smi`.",
     ]

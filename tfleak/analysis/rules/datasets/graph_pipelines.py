@@ -21,37 +21,53 @@ from tfleak.report.words import size
     "Build it once, from a placeholder.",
 )
 def pipeline_rebuilt(case: Case) -> Explanation | None:
-    usage, line = case.account.stage, case.account.line
     if not (case.shape.has_risen and case.process.graph_grows):
         return None
     piles = [pile for pile in case.books.piles(case.process) if pile.graph_mode]
+    usage = case.account.stage
     if usage:
-        is_part = any(usage.stage.id in pile.stages for pile in piles)
-        return Explanation(Strength.FLAW, partial(_words, piles), cause=[()]) if is_part else None
-    if not piles or not (case.is_tensorflows or case.stands_for_lines):
+        if not any(usage.stage.id in pile.stages for pile in piles):
+            return None
+        strength = Strength.FLAW
+    # Most of the growth is in the graph's and the session's copies, which belong to no stage.
+    elif not piles or not (case.is_tensorflows or case.stands_for_lines):
         return None
-    # Most of the growth is the graph's and the session's copies, which belong to no stage.
-    stages = case.account.space.stages
-    calls = [pile.call for pile in piles] + [
-        stages[id].stage.call for p in piles for id in p.stages
-    ]
-    builds = line and any(line.place in map(place_of, call.frames[:1]) for call in calls)
-    adds_other_ops = case.under(case.repeated("graph-op")) and not builds
-    strength = (
-        Strength.ALONGSIDE if adds_other_ops else Strength.SEEN if builds else Strength.COUNTED
-    )
-    return Explanation(strength, partial(_words, piles), cause=[()])
+    elif _line_builds_pipeline(case, piles):
+        strength = Strength.SEEN
+    elif case.under(case.repeated("graph-op")):
+        strength = Strength.ALONGSIDE  # The line adds other ops to the graph.
+    else:
+        strength = Strength.COUNTED
+    return Explanation(strength, partial(_describe, piles), cause=[()])
 
 
-def _words(piles: Sequence[Pile], fault: Fault) -> Words:
-    process, stages = fault.cases[0].process, fault.cases[0].account.space.stages
-    pile = max(piles, key=lambda p: (sum(stages[id].peak for id in p.stages), p.of_iterators))
-    usages = [stages[id] for id in sorted(pile.stages)]
-    largest, nodes = max(usages, key=lambda usage: usage.peak), process.timeline.graph_nodes
+def _line_builds_pipeline(case: Case, piles: Sequence[Pile]) -> bool:
+    """Return whether the account's line makes one of the accumulating iterators or stages."""
+    line = case.account.line
+    if not line:
+        return False
+    calls = []
+    for pile in piles:
+        calls.append(pile.call)
+        calls.extend(case.account.space.stages[stage_id].stage.call for stage_id in pile.stages)
+    return any(call.frames and place_of(call.frames[0]) == line.place for call in calls)
+
+
+def _describe(piles: Sequence[Pile], fault: Fault) -> Words:
+    process = fault.cases[0].process
+    stages = fault.cases[0].account.space.stages
+
+    def importance(pile: Pile) -> tuple[float, bool]:
+        return sum(stages[stage_id].peak for stage_id in pile.stages), pile.of_iterators
+
+    pile = max(piles, key=importance)
+    usages = [stages[stage_id] for stage_id in sorted(pile.stages)]
+    largest = max(usages, key=lambda usage: usage.peak)
+    nodes = process.timeline.graph_nodes
     return Words(
         summary=f"the input pipeline is added to the graph again in every {fault.per}",
         evidence=[
-            f"Each {fault.per} adds {_what_is_added(process, usages)}. There are now"
+            f"Each {fault.per} adds {_describe_addition(process, usages)}. There are now"
             f" {pile.alive:,}.",
             f"Graph: {nodes[0]:,} -> {max(nodes):,} nodes. A graph never drops a node, so `del` and"
             " `gc.collect()` cannot free them.",
@@ -62,10 +78,14 @@ def _words(piles: Sequence[Pile], fault: Fault) -> Words:
     )
 
 
-def _what_is_added(process: Process, usages: Sequence[Usage]) -> str:
+def _describe_addition(process: Process, usages: Sequence[Usage]) -> str:
     if not any(piling_up(process, usage.node.id) for usage in usages):
         return "an iterator to the graph, with buffers of its own"
-    sources = [u for u in usages if u.node.op in SOURCES and u.capacity and u.capacity.bytes]
+    sources = [
+        usage
+        for usage in usages
+        if usage.node.op in SOURCES and usage.capacity and usage.capacity.bytes
+    ]
     source = max(sources, key=lambda usage: usage.peak, default=None)
     if source is None or source.capacity is None:
         return "a whole pipeline to the graph, with buffers of its own"

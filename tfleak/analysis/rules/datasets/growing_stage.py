@@ -1,4 +1,4 @@
-"""A stage that holds more on every repetition, though its arguments promise no such thing."""
+"""A stage that holds more in every repetition, although its arguments do not call for that."""
 
 from tfleak.analysis.model.stages import Usage
 from tfleak.analysis.rules.datasets._libraries import library_evidence
@@ -21,7 +21,7 @@ def growing_stage(case: Case) -> Explanation | None:
     if case.keeps_pace(usage.iterators):
         evidence = f"{int(max(usage.iterators)):,} iterators over it exist, and ever more."
         fix = "Drop each iterator when you have finished with it."
-    elif _is_filled_afresh(case, usage):
+    elif _is_refilled_each_repetition(case, usage):
         evidence = "It is filled afresh again and again, each time with more."
         fix = (
             "The data or the buffer size behind it grows with each repetition. Cap it, for "
@@ -52,14 +52,17 @@ def growing_stage(case: Case) -> Explanation | None:
     )
 
 
-def _is_filled_afresh(case: Case, usage: Usage) -> bool:
-    """Not a buffer that fills once, over many epochs, or that autotuning enlarges."""
+def _is_refilled_each_repetition(case: Case, usage: Usage) -> bool:
+    """Return whether the stage is refilled in about every repetition of an outer loop.
+
+    That excludes a buffer that fills once over many epochs, and one that autotuning enlarges.
+    """
     phase, timeline = case.shape.phase, case.process.timeline
     if not phase or phase.judging_axis is phase.axes[-1] or usage.bound == "autotuned":
         return False
     census = timeline.censuses.get(usage.node.id, [])
     holdings = timeline.holdings_on(case.account.space.device).get(usage.node.id, [])
-    made = census[-1][1].made if census else 0
+    times_made = census[-1][1].made if census else 0
     if holdings and usage.node.op != "Cache":
-        made = max(made, holdings[-1][1].iterators_made // usage.copies)
-    return made >= (1 - case.policy.tolerance) * phase.judging_axis.repetitions
+        times_made = max(times_made, holdings[-1][1].iterators_made // usage.copies)
+    return times_made >= (1 - case.policy.tolerance) * phase.judging_axis.repetitions

@@ -3,7 +3,12 @@
 from tfleak.analysis.model.arithmetic import BATCHES, MAPS, SHUFFLES
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.stages import Usage
-from tfleak.analysis.rules.datasets._buffers import CheaperPlace, bounded, cheaper_place, contents
+from tfleak.analysis.rules.datasets._buffers import (
+    CheaperPlace,
+    cheaper_place,
+    describe_elements,
+    explain_buffer,
+)
 from tfleak.analysis.rules.datasets._randomness import is_random, may_be_random
 from tfleak.analysis.rules.rule import Case, Explanation, rule
 from tfleak.report import Kind
@@ -16,11 +21,13 @@ from tfleak.report.words import round_down, size
     "Shuffle before decoding, but never before a cache. A smaller buffer changes results.",
 )
 def shuffle_buffer(case: Case) -> Explanation | None:
-    return bounded(case, SHUFFLES, _advise)
+    return explain_buffer(case, SHUFFLES, _advise)
 
 
 def _advise(case: Case, usage: Usage) -> tuple[list[str], str]:
-    evidence = f"A shuffle keeps its whole buffer in memory: {contents(case.process, usage)}."
+    evidence = (
+        f"A shuffle keeps its whole buffer in memory: {describe_elements(case.process, usage)}."
+    )
     return [evidence], _fix(case.process, usage)
 
 

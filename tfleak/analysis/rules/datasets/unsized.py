@@ -1,7 +1,8 @@
-"""Memory that came as a buffer began to be read, where arithmetic cannot size its elements."""
+"""Memory that appeared when a buffer was first read, where its elements' size is unknown."""
 
 from tfleak.analysis.accounts import segmenter
 from tfleak.analysis.model.arithmetic import SHUFFLES
+from tfleak.analysis.model.stages import Usage
 from tfleak.analysis.rules.rule import Case, Explanation, Strength, rule
 from tfleak.report.words import size
 
@@ -12,22 +13,35 @@ from tfleak.report.words import size
 def unsized_buffer(case: Case) -> Explanation | None:
     if not case.stands_for_lines or case.shape.growth:
         return None
-    held, doubted = case.account.resident, []
+    rises, names = [], []
     for usage in case.account.space.stages.values():
-        began = next((at for at, count in enumerate(usage.iterators) if count), None)
-        is_long = usage.node.op in (*SHUFFLES, "Prefetch") and usage.bound == "fixed"
-        if is_long and not usage.known and began:
-            came = segmenter.lasting(held[began:], case.policy) - min(held[began - 1 : began + 1])
-            doubted += [(came, case.process.mention(usage.node))] * (
-                came >= case.policy.least_retained
-            )
-    if not doubted:
+        has_fixed_buffer = usage.node.op in (*SHUFFLES, "Prefetch") and usage.bound == "fixed"
+        if not has_fixed_buffer or usage.known:
+            continue
+        rise = _rise_after_first_read(case, usage)
+        if rise is not None and rise >= case.policy.least_retained:
+            rises.append(rise)
+            names.append(case.process.mention(usage.node))
+    if not rises:
         return None
-    names = " or ".join(dict.fromkeys(name for _, name in doubted))
+    suspects = " or ".join(dict.fromkeys(names))
     return Explanation(
         Strength.BY_ELIMINATION,
         doubt=(
-            f"Memory rose by {size(max(doubted)[0])} once the pipeline was read, and may be in"
-            f" {names}. The size of those elements can only be measured."
+            f"Memory rose by {size(max(rises))} once the pipeline was read, and may be in"
+            f" {suspects}. The size of those elements can only be measured."
         ),
     )
+
+
+def _rise_after_first_read(case: Case, usage: Usage) -> float | None:
+    """Return the account's lasting rise from the sample at which the stage was first read.
+
+    Return None if the stage was never read, or was already being read at the first sample.
+    """
+    first_read = next((sample for sample, count in enumerate(usage.iterators) if count), None)
+    if not first_read:
+        return None
+    resident = case.account.resident
+    baseline = min(resident[first_read - 1 : first_read + 1])
+    return segmenter.lasting(resident[first_read:], case.policy) - baseline

@@ -1,1 +1,1 @@
-"""What Python's own objects keep."""
+"""Rules about memory that Python objects keep alive."""

@@ -1,4 +1,4 @@
-"""Why each sort of keeper holds what it does, and how to make it let go."""
+"""Explains why each kind of keeper holds its memory, and how to make it release that."""
 
 from tfleak.analysis.model import effects
 from tfleak.analysis.model.process import Process
@@ -30,6 +30,7 @@ _RELEASES = {
 
 
 def kind_of(keeper: Keeper, policy: Policy) -> Kind:
+    """Return the kind of finding to report for a keeper that grows."""
     if keeper.link == "exception":
         return Kind.STORED_EXCEPTIONS
     if is_mostly_pinned(keeper, policy):
@@ -39,31 +40,42 @@ def kind_of(keeper: Keeper, policy: Policy) -> Kind:
 
 
 def advise(process: Process, keeper: Keeper, store: Frame | None) -> tuple[list[str], str]:
-    """The evidence and the fix."""
-    name, kind = f"`{keeper.reference.expression}`", kind_of(keeper, process.policy)
-    there = f" at {process.places.line(store)}" if store else f" in {name}"
-    payload = keepers.describe_reference(keeper.payload) if keeper.payload else None
+    """Return the evidence and the fix for a keeper. `store` is the statement that adds to it."""
+    name = f"`{keeper.reference.expression}`"
+    kind = kind_of(keeper, process.policy)
+    where = f" at {process.places.line(store)}" if store else f" in {name}"
     if kind is Kind.STORED_EXCEPTIONS:
-        pinned = f": here {payload}" if keeper.payload and keeper.payload.scope == "local" else ""
-        return [
-            "An exception keeps its traceback, and with it every local variable of the functions"
-            f" that it passed through{pinned}."
-        ], f"Store text{there}, not the exception: `repr(error)` or `traceback.format_exc()`."
+        fix = f"Store text{where}, not the exception: `repr(error)` or `traceback.format_exc()`."
+        return [_exception_evidence(keeper)], fix
     if kind is Kind.PINNED_VIEWS:
-        return [pinned_evidence(keeper)], copy_fix(keeper, there)
-    evidence = []
+        return [pinned_evidence(keeper)], copy_fix(keeper, where)
+    return _payload_evidence(keeper), _fix(process, keeper, name, where)
+
+
+def _exception_evidence(keeper: Keeper) -> str:
+    example = ""
+    if keeper.payload and keeper.payload.scope == "local":
+        example = f": here {keepers.describe_reference(keeper.payload)}"
+    return (
+        "An exception keeps its traceback, and with it every local variable of the functions"
+        f" that it passed through{example}."
+    )
+
+
+def _payload_evidence(keeper: Keeper) -> list[str]:
+    """Return a sentence on where in the keeper the memory is, unless it is simply in the items."""
     if keeper.link == "key":
-        evidence.append("The memory is in its keys.")
-    elif (
-        keeper.payload and keeper.link != "chain" and not keeper.payload.expression.endswith("[i]")
-    ):
-        is_part = keeper.payload.expression.startswith(keeper.reference.expression + "[")
-        where = f"`{keeper.payload.expression}`" if is_part else payload
-        evidence.append(f"The memory is in {where}.")
-    return evidence, _fix(process, keeper, name, there)
+        return ["The memory is in its keys."]
+    payload = keeper.payload
+    if not payload or keeper.link == "chain" or payload.expression.endswith("[i]"):
+        return []
+    if payload.expression.startswith(keeper.reference.expression + "["):
+        return [f"The memory is in `{payload.expression}`."]
+    return [f"The memory is in {keepers.describe_reference(payload)}."]
 
 
 def is_mostly_pinned(keeper: Keeper, policy: Policy) -> bool:
+    """Return whether the keeper's memory is mostly whole arrays kept alive by small views."""
     shows_little = keeper.shown_bytes < policy.most * keeper.pinned_bytes
     return shows_little and keeper.pinned_bytes > policy.most * keeper.bytes
 
@@ -75,15 +87,15 @@ def pinned_evidence(keeper: Keeper) -> str:
     )
 
 
-def copy_fix(keeper: Keeper, there: str) -> str:
+def copy_fix(keeper: Keeper, where: str) -> str:
     of_tensors = "tensor" in (keeper.payload_type, keeper.item_type, keeper.type)
     copy = "`piece.numpy().copy()`" if of_tensors else "`array[start:stop].copy()`"
     return (
-        f"Copy each slice before it is stored{there}, as in {copy}. The whole array is then freed."
+        f"Copy each slice before it is stored{where}, as in {copy}. The whole array is then freed."
     )
 
 
-def _fix(process: Process, keeper: Keeper, name: str, there: str) -> str:
+def _fix(process: Process, keeper: Keeper, name: str, where: str) -> str:
     reference = keeper.reference
     if reference.scope == "library" and reference.expression.startswith("matplotlib"):
         return _RELEASES["Figure"] + " pyplot keeps every figure until then."
@@ -129,7 +141,7 @@ def _fix(process: Process, keeper: Keeper, name: str, there: str) -> str:
         )
     if keeper.link == "closure":
         return (
-            f"Store a result{there}, not a function or generator, which keeps every variable that"
+            f"Store a result{where}, not a function or generator, which keeps every variable that"
             " it uses."
         )
     if reference.scope == "default":
@@ -152,7 +164,7 @@ def _fix(process: Process, keeper: Keeper, name: str, there: str) -> str:
         )
     if reference.role in ("Keras layer", "Keras model"):
         return (
-            f"Do not store tensors{there}. Return them from `call`, or keep only the latest."
+            f"Do not store tensors{where}. Return them from `call`, or keep only the latest."
             f" {effects.DROPPING}"
         )
     if keeper.use == "joined":
@@ -160,10 +172,12 @@ def _fix(process: Process, keeper: Keeper, name: str, there: str) -> str:
             f"Your code joins all of {name} into one array, so dropping items changes results."
             " Write each to a file, or reduce it to what you need before you store it."
         )
-    less = f"{there[1].upper()}{there[2:]}, store only the number that you need, such as a mean"
+    store_less = (
+        f"{where[1].upper()}{where[2:]}, store only the number that you need, such as a mean"
+    )
     if reference.role == "Keras callback":
-        return f"{less}. Or empty {name} in `on_epoch_end`. {effects.DROPPING}"
+        return f"{store_less}. Or empty {name} in `on_epoch_end`. {effects.DROPPING}"
     return (
-        f"{less}. Or write the items to a file, empty {name} once you have used them, or keep the"
-        f" latest in a `collections.deque(maxlen=...)`. {effects.DROPPING}"
+        f"{store_less}. Or write the items to a file, empty {name} once you have used them, or"
+        f" keep the latest in a `collections.deque(maxlen=...)`. {effects.DROPPING}"
     )

@@ -1,7 +1,7 @@
 """A container with a limit, such as a deque with a maxlen: growth that will end."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -36,67 +36,83 @@ class _Bound:
     "Store less in each item. Lowering the limit of a history or replay buffer changes results.",
 )
 def bounded_container(case: Case) -> Explanation | None:
-    policy, bounds = case.policy, _bounds(case)
+    policy = case.policy
+    bounds = _find_bounds(case)
     covered = sum(bound.share for bound in bounds)
     if covered < policy.most:
         return None
-    loose = (
-        s
-        for k, s in keepers.shares(case).items()
-        if not k.limits and keepers.may_be_growing(case, k)
-    )
-    if case.shape.growth and sum(loose) >= policy.tolerance * covered:
-        return None  # the same line feeds something that has no limit
+    if case.shape.growth and _unbounded_share(case) >= policy.tolerance * covered:
+        return None  # The same line also feeds something that has no limit.
     ceiling = sum(_ceiling(case, bound) * bound.share / covered for bound in bounds)
     if case.shape.growth and case.shape.gained > (1 + policy.most) * ceiling:
-        return None  # the limit does not work, or is not what it seemed
+        return None  # The limit does not work, or is not what it seemed.
     first = bounds[0].container
-    limit = place_of(first.trimmed_at) if first.trimmed_at else None
-    cause: list[Hashable] = [*(bound.container.id for bound in bounds), *filter(None, [limit])]
-    # The parts of one record, each in a deque of its own.
-    cause += ((first.kind, first.capacity, place) for place in case.neighbourhood)
-    describe = partial(_words, bounds[0])
+    cause: list[Hashable] = [bound.container.id for bound in bounds]
+    if first.trimmed_at:
+        cause.append(place_of(first.trimmed_at))
+    # Group containers of one kind and capacity on nearby lines: they hold the parts of one record.
+    cause.extend((first.kind, first.capacity, place) for place in case.neighbourhood)
+    describe = partial(_describe, bounds[0])
     return Explanation(Strength.PURPOSE, describe, cause=cause, ends=True, ceiling=ceiling)
 
 
-def _bounds(case: Case) -> list[_Bound]:
-    found = []
+def _unbounded_share(case: Case) -> float:
+    """Return the fraction of the account that is in growing keepers with no limit."""
+    return sum(
+        share
+        for kept, share in keepers.shares(case).items()
+        if not kept.limits and keepers.may_be_growing(case, kept)
+    )
+
+
+def _find_bounds(case: Case) -> list[_Bound]:
+    """Return the bounded containers that hold some of the account's memory."""
+    bounds = []
     shares = keepers.shares(case)
     if not shares and case.shape.has_risen:
-        shares = {kept: 1 for kept in keepers.opaque_collections(case) if _is_its_pile(case, kept)}
+        for kept in keepers.opaque_collections(case):
+            if _is_fed_by_account(case, kept):
+                shares[kept] = 1
     for kept, share in shares.items():
-        if kept.limits and _holds(case, kept):
-            at, container = max(kept.limits, key=lambda seen: (seen[1].items, -seen[0]))
-            found.append(_Bound(at, container, kept.keeper, share))
+        if kept.limits and _limit_bounds_bytes(case, kept):
+            sample, container = _first_at_fullest(kept.limits)
+            bounds.append(_Bound(sample, container, kept.keeper, share))
     if not case.shape.has_risen:
-        return found
+        return bounds
     # A recording from before there were surveys does not say which line fills a container. So a
-    # container is matched by its size, and only to an account that grew by degrees.
+    # container is matched by its size, and only to an account that grew gradually.
     for changes in case.process.heap.containers.values():
-        at, container = max(changes, key=lambda seen: (seen[1].items, -seen[0]))
-        share = container.items * container.item_bytes / max(case.gained_by(at), 1)
+        sample, container = _first_at_fullest(changes)
+        share = container.items * container.item_bytes / max(case.gained_by(sample), 1)
         if (case.account.line or case.stands_for_lines) and share <= 1 / case.policy.most:
-            found.append(_Bound(at, container, None, share))
-    return found
+            bounds.append(_Bound(sample, container, None, share))
+    return bounds
 
 
-def _is_its_pile(case: Case, kept: Kept) -> bool:
+def _first_at_fullest(states: Sequence[tuple[int, Container]]) -> tuple[int, Container]:
+    """Return the earliest (sample, container) pair at which the container had the most items."""
+    return max(states, key=lambda state: (state[1].items, -state[0]))
+
+
+def _is_fed_by_account(case: Case, kept: Kept) -> bool:
+    """Return whether the account's line stores into the keeper, or its library is in it."""
     line = case.account.line
     stores_here = line and not line.places.isdisjoint(map(place_of, kept.keeper.stores))
     return bool(stores_here) or case.account.library in kept.keeper.libraries
 
 
-def _holds(case: Case, kept: Kept) -> bool:
-    """Whether its limit is a limit on its bytes."""
+def _limit_bounds_bytes(case: Case, kept: Kept) -> bool:
+    """Return whether the keeper's limit on items also limits its bytes."""
     first, last = kept.limits[0][1], kept.limits[-1][1]
     if first.kind == "slots":  # any list can have a None in it
         return len(kept.sightings) > 1 and len({seen.items for _, seen in kept.sightings}) == 1
-    recedes = (last.capacity or 0) > (1 + case.policy.most) * (first.capacity or math.inf)
+    capacity_grows = (last.capacity or 0) > (1 + case.policy.most) * (first.capacity or math.inf)
     items_grow = last.item_bytes > first.item_bytes / case.policy.most and case.shape.grows
-    return not (recedes or items_grow)
+    return not (capacity_grows or items_grow)
 
 
 def _ceiling(case: Case, bound: _Bound) -> float:
+    """Return the account's bytes for when the container is full."""
     container = bound.container
     if not container.capacity:
         return math.inf
@@ -106,8 +122,11 @@ def _ceiling(case: Case, bound: _Bound) -> float:
 
 
 def _smaller_capacity(case: Case, container: Container, ceiling: int, item_bytes: float) -> int:
-    """Return a capacity to suggest. Where the items are the job's data, it cuts no more than half,
-    unless that would still take over half of the memory limit."""
+    """Return a lower capacity to suggest.
+
+    Where the items are the job's data, it cuts no more than half, unless that would still take
+    over half of the memory limit.
+    """
     if container.kind in _LOSE_NOTHING:
         return round_down(case.policy.least_retained / 2 / item_bytes)
     half = (container.capacity or 0) / 2
@@ -129,43 +148,46 @@ def _fix(container: Container, limit: str) -> str:
     )
 
 
-def _words(bound: _Bound, fault: Fault) -> Words:
-    case, container, keeper = fault.cases[0], bound.container, bound.keeper
-    name = f"`{keeper.reference.expression}`" if keeper else f"a bounded {container.kind}"
-    subject, capacity = (
-        keepers.describe_as_subject(keeper.reference) if keeper else "It",
-        container.capacity,
-    )
+def _describe_limit(case: Case, bound: _Bound) -> tuple[str, str]:
+    """Return a name for the container's limit, and a sentence that states the limit."""
+    container, capacity = bound.container, bound.container.capacity
+    subject = keepers.describe_as_subject(bound.keeper.reference) if bound.keeper else "It"
     if container.trimmed_at:
         limit = f"the limit at {case.process.places.line(container.trimmed_at)}"
         kept_to = f"to {capacity:,} items" if capacity else "to a length that tfleak cannot read"
-        text = f"{subject} is kept {kept_to} by {limit}."
-    elif container.kind == "slots":
-        limit, text = "its length", f"{subject} has {capacity:,} slots, which are being filled in."
-    else:
-        argument = _LIMITS.get(container.kind, "limit")
-        limit, text = (
-            f"`{argument}`",
-            f"{subject} is {a(container.kind)} with `{argument}={capacity}`.",
-        )
-    if capacity and fault.ceiling:
-        each = fault.ceiling / capacity / len({other.process for other in fault.cases})
-        smaller = _smaller_capacity(case, container, fault.ceiling, each)
-        text += f" At {size(each)} an item, it stops growing at {size(fault.ceiling)}."
-        limit += f" ({smaller:,} would take {size(smaller * each)})"
+        return limit, f"{subject} is kept {kept_to} by {limit}."
+    if container.kind == "slots":
+        return "its length", f"{subject} has {capacity:,} slots, which are being filled in."
+    argument = _LIMITS.get(container.kind, "limit")
+    return f"`{argument}`", f"{subject} is {a(container.kind)} with `{argument}={capacity}`."
+
+
+def _describe(bound: _Bound, fault: Fault) -> Words:
+    case = fault.cases[0]
+    container, keeper = bound.container, bound.keeper
+    name = f"`{keeper.reference.expression}`" if keeper else f"a bounded {container.kind}"
+    limit, text = _describe_limit(case, bound)
+    if container.capacity and fault.ceiling:
+        process_count = len({other.process for other in fault.cases})
+        item_bytes = fault.ceiling / container.capacity / process_count
+        smaller = _smaller_capacity(case, container, fault.ceiling, item_bytes)
+        text += f" At {size(item_bytes)} an item, it stops growing at {size(fault.ceiling)}."
+        limit += f" ({smaller:,} would take {size(smaller * item_bytes)})"
     fix = _fix(container, limit)
     evidence = [text]
-    if fault.ceiling is None and capacity:
+    if fault.ceiling is None and container.capacity:
         evidence.append("That limit is so far beyond this machine's memory that it is none.")
     if keeper and is_mostly_pinned(keeper, case.policy):
         evidence.append(pinned_evidence(keeper))
         fix = copy_fix(keeper, f" in {name}")
-    line = case.account.line
+    call = case.account.line.call if case.account.line else None
+    if keeper:
+        call = keepers.call_to_report(case, keeper)
     return Words(
         summary=f"{name} holds {fault.extent}",
         evidence=evidence,
         fix=fix,
-        call=keepers.call_to_report(case, keeper) if keeper else line.call if line else None,
+        call=call,
         kept_by=keeper.reference.expression if keeper else None,
         remark=text,
     )

@@ -1,4 +1,4 @@
-"""Memory that the job needs: what it made once, what it loaded, and what only replaces other."""
+"""Memory that the job needs: data made once, data loaded, and data that replaces other data."""
 
 import re
 
@@ -16,12 +16,13 @@ def made_once(case: Case) -> Explanation | None:
     if holder is Holder.STAGE or holder.is_slack:
         return None
     comes_and_goes = shape.form is Form.SAWTOOTH
-    # Imports, and the start of a child, come by degrees too.
-    has_started = holder in (Holder.IMPORTS, Holder.CHILDREN) and not shape.growth
-    is_at_once = not shape.has_risen and (
-        shape.jumps < 2 or case.is_tensorflows or not case.account.line
-    )
-    return Explanation(Strength.PRESUMED) if is_at_once or comes_and_goes or has_started else None
+    # Imports and the start of a child process are gradual, but happen only once.
+    is_startup = holder in (Holder.IMPORTS, Holder.CHILDREN) and not shape.growth
+    user_line_jumps_repeatedly = shape.jumps >= 2 and case.account.line and not case.is_tensorflows
+    came_at_once = not shape.has_risen and not user_line_jumps_repeatedly
+    if came_at_once or comes_and_goes or is_startup:
+        return Explanation(Strength.PRESUMED)
+    return None
 
 
 @rule(None, "One pass that trains nothing loads it, and the work that follows reads it.")
@@ -33,20 +34,21 @@ def loaded(case: Case) -> Explanation | None:
         return None
     if account.stage and not _is_piled_up(case, account.stage):
         return None
-    found = keepers.shares(case)
-    unread = sum(share for kept, share in found.items() if kept.is_unread)
-    # Of native memory that nothing refers to, there is nothing that the work could read.
-    is_lost = account.line and account.line.id in case.process.heap.searched and not found
-    is_lost = (
-        is_lost
-        and not case.is_tensorflows
-        and not keepers.opaque_collections(case)
-        and case.outlasts_the_job
-    )
-    has_limit = any(kept.limits and kept.limits[-1][1].kind != "slots" for kept in found)
-    if unread >= case.policy.most or is_lost or has_limit:
+    shares = keepers.shares(case)
+    unread_share = sum(share for kept, share in shares.items() if kept.is_unread)
+    is_unreachable = not shares and _looks_like_lost_native_memory(case)
+    has_limit = any(kept.limits and kept.limits[-1][1].kind != "slots" for kept in shares)
+    if unread_share >= case.policy.most or is_unreachable or has_limit:
         return None
     return Explanation(Strength.PURPOSE, is_loaded=True)
+
+
+def _looks_like_lost_native_memory(case: Case) -> bool:
+    """Return whether an account with no keeper is native memory that later work cannot read."""
+    line = case.account.line
+    if not line or line.id not in case.process.heap.searched or case.is_tensorflows:
+        return False
+    return not keepers.opaque_collections(case) and case.outlasts_the_job
 
 
 def _is_read_by_a_loop(case: Case) -> bool:
@@ -71,44 +73,53 @@ def _is_read_by_a_loop(case: Case) -> bool:
 
 
 def _precedes_training(case: Case) -> bool:
-    """Within one loop, such as that over a single seed or fold."""
+    """Return whether no training ran while the account filled, and some ran afterwards.
+
+    This finds loading within one loop, such as the loop over a single seed or fold.
+    """
     shape, samples = case.shape, case.books.space.process.timeline.samples
     if shape.form is not Form.FILLED or case.account.stage:
         return False
-    before, filled = samples[shape.onset], samples[shape.end]
-    return (
-        (before.updates, before.steps)
-        == (filled.updates, filled.steps)
-        != (
-            samples[-1].updates,
-            samples[-1].steps,
-        )
-    )
+
+    def training_done(index: int) -> tuple[int | None, int]:
+        return samples[index].updates, samples[index].steps
+
+    when_filled = training_done(shape.end)
+    return training_done(shape.onset) == when_filled and training_done(-1) != when_filled
 
 
 def _is_piled_up(case: Case, usage: Usage) -> bool:
-    """One small dataset for each class or task, say."""
+    """Return whether the stage is built many times, as with one small dataset for each class."""
     return any(usage.stage.id in pile.stages for pile in case.books.piles(case.process))
 
 
 @rule(None, "It only takes the place of other memory, as when a replay buffer is overwritten.")
 def turnover(case: Case) -> Explanation | None:
-    shape, policy, books = case.shape, case.policy, case.books
-    if (
-        not (case.account.line and shape.has_risen)
-        or case.account.clock
-        or shape.form is Form.SAWTOOTH
-    ):
+    account, shape = case.account, case.shape
+    if not account.line or account.is_worker:
         return None
-    falls = [fall.gained for _, fall in books.shrunk if fall.phase is shape.phase]
-    is_mirrored = any(
-        abs(fall - shape.gained) <= policy.tolerance * shape.gained for fall in (*falls, sum(falls))
-    )
-    # What it replaces may be older than the ledger.
-    is_flat = all(
-        segmenter.lasting(whole[shape.onset : shape.end + 1], policy)
-        - min(whole[max(shape.onset - 1, 0) : shape.end + 1])
-        < policy.minor * shape.gained
-        for whole in books.in_use
-    )
-    return Explanation(Strength.PURPOSE) if is_mirrored or is_flat else None
+    if not shape.has_risen or shape.form is Form.SAWTOOTH:
+        return None
+    # The memory that it replaces may be older than the ledger, and then no account shows the fall.
+    if _others_fell_as_much(case) or _total_stayed_flat(case):
+        return Explanation(Strength.PURPOSE)
+    return None
+
+
+def _others_fell_as_much(case: Case) -> bool:
+    """Return whether one other account, or all together, lost about as much as this one gained."""
+    shape = case.shape
+    falls = [fall.gained for _, fall in case.books.shrunk if fall.phase is shape.phase]
+    allowed_error = case.policy.tolerance * shape.gained
+    return any(abs(fall - shape.gained) <= allowed_error for fall in (*falls, sum(falls)))
+
+
+def _total_stayed_flat(case: Case) -> bool:
+    """Return whether every measure of total memory in use hardly rose while this account did."""
+    shape, policy = case.shape, case.policy
+    for total in case.books.in_use:
+        level = segmenter.lasting(total[shape.onset : shape.end + 1], policy)
+        baseline = min(total[max(shape.onset - 1, 0) : shape.end + 1])
+        if level - baseline >= policy.minor * shape.gained:
+            return False
+    return True

@@ -19,31 +19,44 @@ from tfleak.report.words import size
 )
 def filled_container(case: Case) -> Explanation | None:
     shape, phase = case.shape, case.shape.phase
+    if not phase:
+        return None
     shares = keepers.shares(case) if shape.has_risen or shape.jumps > 1 else {}
-    own = [kept for kept in shares if kept.keeper.items and not keepers.is_in_tensorflow(kept)]
-    if not phase or sum(shares[kept] for kept in own) < case.policy.most:
+    containers = [
+        kept for kept in shares if kept.keeper.items and not keepers.is_in_tensorflow(kept)
+    ]
+    if sum(shares[kept] for kept in containers) < case.policy.most:
         return None
-    keeper = own[0].keeper
-    is_one_pass = not (phase.trains or phase.steps) and case.process.has_exited
-    is_collected = is_one_pass and keeper.use == "joined"
-    if shape.growth and not is_collected:
-        return None
+    keeper = containers[0].keeper
+
     if shape.growth:
-        ceiling, story = case.at(shape.end), "collects {held}, to be joined into one array."
-        strength = Strength.PURPOSE if not phase.is_preparation else Strength.PRESUMED
-        describe = partial(_words, keeper, story)
-        return Explanation(strength, describe, cause=[keeper.id], ends=True, ceiling=ceiling)
-    story = {
-        Form.SAWTOOTH: "fills to {held} and is emptied, again and again.",
-        Form.FILLING: "has {held}, and fills ever more slowly.",
-    }.get(shape.form, "filled as the job ran, and stopped at {held}.")
-    strength = Strength.COUNTED if keepers.holds_tensorflow_object(own[0]) else Strength.SEEN
-    return Explanation(strength, partial(_words, keeper, story), cause=[k.keeper.id for k in own])
+        is_one_pass = not (phase.trains or phase.steps) and case.process.has_exited
+        if not is_one_pass or keeper.use != "joined":
+            return None
+        return Explanation(
+            Strength.PRESUMED if phase.is_preparation else Strength.PURPOSE,
+            partial(_describe, keeper, "collects {held}, to be joined into one array."),
+            cause=[keeper.id],
+            ends=True,
+            ceiling=case.at(shape.end),
+        )
+
+    if shape.form is Form.SAWTOOTH:
+        template = "fills to {held} and is emptied, again and again."
+    elif shape.form is Form.FILLING:
+        template = "has {held}, and fills ever more slowly."
+    else:
+        template = "filled as the job ran, and stopped at {held}."
+    strength = Strength.COUNTED if keepers.holds_tensorflow_object(containers[0]) else Strength.SEEN
+    cause = [kept.keeper.id for kept in containers]
+    return Explanation(strength, partial(_describe, keeper, template), cause=cause)
 
 
-def _words(keeper: Keeper, story: str, fault: Fault) -> Words:
+def _describe(keeper: Keeper, template: str, fault: Fault) -> Words:
     name = keeper.reference.expression
-    text = f"{keepers.describe_as_subject(keeper.reference)} {story.format(held=size(fault.held))}"
+    text = (
+        f"{keepers.describe_as_subject(keeper.reference)} {template.format(held=size(fault.held))}"
+    )
     fix = (
         f"If that is too much, store the items of `{name}` more compactly, or bound it, as"
         f" `functools.lru_cache(maxsize=...)` does. {effects.DROPPING}"

@@ -36,7 +36,7 @@ def first_epoch_cache(case: Case) -> Explanation | None:
 @rule(None, "Each round makes the container anew, but only one round ran. That is `inconclusive`.")
 def made_anew_each_round(case: Case) -> Explanation | None:
     shape, policy = case.shape, case.policy
-    if not shape.growth or shape.gained < policy.least_leak or case.account.clock:
+    if not shape.growth or shape.gained < policy.least_leak or case.account.is_worker:
         return None
     for kept, share in keepers.shares(case).items():
         name = kept.keeper.reference.expression.rpartition(".")[2]

@@ -14,6 +14,7 @@ from tfleak.recording.events import Keeper
 from tfleak.report import Kind
 from tfleak.report.words import counted, size
 
+# The kinds of repeated call that are known to create cycles, in the order in which they are blamed.
 _MAKERS = {
     "model": "Keras models refer to themselves, and {count:,} were built at {place}.",
     "py_function": (
@@ -29,45 +30,52 @@ _MAKERS = {
     "Break the cycle, or `gc.collect()`.",
 )
 def garbage_cycles(case: Case) -> Explanation | None:
-    garbage, line, shape = case.process.heap.garbage, case.account.line, case.shape
-    if not (garbage and line and any(_is_dead(case, line, *seen) for seen in garbage.sightings)):
+    garbage = case.process.heap.garbage
+    line, shape = case.account.line, case.shape
+    if not garbage or not line:
+        return None
+    if not any(_is_mostly_garbage(case, line, at, keeper) for at, keeper in garbage.sightings):
         return None
     samples = case.process.timeline.samples
-    ends = (0, -1) if case.account.clock else (shape.onset, shape.end)
-    first, last = (samples[end].full_collections or 0 for end in ends)
-    if shape.grows and last - first >= case.policy.again_and_again:
-        return None  # the collector has run often enough for what it leaves behind to show
-    return Explanation(Strength.FLAW, partial(_words, garbage.keeper, line), cause=[()], ends=True)
+    if case.account.is_worker:
+        first, last = samples[0], samples[-1]
+    else:
+        first, last = samples[shape.onset], samples[shape.end]
+    collections = (last.full_collections or 0) - (first.full_collections or 0)
+    if shape.grows and collections >= case.policy.again_and_again:
+        return None  # The memory grew despite several collections, so it is not just garbage.
+    return Explanation(
+        Strength.FLAW, partial(_describe, garbage.keeper, line), cause=[()], ends=True
+    )
 
 
-def _is_dead(case: Case, line: LineUsage, at: int, garbage: Keeper) -> bool:
-    """Whether most of the line was garbage at this survey."""
-    dead, policy = bytes_from(garbage, line), case.policy
-    if not dead or dead >= policy.most * line.bytes[at] or not case.is_tensorflows:
-        return dead >= policy.most * line.bytes[at] > 0
+def _is_mostly_garbage(case: Case, line: LineUsage, at: int, garbage: Keeper) -> bool:
+    """Return whether most of the line's memory was garbage at the survey at this sample."""
+    dead = bytes_from(garbage, line)
+    threshold = case.policy.most * line.bytes[at]
+    if dead >= threshold:
+        return threshold > 0
+    if not dead or not case.is_tensorflows:
+        return False
     # A survey sees only some of the memory behind TensorFlow's objects, alive or dead.
-    others = (each for each in case.process.heap.seen_since(at)[1] if each is not garbage)
-    alive = sum(bytes_from(keeper, line) for keeper in others)
-    return dead > max(alive, policy.minor / 2 * line.bytes[at])
+    _, seen = case.process.heap.seen_since(at)
+    alive = sum(bytes_from(keeper, line) for keeper in seen if keeper is not garbage)
+    return dead > max(alive, case.policy.minor / 2 * line.bytes[at])
 
 
-def _words(garbage: Keeper, line: LineUsage, fault: Fault) -> Words:
-    process, series = fault.cases[0].process, fault.cases[0].account.bytes
-    fall = process.policy.tolerance * max(series)
-    falls = sum(after < before - fall for before, after in pairwise(series[:-1]))
-    maker, where = _maker(process), process.places.of(line.call)
+def _describe(garbage: Keeper, line: LineUsage, fault: Fault) -> Words:
+    process = fault.cases[0].process
+    maker = _find_cycle_maker(process)
+    where = process.places.of(line.call)
     text = f"{size(fault.held)} from {where} is garbage that waits for Python's collector"
     return Words(
         summary=f"up to {text}",
         evidence=[
             "Nothing uses it any more, but it is caught in a cycle of references. Only the"
-            " collector"
-            " frees those, and it counts objects, not bytes, so a few large ones can wait a"
-            " long time.",
-            _cycle(process, garbage, maker),
-            f"The collector freed it {'once' if falls == 1 else counted(falls, 'time')}."
-            if falls
-            else "The collector has not got to it in this run.",
+            " collector frees those, and it counts objects, not bytes, so a few large ones can wait"
+            " a long time.",
+            _describe_cycle(process, garbage, maker),
+            _describe_collections(fault.cases[0]),
         ],
         fix=_fix(process, garbage, maker),
         call=line.call,
@@ -75,17 +83,30 @@ def _words(garbage: Keeper, line: LineUsage, fault: Fault) -> Words:
     )
 
 
-def _maker(process: Process) -> Repeat | None:
-    repeated = [
-        repeat for repeat in process.repeats if repeat.count >= process.policy.again_and_again
-    ]
-    return next((r for kind in _MAKERS for r in repeated if r.kind == kind), None)
+def _describe_collections(case: Case) -> str:
+    """Say how often the collector freed the memory, judging by the drops in the account."""
+    series = case.account.bytes
+    min_drop = case.policy.tolerance * max(series)
+    drops = sum(1 for before, after in pairwise(series[:-1]) if after < before - min_drop)
+    if drops == 0:
+        return "The collector has not got to it in this run."
+    how_often = "once" if drops == 1 else counted(drops, "time")
+    return f"The collector freed it {how_often}."
 
 
-def _cycle(process: Process, keeper: Keeper, maker: Repeat | None) -> str:
-    held = (
-        f" The memory is in {keepers.describe_reference(keeper.payload)}." if keeper.payload else ""
-    )
+def _find_cycle_maker(process: Process) -> Repeat | None:
+    """Return a repeated call of a kind that is known to create reference cycles."""
+    for kind in _MAKERS:
+        for repeat in process.repeats:
+            if repeat.kind == kind and repeat.count >= process.policy.again_and_again:
+                return repeat
+    return None
+
+
+def _describe_cycle(process: Process, keeper: Keeper, maker: Repeat | None) -> str:
+    held = ""
+    if keeper.payload:
+        held = f" The memory is in {keepers.describe_reference(keeper.payload)}."
     if keeper.link == "exception":
         return f"An exception that is stored in a local variable refers to its own frame.{held}"
     if keeper.link == "own" and keeper.reference.expression:
@@ -118,10 +139,10 @@ def _fix(process: Process, keeper: Keeper, maker: Repeat | None) -> str:
             f"Make the function or dataset at {process.places.line(maker.frame)} once, before the"
             " loop"
         )
-    collecting = remedies.collects(process)
-    if collecting:
+    collect_call = remedies.collects(process)
+    if collect_call:
         return (
-            f"{avoid}. The `gc.collect()` at {process.places.line(collecting)} comes too seldom, or"
-            " while the objects are still referred to."
+            f"{avoid}. The `gc.collect()` at {process.places.line(collect_call)} comes too seldom,"
+            " or while the objects are still referred to."
         )
     return f"{avoid}. Or call `gc.collect()` at the end of each repetition."

@@ -22,30 +22,29 @@ def line_growth(case: Case) -> Explanation | None:
     has_grown = shape.has_risen or (shape.jumps > 1 and not case.is_tensorflows)
     if not line or not has_grown or shape.form is Form.SAWTOOTH:
         return None
-    return Explanation(Strength.PRESUMED, partial(_words, line), cause=case.neighbourhood)
+    return Explanation(Strength.PRESUMED, partial(_describe, line), cause=case.neighbourhood)
 
 
-def _words(line: LineUsage, fault: Fault) -> Words:
-    case, gains = fault.cases[0], Counter[str]()
-    for each in fault.cases:
-        if each.account.line:
-            gains[case.process.places.quoted(each.account.line.frames[0])] += round(
-                each.shape.gained
-            )
-    own = gains.pop(case.process.places.quoted(line.frames[0]))
+def _describe(line: LineUsage, fault: Fault) -> Words:
+    case = fault.cases[0]
+    places = case.process.places
+    gained_by_line = Counter[str]()
+    for member in fault.cases:
+        if member.account.line:
+            quoted = places.quoted(member.account.line.frames[0])
+            gained_by_line[quoted] += round(member.shape.gained)
+    own_gain = gained_by_line.pop(places.quoted(line.frames[0]))
+
+    evidence = [f"Of what it allocated over the run, {size(own_gain)} has never been freed."]
+    for other_line, gained in gained_by_line.most_common(2):
+        if gained > case.policy.minor * fault.held:
+            evidence.append(f"So has {size(gained)} from {other_line}.")
+    evidence.append("tfleak did not find what keeps it.")
+    evidence.extend(hints(case))
+    evidence.extend(remedies.in_vain(case.process))
     return Words(
         summary="what this line allocates is kept",
-        evidence=[
-            f"Of what it allocated over the run, {size(own)} has never been freed.",
-            *(
-                f"So has {size(gained)} from {other}."
-                for other, gained in gains.most_common(2)
-                if gained > case.policy.minor * fault.held
-            ),
-            "tfleak did not find what keeps it.",
-            *hints(case),
-            *remedies.in_vain(case.process),
-        ],
+        evidence=evidence,
         fix=(
             "Follow this line's result to whatever stores it, such as a list, dict, cache or "
             "callback, and keep only what you need of it."

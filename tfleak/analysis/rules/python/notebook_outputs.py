@@ -25,17 +25,17 @@ def notebook_output(case: Case) -> Explanation | None:
     held = sum(bytes_from(keeper, line) for keeper in _outputs(case.process))
     if held < case.policy.most * line.bytes[-1] or not held:
         return None
-    return Explanation(Strength.FLAW, partial(_words, line), cause=[()], ends=True, ceiling=held)
+    return Explanation(Strength.FLAW, partial(_describe, line), cause=[()], ends=True, ceiling=held)
 
 
 def _outputs(process: Process) -> list[Keeper]:
-    last = process.heap.surveys[-1][0] if process.heap.surveys else 0
-    return [
-        keeper for keeper in process.heap.seen_since(last)[1] if keepers.is_notebook_output(keeper)
-    ]
+    """Return the keepers in IPython's `Out` that the last survey saw."""
+    last_survey = process.heap.surveys[-1][0] if process.heap.surveys else 0
+    _, seen = process.heap.seen_since(last_survey)
+    return [keeper for keeper in seen if keepers.is_notebook_output(keeper)]
 
 
-def _words(line: LineUsage, fault: Fault) -> Words:
+def _describe(line: LineUsage, fault: Fault) -> Words:
     outputs = _outputs(fault.cases[0].process)
     name = outputs[0].reference.expression if len(outputs) == 1 else "Out"
     return Words(

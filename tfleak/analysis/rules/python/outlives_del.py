@@ -23,29 +23,28 @@ def outlives_del(case: Case) -> Explanation | None:
     line, most = case.account.line, case.policy.most
     if not line or line.peak < case.policy.least_leak:
         return None
-    for at, deleted in case.process.timeline.of(Deleted):
-        seen_at, seen = (
-            case.process.heap.seen_since(at) if assigns(deleted, line.frames) else (0, [])
-        )
-        keeper = max(seen, key=lambda each: bytes_from(each, line), default=None)
-        if (
-            keeper is None
-            or keeper.reference.scope == "garbage"
-            or keepers.is_notebook_output(keeper)
-        ):
+    for deleted_at, deleted in case.process.timeline.of(Deleted):
+        if not assigns(deleted, line.frames):
             continue
-        left = min(*line.bytes[at : seen_at + 1], bytes_from(keeper, line))
+        seen_at, seen = case.process.heap.seen_since(deleted_at)
+        if not seen:
+            continue
+        keeper = max(seen, key=lambda keeper: bytes_from(keeper, line))
+        if keeper.reference.scope == "garbage" or keepers.is_notebook_output(keeper):
+            continue
+        remaining = min(*line.bytes[deleted_at : seen_at + 1], bytes_from(keeper, line))
         # The name may have been given a new value since, or its parts may be in use under others.
+        is_reassigned = keeper.reference.expression == deleted.name
         is_in_use = keeper.shown_bytes > most * keeper.pinned_bytes
-        if left >= most * line.peak and not (
-            is_in_use or keeper.reference.expression == deleted.name
-        ):
-            describe = partial(_words, line, deleted, keeper)
-            return Explanation(Strength.FLAW, describe, cause=[keeper.id], ends=True, ceiling=left)
+        if remaining >= most * line.peak and not is_reassigned and not is_in_use:
+            describe = partial(_describe, line, deleted, keeper)
+            return Explanation(
+                Strength.FLAW, describe, cause=[keeper.id], ends=True, ceiling=remaining
+            )
     return None
 
 
-def _words(line: LineUsage, deleted: Deleted, keeper: Keeper, fault: Fault) -> Words:
+def _describe(line: LineUsage, deleted: Deleted, keeper: Keeper, fault: Fault) -> Words:
     process, name = fault.cases[0].process, f"`{keeper.reference.expression}`"
     evidence = [
         f"{process.places.quoted(deleted.frame)} removes only that name. The memory is still kept"

@@ -3,23 +3,20 @@
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.python._advice import advise, is_mostly_pinned
 from tfleak.analysis.rules.rule import Case, Explanation, Strength, Words, rule
+from tfleak.recording.events import Keeper
 from tfleak.report import Kind
 from tfleak.report.words import size
 
 
 @rule(Kind.PINNED_VIEWS, "Small slices keep whole arrays or tensors.", "`.copy()` each slice.")
 def pinned_views(case: Case) -> Explanation | None:
-    shares = {} if case.shape.growth else keepers.shares(case)
-    pinning = (
-        kept
-        for kept, share in shares.items()
-        if share >= case.policy.most and kept.is_users and not kept.limits
-        if is_mostly_pinned(kept.keeper, case.policy)
-    )
-    keeper = next((kept.keeper for kept in pinning), None)
+    if case.shape.growth:
+        return None
+    keeper = _find_keeper_of_views(case)
     if keeper is None:
         return None
-    name, call = keeper.reference.expression, keepers.call_to_report(case, keeper)
+    name = keeper.reference.expression
+    call = keepers.call_to_report(case, keeper)
     evidence, fix = advise(case.process, keeper, keepers.nearest_store(keeper, call))
     reference = keepers.describe_reference(keeper.reference)
     kept_by = f"They are kept by {reference}: {keepers.describe_contents(keeper)}."
@@ -34,3 +31,12 @@ def pinned_views(case: Case) -> Explanation | None:
         ),
         cause=[keeper.id],
     )
+
+
+def _find_keeper_of_views(case: Case) -> Keeper | None:
+    """Return the user's unbounded container that holds most of the account through views."""
+    for kept, share in keepers.shares(case).items():
+        is_candidate = share >= case.policy.most and kept.is_users and not kept.limits
+        if is_candidate and is_mostly_pinned(kept.keeper, case.policy):
+            return kept.keeper
+    return None

@@ -15,38 +15,52 @@ from tfleak.report.words import size
 )
 def preallocated(case: Case) -> Explanation | None:
     account, shape, policy = case.account, case.shape, case.policy
-    if not shape.has_risen or shape.form is Form.SAWTOOTH or account.clock:
+    if not shape.has_risen or shape.form is Form.SAWTOOTH or account.is_worker:
         return None
-    room = _room(case)
-    if room is None:
+    allocated = _allocated_bytes(case)
+    if allocated is None:
         return None
-    # It was all there by a quarter of the way through, and no more has come since. Only what
-    # stayed counts, as any one sample may have caught a step's scratch space.
+    # It must all have been allocated by a quarter of the way through the rise, and no more since.
+    # Use the minimum, because any one sample may have caught a step's scratch space.
     quarter = shape.onset + int(policy.tolerance * (shape.end - shape.onset))
-    early = min(room[quarter : shape.end + 1])
-    if room[shape.end] - early > policy.minor * shape.gained or early < account.resident[shape.end]:
+    early = min(allocated[quarter : shape.end + 1])
+    if (
+        allocated[shape.end] - early > policy.minor * shape.gained
+        or early < account.resident[shape.end]
+    ):
         return None
     return Explanation(
-        Strength.PURPOSE, _words, cause=[()], ends=True, ceiling=room[shape.end], is_intended=True
+        Strength.PURPOSE,
+        _describe,
+        cause=[()],
+        ends=True,
+        ceiling=allocated[shape.end],
+        is_intended=True,
     )
 
 
-def _room(case: Case) -> Series | None:
+def _allocated_bytes(case: Case) -> Series | None:
+    """Return the account's bytes including untouched pages, or None if that does not apply."""
     account, process = case.account, case.process
+    if account.line and account.line.with_room:
+        return account.line.with_room
+    if not account.untouched:
+        return None
     if account.line:
-        return account.line.with_room or (account.bytes if account.untouched else None)
+        return account.bytes
     # Without the ledger, TensorFlow's pool looks like such an array, and a leak can fill that.
-    is_plain = case.stands_for_lines and (process.has_ledger or not process.tensorflow)
-    return account.bytes if is_plain and account.untouched else None
+    if case.stands_for_lines and (process.has_ledger or not process.tensorflow):
+        return account.bytes
+    return None
 
 
-def _words(fault: Fault) -> Words:
-    line, ceiling = fault.cases[0].account.line, size(fault.ceiling or 0)
-    array = (
-        f"the memory from {fault.cases[0].process.places.quoted(line.frames[0])}"
-        if line
-        else "an array"
-    )
+def _describe(fault: Fault) -> Words:
+    case = fault.cases[0]
+    line = case.account.line
+    ceiling = size(fault.ceiling or 0)
+    array = "an array"
+    if line:
+        array = f"the memory from {case.process.places.quoted(line.frames[0])}"
     text = (
         f"The job's RAM rose by {size(fault.shape.gained)} as {array} was first written. That"
         f" stops at {ceiling}."

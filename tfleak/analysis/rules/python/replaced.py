@@ -1,4 +1,4 @@
-"""One array that is replaced again and again, by a larger one that owes nothing to the last."""
+"""An array that is repeatedly replaced by a larger one, which is not built from the last."""
 
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import Case, Explanation, Strength, rule
@@ -7,16 +7,16 @@ from tfleak.report.words import size
 
 @rule(None, "One array is made afresh, larger each time. That is `inconclusive`.")
 def replaced(case: Case) -> Explanation | None:
-    shares = keepers.shares(case) if case.shape.growth and case.account.line else {}
-    own = [kept for kept in shares if kept.is_users]
-    if not own or any(kept.keeper.use != "afresh" for kept in own):
+    if not case.shape.growth or not case.account.line:
+        return None
+    variables = [kept for kept in keepers.shares(case) if kept.is_users]
+    if not variables or any(kept.keeper.use != "afresh" for kept in variables):
         return None
     # A queue, say, may keep the earlier ones. Then the variable itself does not grow.
-    grown = own[0].keeper.bytes - own[0].sightings[0][1].bytes
+    grown = variables[0].keeper.bytes - variables[0].sightings[0][1].bytes
     if grown < case.policy.tolerance * case.shape.gained:
         return None
-    assert case.shape.growth
-    name = keepers.describe_as_subject(own[0].keeper.reference)
+    name = keepers.describe_as_subject(variables[0].keeper.reference)
     return Explanation(
         Strength.PURPOSE,
         doubt=f"{name} is made afresh at {case.account.name} and is larger each"

@@ -14,46 +14,51 @@ from tfleak.report import Kind
 from tfleak.report.words import counted, size
 
 
-def _retention(kind: Kind, cause: str, fix: str) -> Rule:
+def _retention_rule(kind: Kind, cause: str, fix: str) -> Rule:
+    """Build the rule for growth whose main keeper is of this kind."""
+
     def explain(case: Case) -> Explanation | None:
-        found, strength = _keepers_of(case) if case.shape.growth else ([], Strength.PRESUMED)
+        if not case.shape.growth:
+            return None
+        found, strength = _find_keepers(case)
         if not found or kind_of(found[0].keeper, case.policy) is not kind:
             return None
+        describe = partial(_describe, found)
+        keys: list[Hashable] = []
+        for kept in found:
+            keys.extend(_grouping_keys(case, kept))
         is_waste = kind in (Kind.STORED_EXCEPTIONS, Kind.PINNED_VIEWS) and strength is Strength.SEEN
-        # What is loaded once has an end, however wasteful it is.
         phase = case.shape.phase
-        ends = is_waste and phase is not None and phase.is_preparation
-        return Explanation(
-            Strength.FLAW if ends else strength,
-            partial(_words, found),
-            cause=[key for kept in found for key in _identity(case, kept)],
-            ends=ends,
-            ceiling=case.account.bytes[case.shape.end] if ends else None,
-        )
+        if is_waste and phase is not None and phase.is_preparation:
+            # Data that is loaded once stops growing, however wasteful it is.
+            ceiling = case.account.bytes[case.shape.end]
+            return Explanation(Strength.FLAW, describe, cause=keys, ends=True, ceiling=ceiling)
+        return Explanation(strength, describe, cause=keys)
 
     return Rule(kind, cause, fix, explain)
 
 
-python_retention = _retention(
+python_retention = _retention_rule(
     Kind.PYTHON_RETENTION,
     "A container, attribute, closure, default argument, generator, unbounded `lru_cache` or library"
     " global keeps what a line allocates.",
     "Store less, or bound it.",
 )
-keras_hoarding = _retention(
+keras_hoarding = _retention_rule(
     Kind.KERAS_HOARDING, "Your Keras callback, layer or metric stores tensors.", "Store numbers."
 )
-stored_exceptions = _retention(
+stored_exceptions = _retention_rule(
     Kind.STORED_EXCEPTIONS,
     "An exception keeps its traceback, and so every local variable on it.",
     "Store `repr(error)`.",
 )
-ever_more_views = _retention(
+ever_more_views = _retention_rule(
     Kind.PINNED_VIEWS, "Small slices keep whole arrays or tensors.", "`.copy()` each slice."
 )
 
 
-def _keepers_of(case: Case) -> tuple[list[Kept], Strength]:
+def _find_keepers(case: Case) -> tuple[list[Kept], Strength]:
+    """Return the growing keepers of the account, main one first, and the evidence's strength."""
     policy, line = case.policy, case.account.line
     shares = {
         kept: share
@@ -61,13 +66,12 @@ def _keepers_of(case: Case) -> tuple[list[Kept], Strength]:
         if keepers.may_be_growing(case, kept) and not keepers.is_in_tensorflow(kept)
     }
     if sum(shares.values()) >= policy.most:
-        found = [kept for kept in shares if shares[kept] >= policy.tolerance * max(shares.values())]
-        found.sort(key=lambda kept: bool(kept.limits))
-        is_plain = found[0].is_users and not found[0].keeper.inside
-        is_plain &= not keepers.holds_tensorflow_object(found[0])
-        is_plain &= not (found[0].keeper.link == "library" and case.is_tensorflows)
-        return found, Strength.SEEN if is_plain else Strength.COUNTED
-    # A survey sees only the Python side of a library's objects, so their number speaks for them.
+        min_share = policy.tolerance * max(shares.values())
+        found = [kept for kept, share in shares.items() if share >= min_share]
+        found.sort(key=lambda kept: bool(kept.limits))  # Those with no limit come first.
+        strength = Strength.SEEN if _holds_plain_user_data(case, found[0]) else Strength.COUNTED
+        return found, strength
+    # A survey sees only the Python side of a library's objects, so go by their growing number.
     for kept in keepers.opaque_collections(case):
         stores_here = line and not line.places.isdisjoint(map(place_of, kept.keeper.stores))
         if kept in shares or stores_here or case.account.library in kept.keeper.libraries:
@@ -78,43 +82,79 @@ def _keepers_of(case: Case) -> tuple[list[Kept], Strength]:
     return [], Strength.PRESUMED
 
 
-def _identity(case: Case, kept: Kept) -> Iterator[Hashable]:
-    """Like containers that are filled together, such as states and actions, are one record."""
+def _holds_plain_user_data(case: Case, kept: Kept) -> bool:
+    """Return whether the keeper is the user's, and no library or TensorFlow object is involved."""
+    if not kept.is_users or kept.keeper.inside or keepers.holds_tensorflow_object(kept):
+        return False
+    return not (kept.keeper.link == "library" and case.is_tensorflows)
+
+
+def _grouping_keys(case: Case, kept: Kept) -> Iterator[Hashable]:
+    """Yield the keys by which accounts are grouped into one finding for this keeper.
+
+    Containers of one type and length on nearby lines, such as states and actions, are one record.
+    """
     keeper = kept.keeper
     yield keeper.id
-    for place in case.neighbourhood if keeper.items else ():
-        yield keeper.type, kept.at, keeper.items, place
+    if keeper.items:
+        for place in case.neighbourhood:
+            yield keeper.type, kept.at, keeper.items, place
 
 
-def _words(found: Sequence[Kept], fault: Fault) -> Words:
-    case, kept, keeper = fault.cases[0], found[0], found[0].keeper
-    places, name = case.process.places, keeper.reference.expression
+def _describe(found: Sequence[Kept], fault: Fault) -> Words:
+    case = fault.cases[0]
+    keeper = found[0].keeper
+    name = keeper.reference.expression
     call = keepers.call_to_report(case, keeper)
     store = keepers.nearest_store(keeper, call)
-    evidence = [_who_keeps(case, kept, fault)]
+    evidence = [_describe_main_keeper(case, found[0], fault)]
     if store and call and place_of(store) != place_of(call.frames[0]):
-        evidence.append(f"{places.quoted(store)} adds to it.")
+        evidence.append(f"{case.process.places.quoted(store)} adds to it.")
     advice, fix = advise(case.process, keeper, store)
-    large = [c for c in fault.cases if c.shape.gained > case.policy.minor * fault.held]
-    others = (k.keeper for c in large for k in _keepers_of(c)[0] if k.keeper.items)
-    names = [f"`{n}`" for n in dict.fromkeys(k.reference.expression for k in others) if n != name]
-    advice += [f"The same goes for {', '.join(names[:3])}."] if names else []
-    lines = {c.account.name: c for c in reversed(large) if c.account.name != case.account.name}
-    advice += (
-        f"It also keeps {size(c.shape.gained)} from {at}." for at, c in [*lines.items()][-2:]
-    )
+    evidence.extend(advice)
+    min_gain = case.policy.minor * fault.held
+    large_cases = [member for member in fault.cases if member.shape.gained > min_gain]
+    evidence.extend(_describe_other_keepers(large_cases, name))
+    evidence.extend(_describe_other_lines(large_cases, case.account.name))
+    evidence.extend(remedies.in_vain(case.process))
     return Words(
         summary=f"`{name}` keeps what this line allocates" if call else f"`{name}` keeps growing",
-        evidence=evidence + advice + remedies.in_vain(case.process),
+        evidence=evidence,
         fix=fix,
         call=call,
         kept_by=name,
     )
 
 
-def _who_keeps(case: Case, kept: Kept, fault: Fault) -> str:
+def _describe_other_keepers(cases: Sequence[Case], main_name: str) -> list[str]:
+    """Return a sentence that names up to three other containers that grow, if there are any."""
+    names = []
+    for case in cases:
+        found, _ = _find_keepers(case)
+        for kept in found:
+            name = kept.keeper.reference.expression
+            if kept.keeper.items and name != main_name and name not in names:
+                names.append(name)
+    if not names:
+        return []
+    listed = ", ".join(f"`{name}`" for name in names[:3])
+    return [f"The same goes for {listed}."]
+
+
+def _describe_other_lines(cases: Sequence[Case], main_name: str) -> list[str]:
+    """Return a sentence for each of the two largest other lines, the smaller one first."""
+    gained_by_name = {}
+    for case in reversed(cases):
+        if case.account.name != main_name:
+            gained_by_name[case.account.name] = case.shape.gained
+    largest = list(gained_by_name.items())[-2:]
+    return [f"It also keeps {size(gained)} from {name}." for name, gained in largest]
+
+
+def _describe_main_keeper(case: Case, kept: Kept, fault: Fault) -> str:
     keeper = kept.keeper
-    name, contents = keepers.describe_reference(keeper.reference), keepers.describe_contents(keeper)
+    name = keepers.describe_reference(keeper.reference)
+    contents = keepers.describe_contents(keeper)
     if keeper.inside:
         return f"It is kept inside {name}: {contents}."
     subject = keepers.describe_as_subject(keeper.reference)
@@ -122,26 +162,38 @@ def _who_keeps(case: Case, kept: Kept, fault: Fault) -> str:
         return f"{subject} is {contents} that gets larger."
     if keeper.link == "chain":
         return f"It is kept by {name}: {contents}."
-    pace = _pace(case, kept, fault.per)
-    if _on_clock(case, kept.at) >= case.shape.end:
+    pace = _describe_pace(case, kept, fault.per)
+    if _to_lead_sample(case, kept.at) >= case.shape.end:
         return f"{subject} is {contents}{pace}."
     return f"{subject} was {contents} when last seen{pace}."
 
 
-def _pace(case: Case, kept: Kept, per: str) -> str:
-    """Such as ", and gains 1 each step". Empty if its number of items is not what grows."""
-    phase, (then, earlier) = case.shape.phase, kept.earlier or (0, None)
-    then = _on_clock(case, then) if earlier else max(case.shape.onset - 1, 0)
-    more = (kept.keeper.items or 0) - ((earlier and earlier.items) or 0)
-    if not phase or more <= 0 or all(axis.unit != per for axis in phase.axes):
+def _describe_pace(case: Case, kept: Kept, per: str) -> str:
+    """Return a clause such as ", and gains 1 each step", or "" if that rate is unknown."""
+    phase = case.shape.phase
+    if not phase or all(axis.unit != per for axis in phase.axes):
         return ""
-    passed = phase.repetitions_between(per, then, _on_clock(case, kept.at))
-    if not passed or (not earlier and (case.account.clock or not phase.seen_from_start)):
+    items_gained = kept.keeper.items or 0
+    if kept.earlier:
+        earlier_sample, earlier_keeper = kept.earlier
+        start = _to_lead_sample(case, earlier_sample)
+        items_gained -= earlier_keeper.items or 0
+    elif case.account.is_worker or not phase.seen_from_start:
         return ""
-    if (every := round(passed / more)) > 1:
-        return f", and gains 1 every {counted(every, per)}"
-    return f", and gains {round(more / passed):,} each {per}"
+    else:
+        start = max(case.shape.onset - 1, 0)
+    if items_gained <= 0:
+        return ""
+    repetitions = phase.repetitions_between(per, start, _to_lead_sample(case, kept.at))
+    if not repetitions:
+        return ""
+    repetitions_per_item = round(repetitions / items_gained)
+    if repetitions_per_item > 1:
+        return f", and gains 1 every {counted(repetitions_per_item, per)}"
+    return f", and gains {round(items_gained / repetitions):,} each {per}"
 
 
-def _on_clock(case: Case, sample: int) -> int:
-    return bisect_left(case.books.space.process.timeline.times, case.process.timeline.times[sample])
+def _to_lead_sample(case: Case, sample: int) -> int:
+    """Convert a sample index of the account's own process to one of the lead process."""
+    time = case.process.timeline.times[sample]
+    return bisect_left(case.books.space.process.timeline.times, time)

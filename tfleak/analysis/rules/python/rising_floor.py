@@ -8,7 +8,7 @@ from tfleak.report.words import size
 def rising_floor(case: Case) -> Explanation | None:
     account, left_behind = case.account, case.shape.left_behind
     # Workers that are replaced make a sawtooth too, and overlap by chance.
-    if not (account.line or account.library) or account.clock:
+    if not (account.line or account.library) or account.is_worker:
         return None
     if left_behind < case.policy.least_leak:
         return None

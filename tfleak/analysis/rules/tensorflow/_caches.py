@@ -1,17 +1,19 @@
-"""The parts of TensorFlow that a native stack gives away."""
+"""Patterns that identify TensorFlow's native caches by the function names in a stack."""
 
 from tfleak.analysis.model.stacks import XLA
 from tfleak.analysis.rules.rule import Case
 
 ONEDNN = r"dnnl::|mkldnn::|Mkl\w+Primitive"
-KERNELS = r"KernelAndDeviceOp::Init"  # of single ops, and not of functions
+KERNELS = r"KernelAndDeviceOp::Init"  # This matches the kernels of single ops, not of functions.
 TABLES = r"::lookup::"
 RESOURCES = r"ResourceMgr::(LookupOrCreate|Create)"
 
 
 def grows_in(case: Case, functions: str) -> bool:
+    """Return whether the account rose, and was mostly allocated in functions that match."""
     return case.shape.has_risen and case.stacks.share(functions) >= case.policy.most
 
 
-def has_any(case: Case) -> bool:
+def has_known_cache(case: Case) -> bool:
+    """Return whether a notable share was allocated by XLA, oneDNN, a table or a named resource."""
     return case.stacks.share("|".join((XLA, ONEDNN, TABLES, RESOURCES))) > case.policy.minor

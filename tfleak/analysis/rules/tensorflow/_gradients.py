@@ -4,16 +4,21 @@ from tfleak.analysis.model.activities import Repeat
 from tfleak.analysis.rules.rule import Case
 
 
-def pinning(case: Case) -> Repeat | None:
-    return next((each for each in case.repeated("gradient") if case.keeps_pace(each.alive)), None)
+def find_registration(case: Case) -> Repeat | None:
+    """Return a repeated gradient registration whose graphs accumulate as the account rises."""
+    for repeat in case.repeated("gradient"):
+        if case.keeps_pace(repeat.alive):
+            return repeat
+    return None
 
 
 def evidence(case: Case) -> list[str]:
-    first = pinning(case)
-    if not first:
+    """Return a sentence about the graphs that the registry keeps, if it keeps any."""
+    registration = find_registration(case)
+    if not registration:
         return []
     return [
-        f"Each time that {case.process.places.line(first.written_call.frames[0])} is traced,"
-        f" TensorFlow puts the gradient of `{first.activity.name}` in a global registry, which"
-        f" keeps the whole graph. {round(max(first.alive)):,} such graphs still exist."
+        f"Each time that {case.process.places.line(registration.written_call.frames[0])} is traced,"
+        f" TensorFlow puts the gradient of `{registration.activity.name}` in a global registry,"
+        f" which keeps the whole graph. {round(max(registration.alive)):,} such graphs still exist."
     ]

@@ -1,4 +1,4 @@
-"""What the rules about a repeated call have in common."""
+"""Helpers for the rules that blame a repeated call."""
 
 from collections.abc import Sequence
 
@@ -10,22 +10,30 @@ from tfleak.recording.events import Keeper
 KERAS_RUNS = ("fit", "evaluate", "predict")
 
 
-def tie(case: Case, calls: Sequence[Repeat], keeper: Keeper | None = None) -> Strength | None:
-    """How closely the account is tied to calls that pile something up in TensorFlow. Tensors from
-    an unrelated line are not theirs."""
+def link_strength(
+    case: Case, calls: Sequence[Repeat], keeper: Keeper | None = None
+) -> Strength | None:
+    """Return how strongly the account is linked to calls that accumulate state in TensorFlow.
+
+    Return None if there is no link. Tensors from an unrelated line are not blamed on the calls.
+    """
     if not calls:
         return None
     if case.under(calls) or keepers.holds_part_of_account(case, keeper):
         return Strength.OWN_CALL
-    is_possible = case.stands_for_lines or (case.is_tensorflows and not case.has_tensors)
-    return Strength.ALONGSIDE if is_possible else None
+    if case.stands_for_lines or (case.is_tensorflows and not case.has_tensors):
+        return Strength.ALONGSIDE
+    return None
 
 
 def builds_models(case: Case) -> bool:
-    """Each brings traces, graph ops and Keras calls of its own, which are then no further fault."""
+    """Return whether the job repeatedly builds or loads models.
+
+    Each model brings traces, graph ops and Keras calls of its own, which are no separate fault.
+    """
     return bool(case.repeated("model", "saved-model"))
 
 
-def made_by(case: Case, repeat: Repeat, *kinds: str) -> bool:
-    """Whether it is only a part of what the same line does."""
+def is_side_effect_of(case: Case, repeat: Repeat, *kinds: str) -> bool:
+    """Return whether the call is a side effect of a call of these kinds on the same line."""
     return any(other.place == repeat.place for other in case.repeated(*kinds))

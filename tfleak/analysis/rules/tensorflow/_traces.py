@@ -1,4 +1,4 @@
-"""What the findings about traced functions have in common."""
+"""Helpers for the rules about traced functions."""
 
 from collections.abc import Sequence
 
@@ -12,32 +12,45 @@ from tfleak.recording.events import Argument
 from tfleak.report.words import size
 
 
-def by_function(case: Case, repeats: Sequence[Repeat]) -> list[Repeat]:
-    """Of the function that the account's line traces. It may be called from several lines."""
-    own = repeats[:1] if case.stands_for_lines else case.under(repeats)[:1]
-    return [each for each in repeats if own and function_of(each) == function_of(own[0])]
+def traces_of_own_function(case: Case, repeats: Sequence[Repeat]) -> list[Repeat]:
+    """Return the repeats of the function that the account's line traces.
+
+    There can be several, because the function may be called from several lines.
+    """
+    candidates = repeats if case.stands_for_lines else case.under(repeats)
+    if not candidates:
+        return []
+    function = function_of(candidates[0])
+    return [repeat for repeat in repeats if function_of(repeat) == function]
 
 
 def function_of(repeat: Repeat) -> Place:
+    """Return where the traced function is defined, or else where it is called."""
     defined = repeat.traces.defined if repeat.traces else None
     return place_of(defined) if defined else repeat.place
 
 
-def title(process: Process, repeat: Repeat) -> str:
+def describe_function(process: Process, repeat: Repeat) -> str:
+    """Name the traced function, for the start of a sentence."""
     traces = repeat.traces
     if traces and traces.defined:
         return f"`{traces.function}` (defined at {process.places.line(traces.defined)})"
     return f"The function behind `{repeat.activity.name}`"
 
 
-def traced_anew(fault: Fault, repeat: Repeat, count: int, thing: str = "`tf.function`") -> str:
+def describe_rebuilding(
+    fault: Fault, repeat: Repeat, count: int, thing: str = "`tf.function`"
+) -> str:
+    """Return a sentence on how often the function was wrapped and traced again."""
+    function = describe_function(fault.cases[0].process, repeat)
     return (
-        f"{title(fault.cases[0].process, repeat)} has been traced {count:,} times, each time for a"
+        f"{function} has been traced {count:,} times, each time for a"
         f" new {thing}, at about {size(fault.held / count)} a time."
     )
 
 
-def make_once(repeat: Repeat) -> str:
+def make_once_fix(repeat: Repeat) -> str:
+    """Return advice to create the `tf.function` once, outside the loop."""
     if not (repeat.traces and repeat.traces.defined):
         return (
             f"Each call of `{repeat.activity.name}` builds a new function. Make that call once,"
@@ -51,14 +64,19 @@ def make_once(repeat: Repeat) -> str:
 
 
 def argument_fix(case: Case, repeat: Repeat, argument: Argument | None) -> str:
-    """A library's function, and the names of its arguments, are not the user's to change."""
-    is_own = bool(repeat.traces and repeat.traces.defined)
+    """Return advice on how to stop this argument from causing new traces.
+
+    The advice differs for a library's function, whose signature the user cannot change.
+    """
+    is_users = bool(repeat.traces and repeat.traces.defined)
     call = f"`{repeat.activity.name}`"
     if argument is None:
-        signature = ", and give it an `input_signature`" if is_own else ""
-        fix = f"Pass {'it' if is_own else call} only tensors of a fixed shape{signature}."
+        if is_users:
+            fix = "Pass it only tensors of a fixed shape, and give it an `input_signature`."
+        else:
+            fix = f"Pass {call} only tensors of a fixed shape."
         return f"{fix} {effects.PADDING}"
-    name = f"`{argument.name.removesuffix('.dtype')}`" if is_own else f"what you give to {call}"
+    name = f"`{argument.name.removesuffix('.dtype')}`" if is_users else f"what you give to {call}"
     if argument.kind in ("number", "string"):
         return f"Pass {name} as a tensor, with `tf.constant(...)`, or keep it in a `tf.Variable`."
     if argument.kind == "shape":
@@ -67,7 +85,7 @@ def argument_fix(case: Case, repeat: Repeat, argument: Argument | None) -> str:
         return f"Cast {name} to its widest dtype before the call. A narrower one changes results."
     if argument.kind == "length":
         stack = f"Stack {name} into one tensor, and"
-        if is_own:
+        if is_users:
             return f"{stack} give its length as `None` in an `input_signature`."
         return f"{stack} pad it. {effects.PADDING}"
     return (

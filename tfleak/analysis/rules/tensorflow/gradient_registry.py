@@ -6,8 +6,8 @@ from tfleak.analysis.model import remedies
 from tfleak.analysis.model.activities import Repeat
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
 from tfleak.analysis.rules.tensorflow import _gradients
-from tfleak.analysis.rules.tensorflow._repeats import builds_models, tie
-from tfleak.analysis.rules.tensorflow._traces import make_once, traced_anew
+from tfleak.analysis.rules.tensorflow._repeats import builds_models, link_strength
+from tfleak.analysis.rules.tensorflow._traces import describe_rebuilding, make_once_fix
 from tfleak.report import Kind
 
 _SILU = ("swish", "swish_impl", "silu")
@@ -19,32 +19,35 @@ _SILU = ("swish", "swish_impl", "silu")
     "Trace once, or do without it.",
 )
 def gradient_registry(case: Case) -> Explanation | None:
-    first, traces = _gradients.pinning(case), case.repeated("trace")
-    if not (first and (case.is_tensorflows or case.stands_for_lines)):
+    registration = _gradients.find_registration(case)
+    if not (registration and (case.is_tensorflows or case.stands_for_lines)):
         return None
-    # Those have a fix of their own. And where the graphs have another keeper, this is no cause.
+    # Rebuilding or recompiling a model has its own rule and fix.
     if builds_models(case) or case.repeated("compile"):
         return None
-    if case.process.holder_of({each.activity.id for each in traces}):
+    # If something else keeps the graphs too, the registry is not the cause.
+    traces = case.repeated("trace")
+    if case.process.holder_of({trace.activity.id for trace in traces}):
         return None
-    maker = next((each for each in traces if each.place == first.place), None)
-    if not (maker and maker.is_made_anew and tie(case, [first])):
+    trace = next((trace for trace in traces if trace.place == registration.place), None)
+    if not (trace and trace.is_made_anew and link_strength(case, [registration])):
         return None
-    return Explanation(Strength.SEEN, partial(_words, first, maker), cause=[()])
+    return Explanation(Strength.SEEN, partial(_describe, registration, trace), cause=[()])
 
 
-def _words(first: Repeat, maker: Repeat, fault: Fault) -> Words:
-    case, name = fault.cases[0], first.activity.name
-    process, fix = case.process, make_once(maker)
+def _describe(registration: Repeat, trace: Repeat, fault: Fault) -> Words:
+    case = fault.cases[0]
+    name = registration.activity.name
+    fix = make_once_fix(trace)
     if name in _SILU:
         fix += " Or write that activation as `x * tf.sigmoid(x)`, which registers nothing."
     return Words(
         summary=f"the gradient of `{name}` is registered for each new graph, and keeps it",
         evidence=[
-            traced_anew(fault, maker, maker.count),
+            describe_rebuilding(fault, trace, trace.count),
             *_gradients.evidence(case),
-            *remedies.in_vain(process),
+            *remedies.in_vain(case.process),
         ],
         fix=fix,
-        call=first.written_call,
+        call=registration.written_call,
     )

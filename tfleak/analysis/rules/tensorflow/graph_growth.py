@@ -1,17 +1,21 @@
 """TF1: ops that are added to the graph inside the loop."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from string import Template
 
 from tfleak.analysis.model import remedies
 from tfleak.analysis.model.activities import Repeat
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
-from tfleak.analysis.rules.tensorflow._repeats import builds_models, made_by, tie
+from tfleak.analysis.rules.tensorflow._repeats import (
+    builds_models,
+    is_side_effect_of,
+    link_strength,
+)
 from tfleak.report import Kind
 
-# By the start of an op's type. The first that fits.
+# The keys are prefixes of op types. The first entry that matches is used.
 _FIXES = {
     ("SaveV", "RestoreV"): (
         "Create one `Saver` before the loop, and only call its `save` or `restore` inside."
@@ -29,7 +33,7 @@ _FIXES = {
         " value: `session.run(update, {placeholder: value})`."
     ),
 }
-_ANY = (
+_DEFAULT_FIX = (
     "Build these ops once, before the loop, with a `$placeholder` for whatever changes, and only "
     "`session.run` them inside."
 )
@@ -41,40 +45,54 @@ _ANY = (
     "Build them once; `graph.finalize()`.",
 )
 def graph_growth(case: Case) -> Explanation | None:
-    adding = [r for r in case.repeated("graph-op") if not made_by(case, r, "py_function")]
+    adding = [
+        repeat
+        for repeat in case.repeated("graph-op")
+        if not is_side_effect_of(case, repeat, "py_function")
+    ]
     if not adding or not case.keeps_pace(case.process.timeline.graph_sizes) or builds_models(case):
         return None
-    # A session keeps its own copy of the graph, with its constants, and a plan for each new fetch.
-    strength = tie(case, adding) or (Strength.ALONGSIDE if case.is_tensorflows else None)
-    return Explanation(strength, partial(_words, adding), cause=[()]) if strength else None
+    strength = link_strength(case, adding)
+    if strength is None:
+        if not case.is_tensorflows:
+            return None
+        # A session keeps its own copy of the graph and constants, and a plan for each new fetch.
+        strength = Strength.ALONGSIDE
+    return Explanation(strength, partial(_describe, adding), cause=[()])
 
 
-def _words(adding: Sequence[Repeat], fault: Fault) -> Words:
+def _describe(adding: Sequence[Repeat], fault: Fault) -> Words:
     process = fault.cases[0].process
 
     def weight(repeat: Repeat) -> tuple[float, int]:
-        return sum(case.shape.gained for case in fault.cases if case.under([repeat])), repeat.count
+        gained = sum(case.shape.gained for case in fault.cases if case.under([repeat]))
+        return gained, repeat.count
 
-    first, nodes = max(adding, key=weight), process.timeline.graph_nodes
-    same_line = [repeat for repeat in adding if repeat.place == first.place]
-    types = sum((Counter(repeat.ops) for repeat in same_line), Counter())
-    listed = ", ".join(f"{count:,} `{name}`" for name, count in types.most_common(4))
-    evidence = [f"This line has added {sum(r.count for r in same_line):,} ops: {listed}."]
+    heaviest = max(adding, key=weight)
+    same_line = [repeat for repeat in adding if repeat.place == heaviest.place]
+    op_counts = Counter[str]()
+    for repeat in same_line:
+        op_counts += Counter(repeat.ops)
+    total = sum(repeat.count for repeat in same_line)
+    listed = ", ".join(f"{count:,} `{name}`" for name, count in op_counts.most_common(4))
+    evidence = [f"This line has added {total:,} ops: {listed}."]
     if "`Const`" in listed:
         evidence[0] += " A `Const` holds a copy of the array or number that it was made from."
-    others = dict.fromkeys(process.places.line(r.frame) for r in adding if r not in same_line)
-    if others:
-        evidence.append(f"Ops are also added at {', '.join(list(others)[:4])}.")
+
+    elsewhere = [repeat for repeat in adding if repeat not in same_line]
+    other_lines = list(dict.fromkeys(process.places.line(repeat.frame) for repeat in elsewhere))
+    if other_lines:
+        evidence.append(f"Ops are also added at {', '.join(other_lines[:4])}.")
+    nodes = process.timeline.graph_nodes
     evidence.append(
         f"Graph: {nodes[0]:,} -> {max(nodes):,} nodes. A graph never drops a node, so `del` and "
         "`gc.collect()` cannot free them."
     )
-    if any(
-        max(r.alive) < process.policy.again_and_again for r in fault.cases[0].repeated("session")
-    ):
+    sessions = fault.cases[0].repeated("session")
+    if any(max(session.alive) < process.policy.again_and_again for session in sessions):
         evidence.append("Each new session copies the whole graph, for as long as it is open.")
-    fixes = (fix for starts, fix in _FIXES.items() if any(t.startswith(starts) for t in types))
-    fix = Template(next(fixes, _ANY)).substitute(placeholder=process.api.name("placeholder"))
+
+    fix = Template(_fix_template(op_counts)).substitute(placeholder=process.api.name("placeholder"))
     return Words(
         summary="ops are added to the graph inside the loop",
         evidence=evidence + remedies.in_vain(process),
@@ -82,5 +100,12 @@ def _words(adding: Sequence[Repeat], fault: Fault) -> Words:
             f"{fix} Then call `session.graph.finalize()` before the loop, which makes"
             " any new op an error."
         ),
-        call=first.call,
+        call=heaviest.call,
     )
+
+
+def _fix_template(op_types: Collection[str]) -> str:
+    for prefixes, template in _FIXES.items():
+        if any(op_type.startswith(prefixes) for op_type in op_types):
+            return template
+    return _DEFAULT_FIX

@@ -6,7 +6,7 @@ from tfleak.analysis.model import remedies
 from tfleak.analysis.model.lines import LineUsage
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
-from tfleak.analysis.rules.tensorflow._caches import has_any
+from tfleak.analysis.rules.tensorflow._caches import has_known_cache
 from tfleak.analysis.rules.unexplained import hints
 from tfleak.recording.events import Keeper
 from tfleak.report import Kind
@@ -24,54 +24,56 @@ _MAY_LEAK = (
 )
 def inside_tensorflow(case: Case) -> Explanation | None:
     heap, line = case.process.heap, case.account.line
-    if not (line and case.shape.growth) or not all(each.complete for _, each in heap.surveys[-1:]):
+    if not (line and case.shape.growth):
         return None
-    if any(
-        kept.earlier and kept.keeper.link == "library" for kept in keepers.opaque_collections(case)
-    ):
-        return None
-    registry = next(
-        (
-            kept.keeper
-            for kept, share in keepers.shares(case).items()
-            if keepers.is_in_tensorflow(kept) and share >= case.policy.most
-        ),
-        None,
-    )
+    if heap.surveys:
+        _, last_survey = heap.surveys[-1]
+        if not last_survey.complete:
+            return None
+    for kept in keepers.opaque_collections(case):
+        if kept.earlier and kept.keeper.link == "library":
+            return None
+    registry = _find_tensorflow_global(case)
     was_searched = case.is_tensorflows and line.id in heap.searched and case.outlasts_the_job
     if not (registry or was_searched):
         return None
-    return Explanation(Strength.BY_ELIMINATION, partial(_words, line, registry), cause=[()])
+    return Explanation(Strength.BY_ELIMINATION, partial(_describe, line, registry), cause=[()])
 
 
-def _words(line: LineUsage, registry: Keeper | None, fault: Fault) -> Words:
+def _find_tensorflow_global(case: Case) -> Keeper | None:
+    """Return a global of TensorFlow's or Keras's that holds most of the account."""
+    for kept, share in keepers.shares(case).items():
+        if keepers.is_in_tensorflow(kept) and share >= case.policy.most:
+            return kept.keeper
+    return None
+
+
+def _describe(line: LineUsage, registry: Keeper | None, fault: Fault) -> Words:
     case = fault.cases[0]
-    what = "tensors" if case.has_tensors else "memory other than tensors"
-    held = (
-        f"TensorFlow allocates {what} while this line runs, and no object of yours is seen to"
-        " keep it."
-    )
+    if registry:
+        kept_by = f"TensorFlow's own `{registry.reference.expression}` keeps it."
+    else:
+        what = "tensors" if case.has_tensors else "memory other than tensors"
+        kept_by = (
+            f"TensorFlow allocates {what} while this line runs, and no object of yours is seen to"
+            " keep it."
+        )
+    summary = "memory grows inside TensorFlow"
+    experiment = ""
+    suspects = case.repeated(*_MAY_LEAK)
+    if suspects:
+        call = f"`{suspects[0].activity.name}` at {case.process.places.line(suspects[0].frame)}"
+        experiment = f"As a test, which can change results, call {call} once, before the loop. "
+    elif case.stacks.votes and not has_known_cache(case) and not hints(case):
+        summary += ", and tfleak sees no fault in your script"
     version = case.process.tensorflow.version if case.process.tensorflow else ""
-    again = [
-        f"`{each.activity.name}` at {case.process.places.line(each.frame)}"
-        for each in case.repeated(*_MAY_LEAK)[:1]
-    ]
-    is_blameless = bool(case.stacks.votes) and not (again or has_any(case) or hints(case))
-    first = ""
-    if again:
-        first = f"As a test, which can change results, call {again[0]} once, before the loop. "
     return Words(
-        summary="memory grows inside TensorFlow"
-        + (", and tfleak sees no fault in your script" if is_blameless else ""),
-        evidence=[
-            f"TensorFlow's own `{registry.reference.expression}` keeps it." if registry else held,
-            *hints(case),
-            *remedies.in_vain(case.process),
-        ],
+        summary=summary,
+        evidence=[kept_by, *hints(case), *remedies.in_vain(case.process)],
         fix=(
-            f"{first}Try a newer TensorFlow than {version}. If it still grows, file report.md at "
-            "https://github.com/tensorflow/tensorflow/issues. Meanwhile, run this part in a child "
-            "process that you restart from time to time."
+            f"{experiment}Try a newer TensorFlow than {version}. If it still grows, file report.md"
+            " at https://github.com/tensorflow/tensorflow/issues. Meanwhile, run this part in a"
+            " child process that you restart from time to time."
         ),
         call=line.call,
     )

@@ -6,7 +6,7 @@ from tfleak.analysis.model import remedies
 from tfleak.analysis.model.activities import Repeat
 from tfleak.analysis.model.lines import place_of
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
-from tfleak.analysis.rules.tensorflow._repeats import KERAS_RUNS, builds_models, tie
+from tfleak.analysis.rules.tensorflow._repeats import KERAS_RUNS, builds_models, link_strength
 from tfleak.report import Kind
 from tfleak.report.words import size
 
@@ -36,12 +36,17 @@ def keras_call_in_loop(case: Case) -> Explanation | None:
     runs, line = case.repeated(*KERAS_RUNS), case.account.line
     if not runs or builds_models(case):
         return None
-    # Only the calls' own lines: a callback or a loader that runs within one is another matter.
-    own = [run for run in runs if line and run.place == line.place and case.is_tensorflows]
-    strength = Strength.OWN_CALL if own else tie(case, runs) if not case.under(runs) else None
-    return (
-        Explanation(strength, partial(_words, (own or runs)[0]), cause=[()]) if strength else None
-    )
+    if line and case.is_tensorflows:
+        for run in runs:
+            if run.place == line.place:
+                return Explanation(Strength.OWN_CALL, partial(_describe, run), cause=[()])
+    # A callback or a loader that runs within one of the calls is left to other rules.
+    if case.under(runs):
+        return None
+    strength = link_strength(case, runs)
+    if strength is None:
+        return None
+    return Explanation(strength, partial(_describe, runs[0]), cause=[()])
 
 
 @rule(None, "A Keras `predict` outside any loop collects its results.")
@@ -53,14 +58,14 @@ def predictions(case: Case) -> Explanation | None:
     return Explanation(Strength.PURPOSE, is_loaded=True) if is_its_own else None
 
 
-def _words(first: Repeat, fault: Fault) -> Words:
+def _describe(first: Repeat, fault: Fault) -> Words:
     case, name = fault.cases[0], first.kind
     evidence = [
         f"`{name}` has been called {first.count:,} times. Each call sets up a new input pipeline, "
         f"and about {size(fault.held / first.count)} of what it builds is never freed."
     ]
     fix = _FIXES[name]
-    if any(each.activity.name == name for each in case.repeated("py_function")):
+    if any(repeat.activity.name == name for repeat in case.repeated("py_function")):
         evidence.append("For a generator or a `Sequence`, each call registers Python functions.")
         shuffling = ", which must do its own shuffling" if name == "fit" else ""
         fix = f"Pass one `tf.data.Dataset.from_generator` made before the loop{shuffling}. {fix}"

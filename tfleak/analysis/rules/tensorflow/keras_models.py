@@ -8,7 +8,7 @@ from tfleak.analysis.model.process import Process
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Words, rule
 from tfleak.analysis.rules.tensorflow import _gradients
-from tfleak.analysis.rules.tensorflow._repeats import KERAS_RUNS, tie
+from tfleak.analysis.rules.tensorflow._repeats import KERAS_RUNS, link_strength
 from tfleak.recording.events import Keeper
 from tfleak.report import Kind
 from tfleak.report.words import size
@@ -39,19 +39,16 @@ def keras_models(case: Case) -> Explanation | None:
     if not built:
         return None
     keeper = case.process.holder_of({repeat.activity.id for repeat in built})
-    strength = tie(case, built + case.repeated(*KERAS_RUNS, "trace", "graph-op"), keeper)
+    strength = link_strength(case, built + case.repeated(*KERAS_RUNS, "trace", "graph-op"), keeper)
+    if strength is None:
+        return None
     stored = keeper if keeper and case.keeps_pace(built[0].alive) else None
-    return (
-        Explanation(strength, partial(_words, built[0], stored), cause=[()]) if strength else None
-    )
+    return Explanation(strength, partial(_describe, built[0], stored), cause=[()])
 
 
-def _words(first: Repeat, stored: Keeper | None, fault: Fault) -> Words:
+def _describe(first: Repeat, stored: Keeper | None, fault: Fault) -> Words:
     process = fault.cases[0].process
-    verb, nodes = (
-        "loaded" if "load" in first.activity.name else "built",
-        process.timeline.graph_nodes,
-    )
+    verb = "loaded" if "load" in first.activity.name else "built"
     evidence = [
         f"This line has {verb} {first.count:,} models, and each has left about"
         f" {size(fault.held / first.count)} behind."
@@ -67,22 +64,27 @@ def _words(first: Repeat, stored: Keeper | None, fault: Fault) -> Words:
             " such as its `History`."
         )
     else:
-        evidence.append(
-            f"Each adds its ops to the one graph: {nodes[0]:,} -> {max(nodes):,} nodes."
-            if process.graph_grows and nodes[-1] > 2 * nodes[0]
-            else "Your code is not seen to refer to them. TensorFlow keeps what it traced and"
-            " compiled for each."
-        )
+        evidence.append(_why_dropped_models_stay(process))
         pinned = _gradients.evidence(fault.cases[0])
         evidence += pinned + remedies.in_vain(process)
-        works = remedies.clear_session_would_work(process) and not pinned
-        fix = _fix_for_dropped_models(process, works)
+        can_be_cleared = remedies.clear_session_would_work(process) and not pinned
+        fix = _fix_for_dropped_models(process, can_be_cleared)
     return Words(
         summary=f"a new Keras model is {verb} again and again",
         evidence=evidence,
         fix=fix,
         call=first.call,
         kept_by=stored.reference.expression if stored else None,
+    )
+
+
+def _why_dropped_models_stay(process: Process) -> str:
+    nodes = process.timeline.graph_nodes
+    if process.graph_grows and nodes[-1] > 2 * nodes[0]:
+        return f"Each adds its ops to the one graph: {nodes[0]:,} -> {max(nodes):,} nodes."
+    return (
+        "Your code is not seen to refer to them. TensorFlow keeps what it traced and compiled for"
+        " each."
     )
 
 

@@ -2,7 +2,7 @@
 
 from tfleak.analysis.model import remedies
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
-from tfleak.analysis.rules.tensorflow._caches import KERNELS, grows_in, has_any
+from tfleak.analysis.rules.tensorflow._caches import KERNELS, grows_in, has_known_cache
 from tfleak.report import Kind
 from tfleak.report.words import size
 
@@ -16,13 +16,13 @@ def kernel_cache(case: Case) -> Explanation | None:
     line, policy = case.account.line, case.policy
     if not (line and case.shape.has_risen and line.framework_share >= policy.most):
         return None
-    is_counted = line.kernels * policy.largest_kernel >= case.shape.gained
-    if not (is_counted or (grows_in(case, KERNELS) and not has_any(case))):
+    kernels_explain_growth = line.kernels * policy.largest_kernel >= case.shape.gained
+    if not (kernels_explain_growth or (grows_in(case, KERNELS) and not has_known_cache(case))):
         return None
-    return Explanation(Strength.COUNTED, _words, cause=[()])
+    return Explanation(Strength.COUNTED, _describe, cause=[()])
 
 
-def _words(fault: Fault) -> Words:
+def _describe(fault: Fault) -> Words:
     process = fault.cases[0].process
     lines = [case.account.line for case in fault.cases if case.account.line]
     kernels = sum(line.kernels for line in lines)
@@ -37,20 +37,19 @@ def _words(fault: Fault) -> Words:
             " `stateless_` op with a new tensor seed for each call. That changes results: other"
             " random numbers are drawn."
         )
-    others = dict.fromkeys(process.places.of(line.call) for line in lines)
     why = (
         "Eager execution keeps a kernel for each combination of op and attributes, and never drops"
         " one."
     )
     if kernels:
         why += f" It has added at least {kernels:,}, of about {size(fault.held / kernels)} each."
+    evidence = [why]
+    places = list(dict.fromkeys(process.places.of(line.call) for line in lines))
+    if len(places) > 1:
+        evidence.append(f"The same happens at {', '.join(places[1:4])}.")
     return Words(
         summary="TensorFlow caches a new kernel for this op on every call",
-        evidence=[
-            why,
-            *([f"The same happens at {', '.join([*others][1:4])}."] if len(others) > 1 else []),
-            *remedies.in_vain(process),
-        ],
+        evidence=evidence + remedies.in_vain(process),
         fix=fix,
         call=lines[0].call,
     )

@@ -6,7 +6,7 @@ from tfleak.analysis.model import remedies
 from tfleak.analysis.model.activities import Repeat
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
 from tfleak.analysis.rules.tensorflow._caches import RESOURCES, TABLES, grows_in
-from tfleak.analysis.rules.tensorflow._repeats import tie
+from tfleak.analysis.rules.tensorflow._repeats import link_strength
 from tfleak.report import Kind
 from tfleak.report.words import size
 
@@ -20,16 +20,16 @@ def named_resources(case: Case) -> Explanation | None:
     if case.process.graph_grows or case.repeated("saved-model"):
         return None
     tables = case.repeated("table")
-    strength = Strength.SEEN if tables and grows_in(case, TABLES) else tie(case, tables)
+    strength = Strength.SEEN if tables and grows_in(case, TABLES) else link_strength(case, tables)
     if strength and (case.is_tensorflows or case.stands_for_lines):
-        return Explanation(
-            strength, partial(_tables, (case.under(tables) or tables)[0]), cause=[()]
-        )
-    is_other = grows_in(case, RESOURCES) and not case.repeated("model", "session")
-    return Explanation(Strength.COUNTED, _others, cause=["resources"]) if is_other else None
+        suspects = case.under(tables) or tables
+        return Explanation(strength, partial(_describe_tables, suspects[0]), cause=[()])
+    if grows_in(case, RESOURCES) and not case.repeated("model", "session"):
+        return Explanation(Strength.COUNTED, _describe_other_resources, cause=["resources"])
+    return None
 
 
-def _tables(first: Repeat, fault: Fault) -> Words:
+def _describe_tables(first: Repeat, fault: Fault) -> Words:
     case, name = fault.cases[0], first.activity.name
     evidence = [
         f"`{name}` has made {first.count:,} tables, of about {size(fault.held / first.count)} each."
@@ -55,7 +55,7 @@ def _tables(first: Repeat, fault: Fault) -> Words:
     )
 
 
-def _others(fault: Fault) -> Words:
+def _describe_other_resources(fault: Fault) -> Words:
     case = fault.cases[0]
     return Words(
         summary="a TensorFlow resource is made again and again, and none is destroyed",

@@ -8,7 +8,8 @@ from tfleak.report.words import size
 
 @rule(Kind.OPEN_SESSIONS, "TF1: sessions are opened and never closed.", "Close each.")
 def open_sessions(case: Case) -> Explanation | None:
-    opened = next((r for r in case.repeated("session") if case.keeps_pace(r.alive)), None)
+    sessions = case.repeated("session")
+    opened = next((session for session in sessions if case.keeps_pace(session.alive)), None)
     if opened is None or not (case.is_tensorflows or case.stands_for_lines):
         return None
 

@@ -13,22 +13,21 @@ from tfleak.report.words import size
 @rule(Kind.OPEN_TAPE, "A `GradientTape` records the whole loop.", "One tape for each step.")
 def open_tape(case: Case) -> Explanation | None:
     shape, timeline = case.shape, case.process.timeline
-    if (
-        not shape.has_risen
-        or case.account.clock
-        or not (case.is_tensorflows or case.stands_for_lines)
-    ):
+    if not shape.has_risen or case.account.is_worker:
         return None
+    if not (case.is_tensorflows or case.stands_for_lines):
+        return None
+    # Each event holds until the next one. An event with no frame means that no tape is open.
     changes = timeline.of(OpenTape)
     ends = [at for at, _ in changes[1:]] + [len(timeline.samples)]
     for (opened, tape), closed in zip(changes, ends, strict=False):
         overlap = min(closed, shape.end) - max(opened, shape.onset)
         if tape.frame and overlap > case.policy.most * (shape.end - shape.onset):
-            return Explanation(Strength.OWN_CALL, partial(_words, tape.frame), cause=[()])
+            return Explanation(Strength.OWN_CALL, partial(_describe, tape.frame), cause=[()])
     return None
 
 
-def _words(tape: Frame, fault: Fault) -> Words:
+def _describe(tape: Frame, fault: Fault) -> Words:
     case = fault.cases[0]
     evidence = [
         "A tape keeps the inputs and results of every operation that it records, and this one was"

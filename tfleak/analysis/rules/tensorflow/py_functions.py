@@ -7,11 +7,11 @@ from tfleak.analysis.model.activities import Repeat
 from tfleak.analysis.model.keepers import bytes_from
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
-from tfleak.analysis.rules.tensorflow._repeats import KERAS_RUNS, builds_models, tie
+from tfleak.analysis.rules.tensorflow._repeats import KERAS_RUNS, builds_models, link_strength
 from tfleak.recording.events import Keeper
 from tfleak.report import Kind
 
-_OF_A_FUNCTION = ("closure", "default", "self")
+_FUNCTION_SCOPES = ("closure", "default", "self")
 _REGISTRARS = ("py_function", "numpy_function", "py_func", "eager_py_func")
 
 
@@ -21,45 +21,50 @@ _REGISTRARS = ("py_function", "numpy_function", "py_func", "eager_py_func")
     "Register it once.",
 )
 def py_function_rebuilt(case: Case) -> Explanation | None:
-    piling = [
+    accumulating = [
         repeat
         for repeat in case.repeated("py_function")
         if repeat.activity.name not in KERAS_RUNS and case.keeps_pace(repeat.alive)
     ]
-    if not piling or builds_models(case):
+    if not accumulating or builds_models(case):
         return None
-    is_closed_over = _registry(case, piling[0]) is not None
-    strength = Strength.OWN_CALL if is_closed_over else tie(case, piling)
-    return Explanation(strength, partial(_words, piling[0]), cause=[()]) if strength else None
+    is_closed_over = _find_registry_keeper(case, accumulating[0]) is not None
+    strength = Strength.OWN_CALL if is_closed_over else link_strength(case, accumulating)
+    if strength is None:
+        return None
+    return Explanation(strength, partial(_describe, accumulating[0]), cause=[()])
 
 
-def _registry(case: Case, registered: Repeat) -> Keeper | None:
-    """What the functions close over is allocated elsewhere, and found in TensorFlow's globals."""
+def _find_registry_keeper(case: Case, registered: Repeat) -> Keeper | None:
+    """Return the keeper through which the registered functions hold the most of the account.
+
+    What the functions close over is allocated elsewhere, and is found in TensorFlow's globals.
+    """
     line = case.account.line
-    found = (
-        kept.keeper
-        for kept in (case.process.heap.by_line.get(line.id, ()) if line else ())
-        if not kept.is_users
-        or registered.activity.id in kept.keeper.subjects
-        or kept.keeper.reference.scope in _OF_A_FUNCTION
-    )
-    return max(found, key=lambda keeper: bytes_from(keeper, line) if line else 0, default=None)
+    if not line:
+        return None
+    candidates = []
+    for kept in case.process.heap.by_line.get(line.id, ()):
+        keeper = kept.keeper
+        is_registered = registered.activity.id in keeper.subjects
+        if not kept.is_users or is_registered or keeper.reference.scope in _FUNCTION_SCOPES:
+            candidates.append(keeper)
+    return max(candidates, key=lambda keeper: bytes_from(keeper, line), default=None)
 
 
-def _words(first: Repeat, fault: Fault) -> Words:
+def _describe(first: Repeat, fault: Fault) -> Words:
     case = fault.cases[0]
     name = "from_generator" if "generator" in first.activity.name else "py_function"
     evidence = [
         f"Each call registers a Python function with TensorFlow. {round(max(first.alive)):,} from "
         "this line are still registered, and each keeps all that it refers to."
     ]
-    if (keeper := _registry(case, first)) and case.account.line:
+    keeper = _find_registry_keeper(case, first)
+    if keeper and case.account.line:
         variable = keeper.payload or keeper.reference
-        through = (
-            f", through {keepers.describe_reference(variable)}"
-            if variable.scope in _OF_A_FUNCTION
-            else ""
-        )
+        through = ""
+        if variable.scope in _FUNCTION_SCOPES:
+            through = f", through {keepers.describe_reference(variable)}"
         allocates = case.process.places.quoted(case.account.line.frames[0])
         evidence.append(f"That includes what {allocates} allocates{through}.")
     if name == "from_generator":

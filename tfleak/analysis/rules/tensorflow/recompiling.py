@@ -6,7 +6,7 @@ from tfleak.analysis.model import remedies
 from tfleak.analysis.model.activities import Repeat
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
 from tfleak.analysis.rules.tensorflow import _gradients
-from tfleak.analysis.rules.tensorflow._repeats import KERAS_RUNS, builds_models, tie
+from tfleak.analysis.rules.tensorflow._repeats import KERAS_RUNS, builds_models, link_strength
 from tfleak.report import Kind
 from tfleak.report.words import size
 
@@ -21,16 +21,16 @@ def compile_in_loop(case: Case) -> Explanation | None:
     if not compiles or builds_models(case) or not (case.is_tensorflows or case.stands_for_lines):
         return None
     steps = [
-        each
-        for each in case.repeated("trace", "graph-op")
-        if not each.traces or (each.is_made_anew and not each.traces.for_dataset)
+        repeat
+        for repeat in case.repeated("trace", "graph-op")
+        if not repeat.traces or (repeat.is_made_anew and not repeat.traces.for_dataset)
     ]
-    if not (steps and tie(case, [*compiles, *steps, *case.repeated(*KERAS_RUNS)])):
+    if not (steps and link_strength(case, [*compiles, *steps, *case.repeated(*KERAS_RUNS)])):
         return None
-    return Explanation(Strength.SEEN, partial(_words, compiles[0]), cause=[()])
+    return Explanation(Strength.SEEN, partial(_describe, compiles[0]), cause=[()])
 
 
-def _words(first: Repeat, fault: Fault) -> Words:
+def _describe(first: Repeat, fault: Fault) -> Words:
     name = first.activity.name
     through = "" if name == "compile" else f", by `{name}`"
     return Words(

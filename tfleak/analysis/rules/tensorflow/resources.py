@@ -20,14 +20,15 @@ _FIXES = {
 def growing_resource(case: Case) -> Explanation | None:
     filling = case.repeated(*_FIXES)
     own = case.under(filling)
-    if not filling or not (
-        case.has_tensors or (own and case.is_tensorflows) or case.stands_for_lines
-    ):
+    may_be_contents = case.has_tensors or (own and case.is_tensorflows) or case.stands_for_lines
+    if not filling or not may_be_contents:
         return None
     first = (own or filling)[0]
-    thing, capacity = "queue" if first.kind == "enqueue" else "table", first.activity.capacity
-    # An unbounded queue has a capacity of -1.
-    most = capacity * case.account.peak / first.count if capacity and capacity > 0 else None
+    thing = "queue" if first.kind == "enqueue" else "table"
+    capacity = first.activity.capacity
+    ceiling = None
+    if capacity and capacity > 0:  # An unbounded queue has a capacity of -1.
+        ceiling = capacity * case.account.peak / first.count
 
     def describe(fault: Fault) -> Words:
         put = case.process.places.quoted(first.frame)
@@ -43,5 +44,5 @@ def growing_resource(case: Case) -> Explanation | None:
         )
 
     return Explanation(
-        Strength.COUNTED, describe, cause=[first.place], ends=bool(most), ceiling=most
+        Strength.COUNTED, describe, cause=[first.place], ends=bool(ceiling), ceiling=ceiling
     )

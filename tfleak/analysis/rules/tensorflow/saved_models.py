@@ -6,7 +6,7 @@ from tfleak.analysis.model import remedies
 from tfleak.analysis.model.activities import Repeat
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Words, rule
-from tfleak.analysis.rules.tensorflow._repeats import tie
+from tfleak.analysis.rules.tensorflow._repeats import link_strength
 from tfleak.recording.events import Keeper
 from tfleak.report import Kind
 from tfleak.report.words import size
@@ -18,19 +18,22 @@ def saved_models(case: Case) -> Explanation | None:
     if not loads or case.repeated("model"):
         return None
     here = {repeat.activity.id for repeat in case.process.repeats if repeat.place == loads[0].place}
-    own = (
-        k.keeper
-        for k in keepers.opaque_collections(case)
-        if keepers.holds_part_of_account(case, k.keeper)
-    )
-    keeper = case.process.holder_of(here) or next(own, None)
-    strength = tie(case, loads + case.repeated("trace"), keeper)
-    return (
-        Explanation(strength, partial(_words, loads[0], keeper), cause=[()]) if strength else None
-    )
+    keeper = case.process.holder_of(here) or _find_collection(case)
+    strength = link_strength(case, loads + case.repeated("trace"), keeper)
+    if strength is None:
+        return None
+    return Explanation(strength, partial(_describe, loads[0], keeper), cause=[()])
 
 
-def _words(first: Repeat, keeper: Keeper | None, fault: Fault) -> Words:
+def _find_collection(case: Case) -> Keeper | None:
+    """Return a growing collection of the user's that holds part of the account."""
+    for kept in keepers.opaque_collections(case):
+        if keepers.holds_part_of_account(case, kept.keeper):
+            return kept.keeper
+    return None
+
+
+def _describe(first: Repeat, keeper: Keeper | None, fault: Fault) -> Words:
     kept = (
         "Your code is not seen to refer to them. TensorFlow keeps their functions, and resources"
         " such as lookup tables."

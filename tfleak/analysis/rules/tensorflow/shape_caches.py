@@ -19,7 +19,7 @@ _PAD = f"the inputs to a few fixed shapes, such as the next multiple of 64. {eff
     "Turn XLA off. Padding to a few shapes changes results unless it is masked.",
 )
 def xla_shapes(case: Case) -> Explanation | None:
-    return _explain(case, XLA, _xla_words)
+    return _explain(case, XLA, _describe_xla)
 
 
 @rule(
@@ -28,7 +28,7 @@ def xla_shapes(case: Case) -> Explanation | None:
     "`TF_ENABLE_ONEDNN_OPTS=0`. Padding to a few shapes changes results unless it is masked.",
 )
 def onednn_cache(case: Case) -> Explanation | None:
-    return _explain(case, ONEDNN, _onednn_words)
+    return _explain(case, ONEDNN, _describe_onednn)
 
 
 def _explain(case: Case, functions: str, words: Callable[[Fault], Words]) -> Explanation | None:
@@ -39,32 +39,35 @@ def _explain(case: Case, functions: str, words: Callable[[Fault], Words]) -> Exp
     return Explanation(Strength.SEEN, words, cause=[()])
 
 
-def _xla_words(fault: Fault) -> Words:
-    return _words(
+def _describe_xla(fault: Fault) -> Words:
+    return _describe(
         fault,
         "XLA keeps a compiled program for each new input shape",
         "XLA compiles for exact shapes, and never drops a program. An `input_signature` with `None`"
         " stops tracing, but not this. A tensor that sets a shape counts by its value.",
-        _without_xla(fault.cases[0]),
+        _how_to_disable_xla(fault.cases[0]),
     )
 
 
-def _without_xla(case: Case) -> str:
+def _how_to_disable_xla(case: Case) -> str:
+    """Return a clause that says how to turn XLA off for the account's line."""
     api = case.process.api
     if case.stacks.share("XlaCompileOp") >= case.policy.most:
         return "stop XLA's auto-clustering, with `tf.config.optimizer.set_jit(False)`"
-    traced = [r for r in case.under(case.process.repeats) if r.traces and not r.traces.for_dataset]
-    for traces in (r.traces for r in traced if r.traces and r.traces.defined):
-        return f"turn off `{api.name('jit_compile')}` in `{traces.function}` and in what it calls"
+    for repeat in case.under(case.process.repeats):
+        traces = repeat.traces
+        if traces and traces.defined and not traces.for_dataset:
+            option = api.name("jit_compile")
+            return f"turn off `{option}` in `{traces.function}` and in what it calls"
     is_keras = any(repeat.kind == "model" for repeat in case.process.repeats)
     if is_keras and (argument := api.name("Keras's jit_compile")):
         return f"pass `{argument}=False` to the model's `compile`"
     return "look among the options of what this line calls for one that turns XLA off"
 
 
-def _onednn_words(fault: Fault) -> Words:
+def _describe_onednn(fault: Fault) -> Words:
     is_off = remedies.has_set(fault.cases[0].process, "TF_ENABLE_ONEDNN_OPTS", "0")
-    return _words(
+    return _describe(
         fault,
         "the oneDNN library keeps a prepared kernel for each new input shape",
         "oneDNN runs TensorFlow's convolutions and matrix products on a CPU. Its cache is limited"
@@ -73,11 +76,12 @@ def _onednn_words(fault: Fault) -> Words:
     )
 
 
-def _words(fault: Fault, summary: str, why: str, otherwise: str | None) -> Words:
-    case, fix = fault.cases[0], f"Pad {_PAD}"
-    if otherwise:
+def _describe(fault: Fault, summary: str, why: str, alternative: str | None) -> Words:
+    case = fault.cases[0]
+    fix = f"Pad {_PAD}"
+    if alternative:
         fix = (
-            f"{otherwise[0].upper()}{otherwise[1:]}, which may be slower and round differently."
+            f"{alternative[0].upper()}{alternative[1:]}, which may be slower and round differently."
             f" Or pad {_PAD}"
         )
     return Words(

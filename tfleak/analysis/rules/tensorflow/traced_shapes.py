@@ -5,7 +5,12 @@ from functools import partial
 
 from tfleak.analysis.model.activities import Repeat
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
-from tfleak.analysis.rules.tensorflow._traces import argument_fix, by_function, function_of, title
+from tfleak.analysis.rules.tensorflow._traces import (
+    argument_fix,
+    describe_function,
+    function_of,
+    traces_of_own_function,
+)
 from tfleak.report import Kind
 from tfleak.report.words import size
 
@@ -18,28 +23,32 @@ from tfleak.report.words import size
 def traced_shapes(case: Case) -> Explanation | None:
     if case.shape.growth or not case.is_tensorflows or case.has_tensors:
         return None
-    repeats = by_function(
-        case, [r for r in case.process.repeats if r.traces and r.traces.arguments]
-    )
+    retraced = [
+        repeat for repeat in case.process.repeats if repeat.traces and repeat.traces.arguments
+    ]
+    repeats = traces_of_own_function(case, retraced)
     traces = repeats[0].traces if repeats else None
     # A library traces its own functions a few times in any job.
-    fewest = case.policy.fewest_rises * (1 if traces and traces.defined else 3)
-    if sum(repeat.count for repeat in repeats) < fewest:
+    min_traces = case.policy.fewest_rises * (1 if traces and traces.defined else 3)
+    if sum(repeat.count for repeat in repeats) < min_traces:
         return None
-    return Explanation(Strength.OWN_CALL, partial(_words, repeats), cause=[function_of(repeats[0])])
+    return Explanation(
+        Strength.OWN_CALL, partial(_describe, repeats), cause=[function_of(repeats[0])]
+    )
 
 
-def _words(repeats: Sequence[Repeat], fault: Fault) -> Words:
+def _describe(repeats: Sequence[Repeat], fault: Fault) -> Words:
     first, count = repeats[0], sum(repeat.count for repeat in repeats)
     assert first.traces
     argument = max(first.traces.arguments, key=lambda argument: argument.changes)
     what = "shape" if argument.kind == "shape" else "value"
-    ends = "No new one has come lately"
+    outlook = "No new one has come lately"
     if fault.is_filling and fault.ceiling:
-        ends = f"New ones are getting rare, so it will stop near {size(fault.ceiling)}"
+        outlook = f"New ones are getting rare, so it will stop near {size(fault.ceiling)}"
+    function = describe_function(fault.cases[0].process, first)
     evidence = (
-        f"{title(fault.cases[0].process, first)} keeps {count:,} traces, one for each {what} of "
-        f"`{argument.name}`: {size(fault.held)}. {ends}."
+        f"{function} keeps {count:,} traces, one for each {what} of "
+        f"`{argument.name}`: {size(fault.held)}. {outlook}."
     )
     return Words(
         summary=f"{count:,} traces of `{first.traces.function}` hold {size(fault.held)}",

@@ -1,7 +1,7 @@
-"""A small file beside an agent's stream, with its latest progress.
+"""The board: a small status file beside an agent's stream, which holds its latest progress.
 
-The supervisor reads it while the job runs, and it outlives a SIGKILL. It is written and not mapped:
-the job would die of SIGBUS if anyone truncated a mapped one.
+The supervisor reads it while the job runs, and it outlives a SIGKILL. It is written and not mapped,
+because the job would die of SIGBUS if anyone truncated a mapped file.
 """
 
 from __future__ import annotations
@@ -18,16 +18,18 @@ SUFFIX = ".board"
 STACKS_SUFFIX = ".stacks"
 START_FAILED = "start-failed"  # a line for each process whose agent did not start
 FIRST_AGENT = "first-agent"  # an empty file, made by the first Python process of the job
-# Two empty files. An injected agent stays while the first is there, and has the second meanwhile.
-INVITATION, VISITING = "invitation", "visiting"
+INVITATION = "invitation"  # an empty file; an injected agent stays for as long as it exists
+VISITING = "visiting"  # an empty file that exists while an injected agent is in the job
 STACKS_SIGNAL = 16  # SIGSTKFLT, which neither Linux nor any scheduler sends
 
-# Format 1 had only the first 128 bytes.
+# `read` names the fields. Format 1 had only the first 128 bytes.
 _LAYOUT = struct.Struct("<qq??110xdqqqqq240s1024s")
-BULLETIN_AT = 160  # the ledger writes the surge by itself
+BULLETIN_AT = 160  # the offset of the surge, which the native ledger writes directly
 
 
 class Progress(NamedTuple):
+    """The contents of a board."""
+
     steps: int = 0
     at_step_limit: bool = False
     sampled_at: float = 0.0
@@ -44,7 +46,7 @@ class Progress(NamedTuple):
 
 
 class Board:
-    """Set its fields, and then post them."""
+    """Writes a board. Set the attributes, and then call `post`."""
 
     def __init__(self, path: str) -> None:
         self.steps = self.write_error = 0
@@ -61,7 +63,7 @@ class Board:
         self._holders = text.encode("utf-8", "replace")
 
     def post(self) -> int:
-        """Returns its descriptor, or -1."""
+        """Write the attributes to the file. Return its descriptor, or -1 if that failed."""
         progress = (self.steps, self.at_step_limit, self.is_paused, self.needs_no_pause)
         data = _LAYOUT.pack(
             *progress, self.sampled_at, *self.watchdog, self.write_error, 0, 0, b"", self._holders
@@ -81,28 +83,49 @@ class Board:
 
 
 def read(path: str) -> Progress | None:
+    """Return the contents of a board, or None if it cannot be read."""
     try:
         with open(path, "rb", buffering=0) as file:
             data = file.read(_LAYOUT.size)
     except OSError:
         return None
-    steps, at_limit, is_paused, needs_no_pause, *watch, size, line, name, text = _LAYOUT.unpack(
-        data.ljust(_LAYOUT.size, b"\0")
-    )
-    surge = (size, line, name.partition(b"\0")[0].decode("utf-8", "replace")) if size > 0 else None
-    written = text.rstrip(b"\0").decode("utf-8", "ignore")
-    entries = (entry.partition(" ") for entry in written.split("\0"))
-    holders = [(int(held), label) for held, _, label in entries if held.isdecimal() and label]
-    sampled_at, watchdog_thread, watchdog_descriptor, write_error = watch
+    (
+        steps,
+        at_step_limit,
+        is_paused,
+        needs_no_pause,
+        sampled_at,
+        watchdog_thread,
+        watchdog_descriptor,
+        write_error,
+        surge_bytes,
+        surge_line,
+        surge_file,
+        holders,
+    ) = _LAYOUT.unpack(data.ljust(_LAYOUT.size, b"\0"))
+    surge = None
+    if surge_bytes > 0:
+        file_name = surge_file.partition(b"\0")[0].decode("utf-8", "replace")
+        surge = (surge_bytes, surge_line, file_name)
     return Progress(
         steps=steps,
-        at_step_limit=bool(at_limit),
+        at_step_limit=bool(at_step_limit),
         sampled_at=sampled_at,
         watchdog_thread=watchdog_thread,
         watchdog_descriptor=watchdog_descriptor,
         write_error=write_error,
         surge=surge,
-        holders=holders,
+        holders=_decode_holders(holders),
         is_paused=is_paused,
         needs_no_pause=needs_no_pause,
     )
+
+
+def _decode_holders(data: bytes) -> list[tuple[int, str]]:
+    """Parse what `Board.set_holders` encoded. The last entry may have been cut short."""
+    holders = []
+    for entry in data.rstrip(b"\0").decode("utf-8", "ignore").split("\0"):
+        size, _, label = entry.partition(" ")
+        if size.isdecimal() and label:
+            holders.append((int(size), label))
+    return holders

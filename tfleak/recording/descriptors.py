@@ -1,4 +1,4 @@
-"""A file of ours in a process that may close every descriptor, and reuse its number."""
+"""Keeps a file open inside a job that may close any descriptor and reuse its number."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ _BINARY = getattr(os, "O_BINARY", 0)
 
 
 class OwnFile:
+    """An open file that is reopened if its descriptor no longer refers to it."""
+
     def __init__(self, path: str, flags: int, access: int = os.O_WRONLY) -> None:
         self._path = path
         self._flags = access | _BINARY | flags & os.O_APPEND  # to open it again
@@ -19,13 +21,17 @@ class OwnFile:
         self._identity = identity(self._number)
 
     def descriptor(self) -> int:
+        """Return a descriptor of the file, and reopen it first if the job has closed it."""
         if not self._is_open():
             self._number = open_file(self._path, self._flags)
             self._identity = identity(self._number)
         return self._number
 
     def move_to(self, path: str) -> None:
-        """Another thread may be about to write, so the descriptor keeps its number."""
+        """Switch to another file, and create it if necessary.
+
+        Another thread may be about to write, so the descriptor keeps its number.
+        """
         new = open_file(path, self._flags | os.O_CREAT)
         was_open, self._path, self._identity = self._is_open(), path, identity(new)
         if was_open:

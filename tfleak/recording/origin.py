@@ -1,7 +1,7 @@
-"""Tells a recording that was made in this place, by this user, from a copy of anyone's.
+"""Tells a recording that this user made in this folder from a copy of anyone's recording.
 
-A recording names a command, so only the first kind may be run again. The mark is the inode number
-and change time of an empty file: no archive, copy or download can carry those along.
+A recording names a command, so only an original may be run again. Its mark is the inode number and
+change time of an empty file, which no archive, copy or download can preserve.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ _FILE = "origin"
 
 
 def stamp(folder: str) -> str | None:
+    """Create the marker file and return its mark, or None if it cannot be created."""
     try:
         with open(os.path.join(folder, _FILE), "a", opener=private_files.opener):
             pass
@@ -23,6 +24,7 @@ def stamp(folder: str) -> str | None:
 
 
 def read(folder: str) -> str | None:
+    """Return the folder's mark, or None if the marker file is missing or another user's."""
     try:
         status = os.lstat(os.path.join(folder, _FILE))
     except OSError:

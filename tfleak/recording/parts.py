@@ -1,4 +1,8 @@
-"""A stream's files: a head, and the numbered parts that the writer has gone on to since."""
+"""Finds and reads the files of a stream.
+
+A stream starts in its head, STEM.jsonl, and continues in numbered parts, STEM.N.part. Thinning
+merges the older parts into the head.
+"""
 
 from __future__ import annotations
 
@@ -12,32 +16,45 @@ _THINNED = b'{"event":"Thinned"'
 
 
 def part_path(stem: str, number: int) -> str:
+    """Return the path of one of a stream's parts. Number 0 is the head."""
     return f"{stem}.{number}.part" if number else stem + STREAM_SUFFIX
 
 
 def list_streams(folder: str) -> dict[str, list[int]]:
-    """Each stream's stem, with the numbers of its parts in order."""
+    """Map the stem (path without suffix) of each stream to the sorted numbers of its parts."""
     names = os.listdir(folder)
-    streams: dict[str, list[int]] = {
-        name[: -len(STREAM_SUFFIX)]: [] for name in sorted(names) if name.endswith(STREAM_SUFFIX)
-    }
-    for found in filter(None, map(_PART.fullmatch, names)):
-        streams.get(found[1], []).append(int(found[2]))
+    streams: dict[str, list[int]] = {}
+    for name in sorted(names):
+        if name.endswith(STREAM_SUFFIX):
+            streams[name[: -len(STREAM_SUFFIX)]] = []
+    for name in names:
+        part = _PART.fullmatch(name)
+        if part and part[1] in streams:
+            streams[part[1]].append(int(part[2]))
     return {os.path.join(folder, stem): sorted(numbers) for stem, numbers in streams.items()}
 
 
 def read_lines(stem: str, numbers: list[int]) -> list[bytes]:
-    """Raises FileNotFoundError if a part has been thinned into the head meanwhile."""
+    """Return the lines of the head and of those given parts that it does not already include.
+
+    Raise FileNotFoundError if a part has been merged into the head in the meantime.
+    """
     lines = _whole_lines(part_path(stem, 0))
-    through = 0
-    if len(lines) > 1 and lines[1].startswith(_THINNED):
-        try:
-            through = int(json.loads(lines[1])["through"])
-        except (ValueError, KeyError, TypeError):
-            through = 0
+    last_merged = _last_merged_part(lines)
     for number in numbers:
-        lines += _whole_lines(part_path(stem, number)) if number > through else []
+        if number > last_merged:
+            lines += _whole_lines(part_path(stem, number))
     return lines
+
+
+def _last_merged_part(head: list[bytes]) -> int:
+    """Return the number of the last part that has been merged into the head, or 0."""
+    if len(head) < 2 or not head[1].startswith(_THINNED):
+        return 0
+    try:
+        return int(json.loads(head[1])["through"])
+    except (ValueError, KeyError, TypeError):
+        return 0
 
 
 def _whole_lines(path: str) -> list[bytes]:

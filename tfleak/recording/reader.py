@@ -17,7 +17,7 @@ from tfleak.recording.snapshot import SharedStream, Snapshot
 from tfleak.recording.streams import Recording, Stream
 
 _EVENT_TYPES = {kind.__name__: kind for kind in (*Event.__args__, Snapshot)}  # type: ignore[attr-defined]
-_DAMAGE = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
+_DECODING_ERRORS = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
 
 
 class RecordingError(Exception):
@@ -25,6 +25,7 @@ class RecordingError(Exception):
 
 
 def read_recording(folder: str) -> Recording:
+    """Read a folder's streams, oldest first. Raise RecordingError if none is readable."""
     try:
         found = [_read_stream(stem) for stem in parts.list_streams(folder)]
     except PermissionError as error:
@@ -37,27 +38,32 @@ def read_recording(folder: str) -> Recording:
     streams = sorted((stream for stream in found if stream), key=lambda stream: stream.opened.time)
     if not streams:
         raise RecordingError(f"{folder} holds no readable recording")
-    return Recording(streams, any(isinstance(s, SharedStream) and s.was_growing for s in streams))
+    is_growing = any(isinstance(stream, SharedStream) and stream.was_growing for stream in streams)
+    return Recording(streams, is_growing)
 
 
-def _lines_of(stem: str) -> list[bytes]:
-    """While the job runs, the supervisor may thin the stream or drop it."""
+def _read_lines(stem: str) -> list[bytes]:
+    """Return a stream's lines. Retry, as the supervisor may thin or drop it during the read."""
     for _ in range(3):
         numbers = parts.list_streams(os.path.dirname(stem)).get(stem)
+        if numbers is None:
+            return []
         with contextlib.suppress(FileNotFoundError):
-            return [] if numbers is None else parts.read_lines(stem, numbers)
+            return parts.read_lines(stem, numbers)
     return []
 
 
 def _read_stream(stem: str) -> Stream | None:
+    """Read a stream and count its damaged lines. Return None if it has no Opened event."""
     events: list[Event] = []
-    damaged, snapshot = 0, None
-    for line in _lines_of(stem):
+    damaged = 0
+    snapshot = None
+    for line in _read_lines(stem):
         try:
             event = _decode(json.loads(line))
         except RecordingError as error:
             raise RecordingError(f"{parts.part_path(stem, 0)} {error}") from None
-        except _DAMAGE:
+        except _DECODING_ERRORS:
             damaged += 1
             continue
         if isinstance(event, Snapshot):
@@ -73,23 +79,27 @@ def _read_stream(stem: str) -> Stream | None:
 
 
 def read_launch(folder: str) -> Launch | None:
-    """Without the cost of reading the rest. It is among a supervisor's first lines."""
-    with contextlib.suppress(OSError, RecordingError, *_DAMAGE):
+    """Return the Launch event cheaply, by reading only the first lines of a supervisor's stream."""
+    with contextlib.suppress(OSError, RecordingError, *_DECODING_ERRORS):
         for stem in parts.list_streams(folder):
-            if os.path.basename(stem).startswith("supervisor-"):
-                with open(parts.part_path(stem, 0), "rb") as file:
-                    for line in itertools.islice(file, 4):
-                        event = _decode(json.loads(line))
-                        if isinstance(event, Launch):
-                            return event
+            if not os.path.basename(stem).startswith("supervisor-"):
+                continue
+            with open(parts.part_path(stem, 0), "rb") as file:
+                for line in itertools.islice(file, 4):
+                    event = _decode(json.loads(line))
+                    if isinstance(event, Launch):
+                        return event
     return None
 
 
 def check_line(line: bytes, is_first: bool) -> None:
-    """For a stream that no kill can have torn. Raises ValueError, which says what is wrong."""
+    """Raise ValueError, with the reason, unless the line is a whole and valid event.
+
+    This is stricter than reading. It is for a bundle's streams, which no kill can have cut short.
+    """
     try:
         event = _decode(_strict_json(line.decode()))
-    except _DAMAGE:
+    except _DECODING_ERRORS:
         raise ValueError("is not a valid event") from None
     if not line.endswith(b"\n"):
         raise ValueError("is cut short")
@@ -98,57 +108,65 @@ def check_line(line: bytes, is_first: bool) -> None:
 
 
 def _decode(fields: Any) -> Event | Snapshot | None:
+    """Turn a line's JSON into an event. Return None for an unknown type of event."""
     kind = _EVENT_TYPES.get(fields["event"])
     if kind is Opened and fields["format"] > FORMAT_VERSION:
         raise RecordingError(
             f"is in format {fields['format']}, and this tfleak reads formats up to "
             f"{FORMAT_VERSION}. Upgrade tfleak."
         )
-    return _decoder(kind)(fields) if kind else None  # a later release may add events
+    if kind is None:  # a later release may add events
+        return None
+    event: Event | Snapshot = _decoder(kind)(fields)
+    return event
 
 
-def _finite(text: str) -> float:
-    if not abs(float(text)) < 1e30:
+def _parse_finite_float(text: str) -> float:
+    number = float(text)
+    if not abs(number) < 1e30:  # `>=` would let NaN through
         raise ValueError(text)
-    return float(text)
+    return number
 
 
-_strict_json = json.JSONDecoder(parse_float=_finite, parse_constant=_finite).decode
+_strict_json = json.JSONDecoder(
+    parse_float=_parse_finite_float, parse_constant=_parse_finite_float
+).decode
 
 
 @functools.lru_cache(maxsize=None)
 def _decoder(hint: Any) -> Callable[[Any], Any]:
-    """A function that turns JSON into a value of this type, or raises TypeError."""
-    hint = getattr(hint, "__supertype__", hint)
+    """Return a function that turns JSON into a value of this type, or raises TypeError."""
+    hint = getattr(hint, "__supertype__", hint)  # unwraps a NewType
     origin = getattr(hint, "__origin__", None)
-    if origin is Union:
-        present = _decoder(hint.__args__[0])
-        return lambda value: None if value is None else present(value)
+    if origin is Union:  # the events' only unions are Optional
+        decode_value = _decoder(hint.__args__[0])
+        return lambda value: None if value is None else decode_value(value)
     if origin is list:
-        item = _decoder(hint.__args__[0])
-        return lambda values: [item(value) for value in _checked(list, values)]
+        decode_item = _decoder(hint.__args__[0])
+        return lambda values: [decode_item(value) for value in _require_type(list, values)]
     if origin is dict:
-        entry = _decoder(hint.__args__[1])
-        return lambda values: {key: entry(value) for key, value in values.items()}
+        decode_entry = _decoder(hint.__args__[1])
+        return lambda values: {key: decode_entry(value) for key, value in values.items()}
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
         return _record_decoder(hint)
-    return functools.partial(_checked, (int, float) if hint is float else hint)
+    return functools.partial(_require_type, (int, float) if hint is float else hint)
 
 
 def _record_decoder(kind: type) -> Callable[[Any], Any]:
+    """Return a function that builds this dataclass from JSON, ignoring unknown fields."""
     hints = typing.get_type_hints(kind)
     decoders = {name: _decoder(hint) for name, hint in hints.items()}
     # The writer leaves out None.
-    absent = {name: None for name, hint in hints.items() if hint == Union[hint, None]}
+    optional_fields = {name: None for name, hint in hints.items() if hint == Union[hint, None]}
 
     def decode(fields: dict[str, Any]) -> Any:
         known = {name: decoders[name](value) for name, value in fields.items() if name in decoders}
-        return kind(**{**absent, **known})
+        return kind(**{**optional_fields, **known})
 
     return decode
 
 
-def _checked(expected: Any, value: Any) -> Any:
+def _require_type(expected: Any, value: Any) -> Any:
     if not isinstance(value, expected):
         raise TypeError(value)
     return value

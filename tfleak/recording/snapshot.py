@@ -1,4 +1,4 @@
-"""The last line of a stream in a bundle. It stands for the board, which is left behind."""
+"""The last line of a stream in a bundle. It replaces the board file, which is not bundled."""
 
 from dataclasses import dataclass
 from typing import List, Optional
@@ -10,11 +10,15 @@ from tfleak.recording.streams import Stream
 
 @dataclass
 class SharedStream(Stream):
+    """A stream that has been redacted, or read from a bundle."""
+
     was_growing: bool = False
 
 
 @dataclass
 class Surge:
+    """A line of the user's code whose memory has grown fast since the last sample."""
+
     bytes: int
     line: int
     file: UserText
@@ -22,6 +26,8 @@ class Surge:
 
 @dataclass
 class Snapshot:
+    """The state of a stream that is not in its events."""
+
     steps: int = 0
     write_error: int = 0
     surge: Optional[Surge] = None
@@ -31,11 +37,15 @@ class Snapshot:
     @classmethod
     def of(cls, stream: Stream) -> "Snapshot":
         board = stream.board
-        surge = board.surge and Surge(board.surge[0], board.surge[1], UserText(board.surge[2]))
+        surge = None
+        if board.surge:
+            size, line, file = board.surge
+            surge = Surge(size, line, UserText(file))
         was_growing = isinstance(stream, SharedStream) and stream.was_growing
         return cls(board.steps, board.write_error, surge, stream.damaged_lines, was_growing)
 
     def restore(self, opened: Opened, events: List[Event], damaged: int) -> SharedStream:
+        """Return a stream that has these events and this snapshot's state."""
         surge = (self.surge.bytes, self.surge.line, self.surge.file) if self.surge else None
         board = Progress(self.steps, write_error=self.write_error, surge=surge)
         damaged += self.damaged_lines

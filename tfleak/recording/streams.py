@@ -13,7 +13,7 @@ E = TypeVar("E")
 
 @dataclass
 class Stream:
-    """All that one process wrote, in order."""
+    """The events that one process wrote, in order."""
 
     opened: Opened
     events: list[Event]
@@ -24,11 +24,16 @@ class Stream:
         return [event for event in self.events if isinstance(event, kind)]
 
     def last(self, kind: type[E]) -> E | None:
-        return next((event for event in reversed(self.events) if isinstance(event, kind)), None)
+        for event in reversed(self.events):
+            if isinstance(event, kind):
+                return event
+        return None
 
 
 @dataclass
 class Recording:
+    """The streams of one run's processes."""
+
     streams: list[Stream]
     is_growing: bool = False  # the job is still running
 
@@ -44,4 +49,9 @@ class Recording:
         return [event for stream in self.streams for event in stream.all(kind)]
 
     def last(self, kind: type[E]) -> E | None:
-        return next(filter(None, (stream.last(kind) for stream in reversed(self.streams))), None)
+        """Return the last event of this type in the last stream that has one."""
+        for stream in reversed(self.streams):
+            event = stream.last(kind)
+            if event is not None:
+                return event
+        return None

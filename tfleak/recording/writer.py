@@ -14,20 +14,23 @@ from tfleak.recording.parts import STREAM_SUFFIX, part_path
 from tfleak.recording.system_calls import write
 
 PART_BYTES = 128 << 10
-_SLOWEST = 0.4
+_LONGEST_INTERVAL = 0.4
 
 _CLOCK_OFFSET = time.time() - time.monotonic()
 _monotonic = time.monotonic  # a job's tests may patch the time module
 
 
 def now() -> float:
-    """Wall-clock time that never steps, so that all of a machine's streams share one clock."""
+    """Return a wall-clock time that never jumps, so that a machine's streams share one clock."""
     return _monotonic() + _CLOCK_OFFSET
 
 
 def pace(elapsed: float, fastest: float) -> float:
-    """The time between samples. It grows with the run, but the last second is never missed."""
-    return max(fastest, min(elapsed / 500, _SLOWEST))
+    """Return the seconds between samples.
+
+    The interval grows with the run, but stays short enough that the last second is never missed.
+    """
+    return max(fastest, min(elapsed / 500, _LONGEST_INTERVAL))
 
 
 def _fields(event: object) -> dict[str, object]:
@@ -38,12 +41,16 @@ _encode = json.JSONEncoder(separators=(",", ":"), default=_fields).encode
 
 
 def encode(*events: object) -> bytes:
+    """Return the events as lines of JSON, without the fields that are None."""
     lines = (_encode({"event": type(event).__name__, **_fields(event)}) for event in events)
     return "".join(line + "\n" for line in lines).encode("ascii")
 
 
 class StreamWriter:
-    """Unbuffered, so that a kill loses nothing. A failed write ends the stream, not the job."""
+    """Writes a stream without buffering, so that a kill loses nothing.
+
+    A failed write ends the stream, and never the job.
+    """
 
     def __init__(self, folder: str, role: str, began: float | None = None) -> None:
         flags = os.O_APPEND | os.O_CREAT | os.O_EXCL

@@ -1,4 +1,4 @@
-"""What the job does that leaks if it is repeated, and what it does to free memory."""
+"""Events about operations that leak if the job repeats them, and about how it frees memory."""
 
 from dataclasses import dataclass, field
 from typing import Dict, List, Optional
@@ -8,9 +8,9 @@ from tfleak.recording.events.common import Frame, UserText
 
 @dataclass
 class Census:
-    """How many things a Node, Consumer or Activity has made, and how many still exist.
+    """Counts the objects that a Node, Consumer or Activity has made, and those still alive.
 
-    Under a Node's negated id, the arrays that its datasets copied.
+    A subject that is a Node's negated id counts the arrays that the Node's datasets copied.
     """
 
     subject: int
@@ -44,7 +44,7 @@ class Argument:
 
 @dataclass
 class Traces:
-    """What a trace Activity has traced so far."""
+    """The tf.function traces that an Activity of kind "trace" has made so far."""
 
     activity: int
     function: UserText
@@ -65,7 +65,7 @@ class OpCounts:
 
 @dataclass
 class OpenTape:
-    """Where the gradient tape that has been recording for longest was opened, or None."""
+    """Says where the longest-running gradient tape was opened. None means that none is open."""
 
     frame: Optional[Frame] = None
 
@@ -81,7 +81,7 @@ class Deleted:
 
 @dataclass
 class LayerTraits:
-    """What the Keras layers and models made so far have that makes some advice unsafe.
+    """The traits of the job's Keras layers and models that make some advice unsafe.
 
     It is written once the first layer exists, and again whenever a trait is added.
     """

@@ -1,4 +1,4 @@
-"""What every stream has, and what events of several subjects are made of."""
+"""The events that any stream may have, and the records that many events contain."""
 
 from dataclasses import dataclass
 from typing import List, NewType, Optional
@@ -18,7 +18,7 @@ class Frame:
 
 @dataclass
 class Call:
-    """Where something was asked of TensorFlow."""
+    """A call from the user's code into TensorFlow, directly or through a library."""
 
     frames: List[Frame]  # the user's own, innermost first
     name: UserText  # what was called in TensorFlow

@@ -1,4 +1,7 @@
-"""Who has the memory, on the host and on GPUs."""
+"""Events about who holds memory, on the host and on GPUs.
+
+A holder is anything that memory is attributed to: a line of code, a dataset or a native library.
+"""
 
 from dataclasses import dataclass, field
 from typing import Dict, List, Optional
@@ -20,7 +23,7 @@ class Line:
 
 @dataclass
 class Reserve:
-    """A holder that is the room which a native library has mapped, to hand out by itself."""
+    """A holder that is the memory which a native library has mapped for its own allocator."""
 
     id: int
     library: UserText  # its package, or else its file's name
@@ -28,7 +31,10 @@ class Reserve:
 
 @dataclass
 class Holding:
-    """What a holder has, until its next Holding. Peaks are since the previous sample."""
+    """The memory of one holder, valid until its next Holding.
+
+    The peaks are the highest values since the previous sample.
+    """
 
     holder: int
     device: str
@@ -54,7 +60,7 @@ class Holding:
 
 @dataclass
 class Device:
-    """Which GPU one of TensorFlow's names stands for."""
+    """Maps one of TensorFlow's device names to a physical GPU."""
 
     name: str  # such as GPU:0
     ordinal: int  # CUDA's
@@ -63,7 +69,7 @@ class Device:
 
 @dataclass
 class Pool:
-    """A GPU's pool, until its next Pool."""
+    """The state of a GPU's memory pool, valid until its next Pool."""
 
     device: str
     live: int
@@ -77,7 +83,10 @@ class Pool:
 
 @dataclass
 class Part:
-    """Like tensors of one layer and role, or all else that a line or stage had."""
+    """A share of a Peak or a Shortage.
+
+    It is either similar tensors of one layer and role, or all other memory of a line or a stage.
+    """
 
     bytes: int
     role: str  # weights, optimizer, activations, gradients, workspace, input or other
@@ -86,7 +95,7 @@ class Part:
     op: Optional[UserText] = None
     shape: Optional[List[int]] = None
     dtype: Optional[str] = None
-    frame: Optional[int] = None  # its place in the event's frames
+    frame: Optional[int] = None  # an index into the event's frames
     stage: Optional[int] = None  # a holder's id
     # blocks (large, and not tensors), rounding (a pool's), rest (too small to list), xla (a block
     # that could not be split), in-xla, or xla-gaps (what is left of a block that could)
@@ -98,7 +107,7 @@ class Peak:
     """The tensors and large blocks that were live at a device's fullest moment so far."""
 
     device: str
-    step: int  # by which it had come
+    step: int  # the step by which the peak was reached
     parts: List[Part]
     frames: List[Frame]
 
@@ -111,7 +120,7 @@ class Shortage:
     requested: int
     live: int
     limit: Optional[int]
-    line: Optional[int]  # that asked
+    line: Optional[int]  # the id of the Line that made the request
     holders: Dict[str, int]  # by id, from an agent that wrote no parts
     reserved: Optional[int] = None
     request: List[Part] = field(default_factory=list)  # one tensor, or what is in XLA's block

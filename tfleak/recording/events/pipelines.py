@@ -1,4 +1,4 @@
-"""tf.data pipelines."""
+"""Events about tf.data pipelines."""
 
 from dataclasses import dataclass, field
 from typing import Dict, List, Optional
@@ -52,7 +52,7 @@ class Node:
 
 @dataclass
 class RuntimeNode:
-    """A holder that only the ledger saw, known by its neighbour. Its id is negative."""
+    """A dataset that only the ledger saw, identified by a neighbour. Its id is negative."""
 
     id: int
     op: str

@@ -1,4 +1,4 @@
-"""A watched process: what it runs on, its counters, and its end."""
+"""Events about a watched process: its software, its counters and its exit."""
 
 from dataclasses import dataclass, field
 from typing import Dict, List, Optional
@@ -17,10 +17,10 @@ class TensorFlow:
     """The job has finished importing TensorFlow."""
 
     version: str
-    ledger: bool  # stages are measured
+    ledger: bool  # whether the ledger measures stages
     malloc: UserText  # the file name of the library that serves malloc
     environment: Dict[str, UserText] = field(default_factory=dict)
-    lines: bool = False  # so are lines, and the stages' own buffers and bookkeeping
+    lines: bool = False  # whether it also measures lines, and stages' buffers and bookkeeping
     stages_named: bool = True  # otherwise the ledger knows a stage only by its path of types
 
 
@@ -43,7 +43,7 @@ class Sample:
     inner_rounds: int = 0  # of the loops directly inside those
     drawn: Optional[int] = None  # elements that left a pipeline
     phase: Optional[int] = None
-    at_step: bool = False  # and not on the timer, in the middle of one
+    at_step: bool = False  # taken between two steps, and not by the timer during one
     rss: Optional[int] = None
     anonymous: Optional[int] = None  # the part of rss that no file backs
     mapped: Optional[int] = None  # private writable address space
@@ -71,7 +71,7 @@ class Sample:
     live_peak: Optional[int] = None  # the most of what a host's Peak counts, since the last sample
     # The Loops that it is in, outermost first: each one's id, rounds done and rounds in all.
     loops: Optional[List[List[Optional[int]]]] = None
-    calls: Optional[int] = None  # that have ended, of all Handlers
+    calls: Optional[int] = None  # the finished calls of all Handlers
     pool_index: Optional[int] = None  # of pool_size: the GPU pools' and the pinned pool's indexes
     # For each Condition of those loops' Branches: its id, counter, limit and period.
     counters: Optional[List[List[Optional[float]]]] = None
@@ -79,7 +79,7 @@ class Sample:
 
 @dataclass
 class Stalled:
-    """The job has made no progress since then."""
+    """The job has made no progress since the time `since`."""
 
     since: float
     threads: List[Thread]

@@ -1,4 +1,4 @@
-"""How far the job has come, and what it has yet to do."""
+"""Events about how far the job has come, and what it has yet to do."""
 
 from dataclasses import dataclass, field
 from typing import List, Optional
@@ -15,7 +15,7 @@ class Phase:
     frame: Frame
     variable: Optional[UserText] = None
     planned: Optional[int] = None  # rounds of the loop, or epochs of the fit
-    handlers: List[int] = field(default_factory=list)  # those that it runs inside
+    handlers: List[int] = field(default_factory=list)  # the ids of the Handlers that it runs inside
 
 
 @dataclass
@@ -60,17 +60,17 @@ class Loop:
     dataset: Optional[int] = None  # the Consumer or Node that it goes through
     validation: Optional[int] = None  # the Node that `fit` will validate on
     may_stop_early: bool = False
-    resets: List[UserText] = field(default_factory=list)  # variables, in each round
-    batch_size: Optional[int] = None  # these two if Keras was given arrays
+    resets: List[UserText] = field(default_factory=list)  # the variables that each round resets
+    batch_size: Optional[int] = None  # this and `examples` are set if Keras was given arrays
     examples: Optional[int] = None
     # The first work of each kind after it in the source, up to the end of the enclosing loop.
     followed_by: List[Work] = field(default_factory=list)
-    fewest_rounds: int = 0  # that it makes even if it stops early
+    fewest_rounds: int = 0  # the rounds that it makes even if it stops early
 
 
 @dataclass
 class Handler:
-    """A function of the user's that a library calls, other than TensorFlow or Keras."""
+    """A user's function that is called by a library other than TensorFlow or Keras."""
 
     id: int
     frame: Frame
@@ -80,14 +80,14 @@ class Handler:
 
 @dataclass
 class Handled:
-    """A Handler's calls so far, and its lines' bytes apart from those of the ones within it."""
+    """Counts a Handler's calls so far, and its lines' bytes without nested Handlers'."""
 
     handler: int
     begun: int
     ended: int
     allocated: int
     kept: int
-    allocated_in_loop: int = 0  # of the user's own
+    allocated_in_loop: int = 0  # the bytes allocated inside a loop of the user's own
     is_counted: bool = True  # otherwise its calls are so quick that most go unseen
 
 

@@ -1,4 +1,4 @@
-"""What `verify` and `forecast` add to a recording, and what `--try` did."""
+"""The events that `verify`, `forecast` and `--try` add to a recording."""
 
 from dataclasses import dataclass
 from typing import Optional
@@ -16,7 +16,7 @@ class Tried:
 
 @dataclass
 class Trial:
-    """How a rerun with one change compared with a rerun with none."""
+    """The result of comparing a rerun that has one change with a rerun that has none."""
 
     change: UserText
     words: UserText
@@ -29,7 +29,10 @@ class Trial:
 
 @dataclass
 class Resized:
-    """What the job needs at one batch size, its own first. Without host_bytes, it failed."""
+    """The memory that the job needs at one batch size. The job's own size is written first.
+
+    If `host_bytes` is None, the run at this size failed.
+    """
 
     batch_size: int
     host_bytes: Optional[int] = None

@@ -1,4 +1,4 @@
-"""Where native code allocated what no Python object keeps."""
+"""Events about the native call stacks that allocated memory which no Python object retains."""
 
 from dataclasses import dataclass
 from typing import List
@@ -8,7 +8,7 @@ from tfleak.recording.events.common import UserText
 
 @dataclass
 class NativeFunction:
-    library: int  # its place in the event's libraries
+    library: int  # an index into the event's libraries
     offset: int  # of its first instruction, from the library's start
 
 
@@ -20,7 +20,7 @@ class NativeStacks:
     blocks: int
     libraries: List[UserText]
     functions: List[NativeFunction]
-    stacks: List[List[int]]  # places in `functions`, innermost first
+    stacks: List[List[int]]  # indexes into `functions`, innermost first
     votes: List[int]  # for each stack, in proportion to its bytes
 
 

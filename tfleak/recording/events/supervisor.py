@@ -1,4 +1,4 @@
-"""The job as the supervisor sees it from outside."""
+"""Events about the job as the supervisor sees it from outside."""
 
 from dataclasses import dataclass, field
 from typing import Dict, List, Optional
@@ -18,6 +18,8 @@ VARIABLES = (
 
 @dataclass
 class Launch:
+    """Describes how, where and under which memory limit the job was started."""
+
     command: List[UserText]
     directory: UserText
     tfleak_version: str
@@ -36,11 +38,11 @@ class Launch:
     rank: Optional[int] = None
     ranks: Optional[int] = None
     attached: Optional[int] = None  # the pid of a job that was already running
-    # So that a report made on another machine can hide them too.
+    # These two are recorded so that a report made on another machine can hide them too.
     home: Optional[UserText] = None
     user: Optional[UserText] = None
     free_bytes: Optional[int] = None  # the part of available_bytes that is not cache
-    # Another machine's, to judge by.
+    # The limits of another machine, by which the job is to be judged.
     given_limit_bytes: Optional[int] = None
     given_gpu_limit_bytes: Optional[int] = None
     injected_after: Optional[float] = None  # the job's age in seconds, when the agent was put in
@@ -115,7 +117,7 @@ class NoGpu:
 
 @dataclass
 class Frozen:
-    """One call in this process has kept the GIL since then, so its agent is silent."""
+    """One call in this process has held the GIL since `since`, so its agent is silent."""
 
     pid: int
     since: float

@@ -1,4 +1,4 @@
-"""What keeps Python's memory alive."""
+"""Events about the objects that keep Python's memory alive."""
 
 from dataclasses import dataclass, field
 from typing import Dict, List, Optional
@@ -19,7 +19,7 @@ class Survey:
 
 @dataclass
 class Reference:
-    """How code reaches an object."""
+    """An expression by which code reaches an object."""
 
     expression: UserText
     # Where the expression starts: global, local, closure, default (an argument's), self, library,
@@ -42,9 +42,8 @@ class Keeper:
     inside: bool = False  # they are in the private parts of a library's object
     items: Optional[int] = None
     item_type: Optional[UserText] = None
-    link: Optional[str] = (
-        None  # how an item keeps them: exception, closure, library, key, chain, own
-    )
+    # How an item keeps the bytes: exception, closure, library, key, chain or own.
+    link: Optional[str] = None
     payload: Optional[Reference] = None  # where an item has them, if not in itself
     payload_type: Optional[UserText] = None
     pinned_bytes: int = 0  # in arrays and tensors that only views of them keep
@@ -53,7 +52,7 @@ class Keeper:
     stores: List[Frame] = field(default_factory=list)  # the lines that add to it
     # What the source does with it: unread, joined, afresh (made anew), or cache (by index or name).
     use: Optional[str] = None
-    libraries: List[UserText] = field(default_factory=list)  # whose objects it keeps
+    libraries: List[UserText] = field(default_factory=list)  # the libraries whose objects it keeps
 
 
 @dataclass
@@ -61,9 +60,8 @@ class Container:
     """How full a bounded Python container is. Its id may be a Keeper's."""
 
     id: int
-    kind: (
-        str  # deque, lru_cache, queue, trimmed, or slots (a list or array that is being filled in)
-    )
+    # deque, lru_cache, queue, trimmed, or slots (a list or array that is being filled in)
+    kind: str
     items: int
     capacity: Optional[int]
     item_bytes: int

@@ -16,6 +16,8 @@ _FIRST_WORKERS, _LAST_WORKERS = 8, 40
 
 
 class Housekeeper:
+    """Thins the streams and deletes those of old workers, on a thread of the supervisor."""
+
     def __init__(self, recording: Path) -> None:
         self._recording = str(recording)
         self._done = threading.Event()
@@ -32,24 +34,15 @@ class Housekeeper:
         self._thread.join()
 
     def tidy(self) -> None:
+        """Delete the surplus streams, and thin the others to their share of the budget."""
         streams = parts.list_streams(self._recording)
         for stem in self._surplus(streams):
-            for suffix in (parts.STREAM_SUFFIX, board.SUFFIX, board.STACKS_SUFFIX):
-                Path(stem + suffix).unlink(missing_ok=True)
-            for number in streams.pop(stem):
-                os.remove(parts.part_path(stem, number))
+            _delete_stream(stem, streams.pop(stem))
             self.dropped_streams += 1
-        budget = min(max(_BUDGET // max(len(streams), 1), _SMALLEST_HEAD), _LARGEST_HEAD)
+        share = _BUDGET // max(len(streams), 1)
+        budget = min(max(share, _SMALLEST_HEAD), _LARGEST_HEAD)
         for stem, numbers in streams.items():
-            # The last part is being written. The one before it has the recent past in full.
-            closed = numbers[: -2 if budget == _LARGEST_HEAD else -1]
-            size = sum(os.path.getsize(parts.part_path(stem, number)) for number in closed)
-            # A head's share shrinks as more streams appear.
-            outgrown = numbers and os.path.getsize(parts.part_path(stem, 0)) > 2 * max(
-                budget, PART_BYTES
-            )
-            if size >= budget // 3 or outgrown:
-                thinning.thin(stem, closed, budget)
+            _thin_if_needed(stem, numbers, budget)
 
     def _run(self) -> None:
         while not self._done.wait(_SECONDS_BETWEEN_ROUNDS):
@@ -57,7 +50,10 @@ class Housekeeper:
                 self.tidy()
 
     def _surplus(self, streams: Collection[str]) -> list[str]:
-        """Workers that are started anew in every epoch would otherwise add streams without end."""
+        """Return the streams of ended workers, except for the first few and the latest.
+
+        Workers that are started anew in every epoch would otherwise add streams without end.
+        """
         if len(streams) <= _FIRST_WORKERS + _LAST_WORKERS:
             return []
         ended = [stem for stem in streams if self._is_an_ended_worker(stem)]
@@ -70,4 +66,29 @@ class Housekeeper:
         if role != "agent" or not pid.isdecimal() or int(pid) in self.running_pids:
             return False
         progress = board.read(stem + board.SUFFIX)
-        return not (progress and progress.steps) and not os.path.exists(f"/proc/{pid}")
+        if progress and progress.steps:  # a process that took steps is not a worker
+            return False
+        return not os.path.exists(f"/proc/{pid}")
+
+
+def _delete_stream(stem: str, part_numbers: list[int]) -> None:
+    for suffix in (parts.STREAM_SUFFIX, board.SUFFIX, board.STACKS_SUFFIX):
+        Path(stem + suffix).unlink(missing_ok=True)
+    for number in part_numbers:
+        os.remove(parts.part_path(stem, number))
+
+
+def _thin_if_needed(stem: str, part_numbers: list[int], budget: int) -> None:
+    """Thin a stream if enough closed parts have piled up, or if its head is far over budget."""
+    # The last part is being written. If there is room, the one before it is spared too, so that
+    # the recent past stays in full.
+    spared = 2 if budget == _LARGEST_HEAD else 1
+    closed = part_numbers[:-spared]
+    closed_bytes = sum(os.path.getsize(parts.part_path(stem, number)) for number in closed)
+    head_is_too_large = False
+    if part_numbers:  # otherwise the head itself is still being written
+        # A head's share shrinks as more streams appear.
+        head_bytes = os.path.getsize(parts.part_path(stem, 0))
+        head_is_too_large = head_bytes > 2 * max(budget, PART_BYTES)
+    if closed_bytes >= budget // 3 or head_is_too_large:
+        thinning.thin(stem, closed, budget)

@@ -37,7 +37,7 @@ def _share_of_growth(case: Case, kept: Kept) -> float:
     """Return the keeper's growth as a fraction of the account's growth over the same period."""
     if kept.earlier:
         earlier_sample, earlier_keeper = kept.earlier
-        account_growth = case.at(kept.at) - case.at(earlier_sample)
+        account_growth = case.bytes_at(kept.at) - case.bytes_at(earlier_sample)
         return (kept.keeper.bytes - earlier_keeper.bytes) / max(account_growth, 1)
     if kept.keeper.stores or kept.limits or not case.shape.has_risen:
         return kept.keeper.bytes / max(case.gained_by(kept.at), 1)

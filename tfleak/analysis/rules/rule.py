@@ -94,7 +94,7 @@ class Case:
         Memory that is freed when the job's functions return was kept by those functions, whether
         or not a survey saw that.
         """
-        return self.at(-1) >= (1 - self.policy.tolerance) * self.account.peak
+        return self.bytes_at(-1) >= (1 - self.policy.tolerance) * self.account.peak
 
     @property
     def neighbourhood(self) -> list[Place]:
@@ -107,7 +107,7 @@ class Case:
         file, number = self.account.line.place
         return [(file, number + offset) for offset in range(self.policy.nearby_lines + 1)]
 
-    def at(self, sample: int) -> float:
+    def bytes_at(self, sample: int) -> float:
         """Return the account's bytes at a sample of its own process, such as a survey's sample."""
         return (self.account.own or self.account.bytes)[sample]
 
@@ -117,7 +117,7 @@ class Case:
         baseline: float = 0
         if self.shape.has_risen and not self.account.is_worker and onset > 1:
             baseline = min(self.account.bytes[onset - 1 : onset + 1])
-        return self.at(sample) - baseline
+        return self.bytes_at(sample) - baseline
 
     def keeps_pace(self, counts: Series) -> bool:
         """Return whether a series from the account's process rises as long as the account does."""
@@ -137,7 +137,7 @@ class Case:
                 repeats.append(repeat)
         return repeats
 
-    def under(self, repeats: Sequence[Repeat]) -> list[Repeat]:
+    def calls_at_line(self, repeats: Sequence[Repeat]) -> list[Repeat]:
         """Return those of the repeated calls that the account's line makes or runs within."""
         line = self.account.line
         if not line:

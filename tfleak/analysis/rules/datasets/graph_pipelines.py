@@ -34,7 +34,7 @@ def pipeline_rebuilt(case: Case) -> Explanation | None:
         return None
     elif _line_builds_pipeline(case, piles):
         strength = Strength.SEEN
-    elif case.under(case.repeated("graph-op")):
+    elif case.calls_at_line(case.repeated("graph-op")):
         strength = Strength.ALONGSIDE  # The line adds other ops to the graph.
     else:
         strength = Strength.COUNTED

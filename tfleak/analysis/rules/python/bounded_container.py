@@ -118,7 +118,7 @@ def _ceiling(case: Case, bound: _Bound) -> float:
         return math.inf
     if case.stands_for_lines:
         return container.capacity * container.item_bytes / min(bound.share, 1)
-    return case.at(bound.at) * container.capacity / container.items
+    return case.bytes_at(bound.at) * container.capacity / container.items
 
 
 def _smaller_capacity(case: Case, container: Container, ceiling: int, item_bytes: float) -> int:

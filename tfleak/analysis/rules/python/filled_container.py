@@ -38,7 +38,7 @@ def filled_container(case: Case) -> Explanation | None:
             partial(_describe, keeper, "collects {held}, to be joined into one array."),
             cause=[keeper.id],
             ends=True,
-            ceiling=case.at(shape.end),
+            ceiling=case.bytes_at(shape.end),
         )
 
     if shape.form is Form.SAWTOOTH:

@@ -54,7 +54,7 @@ def _is_made_of_python_objects(case: Case) -> bool:
         if survey.traced_since is not None:
             start = max(bisect_right(times, survey.traced_since) - 1, 0)
             traced += survey.traced_bytes or 0
-            grown += case.at(at) - case.at(start)
+            grown += case.bytes_at(at) - case.bytes_at(start)
     return traced >= case.policy.most * grown > 0
 
 

@@ -19,7 +19,7 @@ def link_strength(
     """
     if not calls:
         return None
-    if case.under(calls) or keepers.holds_part_of_account(case, keeper):
+    if case.calls_at_line(calls) or keepers.holds_part_of_account(case, keeper):
         return Strength.OWN_CALL
     if case.stands_for_lines or (case.is_tensorflows and not case.has_tensors):
         return Strength.ALONGSIDE

@@ -17,7 +17,7 @@ def traces_of_own_function(case: Case, repeats: Sequence[Repeat]) -> list[Repeat
 
     There can be several, because the function may be called from several lines.
     """
-    candidates = repeats if case.stands_for_lines else case.under(repeats)
+    candidates = repeats if case.stands_for_lines else case.calls_at_line(repeats)
     if not candidates:
         return []
     function = function_of(candidates[0])

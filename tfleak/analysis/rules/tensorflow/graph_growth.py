@@ -65,7 +65,7 @@ def _describe(adding: Sequence[Repeat], fault: Fault) -> Words:
     process = fault.cases[0].process
 
     def weight(repeat: Repeat) -> tuple[float, int]:
-        gained = sum(case.shape.gained for case in fault.cases if case.under([repeat]))
+        gained = sum(case.shape.gained for case in fault.cases if case.calls_at_line([repeat]))
         return gained, repeat.count
 
     heaviest = max(adding, key=weight)

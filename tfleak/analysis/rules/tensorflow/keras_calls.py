@@ -41,7 +41,7 @@ def keras_call_in_loop(case: Case) -> Explanation | None:
             if run.place == line.place:
                 return Explanation(Strength.OWN_CALL, partial(_describe, run), cause=[()])
     # A callback or a loader that runs within one of the calls is left to other rules.
-    if case.under(runs):
+    if case.calls_at_line(runs):
         return None
     strength = link_strength(case, runs)
     if strength is None:

@@ -22,7 +22,7 @@ def named_resources(case: Case) -> Explanation | None:
     tables = case.repeated("table")
     strength = Strength.SEEN if tables and grows_in(case, TABLES) else link_strength(case, tables)
     if strength and (case.is_tensorflows or case.stands_for_lines):
-        suspects = case.under(tables) or tables
+        suspects = case.calls_at_line(tables) or tables
         return Explanation(strength, partial(_describe_tables, suspects[0]), cause=[()])
     if grows_in(case, RESOURCES) and not case.repeated("model", "session"):
         return Explanation(Strength.COUNTED, _describe_other_resources, cause=["resources"])

@@ -19,7 +19,7 @@ _FIXES = {
 )
 def growing_resource(case: Case) -> Explanation | None:
     filling = case.repeated(*_FIXES)
-    own = case.under(filling)
+    own = case.calls_at_line(filling)
     may_be_contents = case.has_tensors or (own and case.is_tensorflows) or case.stands_for_lines
     if not filling or not may_be_contents:
         return None

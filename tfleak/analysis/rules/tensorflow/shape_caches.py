@@ -33,7 +33,7 @@ def onednn_cache(case: Case) -> Explanation | None:
 
 def _explain(case: Case, functions: str, words: Callable[[Fault], Words]) -> Explanation | None:
     # A function that is traced anew is compiled anew, whatever its shapes.
-    is_traced_anew = case.under(case.repeated("trace")) or builds_models(case)
+    is_traced_anew = case.calls_at_line(case.repeated("trace")) or builds_models(case)
     if is_traced_anew or not grows_in(case, functions):
         return None
     return Explanation(Strength.SEEN, words, cause=[()])
@@ -54,7 +54,7 @@ def _how_to_disable_xla(case: Case) -> str:
     api = case.process.api
     if case.stacks.share("XlaCompileOp") >= case.policy.most:
         return "stop XLA's auto-clustering, with `tf.config.optimizer.set_jit(False)`"
-    for repeat in case.under(case.process.repeats):
+    for repeat in case.calls_at_line(case.process.repeats):
         traces = repeat.traces
         if traces and traces.defined and not traces.for_dataset:
             option = api.name("jit_compile")

@@ -328,9 +328,11 @@ def _find_sawtooth(values: Series, policy: Policy) -> Shape | None:
     A step's temporaries are emptied too, but they come in one large rise.
     """
     height = max(values) - min(values)
-    troughs = [after for before, after in pairwise(values) if before - after > policy.most * height]
-    if not troughs:
+    falls = [i for i in range(1, len(values)) if values[i - 1] - values[i] > policy.most * height]
+    if not falls:
         return None
+    # Emptying can take more than one sample, so a trough is the lowest value until the next fall.
+    troughs = [min(values[start:end]) for start, end in pairwise([*falls, len(values)])]
     rises = [after - before for before, after in pairwise(values) if after > before]
     small_rises = [rise for rise in rises if rise <= policy.tolerance * height]
     if len(small_rises) < policy.fewest_rises * (len(troughs) + 1):

@@ -121,12 +121,11 @@ def test_a_disk_that_is_full_from_the_start_is_named(tmp_path, room):
 
 
 def test_an_agent_that_cannot_start_says_why(tmp_path):
-    script(tmp_path, "raise ImportError('built without it')", "site/ctypes.py")
     path = script(tmp_path, "print('done')")
-    command = ["--", "sh", "-c", f'PYTHONPATH="$PYTHONPATH:site" python {path}']
+    command = ["--", "sh", "-c", f"_TFLEAK_SETTINGS=damaged python {path}"]
     watched = watch(tmp_path, *command, cwd=tmp_path)
     assert (watched.done.returncode, watched.done.stdout) == (0, "done\n")
-    assert "failed to start" in watched.done.stderr and "built without it" in watched.done.stderr
+    assert "failed to start" in watched.done.stderr and "JSONDecodeError" in watched.done.stderr
 
 
 def test_max_memory_lets_the_job_save_its_work(tmp_path):

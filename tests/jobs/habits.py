@@ -111,11 +111,12 @@ def forking(kept):
 @habit
 def alarms(kept):
     rung = []
-    signal.signal(signal.SIGALRM, lambda *_: rung.append(threading.current_thread().name))
+    # Under eventlet, `threading.current_thread` takes a lock, which a handler must not do.
+    signal.signal(signal.SIGALRM, lambda *_: rung.append(os.readlink("/proc/thread-self")))
     signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
     yield
     signal.setitimer(signal.ITIMER_REAL, 0)
-    print("alarms", sorted(set(rung)))
+    print("alarms on the main thread", set(rung) == {f"{os.getpid()}/task/{os.getpid()}"})
 
 
 @habit

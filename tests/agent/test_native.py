@@ -26,12 +26,12 @@ def here(sanitizer):
 EMULATED_ARM = Target([ARM_GCC, "-O2"], ON_ARM)
 
 
-def on(*sanitizers):
-    """Here under each sanitizer, and on Arm."""
+def on(*sanitizers, is_slow_on_arm=False):
+    """Run a test on this machine under each sanitizer, and on emulated Arm."""
     targets = [pytest.param(here(name), id=name) for name in sanitizers]
-    return pytest.mark.parametrize(
-        "target", [*targets, pytest.param(EMULATED_ARM, id="arm", marks=needs_arm)]
-    )
+    marks = [needs_arm, pytest.mark.slow] if is_slow_on_arm else [needs_arm]
+    targets.append(pytest.param(EMULATED_ARM, id="arm", marks=marks))
+    return pytest.mark.parametrize("target", targets)
 
 
 def run_with_the_ledger(folder, target, own_sources, *arguments):
@@ -47,7 +47,7 @@ def run_with_the_ledger(folder, target, own_sources, *arguments):
 
 
 @native
-@on("address,undefined", "thread")
+@on("address,undefined", "thread", is_slow_on_arm=True)
 def test_the_accounts_balance(tmp_path, target):
     assert run_with_the_ledger(tmp_path, target, ["stress_ledger.c"]) == (0, "balanced\n", "")
 

@@ -16,7 +16,7 @@ def only_finding(folder, job, fault, python, *options):
 @pytest.mark.parametrize(
     ("version", "fault", "kind", "marker", "words"),
     [
-        ("newest", "python_number", "retracing", "number", "`scale` is a Python number"),
+        slow("newest", "python_number", "retracing", "number", "`scale` is a Python number"),
         ("2.15", "shape", "retracing", "shape", "`x` changes shape"),
         slow("newest", "new_object", "retracing", "object", "`options` is a new Python object"),
         ("2.15", "function_in_loop", "function-rebuilt", "function", "kept by `functions`"),
@@ -31,8 +31,8 @@ def only_finding(folder, job, fault, python, *options):
         ("2.15", "callback", "keras-hoarding", "callback", "Keras callback `Probe`"),
         slow("newest", "layer", "keras-hoarding", "layer", "`self.seen` in your Keras layer `Spy`"),
         slow("newest", "variables", "python-retention", "variable", "with `assign`"),
-        ("newest", "tensor_slices", "pinned-views", "sliced", ".copy()"),
-        ("newest", "strings", "python-retention", "strings", "`requests`"),
+        slow("newest", "tensor_slices", "pinned-views", "sliced", ".copy()"),
+        slow("newest", "strings", "python-retention", "strings", "`requests`"),
         slow("newest", "deleted_dataset", "tensor-slices", "source", "(an iterator over it)"),
     ],
 )
@@ -45,7 +45,7 @@ def test_in_eager_code(tmp_path, python_for, version, fault, kind, marker, words
 @pytest.mark.parametrize(
     ("version", "fault", "kind", "words"),
     [
-        ("newest", "assign", "graph-growth", "25 `Const`"),
+        slow("newest", "assign", "graph-growth", "25 `Const`"),
         ("1.15", "assign", "graph-growth", "25 `Assign`"),
         ("1.15", "keras_function", "graph-growth", "`Const`"),
         ("1.15", "session", "open-sessions", "`InteractiveSession` lasts"),

@@ -55,7 +55,7 @@ def test_a_leak_on_the_visible_card_shows_though_nvml_is_flat(
     ("job", "options", "cards", "index_mib"),
     [
         ("convolutions", [], 1, 2500),
-        ("with_two_limited_cards", ["--no-ledger"], 2, 512),
+        slow("with_two_limited_cards", ["--no-ledger"], 2, 512),
         slow("with_two_limited_cards", [], 2, 512),
         slow("convolutions", ["--no-ledger"], 1, 2500),
     ],

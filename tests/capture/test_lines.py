@@ -1,12 +1,12 @@
 """Memory outside the stages is traced to lines, and the parts add up."""
 
 import pytest
-from support import MIB, line_of, watch_job
+from support import MIB, line_of, slow, watch_job
 
 pytestmark = pytest.mark.tensorflow
 
 
-@pytest.fixture(scope="module", params=["newest", "2.15", "1.15"])
+@pytest.fixture(scope="module", params=["newest", slow("2.15"), "1.15"])
 def watched(request, python_for, tmp_path_factory):
     return watch_job(tmp_path_factory.mktemp("lines"), "lines.py", python=python_for(request.param))
 

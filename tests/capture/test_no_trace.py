@@ -76,9 +76,10 @@ def leak_line(text):
 @pytest.mark.parametrize(
     ("left_out", "version"),
     [
-        *[("slow_tracer", version) for version in PYTHONS],
-        *[("debugger", version) for version in ("3.7", "3.11", "3.12", "3.14")],
-        *[slow("debugger", version) for version in ("3.8", "3.9", "3.10", "3.13")],
+        *[("slow_tracer", version) for version in ("3.7", "3.9", "3.11", "3.12", "3.13")],
+        *[slow("slow_tracer", version) for version in ("3.8", "3.10", "3.14")],
+        ("debugger", "3.14"),
+        *[slow("debugger", version) for version in PYTHONS[:-1]],
     ],
 )
 def test_every_habit_on_every_python(tmp_path, bare_python, version, left_out):
@@ -160,7 +161,7 @@ def test_hooked_methods_look_and_work_as_they_did(tmp_path, python_for, version)
     "tool",
     [
         ["coverage", "run", "--pylib"],
-        ["trace", "--count", "--summary", "-C", "counts"],
+        slow(["trace", "--count", "--summary", "-C", "counts"]),
     ],
 )
 def test_a_coverage_report_has_none_of_our_files(tmp_path, tool):

@@ -113,7 +113,7 @@ def test_validation_checkpoints_and_callbacks_are_pending_until_they_have_run(
     [
         ("early_stopping", "4G", None, True),
         slow("early_stopping", "1G", False, True),  # within its patience
-        ("own_stopping", "4G", None, True),
+        slow("own_stopping", "4G", None, True),
         slow("stops_on_nan", "4G", False, False),
     ],
 )

@@ -7,7 +7,7 @@ pytestmark = pytest.mark.tensorflow
 SHAPES = "shapes_of_code.py"
 
 
-@pytest.fixture(scope="module", params=["newest", "2.15"])
+@pytest.fixture(scope="module", params=["newest", slow("2.15")])
 def shapes(request, python_for, tmp_path_factory):
     folder = tmp_path_factory.mktemp("shapes")
     return watch_job(folder, SHAPES, "--min-retained", "15M", python=python_for(request.param))
@@ -67,7 +67,7 @@ def test_the_prefetch_that_tensorflow_injects_is_shown_as_its_own(shapes):
     [
         slow("newest", [], "measured"),
         slow("newest", ["--no-ledger"], "estimated"),
-        ("2.15", [], "measured"),
+        slow("2.15", [], "measured"),
         ("1.15", [], "estimated"),
     ],
 )

@@ -12,7 +12,7 @@ JOB = "shapes_of_growth.py"
     [
         slow("training_first", "leak", "python-retention", "training first", 100),
         ("last_quarter", "leak", "python-retention", "last quarter", 90),
-        ("native_cache", "retained", "native-cache", "native cache", 120),
+        slow("native_cache", "retained", "native-cache", "native cache", 120),
         ("open_windows", "leak", "growing-stage", "windows", 64),
         slow("queue_beside_models", "leak", "growing-resource", "enqueued", 120),
     ],

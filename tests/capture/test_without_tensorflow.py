@@ -1,7 +1,7 @@
 """A job that never imports TensorFlow gets lines too, wherever its memory comes from."""
 
 import pytest
-from support import MIB, line_of, watch_job
+from support import MIB, line_of, slow, watch_job
 
 JOB = "without_tensorflow.py"
 
@@ -15,11 +15,11 @@ def report_of(folder, job):
     [
         ("views", "pinned-views", "views", "corners", 160),
         ("mappings", "python-retention", "mapped", "frames", 100),  # of 400 that are mapped
-        ("remapped", "python-retention", "resized", "log", 100),
+        slow("remapped", "python-retention", "resized", "log", 100),
         ("open_segments", "python-retention", "segment", "made", 50),
         ("closed_segments", "shared-segments", "segment", None, 50),
         ("arrow_tables", "python-retention", "arrow", "doubled", None),
-        ("million_dicts", "python-retention", "dicts", "rows", None),
+        slow("million_dicts", "python-retention", "dicts", "rows", None),
         ("returned_unread", "python-retention", "every step", "steps", 60),
     ],
 )

@@ -5,7 +5,7 @@ import sys
 import textwrap
 
 import pytest
-from support import JOBS, MIB, ROOT, line_of, run, script, watch
+from support import JOBS, MIB, ROOT, line_of, run, script, slow, watch
 
 LEAK = """
 import tfleak
@@ -26,7 +26,7 @@ def printed(folder, text, python=sys.executable):
     return done.stdout
 
 
-@pytest.fixture(scope="module", params=["alone", "under tfleak run", "2.15"])
+@pytest.fixture(scope="module", params=["alone", "under tfleak run", slow("2.15")])
 def blocks(request, tmp_path_factory, python_for):
     if request.param == "under tfleak run":
         watched = watch(tmp_path_factory.mktemp("blocks"), "blocks.py", cwd=JOBS)

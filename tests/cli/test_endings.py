@@ -6,10 +6,21 @@ import resource
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
-from support import ENVIRONMENT, JOBS, MIB, TFLEAK, line_of, run, script, tfleak, watch, watch_job
+from support import (
+    ENVIRONMENT,
+    JOBS,
+    MIB,
+    TFLEAK,
+    line_of,
+    run,
+    script,
+    tfleak,
+    wait_until,
+    watch,
+    watch_job,
+)
 
 GROWS = """
 import ctypes, os, signal, time, tfleak
@@ -30,13 +41,6 @@ def start(folder, *arguments, **options):
     return subprocess.Popen(
         command, env=ENVIRONMENT, cwd=folder, stderr=subprocess.PIPE, text=True, **options
     )
-
-
-def wait_for(path):
-    deadline = time.monotonic() + 120
-    while not path.exists():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def report_in(folder):
@@ -69,7 +73,7 @@ def test_a_report_can_be_had_while_it_runs_and_after_tfleak_is_killed_too(tmp_pa
     then = "open('grown', 'w').close()\ntime.sleep(120)"
     running = start(tmp_path, "run", "-o", "out", job(tmp_path, then), start_new_session=True)
     try:
-        wait_for(tmp_path / "grown")
+        wait_until((tmp_path / "grown").exists)
         live = report_in(tmp_path / "out")
         assert (live["verdict"], live["run"]["is_running"]) == ("leak", True)
         assert not (tmp_path / "out/report.json").exists()

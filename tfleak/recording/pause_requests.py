@@ -11,6 +11,8 @@ import os
 import struct
 from typing import NamedTuple
 
+from tfleak.recording import private_files
+
 SUFFIX = ".pause"
 _LAYOUT = struct.Struct("<q??")
 
@@ -25,7 +27,7 @@ def write(stem: str, request: Request) -> None:
     """Make or renew a request. On a full disk there is none, and the supervisor waits in vain."""
     with contextlib.suppress(OSError):
         # Truncating it would let the agent read an empty file.
-        descriptor = os.open(stem + SUFFIX, os.O_WRONLY | os.O_CREAT, 0o600)
+        descriptor = os.open(stem + SUFFIX, os.O_WRONLY | os.O_CREAT, private_files.FILE_MODE)
         try:
             os.write(descriptor, _LAYOUT.pack(*request))
         finally:

@@ -18,7 +18,7 @@ def why_incomplete(attempt: Path, outcome: Outcome | None = None) -> str | None:
     """
     if outcome and outcome.left_work_running:
         return "the command has ended, but the job is still running in the background"
-    for run in folders.ranks_in(attempt).values() or [attempt]:
+    for run in folders.runs_in(attempt):
         try:
             recording = reports.read(run, outcome)
         except Misuse as problem:

@@ -91,11 +91,16 @@ def is_bundle(path: Path) -> bool:
     if not (path / MANIFEST).is_file():
         return False
     # A manifest.json next to a recording that was made here is one of the user's own files.
-    for run in ranks_in(path).values() or [path]:
+    for run in runs_in(path):
         recording = run / RECORDING
         if not recording.is_dir() or (recording / "origin").exists():
             return False
     return True
+
+
+def runs_in(attempt: Path) -> list[Path]:
+    """Return the folders that hold an attempt's recordings: its ranks', or else its own."""
+    return list(ranks_in(attempt).values()) or [attempt]
 
 
 def ranks_in(attempt: Path) -> dict[int, Path]:

@@ -228,7 +228,7 @@ def _run_folders(attempts: Sequence[Path]) -> list[Path]:
     """Return the folders that hold a recording: each attempt's ranks, or else the attempt."""
     runs: list[Path] = []
     for attempt in attempts:
-        runs.extend(folders.ranks_in(attempt).values() or [attempt])
+        runs.extend(folders.runs_in(attempt))
     return runs
 
 

@@ -24,7 +24,7 @@ def stage_rows(host: Judgement, judgements: Sequence[Judgement]) -> Iterator[Sta
     """Each stage on the device where it holds the most."""
     process = host.books.space.process
     own = [each for each in judgements if each.books.space.process is process]
-    leaking = {each.stage.stage.id for each in growing(own) if each.stage and not each.clock}
+    leaking = {each.stage.stage.id for each in growing(own) if each.stage and not each.is_worker}
     for pipeline in host.books.space.pipelines:
         for position, id in enumerate(each.stage.id for each in pipeline.usages):
             books = max((each.books for each in own), key=lambda books: books.stages[id].peak)

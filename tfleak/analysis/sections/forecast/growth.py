@@ -91,7 +91,7 @@ def _trend(group: Group, progress: Progress | None) -> Trend:
 def _is_unwritten(account: Account) -> bool:
     """Return whether most of what the account gained has never been written."""
     shape, policy = account.shape, account.space.process.policy
-    if not account.untouched or account.clock or account.stage:
+    if not account.untouched or account.is_worker or account.stage:
         return False
     return account.untouched[shape.end] > policy.most * shape.gained
 
@@ -99,7 +99,7 @@ def _is_unwritten(account: Account) -> bool:
 def _terms_of(
     group: Group, trend: Trend, progress: Progress | None, turnover: Turnover
 ) -> list[Term]:
-    has_own_end = progress and progress.left is not None and not group.account.clock
+    has_own_end = progress and progress.left is not None and not group.account.is_worker
     if not has_own_end and (term := turnover.term(group)):
         return [term]
     term = _up_to_a_ceiling(group, trend, progress) or _without_a_ceiling(group, trend, progress)

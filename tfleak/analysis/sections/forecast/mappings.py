@@ -25,7 +25,7 @@ def split(group: Group, term: Term, progress: Progress) -> list[Term] | None:
     if account.holder is Holder.SHARED and is_in_doubt:
         return [_in_shared_memory(account)]
     is_attached = bool(process.launch and process.launch.attached)
-    if account.holder is not Holder.UNEXPLAINED or account.space.pool or account.clock:
+    if account.holder is not Holder.UNEXPLAINED or account.space.pool or account.is_worker:
         return None
     if not (is_attached or is_in_doubt):
         return None

@@ -43,7 +43,7 @@ def merged(*reports):
 
 
 def alone(report):
-    [judged] = nodes.together([report])
+    [judged] = nodes.judge_shared_limits([report])
     return judged
 
 

@@ -1,7 +1,7 @@
 """Decides whether a run passes --fail-on and --fail-over.
 
-A gate passes only a run that it could judge. Each function here says on stderr why it fails one,
-unless the report's own verdict is the reason.
+A gate passes only a run that it could judge. When it fails a run it says why on stderr, unless the
+report's own verdict is the reason.
 """
 
 import contextlib
@@ -43,7 +43,7 @@ def passes(
         judged = report
         if report.run.end == "limit":
             judged = _judged_against(fail_over, folder, outcome)
-        if problem := why_over(judged, fail_over, was_signalled):
+        if problem := _why_over(judged, fail_over, was_signalled):
             _explain(problem)
             return False
     verdicts = {report.verdict, *(finding.verdict for finding in report.findings)}
@@ -79,7 +79,7 @@ def can_judge(
     return gap is None
 
 
-def why_over(report: "Report", most: int, was_signalled: bool = False) -> str | None:
+def _why_over(report: "Report", most: int, was_signalled: bool = False) -> str | None:
     """Say why the whole job is not known to stay within `most` bytes, or return None if it is.
 
     `was_signalled` means that the job was told to stop, so that even a clean exit was not its end.

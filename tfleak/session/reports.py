@@ -90,7 +90,7 @@ def merge(
     A run that does not know its rank is numbered by its position.
     """
     if _run_folders(attempts) == [attempts[0]]:
-        return nodes.together([diagnose_run(attempts[0])])[0]
+        return nodes.judge_shared_limits([diagnose_run(attempts[0])])[0]
     reports: dict[int, Report] = {}
     expected_ranks, problems = None, []
     for run in _run_folders(attempts):

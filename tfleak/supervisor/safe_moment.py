@@ -8,9 +8,9 @@ from tfleak.recording import pause_requests
 from tfleak.supervisor.saves import Saves
 from tfleak.supervisor.watcher import Status
 
-_SECONDS_BETWEEN_LOOKS = 0.25  # at the job's files, until it is to be stopped
-_SECONDS_BEFORE_SAYING_SO = 3.0
-_SECONDS_FOR_THE_OTHERS = 2.0  # they may be waiting for the process that has paused
+_SECONDS_BETWEEN_LOOKS = 0.25  # how often the job's files are checked before a stop is due
+_SECONDS_BEFORE_ANNOUNCING_A_SAVE = 3.0
+_SECONDS_FOR_UNPAUSED_PROCESSES = 2.0  # they may be waiting for one that has paused
 
 
 class Patience(NamedTuple):
@@ -49,44 +49,47 @@ class SafeMoment:
         self._has_announced = False
         self._looked_at = 0.0
         self._looked_at_steps = 0
-        self._first_look: float | None = None
-        self._asked: set[str] = set()
+        self._first_look_at: float | None = None
+        self._asked_stems: set[str] = set()
         self._renewals = 0
-        self._began: float | None = None  # to wait
-        self._last_save = 0.0
-        self._last_step = 0.0  # when the number of steps was last seen to change
-        self._first_pause: float | None = None
-        self._last_pause = 0.0
+        self._waiting_since: float | None = None
+        self._last_save_at = 0.0
+        self._last_step_at = 0.0  # when the number of steps was last seen to change
+        self._first_pause_at: float | None = None
+        self._last_pause_at = 0.0
 
     def prepare(self, status: Status, time: float) -> None:
         """Look at the job's files now and then, so that its logs are known when it is to stop."""
         has_begun_steps = status.steps > 0 and self._looked_at_steps == 0
         if has_begun_steps or time - self._looked_at >= _SECONDS_BETWEEN_LOOKS:
             self._look(status, time)
-            if has_begun_steps or self._first_look is None:
-                self._first_look = time
+            if has_begun_steps or self._first_look_at is None:
+                self._first_look_at = time
 
     def has_come(self, status: Status, time: float, patience: Patience) -> bool:
         """Tell whether to stop the job now. Call it at every poll, since it renews the request."""
         self._look(status, time)
-        if self._began is None:
-            self._began = self._last_save = time
+        if self._waiting_since is None:
+            self._waiting_since = self._last_save_at = time
             if not self._renewals:  # a file that is opened in answer to SIGTERM is no log
-                halfway = ((self._first_look or time) + time) / 2
+                halfway = ((self._first_look_at or time) + time) / 2
                 self._saves.take_for_logs(opened_before=halfway)
         saving = self._saves.in_progress(time)
         if saving:
-            self._last_save = time
-            if time - self._began >= _SECONDS_BEFORE_SAYING_SO and not self._has_announced:
+            self._last_save_at = time
+            if (
+                time - self._waiting_since >= _SECONDS_BEFORE_ANNOUNCING_A_SAVE
+                and not self._has_announced
+            ):
                 self._has_announced = True
                 self._announce_save(saving)
-        waited, since_save = time - self._began, time - self._last_save
+        waited, since_save = time - self._waiting_since, time - self._last_save_at
 
         # Workers that make no steps are left running, as a step may be waiting for their results.
         boards = {stem: board for stem, board in status.boards.items() if board.steps}
         boards = boards or dict(status.boards)
         if any(board.is_paused for board in boards.values()):
-            self._first_pause, self._last_pause = self._first_pause or time, time
+            self._first_pause_at, self._last_pause_at = self._first_pause_at or time, time
         if waited < patience.file_in_a_loop and self._has_paused_a_save(status, time):
             self._withdraw()
             return False
@@ -99,24 +102,24 @@ class SafeMoment:
             return False
         if all(board.is_paused or board.needs_no_pause for board in boards.values()):
             return True
-        if self._first_pause is not None:
-            return min(time - self._first_pause, since_save) >= _SECONDS_FOR_THE_OTHERS
+        if self._first_pause_at is not None:
+            return min(time - self._first_pause_at, since_save) >= _SECONDS_FOR_UNPAUSED_PROCESSES
         step_seconds = (status.seconds_of_steps - waited) / max(status.steps, 1)
         return since_save >= max(patience.any_loop, patience.steps * step_seconds)
 
     def release(self) -> None:
         """Let the paused processes go on, so that they can act on SIGTERM."""
-        self._began = None
+        self._waiting_since = None
         self._withdraw()
 
     def close(self) -> None:
-        for stem in self._asked:
+        for stem in self._asked_stems:
             pause_requests.remove(stem)
 
     def _look(self, status: Status, time: float) -> None:
         self._saves.look(status.memory.pids, time)
         if status.steps != self._looked_at_steps:
-            self._last_step = time
+            self._last_step_at = time
         self._looked_at, self._looked_at_steps = time, status.steps
 
     def _has_paused_a_save(self, status: Status, time: float) -> bool:
@@ -127,15 +130,17 @@ class SafeMoment:
         """
         if status.at_step_limit and status.steps:
             return False
-        return self._saves.has_one_opened_between(self._last_step, self._last_pause, time)
+        return self._saves.has_open_save_begun_between(
+            self._last_step_at, self._last_pause_at, time
+        )
 
     def _withdraw(self) -> None:
-        self._first_pause = None
-        for stem in self._asked:
+        self._first_pause_at = None
+        for stem in self._asked_stems:
             pause_requests.write(stem, pause_requests.Request(self._renewals, is_withdrawn=True))
 
     def _ask(self, stems: set[str], in_any_loop: bool) -> None:
         self._renewals += 1
-        self._asked |= stems
+        self._asked_stems |= stems
         for stem in stems:
             pause_requests.write(stem, pause_requests.Request(self._renewals, in_any_loop))

@@ -82,7 +82,7 @@ class Saves:
             return self._last_closed[1]
         return None
 
-    def has_one_opened_between(self, earliest: float, latest: float, time: float) -> bool:
+    def has_open_save_begun_between(self, earliest: float, latest: float, time: float) -> bool:
         """Tell whether a save that was first seen between these two times is still open.
 
         Streams are left out, since a loop that writes to one is most often logging.

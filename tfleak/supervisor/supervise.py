@@ -43,8 +43,9 @@ class Job:
     output: IO[bytes] | None = None  # in place of tfleak's own streams
     facts: Mapping[str, Any] = field(default_factory=dict)  # more fields of its Launch
     is_enough: Callable[[Status], bool] | None = None  # for a forecast
-    has_step_limit: bool = False  # which the agent counts towards
-    announce_save: Callable[[str], None] = lambda path: None  # that delays the job's stop
+    has_step_limit: bool = False  # the agent counts the steps, and reports the limit
+    # Called with the path of a file whose save is delaying the job's stop.
+    announce_save: Callable[[str], None] = lambda path: None
 
     @property
     def may_be_stopped(self) -> bool:
@@ -56,8 +57,8 @@ class Outcome:
     ended: Ended
     died_of_ctrl_c: bool
     write_error: int  # the errno that cut the supervisor's stream short, or 0
-    was_signalled: bool = False  # to stop, by someone other than tfleak
-    left_work_running: bool = False  # in the background, where nothing records its end
+    was_signalled: bool = False  # someone other than tfleak told the job to stop
+    left_work_running: bool = False  # the command ended, but its work goes on unrecorded
 
 
 def supervise(job: Job, recording: Path, show: Callable[[Status], None]) -> Outcome:

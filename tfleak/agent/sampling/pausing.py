@@ -121,7 +121,7 @@ class _LoopTrap:
     """Calls `pause` when one of the loops that the main thread is in next comes to its header."""
 
     def __init__(self, journal: Journal, pause: Callable[[], None], in_any_loop: bool) -> None:
-        self._set = journal.guard(self._start_tracing)
+        self._guarded_start_tracing = journal.guard(self._start_tracing)
         self._pause = journal.guard(pause)
         self._in_any_loop = in_any_loop
         # Where a round begins, by the id of the loop's frame.
@@ -130,7 +130,7 @@ class _LoopTrap:
 
     def __bool__(self) -> bool:
         """Set the trap. See `_call_on_main_thread`."""
-        self._set(sys._getframe().f_back)
+        self._guarded_start_tracing(sys._getframe().f_back)
         return False
 
     def _start_tracing(self, innermost: FrameType | None) -> None:

@@ -14,7 +14,7 @@ from tfleak.report.words import duration, roughly, size
 _HALVINGS = 50
 
 
-def together(reports: Sequence[Report]) -> list[Report]:
+def judge_shared_limits(reports: Sequence[Report]) -> list[Report]:
     """Return the reports in the same order, each with the answer for its whole node."""
     members: dict[tuple[str | None, str], list[int]] = {}
     for place, report in enumerate(reports):

@@ -15,7 +15,7 @@ from tfleak.report.words import size
 
 def merge(reports: Mapping[int, Report], expected: int | None = None) -> Report:
     """Return the worst rank's report, with every rank's findings and GPUs."""
-    reports = dict(zip(reports, nodes.together([*reports.values()]), strict=True))
+    reports = dict(zip(reports, nodes.judge_shared_limits([*reports.values()]), strict=True))
     rows = [
         row
         for rank, report in sorted(reports.items())

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from madeup import Job, frame
 from support import MIB
 
-from tfleak.analysis.sections.forecast import batch
+from tfleak.analysis.forecast import batch
 from tfleak.recording.events import Loop, Resized
 
 PLANNED, SEEN = 600, 60

@@ -6,6 +6,7 @@ from dataclasses import replace
 from tfleak.analysis import arbiter, trials, verdict
 from tfleak.analysis.accounts.books import keep_books
 from tfleak.analysis.findings import from_judgements, threat, with_host_limit
+from tfleak.analysis.forecast import leaks, whole
 from tfleak.analysis.model import attached, remedies
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.policy import DEFAULT, FROM_OUTSIDE, Policy
@@ -24,7 +25,6 @@ from tfleak.analysis.sections import (
     shortages,
     split,
 )
-from tfleak.analysis.sections.forecast import leaks, whole
 from tfleak.recording.events import Trial
 from tfleak.recording.streams import Recording
 from tfleak.report import Report, Stall

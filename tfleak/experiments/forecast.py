@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfleak.agent.trials.changes import Change
+from tfleak.analysis.forecast import batch as sizes
+from tfleak.analysis.forecast import pending, sizing
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.progress import Progress, find_progress
 from tfleak.analysis.policy import DEFAULT
-from tfleak.analysis.sections.forecast import batch as sizes
-from tfleak.analysis.sections.forecast import pending, sizing
 from tfleak.recording.events import Pool, Resized
 from tfleak.recording.writer import StreamWriter
 from tfleak.report import Forecast, Kind, Report

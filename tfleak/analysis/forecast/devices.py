@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tfleak.analysis.arbiter import Judgement
+from tfleak.analysis.forecast import growth, slack, stages
+from tfleak.analysis.forecast.outlook import Outlook, Share
+from tfleak.analysis.forecast.workers import Turnover
 from tfleak.analysis.model.arithmetic import SOURCES
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.progress import Progress, find_progress, progress_in
-from tfleak.analysis.sections.forecast import growth, slack, stages
-from tfleak.analysis.sections.forecast.outlook import Outlook, Share
-from tfleak.analysis.sections.forecast.workers import Turnover
 from tfleak.recording.events import Peak
 
 

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tfleak.analysis.arbiter import Group, Judgement
+from tfleak.analysis.forecast import answer, devices
+from tfleak.analysis.forecast.outlook import Outlook
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.phases import CLOCKS, Phase
 from tfleak.analysis.model.progress import progress_in
-from tfleak.analysis.sections.forecast import answer, devices
-from tfleak.analysis.sections.forecast.outlook import Outlook
 from tfleak.report import Finding, Growth, Run, Verdict
 from tfleak.report.words import counted, duration, roughly, size
 

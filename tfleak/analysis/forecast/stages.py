@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from tfleak.analysis.accounts.account import Account
 from tfleak.analysis.accounts.books import Books
+from tfleak.analysis.forecast.term import Term
+from tfleak.analysis.forecast.trend import Curve, Trend, lump
 from tfleak.analysis.model.arithmetic import BATCHES, MAPS, READERS, SHUFFLES, SOURCES
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.progress import Progress, dataset_of
 from tfleak.analysis.model.stages import Usage
-from tfleak.analysis.sections.forecast.term import Term
-from tfleak.analysis.sections.forecast.trend import Curve, Trend, lump
 from tfleak.recording.events import ENDLESS, Node
 from tfleak.report.words import roughly, size
 

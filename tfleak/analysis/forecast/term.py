@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from tfleak.analysis.accounts.account import Account
-from tfleak.analysis.sections.forecast.trend import Curve
+from tfleak.analysis.forecast.trend import Curve
 
 
 @dataclass(frozen=True)

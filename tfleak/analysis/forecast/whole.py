@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tfleak.analysis.arbiter import Judgement
+from tfleak.analysis.forecast import answer, devices, grounds, leaks, sizing
+from tfleak.analysis.forecast.answer import Answer, Room
+from tfleak.analysis.forecast.grounds import Grounds
+from tfleak.analysis.forecast.outlook import Outlook
 from tfleak.analysis.model.job import Job
-from tfleak.analysis.sections.forecast import answer, devices, grounds, leaks, sizing
-from tfleak.analysis.sections.forecast.answer import Answer, Room
-from tfleak.analysis.sections.forecast.grounds import Grounds
-from tfleak.analysis.sections.forecast.outlook import Outlook
 from tfleak.recording.events import Resized, Shortage
 from tfleak.report import Finding, Forecast, ForecastPoint, Method, PendingWork, Run
 from tfleak.report.words import size

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tfleak.analysis.forecast import batch as sizes
+from tfleak.analysis.forecast.batch import Batch, Need
 from tfleak.analysis.model import effects
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.process import Process
-from tfleak.analysis.sections.forecast import batch as sizes
-from tfleak.analysis.sections.forecast.batch import Batch, Need
 from tfleak.recording.events import Resized
 from tfleak.report import BatchRow, Forecast
 from tfleak.report.words import size

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tfleak.analysis.forecast.term import Term
 from tfleak.analysis.model.phases import HANDLED
 from tfleak.analysis.model.progress import Progress
-from tfleak.analysis.sections.forecast.term import Term
 
 _NOISE = 0.03  # between two runs of one job
 _FURTHEST, _HALVINGS = 1e9, 60  # times what was seen

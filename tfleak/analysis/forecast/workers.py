@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from tfleak.analysis.accounts.account import Account
 from tfleak.analysis.arbiter import Group, Judgement
+from tfleak.analysis.forecast.term import Term, growth_of
+from tfleak.analysis.forecast.trend import lump
 from tfleak.analysis.model.process import Process
-from tfleak.analysis.sections.forecast.term import Term, growth_of
-from tfleak.analysis.sections.forecast.trend import lump
 from tfleak.report import Verdict
 from tfleak.report.words import size
 

@@ -7,10 +7,10 @@ from itertools import accumulate
 
 from tfleak.analysis.accounts.books import Books
 from tfleak.analysis.arbiter import Judgement
+from tfleak.analysis.forecast.term import Term
+from tfleak.analysis.forecast.trend import Curve, Trend, measure
 from tfleak.analysis.model.progress import Progress
 from tfleak.analysis.model.timeline import Series, total
-from tfleak.analysis.sections.forecast.term import Term
-from tfleak.analysis.sections.forecast.trend import Curve, Trend, measure
 from tfleak.report import Verdict
 from tfleak.report.words import MIB
 

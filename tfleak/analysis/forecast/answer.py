@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from tfleak.analysis.forecast.grounds import Grounds
+from tfleak.analysis.forecast.outlook import Outlook, Range
 from tfleak.analysis.model.phases import CLOCKS, HANDLED
-from tfleak.analysis.sections.forecast.grounds import Grounds
-from tfleak.analysis.sections.forecast.outlook import Outlook, Range
 from tfleak.report.words import counted, duration, roughly, size
 
 

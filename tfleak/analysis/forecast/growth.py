@@ -7,13 +7,13 @@ from dataclasses import replace
 from tfleak.analysis.accounts.account import Account, Holder
 from tfleak.analysis.accounts.segmenter import Form, over_the_run
 from tfleak.analysis.arbiter import Group, Judgement
+from tfleak.analysis.forecast import mappings, stages
+from tfleak.analysis.forecast.term import Term, growth_of
+from tfleak.analysis.forecast.trend import Curve, Trend, lump, measure
+from tfleak.analysis.forecast.workers import Turnover
 from tfleak.analysis.model.lines import place_of
 from tfleak.analysis.model.progress import Progress
 from tfleak.analysis.rules import keepers
-from tfleak.analysis.sections.forecast import mappings, stages
-from tfleak.analysis.sections.forecast.term import Term, growth_of
-from tfleak.analysis.sections.forecast.trend import Curve, Trend, lump, measure
-from tfleak.analysis.sections.forecast.workers import Turnover
 from tfleak.recording.events import Keeper
 from tfleak.report import Verdict
 

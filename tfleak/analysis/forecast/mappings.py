@@ -9,9 +9,9 @@ from dataclasses import replace
 from tfleak.analysis.accounts.account import Account, Holder
 from tfleak.analysis.accounts.mapped import newly_mapped_share
 from tfleak.analysis.arbiter import Group
+from tfleak.analysis.forecast.term import Term, growth_of
+from tfleak.analysis.forecast.trend import Curve
 from tfleak.analysis.model.progress import Progress
-from tfleak.analysis.sections.forecast.term import Term, growth_of
-from tfleak.analysis.sections.forecast.trend import Curve
 from tfleak.report.words import size
 
 

@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass, field
 
+from tfleak.analysis.forecast import early_end, pending
+from tfleak.analysis.forecast.early_end import EarlyEnd
+from tfleak.analysis.forecast.outlook import Outlook
+from tfleak.analysis.forecast.pending import Pending
 from tfleak.analysis.model.progress import Level, Progress
-from tfleak.analysis.sections.forecast import early_end, pending
-from tfleak.analysis.sections.forecast.early_end import EarlyEnd
-from tfleak.analysis.sections.forecast.outlook import Outlook
-from tfleak.analysis.sections.forecast.pending import Pending
 from tfleak.report.words import counted
 
 NOTHING_GROWS = "Nothing grows."

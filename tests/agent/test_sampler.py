@@ -13,7 +13,7 @@ def sampler_of(monkeypatch, **probes):
     monkeypatch.setattr(module.threads, "Background", Mock())
     probes = Mock(is_flat=lambda _: False, handlers=Mock(requests=0), **probes)
     settings = Mock(max_steps=None, max_rounds=None, in_block=False)
-    return module.Sampler(Mock(board=Mock(at_step_limit=False)), probes, settings, None)
+    return module.Sampler(Mock(status=Mock(at_step_limit=False)), probes, settings, None)
 
 
 def test_dear_samples_are_rare_except_as_a_loop_first_begins(monkeypatch):

@@ -12,8 +12,8 @@ from tfleak.bundle import fields
 from tfleak.bundle.anonymiser import Anonymiser
 from tfleak.bundle.redaction import Redactor
 from tfleak.recording import events as e
-from tfleak.recording.board import Progress
 from tfleak.recording.snapshot import Snapshot
+from tfleak.recording.status_file import Progress
 from tfleak.recording.writer import encode
 from tfleak.render.formats import FILES, FORMATS
 from tfleak.session import reports
@@ -291,14 +291,14 @@ def test_a_traced_number_is_dropped_and_a_shape_is_kept():
     ]
 
 
-def test_the_board_travels_redacted(tmp_path):
+def test_the_status_file_travels_redacted(tmp_path):
     recording = leaking(**PRIVATE)
     surge = (GIB, 7, "/home/zelda/project/load.py")
-    recording.agents[0].board = Progress(77, surge=surge, holders=[(1, "hunter")])
-    board = redacted(recording).agents[0].board
-    assert board == Progress(77, surge=(GIB, 7, "/project/load.py"))
-    recording.agents[0].board = Progress(77, surge=(GIB, 7, "me/zelda/project/load.py"))  # cut
-    assert redacted(recording).agents[0].board.surge == (GIB, 7, "load.py")
+    recording.agents[0].progress = Progress(77, surge=surge, holders=[(1, "hunter")])
+    progress = redacted(recording).agents[0].progress
+    assert progress == Progress(77, surge=(GIB, 7, "/project/load.py"))
+    recording.agents[0].progress = Progress(77, surge=(GIB, 7, "me/zelda/project/load.py"))  # cut
+    assert redacted(recording).agents[0].progress.surge == (GIB, 7, "load.py")
 
 
 def test_no_source_keeps_the_figures_and_the_unit_but_no_name(tmp_path):

@@ -27,7 +27,7 @@ print(caught)
 """
 LETS_GO_WHILE_HELD = """
 import ctypes, queue, threading, time
-from tfleak.agent.python import stillness
+from tfleak.agent.python import gil
 turns, asked, answered = [], queue.Queue(), queue.Queue()
 def work():
     while asked.empty():
@@ -36,11 +36,11 @@ def work():
 threading.Thread(target=work).start()
 pause, missed = ctypes.CDLL(None).usleep, 0
 for _ in range(20):
-    with stillness.held():
+    with gil.pause_other_threads():
         before = len(turns)
         pause(2000), pause(2000)
         missed += len(turns) - before
-with stillness.held():
+with gil.pause_other_threads():
     asked.put(None)
     print(missed, answered.get())
 """

@@ -22,4 +22,4 @@ def _until(stream, end):
         if getattr(event, "time", 0) > end:
             break
         events.append(event)
-    return replace(stream, events=events, board=stream.board._replace(steps=0))
+    return replace(stream, events=events, progress=stream.progress._replace(steps=0))

@@ -1,4 +1,4 @@
-"""The agent's end of the recording: one stream and one board for each process."""
+"""The agent's end of the recording: one stream and one status file for each process."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from collections import deque
 from signal import getsignal as _handler_of
 from typing import Any, Callable, TypeVar, cast
 
-from tfleak.agent.python import collector, stillness, threads
-from tfleak.recording import board, private_files
+from tfleak.agent.python import collector, gil, threads
+from tfleak.recording import private_files, status_file
 from tfleak.recording.events import Event, Interpreter, Note, UserText
 from tfleak.recording.writer import StreamWriter, now
 
@@ -31,7 +31,7 @@ class Journal:
         self._folder = folder
         self._began = now()
         self._writer: StreamWriter | None = None
-        self._board: board.Board | None = None
+        self._status: status_file.StatusFile | None = None
         self._definitions: list[Event] = []
         self._notes: set[str] = set()
         self._waiting: deque[tuple[Event, ...]] = deque()
@@ -52,7 +52,7 @@ class Journal:
         """While the job is held still, the events wait: to open a file gives up the GIL."""
         self._waiting.append(events)
         with contextlib.suppress(IndexError):  # another thread has taken the last
-            while self._waiting and not stillness.is_held():
+            while self._waiting and not gil.is_held():
                 self._stream().write(*self._waiting.popleft())
 
     def note(self, text: str, detail: str | None = None) -> None:
@@ -61,11 +61,13 @@ class Journal:
             self.write(Note(text, UserText(detail) if detail else None))
 
     @property
-    def board(self) -> board.Board:
-        if self._board is None:
+    def status(self) -> status_file.StatusFile:
+        if self._status is None:
             with self._opening:
-                self._board = self._board or board.Board(self._stream().stem + board.SUFFIX)
-        return self._board
+                self._status = self._status or status_file.StatusFile(
+                    self._stream().stem + status_file.SUFFIX
+                )
+        return self._status
 
     @property
     def stem(self) -> str:
@@ -80,24 +82,24 @@ class Journal:
         """For the supervisor to ask of this thread, when another never lets go of the GIL."""
         if sys.platform != "linux":
             return
-        if _handler_of(board.STACKS_SIGNAL) != signal.SIG_DFL:  # the job has taken it
-            self.board.watchdog = (0, 0)
+        if _handler_of(status_file.STACKS_SIGNAL) != signal.SIG_DFL:  # the job has taken it
+            self.status.watchdog = (0, 0)
             return
         with contextlib.suppress(OSError):
             if self._stacks is None:
                 flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT
-                path = self._stream().stem + board.STACKS_SUFFIX
+                path = self._stream().stem + status_file.STACKS_SUFFIX
                 self._stacks = private_files.open_file(path, flags)
-                faulthandler.register(board.STACKS_SIGNAL, self._stacks, all_threads=True)
-            self.board.watchdog = (threads.accept_signal(board.STACKS_SIGNAL), self._stacks)
+                faulthandler.register(status_file.STACKS_SIGNAL, self._stacks, all_threads=True)
+            self.status.watchdog = (threads.accept_signal(status_file.STACKS_SIGNAL), self._stacks)
 
     def forget_parent(self) -> None:
         """In a forked child. Its own stream opens only if it has something to say."""
         if self._writer:
             self._writer.close()
-        if self._board:
-            self._board.close()
-        self._writer = self._board = None
+        if self._status:
+            self._status.close()
+        self._writer = self._status = None
         self._waiting.clear()
         self._began = now()
         self._opening = threads.Reentrant()
@@ -106,8 +108,8 @@ class Journal:
         """Whatever is written later is dropped."""
         self._stream().error = errno.EBADF
         self._stream().close()
-        if self._board:
-            self._board.close()
+        if self._status:
+            self._status.close()
 
     def guard(self, function: F) -> F:
         """Turn any error in `function` into a note, so that it never reaches the job.

@@ -12,11 +12,11 @@ from tfleak.agent import settings
 from tfleak.agent.heap.classes import is_users_module, module_globals
 from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.library import NOT_LOADED, Ledger, LedgerUnavailable, unseen
-from tfleak.agent.python import collector, files, frames, stillness, threads
+from tfleak.agent.python import collector, files, frames, gil, threads
 from tfleak.agent.python.imports import ImportWatcher
 from tfleak.agent.sampling import sleeper
 from tfleak.agent.watch import Watch
-from tfleak.recording import board, private_files
+from tfleak.recording import private_files, status_file
 from tfleak.recording.events import Exit, UserText
 
 KERAS_MODULES = (
@@ -51,7 +51,8 @@ def load_ledger(kind: type[L], journal: Journal, of_job: settings.Settings | Non
     elif not error:
         try:
             ledger = kind()
-            with stillness.held():  # its hook goes in now, as a thread that is waiting escapes it
+            # Install its GIL hook now, because a thread that is already waiting escapes it.
+            with gil.pause_other_threads():
                 return ledger
         except LedgerUnavailable as refusal:
             reason = str(refusal)
@@ -103,7 +104,7 @@ class _Agent:
             sleeper.wake_when_due(None, is_the_job, wake)
 
     def _wake(self) -> None:
-        with self._starting, stillness.held(), collector.paused(is_long=True):
+        with self._starting, gil.pause_other_threads(), collector.paused(is_long=True):
             if not self._exiting and self._watch is None:
                 self._started_watch().prepare_lines()
                 self._started_watch().sampler.start()
@@ -159,7 +160,7 @@ def _copy_users_source() -> None:
 
 def _is_first_agent(recording: str) -> bool:
     """Leave a mark, and return whether no other process had left it."""
-    path = os.path.join(recording, board.FIRST_AGENT)
+    path = os.path.join(recording, status_file.FIRST_AGENT)
     try:
         os.close(private_files.open_file(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL))
     except FileExistsError:

@@ -9,10 +9,10 @@ import sys
 
 from tfleak.agent.block import Block
 from tfleak.agent.heap.classes import is_users_module, module_globals
-from tfleak.agent.python import collector, edits, files, stillness, threads
+from tfleak.agent.python import collector, edits, files, gil, threads
 from tfleak.agent.settings import Settings
-from tfleak.recording.board import INVITATION, VISITING
 from tfleak.recording.events import Exit, UserText
+from tfleak.recording.status_file import ATTACH_REQUEST, ATTACHED
 from tfleak.recording.writer import now
 
 _SECONDS_BETWEEN_LOOKS = 0.1
@@ -30,7 +30,7 @@ class _Visit:
         try:
             self._block.survey_at_end()
             self._block.journal.guard(self._note_edited_files)()
-            os.close(os.open(os.path.join(recording, VISITING), os.O_WRONLY | os.O_CREAT, 0o600))
+            os.close(os.open(os.path.join(recording, ATTACHED), os.O_WRONLY | os.O_CREAT, 0o600))
             threads.Background(self._look, _SECONDS_BETWEEN_LOOKS)
         except BaseException:
             self.end()
@@ -43,7 +43,7 @@ class _Visit:
                     self._block.end(last)
                 finally:
                     _visits.remove(self)
-                    os.remove(os.path.join(self._recording, VISITING))
+                    os.remove(os.path.join(self._recording, ATTACHED))
 
     def _look(self) -> float | None:
         if self not in _visits or not _is_wanted(self._recording, self._supervisor):
@@ -82,7 +82,7 @@ def begin(recording: str, supervisor: int, min_retained: int, collector_count: i
     `collector_count` is what the garbage collector's count would be without the injected code.
     """
     collector.set_count(collector_count)
-    with stillness.held_by_caller():
+    with gil.already_held():
         atexit.register(_Farewell())
         if _is_wanted(recording, supervisor):  # tfleak may have given up waiting
             threads.MAIN_THREAD = list(sys._current_frames())[-1]  # the oldest is listed last
@@ -94,7 +94,7 @@ def is_under_way() -> bool:
 
 
 def _is_wanted(recording: str, supervisor: int) -> bool:
-    return files.exists(os.path.join(recording, INVITATION)) and _is_alive(supervisor)
+    return files.exists(os.path.join(recording, ATTACH_REQUEST)) and _is_alive(supervisor)
 
 
 def _is_alive(pid: int) -> bool:

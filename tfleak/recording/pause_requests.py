@@ -1,7 +1,7 @@
 """The supervisor's request that a process pause between two steps, so that it can be stopped there.
 
 The request is a small file beside the process's stream. The supervisor renews it as long as it
-wants the pause, and then marks it as withdrawn. The answer comes back on the board.
+wants the pause, and then marks it as withdrawn. The answer comes back on the status file.
 """
 
 from __future__ import annotations

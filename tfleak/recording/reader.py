@@ -11,7 +11,7 @@ import os
 import typing
 from typing import Any, Callable, Union
 
-from tfleak.recording import board, parts
+from tfleak.recording import parts, status_file
 from tfleak.recording.events import FORMAT_VERSION, Event, Launch, Opened
 from tfleak.recording.snapshot import SharedStream, Snapshot
 from tfleak.recording.streams import Recording, Stream
@@ -74,8 +74,8 @@ def _read_stream(stem: str) -> Stream | None:
         return None
     if snapshot:
         return snapshot.restore(events[0], events[1:], damaged)
-    progress = board.read(stem + board.SUFFIX)
-    return Stream(events[0], events[1:], damaged, progress or board.Progress())
+    progress = status_file.read(stem + status_file.SUFFIX)
+    return Stream(events[0], events[1:], damaged, progress or status_file.Progress())
 
 
 def read_launch(folder: str) -> Launch | None:

@@ -1,10 +1,10 @@
-"""The last line of a stream in a bundle. It replaces the board file, which is not bundled."""
+"""The last line of a stream in a bundle. It replaces the status file, which is not bundled."""
 
 from dataclasses import dataclass
 from typing import List, Optional
 
-from tfleak.recording.board import Progress
 from tfleak.recording.events import Event, Opened, UserText
+from tfleak.recording.status_file import Progress
 from tfleak.recording.streams import Stream
 
 
@@ -36,17 +36,17 @@ class Snapshot:
 
     @classmethod
     def of(cls, stream: Stream) -> "Snapshot":
-        board = stream.board
+        progress = stream.progress
         surge = None
-        if board.surge:
-            size, line, file = board.surge
+        if progress.surge:
+            size, line, file = progress.surge
             surge = Surge(size, line, UserText(file))
         was_growing = isinstance(stream, SharedStream) and stream.was_growing
-        return cls(board.steps, board.write_error, surge, stream.damaged_lines, was_growing)
+        return cls(progress.steps, progress.write_error, surge, stream.damaged_lines, was_growing)
 
     def restore(self, opened: Opened, events: List[Event], damaged: int) -> SharedStream:
         """Return a stream that has these events and this snapshot's state."""
         surge = (self.surge.bytes, self.surge.line, self.surge.file) if self.surge else None
-        board = Progress(self.steps, write_error=self.write_error, surge=surge)
+        progress = Progress(self.steps, write_error=self.write_error, surge=surge)
         damaged += self.damaged_lines
-        return SharedStream(opened, events, damaged, board, self.was_growing)
+        return SharedStream(opened, events, damaged, progress, self.was_growing)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from tfleak.recording.board import Progress
 from tfleak.recording.events import Event, Launch, Opened
+from tfleak.recording.status_file import Progress
 
 E = TypeVar("E")
 
@@ -18,7 +18,7 @@ class Stream:
     opened: Opened
     events: list[Event]
     damaged_lines: int = 0
-    board: Progress = field(default_factory=Progress)  # ahead of its last sample after a kill
+    progress: Progress = field(default_factory=Progress)  # ahead of its last sample after a kill
 
     def all(self, kind: type[E]) -> list[E]:
         return [event for event in self.events if isinstance(event, kind)]

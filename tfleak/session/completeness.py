@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tfleak.analysis.sections.outcome import why_not_written
-from tfleak.recording import board
+from tfleak.recording import status_file
 from tfleak.recording.events import Ended
 from tfleak.recording.streams import Recording
 from tfleak.session import folders, reports
@@ -25,15 +25,15 @@ def why_incomplete(attempt: Path, outcome: Outcome | None = None) -> str | None:
             return str(problem)
         if gap := _gap_in(recording):
             return gap
-        if (run / folders.RECORDING / board.START_FAILED).exists():
+        if (run / folders.RECORDING / status_file.START_FAILED).exists():
             return "tfleak's agent failed to start in a Python process, which ran unwatched"
     return None
 
 
 def _gap_in(recording: Recording) -> str | None:
     for stream in recording.streams:
-        if stream.board.write_error:
-            return f"the recording stops early, as {why_not_written(stream.board.write_error)}"
+        if stream.progress.write_error:
+            return f"the recording stops early, as {why_not_written(stream.progress.write_error)}"
     if recording.launch is None:
         return "the start of the recording is missing"
     if recording.is_growing:

@@ -12,7 +12,7 @@ import psutil
 
 import tfleak
 from tfleak.agent import settings
-from tfleak.recording import board, private_files
+from tfleak.recording import private_files, status_file
 from tfleak.supervisor.injection import Refusal, obstacles
 from tfleak.supervisor.injection.detour import Detour
 from tfleak.supervisor.injection.memory import Memory
@@ -53,14 +53,14 @@ def begin(
 
     The agent keeps running until `cleanup` is closed or tfleak dies.
     """
-    invitation, failure = recording / board.INVITATION, recording / board.START_FAILED
-    invitation.touch(private_files.FILE_MODE)
+    failure = recording / status_file.START_FAILED
+    (recording / status_file.ATTACH_REQUEST).touch(private_files.FILE_MODE)
     with contextlib.ExitStack() as stop_agent:
         stop_agent.callback(_stop_agent, process, recording)
         with _errors_as_refusals(process), _as_real_user():
             obstacles.check_sees(process.pid, [recording])
             detour.run(settings.arrival(tfleak.__version__, str(recording), min_retained))
-        answers = (recording / board.VISITING, failure)
+        answers = (recording / status_file.ATTACHED, failure)
         _wait_until(process, lambda: any(map(os.path.exists, answers)), _START_TIMEOUT_SECONDS)
         if failure.exists():
             raise Refusal(failure.read_text("utf-8", "replace").strip())
@@ -82,10 +82,10 @@ def working_directory(process: psutil.Process) -> str | None:
 
 def _stop_agent(process: psutil.Process, recording: Path) -> None:
     """Tell the agent to stop, and wait until it has."""
-    visiting = recording / board.VISITING
-    (recording / board.INVITATION).unlink(missing_ok=True)
-    _wait_until(process, lambda: not visiting.exists(), _STOP_TIMEOUT_SECONDS)
-    visiting.unlink(missing_ok=True)
+    attached = recording / status_file.ATTACHED
+    (recording / status_file.ATTACH_REQUEST).unlink(missing_ok=True)
+    _wait_until(process, lambda: not attached.exists(), _STOP_TIMEOUT_SECONDS)
+    attached.unlink(missing_ok=True)
 
 
 def _wait_until(process: psutil.Process, is_done: Callable[[], bool], seconds: float) -> None:

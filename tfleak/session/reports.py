@@ -128,7 +128,7 @@ def read(folder: Path, outcome: Outcome | None = None) -> Recording:
     if outcome and not recording.last(Ended):  # the supervisor failed to write the event
         first = recording.streams[0]
         first.events.append(outcome.ended)
-        first.board = first.board._replace(write_error=outcome.write_error)
+        first.progress = first.progress._replace(write_error=outcome.write_error)
     _add_function_names(recording, str(folder / folders.RECORDING))
     # A job can outlive its supervisor, so any process's samples show that it is still running.
     is_recent = now() - _last_sample_time(recording) < _MAX_SILENCE_SECONDS

@@ -17,9 +17,9 @@ import sys
 import threading
 from pathlib import Path
 
-from tfleak.recording import board, private_files
+from tfleak.recording import private_files, status_file
 
-_WRITABLE = re.compile(rf"agent-\d+-\d+\.(jsonl|board|stacks|\d+\.part)|{board.FIRST_AGENT}")
+_WRITABLE = re.compile(rf"agent-\d+-\d+\.(jsonl|board|stacks|\d+\.part)|{status_file.FIRST_AGENT}")
 _READABLE = re.compile(r"agent-\d+-\d+\.pause")
 _ALLOWED_FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL
 _SECONDS_TO_ASK = 1.0

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Collection
 from pathlib import Path
 
-from tfleak.recording import board, parts, thinning
+from tfleak.recording import parts, status_file, thinning
 from tfleak.recording.writer import PART_BYTES
 
 _BUDGET = 9_000_000  # for all heads together. Parts that wait to be thinned come on top.
@@ -65,14 +65,14 @@ class Housekeeper:
         pid = rest.partition("-")[0]
         if role != "agent" or not pid.isdecimal() or int(pid) in self.running_pids:
             return False
-        progress = board.read(stem + board.SUFFIX)
+        progress = status_file.read(stem + status_file.SUFFIX)
         if progress and progress.steps:  # a process that took steps is not a worker
             return False
         return not os.path.exists(f"/proc/{pid}")
 
 
 def _delete_stream(stem: str, part_numbers: list[int]) -> None:
-    for suffix in (parts.STREAM_SUFFIX, board.SUFFIX, board.STACKS_SUFFIX):
+    for suffix in (parts.STREAM_SUFFIX, status_file.SUFFIX, status_file.STACKS_SUFFIX):
         Path(stem + suffix).unlink(missing_ok=True)
     for number in part_numbers:
         os.remove(parts.part_path(stem, number))

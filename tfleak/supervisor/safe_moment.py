@@ -86,21 +86,28 @@ class SafeMoment:
         waited, since_save = time - self._waiting_since, time - self._last_save_at
 
         # Workers that make no steps are left running, as a step may be waiting for their results.
-        boards = {stem: board for stem, board in status.boards.items() if board.steps}
-        boards = boards or dict(status.boards)
-        if any(board.is_paused for board in boards.values()):
+        progress_by_stream = {
+            stem: progress for stem, progress in status.progress_by_stream.items() if progress.steps
+        }
+        progress_by_stream = progress_by_stream or dict(status.progress_by_stream)
+        if any(progress.is_paused for progress in progress_by_stream.values()):
             self._first_pause_at, self._last_pause_at = self._first_pause_at or time, time
         if waited < patience.file_in_a_loop and self._has_paused_a_save(status, time):
             self._withdraw()
             return False
         is_last_chance = waited >= patience.save - patience.any_loop
-        self._ask(set(boards), in_any_loop=since_save >= patience.main_loop or is_last_chance)
+        self._ask(
+            set(progress_by_stream), in_any_loop=since_save >= patience.main_loop or is_last_chance
+        )
 
         if waited >= patience.save:
             return True
         if saving or (waited < patience.log and not self._saves.are_logs_quiet(time)):
             return False
-        if all(board.is_paused or board.needs_no_pause for board in boards.values()):
+        if all(
+            progress.is_paused or progress.needs_no_pause
+            for progress in progress_by_stream.values()
+        ):
             return True
         if self._first_pause_at is not None:
             return min(time - self._first_pause_at, since_save) >= _SECONDS_FOR_UNPAUSED_PROCESSES

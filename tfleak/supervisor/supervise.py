@@ -17,7 +17,7 @@ from typing import IO, Any
 import psutil
 
 from tfleak import __version__
-from tfleak.recording import board, origin
+from tfleak.recording import origin, status_file
 from tfleak.recording.events import Ended, Launch, Note, UserText
 from tfleak.recording.writer import StreamWriter, now
 from tfleak.supervisor import termination
@@ -136,7 +136,7 @@ def _run_to_its_end(
 
 def _failures_to_start(recording: Path) -> list[Note]:
     try:
-        errors = (recording / board.START_FAILED).read_text("utf-8", "replace").splitlines()
+        errors = (recording / status_file.START_FAILED).read_text("utf-8", "replace").splitlines()
     except OSError:
         return []
     text = "tfleak's agent failed to start in a Python process, which ran unwatched."

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from tfleak.recording import board
+from tfleak.recording import status_file
 from tfleak.recording.events import Frame, Frozen, Thread, UserText
 
 _SILENCE_SECONDS = 4.0
@@ -34,7 +34,9 @@ class Watchdog:
         # Maps each stream's stem to the time of its last check, and its current silence.
         self._silences: dict[str, tuple[float, _Silence]] = {}
 
-    def check(self, pid: int, stem: str, progress: board.Progress, time: float) -> list[Frozen]:
+    def check(
+        self, pid: int, stem: str, progress: status_file.Progress, time: float
+    ) -> list[Frozen]:
         """Request the stacks of a silent process. Return them from a later call, once."""
         if not progress.watchdog_thread:
             return []
@@ -46,7 +48,7 @@ class Watchdog:
         silence.seconds += min(time - checked_at, 0.5)
         if silence.seconds < _SILENCE_SECONDS or silence.answered:
             return []
-        path = Path(stem + board.STACKS_SUFFIX)
+        path = Path(stem + status_file.STACKS_SUFFIX)
         with contextlib.suppress(OSError, AttributeError, psutil.Error):
             if silence.offset is None:
                 silence.offset = _request_dump(pid, progress, path)
@@ -56,7 +58,7 @@ class Watchdog:
         return []
 
 
-def _request_dump(pid: int, progress: board.Progress, path: Path) -> int | None:
+def _request_dump(pid: int, progress: status_file.Progress, path: Path) -> int | None:
     """Signal the agent to append all stacks to `path`, and return the offset where they begin.
 
     Return None, and send nothing, if the process is stopped or the signal could harm it.
@@ -64,13 +66,13 @@ def _request_dump(pid: int, progress: board.Progress, path: Path) -> int | None:
     # The job may have closed the descriptor, and have opened a file of its own since.
     is_ours = os.path.samefile(f"/proc/{pid}/fd/{progress.watchdog_descriptor}", path)
     # If the signal were no longer caught, it would end the job.
-    is_caught = _catches_signal(pid, board.STACKS_SIGNAL)
+    is_caught = _catches_signal(pid, status_file.STACKS_SIGNAL)
     if not is_ours or not is_caught or "stop" in psutil.Process(pid).status():
         return None
     offset = path.stat().st_size
     # Signal the agent's own thread, so that none of the job's calls is interrupted.
     if tgkill := _TGKILL.get(platform.machine()):
-        numbers = (tgkill, pid, progress.watchdog_thread, board.STACKS_SIGNAL)
+        numbers = (tgkill, pid, progress.watchdog_thread, status_file.STACKS_SIGNAL)
         ctypes.CDLL(None).syscall(*map(ctypes.c_long, numbers))
     return offset
 

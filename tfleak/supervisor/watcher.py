@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from tfleak.recording import board
+from tfleak.recording import status_file
 from tfleak.recording.events import TreeSample
 from tfleak.recording.writer import StreamWriter, now, pace
 from tfleak.supervisor.gpus import Gpus
@@ -33,8 +33,8 @@ class Status:
     limit: int
     percent_reached: int | None  # a threshold that has just been passed
     kills_all: bool = False  # at the limit, tfleak dies with the job
-    boards: Mapping[str, board.Progress] = field(default_factory=dict)  # by their streams' stems
-    python_pids: frozenset[int] = frozenset()  # the processes that have a board
+    progress_by_stream: Mapping[str, status_file.Progress] = field(default_factory=dict)
+    python_pids: frozenset[int] = frozenset()  # the processes that have a status file
 
 
 class Watcher:
@@ -59,12 +59,12 @@ class Watcher:
 
     def poll(self) -> Status:
         memory, time = self.tree.memory(), round(now(), 4)
-        boards = self._boards(memory.pids)
-        self._steps_by_pid.update((pid, progress.steps) for pid, _, progress in boards)
-        steps = max((progress.steps for _, _, progress in boards), default=0)
+        statuses = self._read_status_files(memory.pids)
+        self._steps_by_pid.update((pid, progress.steps) for pid, _, progress in statuses)
+        steps = max((progress.steps for _, _, progress in statuses), default=0)
         self._before_steps = (steps and self._before_steps) or time
-        self._record(time, steps, memory, has_agent=bool(boards))
-        for found in boards:
+        self._record(time, steps, memory, has_agent=bool(statuses))
+        for found in statuses:
             self._writer.write(*self._watchdog.check(*found, time))
         own = memory.mapped if self._limit.source == ADDRESS_SPACE else memory.lasting
         in_use = self._limit.in_use(own) if own >= _LEAST_SHARE_TO_WARN * self._limit.bytes else 0
@@ -74,14 +74,14 @@ class Watcher:
             steps=steps,
             seconds_of_steps=time - self._before_steps,
             memory=memory,
-            holders=_holders([progress for _, _, progress in boards]),
-            at_step_limit=any(progress.at_step_limit for _, _, progress in boards),
+            holders=_holders([progress for _, _, progress in statuses]),
+            at_step_limit=any(progress.at_step_limit for _, _, progress in statuses),
             in_use=in_use,
             limit=self._limit.bytes,
             percent_reached=max(passed, default=None),
             kills_all=self._limit.kills_all,
-            boards={stem: progress for _, stem, progress in boards},
-            python_pids=frozenset(pid for pid, _, _ in boards),
+            progress_by_stream={stem: progress for _, stem, progress in statuses},
+            python_pids=frozenset(pid for pid, _, _ in statuses),
         )
 
     def is_work_left_running(self) -> bool:
@@ -97,10 +97,16 @@ class Watcher:
         working = {pid for pid, steps in self._steps_by_pid.items() if steps == most}
         return bool(working & living) if most else working <= living
 
-    def _boards(self, pids: Sequence[int]) -> list[tuple[int, str, board.Progress]]:
+    def _read_status_files(
+        self, pids: Sequence[int]
+    ) -> list[tuple[int, str, status_file.Progress]]:
         # A pid has a second stream only after an exec.
         stems = [(p, f"{self._recording}{os.sep}agent-{p}-{n}") for p in pids for n in range(3)]
-        return [(p, stem, found) for p, stem in stems if (found := board.read(stem + board.SUFFIX))]
+        return [
+            (p, stem, found)
+            for p, stem in stems
+            if (found := status_file.read(stem + status_file.SUFFIX))
+        ]
 
     def _record(self, time: float, steps: int, memory: TreeMemory, has_agent: bool) -> None:
         self._peak = max(self._peak, memory.bytes)
@@ -132,10 +138,10 @@ class Watcher:
             self._written, self._peak, self._highest = time, 0, memory.highest
 
 
-def _holders(boards: Sequence[board.Progress]) -> list[tuple[int, str]]:
+def _holders(statuses: Sequence[status_file.Progress]) -> list[tuple[int, str]]:
     """Workers hold their memory at the same lines, so those are added up."""
     sizes: dict[str, int] = {}
-    for progress in boards:
+    for progress in statuses:
         own = {label: size for size, label in progress.holders}
         if progress.surge:
             size, line, file = progress.surge

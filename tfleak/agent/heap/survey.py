@@ -17,7 +17,7 @@ from tfleak.agent.heap.tree import Tree
 from tfleak.agent.heap.walk import Walk
 from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.blocks import Blocks
-from tfleak.agent.python import stillness
+from tfleak.agent.python import gil
 from tfleak.agent.sampling.census import CensusTaker
 from tfleak.agent.sampling.counters import peak_resident_bytes
 from tfleak.agent.sampling.holdings import Holdings
@@ -65,7 +65,7 @@ class Surveyor:
             return []
         began = now()
         try:
-            with stillness.held(for_long=True):
+            with gil.pause_other_threads(for_long=True):
                 return self._survey(origins)
         finally:
             self.close()
@@ -82,7 +82,7 @@ class Surveyor:
         self._update_schedule(sample)
         if not (self.wanted_at_end or (self._blocks and self._schedule.growing())):
             return []
-        with stillness.held(for_long=True):
+        with gil.pause_other_threads(for_long=True):
             origins = LedgerOrigins(self._blocks, self._holdings) if self._blocks else Origins()
             return self._survey(origins, search_all=False)
 

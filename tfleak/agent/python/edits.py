@@ -9,13 +9,13 @@ import sys
 from types import CodeType, FunctionType
 from typing import Any, Hashable, Iterable, Iterator
 
-from tfleak.agent.python import files, frames, source, stillness
+from tfleak.agent.python import files, frames, gil, source
 
 
 def since(began: float, namespaces: Iterable[dict[str, Any]]) -> set[str]:
     """Of the running code and these modules' functions: each file that has been written or removed
     since then, and whose lines are no longer those of the code."""
-    with stillness.held():
+    with gil.pause_other_threads():
         stacks = map(frames.outward, sys._current_frames().values())
         codes = {frame.f_code for stack in stacks for frame in stack}
         codes.update(code for namespace in namespaces for code in _defined_in(namespace, 2))

@@ -53,19 +53,19 @@ class Pauser:
 
     def check(self, steps: int, requests: int) -> None:
         """Look for a request, and prepare to pause if there is one. The timer calls this."""
-        request, board = self._read_request(), self._journal.board
-        if request is None or request.is_withdrawn or board.is_paused:
+        request, status = self._read_request(), self._journal.status
+        if request is None or request.is_withdrawn or status.is_paused:
             return
         # A server's steps are inside its requests, and it finishes those itself after SIGTERM.
         is_server = requests > 0 and 2 * requests >= steps
-        board.needs_no_pause = is_server or not (steps or self._has_seen_a_loop)
+        status.needs_no_pause = is_server or not (steps or self._has_seen_a_loop)
         self._post()
-        if board.needs_no_pause:
+        if status.needs_no_pause:
             return
         self.is_requested = True
         if self._phase is None or request.in_any_loop in self._trapped:
             return
-        is_main_loop = board.at_step_limit or now() - self._phase_began >= _AGE_OF_A_MAIN_LOOP
+        is_main_loop = status.at_step_limit or now() - self._phase_began >= _AGE_OF_A_MAIN_LOOP
         if steps and steps == self._steps_before_phase:
             is_main_loop = False  # the job's steps were made in another loop
         if request.in_any_loop or is_main_loop:
@@ -76,15 +76,15 @@ class Pauser:
 
     def pause(self, at_step_limit: bool = False) -> None:
         """Keep the calling thread waiting until the supervisor releases it or falls silent."""
-        board = self._journal.board
+        status = self._journal.status
         self._sample()
-        board.at_step_limit |= at_step_limit
-        board.is_paused = True
+        status.at_step_limit |= at_step_limit
+        status.is_paused = True
         try:
             self._post()
             self._wait_for_release()
         finally:  # the job's signal handlers run during the wait, and may raise
-            self.is_requested = board.is_paused = False
+            self.is_requested = status.is_paused = False
             self._trapped.clear()
             self._post()
 

@@ -24,8 +24,8 @@ from tfleak.agent.tensorflow.devices import Devices
 from tfleak.agent.tensorflow.tapes import Tapes
 from tfleak.agent.tensorflow.traces import TraceWatcher
 from tfleak.agent.tensorflow.updates import Updates
-from tfleak.recording.board import BULLETIN_AT
 from tfleak.recording.events import Deleted, Sample
+from tfleak.recording.status_file import SURGE_OFFSET
 
 _RISE = 256 << 10
 _GROWTH = (32 << 20, 16 << 20)  # of the process, which swings with its buffers, and of its lines
@@ -127,14 +127,14 @@ class Probes:
 
     def post(self) -> None:
         self._journal.write()
-        board = self._journal.board
-        board.write_error = self._journal.write_error
+        status = self._journal.status
+        status.write_error = self._journal.write_error
         if self._holders_changed:
             self._holders_changed = False
-            board.set_holders(self.holdings.largest())
-        descriptor = board.post()
+            status.set_holders(self.holdings.largest())
+        descriptor = status.write()
         if self._ledger:
-            self._ledger.post_to(descriptor, BULLETIN_AT)
+            self._ledger.post_to(descriptor, SURGE_OFFSET)
 
     def forget_parent(self) -> None:
         self._stalls, self._configuration = (

@@ -6,7 +6,7 @@ import time
 from typing import Hashable
 
 from tfleak.agent.journal import Journal
-from tfleak.agent.python import collector, stillness, threads
+from tfleak.agent.python import collector, gil, threads
 from tfleak.agent.sampling.pausing import Pauser
 from tfleak.agent.sampling.probes import Probes
 from tfleak.agent.sampling.steps import Rhythm
@@ -128,7 +128,7 @@ class Sampler:
         self._finished = True
         if self._timer:  # a sample in progress ends before Python does
             self._timer.stop()
-        self._journal.board.watchdog = (0, 0)  # Python is about to free its frames
+        self._journal.status.watchdog = (0, 0)  # Python is about to free its frames
         self.sample(None)
 
     def sample_here(self) -> None:
@@ -137,7 +137,7 @@ class Sampler:
     def sample(self, thread: int | None, at_step: bool = False, is_due: bool = False) -> None:
         """With the loops that this thread is in."""
         # The timer may have lost the GIL in mid-sample, for as long as a quick loop lasts.
-        waits = is_due and not stillness.is_held()
+        waits = is_due and not gil.is_held()
         has_lock = self._lock.acquire(False)
         if not has_lock and waits:
             has_lock = collector.wait(self._lock.acquire, True, _WAIT_FOR_OTHER_SAMPLE)
@@ -160,7 +160,7 @@ class Sampler:
 
     def _take_sample(self, thread: int | None, at_step: bool) -> None:
         sample = Sample(0, at_step=at_step)
-        with stillness.held():
+        with gil.pause_other_threads():
             sample.time, sample.steps = round(now(), 4), self._steps.count
             sample.epochs = self._epochs.count
             self._probes.measure(sample, thread, self._finished)
@@ -168,15 +168,15 @@ class Sampler:
             self._phases_seen.add(sample.phase)
             self._interval = 0.0
         self._pauser.saw_phase(sample.phase, sample.steps)
-        board = self._journal.board
-        board.sampled_at = sample.time
-        board.at_step_limit |= bool(self._max_rounds and sample.rounds > self._max_rounds)
-        board.at_step_limit |= bool(self._max_steps and self._requests() >= self._max_steps)
+        status = self._journal.status
+        status.sampled_at = sample.time
+        status.at_step_limit |= bool(self._max_rounds and sample.rounds > self._max_rounds)
+        status.at_step_limit |= bool(self._max_steps and self._requests() >= self._max_steps)
         self._post()
         self._probes.survey(sample, is_last=self._finished)
 
     def _post(self) -> None:
-        self._journal.board.steps = max(self._steps.count, self._requests())
+        self._journal.status.steps = max(self._steps.count, self._requests())
         self._last_posted = now()
         self._probes.post()
 
@@ -198,8 +198,8 @@ class Sampler:
     def _sample_if_stuck(self) -> None:
         if self._offers_stacks and not self._finished:
             self._journal.dump_stacks_on_signal()
-        if self._journal.board.is_paused:  # which is no stall, and must not look like one
-            self._journal.board.sampled_at = now()
+        if self._journal.status.is_paused:  # which is no stall, and must not look like one
+            self._journal.status.sampled_at = now()
             self._post()
             return
         if not self._finished:

@@ -7,7 +7,7 @@ import time
 from types import FrameType
 from typing import Hashable
 
-from tfleak.agent.python import dispatchers, frames, stillness, threads
+from tfleak.agent.python import dispatchers, frames, gil, threads
 from tfleak.agent.sampling.handlers import HandlerWatcher
 from tfleak.agent.sampling.holdings import Holdings
 from tfleak.recording.events import Event, Sample, Stalled, Thread, UserText
@@ -76,7 +76,7 @@ class Stalls:
         self._began, self._cpu_began, self._moves = sample.time, _cpu_time(), 0
 
     def _is_idle(self) -> bool:
-        with stillness.held():
+        with gil.pause_other_threads():
             waits = any(map(dispatchers.awaits_work, sys._current_frames().values()))
         return waits and not self._handlers.is_busy
 
@@ -87,7 +87,7 @@ def _is_tracing(innermost: FrameType | None) -> bool:
 
 def _threads() -> list[Thread]:
     names = threads.names()
-    with stillness.held():
+    with gil.pause_other_threads():
         found = [_thread(names.get(id), frame) for id, frame in sys._current_frames().items()]
     return sorted(filter(None, found), key=lambda each: each.name != "MainThread")[:_MOST_THREADS]
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, Iterator, NamedTuple
 
 from tfleak.agent.journal import Journal
-from tfleak.agent.python import frames, source, stillness, threads
+from tfleak.agent.python import frames, gil, source, threads
 from tfleak.agent.sampling.census import CensusTaker
 from tfleak.agent.sampling.holdings import Holdings
 from tfleak.agent.tensorflow import births, datasets, hooks
@@ -46,7 +46,8 @@ class AdoptingPipelines(Pipelines):
 
     def adopt_the_rest(self) -> None:
         """Python never sees the dataset behind an older iterator, or inside a tf.function."""
-        with stillness.held(for_long=True):  # or a tuple that is being built could not be resized
+        # Other threads must wait, or a tuple that one is building could not be resized.
+        with gil.pause_other_threads(for_long=True):
             iterators = _instances(hooks.find("data.ops.iterator_ops", "OwnedIterator"))
             found = _instances(hooks.find("data.ops.dataset_ops", "DatasetV2"))
         found = [dataset for dataset in found if "_variant_tensor_attr" in vars(dataset)]
@@ -121,7 +122,7 @@ def _instances(cls: type) -> list[Any]:
 
 def _running_lines() -> list[Frame]:
     """Of the main thread, if this one runs none of the user's code."""
-    with stillness.held():
+    with gil.pause_other_threads():
         return _lines_of(threads.get_ident()) or _lines_of(threads.MAIN_THREAD)
 
 

@@ -23,7 +23,7 @@ def holders_at_end(job: Job, books: Sequence[Books]) -> list[HolderRow]:
     stages = {each.space.process: each.stages for each in books if not each.space.pool}
     rows: dict[object, HolderRow] = {}
     for process, space in job.hosts.items():
-        if process.stream.board.surge or process.timeline.times[-1] > end - _LAST_SECONDS:
+        if process.stream.progress.surge or process.timeline.times[-1] > end - _LAST_SECONDS:
             for row in _holders(space, stages.get(process, space.stages).values()):
                 first = rows.get((row.file, row.line, row.stage), replace(row, bytes=0))
                 rows[row.file, row.line, row.stage] = replace(first, bytes=first.bytes + row.bytes)
@@ -48,8 +48,8 @@ def _holders(space: Space, stages: Iterable[Usage]) -> Iterator[HolderRow]:
     # A job that exits has let go of its functions' variables by its last sample.
     at = -2 if process.has_exited and len(process.timeline.samples) > 1 else -1
     yield from (row(line.frames[0], line.bytes[at]) for line in space.lines)
-    if process.stream.board.surge:
-        held, number, file = process.stream.board.surge
+    if process.stream.progress.surge:
+        held, number, file = process.stream.progress.surge
         own = [n for n in space.lines if n.place[1] == number and n.place[0].endswith(file)]
         frame = (
             own[0].frames[0] if own else Frame(UserText(file), number, UserText(""), UserText(""))

@@ -44,7 +44,7 @@ def describe_run(job: Job) -> Run:
     tree, samples = job.tree, recording.all(Sample)
     peaks = [sample.peak_bytes for sample in tree] + [sample.rss or 0 for sample in samples]
     times = [s.time for s in tree] + [s.time for s in samples] + ([ended.time] if ended else [])
-    steps = [stream.board.steps for stream in recording.agents] + [s.steps for s in samples]
+    steps = [stream.progress.steps for stream in recording.agents] + [s.steps for s in samples]
     # Workers share out the requests, where ranks each make every step.
     servers = [p for p in job.leads if any(phase.kind in HANDLED for phase in p.phases)]
     steps = [sum(p.timeline.samples[-1].steps for p in servers)] if servers else steps
@@ -155,11 +155,11 @@ def collect_notes(job: Job) -> list[str]:
     notes += [
         f"{note.text} ({note.detail})" if note.detail else note.text for note in recording.all(Note)
     ]
-    for error in {stream.board.write_error for stream in recording.streams} - {0}:
+    for error in {stream.progress.write_error for stream in recording.streams} - {0}:
         notes.append(f"The recording stops early, as {why_not_written(error)}. The job went on.")
     if job.is_attached and not processes:
         notes.append("Stages and lines need `tfleak attach --inject`, or `tfleak run`.")
-    elif not recording.agents and not any(s.board.write_error for s in recording.streams):
+    elif not recording.agents and not any(s.progress.write_error for s in recording.streams):
         notes.append(
             "No Python process could be watched. The command must start Python 3.7 or later on "
             "this machine, without -E, -I or -S, and must not replace PYTHONPATH."

@@ -24,7 +24,7 @@ def is_held() -> bool:
 
 
 @contextlib.contextmanager
-def held(for_long: bool = False) -> Iterator[None]:
+def pause_other_threads(for_long: bool = False) -> Iterator[None]:
     """Keep the GIL and pause the garbage collector. Holds may nest."""
     with collector.paused(), contextlib.ExitStack() as undo:
         if not is_held():
@@ -39,8 +39,8 @@ def held(for_long: bool = False) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def held_by_caller() -> Iterator[None]:
-    """Like `held`, for a caller that has told the ledger to keep the GIL already."""
+def already_held() -> Iterator[None]:
+    """Like `pause_other_threads`, for a caller that has told the ledger to keep the GIL already."""
     with collector.paused(is_long=True), contextlib.ExitStack() as undo:
         _add_hold(undo)
         yield

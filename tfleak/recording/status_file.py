@@ -1,4 +1,4 @@
-"""The board: a small status file beside an agent's stream, which holds its latest progress.
+"""The status file, a small file beside an agent's stream that holds its latest progress.
 
 The supervisor reads it while the job runs, and it outlives a SIGKILL. It is written and not mapped,
 because the job would die of SIGBUS if anyone truncated a mapped file.
@@ -18,17 +18,17 @@ SUFFIX = ".board"
 STACKS_SUFFIX = ".stacks"
 START_FAILED = "start-failed"  # a line for each process whose agent did not start
 FIRST_AGENT = "first-agent"  # an empty file, made by the first Python process of the job
-INVITATION = "invitation"  # an empty file; an injected agent stays for as long as it exists
-VISITING = "visiting"  # an empty file that exists while an injected agent is in the job
+ATTACH_REQUEST = "invitation"  # an empty file; an injected agent stays for as long as it exists
+ATTACHED = "visiting"  # an empty file that exists while an injected agent is in the job
 STACKS_SIGNAL = 16  # SIGSTKFLT, which neither Linux nor any scheduler sends
 
 # `read` names the fields. Format 1 had only the first 128 bytes.
 _LAYOUT = struct.Struct("<qq??110xdqqqqq240s1024s")
-BULLETIN_AT = 160  # the offset of the surge, which the native ledger writes directly
+SURGE_OFFSET = 160  # the offset of the surge, which the native ledger writes directly
 
 
 class Progress(NamedTuple):
-    """The contents of a board."""
+    """The contents of a status file."""
 
     steps: int = 0
     at_step_limit: bool = False
@@ -45,8 +45,8 @@ class Progress(NamedTuple):
     needs_no_pause: bool = False
 
 
-class Board:
-    """Writes a board. Set the attributes, and then call `post`."""
+class StatusFile:
+    """Writes a status file. Set the attributes, and then call `write`."""
 
     def __init__(self, path: str) -> None:
         self.steps = self.write_error = 0
@@ -62,7 +62,7 @@ class Board:
         text = "".join(f"{size} {label[:150]}\0" for size, label in holders)
         self._holders = text.encode("utf-8", "replace")
 
-    def post(self) -> int:
+    def write(self) -> int:
         """Write the attributes to the file. Return its descriptor, or -1 if that failed."""
         progress = (self.steps, self.at_step_limit, self.is_paused, self.needs_no_pause)
         data = _LAYOUT.pack(
@@ -83,7 +83,7 @@ class Board:
 
 
 def read(path: str) -> Progress | None:
-    """Return the contents of a board, or None if it cannot be read."""
+    """Return the contents of a status file, or None if it cannot be read."""
     try:
         with open(path, "rb", buffering=0) as file:
             data = file.read(_LAYOUT.size)
@@ -122,7 +122,7 @@ def read(path: str) -> Progress | None:
 
 
 def _decode_holders(data: bytes) -> list[tuple[int, str]]:
-    """Parse what `Board.set_holders` encoded. The last entry may have been cut short."""
+    """Parse what `StatusFile.set_holders` encoded. The last entry may have been cut short."""
     holders = []
     for entry in data.rstrip(b"\0").decode("utf-8", "ignore").split("\0"):
         size, _, label = entry.partition(" ")

@@ -9,7 +9,7 @@ from support import script
 
 from tfleak.agent.journal import Journal
 from tfleak.agent.python import variables
-from tfleak.agent.sampling.steps import Rhythm
+from tfleak.agent.sampling.sampler import RepetitionCounter
 from tfleak.agent.tensorflow import hooks
 from tfleak.recording.events import Note
 from tfleak.recording.reader import read_recording
@@ -80,14 +80,14 @@ def test_what_the_jobs_signal_handler_raises_inside_the_agent_reaches_the_job(tm
 def test_reading_a_variable_keeps_nothing_alive():
     thing = object()
     before = sys.getrefcount(thing)
-    assert variables.one(sys._getframe(), "before") == before
-    assert variables.of(sys._getframe())["thing"] is thing
+    assert variables.read(sys._getframe(), "before") == before
+    assert variables.read_all(sys._getframe())["thing"] is thing
     assert sys.getrefcount(thing) == before
 
 
 @pytest.mark.parametrize(("calls", "count"), [("AAAA", 4), ("ABABAB", 3), ("ABCABC|DEDE", 4)])
 def test_sites_that_take_turns_make_one_step(calls, count):
-    rhythm, steps = Rhythm(), 0
+    rhythm, steps = RepetitionCounter(), 0
     for site in calls:
         if site == "|":
             rhythm.close()

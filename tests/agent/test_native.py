@@ -80,8 +80,8 @@ def test_a_child_that_was_built_with_asan_runs(tmp_path):
 def test_an_old_glibcs_figures_are_right_beyond_4_gib(tmp_path):
     text = """
 import ctypes
-from tfleak.agent.sampling.counters import Counters
-from tfleak.agent.sampling.glibc import Glibc
+from tfleak.agent.sampling.process_memory import MemoryCounters
+from tfleak.agent.sampling.process_memory import Glibc
 from tfleak.recording.events import Sample
 libc, sample = ctypes.PyDLL(None), Sample(0)
 class Older:
@@ -91,7 +91,7 @@ old, new = Glibc(Older()), Glibc(libc)
 for size, count in (1 << 30, 5), (100 << 10, 45000):  # apart from the heap, and in it
     for _ in range(count):
         libc.malloc(size)
-    Counters(None).fill(sample)
+    MemoryCounters(None).fill(sample)
     print(old.read(sample)[0], new.read(sample)[0])
 """
     done = run([sys.executable, "-c", text])

@@ -22,7 +22,7 @@ _SMALLEST_CHANGE_OF_LINE = 16 << 10
 _BYTES_OF_A_SMALL_OBJECT = 48
 
 _running: list[Block] = []
-_changing = threads.Reentrant()
+_changing = threads.ReentrantLock()
 
 
 class Block:
@@ -68,9 +68,9 @@ class Block:
 
     def adopt_older_datasets(self) -> bool:
         """Returns whether there was any sign of one."""
-        if self._watch.probes.holdings.has_strangers:
+        if self._watch.probes.accounts.has_unknown_sources:
             self.journal.guard(self._pipelines.adopt_the_rest)()
-        return self._watch.probes.holdings.has_strangers
+        return self._watch.probes.accounts.has_unknown_sources
 
     def end(self, last: Exit | None = None) -> None:
         with _changing, self._undo:
@@ -94,7 +94,7 @@ class Block:
         self._pipelines = watch.pipelines
         self._mark_step = journal.guard(watch.sampler.marked_step)
         self._undo.callback(watch.probes.surveyor.close)
-        watch.probes.holdings.smallest_change = _SMALLEST_CHANGE_OF_LINE
+        watch.probes.accounts.smallest_change = _SMALLEST_CHANGE_OF_LINE
         journal.guard(watch.probes.loops.ignore_loops_around)(sys._getframe())
         journal.guard(watch.prepare_lines)()
         journal.guard(self._pipelines.adopt_named)()
@@ -116,7 +116,7 @@ class Block:
 def _leave_to_parent() -> None:
     """A forked child has none of its parent's blocks."""
     global _changing
-    _changing = threads.Reentrant()
+    _changing = threads.ReentrantLock()
     for block in _running[::-1]:
         block._undo.close()
 

@@ -36,7 +36,7 @@ class Journal:
         self._notes: set[str] = set()
         self._waiting: deque[tuple[Event, ...]] = deque()
         self._stacks: int | None = None  # a descriptor
-        self._opening = threads.Reentrant()
+        self._opening = threads.ReentrantLock()
         version = ".".join(map(str, sys.version_info[:3]))
         self.define(Interpreter(version, UserText(sys.executable)))
 
@@ -102,7 +102,7 @@ class Journal:
         self._writer = self._status = None
         self._waiting.clear()
         self._began = now()
-        self._opening = threads.Reentrant()
+        self._opening = threads.ReentrantLock()
 
     def close(self) -> None:
         """Whatever is written later is dropped."""

@@ -11,7 +11,7 @@ from typing import Callable, TypeVar
 from tfleak.agent import settings
 from tfleak.agent.heap.classes import is_users_module, module_globals
 from tfleak.agent.journal import Journal
-from tfleak.agent.ledger.library import NOT_LOADED, Ledger, LedgerUnavailable, unseen
+from tfleak.agent.ledger.library import NOT_LOADED, Ledger, LedgerUnavailable, hide_from_tracers
 from tfleak.agent.python import collector, files, frames, gil, threads
 from tfleak.agent.python.imports import ImportWatcher
 from tfleak.agent.sampling import sleeper
@@ -71,10 +71,10 @@ class _Agent:
         self._ledger = load_ledger(Ledger, journal, given)
         self._watch: Watch | None = None
         self._forked = self._exiting = False
-        self._starting = threads.Reentrant()
-        self.mark_step = unseen(journal.guard(self._mark_step))
+        self._starting = threads.ReentrantLock()
+        self.mark_step = hide_from_tracers(journal.guard(self._mark_step))
         watched = ("tensorflow", *KERAS_MODULES)
-        ImportWatcher(watched, unseen(journal.guard(self._module_imported)))
+        ImportWatcher(watched, hide_from_tracers(journal.guard(self._module_imported)))
         atexit.register(journal.guard(self._exit))
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(
@@ -126,7 +126,7 @@ class _Agent:
 
     def _forget_parent(self) -> None:
         self._forked = True
-        self._starting = threads.Reentrant()
+        self._starting = threads.ReentrantLock()
         with collector.paused():
             self._journal.forget_parent()
             if self._watch is not None:

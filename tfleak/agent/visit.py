@@ -23,7 +23,7 @@ _visits: list[_Visit] = []
 class _Visit:
     def __init__(self, recording: str, supervisor: int, min_retained: int) -> None:
         self._recording, self._supervisor = recording, supervisor
-        self._ending = threads.Reentrant()
+        self._ending = threads.ReentrantLock()
         self._block = Block(Settings(recording, True, None, min_retained, injected=True))
         self._has_adopted = False
         _visits.append(self)
@@ -31,7 +31,7 @@ class _Visit:
             self._block.survey_at_end()
             self._block.journal.guard(self._note_edited_files)()
             os.close(os.open(os.path.join(recording, ATTACHED), os.O_WRONLY | os.O_CREAT, 0o600))
-            threads.Background(self._look, _SECONDS_BETWEEN_LOOKS)
+            threads.TimerThread(self._look, _SECONDS_BETWEEN_LOOKS)
         except BaseException:
             self.end()
             raise

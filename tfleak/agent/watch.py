@@ -10,7 +10,7 @@ from typing import Iterable
 from tfleak.agent.heap.classes import module_globals
 from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.library import LIBRARY, Ledger, LedgerUnavailable
-from tfleak.agent.notebook.namespace import is_notebooks
+from tfleak.agent.notebook.namespace import is_notebook_namespace
 from tfleak.agent.peaks.watcher import PeakWatcher
 from tfleak.agent.python import frames
 from tfleak.agent.sampling.probes import Probes
@@ -35,7 +35,7 @@ class Watch:
         self._journal = journal
         self._ledger = ledger
         self.probes = probes = Probes(journal, self._ledger, settings.min_retained)
-        self.pipelines = pipelines(journal, probes.census, probes.holdings)
+        self.pipelines = pipelines(journal, probes.object_counter, probes.accounts)
         self._trials = Trials(journal, settings.changes) if settings.changes else None
         self.sampler = Sampler(journal, probes, settings, self._trials)
         self._repeats = RepeatHooks(journal, probes, self.sampler.sample_here)
@@ -76,9 +76,8 @@ class Watch:
 
     def finish(self) -> None:
         # A cell can drop a variable in vain, and nothing then changes that would bring a survey.
-        self.probes.surveyor.wanted_at_end |= is_notebooks(
-            module_globals(sys.modules.get("__main__"))
-        )
+        if is_notebook_namespace(module_globals(sys.modules.get("__main__"))):
+            self.probes.surveyor.wanted_at_end = True
         self.sampler.finish()
 
     def forget_parent(self) -> None:

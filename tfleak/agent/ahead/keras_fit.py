@@ -34,7 +34,7 @@ class Fit(NamedTuple):
 def read(fit: FrameType) -> Fit:
     step = "end_step" if "end_step" in fit.f_code.co_varnames else "step"
     each_batch, each_epoch, afterwards, patiences = [], _validation(fit), [], []
-    callbacks = variables.one(fit, "callbacks")
+    callbacks = variables.read(fit, "callbacks")
     listed = "callbacks" if type(callbacks) is list else "callbacks.callbacks"
     if type(callbacks) is not list:  # it stays one before TensorFlow 2.2
         callbacks = values.attribute(callbacks, "callbacks")
@@ -70,12 +70,12 @@ def _parse(lines: list[str]) -> list[ast.stmt]:
 
 
 def _validation(fit: FrameType) -> list[str]:
-    split = variables.one(fit, "validation_split")
-    if variables.one(fit, "validation_data") is None and not (type(split) is float and split):
+    split = variables.read(fit, "validation_split")
+    if variables.read(fit, "validation_data") is None and not (type(split) is float and split):
         return []
-    if type(variables.one(fit, "validation_freq")) is int:
+    if type(variables.read(fit, "validation_freq")) is int:
         return ["if (epoch + 1) % validation_freq == 0: validation()"]
-    if variables.one(fit, "validation_freq") is None:
+    if variables.read(fit, "validation_freq") is None:
         return ["validation()"]
     return ["if epoch + 1 in validation_freq: validation()"]
 

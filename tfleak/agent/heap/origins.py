@@ -10,7 +10,7 @@ from typing import Any, Callable
 
 from tfleak.agent.ledger.blocks import Blocks, split
 from tfleak.agent.python import frames
-from tfleak.agent.sampling.holdings import Holdings
+from tfleak.agent.sampling.accounts import Accounts
 from tfleak.recording.events import Line
 
 _FRAMES_TRACED, _PATH_DEPTH = 12, 4
@@ -46,10 +46,10 @@ class Origins:
 
 
 class LedgerOrigins(Origins):
-    def __init__(self, blocks: Blocks, holdings: Holdings) -> None:
+    def __init__(self, blocks: Blocks, accounts: Accounts) -> None:
         super().__init__()
-        self.lines = holdings.line_accounts()
-        self.files = {line: holdings.files_of(account) for account, line in self.lines.items()}
+        self.lines = accounts.line_accounts()
+        self.files = {line: accounts.files_of(account) for account, line in self.lines.items()}
         self._blocks = blocks
         self._large: list[tuple[int, int]] | None = None
         self._by_size: dict[int, deque[int]] = {}

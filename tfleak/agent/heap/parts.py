@@ -12,7 +12,7 @@ from types import CodeType, FrameType
 from typing import Any, Iterator, Tuple
 
 from tfleak.agent.heap import classes as c
-from tfleak.agent.notebook.namespace import as_the_user_knows
+from tfleak.agent.notebook.namespace import user_variables
 from tfleak.agent.python import frames, variables
 
 ATTRIBUTE, ITEM, KEY, GLOBAL, LOCAL, CLOSURE, DEFAULT, BASE, UNNAMED = range(9)
@@ -47,9 +47,9 @@ def scopes(module_names: list[str]) -> list[Scope]:
             spaces.append(frame.f_globals)
         if variables.is_function(frame):
             code, is_users = frame.f_code, owner == frames.USER
-            own = variables.of(frame)
+            own = variables.read_all(frame)
             running.append(Scope(LOCAL, code.co_name, code.co_filename, is_users, own, code))
-    unique = map(as_the_user_knows, {id(space): space for space in spaces}.values())
+    unique = map(user_variables, {id(space): space for space in spaces}.values())
     return [
         *(
             Scope(GLOBAL, _text(s.get("__name__")), _text(s.get("__file__")), True, s)
@@ -185,7 +185,9 @@ def _is_data(name: Any) -> bool:
 
 
 def _locals(frame: FrameType | None) -> list[Part]:
-    return _entries(LOCAL, variables.of(frame)) if frame and variables.is_function(frame) else []
+    return (
+        _entries(LOCAL, variables.read_all(frame)) if frame and variables.is_function(frame) else []
+    )
 
 
 def _of_function(function: Any) -> Iterator[Part]:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Iterable, Tuple
 
+from tfleak.agent.ledger.blocks import Stacks
 from tfleak.agent.ledger.library import LIBRARY
-from tfleak.agent.ledger.stacks import Stacks
-from tfleak.agent.sampling.holdings import Holdings
-from tfleak.agent.sampling.libraries import Libraries
+from tfleak.agent.sampling.accounts import Accounts
+from tfleak.agent.sampling.process_memory import LoadedLibraries
 from tfleak.recording.events import Event, NativeFunction, NativeStacks, Sample, UserText
 
 _FIRST_GROWTH, _ENOUGH_GROWTH, _ENOUGH_BLOCKS = 2 << 20, 16 << 20, 64
@@ -30,9 +30,9 @@ class _Followed:
 
 
 class StackWatcher:
-    def __init__(self, stacks: Stacks, holdings: Holdings) -> None:
+    def __init__(self, stacks: Stacks, accounts: Accounts) -> None:
         self._stacks = stacks
-        self._holdings = holdings
+        self._accounts = accounts
         self._followed: dict[int, _Followed] = {}
         self._generation, self._progress, self._began = 0, 0, 0.0
 
@@ -40,7 +40,7 @@ class StackWatcher:
         for account in accounts:
             is_new = account not in self._followed and len(self._followed) < _MOST_LINES
             if is_new and self._stacks.want(account, True):
-                self._followed[account] = _Followed(self._holdings.level(account), self._generation)
+                self._followed[account] = _Followed(self._accounts.level(account), self._generation)
 
     def events(self, sample: Sample, is_last: bool) -> list[Event]:
         """A reading each time that a line's growth has doubled, as the job may be killed."""
@@ -60,7 +60,7 @@ class StackWatcher:
     def _is_due(self, account: int, line: _Followed, is_last: bool) -> bool:
         if self._generation < line.generation + _YOUNGEST or line.readings >= _MOST_READINGS:
             return False
-        growth = self._holdings.level(account) - line.level
+        growth = self._accounts.level(account) - line.level
         return growth >= _FIRST_GROWTH << line.readings or (is_last and growth > 0)
 
     def _read(self, account: int) -> NativeStacks | None:
@@ -69,9 +69,9 @@ class StackWatcher:
         line.readings += 1
         middle = min((line.generation + self._generation) // 2, self._generation - _YOUNGEST)
         votes, blocks = self._stacks.read(account, middle)
-        if blocks >= _ENOUGH_BLOCKS and self._holdings.level(account) > line.level + _ENOUGH_GROWTH:
+        if blocks >= _ENOUGH_BLOCKS and self._accounts.level(account) > line.level + _ENOUGH_GROWTH:
             self._stacks.want(account, False)
-        return _event(self._holdings.holder_of(account), _drawn(votes), blocks) if votes else None
+        return _event(self._accounts.holder_of(account), _drawn(votes), blocks) if votes else None
 
 
 def _drawn(votes: Counter[Addresses]) -> Counter[Addresses]:
@@ -85,7 +85,7 @@ def _drawn(votes: Counter[Addresses]) -> Counter[Addresses]:
 
 
 def _event(line: int, drawn: Counter[Addresses], blocks: int) -> NativeStacks:
-    libraries, own = Libraries(), os.path.basename(LIBRARY)
+    libraries, own = LoadedLibraries(), os.path.basename(LIBRARY)
     places = {address: libraries.at(address) for stack in drawn for address in stack}
     known = {a: place for a, place in places.items() if place and not place[0].endswith(own)}
     paths = sorted({path for path, _ in known.values()})

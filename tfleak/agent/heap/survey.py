@@ -18,9 +18,9 @@ from tfleak.agent.heap.walk import Walk
 from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.blocks import Blocks
 from tfleak.agent.python import gil
-from tfleak.agent.sampling.census import CensusTaker
-from tfleak.agent.sampling.counters import peak_resident_bytes
-from tfleak.agent.sampling.holdings import Holdings
+from tfleak.agent.sampling.accounts import Accounts
+from tfleak.agent.sampling.activities import ObjectCounter
+from tfleak.agent.sampling.process_memory import peak_resident_bytes
 from tfleak.recording.events import Event, Keeper, Sample, Survey
 from tfleak.recording.writer import now
 
@@ -36,14 +36,14 @@ class Surveyor:
     def __init__(
         self,
         journal: Journal,
-        holdings: Holdings,
-        census: CensusTaker,
+        accounts: Accounts,
+        object_counter: ObjectCounter,
         blocks: Blocks | None,
         min_retained: int,
     ) -> None:
         self._journal = journal
-        self._holdings = holdings
-        self._census = census
+        self._accounts = accounts
+        self._object_counter = object_counter
         self._blocks = blocks
         self._min_retained = min_retained
         self._schedule = Schedule(min_retained // 3)
@@ -83,7 +83,7 @@ class Surveyor:
         if not (self.wanted_at_end or (self._blocks and self._schedule.growing())):
             return []
         with gil.pause_other_threads(for_long=True):
-            origins = LedgerOrigins(self._blocks, self._holdings) if self._blocks else Origins()
+            origins = LedgerOrigins(self._blocks, self._accounts) if self._blocks else Origins()
             return self._survey(origins, search_all=False)
 
     def forget_parent(self) -> None:
@@ -96,12 +96,12 @@ class Surveyor:
 
     def _update_schedule(self, sample: Sample) -> None:
         progress = sample.steps + sample.rounds + sample.inner_rounds
-        traced = self._holdings.places_of_tensorflows()
+        traced = self._accounts.places_mostly_in_tensorflow()
         self._schedule.update(self._sizes(sample), self._blocks is not None, progress, traced)
 
     def _sizes(self, sample: Sample) -> dict[Hashable, int]:
         if self._blocks:
-            return dict(self._holdings.lines_by_place())
+            return dict(self._accounts.lines_by_place())
         progress = sample.steps + sample.rounds
         if progress < self._phases_began.setdefault(sample.phase, progress) + _WARM_UP:
             self._in_use.clear()
@@ -114,7 +114,7 @@ class Surveyor:
     def _origins(self, sample: Sample) -> Origins | None:
         """None while tracemalloc has yet to see a few repetitions."""
         if self._blocks:
-            return LedgerOrigins(self._blocks, self._holdings)
+            return LedgerOrigins(self._blocks, self._accounts)
         progress = sample.steps + sample.rounds
         if self._window is None:
             # A job that starts it meanwhile would have it stopped again.
@@ -133,22 +133,22 @@ class Surveyor:
         classes, scopes = Classes(), parts.scopes(_users_modules())
         bounds = Bounds(classes, scopes)
         with contextlib.closing(Tree(classes, origins)) as tree:
-            survey.complete = Walk(tree, self._census.subject_of).run(scopes)
+            survey.complete = Walk(tree, self._object_counter.subject_of).run(scopes)
             events = self._describe(tree, bounds, {})
         missing = self._not_found(events) if search_all else []
         if self._blocks and missing:
             survey.searched = sorted(filter(None, map(origins.lines.get, missing)))
             with contextlib.closing(Tree(classes, origins)) as tree:
                 search = Search(tree, scopes)
-                search.run(self._blocks, missing, sum(self._holdings.level(a) for a in missing))
+                search.run(self._blocks, missing, sum(self._accounts.level(a) for a in missing))
                 walked = {event.id: event for event in events if isinstance(event, Keeper)}
                 events += self._describe(tree, bounds, walked)
                 if search.garbage:
                     garbage = keepers.garbage(tree, search.garbage)
                     garbage.id = self._id("garbage")
                     events.append(garbage)
-        growing = self._holdings.accounts_at(self._schedule.growing())
-        self.unkept = sorted(self._unseen(events).keys() & growing, key=self._holdings.level)[::-1]
+        growing = self._accounts.accounts_at(self._schedule.growing())
+        self.unkept = sorted(self._unseen(events).keys() & growing, key=self._accounts.level)[::-1]
         return [*origins.new_lines, survey, *events]
 
     def _describe(self, tree: Tree, bounds: Bounds, known: Mapping[int, Keeper]) -> list[Event]:
@@ -176,9 +176,9 @@ class Surveyor:
             for line, size in keeper.lines.items():
                 seen[int(line)] = seen.get(int(line), 0) + size
         return {
-            account: self._holdings.level(account) - seen.get(line, 0)
-            for account, line in self._holdings.line_accounts().items()
-            if seen.get(line, 0) < self._holdings.level(account) // 2
+            account: self._accounts.level(account) - seen.get(line, 0)
+            for account, line in self._accounts.line_accounts().items()
+            if seen.get(line, 0) < self._accounts.level(account) // 2
         }
 
     def _not_found(self, events: list[Event]) -> list[int]:

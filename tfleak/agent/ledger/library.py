@@ -10,11 +10,9 @@ import sys
 from typing import Any, Callable
 
 from tfleak.agent.ledger import layouts
-from tfleak.agent.ledger.blocks import Blocks
+from tfleak.agent.ledger.blocks import Blocks, Stacks
 from tfleak.agent.ledger.handlers import Handlers
-from tfleak.agent.ledger.peaks import Peaks
-from tfleak.agent.ledger.pools import MAX_DEVICES, Pools
-from tfleak.agent.ledger.stacks import Stacks
+from tfleak.agent.ledger.peaks import MAX_DEVICES, Peaks, Pools
 
 _FOLDER = os.path.dirname(os.path.abspath(__spec__.origin or ""))
 LIBRARY = os.path.join(_FOLDER, "libtfleak_ledger.so")
@@ -109,7 +107,7 @@ def reserve_gil() -> None:
     _load().tfleak_reserve_gil()
 
 
-def unseen(function: Callable[..., Any]) -> Callable[..., Any]:
+def hide_from_tracers(function: Callable[..., Any]) -> Callable[..., Any]:
     """With the ledger, no debugger, tracer or profiler sees it run."""
     is_known = readers and readers[0].sees_lines  # so this Python is laid out as expected
     return _load().tfleak_unseen(ctypes.py_object(function)) if is_known else function

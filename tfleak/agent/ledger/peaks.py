@@ -60,3 +60,55 @@ class Peaks:
         text = ctypes.create_string_buffer(ask(age, None, ctypes.c_int64(0)))
         ask(age, text, ctypes.c_int64(len(text)))
         return text.value.decode("utf-8", "replace")
+
+
+# These mirror allocators.h, shortage.h and holders.h.
+MAX_DEVICES = 16
+_MAX_POOLS, _NAME_SIZE = 32, 40
+
+
+class PoolReading(ctypes.Structure):
+    _fields_ = (
+        *(
+            (name, ctypes.c_int64)
+            for name in (
+                "live_bytes",
+                "peak_bytes",
+                "peak_workspace_bytes",
+                "heap_bytes",
+                "device",
+                "in_use",
+                "reserved",
+                "limit",
+            )
+        ),
+        ("name", ctypes.c_char * _NAME_SIZE),
+    )
+
+
+class ShortageReading(ctypes.Structure):
+    _fields_ = (
+        *((name, ctypes.c_int64) for name in ("live_bytes", "reserved", "limit")),
+        ("request", Label),
+        ("moment", Moment),
+    )
+
+
+class Pools:
+    def __init__(self, native: ctypes.PyDLL) -> None:
+        self._native = native
+        self._readings = (PoolReading * _MAX_POOLS)()
+        native.tfleak_pools_resident.restype = ctypes.c_int64
+        native.tfleak_shortage.restype = ctypes.POINTER(ShortageReading)
+
+    def read(self, ask_pools: bool) -> list[PoolReading]:
+        """To ask a pool for its own statistics takes its lock, which a forked child must not."""
+        return self._readings[: self._native.tfleak_read_pools(self._readings, ask_pools)]
+
+    def resident(self) -> int:
+        return int(self._native.tfleak_pools_resident())
+
+    def shortage(self) -> ShortageReading | None:
+        """Valid until the next call."""
+        found = self._native.tfleak_shortage()
+        return found.contents if found else None

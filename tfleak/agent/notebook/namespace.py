@@ -8,13 +8,13 @@ from typing import Any
 _IPYTHONS = re.compile(r"_oh|_dh|_ih|In|_i+|_i\d+|_\d+|get_ipython|exit|quit")
 
 
-def is_notebooks(variables: dict[str, Any]) -> bool:
+def is_notebook_namespace(variables: dict[str, Any]) -> bool:
     return type(variables.get("_oh")) is dict and "get_ipython" in variables
 
 
-def as_the_user_knows(variables: dict[str, Any]) -> dict[str, Any]:
+def user_variables(variables: dict[str, Any]) -> dict[str, Any]:
     """A cell's value goes by the user's name for it, or else by `Out`, never by `_` or `_3`."""
-    if not is_notebooks(variables):
+    if not is_notebook_namespace(variables):
         return variables
     outputs = set(map(id, list(variables["_oh"].values())))
     return {

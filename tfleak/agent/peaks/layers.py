@@ -81,7 +81,7 @@ def _is_a(thing: object, *names: str) -> bool:
 
 
 def self_of(frame: FrameType) -> Any:
-    return variables.one(frame, "self") if frame.f_code.co_varnames[:1] == ("self",) else None
+    return variables.read(frame, "self") if frame.f_code.co_varnames[:1] == ("self",) else None
 
 
 def same_line(one: Place | None, other: Place | None) -> bool:

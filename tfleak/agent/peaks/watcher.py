@@ -7,9 +7,8 @@ from types import ModuleType
 from typing import Any, Hashable
 
 from tfleak.agent.journal import Journal
-from tfleak.agent.ledger import pools
 from tfleak.agent.ledger.library import Ledger
-from tfleak.agent.ledger.peaks import Moment
+from tfleak.agent.ledger.peaks import Moment, ShortageReading
 from tfleak.agent.peaks.found import Found
 from tfleak.agent.peaks.layers import Layers, Place
 from tfleak.agent.peaks.marks import Marks
@@ -17,7 +16,7 @@ from tfleak.agent.peaks.ops import Ops
 from tfleak.agent.peaks.parts import Reader
 from tfleak.agent.peaks.weights import Variable, Weights
 from tfleak.agent.python import frames
-from tfleak.agent.sampling.holdings import Holdings
+from tfleak.agent.sampling.accounts import Accounts
 from tfleak.agent.tensorflow import hooks
 from tfleak.recording.events import Event, LayerTraits, Part, Peak, Sample, Shortage, UserText
 
@@ -40,10 +39,10 @@ class _Progress:
 
 
 class PeakWatcher:
-    def __init__(self, journal: Journal, ledger: Ledger, holdings: Holdings) -> None:
+    def __init__(self, journal: Journal, ledger: Ledger, accounts: Accounts) -> None:
         self._guard = journal.guard
         self._ledger = ledger
-        self._holdings = holdings
+        self._accounts = accounts
         self._marks = Marks(ledger.peaks)
         self._layers = Layers()
         self._weights = Weights(self._layers, self._marks)
@@ -80,13 +79,13 @@ class PeakWatcher:
         if traits is not None and traits != self._written_traits:
             self._written_traits = traits
             events.append(LayerTraits(sorted(traits)))
-        if self._ledger.hooked and not self._holdings.forked:
+        if self._ledger.hooked and not self._accounts.forked:
             self._began = self._began or sample.time
             sample.live_peak = self._ledger.peaks.recent(0)
             shortage = self._ledger.pools.shortage()
             events += self._shortage(shortage) if shortage else ()
             is_last_chance = is_last or bool(shortage) or any(r.gone() for r in registers)
-            for device, name in ((0, "host"), *self._holdings.device_names.items()):
+            for device, name in ((0, "host"), *self._accounts.device_names.items()):
                 if self._is_due(device, sample, is_last_chance):
                     events.append(self._peak(device, name))
         for register in registers:
@@ -121,17 +120,17 @@ class PeakWatcher:
             progress.level = progress.lowered_to
         return peak
 
-    def _shortage(self, found: pools.Shortage) -> list[Event]:
+    def _shortage(self, found: ShortageReading) -> list[Event]:
         self._shortages += 1
         if self._shortages > _MOST_SHORTAGES:
             return []
         request = found.request
         shortage = Shortage(
-            self._holdings.device_names.get(request.device, "host"),
+            self._accounts.device_names.get(request.device, "host"),
             request.size,
             found.live_bytes or found.moment.bytes,
             found.limit or None,
-            self._holdings.holder_of(request.holder) if request.holder else None,
+            self._accounts.holder_of(request.holder) if request.holder else None,
             {},
             found.reserved or None,
         )
@@ -165,7 +164,7 @@ class PeakWatcher:
                 None if each.shape is None else list(each.shape),
                 each.dtype,
                 _number_of(each.place, event),
-                self._holdings.holder_of(each.stage) if each.stage else None,
+                self._accounts.holder_of(each.stage) if each.stage else None,
                 each.kind,
             )
             for each in (*ranked[:_MOST_PARTS], *_joined(list(rest)))

@@ -80,7 +80,7 @@ class Weights(Register[Variable]):
 
     def _weight_in(self, frame: FrameType) -> Variable | None:
         for name in _WEIGHT_ARGUMENTS:
-            value = variables.one(frame, name)
+            value = variables.read(frame, name)
             for _ in range(len(_WRAPPED) + 1):
                 if self.of(value):
                     return self.of(value)

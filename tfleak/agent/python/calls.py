@@ -73,7 +73,7 @@ class CallPath:
             return None
         code = entry.f_code
         parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-        values = ((name, variables.one(entry, name)) for name in parameters)
+        values = ((name, variables.read(entry, name)) for name in parameters)
         equal = [name for name, value in values if type(value) is int and value == size]
         return equal[0] if len(equal) == 1 else None
 
@@ -93,7 +93,7 @@ class CallPath:
 
     def _stage_name(self) -> str:
         if self._written_name == "apply" and self._entry:
-            applied = variables.one(self._entry, "transformation_func")
+            applied = variables.read(self._entry, "transformation_func")
             maker, is_closure, _ = getattr(applied, "__qualname__", "").partition(".<locals>")
             if is_closure:
                 return str(maker)
@@ -114,5 +114,5 @@ def plain_name(name: str) -> str:
 def _called_name(frame: FrameType) -> str:
     name = frames.origin(frame)[2]
     if name == "__init__":
-        name = type(variables.one(frame, "self")).__name__
+        name = type(variables.read(frame, "self")).__name__
     return plain_name(name)

@@ -42,7 +42,7 @@ class Cleanups:
         for deletion in source.deletions_in(frame):
             key = (code.co_filename, deletion.line, deletion.name)
             passed = key not in self._seen and deletion.line < (frame.f_lineno or 0)
-            if passed and variables.one(frame, deletion.name) is None:
+            if passed and variables.read(frame, deletion.name) is None:
                 self._seen.add(key)
                 place = frames.describe(code.co_filename, deletion.line, code.co_name)
                 yield Deleted(UserText(deletion.name), place, list(deletion.assigned))

@@ -26,7 +26,7 @@ class Extent(NamedTuple):
 
 
 def of_loop(plan: Plan, variable: str | None, frame: FrameType) -> Extent:
-    item = variables.one(frame, variable) if variable else None
+    item = variables.read(frame, variable) if variable else None
     found = _over(plan.over, item, frame) if plan.over else Extent()
     for bound in plan.bounds:
         count, limit = (values.whole(each, frame) for each in (bound.counter, bound.limit))
@@ -94,15 +94,17 @@ def _of_bar(bar: Any, item: Any) -> Extent:
 
 
 def of_epochs(fit: FrameType) -> Extent:
-    epoch, first, last = (_int(variables.one(fit, n)) for n in ("epoch", "initial_epoch", "epochs"))
+    epoch, first, last = (
+        _int(variables.read(fit, n)) for n in ("epoch", "initial_epoch", "epochs")
+    )
     first = first or 0
     return Extent(None if epoch is None else epoch - first, last and last - first)
 
 
 def of_batches(run: FrameType) -> Extent:
     """Of Keras's `predict` or `evaluate`, or of an epoch of its `fit`."""
-    steps = (_int(variables.one(run, name)) for name in ("begin_step", "step"))
-    planned = _int(attribute(attribute(variables.one(run, "callbacks"), "params"), "steps"))
+    steps = (_int(variables.read(run, name)) for name in ("begin_step", "step"))
+    planned = _int(attribute(attribute(variables.read(run, "callbacks"), "params"), "steps"))
     return Extent(
         next((n for n in steps if n is not None), None), planned if planned != -1 else None
     )
@@ -110,11 +112,11 @@ def of_batches(run: FrameType) -> Extent:
 
 def batching(run: FrameType) -> tuple[int | None, int | None]:
     """The batch size and the number of examples, if Keras was given arrays."""
-    data = variables.one(run, "x")
+    data = variables.read(run, "x")
     while type(data) in (list, tuple, dict) and data:
         data = next(iter(data.values() if type(data) is dict else data))
     examples = values.length(data)
-    return examples and (_int(variables.one(run, "batch_size")) or _KERAS_BATCH), examples
+    return examples and (_int(variables.read(run, "batch_size")) or _KERAS_BATCH), examples
 
 
 def _int(value: Any) -> int | None:

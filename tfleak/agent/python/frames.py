@@ -171,7 +171,7 @@ def origin(frame: FrameType) -> tuple[str, int, str]:
     if owner(frame) == GENERATED:
         for caller in outward(frame):
             if caller.f_code.co_name == "converted_call":
-                source_map = getattr(variables.one(caller, "converted_f"), "ag_source_map", {})
+                source_map = getattr(variables.read(caller, "converted_f"), "ag_source_map", {})
                 found = source_map.get((code.co_filename, frame.f_lineno))
                 if found is not None:
                     return found.loc.filename, found.loc.lineno, found.function_name or "<lambda>"

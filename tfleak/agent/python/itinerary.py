@@ -139,7 +139,7 @@ class Itinerary:
         return [[epochs, *extents.of_epochs(run)], [steps, *extents.of_batches(run)]]
 
     def _dataset(self, run: FrameType, argument: str) -> int | None:
-        given = variables.one(run, argument)
+        given = variables.read(run, argument)
         return self._subject_of(values.attribute(given, "_variant_tensor_attr"))
 
     def _id(
@@ -165,7 +165,7 @@ def _has_begun(fit: FrameType) -> bool:
     """Keras first splits off the validation data, and puts the callbacks in a CallbackList."""
     if "epoch" not in fit.f_code.co_varnames:  # before TensorFlow 2.2, the loop is elsewhere
         return True
-    return variables.one(fit, "epoch") is not None
+    return variables.read(fit, "epoch") is not None
 
 
 def _loop_on(line: int, file: str) -> list[ast.stmt]:

@@ -44,7 +44,7 @@ class _Rounds:
     def observe(
         self, frame: FrameType, loop: source.Loop, done: int | None, outer_round: int = 0
     ) -> None:
-        value = variables.one(frame, loop.variable) if loop.variable else None
+        value = variables.read(frame, loop.variable) if loop.variable else None
         place = (frame.f_code.co_filename, loop.first_line, outer_round)
         if loop.counts and type(value) is int:
             mark = value

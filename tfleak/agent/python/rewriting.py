@@ -23,7 +23,7 @@ _NESTED = 0x10  # shared by a future that is long past, and by every inner funct
 _lines_of = functools.lru_cache(maxsize=1)(files.uncached_lines)
 
 
-def with_call(
+def insert_call(
     code: CodeType, owner: str, listener: Any, variables: Sequence[str], after: bool
 ) -> CodeType:
     """`listener.notify(self, *variables)` runs as the method begins or, if `after`, as it returns.

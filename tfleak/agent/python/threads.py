@@ -16,7 +16,15 @@ from tfleak.agent.ledger.handlers import Handlers
 from tfleak.agent.python import collector, files
 from tfleak.agent.python.originals import allocate_lock, get_ident, sleep, start_new_thread
 
-__all__ = ["MAIN_THREAD", "Background", "Reentrant", "allocate_lock", "get_ident", "names", "sleep"]
+__all__ = [
+    "MAIN_THREAD",
+    "ReentrantLock",
+    "TimerThread",
+    "allocate_lock",
+    "get_ident",
+    "names",
+    "sleep",
+]
 
 MAIN_THREAD = get_ident()  # which imports this, as the interpreter starts
 _set_mask: Any = getattr(sys.modules.get("_signal"), "pthread_sigmask", lambda how, numbers: ())
@@ -25,8 +33,8 @@ _EVERY_SIGNAL = [n for n in range(1, signal.NSIG) if not 32 <= n < getattr(signa
 _LONGEST_WAIT = 2.0
 _native_id = getattr(sys.modules["_thread"], "get_native_id", int)  # since Python 3.8
 
-_running: list[Background] = []
-_paused: list[Background] = []
+_running: list[TimerThread] = []
+_paused: list[TimerThread] = []
 
 
 def names() -> dict[int, str]:
@@ -40,7 +48,7 @@ def accept_signal(number: int) -> int:
     return int(_native_id() or files.read("/proc/thread-self/stat").partition(b" ")[0] or 0)
 
 
-class Reentrant:
+class ReentrantLock:
     """Not an RLock, since eventlet replaces every one of those that it can find."""
 
     def __init__(self) -> None:
@@ -65,7 +73,7 @@ class Reentrant:
             self._lock.release()
 
 
-class Background:
+class TimerThread:
     """A thread that calls `tick` after each wait, which a `bell` can cut short.
 
     `tick` returns the next wait, or None to end. It runs with the garbage collector paused.

@@ -58,7 +58,7 @@ def value(node: ast.AST | None, frame: FrameType) -> Any:
 
 def _value(node: ast.AST | None, frame: FrameType) -> Any:
     if isinstance(node, ast.Name):
-        own = variables.one(frame, node.id)
+        own = variables.read(frame, node.id)
         is_local = node.id in (*frame.f_code.co_varnames, *frame.f_code.co_cellvars)
         return own if own is not None or is_local else frame.f_globals.get(node.id)
     if isinstance(node, Nonlocal):

@@ -24,7 +24,7 @@ def is_function(frame: FrameType) -> bool:
     return bool(frame.f_code.co_flags & 1)
 
 
-def one(frame: FrameType, name: str) -> Any:
+def read(frame: FrameType, name: str) -> Any:
     """None if it has no value. Outside a function, it is taken for a global."""
     if not is_function(frame):
         return frame.f_globals.get(name)
@@ -35,7 +35,7 @@ def one(frame: FrameType, name: str) -> Any:
     return None if value is _UNBOUND else value
 
 
-def of(frame: FrameType) -> dict[str, Any]:
+def read_all(frame: FrameType) -> dict[str, Any]:
     """Those of a function. Do not keep them."""
     if sys.version_info >= (3, 13):
         return dict(frame.f_locals)

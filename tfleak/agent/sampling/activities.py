@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
+import weakref
 from collections import Counter
 from types import FrameType
 from typing import Any, Hashable
 
 from tfleak.agent.journal import Journal
 from tfleak.agent.python import calls, frames
-from tfleak.agent.sampling.census import CensusTaker
-from tfleak.recording.events import Activity, Event, OpCounts, Sample, UserText
+from tfleak.recording.events import Activity, Census, Event, OpCounts, Sample, UserText
 
 _MAX_PLACES, _PATH_DEPTH = 1000, 4
 
 
 class Activities:
-    def __init__(self, journal: Journal, census: CensusTaker) -> None:
+    def __init__(self, journal: Journal, object_counter: ObjectCounter) -> None:
         self._journal = journal
-        self._census = census
+        self._object_counter = object_counter
         self._ids: dict[Hashable, int] = {}
         self._ops: dict[int, Counter[str]] = {}
         self._with_new_ops: set[int] = set()
@@ -55,7 +55,7 @@ class Activities:
             written = next((frames.describe(*frames.origin(frame)) for frame in traced), None)
             activity = Activity(self._ids[key], kind, described, entry, capacity, written)
             self._journal.define(activity)
-        self._census.add(thing, self._ids[key])
+        self._object_counter.add(thing, self._ids[key])
         return self._ids[key]
 
     def count_op(self, op_type: str, start: FrameType) -> None:
@@ -71,3 +71,49 @@ class Activities:
             counts = Counter(dict(self._ops[activity])).most_common(8)
             changed.append(OpCounts(activity, dict(counts)))
         return changed
+
+
+_MAX_WATCHED = 50_000
+
+
+class ObjectCounter:
+    def __init__(self) -> None:
+        self._watched: dict[int, tuple[weakref.ref[Any], int]] = {}
+        self._counts: dict[int, list[int]] = {}
+        self._changed: set[int] = set()
+
+    def add(self, thing: Any, subject: int) -> None:
+        """Count `thing` under `subject` for as long as it exists. None counts only as made."""
+        counts = self._counts.setdefault(subject, [0, 0])
+        counts[0] += 1
+        self._changed.add(subject)
+        key = id(thing)
+        if thing is None or len(self._watched) >= _MAX_WATCHED or key in self._watched:
+            return
+
+        self._watched[key] = (weakref.ref(thing, lambda _: self._forget(key)), subject)
+        counts[1] += 1
+
+    def remove(self, thing: Any) -> None:
+        """It still exists, but has let go of its memory."""
+        self._forget(id(thing))
+
+    def _forget(self, key: int) -> None:
+        watched = self._watched.pop(key, None)
+        if watched:
+            self._counts[watched[1]][1] -= 1
+            self._changed.add(watched[1])
+
+    def subject_of(self, thing: Any) -> int | None:
+        watched = self._watched.get(id(thing))
+        return watched[1] if watched else None
+
+    def events(self, _: Sample) -> list[Event]:
+        changed: list[Event] = []
+        while self._changed:  # not a loop over the set: `_forget` can run at any moment
+            subject = self._changed.pop()
+            changed.append(Census(subject, *self._counts[subject]))
+        return changed
+
+    def report_all_again(self) -> None:
+        self._changed.update(self._counts)

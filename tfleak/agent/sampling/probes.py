@@ -13,11 +13,10 @@ from tfleak.agent.python import frames
 from tfleak.agent.python.cleanups import Cleanups
 from tfleak.agent.python.itinerary import Itinerary
 from tfleak.agent.python.loops import LoopWatcher
-from tfleak.agent.sampling.activities import Activities
-from tfleak.agent.sampling.census import CensusTaker
-from tfleak.agent.sampling.counters import Counters, anonymous_bytes
+from tfleak.agent.sampling.accounts import Accounts
+from tfleak.agent.sampling.activities import Activities, ObjectCounter
 from tfleak.agent.sampling.handlers import HandlerWatcher
-from tfleak.agent.sampling.holdings import Holdings
+from tfleak.agent.sampling.process_memory import MemoryCounters, anonymous_bytes
 from tfleak.agent.sampling.stalls import Stalls
 from tfleak.agent.tensorflow.configuration import Configuration
 from tfleak.agent.tensorflow.devices import Devices
@@ -34,34 +33,34 @@ _GROWTH = (32 << 20, 16 << 20)  # of the process, which swings with its buffers,
 class Probes:
     def __init__(self, journal: Journal, ledger: Ledger | None, min_retained: int) -> None:
         self._journal = journal
-        self.counters = Counters(ledger.real_allocator() if ledger else None)
-        self.census = CensusTaker()
-        self.holdings = Holdings(journal, ledger)
-        self._devices = Devices(ledger, self.holdings)
+        self.counters = MemoryCounters(ledger.real_allocator() if ledger else None)
+        self.object_counter = ObjectCounter()
+        self.accounts = Accounts(journal, ledger)
+        self._devices = Devices(ledger, self.accounts)
         self._read_pools = journal.guard(self._devices.read)
-        self.peaks = PeakWatcher(journal, ledger, self.holdings) if ledger else None
+        self.peaks = PeakWatcher(journal, ledger, self.accounts) if ledger else None
         self._peaks = journal.guard(self.peaks.events) if self.peaks else None
         self.bell = ledger.handlers if ledger else None
         self.handlers = HandlerWatcher(journal, ledger)
-        self._stalls = Stalls(self.holdings, self.handlers)
+        self._stalls = Stalls(self.accounts, self.handlers)
         self._ledger = ledger
         self._holders_changed = False
         self._highest = self._settled = [0, 0]
         self._anonymous = 0  # at the last sample
-        self.activities = Activities(journal, self.census)
+        self.activities = Activities(journal, self.object_counter)
         self.traces = TraceWatcher(self.activities)
         self.tapes = Tapes()
         self.updates = Updates()
         self.graph_nodes: int | None = None
-        self.itinerary = Itinerary(journal, self.census.subject_of)
+        self.itinerary = Itinerary(journal, self.object_counter.subject_of)
         self.loops = LoopWatcher(journal, self.itinerary, self.handlers.around)
         self._configuration = Configuration(self.counters.malloc)
         self._cleanups = Cleanups()
         blocks = ledger.blocks if ledger and ledger.sees_lines else None
-        self.surveyor = Surveyor(journal, self.holdings, self.census, blocks, min_retained)
+        self.surveyor = Surveyor(journal, self.accounts, self.object_counter, blocks, min_retained)
         self._survey = journal.guard(self.surveyor.events)
         self._last_survey = journal.guard(self.surveyor.last_events)
-        self._stacks = StackWatcher(ledger.stacks, self.holdings) if ledger else None
+        self._stacks = StackWatcher(ledger.stacks, self.accounts) if ledger else None
         self._follow = journal.guard(self._follow_unkept)
 
     def measure(self, sample: Sample, thread: int | None, is_last: bool) -> None:
@@ -73,14 +72,14 @@ class Probes:
         self._anonymous = sample.anonymous or 0
         pools = self._read_pools(sample) or ()
         self.surveyor.on_devices = self._devices.live_bytes
-        holdings = self.holdings.read(sample)
-        self.loops.fill(sample, frame, self.holdings.working_paths)
+        holdings = self.accounts.read(sample)
+        self.loops.fill(sample, frame, self.accounts.working_paths)
         handled = self.handlers.read(sample, frame)
         peaks = (self._peaks and self._peaks(sample, is_last)) or ()
         cleanups = self._cleanups.new(frame)
         watchers = (
-            self.holdings.flows,
-            self.census,
+            self.accounts.element_counts,
+            self.object_counter,
             self.activities,
             self.traces,
             self.tapes,
@@ -131,19 +130,19 @@ class Probes:
         status.write_error = self._journal.write_error
         if self._holders_changed:
             self._holders_changed = False
-            status.set_holders(self.holdings.largest())
+            status.set_holders(self.accounts.largest())
         descriptor = status.write()
         if self._ledger:
             self._ledger.post_to(descriptor, SURGE_OFFSET)
 
     def forget_parent(self) -> None:
         self._stalls, self._configuration = (
-            Stalls(self.holdings, self.handlers),
+            Stalls(self.accounts, self.handlers),
             Configuration(self.counters.malloc),
         )
-        self.holdings.forget_parent()
+        self.accounts.forget_parent()
         self.handlers.forget_parent()
-        self.census.report_all_again()
+        self.object_counter.report_all_again()
         self.surveyor.forget_parent()
         if self._stacks:
             self._stacks.forget_parent()

@@ -9,7 +9,6 @@ from tfleak.agent.journal import Journal
 from tfleak.agent.python import collector, gil, threads
 from tfleak.agent.sampling.pausing import Pauser
 from tfleak.agent.sampling.probes import Probes
-from tfleak.agent.sampling.steps import Rhythm
 from tfleak.agent.settings import Settings
 from tfleak.agent.trials.apply import Trials
 from tfleak.recording.events import Sample, StepLabel, UserText
@@ -38,7 +37,7 @@ class Sampler:
         self._max_steps, self._max_rounds = settings.max_steps, settings.max_rounds
         self._trials = trials
         self._label: str | None = None
-        self._timer: threads.Background | None = None
+        self._timer: threads.TimerThread | None = None
         self._in_block = settings.in_block
         self._bell = None if self._in_block else probes.bell  # a process has only the one
         self._guarded_sample = journal.guard(self._sample_if_stuck)
@@ -53,10 +52,10 @@ class Sampler:
         self._reset()
         self._offers_stacks = False  # its descriptors may be about to change
         self._stepping_thread = threads.get_ident()
-        self._timer = threads.Background(self._tick, _WAIT_IN_CHILD, self._bell)
+        self._timer = threads.TimerThread(self._tick, _WAIT_IN_CHILD, self._bell)
 
     def _reset(self) -> None:
-        self._steps, self._epochs = Rhythm(), Rhythm()
+        self._steps, self._epochs = RepetitionCounter(), RepetitionCounter()
         self._lock = threads.allocate_lock()
         self._pauser = Pauser(self._journal, self.sample_here, self._post)
         self._timer = None
@@ -74,7 +73,7 @@ class Sampler:
     @collector.paused()
     def start(self) -> None:
         self.sample(None)
-        self._timer = self._timer or threads.Background(self._tick, self._wait(), self._bell)
+        self._timer = self._timer or threads.TimerThread(self._tick, self._wait(), self._bell)
 
     def step(self, site: Hashable) -> None:
         """`site` is None for a call that is a whole step by itself."""
@@ -84,7 +83,7 @@ class Sampler:
     def marked_step(self, label: str) -> None:
         if self._label is None:
             self._label = label
-            self._steps = Rhythm()
+            self._steps = RepetitionCounter()
             with collector.paused():
                 self._journal.define(StepLabel(UserText(label)))
         self._count_step()
@@ -212,3 +211,37 @@ class Sampler:
         if self._trials and not self._steps.count:
             self._trials.repetition(False, on_jobs_thread=False)
         self.sample(self._stepping_thread)
+
+
+_MAX_SITES = 1000
+
+
+class RepetitionCounter:
+    """Counts a repetition each time that a call site comes round again.
+
+    A loop that draws a batch and then calls a tf.function has two sites and makes one step.
+    """
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._due = 1
+        self._seen: set[Hashable] = set()
+
+    def begins_repetition(self, site: Hashable) -> bool:
+        begins = not self._seen or site in self._seen or len(self._seen) > _MAX_SITES
+        if begins:
+            self._seen.clear()
+        self._seen.add(site)
+        return begins
+
+    def is_due(self) -> bool:
+        """True for each of the first 64 repetitions, then ever more rarely: however fast they
+        come, a trend has enough of them to go on."""
+        if self.count < self._due:
+            return False
+        self._due = self.count + max(self.count // 32, 1)
+        return True
+
+    def close(self) -> None:
+        """Whatever comes next begins a repetition."""
+        self._seen.clear()

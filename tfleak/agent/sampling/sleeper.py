@@ -8,7 +8,7 @@ from typing import Callable
 
 from tfleak.agent.ledger.library import Ledger
 from tfleak.agent.python.dispatchers import has_requests
-from tfleak.agent.python.threads import Background
+from tfleak.agent.python.threads import TimerThread
 
 _SECONDS_BETWEEN_LOOKS = 0.05
 _GROWTH = 6 << 20
@@ -32,7 +32,7 @@ def wake_when_due(ledger: Ledger | None, is_the_job: bool, wake: Callable[[], ob
             return None
         return _SECONDS_BETWEEN_LOOKS
 
-    Background(look, _SECONDS_BETWEEN_LOOKS)
+    TimerThread(look, _SECONDS_BETWEEN_LOOKS)
 
 
 def _is_settled() -> bool:

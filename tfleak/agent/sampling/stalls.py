@@ -8,8 +8,8 @@ from types import FrameType
 from typing import Hashable
 
 from tfleak.agent.python import dispatchers, frames, gil, threads
+from tfleak.agent.sampling.accounts import Accounts
 from tfleak.agent.sampling.handlers import HandlerWatcher
-from tfleak.agent.sampling.holdings import Holdings
 from tfleak.recording.events import Event, Sample, Stalled, Thread, UserText
 
 _SHORTEST, _TIMES_THE_LONGEST_PAUSE = 3.0, 2
@@ -21,9 +21,9 @@ _cpu_time = time.process_time  # taken now, as the job may patch it
 class Stalls:
     """It is cheap to be wrong: a report mentions only a stall that was long, or the last thing."""
 
-    def __init__(self, holdings: Holdings, handlers: HandlerWatcher) -> None:
+    def __init__(self, accounts: Accounts, handlers: HandlerWatcher) -> None:
         self._handlers = handlers
-        self._holdings = holdings
+        self._accounts = accounts
         self._progress: Hashable = None
         self._since = 0.0
         self._longest = 0.0
@@ -63,7 +63,7 @@ class Stalls:
         stalled = Stalled(
             since=round(self._since, 4),
             threads=_threads(),
-            stages=self._holdings.stages_at_work(),
+            stages=self._accounts.stages_at_work(),
             is_idle=self._is_idle(),
             is_tracing=self._was_tracing,
             cpu_share=round((_cpu_time() - self._cpu_began) / (sample.time - self._began), 3),

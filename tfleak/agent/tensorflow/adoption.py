@@ -10,8 +10,8 @@ from typing import Any, Iterator, NamedTuple
 
 from tfleak.agent.journal import Journal
 from tfleak.agent.python import frames, gil, source, threads
-from tfleak.agent.sampling.census import CensusTaker
-from tfleak.agent.sampling.holdings import Holdings
+from tfleak.agent.sampling.accounts import Accounts
+from tfleak.agent.sampling.activities import ObjectCounter
 from tfleak.agent.tensorflow import births, datasets, hooks
 from tfleak.agent.tensorflow.pipelines import Pipelines, _Known
 from tfleak.recording.events import Call, Frame, Stage, UserText
@@ -32,8 +32,8 @@ class _Statement(NamedTuple):
 
 
 class AdoptingPipelines(Pipelines):
-    def __init__(self, journal: Journal, census: CensusTaker, holdings: Holdings) -> None:
-        super().__init__(journal, census, holdings)
+    def __init__(self, journal: Journal, object_counter: ObjectCounter, accounts: Accounts) -> None:
+        super().__init__(journal, object_counter, accounts)
         self._adopted = 0
         self._by_name: dict[bytes, int] = {}
         self._chain: _Statement | None = None  # what precedes the call that is being adopted
@@ -75,7 +75,7 @@ class AdoptingPipelines(Pipelines):
         id = self._by_name.get(name) if name else None
         if id is None:
             id = self._define(dataset, op, birth)
-        self._census.add(variant, id)
+        self._object_counter.add(variant, id)
         return id
 
     def _define(self, dataset: Any, op: str, birth: births.Birth | None) -> int:
@@ -84,7 +84,7 @@ class AdoptingPipelines(Pipelines):
         stage = replace(model, id=self._journal.new_id())
         known = _Known(self._journal.new_id(), stage)
         if birth and birth.name:
-            known.named = self._holdings.open(known.id, stage.id, birth.name)
+            known.named = self._accounts.open(known.id, stage.id, birth.name)
             self._by_name[birth.name] = known.id
         node = self._describe(dataset, op, known, sys._getframe())
         self._chain = chain

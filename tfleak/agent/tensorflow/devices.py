@@ -10,8 +10,8 @@ from typing import Any
 
 from tfleak.agent.heap.classes import module_globals
 from tfleak.agent.ledger.library import Ledger
-from tfleak.agent.ledger.pools import PoolReading
-from tfleak.agent.sampling.holdings import Holdings
+from tfleak.agent.ledger.peaks import PoolReading
+from tfleak.agent.sampling.accounts import Accounts
 from tfleak.agent.tensorflow.hooks import find
 from tfleak.recording.events import Device, Event, Pool, Sample, UserText
 from tfleak.recording.events.holders import POOL_BYTES_PER_INDEX_BYTE
@@ -20,9 +20,9 @@ _SMALLEST_CHANGE_OF_MEMORY = 2 << 20
 
 
 class Devices:
-    def __init__(self, ledger: Ledger | None, holdings: Holdings) -> None:
+    def __init__(self, ledger: Ledger | None, accounts: Accounts) -> None:
         self._ledger = ledger
-        self._holdings = holdings
+        self._accounts = accounts
         self._written: dict[str, Pool] = {}
         self._resident = self._anonymous_then = 0
         self._highest: dict[str, int] = {}
@@ -31,7 +31,7 @@ class Devices:
 
     def read(self, sample: Sample) -> list[Event]:
         """Fills in the sample's figures for host pools, and returns the devices' changes."""
-        ledger, forked = self._ledger, self._holdings.forked
+        ledger, forked = self._ledger, self._accounts.forked
         readings: list[PoolReading] = []
         if ledger and ledger.hooked:
             readings = ledger.pools.read(ask_pools=not forked)
@@ -71,7 +71,7 @@ class Devices:
         the pinned pool are given apart. The ledger measures them if it sees malloc, one sample
         late. Otherwise they follow from the pools' sizes.
         """
-        measured = self._holdings.pool_bookkeeping
+        measured = self._accounts.pool_bookkeeping
         of_heap_pools = measured
         if not all(map(_is_in_heap, readings)):
             of_heap_pools = min(measured, (sample.pool_size or 0) // POOL_BYTES_PER_INDEX_BYTE)
@@ -92,7 +92,7 @@ class Devices:
             names = _names_of(reading)
             name = next((each for each in names if each not in pools), names[-1])
             pools[name] = _pool_of(reading, name)
-            self._holdings.device_names[reading.device] = name
+            self._accounts.device_names[reading.device] = name
         return pools
 
     def _changed(self, pools: dict[str, Pool]) -> list[Event]:

@@ -7,7 +7,7 @@ import sys
 from types import FrameType, FunctionType
 from typing import Any, Callable, Iterator
 
-from tfleak.agent.ledger.library import unseen
+from tfleak.agent.ledger.library import hide_from_tracers
 from tfleak.agent.python import frames, rewriting
 
 Listener = Callable[..., object]
@@ -45,7 +45,7 @@ class _Hook:
 
     def set_listeners(self, listeners: list[Listener]) -> None:
         self.listeners = listeners
-        self.notify = unseen(listeners[0] if len(listeners) == 1 else self._notify_all)
+        self.notify = hide_from_tracers(listeners[0] if len(listeners) == 1 else self._notify_all)
 
     def _notify_all(self, *arguments: Any) -> None:
         for notify in self.listeners:
@@ -84,7 +84,9 @@ def _listen(
     hook = _hooks.get(function)
     if hook is None:
         hook = _Hook(function)
-        hook.rewritten = rewriting.with_call(hook.original, owner.__name__, hook, variables, after)
+        hook.rewritten = rewriting.insert_call(
+            hook.original, owner.__name__, hook, variables, after
+        )
         _hooks[function] = hook
     hook.set_listeners([*hook.listeners, notify])
     function.__code__ = hook.rewritten

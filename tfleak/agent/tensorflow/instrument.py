@@ -136,13 +136,13 @@ class Instruments:
     def _iterator_starting(self, iterator: Any, dataset: Any) -> None:
         if dataset is not None:  # or else it is made from another's parts
             self._pipelines.iterator_made(dataset, iterator, hooked_caller())
-            self._draws.started(iterator, self._probes.census.subject_of(iterator))
+            self._draws.started(iterator, self._probes.object_counter.subject_of(iterator))
             if self._is_eager():
                 self._new_epoch()
 
     def _iterator_built(self, iterator: Any) -> None:
         caller = hooked_caller()
-        dataset = variables.one(caller, "self")
+        dataset = variables.read(caller, "self")
         if not hasattr(type(dataset), "_variant_tensor"):
             return  # made from a handle or a structure
         # A graph keeps an iterator's ops, and a session its state, whatever becomes of the object.

@@ -11,8 +11,8 @@ from typing import Any, Hashable
 from tfleak.agent.journal import Journal
 from tfleak.agent.python import frames, threads, variables
 from tfleak.agent.python.calls import CallPath, plain_name
-from tfleak.agent.sampling.census import CensusTaker
-from tfleak.agent.sampling.holdings import Holdings
+from tfleak.agent.sampling.accounts import Accounts
+from tfleak.agent.sampling.activities import ObjectCounter
 from tfleak.agent.tensorflow import births, datasets, shards
 from tfleak.recording.events import Consumer, Node, Stage, UserText
 
@@ -33,17 +33,17 @@ class _Known:
 
 
 class Pipelines:
-    def __init__(self, journal: Journal, census: CensusTaker, holdings: Holdings) -> None:
+    def __init__(self, journal: Journal, object_counter: ObjectCounter, accounts: Accounts) -> None:
         self._journal = journal
-        self._census = census
-        self._holdings = holdings
+        self._object_counter = object_counter
+        self._accounts = accounts
         self._stages: dict[Hashable, Stage] = {}
         self._nodes: dict[Hashable, _Known] = {}
         self._consumers: dict[Hashable, int] = {}
         self._names: dict[bytes, int] = {}
         self._readers: dict[int | None, shards.Reader] = {}  # by the node whose function has it
         self._file_sizes = journal.guard(shards.sizes)
-        self._lock = threads.Reentrant()
+        self._lock = threads.ReentrantLock()
 
     def name(self, dataset: Any, given: bytes) -> bytes | None:
         """The name under which the ledger will know this dataset, which is being built."""
@@ -56,7 +56,7 @@ class Pipelines:
             if not given or self._names.setdefault(given, known.id) != known.id:
                 stem = given or datasets.op_of(dataset).encode("ascii", "replace") + b"Dataset"
                 name = b"%s:tfleak%d" % (stem, known.id)
-            known.named = self._holdings.open(known.id, known.stage.id, name)
+            known.named = self._accounts.open(known.id, known.stage.id, name)
             known.name = name if known.named else None
             return known.name
 
@@ -64,16 +64,19 @@ class Pipelines:
         variant = dataset._variant_tensor
         op = datasets.op_of(dataset)
         # A wrapper shares its variant with what it wraps. A Variant is a function's argument.
-        if self._census.subject_of(variant) is not None or op in ("Variant", "DatasetV1Adapter"):
+        if self._object_counter.subject_of(variant) is not None or op in (
+            "Variant",
+            "DatasetV1Adapter",
+        ):
             return
         with self._lock:
             known, constructor = self._identify(dataset, sys._getframe())
             if known is None:
                 return
-            self._census.add(variant, known.id)
+            self._object_counter.add(variant, known.id)
             births.known[dataset] = births.Birth(known.stage, known.name)
             if op in ("TensorSlice", "Tensor"):
-                self._holdings.claim(known.id, datasets.source_tensors(dataset))
+                self._accounts.claim(known.id, datasets.source_tensors(dataset))
             node = self._describe(dataset, op, known, constructor)
             if node not in known.variants and len(known.variants) < _MAX_VARIANTS:
                 known.variants.append(node)
@@ -93,13 +96,13 @@ class Pipelines:
                 self._journal.define(
                     Consumer(self._consumers[key], node, path.describe(), graph_mode)
                 )
-            self._census.add(iterator, self._consumers[key])
+            self._object_counter.add(iterator, self._consumers[key])
 
     def forget_parent(self) -> None:
-        self._lock = threads.Reentrant()
+        self._lock = threads.ReentrantLock()
 
     def _node_of(self, dataset: Any) -> int | None:
-        return self._census.subject_of(dataset._variant_tensor)
+        return self._object_counter.subject_of(dataset._variant_tensor)
 
     def _identify(self, dataset: Any, start: FrameType) -> tuple[_Known | None, FrameType]:
         constructor = _constructor(dataset, start)
@@ -115,7 +118,7 @@ class Pipelines:
                 self._stages[stage_key] = stage
                 self._journal.define(stage)
             self._nodes[key] = _Known(self._journal.new_id(), self._stages[stage_key])
-            self._holdings.label(self._nodes[key].id, self._stages[stage_key])
+            self._accounts.label(self._nodes[key].id, self._stages[stage_key])
         return self._nodes[key], constructor
 
     def _describe(self, dataset: Any, op: str, known: _Known, constructor: FrameType) -> Node:
@@ -142,11 +145,11 @@ class Pipelines:
             argument = _path_to(dataset, constructor).argument_equal_to(size)
             node.size_argument = UserText(argument) if argument else None
         if op in ("TensorSlice", "Tensor") and constructor.f_back:
-            data = variables.one(constructor.f_back, "tensors")
+            data = variables.read(constructor.f_back, "tensors")
             node.data_origin = datasets.origin_of(data)
             node.device = datasets.device_of(datasets.source_tensors(dataset))
             for array in datasets.arrays_in(data):
-                self._census.add(array, -known.id)
+                self._object_counter.add(array, -known.id)
         return node
 
     def _enclosing_node(self, constructor: FrameType) -> int | None:
@@ -154,7 +157,7 @@ class Pipelines:
         tracing = False
         for frame in frames.outward(constructor.f_back):
             if frame.f_code.co_name == "__init__" and _DATA in frame.f_code.co_filename:
-                building = variables.one(frame, "self")
+                building = variables.read(frame, "self")
                 if tracing and hasattr(building, "_inputs"):
                     known, _ = self._identify(building, frame)
                     return known.id if known else None
@@ -168,7 +171,10 @@ def _constructor(dataset: Any, start: FrameType) -> FrameType:
     for frame in frames.outward(start):
         if frames.owner(frame) == frames.PYTHON:
             continue
-        if frame.f_code.co_varnames[:1] != ("self",) or variables.one(frame, "self") is not dataset:
+        if (
+            frame.f_code.co_varnames[:1] != ("self",)
+            or variables.read(frame, "self") is not dataset
+        ):
             break
         found = frame
     return found

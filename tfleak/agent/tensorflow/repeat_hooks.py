@@ -82,7 +82,7 @@ class RepeatHooks:
     def _watch_sessions(self) -> None:
         session = find("client.session", "BaseSession")
         hooks.after_call(session, "__init__", self._guard(self._session_opened))
-        hooks.before_call(session, "close", self._guard(self._probes.census.remove))
+        hooks.before_call(session, "close", self._guard(self._probes.object_counter.remove))
         hooks.before_call(session, "partial_run_setup", self._counting("partial-run"))
 
     def _watch_loads(self) -> None:
@@ -162,7 +162,7 @@ class RepeatHooks:
         if caller.f_code.co_name == "<module>" and frames.owner(caller) != frames.USER:
             return
         if "custom_gradient" in caller.f_code.co_filename:
-            name = _public_name(variables.one(caller, "f"))
+            name = _public_name(variables.read(caller, "f"))
         graphs = find("framework.ops", "_default_graph_stack").stack
         self._count("gradient", caller, graphs[-1] if graphs else None, name=name)
 
@@ -202,7 +202,7 @@ class RepeatHooks:
         )
         # A Sequential builds a second model within itself.
         is_part = any(frame.f_code.co_name == "build" for frame in inside)
-        if not is_part and self._probes.census.subject_of(model) is None:
+        if not is_part and self._probes.object_counter.subject_of(model) is None:
             self._count("model", _outside_constructor(model, hooked_caller()), model)
 
     def _compiling(self, _: Any) -> None:
@@ -240,7 +240,7 @@ def _outside_constructor(model: Any, start: FrameType) -> FrameType:
     """A model of the user's own class is built where that is called, and not at its `super()`."""
     for frame in frames.outward(start):
         if frames.owner(frame) == frames.USER:
-            if frame.f_code.co_name != "__init__" or variables.one(frame, "self") is not model:
+            if frame.f_code.co_name != "__init__" or variables.read(frame, "self") is not model:
                 break
             start = frame.f_back or start
     return start

@@ -77,7 +77,7 @@ def _call_being_traced(stack: list[FrameType]) -> tuple[Any, Any, Any]:
         if frames.owner(frame) != frames.TENSORFLOW:
             break
         if frame.f_code.co_name in (*_ENTRIES, "__init__"):
-            own = variables.of(frame)
+            own = variables.read_all(frame)
             owner = own.get("self")
             if type(owner).__name__ == "StructuredFunctionWrapper":
                 return own.get("func"), None, None

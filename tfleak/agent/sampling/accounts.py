@@ -17,10 +17,11 @@ from tfleak.agent.ledger.library import (
     Reading,
 )
 from tfleak.agent.python import frames
-from tfleak.agent.sampling.flows import Flows
-from tfleak.agent.sampling.libraries import Libraries
+from tfleak.agent.sampling.process_memory import LoadedLibraries
 from tfleak.agent.tensorflow import datasets
 from tfleak.recording.events import (
+    Event,
+    Flow,
     Frame,
     Holding,
     Line,
@@ -44,7 +45,7 @@ _SPILLED = {
 }
 
 
-class Holdings:
+class Accounts:
     """With no ledger, it has nothing to report."""
 
     def __init__(self, journal: Journal, ledger: Ledger | None) -> None:
@@ -60,9 +61,9 @@ class Holdings:
         self._reserves: list[int] = []  # their accounts
         self._highest: dict[int, int] = {}  # each line's level when it last kept more
         self._working_lines: list[int] = []  # accounts
-        self.flows = Flows()
+        self.element_counts = ElementCounts()
         self.forked = False
-        self.has_strangers = False  # stages that no named one is known to feed
+        self.has_unknown_sources = False  # stages that no named one is known to feed
         self.smallest_change = _SMALLEST_CHANGE_OF_LINE
         self._inherited: dict[int, int] = {}
         self._stage_bytes = self._line_bytes = 0
@@ -155,7 +156,7 @@ class Holdings:
             sizes[place] = sizes.get(place, 0) + self.level(account)
         return sizes
 
-    def places_of_tensorflows(self) -> set[Hashable]:
+    def places_mostly_in_tensorflow(self) -> set[Hashable]:
         """Those whose memory is mostly TensorFlow's own, such as graphs."""
         written = (
             (path, self._written.get(self._holder_of_account[a])) for a, path in self._paths.items()
@@ -208,7 +209,7 @@ class Holdings:
             return None
         if account < FIRST_LINE:
             holding = _of_stage(self._stage(reading), reading, ledger.sees_lines)
-            self.flows.count(holding.holder, reading.received)
+            self.element_counts.count(holding.holder, reading.received)
             return None if holding == written else holding
         if abs(level - (written.bytes if written else 0)) < self.smallest_change:
             return None
@@ -229,7 +230,7 @@ class Holdings:
                 node.input = self._id_of(reading.neighbour)
             elif reading.neighbour < 0:
                 node.output = self._id_of(-reading.neighbour)
-            self.has_strangers |= reading.neighbour <= 0
+            self.has_unknown_sources |= reading.neighbour <= 0
             self._holder_of_account[reading.holder] = node.id
             self._journal.define(node)
         return self._holder_of_account[reading.holder]
@@ -271,7 +272,7 @@ class Holdings:
 
 
 def _library_at(address: int) -> str:
-    path, _ = Libraries().at(address) or ("a native library", 0)
+    path, _ = LoadedLibraries().at(address) or ("a native library", 0)
     return frames.installed_package(path) or os.path.basename(path)
 
 
@@ -294,3 +295,25 @@ def _of_stage(node: int, reading: Reading, sees_overhead: bool) -> Holding:
         holding.element_bytes = reading.received_bytes // reading.received
         holding.foreign_share = round(reading.received_foreign_bytes / reading.received_bytes, 2)
     return holding
+
+
+_RISE = 1.2
+
+
+class ElementCounts:
+    """Only their ratios matter, so they are written together, and ever more rarely."""
+
+    def __init__(self) -> None:
+        self._counts: dict[str, int] = {}
+        self._written: dict[str, int] = {}
+        self._is_due = False
+
+    def count(self, holder: int, received: int) -> None:
+        self._counts[str(holder)] = received
+        self._is_due |= received > _RISE * self._written.get(str(holder), 0)
+
+    def events(self, _: Sample) -> list[Event]:
+        if not self._is_due:
+            return []
+        self._is_due, self._written = False, {k: n for k, n in self._counts.items() if n}
+        return [Flow(self._written)]

@@ -8,10 +8,10 @@ import os
 import re
 import sys
 import time
+from bisect import bisect_right
 from typing import Callable, NamedTuple
 
 from tfleak.agent.python import files
-from tfleak.agent.sampling.glibc import Glibc
 from tfleak.recording.events import Sample
 
 _SMALLEST_CHANGE_OF_SHARED = 256 << 10
@@ -60,7 +60,7 @@ def peak_resident_bytes() -> int:
     return peak if sys.platform == "darwin" else peak << 10
 
 
-class Counters:
+class MemoryCounters:
     def __init__(self, real_allocator: int | None) -> None:
         """`real_allocator` is an address in the library behind the ledger's own malloc."""
         self.malloc = "unknown"
@@ -129,3 +129,75 @@ class Counters:
             values.append(value.value)
         used, resident = values
         return used, max(resident - used, 0)
+
+
+_FIELDS = (
+    "arena", "ordblks", "smblks", "hblks", "hblkhd",
+    "usmblks", "fsmblks", "uordblks", "fordblks", "keepcost",
+)  # fmt: skip
+_WRAP = 1 << 32
+
+
+class _Mallinfo2(ctypes.Structure):
+    _fields_ = tuple((name, ctypes.c_size_t) for name in _FIELDS)
+
+
+class _Mallinfo(ctypes.Structure):
+    _fields_ = tuple((name, ctypes.c_uint) for name in _FIELDS)
+
+
+class Glibc:
+    def __init__(self, libc: ctypes.PyDLL) -> None:
+        self._libc = libc
+        self._wraps = not hasattr(libc, "mallinfo2")
+        self._mallinfo = libc.mallinfo if self._wraps else libc.mallinfo2
+        self._mallinfo.restype = _Mallinfo if self._wraps else _Mallinfo2
+        self._outside = 0  # the process's data that is not malloc's
+
+    def read(self, sample: Sample) -> tuple[int, int]:
+        heap, mapped = self._mallinfo(), sample.mapped or 0
+        arenas, free, apart = heap.arena, heap.fordblks, heap.hblkhd
+        if self._wraps and mapped >= _WRAP:
+            # Before 2.33 the fields have 32 bits. Rougher figures say how often each has wrapped.
+            rough = self._totals()
+            arenas = _nearest(arenas, rough.get(b"current", arenas))
+            free = _nearest(free, rough.get(b"fast", 0) + rough.get(b"rest", free))
+            apart = _nearest(apart, rough.get(b"mmap", mapped - self._outside - arenas))
+        self._outside, sample.heap_apart = mapped - arenas - apart, apart
+        return arenas - free + apart, free
+
+    def _totals(self) -> dict[bytes, int]:
+        libc, text, size = self._libc, ctypes.c_char_p(), ctypes.c_size_t()
+        libc.open_memstream.restype = ctypes.c_void_p
+        stream = ctypes.c_void_p(libc.open_memstream(ctypes.byref(text), ctypes.byref(size)))
+        if not stream:
+            return {}
+        libc.malloc_info(0, stream)
+        libc.fclose(stream)
+        overall = (text.value or b"").rpartition(b"</heap>")[2]
+        libc.free(text)
+        return {kind: int(n) for kind, n in re.findall(rb'type="(\w+)"[^>]*size="(\d+)"', overall)}
+
+
+def _nearest(wrapped: int, rough: int) -> int:
+    return wrapped + max(round((rough - wrapped) / _WRAP), 0) * _WRAP
+
+
+class LoadedLibraries:
+    """As they are mapped now."""
+
+    def __init__(self) -> None:
+        self._mappings: list[tuple[int, int, str, int]] = []
+        bases: dict[str, int] = {}
+        for line in files.read("/proc/self/maps").decode("utf-8", "replace").splitlines():
+            span, _, offset, _, _, *path = line.split(None, 5)
+            start, end = (int(edge, 16) for edge in span.split("-"))
+            if path and path[0].startswith("/"):
+                base = bases[path[0]] = bases.get(path[0], start) if int(offset, 16) else start
+                self._mappings.append((start, end, path[0], base))
+
+    def at(self, address: int) -> tuple[str, int] | None:
+        """Its path, and the distance from its start."""
+        index = bisect_right(self._mappings, (address + 1,)) - 1
+        _, end, path, base = self._mappings[index] if index >= 0 else (0, 0, "", 0)
+        return (path, address - base) if address < end else None

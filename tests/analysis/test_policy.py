@@ -190,9 +190,32 @@ def with_a_keeper(job, lines, share=1.0, each=MIB):
 
 
 @sides((0.47, ["line-growth"]), (0.53, ["python-retention"]))
-def most(share):
+def cause_share(share):
     job = Job()
     return with_a_keeper(job, [job.line(20)], share)
+
+
+@sides((0.09, False), (0.12, True))
+def mention_share(share):
+    """The second of two neighbouring lines has this share of their leak."""
+    job = Job()
+    first, second = job.line(20), job.line(21)
+    for step in range(100):
+        job.step(holding={first: 10 * (1 - share) * step, second: 10 * share * step})
+    [finding] = job.report().findings
+    return any(":21" in sentence for sentence in finding.evidence)
+
+
+@sides((2, ["garbage-cycles"]), (3, ["line-growth"]))
+def fewest_collections(collections):
+    job = Job()
+    line = job.line(20)
+    for step in range(1, 101):
+        if step in (40, 80):
+            held, garbage = step * MIB, e.Reference("", "garbage")
+            job.counts += [e.Survey(True), e.Keeper(900, garbage, "list", held, {str(line): held})]
+        job.step(holding={line: step}, full_collections=collections * (step > 50))
+    return kinds(job)
 
 
 @sides((0.87, False), (0.93, True))
@@ -258,6 +281,9 @@ def least_work(kib):
         job.counts.append(e.Handled(worker, 1, 0, tick * kib << 10, 0, tick * kib << 10))
         job.sample(0, at_step=False)
     return job.report().verdict
+
+
+SIDES["most"] = SIDES["cause_share"]
 
 
 @pytest.mark.parametrize("threshold", [field.name for field in dataclasses.fields(Policy)])

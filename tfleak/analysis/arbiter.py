@@ -225,14 +225,22 @@ def judge(books: Books, rules: Sequence[Rule]) -> Judgement:
 def _strongest_claim(case: Case, rules: Sequence[Rule]) -> Claim:
     """Return the claim with the strongest evidence.
 
-    A tie goes to a rule that reports a fault, and is then settled by the rules' names, so that the
-    order of the rules never matters.
+    Claims that another claim supersedes are dropped first. Of equally strong claims, a fault
+    beats data in use, which beats a doubt. Any tie that remains is settled by name, so that neither
+    the order of the rules nor their wording matters.
     """
-    ranked = []
+    answers = []
+    superseded: set[Kind] = set()
     for rule in rules:
         explanation = rule.explain(case)
         if explanation:
-            rank = (explanation.strength, rule.kind or "", rule.cause)
+            answers.append((rule, explanation))
+            superseded.update(rule.supersedes)
+
+    ranked = []
+    for rule, explanation in answers:
+        if rule.kind not in superseded:
+            rank = (explanation.strength, rule.kind or "", not explanation.doubt, rule.name)
             ranked.append((rank, Claim(case, rule.kind, explanation)))
     if not ranked:
         return _unexplained_claim(case)

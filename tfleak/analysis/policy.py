@@ -37,6 +37,14 @@ class Policy:
     most: float = 0.5  # enough of an account for its cause to be the account's
     nearly_all: float = 0.9
 
+    # Causes.
+    # Whatever explains this share of an account's bytes is taken for the cause of all of them.
+    cause_share: float = 0.5
+    # A line or keeper with less than this share of a finding is left out of its text.
+    mention_share: float = 0.1
+    # Growth that outlasts this many full collections is not garbage. Two may both come early.
+    fewest_collections: int = 3
+
     # What single rules go by.
     largest_kernel: int = 64 << 10  # of the eager cache's. Lines that keep more keep other things
     nearby_lines: int = 3  # containers that are filled this close together are one record

@@ -9,7 +9,14 @@ from tfleak.analysis.model.stages import Usage
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import Case
 from tfleak.recording.events import Deleted, Frame, Keeper
-from tfleak.report.words import a, size
+from tfleak.report.words import MIB, a, size
+
+# A `del` has failed if the stage still holds this share of its peak afterwards.
+_STILL_HELD_SHARE = 0.5
+# Nobody would look for a fall in RAM after deleting less than this.
+_LEAST_DELETED = 32 * MIB
+# If RAM fell by less than this share of what was freed, the `del` seems to have done nothing.
+_RETURNED_SHARE = 0.5
 
 
 def assigns(deleted: Deleted, frames: Sequence[Frame]) -> bool:
@@ -33,7 +40,7 @@ def stage_outlives(case: Case, usage: Usage) -> tuple[str, list[Keeper]] | None:
 
     for sample, deleted in process.timeline.of(Deleted):
         deletes_dataset = any((deleted.frame.file, line) in built_at for line in deleted.assigned)
-        if not deletes_dataset or usage.bytes[sample] < case.policy.most * usage.peak:
+        if not deletes_dataset or usage.bytes[sample] < _STILL_HELD_SHARE * usage.peak:
             continue
         referrers = []
         for keeper in process.heap.seen_since(sample)[1]:
@@ -54,7 +61,7 @@ def stage_outlives(case: Case, usage: Usage) -> tuple[str, list[Keeper]] | None:
 def freed_but_resident(books: Books) -> Iterator[str]:
     """Yield a sentence for each `del` that freed memory which the allocator then kept."""
     process = books.space.process
-    samples, policy = process.timeline.samples, process.policy
+    samples = process.timeline.samples
     accounts_at = defaultdict(list)
     for account in books.accounts:
         if account.call and not account.is_worker:
@@ -65,13 +72,13 @@ def freed_but_resident(books: Books) -> Iterator[str]:
         accounts = set()
         for line in deleted.assigned:
             accounts.update(accounts_at[deleted.frame.file, line])
-        if sum(account.peak for account in accounts) < 2 * policy.least_leak:
+        if sum(account.peak for account in accounts) < _LEAST_DELETED:
             continue
         held = process.timeline.total(account.bytes for account in accounts)
         last_peak = max(range(sample + 1), key=lambda index: (held[index], index))
         freed = held[last_peak] - held[sample]
         returned = (samples[last_peak].anonymous or 0) - (samples[sample].anonymous or 0)
-        if freed >= 2 * policy.least_leak and returned < policy.most * freed:
+        if freed >= _LEAST_DELETED and returned < _RETURNED_SHARE * freed:
             yield (
                 f"{process.places.quoted(deleted.frame)} did free {size(freed)}. The allocator"
                 " keeps the pages for reuse, so the job's RAM did not fall."

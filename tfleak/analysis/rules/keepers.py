@@ -6,6 +6,14 @@ from tfleak.analysis.rules.rule import Case
 from tfleak.recording.events import Call, Frame, Keeper, Line, Reference
 from tfleak.report.words import MIB, a, counted
 
+# A keeper's bytes are estimated from a sample of its items, so it has grown only by this factor or
+# more.
+_KEEPER_GROWTH = 1.25
+# If lines account for less than this share of a keeper, the survey could not see inside its items.
+_OPAQUE_SHARE = 0.5
+# A keeper of less than this share of a line's memory may hold it by chance.
+_NEGLIGIBLE_SHARE = 0.05
+
 _NOUNS = {"str": "string", "bytes": "bytes object", "int": "number", "float": "number"}
 # These have rules of their own, and most of their memory is native.
 _TENSORFLOW_TYPES = (
@@ -25,7 +33,7 @@ def shares(case: Case) -> dict[Kept, float]:
     elif line:
         for kept in heap.by_line.get(line.id, ()):
             share_of[kept] = bytes_from(kept.keeper, line) / max(case.gained_by(kept.at), 1)
-        if sum(share_of.values()) < case.policy.most and not case.is_tensorflows:
+        if sum(share_of.values()) < case.policy.cause_share and not case.is_tensorflows:
             for kept in heap.kept:
                 if _has_enough_unattributed_bytes(case, kept):
                     share_of[kept] = 1
@@ -59,7 +67,7 @@ def _has_enough_unattributed_bytes(case: Case, kept: Kept) -> bool:
     for line_id, size in keeper.lines.items():
         if int(line_id) in lines:
             attributed += min(size, lines[int(line_id)].bytes[kept.at])
-    return keeper.bytes - attributed >= case.policy.most * gained > 0
+    return keeper.bytes - attributed >= case.policy.cause_share * gained > 0
 
 
 def may_be_growing(case: Case, kept: Kept) -> bool:
@@ -69,7 +77,7 @@ def may_be_growing(case: Case, kept: Kept) -> bool:
     _, first = kept.sightings[0]
     fullest = kept.keeper
     is_longer = (fullest.items or 0) > (first.items or 0)
-    is_larger = fullest.bytes > (1 + case.policy.tolerance) * first.bytes
+    is_larger = fullest.bytes > _KEEPER_GROWTH * first.bytes
     return is_longer or is_larger
 
 
@@ -78,19 +86,14 @@ def opaque_collections(case: Case) -> list[Kept]:
     collections = []
     for kept in case.process.heap.kept:
         is_long = (kept.keeper.items or 0) >= case.policy.fewest_rises
-        if (
-            is_long
-            and kept.is_users
-            and may_be_growing(case, kept)
-            and _is_opaque(case, kept.keeper)
-        ):
+        if is_long and kept.is_users and may_be_growing(case, kept) and _is_opaque(kept.keeper):
             collections.append(kept)
     return collections
 
 
-def _is_opaque(case: Case, keeper: Keeper) -> bool:
+def _is_opaque(keeper: Keeper) -> bool:
     has_tensors = "tensor" in (keeper.item_type, keeper.payload_type)
-    is_unattributed = sum(keeper.lines.values()) < case.policy.most * keeper.bytes - MIB
+    is_unattributed = sum(keeper.lines.values()) < _OPAQUE_SHARE * keeper.bytes - MIB
     return keeper.link == "library" or has_tensors or is_unattributed
 
 
@@ -99,7 +102,7 @@ def holds_part_of_account(case: Case, keeper: Keeper | None) -> bool:
     line = case.account.line
     if not keeper or not line:
         return False
-    return bytes_from(keeper, line) > case.policy.minor / 2 * line.peak
+    return bytes_from(keeper, line) > _NEGLIGIBLE_SHARE * line.peak
 
 
 def holds_tensorflow_object(kept: Kept) -> bool:

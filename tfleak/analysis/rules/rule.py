@@ -23,6 +23,9 @@ from tfleak.recording.events import Call
 from tfleak.report import Kind
 from tfleak.report.words import size
 
+# An account that ends with this share of its peak has lost only its temporaries.
+_STILL_HELD_SHARE = 0.75
+
 
 class Strength(IntEnum):
     """The kind of evidence that an explanation rests on, weakest first."""
@@ -70,12 +73,12 @@ class Case:
     def is_tensorflows(self) -> bool:
         """Return whether TensorFlow or Keras allocated most of the account's memory."""
         line = self.account.line
-        return bool(line and line.tensor_share + line.framework_share >= self.policy.most)
+        return bool(line and line.tensor_share + line.framework_share >= self.policy.cause_share)
 
     @property
     def has_tensors(self) -> bool:
         """Return whether most of the account's memory is in tensors."""
-        return bool(self.account.line and self.account.line.tensor_share >= self.policy.most)
+        return bool(self.account.line and self.account.line.tensor_share >= self.policy.cause_share)
 
     @property
     def stacks(self) -> Stacks:
@@ -94,7 +97,7 @@ class Case:
         Memory that is freed when the job's functions return was kept by those functions, whether
         or not a survey saw that.
         """
-        return self.bytes_at(-1) >= (1 - self.policy.tolerance) * self.account.peak
+        return self.bytes_at(-1) >= _STILL_HELD_SHARE * self.account.peak
 
     @property
     def neighbourhood(self) -> list[Place]:
@@ -212,14 +215,23 @@ class Rule:
     """A cause that tfleak can name, with the function that recognises it.
 
     `cause` and `fix` are the rule's row in docs/causes.md. A rule with no `kind` gives no finding.
+    `supersedes` lists the kinds that are side effects of this cause. Where this rule explains an
+    account, explanations of those kinds are dropped, however strong they are.
     """
 
     kind: Kind | None
     cause: str
     fix: str
     explain: Explain
+    supersedes: Collection[Kind] = ()
+
+    @property
+    def name(self) -> str:
+        return self.explain.__name__
 
 
-def rule(kind: Kind | None, cause: str, fix: str = "") -> Callable[[Explain], Rule]:
+def rule(
+    kind: Kind | None, cause: str, fix: str = "", supersedes: Collection[Kind] = ()
+) -> Callable[[Explain], Rule]:
     """Return a decorator that turns an `explain` function into a `Rule`."""
-    return lambda explain: Rule(kind, cause, fix, explain)
+    return lambda explain: Rule(kind, cause, fix, explain, supersedes)

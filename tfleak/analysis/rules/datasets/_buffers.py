@@ -13,6 +13,9 @@ from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words
 from tfleak.recording.events import Node
 from tfleak.report.words import size
 
+# Batching is worth suggesting once bookkeeping adds this share of the elements' own bytes.
+_HIGH_OVERHEAD_SHARE = 0.5
+
 # A function that returns the evidence and the fix for a stage.
 Advise = Callable[[Case, Usage], tuple[list[str], str]]
 
@@ -52,7 +55,7 @@ def _describe(case: Case, usage: Usage, fault: Fault, evidence: list[str], fix: 
         evidence.append(
             f"{usage.copies} copies of this stage run at once, each with its own buffer."
         )
-    if usage.peak_overhead > case.policy.most * usage.peak:
+    if usage.peak_overhead > _HIGH_OVERHEAD_SHARE * usage.peak:
         evidence.append(
             f"The elements are so small that TensorFlow's bookkeeping for them adds about "
             f"{size(usage.peak_overhead)} more. Batching them first would remove that."

@@ -13,6 +13,9 @@ from tfleak.recording.events import ENDLESS, Node
 from tfleak.report import Kind
 from tfleak.report.words import roughly, size
 
+# The last elements may arrive between samples, so a cache with this share of them counts as full.
+_FULL_SHARE = 0.9
+
 # A later run reads an existing file, and never runs the stages before the cache.
 _TO_DISK = 'to disk with `cache("/path/to/file")`, and delete its files when the data changes'
 
@@ -70,7 +73,7 @@ def _advise(case: Case, usage: Usage) -> tuple[list[str], str]:
                 "The dataset's length is unknown, so there is no telling where it stops."
             )
     elif length and length != ENDLESS:
-        is_partly_filled = (usage.peak_elements or 0) < case.policy.nearly_all * length
+        is_partly_filled = (usage.peak_elements or 0) < _FULL_SHARE * length
         if is_partly_filled:
             evidence.append(f"It stops growing after one whole pass of {length:,} elements.")
     return evidence, _fix(case.process, usage)

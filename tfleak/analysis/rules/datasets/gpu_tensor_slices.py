@@ -10,6 +10,9 @@ from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words
 from tfleak.report import Kind
 from tfleak.report.words import size
 
+# If the line ends with less than this share of its peak, the data has left the GPU.
+_IN_USE_SHARE = 0.5
+
 _FIX = (
     'Build the dataset under `with tf.device("CPU"):`, which keeps the data on the host. Or stream '
     "it with `from_generator`."
@@ -47,7 +50,7 @@ def _line_holds_stage(case: Case, usage: Usage) -> bool:
     if not line or not frames or line.place != place_of(frames[0]):
         return False
     # The same line may also train, and then its account includes the step's tensors.
-    return usage.peak >= case.policy.most * case.account.peak
+    return usage.peak >= case.policy.cause_share * case.account.peak
 
 
 def _describe(usage: Usage, pool: DevicePool, fault: Fault) -> Words:
@@ -57,7 +60,7 @@ def _describe(usage: Usage, pool: DevicePool, fault: Fault) -> Words:
     reserved = pool.states[-1].reserved
     # The job's exit frees everything, so look a little before that.
     bytes_near_end = series[max(len(series) - 2, series.index(max(series)))]
-    if bytes_near_end >= case.policy.most * max(series):
+    if bytes_near_end >= _IN_USE_SHARE * max(series):
         status = (
             "That memory is in use: the dataset, or something made from it, still refers to them."
         )

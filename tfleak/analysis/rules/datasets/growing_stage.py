@@ -6,6 +6,9 @@ from tfleak.analysis.rules.rule import Case, Explanation, Strength, Words, rule
 from tfleak.report import Kind
 from tfleak.report.words import size
 
+# Refills in this share of the repetitions count as one in each. The first and last may be missed.
+_REFILLED_SHARE = 0.75
+
 _BY_KEY = ("GroupByWindow", "GroupByReducer", "Unique")
 
 
@@ -65,4 +68,4 @@ def _is_refilled_each_repetition(case: Case, usage: Usage) -> bool:
     times_made = census[-1][1].made if census else 0
     if holdings and usage.node.op != "Cache":
         times_made = max(times_made, holdings[-1][1].iterators_made // usage.copies)
-    return times_made >= (1 - case.policy.tolerance) * phase.judging_axis.repetitions
+    return times_made >= _REFILLED_SHARE * phase.judging_axis.repetitions

@@ -10,6 +10,12 @@ from tfleak.analysis.rules.rule import Case, Explanation, Rule, Strength
 from tfleak.report import Kind
 from tfleak.report.words import size
 
+# A fused map holds a few batches at most. If one is this share of its bytes, the batch size is the
+# cause.
+_FUSED_BATCH_SHARE = 0.25
+# If one element is this share of a stage's peak, the stage buffers nothing else.
+_ONE_ELEMENT_SHARE = 0.9
+
 
 def _buffer_rule(kind: Kind, ops: Collection[str] | None, keeps: str, fix: str) -> Rule:
     """Build the rule for stages with one of these ops. With no ops, it is the fallback for any."""
@@ -43,7 +49,7 @@ def _responsible_stage(case: Case, usage: Usage) -> Usage:
     if not is_fused or case.account.is_worker:
         return usage
     batch_bytes = case.process.arithmetic.element_bytes(outputs[0]) or 0
-    if batch_bytes >= case.policy.tolerance * usage.peak:
+    if batch_bytes >= _FUSED_BATCH_SHARE * usage.peak:
         return case.books.stages.get(outputs[0].stage, usage)
     return usage
 
@@ -55,7 +61,7 @@ def _large_element_keys(case: Case, usage: Usage) -> list[Hashable]:
     keys: list[Hashable] = []
     for node in (usage.node, *topology.inputs(usage.node), *topology.outputs[usage.node.id]):
         element_bytes = arithmetic.element_bytes(node)
-        if element_bytes and element_bytes >= case.policy.nearly_all * usage.peak:
+        if element_bytes and element_bytes >= _ONE_ELEMENT_SHARE * usage.peak:
             keys.append(f"{pipeline} {element_bytes}")
     return keys
 

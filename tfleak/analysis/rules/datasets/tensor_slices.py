@@ -30,7 +30,7 @@ def tensor_slices(case: Case) -> Explanation | None:
         return explanation
     # A constant that is too small to report by itself can be far larger with the graph's copies.
     threshold = case.policy.least_retained
-    is_near_threshold = usage.peak >= case.policy.most * threshold
+    is_near_threshold = usage.peak >= threshold / 2
     has_large_copies = _bytes_in_graphs(case) >= 2 * max(threshold, usage.peak)
     return replace(explanation, is_copied=is_near_threshold and has_large_copies)
 

@@ -2,11 +2,15 @@
 
 from tfleak.analysis.model import effects
 from tfleak.analysis.model.process import Process
-from tfleak.analysis.policy import Policy
 from tfleak.analysis.rules import keepers
 from tfleak.recording.events import Frame, Keeper
 from tfleak.report import Kind
 from tfleak.report.words import size
+
+# Copying views that show less than this share of their arrays frees more than it costs.
+_SMALL_VIEW_SHARE = 0.5
+# Views are the fault only if their arrays are more than this share of the keeper's bytes.
+_PINNED_SHARE = 0.5
 
 _RELEASES = {
     "session": "Close each session, or open it in a `with` statement, and do not store it.",
@@ -29,11 +33,11 @@ _RELEASES = {
 }
 
 
-def kind_of(keeper: Keeper, policy: Policy) -> Kind:
+def kind_of(keeper: Keeper) -> Kind:
     """Return the kind of finding to report for a keeper that grows."""
     if keeper.link == "exception":
         return Kind.STORED_EXCEPTIONS
-    if is_mostly_pinned(keeper, policy):
+    if is_mostly_pinned(keeper):
         return Kind.PINNED_VIEWS
     is_keras = (keeper.reference.role or "").startswith("Keras")
     return Kind.KERAS_HOARDING if is_keras else Kind.PYTHON_RETENTION
@@ -42,7 +46,7 @@ def kind_of(keeper: Keeper, policy: Policy) -> Kind:
 def advise(process: Process, keeper: Keeper, store: Frame | None) -> tuple[list[str], str]:
     """Return the evidence and the fix for a keeper. `store` is the statement that adds to it."""
     name = f"`{keeper.reference.expression}`"
-    kind = kind_of(keeper, process.policy)
+    kind = kind_of(keeper)
     where = f" at {process.places.line(store)}" if store else f" in {name}"
     if kind is Kind.STORED_EXCEPTIONS:
         fix = f"Store text{where}, not the exception: `repr(error)` or `traceback.format_exc()`."
@@ -74,10 +78,10 @@ def _payload_evidence(keeper: Keeper) -> list[str]:
     return [f"The memory is in {keepers.describe_reference(payload)}."]
 
 
-def is_mostly_pinned(keeper: Keeper, policy: Policy) -> bool:
+def is_mostly_pinned(keeper: Keeper) -> bool:
     """Return whether the keeper's memory is mostly whole arrays kept alive by small views."""
-    shows_little = keeper.shown_bytes < policy.most * keeper.pinned_bytes
-    return shows_little and keeper.pinned_bytes > policy.most * keeper.bytes
+    shows_little = keeper.shown_bytes < _SMALL_VIEW_SHARE * keeper.pinned_bytes
+    return shows_little and keeper.pinned_bytes > _PINNED_SHARE * keeper.bytes
 
 
 def pinned_evidence(keeper: Keeper) -> str:

@@ -14,6 +14,17 @@ from tfleak.recording.events import Container, Keeper
 from tfleak.report import Kind
 from tfleak.report.words import a, round_down, size
 
+# If keepers with no limit hold this much of what the bounded ones do, the line may still leak.
+_UNBOUNDED_SHARE = 0.25
+# A ceiling is estimated from a sample of the items. Growth to this multiple of it disproves it.
+_MAX_OVERSHOOT = 1.5
+# A container that is more than this many times an account's size is filled by some other line.
+_MAX_SIZE_MISMATCH = 2
+# A capacity that has risen by this factor between surveys is no limit.
+_CAPACITY_GROWTH = 1.5
+# Items vary in size, but once they have grown by this factor their number bounds nothing.
+_ITEM_GROWTH = 2
+
 _LIMITS = {"deque": "maxlen", "lru_cache": "maxsize", "queue": "maxsize"}
 _LOSE_NOTHING = ("queue", "lru_cache")  # a full queue waits, and a cache computes the item again
 
@@ -39,12 +50,12 @@ def bounded_container(case: Case) -> Explanation | None:
     policy = case.policy
     bounds = _find_bounds(case)
     covered = sum(bound.share for bound in bounds)
-    if covered < policy.most:
+    if covered < policy.cause_share:
         return None
-    if case.shape.growth and _unbounded_share(case) >= policy.tolerance * covered:
+    if case.shape.growth and _unbounded_share(case) >= _UNBOUNDED_SHARE * covered:
         return None  # The same line also feeds something that has no limit.
     ceiling = sum(_ceiling(case, bound) * bound.share / covered for bound in bounds)
-    if case.shape.growth and case.shape.gained > (1 + policy.most) * ceiling:
+    if case.shape.growth and case.shape.gained > _MAX_OVERSHOOT * ceiling:
         return None  # The limit does not work, or is not what it seemed.
     first = bounds[0].container
     cause: list[Hashable] = [bound.container.id for bound in bounds]
@@ -84,7 +95,7 @@ def _find_bounds(case: Case) -> list[_Bound]:
     for changes in case.process.heap.containers.values():
         sample, container = _first_at_fullest(changes)
         share = container.items * container.item_bytes / max(case.gained_by(sample), 1)
-        if (case.account.line or case.stands_for_lines) and share <= 1 / case.policy.most:
+        if (case.account.line or case.stands_for_lines) and share <= _MAX_SIZE_MISMATCH:
             bounds.append(_Bound(sample, container, None, share))
     return bounds
 
@@ -106,8 +117,8 @@ def _limit_bounds_bytes(case: Case, kept: Kept) -> bool:
     first, last = kept.limits[0][1], kept.limits[-1][1]
     if first.kind == "slots":  # any list can have a None in it
         return len(kept.sightings) > 1 and len({seen.items for _, seen in kept.sightings}) == 1
-    capacity_grows = (last.capacity or 0) > (1 + case.policy.most) * (first.capacity or math.inf)
-    items_grow = last.item_bytes > first.item_bytes / case.policy.most and case.shape.grows
+    capacity_grows = (last.capacity or 0) > _CAPACITY_GROWTH * (first.capacity or math.inf)
+    items_grow = last.item_bytes > _ITEM_GROWTH * first.item_bytes and case.shape.grows
     return not (capacity_grows or items_grow)
 
 
@@ -177,7 +188,7 @@ def _describe(bound: _Bound, fault: Fault) -> Words:
     evidence = [text]
     if fault.ceiling is None and container.capacity:
         evidence.append("That limit is so far beyond this machine's memory that it is none.")
-    if keeper and is_mostly_pinned(keeper, case.policy):
+    if keeper and is_mostly_pinned(keeper):
         evidence.append(pinned_evidence(keeper))
         fix = copy_fix(keeper, f" in {name}")
     call = case.account.line.call if case.account.line else None

@@ -9,6 +9,11 @@ from tfleak.analysis.model.stages import Usage
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import Case, Explanation, Strength, rule
 
+# Small blocks are sampled, so bytes that move between accounts match only to within this share.
+_MOVE_TOLERANCE = 0.25
+# The process counts as flat if it rose by less than this share of what the account gained.
+_FLAT_TOTAL_SHARE = 0.1
+
 
 @rule(None, "It was allocated at once, or comes and goes within a step or an epoch.")
 def made_once(case: Case) -> Explanation | None:
@@ -38,7 +43,7 @@ def loaded(case: Case) -> Explanation | None:
     unread_share = sum(share for kept, share in shares.items() if kept.is_unread)
     is_unreachable = not shares and _looks_like_lost_native_memory(case)
     has_limit = any(kept.limits and kept.limits[-1][1].kind != "slots" for kept in shares)
-    if unread_share >= case.policy.most or is_unreachable or has_limit:
+    if unread_share >= case.policy.cause_share or is_unreachable or has_limit:
         return None
     return Explanation(Strength.PURPOSE, is_loaded=True)
 
@@ -69,7 +74,7 @@ def _is_read_by_a_loop(case: Case) -> bool:
         name = re.escape(kept.keeper.reference.expression.rpartition(".")[2])
         if any(re.search(rf"\bin\b.*\b{name}(?!\w)", header) for header in headers):
             read += share
-    return read >= case.policy.most
+    return read >= case.policy.cause_share
 
 
 def _precedes_training(case: Case) -> bool:
@@ -110,7 +115,7 @@ def _others_fell_as_much(case: Case) -> bool:
     """Return whether one other account, or all together, lost about as much as this one gained."""
     shape = case.shape
     falls = [fall.gained for _, fall in case.books.shrunk if fall.phase is shape.phase]
-    allowed_error = case.policy.tolerance * shape.gained
+    allowed_error = _MOVE_TOLERANCE * shape.gained
     return any(abs(fall - shape.gained) <= allowed_error for fall in (*falls, sum(falls)))
 
 
@@ -120,6 +125,6 @@ def _total_stayed_flat(case: Case) -> bool:
     for total in case.books.in_use:
         level = segmenter.lasting(total[shape.onset : shape.end + 1], policy)
         baseline = min(total[max(shape.onset - 1, 0) : shape.end + 1])
-        if level - baseline >= policy.minor * shape.gained:
+        if level - baseline >= _FLAT_TOTAL_SHARE * shape.gained:
             return False
     return True

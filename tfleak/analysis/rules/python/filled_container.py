@@ -25,7 +25,7 @@ def filled_container(case: Case) -> Explanation | None:
     containers = [
         kept for kept in shares if kept.keeper.items and not keepers.is_in_tensorflow(kept)
     ]
-    if sum(shares[kept] for kept in containers) < case.policy.most:
+    if sum(shares[kept] for kept in containers) < case.policy.cause_share:
         return None
     keeper = containers[0].keeper
 

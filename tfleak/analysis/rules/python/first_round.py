@@ -6,6 +6,11 @@ from tfleak.analysis.rules.rule import Case, Explanation, Strength, rule
 from tfleak.recording.events import Loop
 from tfleak.report.words import size
 
+# If more of the samples than this come before an epoch, it is not the first one.
+_UNCOUNTED_SAMPLES_SHARE = 0.1
+# A cache that gains more than this share after its first epoch is meeting new keys.
+_LATER_GROWTH_SHARE = 0.1
+
 
 @rule(None, "A cache by index or name grows, but only one epoch ran. That is `inconclusive`.")
 def first_epoch_cache(case: Case) -> Explanation | None:
@@ -20,7 +25,7 @@ def first_epoch_cache(case: Case) -> Explanation | None:
         for kept, share in keepers.shares(case).items()
         if kept.keeper.use == "cache" and not keepers.holds_tensorflow_object(kept)
     }
-    if sum(caches.values()) < policy.most:
+    if sum(caches.values()) < policy.cause_share:
         return None
     keeper = next(iter(caches)).keeper
     where = f" from {case.account.name}" if case.account.line else ""
@@ -40,7 +45,7 @@ def made_anew_each_round(case: Case) -> Explanation | None:
         return None
     for kept, share in keepers.shares(case).items():
         name = kept.keeper.reference.expression.rpartition(".")[2]
-        found = _unfinished_round(case, name) if share >= policy.most else None
+        found = _unfinished_round(case, name) if share >= policy.cause_share else None
         if found is None:
             continue
         loop, part_done = found
@@ -90,8 +95,10 @@ def _grew_in_first_epoch(case: Case) -> bool:
         return False
     # The first samples of a `fit` may come before its first epoch is counted.
     first_epoch = epochs[len(epochs) // 2]
-    if first_epoch - epochs[0] > 1 or epochs.index(first_epoch) > case.policy.minor * len(epochs):
+    if first_epoch - epochs[0] > 1 or epochs.index(first_epoch) > _UNCOUNTED_SAMPLES_SHARE * len(
+        epochs
+    ):
         return False
     last_of_first = max(at for at, n in zip(phase.indices, epochs, strict=True) if n == first_epoch)
     held = case.account.bytes
-    return held[phase.indices[-1]] - held[last_of_first] <= case.policy.minor * case.shape.gained
+    return held[phase.indices[-1]] - held[last_of_first] <= _LATER_GROWTH_SHARE * case.shape.gained

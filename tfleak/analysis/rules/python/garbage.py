@@ -14,6 +14,13 @@ from tfleak.recording.events import Keeper
 from tfleak.report import Kind
 from tfleak.report.words import counted, size
 
+# Any line has some garbage. Less than this share of its memory says nothing about the rest.
+_LEAST_GARBAGE_SHARE = 0.05
+# A fall by this share of the account's peak is a collection, and not a step's temporaries.
+_COLLECTION_DROP = 0.25
+# A call is blamed for the cycles only if it was made this often. Any job makes one or two.
+_FEWEST_CYCLE_CALLS = 3
+
 # The kinds of repeated call that are known to create cycles, in the order in which they are blamed.
 _MAKERS = {
     "model": "Keras models refer to themselves, and {count:,} were built at {place}.",
@@ -42,7 +49,7 @@ def garbage_cycles(case: Case) -> Explanation | None:
     else:
         first, last = samples[shape.onset], samples[shape.end]
     collections = (last.full_collections or 0) - (first.full_collections or 0)
-    if shape.grows and collections >= case.policy.again_and_again:
+    if shape.grows and collections >= case.policy.fewest_collections:
         return None  # The memory grew despite several collections, so it is not just garbage.
     return Explanation(
         Strength.FLAW, partial(_describe, garbage.keeper, line), cause=[()], ends=True
@@ -52,7 +59,7 @@ def garbage_cycles(case: Case) -> Explanation | None:
 def _is_mostly_garbage(case: Case, line: LineUsage, at: int, garbage: Keeper) -> bool:
     """Return whether most of the line's memory was garbage at the survey at this sample."""
     dead = bytes_from(garbage, line)
-    threshold = case.policy.most * line.bytes[at]
+    threshold = case.policy.cause_share * line.bytes[at]
     if dead >= threshold:
         return threshold > 0
     if not dead or not case.is_tensorflows:
@@ -60,7 +67,7 @@ def _is_mostly_garbage(case: Case, line: LineUsage, at: int, garbage: Keeper) ->
     # A survey sees only some of the memory behind TensorFlow's objects, alive or dead.
     _, seen = case.process.heap.seen_since(at)
     alive = sum(bytes_from(keeper, line) for keeper in seen if keeper is not garbage)
-    return dead > max(alive, case.policy.minor / 2 * line.bytes[at])
+    return dead > max(alive, _LEAST_GARBAGE_SHARE * line.bytes[at])
 
 
 def _describe(garbage: Keeper, line: LineUsage, fault: Fault) -> Words:
@@ -86,7 +93,7 @@ def _describe(garbage: Keeper, line: LineUsage, fault: Fault) -> Words:
 def _describe_collections(case: Case) -> str:
     """Say how often the collector freed the memory, judging by the drops in the account."""
     series = case.account.bytes
-    min_drop = case.policy.tolerance * max(series)
+    min_drop = _COLLECTION_DROP * max(series)
     drops = sum(1 for before, after in pairwise(series[:-1]) if after < before - min_drop)
     if drops == 0:
         return "The collector has not got to it in this run."
@@ -98,7 +105,7 @@ def _find_cycle_maker(process: Process) -> Repeat | None:
     """Return a repeated call of a kind that is known to create reference cycles."""
     for kind in _MAKERS:
         for repeat in process.repeats:
-            if repeat.kind == kind and repeat.count >= process.policy.again_and_again:
+            if repeat.kind == kind and repeat.count >= _FEWEST_CYCLE_CALLS:
                 return repeat
     return None
 

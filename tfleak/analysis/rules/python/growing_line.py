@@ -37,7 +37,7 @@ def _describe(line: LineUsage, fault: Fault) -> Words:
 
     evidence = [f"Of what it allocated over the run, {size(own_gain)} has never been freed."]
     for other_line, gained in gained_by_line.most_common(2):
-        if gained > case.policy.minor * fault.held:
+        if gained > case.policy.mention_share * fault.held:
             evidence.append(f"So has {size(gained)} from {other_line}.")
     evidence.append("tfleak did not find what keeps it.")
     evidence.extend(hints(case))

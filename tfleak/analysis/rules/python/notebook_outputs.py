@@ -23,7 +23,7 @@ def notebook_output(case: Case) -> Explanation | None:
     if not line or not any(CELL.search(frame.file) for frame in line.frames):
         return None
     held = sum(bytes_from(keeper, line) for keeper in _outputs(case.process))
-    if held < case.policy.most * line.bytes[-1] or not held:
+    if held < case.policy.cause_share * line.bytes[-1] or not held:
         return None
     return Explanation(Strength.FLAW, partial(_describe, line), cause=[()], ends=True, ceiling=held)
 

@@ -12,6 +12,9 @@ from tfleak.recording.events import Deleted, Keeper
 from tfleak.report import Kind
 from tfleak.report.words import size
 
+# Views that show more than this share of an array are using it, as a train/test split does.
+_IN_USE_SHARE = 0.5
+
 
 @rule(
     Kind.OUTLIVES_DEL,
@@ -20,7 +23,7 @@ from tfleak.report.words import size
     "Delete that too.",
 )
 def outlives_del(case: Case) -> Explanation | None:
-    line, most = case.account.line, case.policy.most
+    line = case.account.line
     if not line or line.peak < case.policy.least_leak:
         return None
     for deleted_at, deleted in case.process.timeline.of(Deleted):
@@ -35,8 +38,9 @@ def outlives_del(case: Case) -> Explanation | None:
         remaining = min(*line.bytes[deleted_at : seen_at + 1], bytes_from(keeper, line))
         # The name may have been given a new value since, or its parts may be in use under others.
         is_reassigned = keeper.reference.expression == deleted.name
-        is_in_use = keeper.shown_bytes > most * keeper.pinned_bytes
-        if remaining >= most * line.peak and not is_reassigned and not is_in_use:
+        is_in_use = keeper.shown_bytes > _IN_USE_SHARE * keeper.pinned_bytes
+        is_still_held = remaining >= case.policy.cause_share * line.peak
+        if is_still_held and not is_reassigned and not is_in_use:
             describe = partial(_describe, line, deleted, keeper)
             return Explanation(
                 Strength.FLAW, describe, cause=[keeper.id], ends=True, ceiling=remaining
@@ -54,7 +58,7 @@ def _describe(line: LineUsage, deleted: Deleted, keeper: Keeper, fault: Fault) -
         f"Delete {name} too, or set it to `None`, once you have finished with it. If you need only"
         " a part of the data, keep a copy of that part."
     )
-    if is_mostly_pinned(keeper, process.policy):
+    if is_mostly_pinned(keeper):
         evidence.append(pinned_evidence(keeper))
         fix = copy_fix(keeper, f" in {name}")
     return Words(

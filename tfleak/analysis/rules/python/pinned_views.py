@@ -36,7 +36,7 @@ def pinned_views(case: Case) -> Explanation | None:
 def _find_keeper_of_views(case: Case) -> Keeper | None:
     """Return the user's unbounded container that holds most of the account through views."""
     for kept, share in keepers.shares(case).items():
-        is_candidate = share >= case.policy.most and kept.is_users and not kept.limits
-        if is_candidate and is_mostly_pinned(kept.keeper, case.policy):
+        is_candidate = share >= case.policy.cause_share and kept.is_users and not kept.limits
+        if is_candidate and is_mostly_pinned(kept.keeper):
             return kept.keeper
     return None

@@ -6,6 +6,11 @@ from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words
 from tfleak.report import Kind
 from tfleak.report.words import size
 
+# Memory counts as preallocated if it was all there this far into the rise of its resident pages.
+_ALLOCATION_PERIOD = 0.25
+# Later allocations of more than this share of that rise are growth of their own.
+_LATE_ALLOCATION_SHARE = 0.1
+
 
 @rule(
     Kind.PREALLOCATED,
@@ -14,18 +19,17 @@ from tfleak.report.words import size
     "Use `np.memmap`. Allocating less changes results.",
 )
 def preallocated(case: Case) -> Explanation | None:
-    account, shape, policy = case.account, case.shape, case.policy
+    account, shape = case.account, case.shape
     if not shape.has_risen or shape.form is Form.SAWTOOTH or account.is_worker:
         return None
     allocated = _allocated_bytes(case)
     if allocated is None:
         return None
-    # It must all have been allocated by a quarter of the way through the rise, and no more since.
     # Use the minimum, because any one sample may have caught a step's scratch space.
-    quarter = shape.onset + int(policy.tolerance * (shape.end - shape.onset))
-    early = min(allocated[quarter : shape.end + 1])
+    allocated_by = shape.onset + int(_ALLOCATION_PERIOD * (shape.end - shape.onset))
+    early = min(allocated[allocated_by : shape.end + 1])
     if (
-        allocated[shape.end] - early > policy.minor * shape.gained
+        allocated[shape.end] - early > _LATE_ALLOCATION_SHARE * shape.gained
         or early < account.resident[shape.end]
     ):
         return None

@@ -4,6 +4,9 @@ from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import Case, Explanation, Strength, rule
 from tfleak.report.words import size
 
+# Surveys see only a part of the rise, so the variable need grow by only this share of it.
+_OWN_GROWTH_SHARE = 0.25
+
 
 @rule(None, "One array is made afresh, larger each time. That is `inconclusive`.")
 def replaced(case: Case) -> Explanation | None:
@@ -14,7 +17,7 @@ def replaced(case: Case) -> Explanation | None:
         return None
     # A queue, say, may keep the earlier ones. Then the variable itself does not grow.
     grown = variables[0].keeper.bytes - variables[0].sightings[0][1].bytes
-    if grown < case.policy.tolerance * case.shape.gained:
+    if grown < _OWN_GROWTH_SHARE * case.shape.gained:
         return None
     name = keepers.describe_as_subject(variables[0].keeper.reference)
     return Explanation(

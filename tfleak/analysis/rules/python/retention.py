@@ -13,6 +13,9 @@ from tfleak.analysis.rules.rule import Case, Explanation, Fault, Rule, Strength,
 from tfleak.report import Kind
 from tfleak.report.words import counted, size
 
+# A keeper with less than this share of the largest one's bytes is no part of the cause.
+_LESSER_KEEPER_SHARE = 0.25
+
 
 def _retention_rule(kind: Kind, cause: str, fix: str) -> Rule:
     """Build the rule for growth whose main keeper is of this kind."""
@@ -21,7 +24,7 @@ def _retention_rule(kind: Kind, cause: str, fix: str) -> Rule:
         if not case.shape.growth:
             return None
         found, strength = _find_keepers(case)
-        if not found or kind_of(found[0].keeper, case.policy) is not kind:
+        if not found or kind_of(found[0].keeper) is not kind:
             return None
         describe = partial(_describe, found)
         keys: list[Hashable] = []
@@ -65,8 +68,8 @@ def _find_keepers(case: Case) -> tuple[list[Kept], Strength]:
         for kept, share in keepers.shares(case).items()
         if keepers.may_be_growing(case, kept) and not keepers.is_in_tensorflow(kept)
     }
-    if sum(shares.values()) >= policy.most:
-        min_share = policy.tolerance * max(shares.values())
+    if sum(shares.values()) >= policy.cause_share:
+        min_share = _LESSER_KEEPER_SHARE * max(shares.values())
         found = [kept for kept, share in shares.items() if share >= min_share]
         found.sort(key=lambda kept: bool(kept.limits))  # Those with no limit come first.
         strength = Strength.SEEN if _holds_plain_user_data(case, found[0]) else Strength.COUNTED
@@ -112,7 +115,7 @@ def _describe(found: Sequence[Kept], fault: Fault) -> Words:
         evidence.append(f"{case.process.places.quoted(store)} adds to it.")
     advice, fix = advise(case.process, keeper, store)
     evidence.extend(advice)
-    min_gain = case.policy.minor * fault.held
+    min_gain = case.policy.mention_share * fault.held
     large_cases = [member for member in fault.cases if member.shape.gained > min_gain]
     evidence.extend(_describe_other_keepers(large_cases, name))
     evidence.extend(_describe_other_lines(large_cases, case.account.name))

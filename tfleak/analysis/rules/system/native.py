@@ -113,7 +113,7 @@ def shared_segments(case: Case) -> Explanation | None:
     line = case.account.line
     if not line or not case.shape.has_risen or case.is_tensorflows:
         return None
-    if line.detached < case.policy.most * line.peak:
+    if line.detached < case.policy.cause_share * line.peak:
         return None
     words = Words(
         summary="shared memory from this line is closed and never unlinked",

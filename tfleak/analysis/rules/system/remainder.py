@@ -7,6 +7,12 @@ from tfleak.analysis.rules.rule import Case, Explanation, Strength, Words, rule
 from tfleak.report import Kind
 from tfleak.report.words import size
 
+# Headers, padding and sampling error add up to this share of the growth that has a holder.
+_BOOKKEEPING_SHARE = 0.25
+# If less than this share of the growth is newly mapped, the job is touching pages that it already
+# had.
+_NEW_MAPPINGS_SHARE = 0.25
+
 _REMAINDERS = (Holder.UNEXPLAINED, Holder.OTHER_LINES, Holder.OTHER_STAGES)
 
 
@@ -19,7 +25,7 @@ def bookkeeping(case: Case) -> Explanation | None:
     # Where TensorFlow's bookkeeping for a stage is not measured, the estimate may be well short.
     stages = case.books.stages.values()
     margin = sum(2 * usage.peak_overhead for usage in stages if not usage.is_overhead_measured)
-    if other_growth and shape.gained <= case.policy.tolerance * other_growth + margin:
+    if other_growth and shape.gained <= _BOOKKEEPING_SHARE * other_growth + margin:
         return Explanation(Strength.OWN_CALL)
     return None
 
@@ -46,7 +52,7 @@ def reserved_earlier(case: Case) -> Explanation | None:
 def _is_in_old_mappings(case: Case) -> bool:
     """Return whether nearly all of the growth is in address space that was mapped earlier."""
     new_share = newly_mapped_share(case.account, case.books)
-    return new_share is not None and new_share < case.policy.tolerance
+    return new_share is not None and new_share < _NEW_MAPPINGS_SHARE
 
 
 @rule(None, "Shared memory that no line mapped is being touched.")

@@ -28,7 +28,8 @@ def perhaps_garbage(case: Case) -> Explanation | None:
         return None
     samples = case.process.timeline.samples
     first, last = samples[case.shape.onset], samples[case.shape.end]
-    if (last.full_collections or 0) - (first.full_collections or 0) >= case.policy.again_and_again:
+    collections = (last.full_collections or 0) - (first.full_collections or 0)
+    if collections >= case.policy.fewest_collections:
         return None
     doubt = (
         f"{_describe_growth(case)} It is in Python objects that none of your variables was seen to"
@@ -43,7 +44,7 @@ def _grows_with_no_keeper(case: Case) -> bool:
         return False
     if not case.shape.growth or case.shape.gained < case.policy.least_leak:
         return False
-    return sum(keepers.shares(case).values()) < case.policy.most
+    return sum(keepers.shares(case).values()) < case.policy.cause_share
 
 
 def _is_made_of_python_objects(case: Case) -> bool:
@@ -55,7 +56,7 @@ def _is_made_of_python_objects(case: Case) -> bool:
             start = max(bisect_right(times, survey.traced_since) - 1, 0)
             traced += survey.traced_bytes or 0
             grown += case.bytes_at(at) - case.bytes_at(start)
-    return traced >= case.policy.most * grown > 0
+    return traced >= case.policy.cause_share * grown > 0
 
 
 def _describe_growth(case: Case) -> str:

@@ -6,8 +6,21 @@ from tfleak.analysis.model.activities import Repeat
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import Case, Strength
 from tfleak.recording.events import Keeper
+from tfleak.report import Kind
 
 KERAS_RUNS = ("fit", "evaluate", "predict")
+# Each new model brings traces, graph ops and Keras calls of its own, which are no separate fault.
+SIDE_EFFECTS_OF_MODELS = (
+    Kind.COMPILE_IN_LOOP,
+    Kind.FUNCTION_REBUILT,
+    Kind.GRADIENT_REGISTRY,
+    Kind.GRAPH_GROWTH,
+    Kind.KERAS_CALL_IN_LOOP,
+    Kind.ONEDNN_CACHE,
+    Kind.PY_FUNCTION_REBUILT,
+    Kind.RETRACING,
+    Kind.XLA_SHAPES,
+)
 
 
 def link_strength(
@@ -24,14 +37,6 @@ def link_strength(
     if case.stands_for_lines or (case.is_tensorflows and not case.has_tensors):
         return Strength.ALONGSIDE
     return None
-
-
-def builds_models(case: Case) -> bool:
-    """Return whether the job repeatedly builds or loads models.
-
-    Each model brings traces, graph ops and Keras calls of its own, which are no separate fault.
-    """
-    return bool(case.repeated("model", "saved-model"))
 
 
 def is_side_effect_of(case: Case, repeat: Repeat, *kinds: str) -> bool:

@@ -11,6 +11,9 @@ from tfleak.analysis.rules.rule import Case, Fault
 from tfleak.recording.events import Argument
 from tfleak.report.words import size
 
+# If XLA allocated more than this share of the memory, a fix that only stops tracing is not enough.
+_COMPILED_SHARE = 0.1
+
 
 def traces_of_own_function(case: Case, repeats: Sequence[Repeat]) -> list[Repeat]:
     """Return the repeats of the function that the account's line traces.
@@ -95,7 +98,7 @@ def argument_fix(case: Case, repeat: Repeat, argument: Argument | None) -> str:
 
 
 def _shape_fix(case: Case, repeat: Repeat, name: str) -> str:
-    if case.stacks.share(XLA) > case.policy.minor:
+    if case.stacks.share(XLA) > _COMPILED_SHARE:
         return f"Pad {name} to a few fixed shapes. XLA compiles for each, whatever the signature."
     if not (repeat.traces and repeat.traces.defined):
         return f"Pad {name} to one shape, or to a few."

@@ -6,7 +6,7 @@ from tfleak.analysis.model import remedies
 from tfleak.analysis.model.activities import Repeat
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
 from tfleak.analysis.rules.tensorflow import _gradients
-from tfleak.analysis.rules.tensorflow._repeats import builds_models, link_strength
+from tfleak.analysis.rules.tensorflow._repeats import link_strength
 from tfleak.analysis.rules.tensorflow._traces import describe_rebuilding, make_once_fix
 from tfleak.report import Kind
 
@@ -21,9 +21,6 @@ _SILU = ("swish", "swish_impl", "silu")
 def gradient_registry(case: Case) -> Explanation | None:
     registration = _gradients.find_registration(case)
     if not (registration and (case.is_tensorflows or case.stands_for_lines)):
-        return None
-    # Rebuilding or recompiling a model has its own rule and fix.
-    if builds_models(case) or case.repeated("compile"):
         return None
     # If something else keeps the graphs too, the registry is not the cause.
     traces = case.repeated("trace")

@@ -9,11 +9,14 @@ from tfleak.analysis.model import remedies
 from tfleak.analysis.model.activities import Repeat
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
 from tfleak.analysis.rules.tensorflow._repeats import (
-    builds_models,
     is_side_effect_of,
     link_strength,
 )
 from tfleak.report import Kind
+
+# With fewer sessions alive at once than this, the job is closing them. An old and a new one may
+# overlap.
+_SESSIONS_LEFT_OPEN = 3
 
 # The keys are prefixes of op types. The first entry that matches is used.
 _FIXES = {
@@ -50,7 +53,7 @@ def graph_growth(case: Case) -> Explanation | None:
         for repeat in case.repeated("graph-op")
         if not is_side_effect_of(case, repeat, "py_function")
     ]
-    if not adding or not case.keeps_pace(case.process.timeline.graph_sizes) or builds_models(case):
+    if not adding or not case.keeps_pace(case.process.timeline.graph_sizes):
         return None
     strength = link_strength(case, adding)
     if strength is None:
@@ -89,7 +92,7 @@ def _describe(adding: Sequence[Repeat], fault: Fault) -> Words:
         "`gc.collect()` cannot free them."
     )
     sessions = fault.cases[0].repeated("session")
-    if any(max(session.alive) < process.policy.again_and_again for session in sessions):
+    if any(max(session.alive) < _SESSIONS_LEFT_OPEN for session in sessions):
         evidence.append("Each new session copies the whole graph, for as long as it is open.")
 
     fix = Template(_fix_template(op_counts)).substitute(placeholder=process.api.name("placeholder"))

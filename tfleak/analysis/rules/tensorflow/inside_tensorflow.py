@@ -43,7 +43,7 @@ def inside_tensorflow(case: Case) -> Explanation | None:
 def _find_tensorflow_global(case: Case) -> Keeper | None:
     """Return a global of TensorFlow's or Keras's that holds most of the account."""
     for kept, share in keepers.shares(case).items():
-        if keepers.is_in_tensorflow(kept) and share >= case.policy.most:
+        if keepers.is_in_tensorflow(kept) and share >= case.policy.cause_share:
             return kept.keeper
     return None
 

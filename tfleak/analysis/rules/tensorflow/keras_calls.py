@@ -6,7 +6,7 @@ from tfleak.analysis.model import remedies
 from tfleak.analysis.model.activities import Repeat
 from tfleak.analysis.model.lines import place_of
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
-from tfleak.analysis.rules.tensorflow._repeats import KERAS_RUNS, builds_models, link_strength
+from tfleak.analysis.rules.tensorflow._repeats import KERAS_RUNS, link_strength
 from tfleak.report import Kind
 from tfleak.report.words import size
 
@@ -34,7 +34,7 @@ _FIXES = {
 )
 def keras_call_in_loop(case: Case) -> Explanation | None:
     runs, line = case.repeated(*KERAS_RUNS), case.account.line
-    if not runs or builds_models(case):
+    if not runs:
         return None
     if line and case.is_tensorflows:
         for run in runs:

@@ -8,7 +8,11 @@ from tfleak.analysis.model.process import Process
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Words, rule
 from tfleak.analysis.rules.tensorflow import _gradients
-from tfleak.analysis.rules.tensorflow._repeats import KERAS_RUNS, link_strength
+from tfleak.analysis.rules.tensorflow._repeats import (
+    KERAS_RUNS,
+    SIDE_EFFECTS_OF_MODELS,
+    link_strength,
+)
 from tfleak.recording.events import Keeper
 from tfleak.report import Kind
 from tfleak.report.words import size
@@ -33,6 +37,7 @@ _RESET = (
     "A Keras model is built or loaded in the loop.",
     "Keep scores, not models, or give each a process. Reusing one changes results unless its"
     " optimizer is reset too.",
+    supersedes=SIDE_EFFECTS_OF_MODELS,
 )
 def keras_models(case: Case) -> Explanation | None:
     built = case.repeated("model")

@@ -14,7 +14,7 @@ from tfleak.report.words import size
 )
 def kernel_cache(case: Case) -> Explanation | None:
     line, policy = case.account.line, case.policy
-    if not (line and case.shape.has_risen and line.framework_share >= policy.most):
+    if not (line and case.shape.has_risen and line.framework_share >= policy.cause_share):
         return None
     kernels_explain_growth = line.kernels * policy.largest_kernel >= case.shape.gained
     if not (kernels_explain_growth or (grows_in(case, KERNELS) and not has_known_cache(case))):

@@ -9,6 +9,9 @@ from tfleak.recording.events import Frame, OpenTape
 from tfleak.report import Kind
 from tfleak.report.words import size
 
+# A tape that was open for less than this share of the rise cannot have recorded most of it.
+_OPEN_SHARE = 0.5
+
 
 @rule(Kind.OPEN_TAPE, "A `GradientTape` records the whole loop.", "One tape for each step.")
 def open_tape(case: Case) -> Explanation | None:
@@ -22,7 +25,7 @@ def open_tape(case: Case) -> Explanation | None:
     ends = [at for at, _ in changes[1:]] + [len(timeline.samples)]
     for (opened, tape), closed in zip(changes, ends, strict=False):
         overlap = min(closed, shape.end) - max(opened, shape.onset)
-        if tape.frame and overlap > case.policy.most * (shape.end - shape.onset):
+        if tape.frame and overlap > _OPEN_SHARE * (shape.end - shape.onset):
             return Explanation(Strength.OWN_CALL, partial(_describe, tape.frame), cause=[()])
     return None
 

@@ -7,7 +7,7 @@ from tfleak.analysis.model.activities import Repeat
 from tfleak.analysis.model.keepers import bytes_from
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
-from tfleak.analysis.rules.tensorflow._repeats import KERAS_RUNS, builds_models, link_strength
+from tfleak.analysis.rules.tensorflow._repeats import KERAS_RUNS, link_strength
 from tfleak.recording.events import Keeper
 from tfleak.report import Kind
 
@@ -26,7 +26,7 @@ def py_function_rebuilt(case: Case) -> Explanation | None:
         for repeat in case.repeated("py_function")
         if repeat.activity.name not in KERAS_RUNS and case.keeps_pace(repeat.alive)
     ]
-    if not accumulating or builds_models(case):
+    if not accumulating:
         return None
     is_closed_over = _find_registry_keeper(case, accumulating[0]) is not None
     strength = Strength.OWN_CALL if is_closed_over else link_strength(case, accumulating)

@@ -10,7 +10,6 @@ from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
 from tfleak.analysis.rules.tensorflow._repeats import (
     KERAS_RUNS,
-    builds_models,
     is_side_effect_of,
     link_strength,
 )
@@ -23,6 +22,9 @@ from tfleak.analysis.rules.tensorflow._traces import (
 from tfleak.recording.events import Keeper
 from tfleak.report import Kind
 
+# If more than this share of the graphs are still alive, they are what holds the memory.
+_ALIVE_SHARE = 0.5
+
 
 @rule(
     Kind.FUNCTION_REBUILT, "A `tf.function` or `Dataset.map` is made in the loop.", "Make it once."
@@ -34,7 +36,7 @@ def function_rebuilt(case: Case) -> Explanation | None:
         if repeat.is_made_anew and not is_side_effect_of(case, repeat, *KERAS_RUNS, "py_function")
     ]
     # In a TF1 graph, that is one more way for the graph to grow.
-    if not rebuilt or case.process.graph_grows or builds_models(case):
+    if not rebuilt or case.process.graph_grows:
         return None
     keeper = case.process.holder_of({repeat.activity.id for repeat in rebuilt})
     strength = link_strength(case, rebuilt, keeper)
@@ -65,7 +67,7 @@ def _describe(repeats: Sequence[Repeat], keeper: Keeper | None, fault: Fault) ->
             "Each dataset is built on the one before, so the pipeline gets longer and keeps"
             " them all."
         )
-    elif alive > process.policy.most * count:
+    elif alive > _ALIVE_SHARE * count:
         kept = f"{alive:,} of those graphs still exist."
     else:
         kept = "TensorFlow keeps compiled copies of them, even after the functions have gone."

@@ -6,7 +6,7 @@ from tfleak.analysis.model import remedies
 from tfleak.analysis.model.activities import Repeat
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
 from tfleak.analysis.rules.tensorflow import _gradients
-from tfleak.analysis.rules.tensorflow._repeats import KERAS_RUNS, builds_models, link_strength
+from tfleak.analysis.rules.tensorflow._repeats import KERAS_RUNS, link_strength
 from tfleak.report import Kind
 from tfleak.report.words import size
 
@@ -15,10 +15,11 @@ from tfleak.report.words import size
     Kind.COMPILE_IN_LOOP,
     "One Keras model is compiled again in the loop, by you or by a library.",
     "Compile once. That changes results if each round needs a fresh optimizer.",
+    supersedes=[Kind.GRADIENT_REGISTRY],
 )
 def compile_in_loop(case: Case) -> Explanation | None:
     compiles = case.repeated("compile")
-    if not compiles or builds_models(case) or not (case.is_tensorflows or case.stands_for_lines):
+    if not compiles or not (case.is_tensorflows or case.stands_for_lines):
         return None
     steps = [
         repeat

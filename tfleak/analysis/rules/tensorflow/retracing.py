@@ -6,7 +6,7 @@ from functools import partial
 from tfleak.analysis.model import remedies
 from tfleak.analysis.model.activities import Repeat
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
-from tfleak.analysis.rules.tensorflow._repeats import KERAS_RUNS, builds_models, is_side_effect_of
+from tfleak.analysis.rules.tensorflow._repeats import KERAS_RUNS, is_side_effect_of
 from tfleak.analysis.rules.tensorflow._traces import (
     argument_fix,
     describe_function,
@@ -16,6 +16,9 @@ from tfleak.analysis.rules.tensorflow._traces import (
 from tfleak.recording.events import Argument
 from tfleak.report import Kind
 from tfleak.report.words import a, size
+
+# An argument is named if it changed this often, relative to the one that changed most.
+_FREQUENT_CHANGE_SHARE = 0.25
 
 _CHANGES = {
     "number": "is a Python number, and each new value needs a new trace",
@@ -40,7 +43,7 @@ def retracing(case: Case) -> Explanation | None:
         if repeat.traces and not _is_made_anew(case, repeat)
     ]
     repeats = traces_of_own_function(case, retraced)
-    if not repeats or not case.shape.growth or builds_models(case):
+    if not repeats or not case.shape.growth:
         return None
     # The arguments may be kept for another reason too, but the traces themselves are pure waste.
     strength = Strength.FLAW if case.is_tensorflows and not case.has_tensors else Strength.OWN_CALL
@@ -68,7 +71,7 @@ def _describe(repeats: Sequence[Repeat], fault: Fault) -> Words:
     count = sum(repeat.count for repeat in repeats)
     assert first.traces
     arguments = sorted(first.traces.arguments, key=lambda argument: -argument.changes)
-    min_changes = process.policy.tolerance * (arguments[0].changes if arguments else 0)
+    min_changes = _FREQUENT_CHANGE_SHARE * (arguments[0].changes if arguments else 0)
     arguments = [argument for argument in arguments if argument.changes > min_changes][:3]
     name = first.traces.function if first.traces.defined else first.activity.name
     fixes = dict.fromkeys(argument_fix(fault.cases[0], first, argument) for argument in arguments)

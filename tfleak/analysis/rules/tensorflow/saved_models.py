@@ -6,13 +6,18 @@ from tfleak.analysis.model import remedies
 from tfleak.analysis.model.activities import Repeat
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Words, rule
-from tfleak.analysis.rules.tensorflow._repeats import link_strength
+from tfleak.analysis.rules.tensorflow._repeats import SIDE_EFFECTS_OF_MODELS, link_strength
 from tfleak.recording.events import Keeper
 from tfleak.report import Kind
 from tfleak.report.words import size
 
 
-@rule(Kind.SAVED_MODELS, "A SavedModel is loaded in the loop.", "Load it once.")
+@rule(
+    Kind.SAVED_MODELS,
+    "A SavedModel is loaded in the loop.",
+    "Load it once.",
+    supersedes=SIDE_EFFECTS_OF_MODELS,
+)
 def saved_models(case: Case) -> Explanation | None:
     loads = case.repeated("saved-model")
     if not loads or case.repeated("model"):

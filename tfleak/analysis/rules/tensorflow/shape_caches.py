@@ -6,7 +6,6 @@ from tfleak.analysis.model import effects, remedies
 from tfleak.analysis.model.stacks import XLA
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
 from tfleak.analysis.rules.tensorflow._caches import ONEDNN, grows_in
-from tfleak.analysis.rules.tensorflow._repeats import builds_models
 from tfleak.report import Kind
 from tfleak.report.words import size
 
@@ -33,7 +32,7 @@ def onednn_cache(case: Case) -> Explanation | None:
 
 def _explain(case: Case, functions: str, words: Callable[[Fault], Words]) -> Explanation | None:
     # A function that is traced anew is compiled anew, whatever its shapes.
-    is_traced_anew = case.calls_at_line(case.repeated("trace")) or builds_models(case)
+    is_traced_anew = case.calls_at_line(case.repeated("trace"))
     if is_traced_anew or not grows_in(case, functions):
         return None
     return Explanation(Strength.SEEN, words, cause=[()])
@@ -52,7 +51,7 @@ def _describe_xla(fault: Fault) -> Words:
 def _how_to_disable_xla(case: Case) -> str:
     """Return a clause that says how to turn XLA off for the account's line."""
     api = case.process.api
-    if case.stacks.share("XlaCompileOp") >= case.policy.most:
+    if case.stacks.share("XlaCompileOp") >= case.policy.cause_share:
         return "stop XLA's auto-clustering, with `tf.config.optimizer.set_jit(False)`"
     for repeat in case.calls_at_line(case.process.repeats):
         traces = repeat.traces

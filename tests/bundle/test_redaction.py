@@ -12,13 +12,15 @@ from tfleak.bundle import fields
 from tfleak.bundle.anonymiser import Anonymiser
 from tfleak.bundle.redaction import Redactor
 from tfleak.recording import events as e
+from tfleak.recording.events.raw import RawFact
 from tfleak.recording.snapshot import Snapshot
 from tfleak.recording.status_file import Progress
 from tfleak.recording.writer import encode
 from tfleak.render.formats import FILES, FORMATS
 from tfleak.session import reports
 
-KINDS = (*typing.get_args(e.Event), Snapshot)
+RAW_KINDS = [kind for kind in typing.get_args(e.Event) if issubclass(kind, RawFact)]
+KINDS = [kind for kind in (*typing.get_args(e.Event), Snapshot) if kind not in RAW_KINDS]
 PRIVATE = {
     "directory": "/home/zelda/project",
     "file": "/home/zelda/project/train.py",
@@ -66,6 +68,13 @@ def test_every_field_of_users_text_has_been_given_a_role():
     found = {each for kind in KINDS for each in user_fields(kind)}
     assert len(found) > 40
     assert not [(kind, name) for kind, name in found if name not in fields.ROLES.get(kind, {})]
+
+
+@pytest.mark.parametrize("kind", RAW_KINDS)
+def test_redaction_drops_raw_facts(kind):
+    recording = leaking(**PRIVATE)
+    recording.agents[0].events.append(filled(kind, "text"))
+    assert not redacted(recording).all(RawFact)
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -14,9 +14,10 @@ from collections import deque
 from signal import getsignal as _handler_of
 from typing import Any, Callable, TypeVar, cast
 
-from tfleak.agent.python import collector, gil, threads
+from tfleak.agent.python import collector, files, frames, gil, threads
 from tfleak.recording import private_files, status_file
 from tfleak.recording.events import Event, Interpreter, Note, UserText
+from tfleak.recording.events.raw import SourceText
 from tfleak.recording.writer import StreamWriter, now
 
 _MAX_NOTES = 20
@@ -35,6 +36,7 @@ class Journal:
         self._definitions: list[Event] = []
         self._notes: set[str] = set()
         self._waiting: deque[tuple[Event, ...]] = deque()
+        self._copied_files = 0  # how many of `frames.referred_files` are in the recording
         self._stacks: int | None = None  # a descriptor
         self._opening = threads.ReentrantLock()
         version = ".".join(map(str, sys.version_info[:3]))
@@ -53,7 +55,14 @@ class Journal:
         self._waiting.append(events)
         with contextlib.suppress(IndexError):  # another thread has taken the last
             while self._waiting and not gil.is_held():
+                self._copy_new_source_files()
                 self._stream().write(*self._waiting.popleft())
+
+    def _copy_new_source_files(self) -> None:
+        paths = frames.referred_files[self._copied_files :]
+        self._copied_files += len(paths)
+        for path in paths:
+            self._stream().write(SourceText(path, "".join(files.source_lines(path))))
 
     def note(self, text: str, detail: str | None = None) -> None:
         if text not in self._notes and len(self._notes) < _MAX_NOTES:

@@ -12,7 +12,8 @@ from tfleak.bundle.identity import HOME, USER, Identity
 from tfleak.bundle.paths import PROJECT, Paths
 from tfleak.bundle.secret_names import SecretNames
 from tfleak.bundle.vocabulary import LIBRARIES, TYPES
-from tfleak.recording.events import Argument, Frame, Gpu, Keeper, Launch, Line, Symbol
+from tfleak.recording.events import Argument, Event, Frame, Gpu, Keeper, Launch, Line, Symbol
+from tfleak.recording.events.raw import RawFact
 from tfleak.recording.secrets import is_secret_name
 from tfleak.recording.snapshot import Snapshot
 from tfleak.recording.streams import Recording, Stream
@@ -95,7 +96,11 @@ class Redactor:
 
     def _stream(self, stream: Stream, is_growing: bool) -> Stream:
         snapshot = replace(Snapshot.of(stream), was_growing=is_growing)
-        events = [fields.redacted(event, self) for event in stream.events]
+        # Raw facts cannot be redacted. `resolve` has removed them, unless it was skipped.
+        events: list[Event] = []
+        for event in stream.events:
+            if not isinstance(event, RawFact):
+                events.append(fields.redacted(event, self))
         return fields.redacted(snapshot, self).restore(stream.opened, events, 0)
 
     def _clean_text(self, text: str) -> str:

@@ -20,6 +20,7 @@ from tfleak.recording.events import FORMAT_VERSION, Ended, Launch, Opened, UserT
 from tfleak.recording.reader import RecordingError, read_recording
 from tfleak.recording.streams import Recording, Stream
 from tfleak.recording.writer import now
+from tfleak.resolve.pipeline import resolve
 from tfleak.session.sizes import parse_size
 
 
@@ -69,7 +70,7 @@ class Watching:
             return
         try:
             block.end()
-            [stream] = read_recording(self._folder).streams
+            [stream] = resolve(read_recording(self._folder)).streams
         except RecordingError as error:
             self._outcome = f"There is no report: {error}. Is the disk full?"
             return

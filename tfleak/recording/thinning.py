@@ -68,6 +68,9 @@ def _encode_within_budget(groups: list[Group], budget: int) -> bytes:
     """Encode the groups, with ever fewer time bins until the result fits the budget."""
     _drop_middle_surveys(groups)
     _drop_lower_peaks(groups)
+    # Copies of source files cannot be thinned, so they must not take the samples' room.
+    copies = [event for group in groups for event in group if event["event"] == "SourceText"]
+    budget += len(_encode(copies))
     bins = _MOST_BINS
     text = _encode(_merge(groups, _groups_to_keep(groups, bins)))
     while len(text) > budget and bins > _FEWEST_BINS:

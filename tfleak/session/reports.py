@@ -20,6 +20,7 @@ from tfleak.recording.streams import Recording
 from tfleak.recording.writer import StreamWriter, now
 from tfleak.render.formats import FILES
 from tfleak.report import Report
+from tfleak.resolve.pipeline import resolve
 from tfleak.session import folders, symbols
 from tfleak.session.errors import Misuse
 from tfleak.supervisor.supervise import Outcome
@@ -120,7 +121,7 @@ def read(folder: Path, outcome: Outcome | None = None) -> Recording:
     `outcome` is how the run ended, if it has just ended.
     """
     try:
-        recording = read_recording(str(folder / folders.RECORDING))
+        recording = resolve(read_recording(str(folder / folders.RECORDING)))
     except RecordingError as error:
         raise Misuse(str(error)) from error
     if isinstance(recording.streams[0], SharedStream):

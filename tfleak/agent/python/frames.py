@@ -9,8 +9,9 @@ from types import FrameType
 from typing import Iterator
 
 from tfleak.agent.ledger.library import AGENT_PATHS, IPYTHON_CELL, STANDARD_LIBRARY
-from tfleak.agent.python import files, strings, threads, variables
+from tfleak.agent.python import files, threads, variables
 from tfleak.recording.events import Frame, UserText
+from tfleak.recording.events.common import LONGEST_SOURCE
 
 USER, TENSORFLOW, KERAS, PYTHON, GENERATED = "<user>", "tensorflow", "keras", "<python>", "<ag>"
 
@@ -41,6 +42,7 @@ def _start_directory() -> str:
 
 
 _START_DIRECTORY = _start_directory()
+referred_files: list[str] = []  # the journal copies each one into the recording
 
 
 def outward(frame: FrameType | None) -> Iterator[FrameType]:
@@ -183,8 +185,20 @@ def true_owner(frame: FrameType) -> str:
     return _owner(origin(frame)[0]) if found == GENERATED else found
 
 
-def describe(filename: str, line: int, function: str) -> Frame:
+def refer_to(filename: str) -> str:
+    """Return a file's absolute path, and have its text copied into the recording."""
     path = absolute(filename)
-    source = "".join(files.source_lines(path)[line - 1 : line]).strip()[:200]
-    in_string = line in strings.continued_in(path) or None
-    return Frame(UserText(path), line, UserText(function), UserText(source), in_string)
+    if path not in referred_files:
+        referred_files.append(path)
+    return path
+
+
+def describe(filename: str, line: int, function: str) -> Frame:
+    """Return the record of a line. Its text stays private until `resolve` has read its file."""
+    path = absolute(filename)
+    text = "".join(files.source_lines(path)[line - 1 : line]).strip()[:LONGEST_SOURCE]
+    described = Frame(UserText(path), line, UserText(function), UserText(text))
+    if _owner(filename) not in (TENSORFLOW, KERAS, PYTHON, GENERATED):
+        refer_to(filename)
+        described.in_string = True
+    return described

@@ -9,7 +9,7 @@ import re
 from types import FrameType
 from typing import Iterator, NamedTuple
 
-from tfleak.agent.python import files, frames, strings
+from tfleak.agent.python import files, frames
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
@@ -115,7 +115,6 @@ def _lookups_so_far(frame: FrameType, name: str, first: int, last: int) -> int:
 def forget() -> None:
     """A notebook's user edits files while the process lives."""
     files.forget()
-    strings.continued_in.cache_clear()
     _outline.cache_clear()
     _loops_at.cache_clear()
 

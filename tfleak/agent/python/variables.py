@@ -24,15 +24,15 @@ def is_function(frame: FrameType) -> bool:
     return bool(frame.f_code.co_flags & 1)
 
 
-def read(frame: FrameType, name: str) -> Any:
-    """None if it has no value. Outside a function, it is taken for a global."""
+def read(frame: FrameType, name: str, default: Any = None) -> Any:
+    """Return a variable's value, or `default` if it has none. At module level it is a global."""
     if not is_function(frame):
-        return frame.f_globals.get(name)
+        return frame.f_globals.get(name, default)
     if sys.version_info >= (3, 13):
-        return frame.f_locals.get(name)
+        return frame.f_locals.get(name, default)
     place = _places(frame.f_code).get(name)
     value = _UNBOUND if place is None else _value(frame, *place)
-    return None if value is _UNBOUND else value
+    return default if value is _UNBOUND else value
 
 
 def read_all(frame: FrameType) -> dict[str, Any]:

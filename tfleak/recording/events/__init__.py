@@ -50,6 +50,7 @@ from tfleak.recording.events.progress import (
     StepLabel,
     Work,
 )
+from tfleak.recording.events.raw import SourceText
 from tfleak.recording.events.reruns import Resized, Trial, Tried
 from tfleak.recording.events.stacks import NativeFunction, NativeStacks, Symbol
 from tfleak.recording.events.supervisor import (
@@ -75,4 +76,6 @@ Event = Union[
     Setting, Tried, Trial, Thinned, CgroupSample, GpuLost, Frozen, Device, Pool, Shortage, Stalled,
     Reserve, Peak, Loop, Flow, Resized, NativeStacks, Symbol,
     Handler, Handled, Listening, Branch, LayerTraits,
+    # Raw facts, one on each line.
+    SourceText,
 ]  # fmt: skip

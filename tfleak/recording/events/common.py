@@ -6,6 +6,8 @@ from typing import List, NewType, Optional
 # Text that came from the user's code, files or machine. A shared report must be able to drop it.
 UserText = NewType("UserText", str)
 
+LONGEST_SOURCE = 200  # characters of a line in a Frame
+
 
 @dataclass
 class Frame:
@@ -13,7 +15,7 @@ class Frame:
     line: int
     function: UserText
     source: UserText
-    in_string: Optional[bool] = None  # true if the line begins inside a string literal
+    in_string: Optional[bool] = None  # true if the line may begin inside a string literal
 
 
 @dataclass

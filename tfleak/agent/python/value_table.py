@@ -1,0 +1,434 @@
+"""Records the values that a frame's variables lead to, for `tfleak.source.evaluate` to use.
+
+The table follows only the names and keys that the code mentions, and those of the user's functions
+that it meets on the way. Objects are read through their built-in types, so none of the job's code
+runs. Call this only while the job's other threads are paused.
+"""
+
+from __future__ import annotations
+
+import collections
+import ctypes
+import dis
+import math
+import sys
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FrameType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any, Iterable, Iterator
+
+from tfleak.agent.python import frames, variables
+from tfleak.recording.events import raw
+from tfleak.recording.events.raw import ChangedValue, Entry, Value, Values
+
+_MOST_ENTRIES = 1500
+_MOST_WATCHED = 200  # entries that each sample reads again
+_LONGEST_KEY = 60
+_LARGEST_NUMBER = 1e29
+_MISSING = object()
+
+_CONTAINERS: tuple[tuple[Any, str], ...] = (
+    (list, "list"), (tuple, "tuple"), (dict, "dict"), (set, "set"), (frozenset, "set"),
+    (collections.deque, "deque"),
+)  # fmt: skip
+_PLAIN_KINDS = ("missing", "none", "bool", "int", "float", "str", "range", "clock", "array")
+_CONSTANT_KINDS = ("function", "class", "module", "object", "str")
+_CLOCKS = ("time", "monotonic", "perf_counter")
+# The built-in wrappers of a function, and the attributes that they have it and its instance in.
+_WRAPPERS: dict[type, tuple[str, ...]] = {
+    MethodType: ("__func__", "__self__"), staticmethod: ("__func__",), classmethod: ("__func__",),
+    property: ("fget",),
+}  # fmt: skip
+
+# These read a class past its metaclass, and an instance's dict past its `__getattribute__`.
+_class_name = vars(type)["__name__"].__get__
+_class_bases = vars(type)["__mro__"].__get__
+_class_dict = vars(type)["__dict__"].__get__
+_class_module = vars(type)["__module__"].__get__
+_dict_offset = vars(type)["__dictoffset__"].__get__
+_generic_dict = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p)(
+    ("PyObject_GenericGetDict", ctypes.pythonapi)
+)
+
+_NAME_OPCODES = frozenset(dis.hasname)
+_CONSTANT_OPCODES = frozenset(dis.hasconst)
+_LOAD_SMALL_INT = dis.opmap.get("LOAD_SMALL_INT")  # Python 3.14
+# The low bits of these instructions' arguments are flags.
+# https://docs.python.org/3.12/library/dis.html#opcode-LOAD_GLOBAL
+_FLAG_BITS = {
+    dis.opmap["LOAD_GLOBAL"]: 1 if sys.version_info >= (3, 11) else 0,
+    dis.opmap["LOAD_ATTR"]: 1 if sys.version_info >= (3, 12) else 0,
+    dis.opmap.get("LOAD_SUPER_ATTR"): 2,
+}
+
+
+def mentions_in(code: CodeType, start: int = 0, stop: int | None = None) -> list[str | int]:
+    """Return the names and the constant keys that a range of bytecode mentions, in order.
+
+    Those of the functions and comprehensions that it defines are included.
+    """
+    mentions: list[str | int] = []
+    bytecode = code.co_code[start:stop]
+    extension = 0
+    for opcode, low_byte in zip(bytecode[::2], bytecode[1::2]):
+        argument = extension | low_byte
+        extension = argument << 8 if opcode == dis.EXTENDED_ARG else 0
+        if opcode in _NAME_OPCODES:
+            position = argument >> _FLAG_BITS.get(opcode, 0)
+            mentions += code.co_names[position : position + 1]
+        elif opcode == _LOAD_SMALL_INT:
+            mentions.append(argument)
+        elif opcode in _CONSTANT_OPCODES and argument < len(code.co_consts):
+            constant = code.co_consts[argument]
+            if type(constant) is CodeType:
+                mentions += mentions_in(constant)
+            elif type(constant) is int or (type(constant) is str and len(constant) <= _LONGEST_KEY):
+                mentions.append(constant)
+    return list(dict.fromkeys(mentions))
+
+
+def read(frame: FrameType, mentions: Iterable[str | int]) -> Values:
+    """Return a table of a function's own variables, and of the globals among `mentions`."""
+    mentions = list(mentions)
+    code = frame.f_code
+    own = (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
+    builder = _Builder(mentions)
+    for name in dict.fromkeys((*own, *mentions)):
+        if type(name) is str:
+            found = _frame_variable(frame, name)
+            # A variable that has no value yet is recorded too, so that a later sample can have it.
+            may_be_assigned = name in own or (not variables.is_function(frame) and _is_free(name))
+            if found is not _MISSING or may_be_assigned:
+                builder.add(raw.ROOT, "variable", name, found)
+    return builder.finish()
+
+
+def read_objects(objects: dict[str, Any], mentions: Iterable[str | int]) -> Values:
+    """Return a table whose variables are these objects."""
+    builder = _Builder(mentions)
+    for name, found in objects.items():
+        builder.add(raw.ROOT, "variable", name, found)
+    return builder.finish()
+
+
+def _is_free(name: str) -> bool:
+    return name.isidentifier() and name not in vars(sys.modules["builtins"])
+
+
+class _Builder:
+    """Adds entries breadth first, until no mentioned name leads to a new one."""
+
+    def __init__(self, mentions: Iterable[str | int]) -> None:
+        self._mentions: list[str | int] = []
+        self._known_mentions: set[str | int] = set()
+        self._mention(mentions)
+        self._entries: list[Entry] = []
+        self._is_complete = True
+        self._first_entries: dict[int, int] = {}  # by the id of the object
+        self._parents: list[tuple[int, Any]] = []  # the entries that may have children
+        self._mentions_tried: dict[int, int] = {}  # how many, for each of those entries
+
+    def add(self, parent: int, access: str, name: str, found: Any) -> None:
+        if len(self._entries) >= _MOST_ENTRIES:
+            self._is_complete = False
+            return
+        entry = Entry(parent, access, name, describe(found))
+        if entry.value.kind not in _PLAIN_KINDS:
+            entry.same_as = self._first_entries.get(id(found))
+            if entry.same_as is None:
+                self._first_entries[id(found)] = len(self._entries)
+                self._parents.append((len(self._entries), found))
+        self._entries.append(entry)
+
+    def finish(self) -> Values:
+        # A function that is met late adds mentions, which the earlier objects may also have.
+        tried = -1
+        while tried < len(self._mentions) and self._is_complete:
+            tried = len(self._mentions)
+            for position, owner in self._parents:  # the list grows meanwhile
+                if self._is_complete:
+                    self._expand(position, owner)
+        return Values(self._entries, self._is_complete)
+
+    def _mention(self, mentions: Iterable[str | int]) -> None:
+        for mention in mentions:
+            if mention not in self._known_mentions:
+                self._known_mentions.add(mention)
+                self._mentions.append(mention)
+
+    def _expand(self, position: int, owner: Any) -> None:
+        value = self._entries[position].value
+        if position not in self._mentions_tried:
+            for access, name in self._fixed_accesses(owner, value):
+                self._add_if_present(position, owner, access, name)
+        mentions = self._mentions[self._mentions_tried.get(position, 0) :]
+        self._mentions_tried[position] = len(self._mentions)
+        for access, name in _mentioned_accesses(owner, value, mentions):
+            self._add_if_present(position, owner, access, name)
+
+    def _add_if_present(self, position: int, owner: Any, access: str, name: str) -> None:
+        found = _follow(owner, access, name)
+        if found is not _MISSING:
+            self.add(position, access, name, found)
+
+    def _fixed_accesses(self, owner: Any, value: Value) -> list[tuple[str, str]]:
+        """Return the accesses of an object that are recorded whatever the code mentions."""
+        if value.file is not None:
+            mentions = mentions_in(owner.__code__)
+            self._mention(mentions)
+            names = [name for name in mentions if type(name) is str]
+            return [("variable", name) for name in (*owner.__code__.co_freevars, *names)]
+        if type(owner) in _WRAPPERS:
+            return [("attribute", name) for name in _WRAPPERS[type(owner)]]
+        accesses = []
+        if value.kind not in ("function", "class", "module") and value.package is not None:
+            accesses.append(("class", ""))
+        if value.kind in ("list", "tuple") and (value.length or 0) <= raw.MOST_ITEMS:
+            accesses += [("index", str(position)) for position in range(value.length or 0)]
+        return accesses
+
+
+def _mentioned_accesses(
+    owner: Any, value: Value, mentions: list[str | int]
+) -> Iterator[tuple[str, str]]:
+    """Yield the accesses of an object that may lead somewhere, among these names and keys."""
+    if value.kind == "dict":
+        for mention in mentions:
+            if dict.__contains__(owner, mention):
+                yield ("key" if type(mention) is str else "index", str(mention))
+    if value.kind == "function" or value.package is None or type(owner) in _WRAPPERS:
+        return
+    if value.kind == "class":
+        namespaces = [_class_dict(base) for base in _class_bases(owner) or ()]
+    elif value.kind == "module":
+        namespaces = [_instance_dict(owner)]
+    else:
+        # The class has the names of the instance's slots.
+        namespaces = [_class_dict(base) for base in _class_bases(type(owner)) or ()]
+        namespaces += [_instance_dict(owner), _absl_flags(owner)]
+    present: set[Any] = set()
+    for namespace in namespaces:
+        present.update(filter(namespace.__contains__, mentions))
+    for mention in mentions:
+        if mention in present and type(mention) is str:
+            yield "attribute", mention
+
+
+class Watcher:
+    """Reads a table's numbers and lengths again. It refers to none of the job's objects."""
+
+    def __init__(self, table: Values) -> None:
+        entries = table.entries
+        watched = [position for position in range(len(entries)) if _may_change(entries, position)]
+        needed = set()
+        for position in watched[:_MOST_WATCHED]:
+            while position != raw.ROOT and position not in needed:
+                needed.add(position)
+                position = entries[position].parent
+        self._watched = set(watched[:_MOST_WATCHED])
+        self._entries = [(position, entries[position]) for position in sorted(needed)]
+
+    def changes(self, frame: FrameType) -> list[ChangedValue]:
+        """Return the entries that differ from the table, in a frame that runs the same code."""
+        changes = []
+        objects: dict[int, Any] = {}
+        for position, entry in self._entries:
+            if entry.parent == raw.ROOT:
+                found = _frame_variable(frame, entry.name)
+            else:
+                found = _follow(objects[entry.parent], entry.access, entry.name)
+            objects[position] = found
+            if position in self._watched and not _is_plainly_unchanged(found, entry.value):
+                value = describe(found)
+                if value != entry.value:
+                    changes.append(ChangedValue(position, value))
+        return changes
+
+
+def _may_change(entries: list[Entry], position: int) -> bool:
+    entry = entries[position]
+    if entry.value.kind in _CONSTANT_KINDS:
+        return False
+    if entry.parent == raw.ROOT or entry.value.kind == "clock":
+        return True
+    return entries[entry.parent].value.package not in ("tensorflow", "numpy", "builtins")
+
+
+def _is_plainly_unchanged(found: Any, value: Value) -> bool:
+    """Answer quickly for the commonest cases, which saves making a Value."""
+    if type(found) is int:
+        return value.kind == "int" and found == value.number
+    return found is _MISSING and value.kind == "missing"
+
+
+def _frame_variable(frame: FrameType, name: str) -> Any:
+    code = frame.f_code
+    is_own = name in code.co_varnames or name in code.co_cellvars or name in code.co_freevars
+    if is_own and variables.is_function(frame):
+        return variables.read(frame, name, _MISSING)
+    return dict.get(frame.f_globals, name, _MISSING)
+
+
+def _follow(owner: Any, access: str, name: str) -> Any:
+    """Return what one access of an object gives, or _MISSING."""
+    if owner is _MISSING:
+        return _MISSING
+    if access == "attribute":
+        return _attribute(owner, name)
+    if access == "class":
+        return type(owner)
+    if access == "variable":
+        return _function_variable(owner, name)
+    key = name if access == "key" else int(name)
+    if issubclass(type(owner), dict):
+        return dict.get(owner, key, _MISSING)
+    base: Any
+    for base in (list, tuple):
+        if issubclass(type(owner), base) and type(key) is int and key < base.__len__(owner):
+            return base.__getitem__(owner, key)
+    return _MISSING
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    """Return an attribute of a class, or one that an instance has in its own dict or slots."""
+    if issubclass(type(owner), type):
+        return _class_attribute(owner, name)
+    if name in _WRAPPERS.get(type(owner), ()):
+        return getattr(owner, name)
+    found = dict.get(_instance_dict(owner), name, _MISSING)
+    if found is not _MISSING:
+        return found
+    flag = _absl_flags(owner).get(name)
+    if flag is not None:
+        return _attribute(flag, "_value")
+    slot = _class_attribute(type(owner), name)
+    if type(slot) is MemberDescriptorType or _class_name(type(slot)) == "_tuplegetter":
+        try:
+            return slot.__get__(owner)
+        except (AttributeError, TypeError):
+            return _MISSING
+    return _MISSING
+
+
+def _class_attribute(cls: type, name: str) -> Any:
+    for base in _class_bases(cls) or ():  # None for a C type that was never made ready
+        if name in _class_dict(base):
+            return _class_dict(base)[name]
+    return _MISSING
+
+
+def _instance_dict(owner: Any) -> dict[str, Any]:
+    if not _dict_offset(type(owner)):
+        return {}
+    found = _generic_dict(id(owner), None)
+    return found if type(found) is dict else {}
+
+
+def _absl_flags(owner: Any) -> dict[str, Any]:
+    """Return the Flag objects behind absl's FLAGS, whose `__getattr__` gives their values."""
+    if _class_name(type(owner)) != "FlagValues":
+        return {}
+    flags = _instance_dict(owner).get("__flags")
+    return flags if type(flags) is dict else {}
+
+
+def _function_variable(function: Any, name: str) -> Any:
+    if type(function) is not FunctionType:
+        return _MISSING
+    free = function.__code__.co_freevars
+    if name not in free or function.__closure__ is None:
+        return dict.get(function.__globals__, name, _MISSING)
+    try:
+        return function.__closure__[free.index(name)].cell_contents
+    except ValueError:  # the cell is empty
+        return _MISSING
+
+
+def describe(found: Any) -> Value:
+    """Return what an object is. `isinstance` is avoided, since a proxy answers it with code."""
+    cls = type(found)
+    if found is _MISSING:
+        return Value("missing")
+    if found is None:
+        return Value("none")
+    if cls is bool:
+        return Value("bool", int(found))
+    if cls is int or cls is float:
+        return _describe_number(found)
+    if cls is str:
+        return Value("str", length=len(found), digest=raw.digest(found))
+    if cls is range:
+        return _describe_range(found)
+    if cls is FunctionType or cls is BuiltinFunctionType:
+        return _describe_function(found)
+    if issubclass(cls, type):
+        bases = [_class_name(base) for base in _class_bases(found) or ()]
+        return Value("class", package=_package_of(found), name=_class_name(found), bases=bases)
+    if issubclass(cls, ModuleType):
+        name = _instance_dict(found).get("__name__")
+        name = name if type(name) is str else ""
+        return Value("module", package=name.partition(".")[0], name=name)
+    for base, kind in _CONTAINERS:
+        if cls is base:
+            return Value(kind, length=len(found))
+        if issubclass(cls, base):
+            size = base.__len__(found)
+            return Value(kind, length=size, package=_package_of(cls), name=_class_name(cls))
+    return _describe_instance(found)
+
+
+def _describe_number(number: float) -> Value:
+    is_plain = abs(number) < _LARGEST_NUMBER and not math.isnan(number)
+    return Value("int" if type(number) is int else "float", number if is_plain else None)
+
+
+def _describe_range(numbers: range) -> Value:
+    size = max(-((numbers.start - numbers.stop) // numbers.step), 0)
+    return Value("range", length=size, bounds=[numbers.start, numbers.stop, numbers.step])
+
+
+def _describe_function(function: Any) -> Value:
+    module = function.__module__ if type(function.__module__) is str else ""
+    if type(function) is BuiltinFunctionType:
+        if module == "time" and function.__name__ in _CLOCKS:
+            return Value("clock", function())
+        return Value("function", package=module.partition(".")[0], name=function.__name__)
+    value = Value("function", package=module.partition(".")[0], name=function.__qualname__)
+    code = function.__code__
+    if frames.is_users(code.co_filename):
+        value.file, value.line = frames.refer_to(code.co_filename), code.co_firstlineno
+    return value
+
+
+def _describe_instance(instance: Any) -> Value:
+    """Describe any other object. Only NumPy's, pandas' and TensorFlow's own code is called."""
+    package, name = _package_of(type(instance)), _class_name(type(instance))
+    shape = None
+    if package == "numpy" and name.startswith(("int", "uint", "float", "bool")):
+        number = instance.item()
+        if type(number) in (bool, int, float):
+            return describe(number)
+    elif package == "numpy" and name in ("ndarray", "memmap", "matrix", "recarray"):
+        shape = instance.shape
+    elif package == "pandas" and name in ("DataFrame", "Series"):
+        shape = getattr(instance, "shape", None)
+    elif package.startswith("tensorflow") and name == "EagerTensor":
+        shape = instance._shape_tuple()
+    if type(shape) is not tuple:
+        return Value("object", package=package, name=name)
+    size = shape[0] if shape else None
+    return Value("array", length=size, shape=list(shape), package=package, name=name)
+
+
+def _package_of(cls: type) -> str:
+    try:
+        module = _class_module(cls)
+    except AttributeError:
+        return ""
+    return module.partition(".")[0] if type(module) is str else ""

@@ -1,0 +1,94 @@
+"""Raw facts, which the agent records for `tfleak.resolve` to interpret.
+
+They hold the user's source text and values. `resolve` replaces them with ordinary events, so they
+never reach the analysis, a report or a bundle.
+"""
+
+import zlib
+from dataclasses import dataclass
+from typing import List, Optional
+
+
+class RawFact:
+    """The base class of every event that must not leave the run's folder."""
+
+
+@dataclass
+class SourceText(RawFact):
+    """A copy of a source file or notebook cell, made when the agent first refers to it."""
+
+    file: str
+    text: str
+
+
+@dataclass
+class Value:
+    """What one of the job's objects is, without the objects that it refers to.
+
+    `kind` says which of the other fields are set:
+
+    missing                        none, since the variable, attribute or item does not exist
+    none                           none
+    bool, int, float               `number`, which is None for NaN and infinity
+    str                            `length` and `digest`, since the text itself may be a secret
+    range                          `length` and `bounds`
+    list, tuple, dict, set, deque  `length`; also `package` and `name` for a subclass
+    array                          `shape`, `length`, `package` and `name`
+    clock                          `number`, which is what the function returned
+    function                       `package` and `name`; also `file` and `line` if it is the user's
+    class                          `package`, `name` and `bases`
+    module, object                 `package` and `name`, which for an object are those of its class
+    """
+
+    kind: str
+    number: Optional[float] = None
+    length: Optional[int] = None
+    digest: Optional[int] = None
+    bounds: Optional[List[int]] = None  # start, stop and step
+    shape: Optional[List[int]] = None
+    package: Optional[str] = None
+    name: Optional[str] = None
+    bases: Optional[List[str]] = None  # the names in its method resolution order
+    file: Optional[str] = None
+    line: Optional[int] = None  # `co_firstlineno`, which is that of its first decorator
+
+
+@dataclass
+class Entry:
+    """One way to reach an object from the object of an earlier entry."""
+
+    parent: int  # the index of that entry, or ROOT
+    # variable   of the frame, or a global or closure variable of a function
+    # attribute  of an instance, class or module
+    # key        a dict's item with a string key
+    # index      a sequence's or a dict's item with an integer key
+    # class      an instance's class, which has its methods
+    access: str
+    name: str
+    value: Value
+    same_as: Optional[int] = None  # an earlier entry of this object, which has its children
+
+
+ROOT = -1
+MOST_ITEMS = 24  # a list or tuple up to this length is recorded with all of its items
+
+
+@dataclass
+class Values:
+    """The objects that a frame's variables lead to, by the names that its code mentions."""
+
+    entries: List[Entry]
+    is_complete: bool = True  # otherwise the table reached its size limit
+
+
+@dataclass
+class ChangedValue:
+    """An entry of a Values table whose value is no longer the one in the table."""
+
+    entry: int
+    value: Value
+
+
+def digest(text: str) -> int:
+    """Return 16 bits of a checksum: enough to tell settings apart, too few to recover a secret."""
+    return zlib.crc32(text[:200].encode("utf-8", "replace")) & 0xFFFF

@@ -1,0 +1,1 @@
+"""Turns the agent's raw facts into the events that the analysis reads. It runs outside the job."""

@@ -3,7 +3,7 @@ import json
 import pytest
 from support import JOBS, MIB, line_of, script, tfleak, watch_job
 
-from tfleak.experiments.forecast import look_for_pending_work
+from tfleak.experiments.forecast import seconds_to_watch_for_pending_work
 from tfleak.report import Forecast, PendingWork
 
 NO_BATCHES = """
@@ -48,7 +48,10 @@ def test_it_waits_for_pending_work_only_if_that_is_near(tmp_path, seconds, fits)
 )
 def test_how_long_a_look_may_last_for_pending_work(due, fits, longest):
     work = PendingWork(reason="", file="train.py", line=1, due_in_seconds=due)
-    assert look_for_pending_work(Forecast(summary="", fits=fits, pending=[work]), 10) == longest
+    assert (
+        seconds_to_watch_for_pending_work(Forecast(summary="", fits=fits, pending=[work]), 10)
+        == longest
+    )
 
 
 @pytest.mark.tensorflow

@@ -11,7 +11,7 @@ from rich.console import Console
 from sample_reports import SAMPLES, many_stages, sample, with_text
 from support import ROOT, tfleak
 
-from tfleak.analysis.comparison import compare
+from tfleak.experiments.compare import compare
 from tfleak.render.comparison import print_comparison
 from tfleak.render.terminal import print_report
 

@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -9,9 +10,11 @@ from hypothesis import strategies as st
 from madeup import GIB, Job, frame
 from support import MIB
 
+from tfleak.analysis.diagnose import diagnose
 from tfleak.experiments.repro import check, elements
 from tfleak.experiments.repro.plan import plan
 from tfleak.experiments.repro.signature import OWN_CODE, Signature
+from tfleak.experiments.rerun import Rerun
 from tfleak.recording import events as e
 
 PLANTED = 'planted"""\nimport planted #'
@@ -244,4 +247,6 @@ def test_what_is_unknown_of_an_element_is_fitted_to_its_measured_bytes(dtype, kn
     ids=["near", "half the bytes", "healthy", "another kind", "failed"],
 )
 def test_the_same_finding_needs_the_same_cause_and_comparable_bytes(rerun, is_same):
-    assert bool(check.judge(script_for(shuffling()), rerun(), "").in_common) is is_same
+    recording = rerun()
+    result = Rerun(Path("run"), recording, diagnose(recording))
+    assert bool(check.judge(script_for(shuffling()), result, "").in_common) is is_same

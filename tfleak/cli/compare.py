@@ -39,7 +39,7 @@ def compare(
     """
     from rich.console import Console
 
-    from tfleak.analysis import comparison
+    from tfleak.experiments import compare as comparison
     from tfleak.render.comparison import comparison_as_markdown, print_comparison
     from tfleak.render.json_report import render_json
     from tfleak.session import folders, reports

@@ -12,7 +12,7 @@ from tfleak.cli import job_options as options
 from tfleak.cli.messages import say
 
 if TYPE_CHECKING:
-    from tfleak.experiments.forecast import Plan
+    from tfleak.experiments.batch_search import Plan
 
 
 @click.command(cls=options.JobCommand)
@@ -48,20 +48,21 @@ def forecast(
       tfleak forecast --gpu-limit 22G --yes train.py
     """
     from tfleak.cli.run import exit_code_of, show_report
-    from tfleak.experiments import forecast as experiment
+    from tfleak.experiments import batch_search
+    from tfleak.experiments.forecast import watch
     from tfleak.session.run import Options
 
     command = options.command(ctx, module, job, python)
     _say("tfleak: the job really runs, for a short while, and may overwrite its files.")
-    folder, outcome = experiment.watch(command, Options(output, limit=limit, gpu_limit=gpu_limit))
+    folder, outcome = watch(command, Options(output, limit=limit, gpu_limit=gpu_limit))
     report = show_report(folder, outcome, verbose)
     exit_code = exit_code_of(outcome)
     if report and outcome.ended.end != "interrupted":
-        plan = experiment.plan(folder)
+        plan = batch_search.plan(folder)
         if isinstance(plan, str):
             _say(plan)
         elif _confirm_reruns(plan, yes):
-            for line in experiment.run(plan):
+            for line in batch_search.run(plan):
                 _say(line)
     ctx.exit(exit_code)
 

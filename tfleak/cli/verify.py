@@ -72,7 +72,7 @@ def verify(folder: Path, yes: bool, chosen: Sequence[Change], max_steps: int | N
             f" {shlex.quote(str(folder))} NEW`.",
             err=True,
         )
-    say(f"Added to {plan.folder / 'report.md'}", err=True)
+    say(f"Added to {plan.job.folder / 'report.md'}", err=True)
 
 
 def _describe_plan(plan: "Plan") -> list[str]:
@@ -85,8 +85,8 @@ def _describe_plan(plan: "Plan") -> list[str]:
         bound = f"{options.max_seconds:.0f} seconds"
     return [
         f"This runs your job {len(plan.changes) + 1} more times, for at most {bound} each:",
-        f"  {shlex.join(plan.launch.command)}",
-        f"  in {plan.launch.directory}",
+        f"  {shlex.join(plan.job.launch.command)}",
+        f"  in {plan.job.launch.directory}",
         f"First unchanged, then with each of: {'; '.join(c.in_words for c in plan.changes)}.",
         (
             "Whatever the job does, such as overwriting checkpoints, it will do again. If that is"

@@ -9,14 +9,14 @@ from pathlib import Path
 from tfleak import __version__
 from tfleak.agent import ranks
 from tfleak.agent.trials.changes import ALLOCATORS
-from tfleak.analysis.diagnose import diagnose
+from tfleak.experiments.rerun import rerun
 from tfleak.recording.events import CgroupSample, Interpreter, NoGpu, Note, TensorFlow
 from tfleak.recording.streams import Recording
 from tfleak.report import Report
 from tfleak.report.words import size
-from tfleak.session import changes, reports
+from tfleak.session import changes
 from tfleak.session.commands import Command
-from tfleak.session.run import Options, record
+from tfleak.session.run import Options
 from tfleak.supervisor.gpus import wait_for_nvml
 
 # The probe runs no op, so it takes no memory on a GPU that others may be using.
@@ -24,18 +24,16 @@ _PROBE = (
     "import tensorflow as tf; print('GPUs:',"
     " len(tf.config.experimental.list_physical_devices('GPU')))"
 )
-_LOG = "output.log"
 
 
 def examine(python: str) -> Iterator[tuple[str, str]]:
     """Run the probe with the interpreter `python`, and yield (topic, answer) rows."""
     wait_for_nvml()  # otherwise the probe might end before NVML has started
     with tempfile.TemporaryDirectory(prefix="tfleak-") as scratch:
-        options = Options(Path(scratch, "probe"), max_seconds=300, log=_LOG, directory=scratch)
-        folder, _ = record(Command([python, "-c", _PROBE], "probe"), options)
-        recording = reports.read(folder)
-        output = (folder / _LOG).read_text(errors="replace").splitlines()
-    report = diagnose(recording)
+        options = Options(Path(scratch, "probe"), max_seconds=300, directory=scratch)
+        probe = rerun(Command([python, "-c", _PROBE], "probe"), options, save_report=False)
+        output = probe.read_output().splitlines()
+    recording, report = probe.recording, probe.report
     interpreter = recording.last(Interpreter)
     yield "tfleak", f"{__version__} on {platform.platform()}"
     if interpreter:

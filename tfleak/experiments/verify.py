@@ -1,9 +1,6 @@
 """Runs a recorded job again, once unchanged and once for each change."""
 
-import itertools
-import os
 import re
-import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,29 +8,26 @@ from pathlib import Path
 from tfleak.agent.trials import changes as change_types
 from tfleak.agent.trials.changes import Change
 from tfleak.analysis import trials
-from tfleak.analysis.diagnose import diagnose
-from tfleak.recording import origin
-from tfleak.recording.events import VARIABLES, Launch, Sample, Trial, UserText
-from tfleak.recording.streams import Recording
+from tfleak.experiments import compare
+from tfleak.experiments.rerun import RecordedJob, new_folder, ran_without_failing, rerun
+from tfleak.recording.events import Trial, UserText
 from tfleak.recording.writer import StreamWriter
-from tfleak.report import Finding, Report, Run
-from tfleak.report.words import round_down
+from tfleak.report import Finding, Report
+from tfleak.report.words import round_down, size
 from tfleak.session import changes, folders, reports
-from tfleak.session.commands import Command
 from tfleak.session.errors import Misuse
-from tfleak.session.run import Options, record_one_of_several
+from tfleak.session.run import Options
 
-_MAX_RERUN_SECONDS = 120  # at the speed of the recorded run
-_MIN_REPETITIONS = 30
-_SAFE_SHARE_OF_KILLED_RUN = 0.8
 _MAX_STAGE_CHANGES = 3
-_LOG = "output.log"
+# The shares of the suspect's memory that a change must save for each outcome.
+_SHARE_TO_CONFIRM = 0.5
+_SHARE_TO_HELP = 0.25
+_LEAST_SHARE_OF_STEPS = 0.9  # with fewer of the unchanged run's steps, a trial stopped early
 
 
 @dataclass(frozen=True)
 class Plan:
-    folder: Path
-    launch: Launch
+    job: RecordedJob
     options: Options
     changes: list[Change]
     left_out: list[Trial]  # common remedies that will not be tried, with the reasons
@@ -42,15 +36,8 @@ class Plan:
 
 def plan(folder: Path, chosen: Sequence[Change], max_steps: int | None) -> Plan:
     """Plan the reruns of a recorded job, with the `chosen` changes or else the likely ones."""
-    if folders.ranks_in(folder):
-        raise Misuse(
-            "A job of several ranks needs its launcher. Start it with `tfleak run --try CHANGE`."
-        )
-    recording = reports.read(folder)
-    launch = _trusted_launch(folder, recording)
-    report = diagnose(recording)
-    if recording.is_growing:
-        raise Misuse(f"The run in {folder} is still going. Verify it once it has ended.")
+    job = RecordedJob.load(folder)
+    report = job.report
     if not report.findings and not chosen:
         raise Misuse(f"The run in {folder} has no finding to verify. Name a change with --try.")
     changes.applied_to({}, chosen)  # refuses an allocator that is not installed
@@ -70,68 +57,41 @@ def plan(folder: Path, chosen: Sequence[Change], max_steps: int | None) -> Plan:
         distinct_changes = list(dict.fromkeys(stage_changes))
         to_try = distinct_changes[:_MAX_STAGE_CHANGES] + remedies
 
-    environment = {name: value for name, value in os.environ.items() if name not in VARIABLES}
-    options = Options(
-        ledger=launch.ledger,
-        min_retained=launch.min_retained_bytes,
-        directory=launch.directory,
-        environment={**environment, **launch.environment},
-        log=_LOG,
-    )
-    options = _with_limits(options, recording, report.run, max_steps)
-    return Plan(folder, launch, options, to_try, left_out, needs_edit)
+    return Plan(job, job.options(max_steps), to_try, left_out, needs_edit)
 
 
 def run(plan: Plan) -> Iterator[Trial]:
     """Run the job unchanged and then with each change. Save and yield each trial as it ends."""
-    runs = _new_folder(plan.folder)
-    before = _rerun(plan, runs / "unchanged", ())
-    if not trials.ran_well(before):
+    job = plan.job
+    runs = new_folder(job.folder, "verify")
+    before = rerun(job.command, replace(plan.options, output=runs / "unchanged"))
+    if not ran_without_failing(before.report):
         raise Misuse(
             "The job failed with nothing changed, so there is nothing to compare with. "
-            f"{before.run.ending} Its output is in {runs / 'unchanged' / _LOG}."
+            f"{before.report.run.ending} Its output is in {before.log}."
         )
-    writer = StreamWriter(str(plan.folder / folders.RECORDING), "verify")
+    writer = StreamWriter(str(job.folder / folders.RECORDING), "verify")
     try:
         for number, change in enumerate(plan.changes, start=1):
             name = re.sub(r"[^A-Za-z_-]", "", change.name)
-            after = _rerun(plan, runs / f"{number}-{name}", (change,))
-            stage = (change.name, change.line) if change.file else None
-            trial = trials.judge(str(change), change.in_words, stage, before, after)
+            options = replace(plan.options, output=runs / f"{number}-{name}", changes=[change])
+            after = rerun(job.command, options)
+            trial = judge(change, _target_of(change, job.report), before.report, after.report)
             writer.write(trial)
             yield trial
         writer.write(*plan.left_out)
         yield from plan.left_out
     finally:
         writer.close()
-        reports.write_files(plan.folder)
+        reports.write_files(job.folder)
 
 
-def _trusted_launch(folder: Path, recording: Recording) -> Launch:
-    """Return the recorded launch, or raise Misuse if it is unsafe or impossible to run again."""
-    launch = recording.launch
-    mark = origin.read(str(folder / folders.RECORDING))
-    if launch and (launch.attached or launch.rank is not None):
-        raise Misuse(
-            f"tfleak cannot start the job in {folder} by itself. Use `tfleak run --try CHANGE`."
-        )
-    if launch is None or mark is None or launch.origin != mark:
-        raise Misuse(
-            f"{folder} was not recorded here by you: it is a copy, another user's, or from an older"
-            " tfleak. tfleak does not run a command from such a folder. Record the job yourself"
-            " with `tfleak run`, or apply one change with `tfleak run --try CHANGE`."
-        )
-    if launch.changes:
-        raise Misuse(f"The run in {folder} was made with --try. Verify a run without it.")
-    if not os.path.isdir(launch.directory):
-        raise Misuse(f"The job ran in {launch.directory}, which no longer exists.")
-    program = launch.command[0]
-    program_path = os.path.join(launch.directory, program) if os.sep in program else program
-    if not shutil.which(program_path):
-        raise Misuse(f"The job's command, {program}, no longer exists.")
-    if launch.command[1:2] == ["-"]:
-        raise Misuse("The job's script came from standard input, so it cannot be run again.")
-    return launch
+def _target_of(change: Change, report: Report) -> Finding | None:
+    """Return the finding that a change is aimed at, or None if it is a general remedy."""
+    for finding in report.findings:
+        if change.file and (finding.stage, finding.line) == (change.name, change.line):
+            return finding
+    return None
 
 
 def _stage_change(finding: Finding, report: Report) -> Change | None:
@@ -174,57 +134,70 @@ def _not_tried(change: Change, reason: str) -> Trial:
     return Trial(UserText(str(change)), description, trials.NOT_TRIED, UserText(reason))
 
 
-def _with_limits(
-    options: Options, recording: Recording, run: Run, max_steps: int | None
-) -> Options:
-    """Return `options` with limits that keep a rerun short.
+def judge(change: Change, target: Finding | None, before: Report, after: Report) -> Trial:
+    """Return the outcome of a change, given the reports of the reruns without it and with it.
 
-    The limit is a number of steps or loop iterations where possible. With a time limit, a remedy
-    that only slows the job would seem to help.
+    `target` is the finding of the recorded run that the change is aimed at, if there is one.
     """
-    samples = recording.all(Sample)
-    start = recording.streams[0].opened.time
-    has_steps = any(sample.steps for sample in samples)
-    progress = []  # (repetitions done, seconds since the start)
-    for sample in samples:
-        count = sample.steps if has_steps else sample.rounds
-        progress.append((count, sample.time - start))
-    total = max((count for count, _ in progress), default=0)
-    seconds = run.seconds or 0
-    if not total:
-        return replace(options, max_seconds=min(seconds, _MAX_RERUN_SECONDS) + 10)
-
-    counts_in_time = [count for count, elapsed in progress if elapsed <= _MAX_RERUN_SECONDS]
-    quick_limit = max([_MIN_REPETITIONS, *counts_in_time])
-    safe_limit = total
-    if run.end not in ("exited", "limit"):  # it was killed, and would be killed again at that point
-        safe_limit = max(int(total * _SAFE_SHARE_OF_KILLED_RUN), 1)
-    limit = max_steps or min(quick_limit, safe_limit)
-
-    times_at_limit = [elapsed for count, elapsed in progress if count >= limit]
-    expected_seconds = min(times_at_limit, default=seconds * limit / total)
-    options = replace(options, max_seconds=60 + 5 * expected_seconds)
-    if has_steps:
-        return replace(options, max_steps=limit)
-    return replace(options, max_rounds=limit)
+    trial = Trial(UserText(str(change)), UserText(change.in_words), trials.NO_EFFECT)
+    [attempt] = after.run.changes
+    if attempt.error or not ran_without_failing(after):
+        trial.outcome = trials.BROKE
+        trial.reason = UserText(attempt.error or after.run.ending or "")
+    elif not attempt.applied:
+        trial.outcome = trials.NOT_TRIED
+        if change.file:
+            trial.reason = UserText("The job never built that stage.")
+        else:
+            trial.reason = UserText("It could not be applied to this job.")
+    elif after.run.end == "limit" and _made_fewer_steps(before, after):
+        trial.outcome = trials.BROKE
+        trial.reason = UserText(
+            f"It was so slow that the job made only {after.run.steps:,} steps in the time allowed."
+        )
+    else:
+        _judge_saving(trial, target, before, after)
+    return trial
 
 
-def _new_folder(folder: Path) -> Path:
-    """Create the first of verify-1, verify-2 and so on that does not exist in `folder`."""
-    for number in itertools.count(1):
-        try:
-            (folder / f"verify-{number}").mkdir()
-            break
-        except FileExistsError:
-            continue
-        except OSError as error:
-            raise Misuse(f"Cannot write to {folder}: {error.strerror}.") from error
-    return folder / f"verify-{number}"
+def _judge_saving(trial: Trial, target: Finding | None, before: Report, after: Report) -> None:
+    """Fill in the figures and the outcome of a trial that ran, from the memory that it saved."""
+    # The reruns are shorter than the recorded run, so the bytes at stake come from the first rerun.
+    targeted = compare.same_findings(target, before) if target else []
+    suspects = targeted or before.findings
+    suspect = suspects[0] if suspects else None
+    if suspect and suspect.held_bytes:
+        at_stake = suspect.held_bytes
+    else:
+        at_stake = (before.run.peak_host_bytes or 0) // 2
+
+    enough_to_confirm = _SHARE_TO_CONFIRM * at_stake
+    enough_to_help = max(_SHARE_TO_HELP * at_stake, min(compare.NOISE_BYTES, enough_to_confirm))
+    saving = compare.measure_saving(before, after, enough_to_confirm)
+    trial.measure = saving.measure
+    trial.before_bytes, trial.after_bytes = saving.before_bytes, saving.after_bytes
+    if saving.bytes < enough_to_help:
+        return
+    # All leaks count here, because a general remedy may only change how a leak is explained.
+    leaks_as_much = _leaked_bytes(after) > (1 - _SHARE_TO_HELP) * _leaked_bytes(before)
+    if suspect and suspect.verdict == "leak" and leaks_as_much and not targeted:
+        trial.reason = UserText("The job is smaller, but leaks as fast.")
+        return
+
+    is_confirmed = targeted and saving.bytes >= enough_to_confirm
+    trial.outcome = trials.CONFIRMED if is_confirmed else trials.HELPS
+    leak = next((finding.growth for finding in after.findings if finding.growth), None)
+    if leak:
+        trial.reason = UserText(f"It still leaks {size(leak.bytes)} per {leak.per}.")
+    elif _made_fewer_steps(before, after):
+        trial.reason = UserText(
+            f"The job ended after {after.run.steps:,} steps, not {before.run.steps:,}."
+        )
 
 
-def _rerun(plan: Plan, output: Path, tried: tuple[Change, ...]) -> Report:
-    command = Command(plan.launch.command, output.name)
-    folder = record_one_of_several(command, replace(plan.options, output=output, changes=tried))
-    report, shared = reports.own_and_shareable([folder])
-    reports.save(folder, shared)
-    return report
+def _leaked_bytes(report: Report) -> int:
+    return sum(finding.held_bytes or 0 for finding in report.findings if finding.verdict == "leak")
+
+
+def _made_fewer_steps(before: Report, after: Report) -> bool:
+    return after.run.steps < _LEAST_SHARE_OF_STEPS * before.run.steps

@@ -17,7 +17,7 @@ from tfleak.recording import secrets
 from tfleak.recording.events import VARIABLES
 from tfleak.session import changes, folders, node, preload
 from tfleak.session.commands import Command
-from tfleak.session.errors import Misuse, Stopped
+from tfleak.session.errors import Misuse
 from tfleak.session.status import StatusLine
 from tfleak.supervisor.file_server import FileServer
 from tfleak.supervisor.supervise import Job, Outcome, supervise
@@ -101,17 +101,3 @@ def record(command: Command, options: Options) -> tuple[Path, Outcome]:
         except OSError as error:
             shutil.rmtree(recording, ignore_errors=True)
             raise Misuse(f"Cannot start {command.words[0]}: {error.strerror}.") from error
-
-
-def record_one_of_several(command: Command, options: Options) -> Path:
-    """Record one job of an experiment, and return its folder.
-
-    A signal that stops the job is meant for the whole experiment, so it raises KeyboardInterrupt or
-    Stopped.
-    """
-    folder, outcome = record(command, options)
-    ended = outcome.ended
-    was_told_to_stop = ended.signal in ("SIGTERM", "SIGHUP") and ended.end != "limit"
-    if ended.end == "interrupted" or was_told_to_stop:
-        raise KeyboardInterrupt if outcome.died_of_ctrl_c else Stopped
-    return folder

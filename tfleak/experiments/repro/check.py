@@ -5,17 +5,17 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfleak.analysis.diagnose import diagnose, policy_for
+from tfleak.analysis.diagnose import policy_for
 from tfleak.analysis.model.job import Job
+from tfleak.experiments.compare import same_findings
 from tfleak.experiments.repro.plan import Script
 from tfleak.experiments.repro.signature import Signature, signature_of
-from tfleak.recording.streams import Recording
+from tfleak.experiments.rerun import Rerun, exited_normally, rerun
 from tfleak.report import Finding, Report
 from tfleak.report.words import MIB, size
-from tfleak.session import reports
 from tfleak.session.commands import Command
 from tfleak.session.errors import Misuse
-from tfleak.session.run import Options, record_one_of_several
+from tfleak.session.run import Options
 from tfleak.supervisor.limits import MemoryLimit
 
 MAX_BUDGET = 1024 * MIB
@@ -26,7 +26,6 @@ _COPIES = 5  # a TF1 constant is also in the array, the graph, the session and i
 # The factor by which the script's finding may differ from its expected size. A leak gets more
 # slack, because what it leaves behind for each byte of data varies more between versions.
 _MAX_SIZE_RATIO = {"leak": 2.0, "retained": 1.5}
-_LOG = "output.log"
 
 
 @dataclass(frozen=True)
@@ -69,17 +68,16 @@ def run(script: Script, python: str, budget: int) -> Outcome:
             min_retained=script.min_retained,
             directory=scratch,
             environment={**os.environ, "TMPDIR": scratch},  # so that a kill leaves no files
-            log=_LOG,
         )
-        folder = record_one_of_several(Command([python, "repro.py"], "repro"), options)
-        output = (folder / _LOG).read_text(errors="replace").strip().splitlines()
-        return judge(script, reports.read(folder), output[-1] if output else "")
+        result = rerun(Command([python, "repro.py"], "repro"), options, save_report=False)
+        _, _, last_output = result.read_output().strip().rpartition("\n")
+    return judge(script, result, last_output)
 
 
-def judge(script: Script, recording: Recording, last_output: str) -> Outcome:
-    """Compare the findings in the script's recording with the one that it should reproduce."""
-    report = diagnose(recording)
-    candidates = [found for found in report.findings if _has_same_cause(found, script.finding)]
+def judge(script: Script, result: Rerun, last_output: str) -> Outcome:
+    """Compare the findings of the script's run with the one that it should reproduce."""
+    recording, report = result.recording, result.report
+    candidates = same_findings(script.finding, report, same_program=False)
     closest = min(candidates, key=lambda found: _size_ratio(found, script), default=None)
     failure = _describe_failure(report, last_output)
 
@@ -100,12 +98,6 @@ def judge(script: Script, recording: Recording, last_output: str) -> Outcome:
     return Outcome(in_common, finding, signature, report.verdict, tensorflow, failure)
 
 
-def _has_same_cause(found: Finding, wanted: Finding) -> bool:
-    if (found.device == "host") != (wanted.device == "host"):
-        return False
-    return (found.verdict, found.kind, found.stage) == (wanted.verdict, wanted.kind, wanted.stage)
-
-
 def _size_ratio(found: Finding, script: Script) -> float:
     """Return the factor, at least 1, by which a finding differs from the script's expected size."""
     held = max(found.held_bytes or 0, 1)
@@ -116,7 +108,7 @@ def _size_ratio(found: Finding, script: Script) -> float:
 def _describe_failure(report: Report, last_output: str) -> str | None:
     """Say how the script ended, or return None if it exited successfully."""
     run = report.run
-    if run.end == "exited" and run.exit_code == 0:
+    if exited_normally(report):
         return None
     if run.end != "limit" and last_output:
         return f"{run.ending} Its last words: {last_output[:300]}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median, median_low
 
+from tfleak.experiments.rerun import exited_normally
 from tfleak.experiments.scenarios.catalogue import Variant
 from tfleak.report import Finding, GpuPoint, GpuRow, Report
 
@@ -43,7 +44,7 @@ class Result:
     @property
     def ran(self) -> bool:
         """Whether the script ran to its end and exited successfully."""
-        return (self.report.run.end, self.report.run.exit_code) == ("exited", 0)
+        return exited_normally(self.report)
 
     @property
     def finding(self) -> Finding | None:

@@ -5,15 +5,14 @@ import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from tfleak.experiments.rerun import rerun
 from tfleak.experiments.scenarios.catalogue import Family, Variant
 from tfleak.experiments.scenarios.results import Result
-from tfleak.session import folders, reports
+from tfleak.session import folders
 from tfleak.session.commands import Command
 from tfleak.session.errors import Misuse
-from tfleak.session.run import Options, record_one_of_several
+from tfleak.session.run import Options
 from tfleak.supervisor.limits import MemoryLimit
-
-LOG = "output.log"
 
 
 def tensorflow_version(python: str) -> tuple[int, ...]:
@@ -54,10 +53,6 @@ def run_family(
 def _run_variant(variant: Variant, python: str, mib: float, output: Path) -> Result:
     arguments = [] if mib == variant.default_mib else [f"{mib:g}"]
     command = Command([python, variant.script.name, *arguments], variant.name)
-    options = Options(
-        output, max_memory=MemoryLimit().free(), directory=str(variant.script.parent), log=LOG
-    )
-    folder = record_one_of_several(command, options)
-    report, shared = reports.own_and_shareable([folder])
-    reports.save(folder, shared)
-    return Result(variant, folder, report, (folder / LOG).read_text(errors="replace"))
+    options = Options(output, max_memory=MemoryLimit().free(), directory=str(variant.script.parent))
+    run = rerun(command, options)
+    return Result(variant, run.folder, run.report, run.read_output())

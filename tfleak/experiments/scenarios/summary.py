@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+from tfleak.experiments.rerun import LOG
 from tfleak.experiments.scenarios.catalogue import Family
 from tfleak.experiments.scenarios.gpu_lesson import gpu_lesson
 from tfleak.experiments.scenarios.lessons import lesson
 from tfleak.experiments.scenarios.results import Result
-from tfleak.experiments.scenarios.running import LOG
 from tfleak.render.scenario import GpuSide, Summary
 from tfleak.report.words import MIB, size
 

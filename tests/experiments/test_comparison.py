@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from madeup import Job
 
-from tfleak.analysis.comparison import compare
+from tfleak.experiments.compare import compare, same_findings
 
 
 def with_shuffles(sizes, offset=0, steps=20):
@@ -25,6 +25,22 @@ def test_lines_that_read_alike_are_paired_in_order_however_far_they_move(sizes, 
     assert {change.status for change in result.findings} == {"still-there"}
     assert all(change.after.line == change.before.line + offset for change in result.findings)
     assert all(stage.before_bytes == stage.after_bytes for stage in result.stages)
+
+
+def test_a_finding_is_found_again_among_lines_that_read_alike():
+    recorded, rerun = with_shuffles([400, 400]), with_shuffles([400, 400])
+    assert len(recorded.findings) == 2
+    for finding in recorded.findings:
+        assert same_findings(finding, rerun)[0].line == finding.line
+
+
+def test_another_program_needs_the_same_diagnosis_but_not_the_same_source():
+    report = with_shuffles([400])
+    [finding] = report.findings
+    elsewhere = replace(finding, file="repro.py", line=3, source="xyz")
+    assert not same_findings(elsewhere, replace(report, findings=[replace(finding, stage="cache")]))
+    assert same_findings(elsewhere, report, same_program=False) == [finding]
+    assert not same_findings(replace(finding, verdict="leak"), report, same_program=False)
 
 
 def test_a_stage_is_matched_after_its_argument_was_edited():

@@ -1,11 +1,15 @@
-"""Compares two reports. Edits move lines, so rows are matched by their source text."""
+"""Compares the reports of two runs: which findings are the same, and what was saved or gained.
+
+Edits move lines, so rows are matched by their source text. `finding_similarity` is the one test of
+whether two findings are the same.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import TypeVar
 
-from tfleak.analysis.policy import DEFAULT
 from tfleak.report import Finding, LineRow, Report, StageRow
 from tfleak.report.comparison import (
     FIXED,
@@ -21,6 +25,12 @@ from tfleak.report.comparison import (
 from tfleak.report.words import MIB, counted, size
 
 _LEAST_SIMILARITY = 0.6  # for two rows to be taken as the same
+_SAME_STAGE_BONUS = 0.3  # a stage of the same name may have been rewritten more than a plain line
+_OTHER_KIND_PENALTY = 0.3  # findings with different explanations need nearly the same source
+_HIGHER_PEAK_RISE = 0.1  # a peak is higher if it rose by more than this share, as --fail-on says
+_EXPLAINED_SHARE = 0.5  # of a peak's rise, which layers and stages must explain without lines
+_LEAST_NAMED_SHARE = 0.1  # of a peak's rise, for a holder to be named
+NOISE_BYTES = 24 * MIB  # a smaller difference between two runs may be chance
 _MOST_NAMED = 3  # holders, for each peak that is higher
 _STATUS_ORDER = (NEW, STILL_THERE, NOT_SEEN, FIXED)
 
@@ -47,9 +57,73 @@ def compare(before: Report, after: Report) -> Comparison:
     )
 
 
+def finding_similarity(old: Finding, new: Finding, *, same_program: bool = True) -> float:
+    """Score how likely two findings are to be the same fault. They are from 0.6 upwards.
+
+    Two runs of the same program may differ by an edit. Two different programs, such as a job and
+    its reproduction, share no source or names, so their whole diagnosis must agree.
+    """
+    if same_program and old.kept_by and old.kept_by == new.kept_by:
+        return 1 + _source_similarity(old, new)
+    if old.stage != new.stage or (old.device == "host") != (new.device == "host"):
+        return 0
+    if not same_program:
+        return 1 if (old.kind, old.verdict) == (new.kind, new.verdict) else 0
+
+    score = _source_similarity(old, new)
+    if old.kind == new.kind:
+        return score + _SAME_STAGE_BONUS if old.stage else score
+    # The same line can be explained better in one run than in the other.
+    if old.verdict == new.verdict and old.line:
+        return score - _OTHER_KIND_PENALTY
+    return 0
+
+
+def same_findings(finding: Finding, report: Report, *, same_program: bool = True) -> list[Finding]:
+    """Return a report's findings that are the same fault as `finding`, the closest first."""
+
+    def similarity(other: Finding) -> float:
+        return finding_similarity(finding, other, same_program=same_program)
+
+    matches = [other for other in report.findings if similarity(other) >= _LEAST_SIMILARITY]
+    # Where several lines read alike, the one that has moved least is taken.
+    matches.sort(
+        key=lambda other: (-similarity(other), abs((other.line or 0) - (finding.line or 0)))
+    )
+    return matches
+
+
+@dataclass(frozen=True)
+class Saving:
+    """One figure for the host memory of a job, without a change and with it."""
+
+    measure: str  # "peak" or "late in the run"
+    before_bytes: int
+    after_bytes: int
+
+    @property
+    def bytes(self) -> int:
+        return self.before_bytes - self.after_bytes
+
+
+def measure_saving(before: Report, after: Report, expected_bytes: float) -> Saving:
+    """Return the figure that best shows a change's effect on host memory.
+
+    That is the peak, unless it fell by less than `expected_bytes`. The peak can come from loading,
+    before the fault begins, and the level at which the job settles then says more.
+    """
+    peak = Saving("peak", before.run.peak_host_bytes or 0, after.run.peak_host_bytes or 0)
+    late = Saving(
+        "late in the run", before.run.late_host_bytes or 0, after.run.late_host_bytes or 0
+    )
+    if peak.bytes < expected_bytes and late.bytes > max(2 * peak.bytes, NOISE_BYTES):
+        return late
+    return peak
+
+
 def _compare_findings(before: Report, after: Report, can_show_fixes: bool) -> list[FindingChange]:
     changes = []
-    for old, new in _match_rows(before.findings, after.findings, _finding_similarity):
+    for old, new in _match_rows(before.findings, after.findings, finding_similarity):
         if old and new:
             status = STILL_THERE
         elif new:
@@ -105,22 +179,7 @@ def _source_similarity(old: Row, new: Row) -> float:
 def _stage_similarity(old: StageRow, new: StageRow) -> float:
     if (old.name, old.added_by) != (new.name, new.added_by):
         return 0
-    return 0.3 + _source_similarity(old, new)
-
-
-def _finding_similarity(old: Finding, new: Finding) -> float:
-    score = _source_similarity(old, new)
-    if old.kept_by and old.kept_by == new.kept_by:
-        return 1 + score
-    same_device_type = old.device[:3] == new.device[:3]
-    if old.stage != new.stage or not same_device_type:
-        return 0
-    if old.kind == new.kind:
-        return score + 0.3 if old.stage else score
-    # The same line can be explained better in one run than in the other.
-    if old.verdict == new.verdict and old.line:
-        return score - 0.3
-    return 0
+    return _SAME_STAGE_BONUS + _source_similarity(old, new)
 
 
 def _holder_changes(
@@ -153,7 +212,7 @@ def _higher_peaks(
     """Yield each type of device whose peak is clearly higher, with the holders that grew most."""
     for device in ("host", "gpu"):
         old, new = _peak_bytes(device, before), _peak_bytes(device, after)
-        if not old or not new or new <= (1 + DEFAULT.minor) * old:
+        if not old or not new or new <= (1 + _HIGHER_PEAK_RISE) * old:
             continue
         changes = list(_changes_at_peak(device, before, after, lines))
         if device == "host":
@@ -161,11 +220,11 @@ def _higher_peaks(
             # The line that runs a model includes the memory of its layers, so lines are added only
             # if layers and stages leave most of the rise unexplained.
             explained = sum(max(_rise(change), 0) for change in changes)
-            if explained < DEFAULT.most * (new - old):
+            if explained < _EXPLAINED_SHARE * (new - old):
                 for line in lines:
                     if all(line.after_place != change.after_place for change in changes):
                         changes.append(line)
-        grown = [change for change in changes if _rise(change) > DEFAULT.minor * (new - old)]
+        grown = [change for change in changes if _rise(change) > _LEAST_NAMED_SHARE * (new - old)]
         grown.sort(key=_rise)
         grown.reverse()
         yield HigherPeak(

@@ -1,0 +1,178 @@
+"""Runs a job again at other batch sizes, to find the largest that fits."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tfleak.agent.trials.changes import Change
+from tfleak.analysis.forecast import batch as sizes
+from tfleak.analysis.forecast import sizing
+from tfleak.analysis.model.job import Job
+from tfleak.analysis.model.process import Process
+from tfleak.analysis.policy import DEFAULT
+from tfleak.experiments.rerun import Rerun, ran_without_failing, rerun
+from tfleak.recording.events import Ended, Pool, Resized
+from tfleak.recording.writer import StreamWriter
+from tfleak.report import Kind, Report
+from tfleak.report.words import size
+from tfleak.session import folders, reports
+from tfleak.session.commands import Command
+from tfleak.session.run import Options
+from tfleak.supervisor.limits import MemoryLimit
+
+_STEPS_IF_LEVEL = 10
+_STEPS_IF_GROWING = 60
+_GROWING_SHARE = 0.05  # a job grows if its forecast peak is this much above its measured peak
+_SPARE_SECONDS = 60  # that a rerun may take, beyond twice the time of the first run
+_RERUN_MEMORY_SHARE = 0.8  # the fraction of this machine's free memory that a rerun may use
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What is needed to run the job again at other batch sizes."""
+
+    first: Rerun  # the run at the job's own batch size
+    command: Command
+    options: Options
+    process: Process
+    batch: sizes.Batch
+    max_reruns: int = sizes.MOST_TRIED
+
+    @property
+    def steps(self) -> int:
+        return self.options.max_steps or 0
+
+    @property
+    def where(self) -> str:
+        """The call that sets the batch size, and its file and line."""
+        name, frame = self.batch.places[0]
+        return f"`{name}` at {self.process.places.line(frame)}"
+
+
+def plan(folder: Path) -> Plan | str:
+    """Plan the reruns at other batch sizes, or return a sentence on why there can be none."""
+    recording = reports.read(folder)
+    job, report = Job(recording, DEFAULT), reports.load(folder)
+    first = Rerun(folder, recording, report)
+    launch, process, run = job.launch, sizing.main_process(job), report.run
+    if run.rank is not None or report.ranks or (launch and launch.command[1:2] == ["-"]):
+        return "No other batch sizes were tried, as tfleak cannot start this job again by itself."
+    if run.exit_code and run.end != "limit" and not _ran_out_of_memory(first):
+        return "No other batch sizes were tried, as the job failed."
+    batch = sizes.find_batch(process) if process else None
+    if not (launch and process and batch):
+        return (
+            "No other batch sizes were tried: the job has no `batch` stage, and gives Keras no"
+            " arrays to batch."
+        )
+    options = Options(
+        max_steps=_STEPS_IF_GROWING if _grows(report) else _STEPS_IF_LEVEL,
+        max_seconds=2 * (run.seconds or 0) + _SPARE_SECONDS,
+        limit=launch.given_limit_bytes,
+        gpu_limit=launch.given_gpu_limit_bytes,
+    )
+    return Plan(first, Command(launch.command, ""), options, process, batch)
+
+
+def run(plan: Plan) -> Iterator[str]:
+    """Run the job at other batch sizes. Yield a line for each rerun, and then the conclusion."""
+    writer = StreamWriter(str(plan.first.folder / folders.RECORDING), "forecast")
+    results = [_memory_needed(plan.batch.size, plan.first, plan.first.report)]
+    writer.write(*results)
+    try:
+        while batch_size := _next_size(plan, results):
+            resized_run = _run_at_size(plan, batch_size)
+            result = _memory_needed(batch_size, resized_run, plan.first.report)
+            results.append(result)
+            writer.write(result)
+            yield _describe_result(result, resized_run.log)
+    finally:
+        writer.close()
+        reports.write_files(plan.first.folder)
+    forecast = reports.load(plan.first.folder).forecast
+    if forecast and forecast.batch_summary:
+        yield forecast.batch_summary
+    else:
+        yield "No other batch size could be tried here."
+
+
+def _next_size(plan: Plan, results: list[Resized]) -> int | None:
+    """Return the next batch size to try within this machine's memory, or None when done."""
+    assert plan.first.report.forecast
+    host, *gpus = sizing.needs(plan.process, plan.first.report.forecast, results)
+    needs = [replace(host, here=_rerun_memory_limit() + _remaining_growth(plan.first.report))]
+    pool_limits = (state.limit for state in plan.process.timeline.all(Pool) if state.limit)
+    for gpu in gpus:
+        needs.append(replace(gpu, here=_RERUN_MEMORY_SHARE * min(pool_limits, default=math.inf)))
+    return sizes.next_size(plan.batch, needs, results[1:])
+
+
+def _rerun_memory_limit() -> int:
+    return round(_RERUN_MEMORY_SHARE * MemoryLimit().free())
+
+
+def _remaining_growth(report: Report) -> int:
+    """Return how many more bytes the whole job is forecast to need than this short run did."""
+    if not report.forecast:
+        return 0
+    return max((report.forecast.peak_host_bytes or 0) - (report.run.peak_host_bytes or 0), 0)
+
+
+def _run_at_size(plan: Plan, batch_size: int) -> Rerun:
+    changes = [
+        Change(name, batch_size, frame.file, frame.line) for name, frame in plan.batch.places
+    ]
+    output = plan.first.folder / f"batch-{batch_size}"
+    options = replace(
+        plan.options, output=output, changes=changes, max_memory=_rerun_memory_limit()
+    )
+    return rerun(plan.command, options)
+
+
+def _memory_needed(batch_size: int, resized_run: Rerun, first: Report) -> Resized:
+    """Return the memory that the job would need by its planned end at this batch size.
+
+    If memory does not grow, a rerun has only ten steps, and its measured peak is a better guide
+    than its own forecast.
+    """
+    if _ran_out_of_memory(resized_run):
+        return Resized(batch_size, ran_out=True)
+    report = resized_run.report
+    run, forecast = report.run, report.forecast
+    was_resized = not run.changes or run.changes[0].applied
+    if not (forecast and ran_without_failing(report) and run.steps and was_resized):
+        return Resized(batch_size, ran_out=False)
+
+    host = (run.peak_host_bytes or 0) + _remaining_growth(first)
+    if _grows(first) and forecast.peak_host_bytes:
+        host = forecast.peak_host_bytes
+    gpu_peaks = (peak.live_bytes for peak in report.peaks if peak.device != "host")
+    return Resized(batch_size, host, forecast.peak_gpu_bytes or max(gpu_peaks, default=None))
+
+
+def _grows(report: Report) -> bool:
+    will_grow = _remaining_growth(report) > _GROWING_SHARE * (report.run.peak_host_bytes or 0)
+    return will_grow or any(finding.growth for finding in report.findings)
+
+
+def _ran_out_of_memory(result: Rerun) -> bool:
+    report, ended = result.report, result.recording.last(Ended)
+    if report.run.end == "oom-killed" or (ended and ended.limit == "memory"):
+        return True
+    if not report.run.exit_code:
+        return False
+    kinds = (Kind.POOL_EXHAUSTED, Kind.LARGEST_AT_THE_END)
+    return any(finding.kind in kinds for finding in report.findings)
+
+
+def _describe_result(result: Resized, log: Path) -> str:
+    if result.host_bytes:
+        outcome = size(result.host_bytes)
+        if result.gpu_bytes:
+            outcome += f", and {size(result.gpu_bytes)} of a GPU"
+    elif result.ran_out:
+        outcome = "it ran out of memory"
+    else:
+        outcome = f"it failed, or made no step. See {log}"
+    return f"  {result.batch_size:,}: {outcome}"

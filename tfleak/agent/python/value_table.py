@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import collections
 import ctypes
-import dis
 import math
 import sys
 from types import (
@@ -23,7 +22,7 @@ from types import (
 )
 from typing import Any, Iterable, Iterator
 
-from tfleak.agent.python import frames, variables
+from tfleak.agent.python import bytecode, frames, variables
 from tfleak.recording.events import raw
 from tfleak.recording.events.raw import ChangedValue, Entry, Value, Values
 
@@ -56,17 +55,6 @@ _generic_dict = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_vo
     ("PyObject_GenericGetDict", ctypes.pythonapi)
 )
 
-_NAME_OPCODES = frozenset(dis.hasname)
-_CONSTANT_OPCODES = frozenset(dis.hasconst)
-_LOAD_SMALL_INT = dis.opmap.get("LOAD_SMALL_INT")  # Python 3.14
-# The low bits of these instructions' arguments are flags.
-# https://docs.python.org/3.12/library/dis.html#opcode-LOAD_GLOBAL
-_FLAG_BITS = {
-    dis.opmap["LOAD_GLOBAL"]: 1 if sys.version_info >= (3, 11) else 0,
-    dis.opmap["LOAD_ATTR"]: 1 if sys.version_info >= (3, 12) else 0,
-    dis.opmap.get("LOAD_SUPER_ATTR"): 2,
-}
-
 
 def mentions_in(code: CodeType, start: int = 0, stop: int | None = None) -> list[str | int]:
     """Return the names and the constant keys that a range of bytecode mentions, in order.
@@ -74,22 +62,18 @@ def mentions_in(code: CodeType, start: int = 0, stop: int | None = None) -> list
     Those of the functions and comprehensions that it defines are included.
     """
     mentions: list[str | int] = []
-    bytecode = code.co_code[start:stop]
-    extension = 0
-    for opcode, low_byte in zip(bytecode[::2], bytecode[1::2]):
-        argument = extension | low_byte
-        extension = argument << 8 if opcode == dis.EXTENDED_ARG else 0
-        if opcode in _NAME_OPCODES:
-            position = argument >> _FLAG_BITS.get(opcode, 0)
-            mentions += code.co_names[position : position + 1]
-        elif opcode == _LOAD_SMALL_INT:
-            mentions.append(argument)
-        elif opcode in _CONSTANT_OPCODES and argument < len(code.co_consts):
-            constant = code.co_consts[argument]
+    opnames = (*bytecode.NAME_OPNAMES, "LOAD_CONST", "LOAD_SMALL_INT")
+    for instruction in bytecode.find(code, opnames, start, stop):
+        if instruction.opname == "LOAD_SMALL_INT":  # Python 3.14
+            mentions.append(instruction.argument)
+        elif instruction.opname == "LOAD_CONST":
+            constant = code.co_consts[instruction.argument]
             if type(constant) is CodeType:
                 mentions += mentions_in(constant)
             elif type(constant) is int or (type(constant) is str and len(constant) <= _LONGEST_KEY):
                 mentions.append(constant)
+        else:
+            mentions.append(bytecode.name_of(code, instruction))
     return list(dict.fromkeys(mentions))
 
 

@@ -1,0 +1,81 @@
+"""Finds instructions in a code object, and their lines.
+
+`dis.get_instructions` takes seconds on a long module, during which the job would stand still. So
+the opcodes are searched as bytes. Each instruction is two bytes, an opcode and an argument:
+https://docs.python.org/3/library/dis.html
+"""
+
+from __future__ import annotations
+
+import bisect
+import dis
+import sys
+from types import CodeType
+from typing import Iterable, NamedTuple
+
+_NAME_OPCODES = frozenset(dis.hasname)
+# The low bits of these instructions' arguments are flags.
+_FLAG_BITS = {
+    "LOAD_GLOBAL": 1 if sys.version_info >= (3, 11) else 0,
+    "LOAD_ATTR": 1 if sys.version_info >= (3, 12) else 0,
+    "LOAD_SUPER_ATTR": 2,
+}
+NAME_OPNAMES = [dis.opname[opcode] for opcode in dis.hasname if opcode < 256]
+
+
+class Instruction(NamedTuple):
+    offset: int
+    opname: str
+    argument: int
+    start: int  # the offset of its first EXTENDED_ARG prefix, or else its own
+
+
+def find(
+    code: CodeType, opnames: Iterable[str], start: int = 0, stop: int | None = None
+) -> list[Instruction]:
+    """Return the instructions of these kinds between two offsets, in order."""
+    bytecode = code.co_code
+    opcodes = bytecode[start:stop:2]
+    offsets = []
+    for opname in opnames:
+        opcode = dis.opmap.get(opname, 256)  # another version's, or one that only the compiler has
+        position = opcodes.find(opcode) if opcode < 256 else -1
+        while position >= 0:
+            offsets.append(start + 2 * position)
+            position = opcodes.find(opcode, position + 1)
+    return [_decode(bytecode, offset) for offset in sorted(offsets)]
+
+
+def _decode(bytecode: bytes, offset: int) -> Instruction:
+    argument = bytecode[offset + 1]
+    start = offset
+    while start >= 2 and bytecode[start - 2] == dis.EXTENDED_ARG:
+        start -= 2
+        argument |= bytecode[start + 1] << (4 * (offset - start))
+    return Instruction(offset, dis.opname[bytecode[offset]], argument, start)
+
+
+def name_of(code: CodeType, instruction: Instruction) -> str:
+    """Return the variable or attribute that an instruction loads, stores or deletes."""
+    if dis.opmap[instruction.opname] in _NAME_OPCODES:
+        return code.co_names[instruction.argument >> _FLAG_BITS.get(instruction.opname, 0)]
+    if sys.version_info >= (3, 11):
+        return str(code._varname_from_oparg(instruction.argument))  # type: ignore[attr-defined]
+    if instruction.opname.endswith("_DEREF"):
+        return (*code.co_cellvars, *code.co_freevars)[instruction.argument]
+    return code.co_varnames[instruction.argument]
+
+
+class LineTable:
+    """Gives the line of each offset in a code object."""
+
+    def __init__(self, code: CodeType) -> None:
+        self._offsets = [0]
+        self._lines = [code.co_firstlineno]
+        for offset, line in dis.findlinestarts(code):
+            if line:
+                self._offsets.append(offset)
+                self._lines.append(line)
+
+    def line_at(self, offset: int) -> int:
+        return self._lines[max(bisect.bisect_right(self._offsets, offset) - 1, 0)]

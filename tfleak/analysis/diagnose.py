@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tfleak.analysis import arbiter, trials, verdict
+from tfleak.analysis import arbiter, headline, trials, verdict
 from tfleak.analysis.accounts.books import keep_books
 from tfleak.analysis.findings import from_judgements, threat, with_host_limit
 from tfleak.analysis.forecast import leaks, whole
@@ -46,16 +46,17 @@ def diagnose(
     found = shortages.with_shortages(found, job, last_holders)
     findings = sorted((with_host_limit(finding, run) for finding in found), key=threat)
     forecast = whole.describe(job, judgements, run, findings)
-    answer = verdict.decide(findings, judgements, run, pause, forecast)
+    conclusion = verdict.decide(findings, judgements, run, pause)
+    first_line, details = headline.write(conclusion, forecast)
 
     hosts = [each for each in judgements if not each.books.space.pool]
     largest = split.largest(books)
     devices = gpus.describe(job)
     remarks = [*autotune.over_budget(job), *gpus.remarks(job, devices)]
     report = Report(
-        verdict=answer.verdict,
-        headline=answer.headline,
-        details=[*answer.details, *dict.fromkeys(remarks)],
+        verdict=conclusion.verdict,
+        headline=first_line,
+        details=[*details, *dict.fromkeys(remarks)],
         run=run,
         findings=findings,
         stages=[row for each in hosts for row in holders.stage_rows(each, judgements)],

@@ -1,11 +1,15 @@
-"""Says what the findings mean for the job, or what a run without any has shown."""
+"""Decides the verdict of a run, and collects the facts that support it.
+
+With findings, the verdict is that of the most serious one. Without any, a run is `healthy` only if
+enough of it was seen and nothing that grew is in doubt. The result is data: headline.py words it.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from tfleak.analysis.accounts import segmenter
-from tfleak.analysis.accounts.account import Holder
+from tfleak.analysis.accounts.account import Account, Holder
 from tfleak.analysis.arbiter import Group, Judgement
 from tfleak.analysis.model.long_calls import LongCall
 from tfleak.analysis.model.phases import CLOCKS, Phase
@@ -13,20 +17,159 @@ from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.timeline import minus
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.deletions import freed_but_resident
-from tfleak.report import Finding, Forecast, Kind, Method, Run, Stall, Verdict
-from tfleak.report.asides import WHAT_GREW
-from tfleak.report.words import a, counted, duration, size
+from tfleak.report import Finding, Growth, Run, Stall, Verdict
 
-_MOST_REMARKS = 3
-_ADVISED_STEPS = 20
-_RAN_OUT = (Kind.LARGEST_AT_THE_END, Kind.POOL_EXHAUSTED)
+# A pause for this share of a short run matters as much as `Policy.long_stall` does in a long one.
+_LONG_PAUSE_SHARE = 0.25
+# A job that is stopped before its third epoch has finished only one after its warm-up, at most.
+_FEWEST_EPOCHS_BEGUN = 3
+# A loop with more steps than this in each iteration is an outer loop, like one over epochs.
+_OUTER_LOOP_STEPS = 3
+# Advise a run this many times as long as the shortest that could show the leak.
+_ADVISED_MARGIN = 2
+# The details must fit on one screen.
+_MOST_LISTED_HOLDERS = 3
+_MOST_LISTED_PHASES = 5
 
 
 @dataclass(frozen=True)
-class Answer:
-    verdict: Verdict
-    headline: str
-    details: list[str]
+class Count:
+    """A number of repetitions, such as 40 steps."""
+
+    number: int
+    unit: str
+
+
+@dataclass(frozen=True)
+class Length:
+    """How long the main loop was watched."""
+
+    seconds: float
+    count: Count | None  # None if the loop's repetitions could not be counted
+
+
+@dataclass(frozen=True)
+class NoJobSeen:
+    peak_bytes: int | None
+
+
+@dataclass(frozen=True)
+class AmbiguousGrowth:
+    """Growth that a rule could not tell from a leak."""
+
+    doubt: str  # the rule's reason
+
+
+@dataclass(frozen=True)
+class BriefGrowth:
+    """Growth that looks like a leak, but is too small or too recent to be called one."""
+
+    gained_bytes: float
+    growth: Growth
+    holder: str | None
+    began_late: bool
+    repetitions_needed: int
+
+
+@dataclass(frozen=True)
+class TooShort:
+    """No loop repeated often enough to be judged."""
+
+    run: Run
+    has_agent: bool
+    fewest_epochs: int
+
+
+@dataclass(frozen=True)
+class EndedInPause:
+    """The job was ended during a stall or one long call, which cannot be judged."""
+
+    step: int
+    is_stall: bool
+
+
+@dataclass(frozen=True)
+class TooFewEpochs:
+    """The job's steps left nothing behind, but its outer loop has hardly repeated."""
+
+    unit: str  # of the outer loop
+    current: int
+    planned: int | None
+    needed: int
+    is_running: bool
+    length: Length
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """The smallest leak that the run would have shown."""
+
+    bytes: float
+    per: str
+    epochs_needed: int | None  # set if the run had too few epochs to show a leak between them
+
+
+@dataclass(frozen=True)
+class NoLeak:
+    length: Length
+    has_grown: bool
+    sensitivity: Sensitivity | None
+
+
+Doubt = AmbiguousGrowth | BriefGrowth
+Reason = Finding | NoJobSeen | Doubt | TooShort | EndedInPause | TooFewEpochs | NoLeak
+
+
+@dataclass(frozen=True)
+class WatchedPhase:
+    kind: str | None
+    place: str | None
+    counts: Sequence[Count]  # coarsest first
+
+
+@dataclass(frozen=True)
+class HolderSize:
+    name: str
+    on_gpu: bool
+    bytes: int
+
+
+@dataclass(frozen=True)
+class LoadedHolder(HolderSize):
+    is_line: bool
+    keeper: str | None
+
+
+@dataclass(frozen=True)
+class LoadedData:
+    """Memory that grew like a leak, but was taken for data that the job needs."""
+
+    largest: Sequence[LoadedHolder]
+    other_bytes: int  # 0 if there are too few to mention
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conclusion:
+    """All that the headline and details say, apart from the forecast.
+
+    It does not refer to the recording, because those of hundreds of ranks are held at once.
+    """
+
+    reason: Reason
+    long_call: str | None = None  # describes the call that the job was in when it ended
+    loaded: LoadedData | None = None
+    watched: Sequence[WatchedPhase] = ()
+    grew_most: Sequence[HolderSize] = ()
+    doubt: Doubt | None = None  # beside a finding that is no leak
+    remarks: Sequence[str] = ()  # by the rules, on memory that is too small for a finding
+
+    @property
+    def verdict(self) -> Verdict:
+        if isinstance(self.reason, Finding):
+            return self.reason.verdict
+        if isinstance(self.reason, NoLeak):
+            return Verdict.HEALTHY
+        return Verdict.INCONCLUSIVE
 
 
 def decide(
@@ -34,262 +177,258 @@ def decide(
     judgements: Sequence[Judgement],
     run: Run,
     pause: Stall | LongCall | None,
-    forecast: Forecast,
-) -> Answer:
-    remarked = [(g, text) for each in judgements for g in each.harmless if (text := _remark(g))]
-    remarks = [text for _, text in remarked]
-    if not any(finding.verdict is Verdict.ALLOCATOR for finding in findings):
-        hosts = (each.books for each in judgements if not each.books.space.pool)
-        remarks += (text for books in hosts for text in freed_but_resident(books))
+) -> Conclusion:
+    """Return the conclusion about a run. `findings` has the most serious first."""
     if findings:
-        answer = _of(findings[0], forecast)
-        if answer.verdict is not Verdict.LEAK:
-            remarks = [*(doubt.headline for doubt in _doubts(judgements)[:1]), *remarks]
+        is_leak = findings[0].verdict is Verdict.LEAK
+        conclusion = Conclusion(
+            reason=findings[0], doubt=None if is_leak else _largest_doubt(judgements)
+        )
     else:
-        answer = _without_findings(judgements, run, pause, forecast.summary)
-    if loaded := _describe_loaded_data(judgements, beside_findings=bool(findings)):
-        answer = replace(answer, details=[loaded, *answer.details])
-    if isinstance(pause, LongCall):
-        answer = replace(answer, details=[pause.description, *answer.details])
-    rest = [text for text in _fits(answer, findings, forecast) if text not in answer.headline]
-    answer = replace(answer, details=[*rest, *answer.details])
-    return replace(answer, details=answer.details + list(dict.fromkeys(remarks))[:_MOST_REMARKS])
+        conclusion = Conclusion(
+            reason=_reason_without_findings(judgements, run, pause),
+            watched=_watched_phases(judgements),
+            grew_most=_largest_harmless_holders(judgements),
+        )
+    return replace(
+        conclusion,
+        long_call=pause.description if isinstance(pause, LongCall) else None,
+        loaded=_loaded_data(judgements, beside_findings=bool(findings)),
+        remarks=_remarks(findings, judgements),
+    )
 
 
-def _fits(answer: Answer, findings: Sequence[Finding], forecast: Forecast) -> list[str]:
-    """The forecast's sentences, without those that go without saying."""
-    host, gpu = forecast.summary, forecast.gpu_summary
-    is_unknown = not (forecast.peak_host_bytes or forecast.ahead) and forecast.fits is None
-    if answer.verdict is Verdict.INCONCLUSIVE and is_unknown:
-        return []
-    if findings and findings[0].kind in _RAN_OUT:
-        lacks = forecast.fits is False
-        host = host if lacks and forecast.peak_host_bytes else ""
-        gpu = gpu if lacks and forecast.peak_gpu_bytes else ""
-    return [*filter(None, (host, gpu, forecast.batch_summary))]
+def _reason_without_findings(
+    judgements: Sequence[Judgement], run: Run, pause: Stall | LongCall | None
+) -> Reason:
+    """Return why the run is inconclusive, or else `NoLeak`."""
+    if not judgements:
+        return NoJobSeen(run.peak_host_bytes)
+    doubt = _largest_doubt(judgements)
+    if doubt:
+        return doubt
+
+    processes = _processes(judgements)
+    policy = processes[0].policy
+    main_phase = _longest_judged_phase(processes)
+    if main_phase is None:
+        has_agent = any(process.has_agent for process in processes)
+        return TooShort(run, has_agent, policy.fewest_repetitions)
+
+    long_pause = min(_LONG_PAUSE_SHARE * (run.seconds or 0), policy.long_stall)
+    if pause and pause.seconds >= long_pause:
+        return EndedInPause(pause.step, is_stall=isinstance(pause, Stall))
+
+    length = _length_of(main_phase)
+    if (run.end, run.exit_code) != ("exited", 0):
+        for process in processes:
+            too_few_epochs = _check_outer_loop(process, run, length)
+            if too_few_epochs:
+                return too_few_epochs
+
+    # A leak that looks like loading would not have shown, so promise nothing after any loading.
+    has_loaded = _loaded_data(judgements, beside_findings=False) is not None
+    sensitivity = None if has_loaded else _sensitivity(main_phase)
+    has_grown = max(map(_growth_since_imports, judgements)) >= policy.least_leak
+    return NoLeak(length, has_grown, sensitivity)
 
 
-def _describe_loaded_data(judgements: Sequence[Judgement], beside_findings: bool) -> str | None:
-    """Name the growth that was excused as loaded data, unless there is too little to matter."""
-    groups = [
-        group
-        for judgement in judgements
-        for group in judgement.harmless
-        if group.lead.explanation.is_loaded
-    ]
+def _processes(judgements: Sequence[Judgement]) -> list[Process]:
+    return list(dict.fromkeys(judgement.books.space.process for judgement in judgements))
+
+
+def _harmless_groups(judgements: Sequence[Judgement]) -> list[Group]:
+    return [group for judgement in judgements for group in judgement.harmless]
+
+
+def _longest_judged_phase(processes: Iterable[Process]) -> Phase | None:
+    judged = []
+    for process in processes:
+        for phase in process.phases:
+            if phase.long_enough and not phase.is_preparation:
+                judged.append(phase)
+    return max(judged, key=lambda phase: phase.seconds, default=None)
+
+
+def _length_of(phase: Phase) -> Length:
+    finest = phase.axes[-1]
+    if finest.unit in CLOCKS:
+        return Length(phase.seconds, count=None)
+    return Length(phase.seconds, Count(finest.repetitions, finest.unit))
+
+
+def _sensitivity(phase: Phase) -> Sensitivity:
+    finest, policy = phase.axes[-1], phase.policy
+    epochs_needed = None
+    if 0 < phase.epochs < policy.fewest_repetitions and finest.unit != "epoch":
+        epochs_needed = policy.fewest_repetitions
+    smallest_leak = max(policy.least_noticeable / finest.repetitions, 1)
+    return Sensitivity(smallest_leak, finest.unit, epochs_needed)
+
+
+def _largest_doubt(judgements: Sequence[Judgement]) -> Doubt | None:
+    """Return the largest growth that may turn out to be a leak."""
+    groups = [group for judgement in judgements for group in judgement.doubts]
+    if not groups:
+        return None
+    group = max(groups, key=lambda group: group.fault.shape.gained)
+    if group.lead.explanation.doubt:
+        return AmbiguousGrowth(group.lead.explanation.doubt)
+
+    shape, account, policy = group.fault.shape, group.lead.case.account, group.lead.case.policy
+    growth = shape.growth
+    assert growth  # The arbiter doubts nothing else.
+    shortest_run = max(
+        policy.least_leak // growth.bytes, growth.repetitions, policy.fewest_repetitions
+    )
+    began_late = False
+    if shape.phase:
+        began_late = shape.onset > max(shape.phase.indices[0], account.life[0])
+    return BriefGrowth(
+        gained_bytes=shape.gained,
+        growth=growth,
+        holder=account.name if account.stage or account.line else None,
+        began_late=began_late,
+        repetitions_needed=round(_ADVISED_MARGIN * shortest_run),
+    )
+
+
+def _check_outer_loop(process: Process, run: Run, length: Length) -> TooFewEpochs | None:
+    """Return `TooFewEpochs` if the process is in one of the first iterations of an outer loop."""
+    if not process.phases:
+        return None
+    phase = process.phases[-1]
+    code = phase.code
+    if code is None:
+        return None
+    if code.kind == "fit":
+        unit, begun = "epoch", phase.epochs
+    elif code.kind == "loop":
+        unit, begun = phase.unit, phase.rounds
+        # A loop with no counter and no loop inside may have iterated at every step, unseen.
+        if unit == "iteration" and not code.planned and not phase.is_nested:
+            return None
+    else:
+        return None
+
+    is_outer = phase.axes[-1].repetitions > _OUTER_LOOP_STEPS * begun
+    if not is_outer or begun >= _FEWEST_EPOCHS_BEGUN or begun == code.planned:
+        return None
+    return TooFewEpochs(
+        unit=unit,
+        current=max(begun, 1),
+        planned=code.planned,
+        needed=process.policy.fewest_repetitions,
+        is_running=run.is_running,
+        length=length,
+    )
+
+
+def _growth_since_imports(judgement: Judgement) -> float:
+    """Return how much a memory space grew, leaving out mapped files and a GPU's idle memory."""
+    books = judgement.books
+    process = books.space.process
+    if books.space.pool:
+        in_use = books.in_use[0]
+    else:
+        files = [account.bytes for account in books.accounts if account.holder is Holder.FILES]
+        in_use = minus(books.total, process.timeline.total(files))
+    return segmenter.lasting(in_use, process.policy) - in_use[process.timeline.start]
+
+
+def _watched_phases(judgements: Sequence[Judgement]) -> list[WatchedPhase]:
+    phases = [(process, phase) for process in _processes(judgements) for phase in process.phases]
+    watched = []
+    for process, phase in phases[:_MOST_LISTED_PHASES]:
+        if process.has_agent:
+            place = process.places.line(phase.code.frame) if phase.code else None
+            counts = [Count(axis.repetitions, axis.unit) for axis in phase.axes]
+            watched.append(WatchedPhase(phase.kind, place, counts))
+    return watched
+
+
+def _largest_harmless_holders(judgements: Sequence[Judgement]) -> list[HolderSize]:
+    sizes: Counter[tuple[str, bool]] = Counter()
+    for group in _harmless_groups(judgements):
+        account, case = group.account, group.lead.case
+        if account.holder in (Holder.FILES, Holder.PEERS) or not case.process.has_agent:
+            continue
+        if case.on_gpu and account.holder.is_slack:
+            continue
+        held = _bytes_added_by(account)
+        if held >= case.policy.least_leak:
+            sizes[account.name, case.on_gpu] += round(held)
+    largest = sizes.most_common(_MOST_LISTED_HOLDERS)
+    return [HolderSize(name, on_gpu, held) for (name, on_gpu), held in largest]
+
+
+def _bytes_added_by(account: Account) -> float:
+    """Return what an account added to the job's memory, leaving out temporaries."""
+    if account.stage:
+        return account.peak
+    process = account.space.process
+    held = segmenter.lasting(account.resident, process.policy)
+    if account.holder is Holder.IMPORTS:
+        held -= account.resident[process.timeline.start]
+    return held
+
+
+def _loaded_data(judgements: Sequence[Judgement], beside_findings: bool) -> LoadedData | None:
+    """Return the growth that was excused as loaded data, unless there is too little to matter."""
+    groups = [group for group in _harmless_groups(judgements) if group.lead.explanation.is_loaded]
     if not groups:
         return None
     policy = groups[0].lead.case.policy
     total = sum(group.fault.held for group in groups)
-    if total < (policy.least_retained if beside_findings else policy.least_leak):
+    threshold = policy.least_retained if beside_findings else policy.least_leak
+    if total < threshold:
         return None
+
     groups.sort(key=lambda group: -group.fault.held)
-    large = [g for g in groups[1:_MOST_REMARKS] if g.fault.held >= policy.minor * total]
-    named = [groups[0], *large]
-    parts = [_describe_growth(group) for group in named]
-    rest = total - sum(group.fault.held for group in named)
-    if rest >= policy.minor * total:
-        parts.append(f"{size(rest)} elsewhere")
-    return (
-        f"Growth taken for data, not for a leak: {', '.join(parts)}. Check that the job needs all"
-        " of it at once."
+    worth_a_mention = policy.mention_share * total
+    named = [groups[0]]
+    for group in groups[1:_MOST_LISTED_HOLDERS]:
+        if group.fault.held >= worth_a_mention:
+            named.append(group)
+    other_bytes = total - sum(group.fault.held for group in named)
+    if other_bytes < worth_a_mention:
+        other_bytes = 0
+    return LoadedData([_loaded_holder(group) for group in named], other_bytes)
+
+
+def _loaded_holder(group: Group) -> LoadedHolder:
+    account, case = group.account, group.lead.case
+    keeper = None
+    for history, share in keepers.shares(case).items():
+        if history.is_users and share >= case.policy.cause_share:
+            keeper = history.keeper.reference.expression
+            break
+    return LoadedHolder(
+        account.name, case.on_gpu, group.fault.held, is_line=bool(account.line), keeper=keeper
     )
 
 
-def _describe_growth(group: Group) -> str:
-    """Return a phrase such as "610 MiB from train.py:7 (in `results`)"."""
-    account = group.account
-    text = f"{size(group.fault.held)} {'from' if account.line else 'of'} {account.name}"
-    if account.space.pool:
-        text += " on a GPU"
-    for kept, share in keepers.shares(group.lead.case).items():
-        if kept.is_users and share >= group.lead.case.policy.most:
-            return f"{text} (in `{kept.keeper.reference.expression}`)"
-    return text
+def _remarks(findings: Sequence[Finding], judgements: Sequence[Judgement]) -> list[str]:
+    remarks = []
+    for group in _harmless_groups(judgements):
+        remark = _remark_on_bounded_growth(group)
+        if remark:
+            remarks.append(remark)
+    # An `allocator` finding already explains why freed memory is still resident.
+    if not any(finding.verdict is Verdict.ALLOCATOR for finding in findings):
+        for judgement in judgements:
+            if not judgement.books.space.pool:
+                remarks.extend(freed_but_resident(judgement.books))
+    return remarks
 
 
-def _remark(group: Group) -> str | None:
-    """Of growth that ends, and is too small for a finding."""
+def _remark_on_bounded_growth(group: Group) -> str | None:
+    """Return what the group's rule has to say about growth that ends too small for a finding."""
     describe, fault = group.lead.explanation.describe, group.fault
-    is_noticeable = fault.held >= group.lead.case.policy.least_noticeable
-    has_end = group.ends or not fault.shape.growth
-    is_holder = not (group.account.stage or group.account.holder.is_slack)
-    return describe(fault).remark if describe and is_noticeable and has_end and is_holder else None
-
-
-def _of(first: Finding, forecast: Forecast) -> Answer:
-    on_host, growth = first.device == "host", first.growth
-    mark = " (estimated)" if first.method is Method.ESTIMATED else ""
-    fits = forecast.summary if on_host else forecast.gpu_summary or ""
-    if growth is None:
-        fits = "" if first.kind in _RAN_OUT else fits
-        return Answer(first.verdict, f"{first.summary}{mark}. {fits}".strip(), [])
-    where = "" if on_host else f" on {first.place_of_memory}"
-    seen = counted(growth.repetitions, growth.per)
-    rate = f"{size(growth.bytes)} per {growth.per}{where}{mark}"
-    if growth.total_bytes and size(growth.total_bytes) != size(growth.bytes):
-        rate = (
-            f"{size(growth.total_bytes)} per {growth.per}{where}{mark} in all"
-            f" ({size(growth.bytes)} from the worst leak)"
-        )
-    return Answer(Verdict.LEAK, f"{rate}, over {seen}. {fits}".strip(), [])
-
-
-def _without_findings(
-    judgements: Sequence[Judgement], run: Run, pause: Stall | LongCall | None, fits: str
-) -> Answer:
-    """`healthy` is earned: enough was seen, and nothing that grew is in doubt."""
-    if not judgements:
-        peak = f" Memory peaked at {size(run.peak_host_bytes)}." if run.peak_host_bytes else ""
-        return Answer(Verdict.INCONCLUSIVE, f"No Python job was seen for long enough.{peak}", [])
-    processes = dict.fromkeys(each.books.space.process for each in judgements)
-    phases = [(process, phase) for process in processes for phase in process.phases]
-    listed = "; ".join(_phase(*each) for each in phases[:5] if each[0].has_agent)
-    seen = [*([f"Watched: {listed}."] if listed else []), *_what_grew(judgements)]
-    for doubt in _doubts(judgements)[:1]:
-        return replace(doubt, details=[*doubt.details, *seen])
-    judged = [phase for _, phase in phases if phase.long_enough and not phase.is_preparation]
-    if not judged:
-        return _too_short(run, seen, is_watched=any(process.has_agent for process in processes))
-    main = max(judged, key=lambda phase: phase.seconds)
-    finest, policy = main.axes[-1], main.policy
-    length = (
-        duration(main.seconds)
-        if finest.unit in CLOCKS
-        else counted(finest.repetitions, finest.unit)
-    )
-    if pause and pause.seconds >= min(policy.tolerance * (run.seconds or 0), policy.long_stall):
-        what = "stopped making progress" if isinstance(pause, Stall) else "was in one long call"
-        headline = f"The job {what} after step {pause.step:,}. Until then, nothing leaked."
-        return Answer(Verdict.INCONCLUSIVE, headline, seen)
-    if (run.end, run.exit_code) != ("exited", 0) and (unseen := _unseen_rhythm(processes)):
-        where, unit = unseen
-        headline = (
-            f"The job {'is' if run.is_running else 'stopped'} in {where}, so what {a(unit)} leaves"
-            f" behind was not seen. Nothing leaked over {length}."
-        )
-        advice = (
-            f"Run it for at least {counted(policy.fewest_repetitions, unit)}, on less data if"
-            " need be."
-        )
-        return Answer(Verdict.INCONCLUSIVE, headline, [advice, *seen])
-    # A leak that looks like loading would not have shown, so promise nothing after any loading.
-    has_loaded = _describe_loaded_data(judgements, beside_findings=False)
-    details = seen if has_loaded else [_smallest_visible_leak(main), *seen]
-    grown = max(map(_growth_of, judgements))
-    headline = f"No growth over {length}."
-    if grown >= policy.least_leak:
-        headline = f"No leak over {length}."
-    return Answer(Verdict.HEALTHY, f"{headline} {fits}".strip(), details)
-
-
-def _smallest_visible_leak(main: Phase) -> str:
-    finest, policy = main.axes[-1], main.policy
-    smallest = size(max(policy.least_noticeable / finest.repetitions, 1))
-    text = f"A leak of {smallest} per {finest.unit} or more would have shown."
-    if 0 < main.epochs < policy.fewest_repetitions and finest.unit != "epoch":
-        text += f" One between epochs needs {policy.fewest_repetitions} epochs to show."
-    return text
-
-
-def _too_short(run: Run, seen: list[str], is_watched: bool) -> Answer:
-    if not is_watched:
-        headline = f"Too short to tell: watched for {duration(run.seconds or 0)}."
-        return Answer(
-            Verdict.INCONCLUSIVE, headline, ["Watch for longer: several epochs, if you can."]
-        )
-    advice = (
-        f"Run it for longer: at least {_ADVISED_STEPS} steps, or 6 epochs if you suspect a leak"
-        " between epochs."
-        if run.steps < _ADVISED_STEPS
-        else "No one loop was sampled often enough. Let the main one run for longer."
-    ) + " If tfleak missed your loop, call `tfleak.step()` once in each pass."
-    if run.end == "exception":
-        advice = "Fix the job's error and run it again."
-    peak = f" Memory peaked at {size(run.peak_host_bytes)}." if run.peak_host_bytes else ""
-    headline = f"Too short to tell: {counted(run.steps, 'step')} seen.{peak}"
-    return Answer(Verdict.INCONCLUSIVE, headline, [advice, *seen])
-
-
-def _doubts(judgements: Sequence[Judgement]) -> list[Answer]:
-    groups = (group for each in judgements for group in each.doubts)
-    return [*map(_too_early, sorted(groups, key=lambda group: -group.fault.shape.gained))]
-
-
-def _too_early(group: Group) -> Answer:
-    shape, policy = group.fault.shape, group.lead.case.policy
-    if group.lead.explanation.doubt or shape.growth is None:
-        return Answer(Verdict.INCONCLUSIVE, group.lead.explanation.doubt or "", [])
-    growth, account = shape.growth, group.lead.case.account
-    enough = 2 * max(
-        policy.least_leak // growth.bytes, growth.repetitions, policy.fewest_repetitions
-    )
-    where = f", most at {account.name}" if account.stage or account.line else ""
-    needed = counted(round(enough), growth.per)
-    advice = f"Run it for at least {needed}, not {growth.repetitions:,}."
-    if shape.phase and shape.onset > max(shape.phase.indices[0], account.life[0]):
-        advice = (
-            f"It began late, in the last {counted(growth.repetitions, growth.per)}. Run the job for"
-            " longer to see whether it goes on."
-        )
-    return Answer(
-        Verdict.INCONCLUSIVE,
-        f"Memory rose by {size(shape.gained)}, about {size(growth.bytes)} per {growth.per}{where},"
-        " but the run was too short to call that a leak.",
-        [advice],
-    )
-
-
-def _unseen_rhythm(processes: Iterable[Process]) -> tuple[str, str] | None:
-    """The epoch or round in which a job was stopped, if too few came before it, and its unit."""
-    for process in (each for each in processes if each.phases):
-        phase, policy = process.phases[-1], process.policy
-        code, finest = phase.code, phase.axes[-1].repetitions
-        if code is None or code.kind not in ("fit", "loop"):
-            continue
-        unit, begun = ("epoch", phase.epochs) if code.kind == "fit" else (phase.unit, phase.rounds)
-        # A loop with no counter and no loop inside may have turned for every step, unseen.
-        is_counted = code.kind == "fit" or code.planned or phase.is_nested or unit != "iteration"
-        is_outer = is_counted and finest > policy.again_and_again * begun
-        if is_outer and begun < policy.again_and_again and begun != code.planned:
-            planned = f" of {code.planned:,}" if code.planned else ""
-            return f"{unit} {max(begun, 1)}{planned}", unit
-    return None
-
-
-def _what_grew(judgements: Sequence[Judgement]) -> list[str]:
-    sizes: Counter[str] = Counter()
-    for group in (group for each in judgements for group in each.harmless):
-        account, policy = group.account, group.lead.case.policy
-        if account.holder in (Holder.FILES, Holder.PEERS) or not group.lead.case.process.has_agent:
-            continue
-        before = (
-            account.resident[account.space.process.timeline.start]
-            if account.holder is Holder.IMPORTS
-            else 0
-        )
-        held = (
-            account.peak if account.stage else segmenter.lasting(account.resident, policy) - before
-        )
-        if held >= policy.least_leak and not (account.space.pool and account.holder.is_slack):
-            sizes[account.name + (" on a GPU" if account.space.pool else "")] += round(held)
-    largest = (f"{name} ({size(held)})" for name, held in sizes.most_common(_MOST_REMARKS))
-    return [f"{WHAT_GREW}: {', '.join(largest)}."] if sizes else []
-
-
-def _growth_of(judgement: Judgement) -> float:
-    """Since the imports, apart from mapped files and a GPU's idle room."""
-    books = judgement.books
-    process = books.space.process
-    files = (each.bytes for each in books.accounts if each.holder is Holder.FILES)
-    whole = (
-        books.in_use[0] if books.space.pool else minus(books.total, process.timeline.total(files))
-    )
-    return segmenter.lasting(whole, process.policy) - whole[process.timeline.start]
-
-
-def _phase(process: Process, phase: Phase) -> str:
-    counts = ", ".join(counted(axis.repetitions, axis.unit) for axis in phase.axes)
-    if phase.code is None:
-        return counts
-    return f"{phase.kind} at {process.places.line(phase.code.frame)} ({counts})"
+    if describe is None or group.account.stage or group.account.holder.is_slack:
+        return None
+    if fault.held < group.lead.case.policy.least_noticeable:
+        return None
+    if fault.shape.growth and not group.ends:
+        return None
+    return describe(fault).remark

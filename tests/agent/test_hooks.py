@@ -87,10 +87,10 @@ def test_reading_a_variable_keeps_nothing_alive():
 
 @pytest.mark.parametrize(("calls", "count"), [("AAAA", 4), ("ABABAB", 3), ("ABCABC|DEDE", 4)])
 def test_sites_that_take_turns_make_one_step(calls, count):
-    rhythm, steps = RepetitionCounter(), 0
+    counter, steps = RepetitionCounter(), 0
     for site in calls:
         if site == "|":
-            rhythm.close()
+            counter.end_repetition()
         else:
-            steps += rhythm.begins_repetition(site)
+            steps += counter.begins_repetition(site)
     assert steps == count

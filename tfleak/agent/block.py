@@ -1,4 +1,7 @@
-"""An agent for one block of a running process. It leaves the process as it found it."""
+"""Watches a process that is already running, for a limited time, and then undoes every hook.
+
+`tfleak.watch()`, the pytest fixture and `tfleak attach --inject` each start a block.
+"""
 
 from __future__ import annotations
 
@@ -10,7 +13,7 @@ from types import ModuleType
 from tfleak.agent import settings, startup
 from tfleak.agent.heap import trims, uses
 from tfleak.agent.journal import Journal
-from tfleak.agent.ledger.visitor import VisitingLedger
+from tfleak.agent.ledger.library import TemporaryLedger
 from tfleak.agent.python import collector, plans, source, threads
 from tfleak.agent.python.imports import ImportWatcher
 from tfleak.agent.tensorflow import hooks
@@ -18,21 +21,25 @@ from tfleak.agent.tensorflow.adoption import AdoptingPipelines
 from tfleak.agent.watch import Watch
 from tfleak.recording.events import Exit, Sample
 
-_SMALLEST_CHANGE_OF_LINE = 16 << 10
-_BYTES_OF_A_SMALL_OBJECT = 48
+_MIN_LINE_CHANGE = 16 << 10  # a block is short, so it records smaller changes than a job does
+_BYTES_PER_SMALL_OBJECT = 48  # an estimate, as Python counts its small blocks and not their bytes
 
 _running: list[Block] = []
-_changing = threads.ReentrantLock()
+_lock = threads.ReentrantLock()  # held while a block starts or ends
 
 
 class Block:
-    """Blocks may nest. With `own_steps`, only `step` makes one."""
+    """Watches the process from its construction until `end`. Blocks may nest.
+
+    With `own_steps`, only the `step` method counts as a step, and `tfleak.step()` does not.
+    """
 
     def __init__(self, given: settings.Settings, own_steps: bool = False) -> None:
         self._thread = None if given.injected else threads.get_ident()
         self._undo = contextlib.ExitStack()
-        with _changing, collector.paused(is_long=True):
-            if self._thread and {block._thread for block in _running} - {self._thread, None}:
+        with _lock, collector.paused(is_long=True):
+            other_threads = {block._thread for block in _running} - {self._thread, None}
+            if self._thread and other_threads:
                 raise RuntimeError(
                     "tfleak is already watching a block on another thread. Memory belongs to the "
                     "whole process, so put one block around all the threads."
@@ -49,34 +56,44 @@ class Block:
                 raise
 
     def step(self, label: str) -> None:
-        self._mark_step(str(label)[:40])
+        self._mark_step(str(label)[: startup.MAX_LABEL_LENGTH])
 
     def survey_at_end(self) -> None:
         self._watch.probes.surveyor.wanted_at_end = True
 
     def bytes_in_use(self) -> int:
-        """By the whole process, from the allocators' own counts. Only its changes mean anything."""
+        """Return what the whole process has allocated, by the allocators' own counts.
+
+        The figure has an arbitrary offset, so only the difference between two is meaningful.
+        """
         sample = Sample(0)
         self._watch.probes.counters.fill(sample)
         if sample.heap_used is None:
             return sample.anonymous or 0
-        pools = self._ledger.pools.read(True) if self._ledger and self._ledger.hooked else []
-        idle = sum(p.reserved - p.in_use for p in pools if b"cpu" in p.name and p.reserved)
-        on_devices = sum(p.in_use or p.live_bytes for p in pools if p.device)
-        small: int = sys.getallocatedblocks() * _BYTES_OF_A_SMALL_OBJECT
-        return int(sample.heap_used - idle + on_devices + small)
+        total = sample.heap_used
+        if self._ledger and self._ledger.hooked:
+            for pool in self._ledger.pools.read(ask_pools=True):
+                if b"cpu" in pool.name and pool.reserved:
+                    total -= pool.reserved - pool.in_use  # malloc counts the pool's free space too
+                if pool.device:
+                    total += pool.in_use or pool.live_bytes
+        return total + sys.getallocatedblocks() * _BYTES_PER_SMALL_OBJECT
 
     def adopt_older_datasets(self) -> bool:
-        """Returns whether there was any sign of one."""
+        """Find the datasets built before the block began. Return whether any seems to exist."""
         if self._watch.probes.accounts.has_unknown_sources:
             self.journal.guard(self._pipelines.adopt_the_rest)()
         return self._watch.probes.accounts.has_unknown_sources
 
     def end(self, last: Exit | None = None) -> None:
-        with _changing, self._undo:
+        """Take the last sample, write `last` if it is given, and undo the hooks."""
+        with _lock, self._undo:
             self.journal.guard(self._watch.finish)()
             self.adopt_older_datasets()
-            self.journal.write(*filter(None, [last]))
+            if last is None:
+                self.journal.write()
+            else:
+                self.journal.write(last)
 
     def _start(self, given: settings.Settings) -> None:
         source.forget()
@@ -86,15 +103,15 @@ class Block:
         trims.source_of.cache_clear()
         self.journal = journal = Journal(given.recording)
         self._undo.callback(journal.close)
-        self._ledger = startup.load_ledger(VisitingLedger, journal, settings.from_environment())
+        self._ledger = startup.load_ledger(TemporaryLedger, journal, settings.from_environment())
         if self._ledger:
-            self._undo.callback(self._ledger.leave)
+            self._undo.callback(self._ledger.close)
         self._watch = watch = Watch(journal, self._ledger, given, AdoptingPipelines)
         assert isinstance(watch.pipelines, AdoptingPipelines)
         self._pipelines = watch.pipelines
         self._mark_step = journal.guard(watch.sampler.marked_step)
         self._undo.callback(watch.probes.surveyor.close)
-        watch.probes.accounts.smallest_change = _SMALLEST_CHANGE_OF_LINE
+        watch.probes.accounts.smallest_change = _MIN_LINE_CHANGE
         journal.guard(watch.probes.loops.ignore_loops_around)(sys._getframe())
         journal.guard(watch.prepare_lines)()
         journal.guard(self._pipelines.adopt_named)()
@@ -103,7 +120,7 @@ class Block:
         self._undo.callback(ImportWatcher(watched, attach).close)
         if "tensorflow" in sys.modules:
             attach(sys.modules["tensorflow"])
-        if not watch.sampler.active:
+        if not watch.sampler.has_started:
             journal.guard(watch.sampler.start)()
 
     def _attach(self, module: ModuleType) -> None:
@@ -113,13 +130,13 @@ class Block:
             self._watch.attach_to_keras(map(sys.modules.get, startup.KERAS_MODULES))
 
 
-def _leave_to_parent() -> None:
-    """A forked child has none of its parent's blocks."""
-    global _changing
-    _changing = threads.ReentrantLock()
+def _forget_blocks_in_child() -> None:
+    """Undo the hooks of the parent's blocks, which do not continue in a forked child."""
+    global _lock
+    _lock = threads.ReentrantLock()
     for block in _running[::-1]:
         block._undo.close()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_to_parent)
+    os.register_at_fork(after_in_child=_forget_blocks_in_child)

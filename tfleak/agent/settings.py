@@ -1,4 +1,4 @@
-"""How the agent gets into a job, and what it is told: through the environment, or a script."""
+"""The agent's settings, and the environment or script that carries them into a job."""
 
 from __future__ import annotations
 
@@ -7,33 +7,37 @@ import os
 from typing import Mapping, NamedTuple, Sequence
 
 _VARIABLE = "_TFLEAK_SETTINGS"
-_FOR_BOOT = "_TFLEAK_RECORDING"  # where sitecustomize reports, if it cannot even import this
+# sitecustomize reports a failure to this folder, even if it cannot import this module.
+_RECORDING_VARIABLE = "_TFLEAK_RECORDING"
 _BOOT_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__spec__.origin or "")), "boot")
 
 
 class Settings(NamedTuple):
-    recording: str
+    recording: str  # the folder to write to
     ledger: bool = True
     max_steps: int | None = None
     min_retained: int = 0
-    changes: Sequence[str] = ()  # to try
-    max_rounds: int | None = None  # of the job's own loops, for one that makes no steps
-    in_block: bool = False  # of `tfleak.watch()`, which has no supervisor and comes to an end
-    injected: bool = False  # into a running job, from a thread of its own. That ends too
-    ledger_error: str | None = None  # from a trial. To load it anyway could crash the job
+    changes: Sequence[str] = ()  # those given to `--try`
+    max_rounds: int | None = None  # a limit on loop iterations, for a job that makes no steps
+    in_block: bool = False  # started by `tfleak.watch()`, which has no supervisor
+    injected: bool = False  # started by `tfleak attach --inject`, on a thread of its own
+    # Why the ledger failed to load in a trial process. Loading it anyway could crash the job.
+    ledger_error: str | None = None
 
     def applied_to(self, environment: Mapping[str, str], preload: str | None) -> dict[str, str]:
-        ahead = {"PYTHONPATH": _BOOT_FOLDER, "LD_PRELOAD": preload}
-        return {
-            **environment,
-            **{
-                name: os.pathsep.join(filter(None, (ours, environment.get(name))))
-                for name, ours in ahead.items()
-                if ours
-            },
-            _VARIABLE: json.dumps(self),
-            _FOR_BOOT: self.recording,
-        }
+        """Return a copy of `environment` in which Python starts the agent with these settings."""
+        result = dict(environment)
+        _prepend_path(result, "PYTHONPATH", _BOOT_FOLDER)
+        if preload:
+            _prepend_path(result, "LD_PRELOAD", preload)
+        result[_VARIABLE] = json.dumps(self)
+        result[_RECORDING_VARIABLE] = self.recording
+        return result
+
+
+def _prepend_path(environment: dict[str, str], name: str, path: str) -> None:
+    existing = environment.get(name)
+    environment[name] = path + os.pathsep + existing if existing else path
 
 
 def from_environment(environment: Mapping[str, str] = os.environ) -> Settings | None:
@@ -41,18 +45,21 @@ def from_environment(environment: Mapping[str, str] = os.environ) -> Settings | 
     return Settings(*json.loads(given)) if given else None
 
 
-def arrival(version: str, recording: str, min_retained: int) -> bytes:
-    """Return an expression for `Detour.run` that starts the agent, for as long as it is wanted.
+def injection_script(version: str, recording: str, min_retained: int) -> bytes:
+    """Return the Python expression that starts the agent when a running job evaluates it.
 
-    It runs in `__main__`, where it must bind no name and raise nothing.
+    It runs in the job's `__main__`, where it must bind no name and raise nothing. The long script
+    is nested as a string, so that it is compiled only after the prelude has turned the garbage
+    collector off.
     """
     package = os.path.dirname(os.path.dirname(_BOOT_FOLDER))
     arguments = ", ".join(map(ascii, (package, version, recording, os.getpid(), min_retained)))
-    arrive = _boot_script("arrival") + f"arrive(_Job(gc, collector_was_on, count), {arguments})"
-    script = _boot_script("prelude") + f"exec(compile({arrive!a}, '<tfleak>', 'exec'))"
+    call = f"inject(_JobThreads(gc, collector_was_on, count), {arguments})"
+    main = _boot_script("inject") + call
+    script = _boot_script("inject_prelude") + f"exec(compile({main!a}, '<tfleak>', 'exec'))"
     indented = script.replace("\n", "\n ")
-    quietly = f"try:\n {indented}\nexcept BaseException: pass"
-    return f"__import__('builtins').exec({quietly!a}, {{'turned_off': turned_off}})".encode("ascii")
+    guarded = f"try:\n {indented}\nexcept BaseException: pass"
+    return f"__import__('builtins').exec({guarded!a}, {{'turned_off': turned_off}})".encode("ascii")
 
 
 def _boot_script(name: str) -> str:

@@ -1,4 +1,8 @@
-"""Starts the agent with the interpreter. It does little until TensorFlow is imported."""
+"""Starts the agent as the interpreter starts.
+
+At first it only loads the ledger. The full watch begins when the process imports TensorFlow, calls
+`tfleak.step()`, or has run or grown enough to be worth watching.
+"""
 
 from __future__ import annotations
 
@@ -12,9 +16,8 @@ from tfleak.agent import settings
 from tfleak.agent.heap.classes import is_users_module, module_globals
 from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.library import NOT_LOADED, Ledger, LedgerUnavailable, hide_from_tracers
-from tfleak.agent.python import collector, files, frames, gil, threads
+from tfleak.agent.python import collector, dispatchers, files, frames, gil, threads
 from tfleak.agent.python.imports import ImportWatcher
-from tfleak.agent.sampling import sleeper
 from tfleak.agent.watch import Watch
 from tfleak.recording import private_files, status_file
 from tfleak.recording.events import Exit, UserText
@@ -37,16 +40,26 @@ KERAS_MODULES = (
         for version in ("", "_v1")
     ),
 )
+MAX_LABEL_LENGTH = 40  # of the label given to `tfleak.step()`
+
+_POLL_SECONDS = 0.05
+_POLLS_BEFORE_WATCHING_THE_JOB = 3
+_GROWTH_WORTH_WATCHING = 6 << 20
+
 L = TypeVar("L", bound=Ledger)
 
-# What `tfleak.step()` calls. The package has the list, as the job may have imported that first.
+# `tfleak.step()` calls these. The package owns the list, because the job may import it first.
 step_listeners: list[Callable[[str], None]] = sys.modules["tfleak"]._step_listeners
 
 
-def load_ledger(kind: type[L], journal: Journal, of_job: settings.Settings | None) -> L | None:
-    """If there is none, a note says why and what to do."""
-    reason, error = NOT_LOADED, of_job.ledger_error if of_job else None
-    if of_job and not of_job.ledger:
+def load_ledger(kind: type[L], journal: Journal, given: settings.Settings | None) -> L | None:
+    """Return a new ledger, or else write a note that says why there is none and what to do.
+
+    `given` is None unless the process was started by `tfleak run`.
+    """
+    reason = NOT_LOADED
+    error = given.ledger_error if given else None
+    if given and not given.ledger:
         reason = "--no-ledger was given"
     elif not error:
         try:
@@ -56,21 +69,24 @@ def load_ledger(kind: type[L], journal: Journal, of_job: settings.Settings | Non
                 return ledger
         except LedgerUnavailable as refusal:
             reason = str(refusal)
-        except Exception as failure:  # the loader's, or a function that an older build lacks
+        except Exception as failure:  # it does not load, or is a stale build that lacks a function
             error = f"{type(failure).__name__}: {failure}"
     journal.note(f"Sizes are estimated, not measured: {reason}.", error)
     return None
 
 
 class _Agent:
+    """The agent of a process that `tfleak run` started, or of one of its descendants."""
+
     def __init__(self, given: settings.Settings) -> None:
         self._settings = given
         is_the_job = _is_first_agent(given.recording)
         self._journal = journal = Journal(given.recording)
-        # Now, so that data which is loaded before TensorFlow has its lines too.
+        # Load it now, so that data which is read before TensorFlow is imported gets its lines too.
         self._ledger = load_ledger(Ledger, journal, given)
         self._watch: Watch | None = None
-        self._forked = self._exiting = False
+        self._forked = False
+        self._exiting = False
         self._starting = threads.ReentrantLock()
         self.mark_step = hide_from_tracers(journal.guard(self._mark_step))
         watched = ("tensorflow", *KERAS_MODULES)
@@ -85,7 +101,7 @@ class _Agent:
         self._watch_when_due(is_the_job)
 
     def _prepare_for_change_of_user(self) -> None:
-        """A process that drops its privileges may no longer be able to read its own source."""
+        """Keep copies of the source, which a process that drops root may be unable to read."""
         for script in getattr(sys, "argv", [])[:1]:  # Python 3.7 has not set it yet
             files.keep_copy(frames.absolute(script))
         os.register_at_fork(before=self._journal.guard(_copy_users_source))
@@ -93,25 +109,26 @@ class _Agent:
     def _started_watch(self) -> Watch:
         if self._watch is None:
             with self._starting, collector.paused(is_long=True):
-                self._watch = self._watch or Watch(self._journal, self._ledger, self._settings)
+                if self._watch is None:  # another thread may have made it during the wait
+                    self._watch = Watch(self._journal, self._ledger, self._settings)
         return self._watch
 
     def _watch_when_due(self, is_the_job: bool) -> None:
-        wake = self._journal.guard(self._wake)
+        start = self._journal.guard(self._watch_without_tensorflow)
         if self._ledger and self._ledger.sees_lines:
-            sleeper.wake_when_due(self._ledger, is_the_job, wake)
+            _DelayedStart(self._ledger, is_the_job, start)
         elif is_the_job:
-            sleeper.wake_when_due(None, is_the_job, wake)
+            _DelayedStart(None, is_the_job, start)
 
-    def _wake(self) -> None:
+    def _watch_without_tensorflow(self) -> None:
         with self._starting, gil.pause_other_threads(), collector.paused(is_long=True):
             if not self._exiting and self._watch is None:
                 self._started_watch().prepare_lines()
                 self._started_watch().sampler.start()
-        self._journal.write()  # what had to wait for the end of the hold
+        self._journal.write()  # the events that were queued while other threads were paused
 
     def _wait_for_start(self) -> None:
-        """A child must not inherit a watch that another thread has half started."""
+        """Wait for a thread that is starting the watch, so that no child inherits half of one."""
         self._starting.wait_until_free()
 
     def _module_imported(self, module: ModuleType) -> None:
@@ -122,7 +139,7 @@ class _Agent:
                 self._watch.attach_to_keras(map(sys.modules.get, KERAS_MODULES))
 
     def _mark_step(self, label: str) -> None:
-        self._started_watch().sampler.marked_step(str(label)[:40])
+        self._started_watch().sampler.marked_step(str(label)[:MAX_LABEL_LENGTH])
 
     def _forget_parent(self) -> None:
         self._forked = True
@@ -139,7 +156,7 @@ class _Agent:
         self._wait_for_start()
         if self._ledger:
             self._ledger.stop_reading_frames()
-        if self._watch is not None and self._watch.sampler.active:
+        if self._watch is not None and self._watch.sampler.has_started:
             self._journal.guard(self._watch.finish)()
         elif self._forked:
             return
@@ -147,7 +164,49 @@ class _Agent:
         self._journal.write(Exit(UserText(uncaught.__name__) if uncaught else None))
 
 
+class _DelayedStart:
+    """Polls a process that has not imported TensorFlow, and calls `start` when it is due.
+
+    The job's own process is watched once it has run for a moment. Any process is watched once it
+    has grown or has served a request.
+    """
+
+    def __init__(self, ledger: Ledger | None, is_the_job: bool, start: Callable[[], None]) -> None:
+        self._ledger = ledger
+        self._is_the_job = is_the_job
+        self._start = start
+        self._first_bytes = self._line_bytes()
+        self._polls = 0
+        threads.TimerThread(self._poll, _POLL_SECONDS)
+
+    def _poll(self) -> float | None:
+        if "tensorflow" in sys.modules:
+            return None  # the end of that import starts the watch
+        self._polls += 1
+        if not self._is_due():
+            return _POLL_SECONDS
+        self._start()
+        return None
+
+    def _is_due(self) -> bool:
+        has_grown = self._line_bytes() - self._first_bytes >= _GROWTH_WORTH_WATCHING
+        if has_grown and self._is_the_job:
+            return True
+        has_run = self._is_the_job and self._polls >= _POLLS_BEFORE_WATCHING_THE_JOB
+        if not (has_grown or has_run or self._has_served_a_request()):
+            return False
+        # An import that is under way may lead to TensorFlow, which then starts the watch.
+        return not getattr(sys.modules.get("_frozen_importlib"), "_module_locks", None)
+
+    def _line_bytes(self) -> int:
+        return self._ledger.line_bytes() if self._ledger else 0
+
+    def _has_served_a_request(self) -> bool:
+        return self._ledger is not None and dispatchers.has_requests(self._ledger.handlers)
+
+
 def _copy_users_source() -> None:
+    """Keep a copy of each of the user's modules, before a fork whose child may drop root."""
     if os.geteuid() != 0:
         return
     with collector.paused():
@@ -159,7 +218,7 @@ def _copy_users_source() -> None:
 
 
 def _is_first_agent(recording: str) -> bool:
-    """Leave a mark, and return whether no other process had left it."""
+    """Create the marker file, and return whether this is the first process to do so."""
     path = os.path.join(recording, status_file.FIRST_AGENT)
     try:
         os.close(private_files.open_file(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL))
@@ -168,9 +227,9 @@ def _is_first_agent(recording: str) -> bool:
     return True
 
 
-def start(pythons_objects: list[object], collector_count: int) -> None:
+def start(existing_objects: list[object], collector_count: int) -> None:
     """Start the agent. The arguments are what the collector had before the agent was imported."""
-    collector.hide_objects(pythons_objects)
+    collector.hide_objects(existing_objects)
     collector.set_count(collector_count)
     with collector.paused(is_long=True):
         given = settings.from_environment()

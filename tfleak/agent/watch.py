@@ -1,4 +1,4 @@
-"""Puts the agent's parts together, once there is something to watch."""
+"""Connects the sampler, the probes and the hooks, once there is something to watch."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ from tfleak.recording.events import VARIABLES, TensorFlow, UserText
 
 
 class Watch:
+    """One period of watching: a whole job, an injection, or a `tfleak.watch()` block."""
+
     def __init__(
         self,
         journal: Journal,
@@ -45,56 +47,65 @@ class Watch:
         self._peaks: PeakWatcher | None = None
 
     def attach_to_tensorflow(self) -> None:
+        """Hook TensorFlow, which has just been imported, and start sampling."""
         if self._instruments is not None:
             return
         version = str(getattr(sys.modules["tensorflow"], "__version__", "unknown"))
-        stages = bool(self._journal.guard(self._hook)(version))
+        measures_stages = bool(self._journal.guard(self._hook_tensorflow)(version))
         self._instruments = Instruments(self._journal, self.pipelines, self.sampler, self.probes)
-        named = self._instruments.attach(name_datasets=stages)
+        names_datasets = self._instruments.attach(name_datasets=measures_stages)
         self._repeats.attach()
-        self._peaks = self.probes.peaks if stages else None
+        self._peaks = self.probes.peaks if measures_stages else None
         if self._peaks:
             self._journal.guard(self._peaks.attach)()
-        if installation.is_imported():  # now, as a sample must not give up the GIL for files
+        if installation.is_imported():
+            # Read its files now, because a sample must not give up the GIL to do so.
             self._journal.guard(installation.describe)()
         if self._trials:
             self._journal.guard(self._trials.attach_to_tensorflow)()
-        lines = bool(self._ledger and self._ledger.sees_lines)
+        sees_lines = bool(self._ledger and self._ledger.sees_lines)
         malloc = UserText(self.probes.counters.malloc)
-        self._journal.define(TensorFlow(version, stages, malloc, _environment(), lines, named))
+        self._journal.define(
+            TensorFlow(version, measures_stages, malloc, _environment(), sees_lines, names_datasets)
+        )
         self.sampler.start()
 
     def attach_to_keras(self, modules: Iterable[ModuleType | None]) -> None:
-        if self._instruments is not None:
-            for module in filter(None, modules):
-                self._instruments.watch_keras(module)
-                self._repeats.watch_keras(module)
-                if self._peaks:
-                    self._journal.guard(self._peaks.watch_keras)(module)
-                if self._trials:
-                    self._journal.guard(self._trials.watch_keras)(module)
+        """Hook the Keras modules that are loaded. Each of the others is given as None."""
+        if self._instruments is None:
+            return
+        for module in filter(None, modules):
+            self._instruments.watch_keras(module)
+            self._repeats.watch_keras(module)
+            if self._peaks:
+                self._journal.guard(self._peaks.watch_keras)(module)
+            if self._trials:
+                self._journal.guard(self._trials.watch_keras)(module)
 
     def finish(self) -> None:
-        # A cell can drop a variable in vain, and nothing then changes that would bring a survey.
+        """Take the last sample."""
+        # If a cell deletes a variable and frees nothing, no change in memory triggers a survey.
         if is_notebook_namespace(module_globals(sys.modules.get("__main__"))):
             self.probes.surveyor.wanted_at_end = True
         self.sampler.finish()
 
     def forget_parent(self) -> None:
+        """Start afresh in a forked child."""
         self.pipelines.forget_parent()
         self.probes.forget_parent()
         self.sampler.forget_parent()
 
     def prepare_lines(self) -> None:
+        """Tell the ledger which files are the user's, and note if it cannot measure lines."""
         if self._ledger is None:
             return
-        for start, is_users in frames.exceptional_paths():
-            self._ledger.classify_files(start, is_users)
+        for prefix, is_users in frames.exceptional_paths():
+            self._ledger.classify_files(prefix, is_users)
         if self._ledger.why_no_lines:
             self._journal.note(f"Memory is not traced to lines: {self._ledger.why_no_lines}.")
 
-    def _hook(self, version: str) -> bool:
-        """Returns whether stages will be measured."""
+    def _hook_tensorflow(self, version: str) -> bool:
+        """Install the ledger's native hooks, and return whether stages will be measured."""
         self.prepare_lines()
         if self._ledger is None:
             return False
@@ -107,9 +118,11 @@ class Watch:
 
 
 def _environment() -> dict[str, UserText]:
+    """Return the variables that affect memory, as the user set them."""
     values = {name: os.environ.get(name, "") for name in VARIABLES}
     preloads = values["LD_PRELOAD"].replace(":", " ").split()
-    values["LD_PRELOAD"] = ":".join(p for p in preloads if os.path.basename(LIBRARY) not in p)
-    if "CUDA_VISIBLE_DEVICES" in os.environ:  # empty hides every GPU
-        values["CUDA_VISIBLE_DEVICES"] = values["CUDA_VISIBLE_DEVICES"] or '""'
+    ledger_name = os.path.basename(LIBRARY)
+    values["LD_PRELOAD"] = ":".join(path for path in preloads if ledger_name not in path)
+    if os.environ.get("CUDA_VISIBLE_DEVICES") == "":  # unlike an unset one, this hides every GPU
+        values["CUDA_VISIBLE_DEVICES"] = '""'
     return {name: UserText(value) for name, value in values.items() if value}

@@ -59,7 +59,7 @@ def begin(
         stop_agent.callback(_stop_agent, process, recording)
         with _errors_as_refusals(process), _as_real_user():
             obstacles.check_sees(process.pid, [recording])
-            detour.run(settings.arrival(tfleak.__version__, str(recording), min_retained))
+            detour.run(settings.injection_script(tfleak.__version__, str(recording), min_retained))
         answers = (recording / status_file.ATTACHED, failure)
         _wait_until(process, lambda: any(map(os.path.exists, answers)), _START_TIMEOUT_SECONDS)
         if failure.exists():

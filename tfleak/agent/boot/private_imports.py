@@ -43,7 +43,7 @@ class PrivateImporter:
     def import_agent(self, name: str) -> "Any":
         """Import `tfleak.agent.NAME`, and leave `sys.modules` with the entries that it had.
 
-        It has others meanwhile, so no other thread may run.
+        `sys.modules` changes during the import, so no other thread may run.
         """
         jobs_modules = dict(sys.modules)
         try:
@@ -55,9 +55,9 @@ class PrivateImporter:
             for late in _IMPORTED_LATE:
                 _bootstrap.__import__(late)
             _bootstrap.__import__("tfleak.agent." + name)
-            for each, module in sys.modules.items():
-                if each not in usable or _is_standard(module, self._folders):
-                    self.modules[each] = module
+            for imported, module in sys.modules.items():
+                if imported not in usable or _is_standard(module, self._folders):
+                    self.modules[imported] = module
             return sys.modules["tfleak.agent." + name]
         finally:
             if self._is_importing:
@@ -118,7 +118,7 @@ class PrivateImporter:
         fromlist: "Any" = (),
         level: int = 0,
     ) -> "Any":
-        """The `__import__` of the agent's modules."""
+        """Stand in for `__import__` in the agent's modules."""
         if self._is_importing:
             return _bootstrap.__import__(name, globals, locals, fromlist, level)
         if fromlist is not None and not fromlist:
@@ -135,7 +135,9 @@ class _Loader:
     """Runs a module with the agent's own builtins."""
 
     def __init__(self, loader: "Any", own_builtins: "dict[str, Any]", package: str) -> None:
-        self._loader, self._builtins, self._package = loader, own_builtins, package
+        self._loader = loader
+        self._builtins = own_builtins
+        self._package = package
 
     def create_module(self, spec: "Any") -> "Any":
         return self._loader.create_module(spec)

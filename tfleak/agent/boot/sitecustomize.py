@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 
 def _load_importer(here):  # type: (str) -> Any
+    """Return a PrivateImporter, loaded by its path so that `sys.modules` does not change."""
     path = os.path.join(here, "private_imports.py")
     loader = sys.modules["_frozen_importlib_external"].SourceFileLoader("private_imports", path)
     namespace = {"__name__": "private_imports"}  # type: dict[str, Any]
@@ -22,24 +23,27 @@ def _load_importer(here):  # type: (str) -> Any
 
 
 def _start_agent(here):  # type: (str) -> None
-    """Start it, and leave the garbage collector as it would have been without it."""
+    """Start the agent, and leave the garbage collector as it would have been without it."""
     import gc
 
     was_enabled, count = gc.isenabled(), gc.get_count()[0]
     gc.disable()
     try:
-        pythons_objects = gc.get_objects()
+        existing_objects = gc.get_objects()
         importer = _load_importer(here)
         startup = importer.import_agent("startup")
         sys.modules.update(importer.shared_modules())
-        startup.start(pythons_objects, count)
+        startup.start(existing_objects, count)
     finally:
         if was_enabled:
             gc.enable()
 
 
-def _report(error):  # type: (Exception) -> None
-    """To the supervisor, since the job's streams are its own. It needs none of tfleak's code."""
+def _report_failure(error):  # type: (Exception) -> None
+    """Tell the supervisor why the agent did not start, without using any of tfleak's code.
+
+    Nothing is printed, because the standard streams belong to the job.
+    """
     line = type(error).__name__ + ": " + " ".join(str(error).split()) + "\n"
     try:
         path = os.path.join(os.environ["_TFLEAK_RECORDING"], "start-failed")
@@ -56,7 +60,7 @@ def _boot():  # type: () -> None
         try:
             _start_agent(here)
         except Exception as error:  # the job runs unwatched
-            _report(error)
+            _report_failure(error)
 
     this_module = sys.modules.pop("sitecustomize")
     try:

@@ -24,9 +24,9 @@ class Handlers:
         native.tfleak_callers_of.restype = ctypes.c_char_p
         # Unlike the ledger's other functions, this gives up the GIL. It takes `seconds(...)`, which
         # is converted beforehand, so that the call itself allocates nothing.
-        self.wait_for_bell = ctypes.CFUNCTYPE(None)(("tfleak_wait_for_bell", native))
+        self.wait_for_wakeup = ctypes.CFUNCTYPE(None)(("tfleak_wait_for_bell", native))
         self.seconds = ctypes.c_double.from_param
-        self.ring_bell = native.tfleak_ring_bell
+        self.wake_timer = native.tfleak_ring_bell
 
     def read(self) -> dict[int, HandlerReading]:
         """By their numbers. Valid until the next call."""

@@ -154,7 +154,7 @@ class Ledger:
 
     def stop_reading_frames(self) -> None:
         self._native.tfleak_stop_reading_frames()
-        self.post_to(-1, 0)
+        self.set_status_file(-1, 0)
 
     def open_holder(self, name: bytes, leader: int | None) -> int | None:
         """Open an account for the datasets of this name. `leader` is their stage's first."""
@@ -186,7 +186,7 @@ class Ledger:
         found = _Holders()
         return found[: self._native.tfleak_stages_at_work(found, len(found))]
 
-    def post_to(self, descriptor: int, offset: int) -> None:
+    def set_status_file(self, descriptor: int, offset: int) -> None:
         self._native.tfleak_post_to(descriptor, offset)
 
     def weigh_mappings(self) -> Shared:
@@ -226,3 +226,45 @@ class Ledger:
         self._native.tfleak_lay_out_handlers(ctypes.byref(layouts.of_handlers()))
         self._native.tfleak_watch_heap()
         return None
+
+
+_OF_A_LINE = ("bytes", "tensor_bytes", "framework_bytes", "kernels", "room")
+_READS_FOR_ALL_HOLDERS = 8
+
+
+class TemporaryLedger(Ledger):
+    """The first reader wakes the ledger, and the last leaves it empty and at rest. One that joins
+    others counts each line from where it stands."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._before: dict[int, Reading] = {}
+        self._native.tfleak_touch_lines()
+        for _ in range(_READS_FOR_ALL_HOLDERS):
+            lines = (each for each in super().changed_holders() if each.holder >= FIRST_LINE)
+            self._before.update((each.holder, Reading.from_buffer_copy(each)) for each in lines)
+
+    def changed_holders(self) -> list[Reading]:
+        readings = super().changed_holders()
+        for reading in readings:
+            before = self._before.get(reading.holder)
+            if before:
+                for name in _OF_A_LINE:
+                    setattr(reading, name, max(getattr(reading, name) - getattr(before, name), 0))
+                for device, size in enumerate(before.device_bytes):
+                    reading.device_bytes[device] = max(reading.device_bytes[device] - size, 0)
+        return readings
+
+    def set_status_file(self, descriptor: int, offset: int) -> None:
+        """Only a supervisor reads the bulletin."""
+
+    def close(self) -> None:
+        readers.remove(self)
+        if not readers:
+            self.stop_reading_frames()
+            self._native.tfleak_rest(True)
+
+    def _watch_lines(self) -> str | None:
+        self._native.tfleak_rest(False)
+        self._native.tfleak_interpose()
+        return super()._watch_lines() if self.real_allocator() else "malloc cannot be hooked here"

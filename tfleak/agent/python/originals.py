@@ -10,7 +10,7 @@ from typing import Any, Callable
 
 
 def _original(module: ModuleType, name: str) -> Any:
-    """An agent that starts late finds them replaced already."""
+    """Return a module's own function, even if the agent has started after it was patched."""
     by_gevent = getattr(sys.modules.get("gevent.monkey"), "saved", {}).get(module.__name__, {})
     by_eventlet = sys.modules.get(f"__original_module_{module.__name__}")
     return by_gevent.get(name) or getattr(by_eventlet or module, name)

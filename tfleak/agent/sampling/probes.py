@@ -1,4 +1,4 @@
-"""Everything that one sample reads."""
+"""Reads everything that goes into one sample, and writes it to the recording."""
 
 from __future__ import annotations
 
@@ -23,30 +23,38 @@ from tfleak.agent.tensorflow.devices import Devices
 from tfleak.agent.tensorflow.tapes import Tapes
 from tfleak.agent.tensorflow.traces import TraceWatcher
 from tfleak.agent.tensorflow.updates import Updates
-from tfleak.recording.events import Deleted, Sample
+from tfleak.recording.events import Deleted, Event, Sample
 from tfleak.recording.status_file import SURGE_OFFSET
 
-_RISE = 256 << 10
-_GROWTH = (32 << 20, 16 << 20)  # of the process, which swings with its buffers, and of its lines
+_MIN_RISE = 256 << 10  # below this, memory counts as flat
+# After this much growth, no sample is skipped. The process's size swings with its buffers, so it
+# has more room than the lines have.
+_LARGE_PROCESS_GROWTH = 32 << 20
+_LARGE_LINE_GROWTH = 16 << 20
 
 
 class Probes:
+    """Owns the readers that contribute to a sample, and calls them in the right order."""
+
     def __init__(self, journal: Journal, ledger: Ledger | None, min_retained: int) -> None:
         self._journal = journal
+        self._ledger = ledger
+        self.wakeup = ledger.handlers if ledger else None
+
+        # Memory.
         self.counters = MemoryCounters(ledger.real_allocator() if ledger else None)
         self.object_counter = ObjectCounter()
         self.accounts = Accounts(journal, ledger)
+        self._holders_changed = False
         self._devices = Devices(ledger, self.accounts)
         self._read_pools = journal.guard(self._devices.read)
         self.peaks = PeakWatcher(journal, ledger, self.accounts) if ledger else None
-        self._peaks = journal.guard(self.peaks.events) if self.peaks else None
-        self.bell = ledger.handlers if ledger else None
+        self._read_peaks = journal.guard(self.peaks.events) if self.peaks else None
+        self._flatness = _Flatness(ledger)
+
+        # What the job is doing.
         self.handlers = HandlerWatcher(journal, ledger)
         self._stalls = Stalls(self.accounts, self.handlers)
-        self._ledger = ledger
-        self._holders_changed = False
-        self._highest = self._settled = [0, 0]
-        self._anonymous = 0  # at the last sample
         self.activities = Activities(journal, self.object_counter)
         self.traces = TraceWatcher(self.activities)
         self.tapes = Tapes()
@@ -56,75 +64,78 @@ class Probes:
         self.loops = LoopWatcher(journal, self.itinerary, self.handlers.around)
         self._configuration = Configuration(self.counters.malloc)
         self._cleanups = Cleanups()
+
+        # What keeps the memory alive.
         blocks = ledger.blocks if ledger and ledger.sees_lines else None
         self.surveyor = Surveyor(journal, self.accounts, self.object_counter, blocks, min_retained)
         self._survey = journal.guard(self.surveyor.events)
         self._last_survey = journal.guard(self.surveyor.last_events)
         self._stacks = StackWatcher(ledger.stacks, self.accounts) if ledger else None
-        self._follow = journal.guard(self._follow_unkept)
+        self._guarded_record_stacks = journal.guard(self._record_native_stacks)
 
     def measure(self, sample: Sample, thread: int | None, is_last: bool) -> None:
-        """The job must be held still."""
+        """Fill in the sample, and write it with the events for all that has changed.
+
+        The job's other threads must be paused.
+        """
         frame = frames.innermost_of(thread) if thread else None
-        sample.graph_nodes, sample.updates = self.graph_nodes, self.updates.count or None
+        sample.graph_nodes = self.graph_nodes
+        sample.updates = self.updates.count or None
         sample.full_collections = gc.get_stats()[-1]["collections"]
         self.counters.fill(sample, self._ledger.heap_bytes() if self._ledger else None)
-        self._anonymous = sample.anonymous or 0
-        pools = self._read_pools(sample) or ()
+        self._flatness.sampled_anonymous = sample.anonymous or 0
+
+        events: list[Event] = [sample]
+        events += self._read_pools(sample) or ()  # a guarded call returns None if it fails
         self.surveyor.on_devices = self._devices.live_bytes
         holdings = self.accounts.read(sample)
+        events += holdings
         self.loops.fill(sample, frame, self.accounts.working_paths)
-        handled = self.handlers.read(sample, frame)
-        peaks = (self._peaks and self._peaks(sample, is_last)) or ()
+        events += self.handlers.read(sample, frame)
+        if self._read_peaks:
+            events += self._read_peaks(sample, is_last) or ()
         cleanups = self._cleanups.new(frame)
-        watchers = (
+        for watcher in (
             self.accounts.element_counts,
             self.object_counter,
             self.activities,
             self.traces,
             self.tapes,
             self._configuration,
-        )
-        changes = [event for watcher in watchers for event in watcher.events(sample)]
-        changes += self._stalls.events(sample, frame)
-        self._journal.write(sample, *pools, *holdings, *handled, *peaks, *changes, *cleanups)
-        self._holders_changed |= bool(holdings)
+        ):
+            events += watcher.events(sample)
+        events += self._stalls.events(sample, frame)
+        self._journal.write(*events, *cleanups)
+
+        if holdings:
+            self._holders_changed = True
         if any(isinstance(event, Deleted) for event in cleanups):
             self.surveyor.look_again(sample)
 
     def survey(self, sample: Sample, is_last: bool) -> None:
-        self._journal.write(*(self._last_survey if is_last else self._survey)(sample) or ())
-        self._follow(sample, is_last)
+        """Survey the heap if that is due, and write what was found."""
+        survey = self._last_survey if is_last else self._survey
+        events = survey(sample) or ()
+        self._journal.write(*events)
+        self._guarded_record_stacks(sample, is_last)
 
-    def _follow_unkept(self, sample: Sample, is_last: bool) -> None:
+    def _record_native_stacks(self, sample: Sample, is_last: bool) -> None:
+        """Record where native code allocates for the growing lines that have no Python keeper."""
         if self._stacks:
             self._stacks.follow(self.surveyor.unkept)
             self.surveyor.unkept = []
             self._journal.write(*self._stacks.events(sample, is_last))
 
-    def is_flat(self, settling: bool) -> bool:
-        """Costs a small part of a sample. Once memory has grown much it never is again, since
-        analysis weighs what follows by its samples. Nor with workers, which are judged by these."""
-        levels = self._levels()
-        has_risen = any(level >= top + _RISE for level, top in zip(levels, self._highest))
-        if has_risen:
-            self._highest = [max(pair) for pair in zip(levels, self._highest)]
-        if settling:
-            self._settled = self._highest
-        has_grown = any(
-            top >= then + much for top, then, much in zip(self._highest, self._settled, _GROWTH)
-        )
+    def is_flat(self, is_warming_up: bool) -> bool:
+        """Return whether a sample can be skipped. This costs a small part of taking one.
+
+        A job with worker processes never skips, because the workers are judged by its samples.
+        """
         has_workers = "process" in self.activities.kinds
-        return levels[0] > 0 and not (settling or has_risen or has_grown or has_workers)
+        return self._flatness.check(is_warming_up) and not has_workers
 
-    def _levels(self) -> tuple[int, int]:
-        """What the ledger does not see is left to the samples that are taken anyway."""
-        ledger = self._ledger
-        if ledger and ledger.sees_lines:
-            return self._anonymous, ledger.line_bytes()
-        return anonymous_bytes(), 0
-
-    def post(self) -> None:
+    def write_status(self) -> None:
+        """Write the events that are waiting, and bring the status file up to date."""
         self._journal.write()
         status = self._journal.status
         status.write_error = self._journal.write_error
@@ -133,16 +144,52 @@ class Probes:
             status.set_holders(self.accounts.largest())
         descriptor = status.write()
         if self._ledger:
-            self._ledger.post_to(descriptor, SURGE_OFFSET)
+            self._ledger.set_status_file(descriptor, SURGE_OFFSET)
 
     def forget_parent(self) -> None:
-        self._stalls, self._configuration = (
-            Stalls(self.accounts, self.handlers),
-            Configuration(self.counters.malloc),
-        )
+        """Start afresh in a forked child."""
+        self._stalls = Stalls(self.accounts, self.handlers)
+        self._configuration = Configuration(self.counters.malloc)
         self.accounts.forget_parent()
         self.handlers.forget_parent()
         self.object_counter.report_all_again()
         self.surveyor.forget_parent()
         if self._stacks:
             self._stacks.forget_parent()
+
+
+class _Flatness:
+    """Keeps high-water marks of the process and of its lines, to tell whether memory is flat."""
+
+    def __init__(self, ledger: Ledger | None) -> None:
+        self._ledger = ledger
+        self.sampled_anonymous = 0  # the process's anonymous bytes at the last sample
+        self._process_peak = self._line_peak = 0
+        self._process_baseline = self._line_baseline = 0  # the peaks at the end of the warm-up
+
+    def check(self, is_warming_up: bool) -> bool:
+        """Update the marks, and return whether memory has stayed below them.
+
+        After large growth this is never true again, because analysis weighs what follows by its
+        number of samples.
+        """
+        if self._ledger and self._ledger.sees_lines:
+            # Growth that the ledger does not see is left to the samples that are taken anyway.
+            process, lines = self.sampled_anonymous, self._ledger.line_bytes()
+        else:
+            process, lines = anonymous_bytes(), 0
+        has_risen = (
+            process >= self._process_peak + _MIN_RISE or lines >= self._line_peak + _MIN_RISE
+        )
+        if has_risen:
+            self._process_peak = max(process, self._process_peak)
+            self._line_peak = max(lines, self._line_peak)
+        if is_warming_up:
+            self._process_baseline = self._process_peak
+            self._line_baseline = self._line_peak
+            return False
+        has_grown = (
+            self._process_peak >= self._process_baseline + _LARGE_PROCESS_GROWTH
+            or self._line_peak >= self._line_baseline + _LARGE_LINE_GROWTH
+        )
+        return process > 0 and not (has_risen or has_grown)

@@ -1,4 +1,4 @@
-"""Takes samples at steps, on a time budget, and on a timer when no step comes."""
+"""Decides when to take a sample: at the job's steps, and on a timer when no step comes."""
 
 from __future__ import annotations
 
@@ -14,85 +14,153 @@ from tfleak.agent.trials.apply import Trials
 from tfleak.recording.events import Sample, StepLabel, UserText
 from tfleak.recording.writer import now, pace
 
-_FASTEST_STEP_SAMPLES = 0.01
-_FASTEST_TIMER = _FASTEST_POSTS = 0.05
-_FASTEST_TIMER_IN_BLOCK, _TICKS_IN_A_SHORT_BLOCK = 0.001, 40
-_TIME_PER_COST = 100  # sampling takes at most one part in this many of the job's time
-# While memory is flat, most samples at steps are left out.
-_STEPS_ALWAYS_SAMPLED, _MOST_SKIPPED, _LONGEST_GAP = 16, 3, 0.4
-_LONGEST_WAIT_FOR_COST = 0.6
-_WAIT_IN_CHILD = 0.1
+# Intervals and waits are in seconds.
+_MIN_STEP_INTERVAL = 0.01
+_MIN_TIMER_INTERVAL = 0.05
+_MIN_STATUS_INTERVAL = 0.05
+# The whole loop of a `watch()` block may end within one tick of the usual timer.
+_MIN_TIMER_INTERVAL_IN_BLOCK = 0.001
+_TICKS_IN_A_SHORT_BLOCK = 40
+_FIRST_TICK_IN_CHILD = 0.1
 _WAIT_FOR_OTHER_SAMPLE = 0.05
 
-# Taken now, as the job may patch it. Waiting for the GIL is no cost to the job, hence CPU time.
+# The interval grows towards this multiple of a sample's cost, up to a limit. That aims at 1% of the
+# job's time, but the samples that `RepetitionCounter.is_due` asks for are taken whatever they cost.
+_INTERVAL_PER_COST = 100
+_MAX_INTERVAL_FOR_COST = 0.6
+
+# While memory is flat, most samples at steps are skipped.
+_STEPS_NEVER_SKIPPED = 16
+_MAX_SKIPPED_IN_A_ROW = 3
+_MAX_GAP_FROM_SKIPPING = 0.4
+
+_MAX_SITES = 1000
+
+# This is looked up now, because the job may patch it. Waiting for the GIL costs the job nothing,
+# so a sample's cost is measured in CPU time.
 _cpu_time = getattr(time, "thread_time", time.perf_counter)
 
 
+class RepetitionCounter:
+    """Counts steps or epochs, by noticing when a call site is reached again.
+
+    A loop that draws a batch and then calls a tf.function has two sites, and makes one step.
+    """
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._next_due = 1
+        self._sites: set[Hashable] = set()  # those reached in the current repetition
+
+    def begins_repetition(self, site: Hashable) -> bool:
+        """Note a call at `site`, and return whether it is the first of a new repetition."""
+        begins = not self._sites or site in self._sites or len(self._sites) > _MAX_SITES
+        if begins:
+            self._sites.clear()
+        self._sites.add(site)
+        return begins
+
+    def end_repetition(self) -> None:
+        self._sites.clear()
+
+    def is_due(self) -> bool:
+        """Return True once for each of the first 64 repetitions, and then ever more rarely.
+
+        Sampling these gives a trend enough points, however fast the repetitions come.
+        """
+        if self.count < self._next_due:
+            return False
+        self._next_due = self.count + max(self.count // 32, 1)
+        return True
+
+
 class Sampler:
+    """Counts the job's steps and epochs, and has the probes take each sample."""
+
     def __init__(
         self, journal: Journal, probes: Probes, settings: Settings, trials: Trials | None
     ) -> None:
         self._journal = journal
         self._probes = probes
-        self._max_steps, self._max_rounds = settings.max_steps, settings.max_rounds
+        self._max_steps = settings.max_steps
+        self._max_iterations = settings.max_rounds
         self._trials = trials
-        self._label: str | None = None
+        self._step_label: str | None = None  # set once the job calls `tfleak.step()`
         self._timer: threads.TimerThread | None = None
         self._in_block = settings.in_block
-        self._bell = None if self._in_block else probes.bell  # a process has only the one
-        self._guarded_sample = journal.guard(self._sample_if_stuck)
+        # A process has only one wake-up signal, so a block leaves it to the job's own sampler.
+        self._wakeup = None if self._in_block else probes.wakeup
+        self._guarded_on_timer = journal.guard(self._on_timer)
         self._reset()
-        self._offers_stacks = not (self._in_block or settings.injected)
+        self._dumps_stacks = not (self._in_block or settings.injected)
         if self._in_block:
             self._stepping_thread = threads.get_ident()
             probes.handlers.count_from_now()
 
     def forget_parent(self) -> None:
-        """In a forked child. One that ends or execs at once leaves no stream."""
+        """Start afresh in a forked child. A child that exits or execs at once writes no stream."""
         self._reset()
-        self._offers_stacks = False  # its descriptors may be about to change
+        self._dumps_stacks = False  # the child may be about to change its descriptors
         self._stepping_thread = threads.get_ident()
-        self._timer = threads.TimerThread(self._tick, _WAIT_IN_CHILD, self._bell)
+        self._timer = threads.TimerThread(self._tick, _FIRST_TICK_IN_CHILD, self._wakeup)
 
     def _reset(self) -> None:
-        self._steps, self._epochs = RepetitionCounter(), RepetitionCounter()
-        self._lock = threads.allocate_lock()
-        self._pauser = Pauser(self._journal, self.sample_here, self._post)
+        self._steps = RepetitionCounter()
+        self._epochs = RepetitionCounter()
+        self._lock = threads.allocate_lock()  # held during a sample
+        self._pauser = Pauser(self._journal, self.sample_here, self._write_status)
         self._timer = None
         self._began = now()
-        self._last = self._last_taken = self._last_posted = self._interval = 0.0
-        self._skipped = 0
+        self._interval = 0.0
+        self._last_due_at = 0.0  # when a sample was last taken or skipped
+        self._last_taken_at = 0.0
+        self._last_status_at = 0.0
+        self._last_was_step = False
+        self._skipped_in_a_row = 0
         self._phases_seen: set[int | None] = {None}
         self._stepping_thread = threads.MAIN_THREAD
-        self._finished = self._last_was_step = False
+        self._finished = False
 
     @property
-    def active(self) -> bool:
-        return self._last > 0
+    def has_started(self) -> bool:
+        return self._last_due_at > 0
 
     @collector.paused()
     def start(self) -> None:
+        """Take the first sample, and start the timer."""
         self.sample(None)
-        self._timer = self._timer or threads.TimerThread(self._tick, self._wait(), self._bell)
+        if self._timer is None:
+            self._timer = threads.TimerThread(self._tick, self._timer_interval(), self._wakeup)
+
+    def finish(self) -> None:
+        """Stop the timer, and take the last sample."""
+        self._finished = True
+        if self._timer:  # this waits for a sample in progress, which must end before Python does
+            self._timer.stop()
+        self._journal.status.watchdog = (0, 0)  # Python is about to free its frames
+        self.sample(None)
 
     def step(self, site: Hashable) -> None:
-        """`site` is None for a call that is a whole step by itself."""
-        if self._label is None and (self._steps.begins_repetition(site) or site is None):
+        """Note a call that is part of a step. `site` is None if it is a whole step by itself."""
+        if self._step_label is None and (self._steps.begins_repetition(site) or site is None):
             self._count_step()
 
     def marked_step(self, label: str) -> None:
-        if self._label is None:
-            self._label = label
+        """Count a call of `tfleak.step()`. From the first of these, nothing else is a step."""
+        if self._step_label is None:
+            self._step_label = label
             self._steps = RepetitionCounter()
             with collector.paused():
                 self._journal.define(StepLabel(UserText(label)))
         self._count_step()
 
     def epoch(self, site: Hashable) -> None:
-        self._steps.close()
-        self._epochs.count += self._epochs.begins_repetition(site) or site is None
+        """Note a call that starts a pass over data. `site` is None if it is surely a new epoch."""
+        self._steps.end_repetition()
+        if self._epochs.begins_repetition(site) or site is None:
+            self._epochs.count += 1
         if site is None:
-            self._epochs.close()
+            self._epochs.end_repetition()
 
     def _count_step(self) -> None:
         if self._steps.count == self._max_steps:
@@ -101,66 +169,73 @@ class Sampler:
         elif self._pauser.is_requested:
             self._pauser.pause()
         self._steps.count += 1
-        if not self._last:
+        if not self._last_due_at:
             self.start()
         begins_epoch = self._epochs.is_due()
         is_due = self._steps.is_due() or begins_epoch
         if self._trials:
             self._trials.repetition(is_due, on_jobs_thread=True)
         time = now()
-        if is_due or time - self._last >= self._interval:
+        if is_due or time - self._last_due_at >= self._interval:
             self._stepping_thread = threads.get_ident()
-            if not self._skips(begins_epoch):
+            if not self._skip_if_flat(begins_epoch):
                 self.sample(self._stepping_thread, at_step=True, is_due=is_due)
-        if time - self._last_posted >= _FASTEST_POSTS:
-            self._post()
+        if time - self._last_status_at >= _MIN_STATUS_INTERVAL:
+            self._write_status()
 
-    def _skips(self, begins_epoch: bool) -> bool:
-        time, settling = now(), self._steps.count <= _STEPS_ALWAYS_SAMPLED or self._in_block
-        is_overdue = self._skipped >= _MOST_SKIPPED or time - self._last_taken > _LONGEST_GAP
-        if not self._probes.is_flat(settling) or is_overdue or begins_epoch:
+    def _skip_if_flat(self, begins_epoch: bool) -> bool:
+        """Skip this step's sample if it would show nothing new. Return whether it was skipped."""
+        time = now()
+        is_warming_up = self._steps.count <= _STEPS_NEVER_SKIPPED or self._in_block
+        is_overdue = (
+            self._skipped_in_a_row >= _MAX_SKIPPED_IN_A_ROW
+            or time - self._last_taken_at > _MAX_GAP_FROM_SKIPPING
+        )
+        # `is_flat` comes first, because it must see every level to keep its high-water marks.
+        if not self._probes.is_flat(is_warming_up) or is_overdue or begins_epoch:
             return False
-        self._last, self._last_was_step, self._skipped = time, True, self._skipped + 1
+        self._last_due_at = time
+        self._last_was_step = True
+        self._skipped_in_a_row += 1
         return True
 
-    def finish(self) -> None:
-        self._finished = True
-        if self._timer:  # a sample in progress ends before Python does
-            self._timer.stop()
-        self._journal.status.watchdog = (0, 0)  # Python is about to free its frames
-        self.sample(None)
-
     def sample_here(self) -> None:
+        """Take a sample that records the loops of the calling thread."""
         self.sample(threads.get_ident())
 
     def sample(self, thread: int | None, at_step: bool = False, is_due: bool = False) -> None:
-        """With the loops that this thread is in."""
-        # The timer may have lost the GIL in mid-sample, for as long as a quick loop lasts.
-        waits = is_due and not gil.is_held()
+        """Take a sample that records the loops of `thread`, unless another is in progress."""
         has_lock = self._lock.acquire(False)
-        if not has_lock and waits:
+        if not has_lock and is_due and not gil.is_held():
+            # The timer may have lost the GIL in mid-sample, for as long as a quick loop lasts.
             has_lock = collector.wait(self._lock.acquire, True, _WAIT_FOR_OTHER_SAMPLE)
         if not has_lock:
             return
-        began, was_paused = _cpu_time(), collector.is_paused()
+        began = _cpu_time()
+        was_paused = collector.is_paused()
         try:
             collector.pause()
             self._take_sample(thread, at_step)
         finally:
             if not was_paused:
                 collector.resume()
-            self._last = self._last_taken = now()
-            self._last_was_step, self._skipped = at_step, 0
-            earned = min((_cpu_time() - began) * _TIME_PER_COST, _LONGEST_WAIT_FOR_COST)
-            # It backs off by degrees, so that one slow sample leaves no gap.
-            earned = min(earned, self._interval * 2)
-            self._interval = max(pace(self._last - self._began, _FASTEST_STEP_SAMPLES), earned)
+            self._last_due_at = self._last_taken_at = now()
+            self._last_was_step = at_step
+            self._skipped_in_a_row = 0
+            self._interval = self._next_interval(_cpu_time() - began)
             self._lock.release()
+
+    def _next_interval(self, cost: float) -> float:
+        for_cost = min(cost * _INTERVAL_PER_COST, _MAX_INTERVAL_FOR_COST)
+        # Back off by degrees, so that one slow sample leaves no gap.
+        for_cost = min(for_cost, self._interval * 2)
+        return max(pace(self._last_taken_at - self._began, _MIN_STEP_INTERVAL), for_cost)
 
     def _take_sample(self, thread: int | None, at_step: bool) -> None:
         sample = Sample(0, at_step=at_step)
         with gil.pause_other_threads():
-            sample.time, sample.steps = round(now(), 4), self._steps.count
+            sample.time = round(now(), 4)
+            sample.steps = self._steps.count
             sample.epochs = self._epochs.count
             self._probes.measure(sample, thread, self._finished)
         if sample.phase not in self._phases_seen:  # a short loop needs its share of samples
@@ -169,79 +244,49 @@ class Sampler:
         self._pauser.saw_phase(sample.phase, sample.steps)
         status = self._journal.status
         status.sampled_at = sample.time
-        status.at_step_limit |= bool(self._max_rounds and sample.rounds > self._max_rounds)
-        status.at_step_limit |= bool(self._max_steps and self._requests() >= self._max_steps)
-        self._post()
+        if self._max_iterations and sample.rounds > self._max_iterations:
+            status.at_step_limit = True
+        if self._max_steps and self._requests_as_steps() >= self._max_steps:
+            status.at_step_limit = True
+        self._write_status()
         self._probes.survey(sample, is_last=self._finished)
 
-    def _post(self) -> None:
-        self._journal.status.steps = max(self._steps.count, self._requests())
-        self._last_posted = now()
-        self._probes.post()
+    def _write_status(self) -> None:
+        self._journal.status.steps = max(self._steps.count, self._requests_as_steps())
+        self._last_status_at = now()
+        self._probes.write_status()
 
-    def _requests(self) -> int:
-        """They are no steps of a job that has epochs, or marks its own."""
-        return 0 if self._epochs.count or self._label else self._probes.handlers.requests
+    def _requests_as_steps(self) -> int:
+        """Return the requests served, or 0 for a job that has epochs or marks its own steps."""
+        if self._epochs.count or self._step_label:
+            return 0
+        return self._probes.handlers.requests
 
-    def _wait(self) -> float:
-        wait = max(self._interval / 2, _FASTEST_TIMER)
-        if self._in_block:  # its whole loop may take less than that
-            share = (now() - self._began) / _TICKS_IN_A_SHORT_BLOCK
-            return min(wait, max(share, _FASTEST_TIMER_IN_BLOCK))
-        return wait
+    def _timer_interval(self) -> float:
+        interval = max(self._interval / 2, _MIN_TIMER_INTERVAL)
+        if self._in_block:
+            share_of_age = (now() - self._began) / _TICKS_IN_A_SHORT_BLOCK
+            return min(interval, max(share_of_age, _MIN_TIMER_INTERVAL_IN_BLOCK))
+        return interval
 
     def _tick(self) -> float | None:
-        self._guarded_sample()
-        return None if self._finished else self._wait()
+        self._guarded_on_timer()
+        return None if self._finished else self._timer_interval()
 
-    def _sample_if_stuck(self) -> None:
-        if self._offers_stacks and not self._finished:
+    def _on_timer(self) -> None:
+        """Answer the supervisor, and take a sample unless the job's steps are taking them."""
+        if self._dumps_stacks and not self._finished:
             self._journal.dump_stacks_on_signal()
-        if self._journal.status.is_paused:  # which is no stall, and must not look like one
+        if self._journal.status.is_paused:  # a pause must not look like a stall
             self._journal.status.sampled_at = now()
-            self._post()
+            self._write_status()
             return
         if not self._finished:
-            self._pauser.check(self._steps.count, self._requests())
-        stepping = (
-            self._last_was_step and now() - self._last < self._interval * 1.5 + _FASTEST_TIMER
-        )
-        if self._finished or stepping:
+            self._pauser.check(self._steps.count, self._requests_as_steps())
+        next_step_expected_by = self._last_due_at + self._interval * 1.5 + _MIN_TIMER_INTERVAL
+        is_stepping = self._last_was_step and now() < next_step_expected_by
+        if self._finished or is_stepping:
             return
         if self._trials and not self._steps.count:
             self._trials.repetition(False, on_jobs_thread=False)
         self.sample(self._stepping_thread)
-
-
-_MAX_SITES = 1000
-
-
-class RepetitionCounter:
-    """Counts a repetition each time that a call site comes round again.
-
-    A loop that draws a batch and then calls a tf.function has two sites and makes one step.
-    """
-
-    def __init__(self) -> None:
-        self.count = 0
-        self._due = 1
-        self._seen: set[Hashable] = set()
-
-    def begins_repetition(self, site: Hashable) -> bool:
-        begins = not self._seen or site in self._seen or len(self._seen) > _MAX_SITES
-        if begins:
-            self._seen.clear()
-        self._seen.add(site)
-        return begins
-
-    def is_due(self) -> bool:
-        """True for each of the first 64 repetitions, then ever more rarely: however fast they
-        come, a trend has enough of them to go on."""
-        if self.count < self._due:
-            return False
-        self._due = self.count + max(self.count // 32, 1)
-        return True
-
-    def close(self) -> None:
-        """Whatever comes next begins a repetition."""
-        self._seen.clear()

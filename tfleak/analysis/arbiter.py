@@ -21,6 +21,15 @@ from tfleak.analysis.rules.rule import Case, Explanation, Fault, Rule, Strength
 from tfleak.analysis.rules.unexplained import UNEXPLAINED
 from tfleak.report import Kind, Verdict
 
+# Ceilings are estimates, so a holder with this share of its ceiling counts as full.
+_FULL_SHARE = 0.95
+# A holder that ends with no more than this share of its peak has been emptied.
+_EMPTIED_SHARE = 0.1
+# A leak brings headers, padding and small objects with it, up to this share of its own bytes.
+_SIDE_EFFECT_SHARE = 0.25
+# Slack is normal after a peak. It is a fault if it lasts for more than this share of the run.
+_WASTEFUL_TIME_SHARE = 0.5
+
 _CallPath = tuple[Hashable, ...]
 
 
@@ -152,7 +161,7 @@ class Group:
         """Return whether the group is still rising towards a ceiling, known or not."""
         if self._grows_without_bound or not self._is_rising(held):
             return False
-        return ceiling is None or held < (1 - self._policy.minor / 2) * ceiling
+        return ceiling is None or held < _FULL_SHARE * ceiling
 
     def _is_rising(self, held: float) -> bool:
         account = self.account
@@ -164,7 +173,7 @@ class Group:
             return True
         # With no ceiling to go by, assume that a holder was full if it has been emptied since.
         last_sample = max((phase.indices[-1] for phase in account.phases), default=-1)
-        return account.bytes[last_sample] > self._policy.minor * held
+        return account.bytes[last_sample] > _EMPTIED_SHARE * held
 
     def _judge_unbounded_growth(self) -> Verdict:
         shape, policy = self.fault.shape, self._policy
@@ -341,12 +350,12 @@ def _merge_scattered_growth(groups: list[Group]) -> list[Group]:
 
     merged = Group(claims, _unexplained_claim(largest.lead.case))
     gained = _gained(merged)
-    if largest.lead.kind and _gained(largest) >= policy.most * gained:
+    if largest.lead.kind and _gained(largest) >= policy.cause_share * gained:
         merged = Group(claims, largest.lead)
 
     # A little scattered growth beside a leak is only a side effect of that leak.
     leaked = sum(group.fault.held for group in groups if group.verdict is Verdict.LEAK)
-    if not merged.fault.shape.grows or gained <= policy.tolerance * leaked:
+    if not merged.fault.shape.grows or gained <= _SIDE_EFFECT_SHARE * leaked:
         return groups
     if merged.verdict is Verdict.HEALTHY:
         return groups
@@ -410,7 +419,7 @@ def _wasted_slack(account: Account, books: Books) -> float:
         if idle[index] >= max(policy.least_slack, share * totals[index]):
             wasteful_samples.append(index)
     seconds = sum(times[index] - times[index - 1] for index in wasteful_samples)
-    if wasteful_samples and seconds > policy.most * (times[-1] - times[start]):
+    if wasteful_samples and seconds > _WASTEFUL_TIME_SHARE * (times[-1] - times[start]):
         return median_low(idle[index] for index in wasteful_samples)
     if account.shape.grows and account.shape.end in wasteful_samples:
         return idle[account.shape.end]

@@ -15,6 +15,11 @@ from tfleak.analysis.model.timeline import Series, total
 from tfleak.recording.events import Call
 from tfleak.report import Method
 
+# A stage that falls to this share of its peak has drained. Ordinary buffers vary less.
+_DRAINED_SHARE = 0.5
+# A drained stage that rises again by this share of its peak is refilling, and not just jittering.
+_REFILL_SHARE = 0.1
+
 
 class Holder(Enum):
     """The kinds of holder. A value is (its part of the report's split, its name in a sentence)."""
@@ -152,16 +157,15 @@ class Account:
 
         When its input ends, a stage passes on or drops what it has while the job's steps go on.
         """
-        policy = self.space.process.policy
         peak = max(self.bytes)
         peak_index = self.bytes.index(peak)
         lowest = peak
         for size in self.bytes[peak_index:]:
             lowest = min(lowest, size)
-            has_refilled = size > lowest + policy.minor * peak
+            has_refilled = size > lowest + _REFILL_SHARE * peak
             if has_refilled:
                 return Shape()
-        if lowest > policy.most * peak:
+        if lowest > _DRAINED_SHARE * peak:
             return Shape()
         return segmenter.over_the_run(self.bytes, self.phases, self.life[0], peak_index)
 

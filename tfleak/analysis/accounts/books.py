@@ -23,7 +23,10 @@ from tfleak.analysis.model.stages import Usage
 from tfleak.analysis.model.timeline import Series, minus
 from tfleak.recording.events import Sample, TreeSample
 
-_SHORTEST_GRACE = 0.2  # seconds that a worker is taken to outlive its last sample
+# A worker that was killed records no exit. It is taken to outlive its last sample by this many of
+# its longest gaps between samples, and by at least this many seconds.
+_GRACE_GAPS = 2
+_SHORTEST_GRACE = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -310,7 +313,7 @@ def _worker_clock(worker: Process, lead: Process, start_times: Series) -> list[i
     end = times[-1]
     if not worker.has_exited:
         longest_gap = max((after - before for before, after in pairwise(times)), default=0)
-        end += max(2 * longest_gap, _SHORTEST_GRACE)
+        end += max(_GRACE_GAPS * longest_gap, _SHORTEST_GRACE)
     # A worker that starts after this one's last sample is taken to have replaced it.
     successor = bisect_right(start_times, times[-1])
     if successor < len(start_times):

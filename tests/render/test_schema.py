@@ -22,7 +22,12 @@ def test_the_schema_is_valid():
 def test_reports_of_made_up_runs_follow_it(name):
     written = json.loads(render_json(sample(name)))
     VALIDATOR.validate(written)
-    assert written == dataclasses.asdict(sample(name))
+    report = sample(name)
+    expected = dataclasses.asdict(report)
+    expected.update(notes=list(map(str, report.notes)), details=list(map(str, report.details)))
+    for finding in expected["findings"]:
+        del finding["fixes"]
+    assert written == expected
 
 
 @pytest.mark.parametrize(

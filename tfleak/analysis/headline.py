@@ -23,7 +23,7 @@ from tfleak.analysis.verdict import (
 )
 from tfleak.report import Finding, Forecast, Kind, Method, Verdict
 from tfleak.report.asides import WHAT_GREW
-from tfleak.report.words import a, counted, duration, size
+from tfleak.report.words import counted, duration, size, with_article
 
 _MOST_REMARKS = 3  # so that the details fit on one screen
 _ADVISED_STEPS = 20  # a few times the fewest that can be judged
@@ -129,8 +129,9 @@ def _state(reason: Reason) -> str:
             verb = "is" if reason.is_running else "stopped"
             planned = f" of {reason.planned:,}" if reason.planned else ""
             return (
-                f"The job {verb} in {unit} {reason.current}{planned}, so what {a(unit)} leaves"
-                f" behind was not seen. Nothing leaked over {_describe_length(reason.length)}."
+                f"The job {verb} in {unit} {reason.current}{planned}, so what"
+                f" {with_article(unit)} leaves behind was not seen. Nothing leaked over"
+                f" {_describe_length(reason.length)}."
             )
         case NoLeak():
             what = "leak" if reason.has_grown else "growth"

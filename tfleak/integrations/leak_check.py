@@ -13,7 +13,7 @@ from tfleak.integrations.watching import Watching
 from tfleak.recording.writer import now
 from tfleak.render import wording
 from tfleak.report import Finding
-from tfleak.report.words import MIB, size
+from tfleak.report.words import MIB, size, upper_first
 from tfleak.session.sizes import parse_size
 
 _WARM_UP_CALLS = 2
@@ -191,7 +191,7 @@ def _describe(finding: Finding) -> str:
     if location := wording.location(finding):
         lines.append(wording.printable(f"{location}   {finding.source or ''}"))
     reason = finding.summary if finding.growth else "this keeps filling, with no known ceiling"
-    for sentence in (f"{wording.upper_first(reason)}.", f"Fix: {finding.fix}"):
+    for sentence in (f"{upper_first(reason)}.", f"Fix: {finding.fix}"):
         text = wording.printable(sentence)
         lines.append(textwrap.fill(text, 100, initial_indent="  ", subsequent_indent="  "))
     return "\n".join(lines)

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tfleak.render.tables import Table
-from tfleak.render.wording import upper_first
 from tfleak.report import Kind, Peak, PeakHolder, Report, Role
 from tfleak.report.peaks import XLA_BLOCK, by_role, roles_in_words
-from tfleak.report.words import MIB, counted, device_name, size
+from tfleak.report.words import MIB, counted, device_name, size, upper_first
 
 ABOUT = (
     "What was in use at the fullest moment. Activations are the layers' outputs, which training"

@@ -14,7 +14,7 @@ from tfleak.render import peak_ram, peaks, tables, wording
 from tfleak.render.layout import Rows, styled, table_rows, wrap
 from tfleak.report import Finding, Kind, Report
 from tfleak.report.asides import is_aside
-from tfleak.report.words import counted, size
+from tfleak.report.words import counted, size, upper_first
 
 _SCREEN_COLUMNS = 80
 _SCREEN_ROWS = 23  # the 24th is for the prompt
@@ -163,7 +163,7 @@ def _main_finding(finding: Finding, width: int) -> Iterator[_Part]:
     if finding.called_from:
         yield _Priority.BACKGROUND, wrap(wording.callers_line(finding, _MAX_ITEMS), width, indent=2)
     if finding.growth:
-        yield _Priority.ANSWER, wrap(wording.upper_first(f"{finding.summary}."), width, indent=2)
+        yield _Priority.ANSWER, wrap(upper_first(f"{finding.summary}."), width, indent=2)
     for index, sentence in enumerate(finding.evidence):
         priority = _Priority.REASON if index == 0 else _Priority.EVIDENCE
         yield priority, wrap(sentence, width, indent=2)

@@ -5,20 +5,22 @@ from dataclasses import fields, is_dataclass, replace
 from enum import Enum
 from typing import Any, TypeVar
 
+from tfleak.report.notes import Note
+
 T = TypeVar("T")
 
 
 def map_strings(root: T, transform: Callable[[str], str], max_items: int | None = None) -> T:
     """Return a copy of nested dataclasses and containers with `transform` applied to each string.
 
-    Each list of strings is also cut to `max_items`. Enum members are left as they are.
+    Each list of strings or notes is also cut to `max_items`. Enum members are left as they are.
     """
 
     def copy(value: Any) -> Any:
         if isinstance(value, str) and not isinstance(value, Enum):
             return transform(value)
         if isinstance(value, list):
-            if value and isinstance(value[0], str):
+            if value and isinstance(value[0], (str, Note)):
                 value = value[:max_items]
             return [copy(item) for item in value]
         if isinstance(value, tuple):

@@ -19,7 +19,7 @@ from tfleak.report import (
     ThreadRow,
 )
 from tfleak.report.locations import at
-from tfleak.report.words import counted, device_name, duration, size
+from tfleak.report.words import counted, device_name, duration, size, upper_first
 
 NATIVE_STACK_TITLE = "The native code that allocated it, innermost first:"
 ESTIMATE_LEGEND = "~ marks an estimate; other figures are measured."
@@ -62,10 +62,6 @@ def truncate(text: str, width: int) -> str:
     if len(text) <= max_length:
         return text
     return re.sub(r"\W*\w*$", "", text[: max_length - 3]) + "..."
-
-
-def upper_first(text: str) -> str:
-    return text[:1].upper() + text[1:]
 
 
 def size_or_unknown(byte_count: int | None) -> str:

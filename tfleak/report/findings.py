@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from typing import Annotated
 
 from tfleak.report.enums import Kind, Method, Verdict
+from tfleak.report.fixes import Fix
+from tfleak.report.json_values import NOT_IN_JSON
 from tfleak.report.words import device_name
 
 
@@ -66,6 +68,8 @@ class Finding:
     ] = None
     evidence: list[str]
     fix: str
+    # The values that `fix` was written from.
+    fixes: tuple[Fix, ...] = field(default=(), metadata=NOT_IN_JSON)
     native_stack: Annotated[
         list[NativeFrame] | None,
         "The allocating stack, innermost first, if no Python object retains the memory.",

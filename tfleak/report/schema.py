@@ -6,6 +6,8 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, get_args, get_origin
 
 from tfleak.report.enums import Kind
+from tfleak.report.json_values import published_fields
+from tfleak.report.notes import Note
 from tfleak.report.report import Report
 
 Json = dict[str, Any]
@@ -21,7 +23,7 @@ def json_schema() -> Json:
 
 
 def _dataclass_schema(record_type: Any, definitions: Json) -> Json:
-    fields = dataclasses.fields(record_type)
+    fields = published_fields(record_type)
     return {
         "description": record_type.__doc__,
         "type": "object",
@@ -49,6 +51,8 @@ def _type_schema(hint: Any, definitions: Json) -> Json:
         return {"type": "object", "additionalProperties": _type_schema(arguments[1], definitions)}
     if hint in _SCALAR_TYPES:
         return {"type": _SCALAR_TYPES[hint]}
+    if hint is Note:
+        return {"type": "string"}
     if issubclass(hint, Enum):
         values = [member.value for member in hint]
         if hint is Kind:  # a later release may add kinds

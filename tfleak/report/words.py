@@ -25,10 +25,15 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}"
 
 
-def a(noun: str) -> str:
+def with_article(noun: str) -> str:
     """Return the noun with its indefinite article, such as "a list" or "an `lru_cache`"."""
     takes_an = noun.lstrip("`").lower().startswith(("a", "e", "i", "o", "lru"))
     return f"an {noun}" if takes_an else f"a {noun}"
+
+
+def upper_first(phrase: str) -> str:
+    """Capitalize a phrase that is about to start a sentence."""
+    return phrase[:1].upper() + phrase[1:]
 
 
 def device_name(device: str) -> str:

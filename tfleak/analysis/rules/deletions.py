@@ -9,7 +9,7 @@ from tfleak.analysis.model.stages import Usage
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import Case
 from tfleak.recording.events import Deleted, Frame, Keeper
-from tfleak.report.words import MIB, a, size
+from tfleak.report.words import MIB, size, with_article
 
 # A `del` has failed if the stage still holds this share of its peak afterwards.
 _STILL_HELD_SHARE = 0.5
@@ -101,4 +101,4 @@ def _relation_to_dataset(keeper: Keeper) -> str:
         return "an iterator over it"
     if keeper.items:
         return keepers.describe_contents(keeper)
-    return a(keepers.noun(keeper.type))
+    return with_article(keepers.noun(keeper.type))

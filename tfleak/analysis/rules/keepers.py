@@ -4,7 +4,7 @@ from tfleak.analysis.model.keepers import Kept, bytes_from
 from tfleak.analysis.model.lines import call_at
 from tfleak.analysis.rules.rule import Case
 from tfleak.recording.events import Call, Frame, Keeper, Line, Reference
-from tfleak.report.words import MIB, a, counted
+from tfleak.report.words import MIB, counted, with_article
 
 # A keeper's bytes are estimated from a sample of its items, so it has grown only by this factor or
 # more.
@@ -198,11 +198,11 @@ def describe_contents(keeper: Keeper) -> str:
     if keeper.link == "chain" and keeper.item_type:
         return f"a chain of {noun(keeper.item_type)}s, each of which refers to the one before"
     if keeper.items is None or not keeper.item_type:
-        return a(noun(keeper.type))
-    return f"{a(noun(keeper.type))} of {counted(keeper.items, noun(keeper.item_type))}"
+        return with_article(noun(keeper.type))
+    return f"{with_article(noun(keeper.type))} of {counted(keeper.items, noun(keeper.item_type))}"
 
 
 def describe_type(keeper: Keeper) -> str:
     """Describe the keeper without its item count, for a survey that may be out of date."""
     plural = f" of {noun(keeper.item_type)}s" if keeper.item_type else ""
-    return a(noun(keeper.type)) + plural
+    return with_article(noun(keeper.type)) + plural

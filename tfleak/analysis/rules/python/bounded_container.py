@@ -12,7 +12,7 @@ from tfleak.analysis.rules.python._advice import copy_fix, is_mostly_pinned, pin
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
 from tfleak.recording.events import Container, Keeper
 from tfleak.report import Kind
-from tfleak.report.words import a, round_down, size
+from tfleak.report.words import round_down, size, with_article
 
 # If keepers with no limit hold this much of what the bounded ones do, the line may still leak.
 _UNBOUNDED_SHARE = 0.25
@@ -170,7 +170,10 @@ def _describe_limit(case: Case, bound: _Bound) -> tuple[str, str]:
     if container.kind == "slots":
         return "its length", f"{subject} has {capacity:,} slots, which are being filled in."
     argument = _LIMITS.get(container.kind, "limit")
-    return f"`{argument}`", f"{subject} is {a(container.kind)} with `{argument}={capacity}`."
+    return (
+        f"`{argument}`",
+        f"{subject} is {with_article(container.kind)} with `{argument}={capacity}`.",
+    )
 
 
 def _describe(bound: _Bound, fault: Fault) -> Words:

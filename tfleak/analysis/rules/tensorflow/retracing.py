@@ -15,7 +15,7 @@ from tfleak.analysis.rules.tensorflow._traces import (
 )
 from tfleak.recording.events import Argument
 from tfleak.report import Kind
-from tfleak.report.words import a, size
+from tfleak.report.words import size, with_article
 
 # An argument is named if it changed this often, relative to the one that changed most.
 _FREQUENT_CHANGE_SHARE = 0.25
@@ -93,7 +93,7 @@ def _describe_change(repeat: Repeat, argument: Argument) -> str:
     subject = f"The argument `{argument.name}`" if own else "Its input"
     change = _CHANGES.get(argument.kind, "changes")
     if argument.kind == "object":
-        return f"{subject} {change}. It is {a(f'`{argument.examples[0]}`')}."
+        return f"{subject} {change}. It is {with_article(f'`{argument.examples[0]}`')}."
     examples = ", ".join(filter(None, argument.examples))
     if examples:
         return f"{subject} {change}: {examples}, ..."

@@ -1,0 +1,167 @@
+"""The notes and details of a report, as values. `str(note)` writes the sentence.
+
+Code that treats some of them differently, such as the one-screen report, goes by their type and
+never by their text. report.json has only the sentences.
+"""
+
+import errno
+from dataclasses import dataclass
+from typing import ClassVar
+
+from tfleak.report.words import counted, size
+
+
+@dataclass(frozen=True)
+class Note:
+    """Something that a report says besides its headline and its findings."""
+
+    is_aside: ClassVar[bool] = False  # The one-screen report leaves these out.
+
+
+@dataclass(frozen=True)
+class Remark(Note):
+    """A sentence that is only ever shown, and so needs no type of its own."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+# Details: what else the run showed
+
+
+@dataclass(frozen=True)
+class ForecastSummary(Remark):
+    """The sentence that says whether the job fits in RAM."""
+
+
+@dataclass(frozen=True)
+class RankSummary(Remark):
+    """The sentence that says how a job's ranks compare."""
+
+
+@dataclass(frozen=True)
+class WhatGrewMost(Note):
+    holders: tuple[tuple[str, int], ...]  # the name and bytes of each, largest first
+
+    is_aside = True  # The screen names what held the most instead.
+
+    def __str__(self) -> str:
+        listed = ", ".join(f"{name} ({size(held)})" for name, held in self.holders)
+        return f"What grew most: {listed}."
+
+
+# Notes: what could not be measured, and why
+
+
+@dataclass(frozen=True)
+class RecordedNote(Note):
+    """A note that the agent or the supervisor wrote into the recording as text."""
+
+    text: str
+    detail: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.text} ({self.detail})" if self.detail else self.text
+
+
+@dataclass(frozen=True)
+class NoGpuFound(Note):
+    reason: str
+
+    is_aside = True
+
+    def __str__(self) -> str:
+        return f"No GPU: {self.reason}."
+
+
+@dataclass(frozen=True)
+class NvmlNotStarted(Note):
+    def __str__(self) -> str:
+        return "NVML had not started yet, so the figures of the whole GPU are unknown."
+
+
+@dataclass(frozen=True)
+class RecordingCutShort(Note):
+    error_number: int
+
+    def __str__(self) -> str:
+        reason = describe_write_error(self.error_number)
+        return f"The recording stops early, as {reason}. The job went on."
+
+
+def describe_write_error(error_number: int) -> str:
+    """Return a clause that says why a file could not be written, given the `errno`."""
+    if error_number in (errno.ENOSPC, errno.EDQUOT):
+        return "the disk is full"
+    return f"writing failed ({errno.errorcode.get(error_number, error_number)})"
+
+
+@dataclass(frozen=True)
+class DamagedLines(Note):
+    count: int
+
+    def __str__(self) -> str:
+        return f"Skipped {counted(self.count, 'damaged line')} of the recording."
+
+
+@dataclass(frozen=True)
+class WatchedFromOutside(Note):
+    def __str__(self) -> str:
+        return "Stages and lines need `tfleak attach --inject`, or `tfleak run`."
+
+
+@dataclass(frozen=True)
+class NoPythonProcess(Note):
+    def __str__(self) -> str:
+        return (
+            "No Python process could be watched. The command must start Python 3.7 or later on "
+            "this machine, without -E, -I or -S, and must not replace PYTHONPATH."
+        )
+
+
+@dataclass(frozen=True)
+class NoTensorFlow(Note):
+    is_aside = True
+
+    def __str__(self) -> str:
+        return "The job never imported TensorFlow, so there were no pipelines to watch."
+
+
+@dataclass(frozen=True)
+class IndistinctPipelines(Note):
+    def __str__(self) -> str:
+        return (
+            "Some stages are estimated, not measured: this TensorFlow gives no way to tell "
+            "apart pipelines that have the same kinds of stages."
+        )
+
+
+@dataclass(frozen=True)
+class UnsizedElements(Note):
+    stages: tuple[str, ...]  # each with its place, as in "`shuffle` at train.py:10"
+
+    def __str__(self) -> str:
+        return f"The size of the elements in {', '.join(self.stages)} is unknown."
+
+
+@dataclass(frozen=True)
+class AllocatorNotLoaded(Note):
+    requested: str
+    actual: str
+    ld_preload: str
+
+    def __str__(self) -> str:
+        return (
+            f"LD_PRELOAD names {self.requested}, but it did not load: {self.actual} served malloc."
+            f" Check the path ({self.ld_preload})."
+        )
+
+
+@dataclass(frozen=True)
+class UntracedCppObjects(Note):
+    allocator: str
+
+    def __str__(self) -> str:
+        return f"Under {self.allocator}, C++ objects such as graphs cannot be traced to a line."

@@ -6,7 +6,8 @@ from dataclasses import replace
 from tfleak.analysis import arbiter, headline, trials, verdict
 from tfleak.analysis.accounts.books import keep_books
 from tfleak.analysis.findings import from_judgements, threat, with_host_limit
-from tfleak.analysis.forecast import leaks, whole
+from tfleak.analysis.forecast import assemble
+from tfleak.analysis.forecast.time_to_limit import LeakProjector
 from tfleak.analysis.model import attached, remedies
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.policy import DEFAULT, FROM_OUTSIDE, Policy
@@ -42,10 +43,10 @@ def diagnose(
     cut_short = (run.end, run.exit_code) != ("exited", 0)
     pause = last_moment.find_last_pause(job) if cut_short else None
     last_holders = last_moment.holders_at_end(job, books) if cut_short or job.ran_out else []
-    found = from_judgements(judgements, leaks.Projector(job, judgements, run).growth)
+    found = from_judgements(judgements, LeakProjector(job, judgements, run).growth)
     found = shortages.with_shortages(found, job, last_holders)
     findings = sorted((with_host_limit(finding, run) for finding in found), key=threat)
-    forecast = whole.describe(job, judgements, run, findings)
+    forecast = assemble.describe(job, judgements, run, findings)
     conclusion = verdict.decide(findings, judgements, run, pause)
     first_line, details = headline.write(conclusion, forecast)
 

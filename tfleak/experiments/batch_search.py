@@ -7,7 +7,6 @@ from pathlib import Path
 
 from tfleak.agent.trials.changes import Change
 from tfleak.analysis.forecast import batch as sizes
-from tfleak.analysis.forecast import sizing
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.policy import DEFAULT
@@ -55,7 +54,7 @@ def plan(folder: Path) -> Plan | str:
     recording = reports.read(folder)
     job, report = Job(recording, DEFAULT), reports.load(folder)
     first = Rerun(folder, recording, report)
-    launch, process, run = job.launch, sizing.main_process(job), report.run
+    launch, process, run = job.launch, sizes.main_process(job), report.run
     if run.rank is not None or report.ranks or (launch and launch.command[1:2] == ["-"]):
         return "No other batch sizes were tried, as tfleak cannot start this job again by itself."
     if run.exit_code and run.end != "limit" and not _ran_out_of_memory(first):
@@ -100,7 +99,7 @@ def run(plan: Plan) -> Iterator[str]:
 def _next_size(plan: Plan, results: list[Resized]) -> int | None:
     """Return the next batch size to try within this machine's memory, or None when done."""
     assert plan.first.report.forecast
-    host, *gpus = sizing.needs(plan.process, plan.first.report.forecast, results)
+    host, *gpus = sizes.needs(plan.process, plan.first.report.forecast, results)
     needs = [replace(host, here=_rerun_memory_limit() + _remaining_growth(plan.first.report))]
     pool_limits = (state.limit for state in plan.process.timeline.all(Pool) if state.limit)
     for gpu in gpus:

@@ -1,129 +1,151 @@
-"""Holds an outlook against its limit, and says so in a sentence."""
+"""Decides whether a projection fits its limit, and says so in a sentence."""
 
-import math
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
 
-from tfleak.analysis.forecast.grounds import Grounds
-from tfleak.analysis.forecast.outlook import Outlook, Range
+from tfleak.analysis.forecast.basis import Basis
+from tfleak.analysis.forecast.projection import Projection, Range
 from tfleak.analysis.model.phases import CLOCKS, HANDLED
 from tfleak.report.words import counted, duration, roughly, size
 
 
 @dataclass(frozen=True)
 class Answer:
-    fits: bool | None
-    summary: str
-    range: Range | None = None
+    """Whether the job fits on one device. `fits` and `peak` are None where they are unknown."""
+
+    fits: bool | None = None
+    summary: str = ""
+    peak: Range | None = None
 
 
-class Room(NamedTuple):
-    limit: int | None
-    name: str  # as in "the 8 GiB limit"
-    where: str  # as in "Fits on the GPU"
+@dataclass(frozen=True)
+class Limit:
+    """A device's memory limit, with the words that a sentence uses for it."""
+
+    bytes: int | None
+    name: str  # follows the size, as "limit" does in "the 8 GiB limit"
+    where: str  # follows "Fits", as " on the GPU" does. It is empty if there is only one device
+
+    @property
+    def phrase(self) -> str:
+        return f"the {size(self.bytes or 0)} {self.name}"
 
 
-def of_a_finished_job(peak: float, room: Room) -> Answer:
-    whole, (limit, name, where) = (peak, peak, peak), room
-    if not limit:
-        return Answer(None, "", whole)
-    if peak > limit:
-        summary = (
-            f"Will not fit{where}: the job peaked at {size(peak)}, above the {size(limit)} {name}."
-        )
-        return Answer(False, summary, whole)
-    return Answer(
-        True, f"Fits{where}: the job peaked at {size(peak)} of the {size(limit)} {name}.", whole
-    )
+def judge_finished_job(peak: float, limit: Limit) -> Answer:
+    """Answer for a job that ran to its end, and whose peak was therefore measured."""
+    exactly = Range(peak, peak, peak)
+    if not limit.bytes:
+        return Answer(peak=exactly)
+    peaked = f"the job peaked at {size(peak)}"
+    if peak > limit.bytes:
+        return Answer(False, f"Will not fit{limit.where}: {peaked}, above {limit.phrase}.", exactly)
+    return Answer(True, f"Fits{limit.where}: {peaked} of {limit.phrase}.", exactly)
 
 
-def of_one_cut_short(outlook: Outlook, whole: Range, grounds: Grounds, room: Room) -> Answer:
-    limit, name, where = room
-    low, likely, high = whole
-    known = whole if grounds.is_bounded else None
-    about = f"about {size(likely)} ({size(low)} to {size(high)})" if known else ""
-    if not limit:
-        return Answer(None, f"It will peak at {about}{where}." if known else "", known)
-    of_limit, when = f"the {size(limit)} {name}", _when(outlook, limit)
-    at_least = low if known else _for_certain(outlook)
-    if at_least > limit:
-        needs = about or f"at least {size(at_least)}"
-        reached = f" That is reached {when}." if when else ""
-        if grounds.early_end:
-            in_any_case = max(outlook.at(grounds.early_end.soonest)[0], outlook.peak)
-            if in_any_case <= limit:
-                summary = (
-                    f"May not fit{where}: {grounds.early_end.subject} can end early. If it does"
-                    f" not, it needs {needs}, above {of_limit}.{reached}"
-                )
-                return Answer(None, summary, known)
-            needs = f"at least {size(min(in_any_case, at_least))}"
-        return Answer(
-            False, f"Will not fit{where}: it needs {needs}, above {of_limit}.{reached}", known
-        )
-    if not known and when:
-        summary = f"The job has no known end. At this rate, {of_limit}{where} is reached {when}."
-        return Answer(None, summary)
-    if not known:
-        summary = f"Can't tell if it fits{where}, as {grounds.gaps[0]}." if grounds.gaps else ""
-        return Answer(None, summary)
-    if high > limit:
-        summary = f"May not fit{where}: it will peak at {about}, against {of_limit}."
-        if grounds.early_end and when:
+def judge_projection(projection: Projection, peak: Range, basis: Basis, limit: Limit) -> Answer:
+    """Answer for a job whose peak is forecast. It fits only if the whole range of `peak` does."""
+    known_peak = peak if basis.has_peak else None
+    if not limit.bytes:
+        if known_peak is None:
+            return Answer()
+        return Answer(None, f"It will peak at {_describe_range(peak)}{limit.where}.", peak)
+
+    at_least = known_peak.low if known_peak else projection.certain_peak()
+    if at_least > limit.bytes:
+        return _judge_excess(projection, known_peak, at_least, basis, limit)
+
+    when = _describe_time_to_limit(projection, limit)
+    if known_peak is None:
+        if when:
+            reached = f"At this rate, {limit.phrase}{limit.where} is reached {when}."
+            return Answer(None, f"The job has no known end. {reached}")
+        return Answer(None, _cannot_tell(basis, limit) if basis.unknowns else "")
+
+    will_peak = f"it will peak at {_describe_range(peak)}"
+    if peak.high > limit.bytes:
+        summary = f"May not fit{limit.where}: {will_peak}, against {limit.phrase}."
+        if basis.early_end and when:
             summary += f" Unless it ends early, that is reached {when}."
-        if grounds.pending:
-            summary += f" Besides, {grounds.pending[0].reason}."
-        return Answer(None, summary, known)
-    if grounds.gaps:
-        summary = f"Can't tell if it fits{where}, as {grounds.gaps[0]}. That aside, it will peak at"
-        return Answer(None, f"{summary} {about} of {of_limit}.", known)
-    return Answer(True, f"Fits{where}: it will peak at {about} of {of_limit}.", known)
+        if basis.pending:
+            summary += f" Besides, {basis.pending[0].reason.clause()}."
+        return Answer(None, summary, peak)
+    if basis.unknowns:
+        summary = f"{_cannot_tell(basis, limit)} That aside, {will_peak} of {limit.phrase}."
+        return Answer(None, summary, peak)
+    return Answer(True, f"Fits{limit.where}: {will_peak} of {limit.phrase}.", peak)
 
 
-def of_one_that_ran_out(
-    projected: Answer, outlook: Outlook, is_elsewhere: bool, where: str
+def _judge_excess(
+    projection: Projection, peak: Range | None, at_least: float, basis: Basis, limit: Limit
 ) -> Answer:
-    """Unless growth explains its end, there is no telling how much more it wanted."""
-    whole = projected.range
-    is_explained = whole is not None and whole[0] > outlook.peak
-    if is_elsewhere and (is_explained or projected.fits is False):
-        return projected
-    if is_elsewhere:
+    """Answer for a job that needs `at_least` bytes to run in full, which is above its limit."""
+    assert limit.bytes
+    when = _describe_time_to_limit(projection, limit)
+    above = f"above {limit.phrase}."
+    if when:
+        above += f" That is reached {when}."
+    needs = _describe_range(peak) if peak else f"at least {size(at_least)}"
+
+    if basis.early_end:
+        in_any_case = max(projection.at(basis.early_end.soonest).low, projection.peak)
+        if in_any_case <= limit.bytes:
+            summary = (
+                f"May not fit{limit.where}: {basis.early_end.loop} can end early. If it does not,"
+                f" it needs {needs}, {above}"
+            )
+            return Answer(None, summary, peak)
+        needs = f"at least {size(min(in_any_case, at_least))}"
+    return Answer(False, f"Will not fit{limit.where}: it needs {needs}, {above}", peak)
+
+
+def judge_job_that_ran_out(
+    projected: Answer, measured_peak: float, is_other_machine: bool, where: str
+) -> Answer:
+    """Correct the `projected` answer for a job that ran out of memory.
+
+    Unless its growth explains that, there is no telling how much more it wanted.
+    `is_other_machine` means that the question is about a given limit, and not the one that it hit.
+    """
+    peak = projected.peak
+    is_explained = peak is not None and peak.low > measured_peak
+    if is_other_machine:
+        if is_explained or projected.fits is False:
+            return projected
         return Answer(None, "Can't tell if it fits there, as it ran out of memory here first.")
-    if whole and is_explained:
-        needs = f"about {size(whole[1])} ({size(whole[0])} to {size(whole[2])})"
-        return Answer(False, f"It did not fit{where}. To finish, it needs {needs}.", whole)
+    if peak and is_explained:
+        summary = f"It did not fit{where}. To finish, it needs {_describe_range(peak)}."
+        return Answer(False, summary, peak)
     return Answer(False, f"It did not fit{where}.")
 
 
-def step_at(outlook: Outlook, ahead: float) -> int | None:
-    if outlook.progress is None or math.isinf(ahead):
-        return None
-    return round(outlook.count_at(outlook.progress, "step", ahead) or 0) or None
+def _cannot_tell(basis: Basis, limit: Limit) -> str:
+    return f"Can't tell if it fits{limit.where}, as {basis.unknowns[0].clause()}."
 
 
-def _for_certain(outlook: Outlook) -> float:
-    """With only what has an end of its own."""
-    shares = [
-        replace(s, terms=[t for t in s.terms if t.low.most < math.inf]) for s in outlook.shares
-    ]
-    return max(replace(outlook, shares=shares).at(outlook.left)[0], outlook.peak)
+def _describe_range(peak: Range) -> str:
+    return f"about {size(peak.likely)} ({size(peak.low)} to {size(peak.high)})"
 
 
-def _when(outlook: Outlook, limit: int) -> str:
-    """Such as "near epoch 40, in about 3 hours"."""
-    ahead, progress = outlook.reaches(limit), outlook.progress
-    if ahead is None or progress is None or outlook.peak >= limit:
+def _describe_time_to_limit(projection: Projection, limit: Limit) -> str:
+    """Return a phrase such as "near epoch 40, in about 3 hours", or "" if that is unknown."""
+    progress = projection.progress
+    if progress is None or not limit.bytes or projection.peak >= limit.bytes:
         return ""
-    step, seconds, when = step_at(outlook, ahead), progress.pace("second"), []
-    first = progress.levels[0] if progress.is_placed else None
-    unit = "epoch" if first and first.loop.kind == "fit" else progress.phase.unit
-    if first and unit not in ("iteration", "step") and progress.now + ahead >= 2:
-        when.append(f"near {unit} {roughly(progress.now + ahead + 1):,}")
+    ahead = projection.distance_to(limit.bytes)
+    if ahead is None:
+        return ""
+
+    parts = []
+    position, step = progress.now + ahead, projection.step_at(ahead)
+    is_fit = progress.is_placed and progress.levels[0].loop.kind == "fit"
+    unit = "epoch" if is_fit else progress.phase.unit
+    if progress.is_placed and unit not in ("iteration", "step") and position >= 2:
+        parts.append(f"near {unit} {roughly(position + 1):,}")
     elif step:
-        when.append(f"near {unit if unit in HANDLED else 'step'} {roughly(step):,}")
-    elif first and progress.phase.axes[-1].unit not in CLOCKS:  # or its rounds go uncounted
-        when.append(f"after about {counted(roughly(progress.now + ahead), 'round')}")
-    if seconds:
-        when.append(f"in about {duration(ahead * seconds)}")
-    return ", ".join(when)
+        parts.append(f"near {unit if unit in HANDLED else 'step'} {roughly(step):,}")
+    elif progress.is_placed and progress.phase.axes[-1].unit not in CLOCKS:
+        # A loop that is measured by the clock has no count of its iterations.
+        parts.append(f"after about {counted(roughly(position), 'round')}")
+    pace = progress.pace("second")
+    if pace:
+        parts.append(f"in about {duration(ahead * pace)}")
+    return ", ".join(parts)

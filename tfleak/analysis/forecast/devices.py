@@ -1,93 +1,128 @@
-"""The outlook of the host and of each GPU, from their books."""
+"""Builds the projection of the host and of each GPU, from their accounts and their overhead."""
 
+import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from dataclasses import replace
+from itertools import accumulate
 
+from tfleak.analysis.accounts.books import Books
 from tfleak.analysis.arbiter import Judgement
-from tfleak.analysis.forecast import growth, slack, stages
-from tfleak.analysis.forecast.outlook import Outlook, Share
-from tfleak.analysis.forecast.workers import Turnover
+from tfleak.analysis.forecast import buffers
+from tfleak.analysis.forecast.assumptions import General
+from tfleak.analysis.forecast.growth import WorkerTurnover, project_accounts
+from tfleak.analysis.forecast.projection import (
+    Contribution,
+    Curve,
+    ProcessGrowth,
+    Projection,
+    Range,
+)
 from tfleak.analysis.model.arithmetic import SOURCES
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.progress import Progress, find_progress, progress_in
+from tfleak.analysis.model.space import Space
+from tfleak.analysis.model.timeline import Series, total
+from tfleak.analysis.trend import Trend, fit_in_loop
 from tfleak.recording.events import Peak
+from tfleak.report import Verdict
+from tfleak.report.words import MIB
+
+# The free space that malloc usually keeps, as a share of what grows. It comes in jumps, which a
+# short run may miss, so it is assumed in full until the job has grown by enough to show it.
+_USUAL_SLACK = Range(0.0, 0.03, 0.15)
+_GROWTH_THAT_SHOWS_SLACK = 300 * MIB
 
 
-def of_host(
+def project_host(
     job: Job, judgements: Sequence[Judgement], peak: int, loop: Progress | None = None
-) -> Outlook | None:
-    """Return the outlook of the job's RAM. With `loop`, it is that of going on with that loop."""
-    hosts = [each for each in judgements if not each.books.space.pool]
-    if not hosts:
+) -> Projection | None:
+    """Project the RAM of all the job's processes, or return None if no process was judged.
+
+    With `loop`, the job is assumed to stay in that loop, even if it has since left it.
+    """
+    turnover = WorkerTurnover(judgements)
+    in_ram: dict[Books, ProcessGrowth] = {}
+    copied_from_gpus = []
+    for judgement in judgements:
+        growth = _project_process(judgement, turnover, loop)
+        if judgement.books.space.pool:
+            copied_from_gpus.append(growth.filtered(lambda item: item.is_host_copy))
+        else:
+            in_ram[judgement.books] = growth
+    if not in_ram:
         return None
-    turnover = Turnover(judgements)
-    shares = {each.books: _share(each, turnover, loop) for each in hosts}
 
-    def importance(judgement: Judgement) -> tuple[bool, bool, float]:
-        own = shares[judgement.books].progress
-        return loop is not None and own is loop, own is not None, max(judgement.books.total)
+    def importance(books: Books) -> tuple[bool, bool, float]:
+        progress = in_ram[books].progress
+        return loop is not None and progress is loop, progress is not None, max(books.total)
 
-    main = max(hosts, key=importance)
-    progress, timeline = shares[main.books].progress, main.books.space.process.timeline
-    first, last = _of_late(progress)
-    spikes = (s.peak_bytes for s in job.tree if timeline.times[first] < s.time)
-    recent = max([*main.books.total[first:][: last - first + 1], *spikes])
-    # One that ended earlier will add nothing.
-    going = (e for e in hosts if e is not main and _last_time(e) >= timeline.times[first])
-    gpus = (_share(each, turnover, loop) for each in judgements if each.books.space.pool)
-    copied = (replace(s, terms=[term for term in s.terms if term.is_the_hosts]) for s in gpus)
-    return Outlook(peak, min(recent, peak), [*(shares[e.books] for e in (main, *going)), *copied])
+    main = max(in_ram, key=importance)
+    first, last = _recent_samples(in_ram[main].progress)
+    recent_since = main.space.process.timeline.times[first]
+    levels = list(main.total[first:][: last - first + 1])
+    levels += [sample.peak_bytes for sample in job.tree if sample.time > recent_since]
+
+    processes = [in_ram[main]]
+    for books, growth in in_ram.items():
+        is_running = books.space.process.timeline.times[-1] >= recent_since
+        if books is not main and is_running:
+            processes.append(growth)
+    return Projection(peak, min(max(levels), peak), [*processes, *copied_from_gpus])
 
 
-def of_gpu(
+def project_gpu(
     judgement: Judgement, judgements: Sequence[Judgement], loop: Progress | None = None
-) -> Outlook:
-    pool, share = judgement.books.space.pool, _share(judgement, Turnover(judgements), loop)
+) -> Projection:
+    """Project the live bytes in the GPU pool of `judgement`. `loop` is as in `project_host`."""
+    pool = judgement.books.space.pool
     assert pool
-    share = replace(share, terms=[term for term in share.terms if not term.is_the_hosts])
-    first, _ = _of_late(share.progress)
-    return Outlook(pool.peak, max(state.peak for state in pool.states[first:]), [share])
+    growth = _project_process(judgement, WorkerTurnover(judgements), loop)
+    first, _ = _recent_samples(growth.progress)
+    recent = max(state.peak for state in pool.states[first:])
+    return Projection(pool.peak, recent, [growth.filtered(lambda item: not item.is_host_copy)])
 
 
-def as_if_on_a_gpu(host: Outlook, job: Job) -> Outlook | None:
-    """The tensors outside the pipelines, and the arrays that their sources would put there."""
-    found = [
-        (space, peak)
-        for space in job.hosts.values()
-        for peak in space.process.timeline.all(Peak)[-1:]
-    ]
-    sizes = [
-        sum(part.bytes for part in peak.parts if part.kind != "blocks" and not part.stage)
-        + sum(
-            usage.peak
-            for usage in space.stages.values()
-            if usage.node.op in SOURCES and usage.node.data_origin in ("array", "list")
-        )
-        for space, peak in found
-    ]
-    if not any(sizes):
+def estimate_gpu_from_cpu(host: Projection, job: Job) -> Projection | None:
+    """Project what a job that ran on a CPU would hold on a GPU, if its tensors were measured."""
+    peak = max(map(_bytes_that_a_gpu_would_hold, job.hosts.values()), default=0)
+    if not peak:
         return None
-    main = host.shares[0]
-    tensors = replace(main, terms=[term for term in main.terms if term.is_tensors])
-    return Outlook(max(sizes), max(sizes), [tensors])
+    return Projection(peak, peak, [host.processes[0].filtered(lambda item: item.is_tensors)])
 
 
-def _share(judgement: Judgement, turnover: Turnover, loop: Progress | None) -> Share:
-    books = judgement.books
-    process = books.space.process
-    progress = _progress_during(process, loop) if loop else find_progress(process)
-    terms, rate = growth.terms(judgement, progress, turnover)
-    terms += () if books.space.pool else stages.unread(books, progress)
-    beside = slack.terms(judgement, progress, terms, rate) if progress else ()
-    return Share(progress, [*terms, *beside])
+def _bytes_that_a_gpu_would_hold(space: Space) -> int:
+    """Return the peak's tensors outside the pipelines, plus the arrays in their sources."""
+    peaks = space.process.timeline.all(Peak)
+    if not peaks:
+        return 0
+    held = sum(part.bytes for part in peaks[-1].parts if part.kind != "blocks" and not part.stage)
+    for usage in space.stages.values():
+        if usage.node.op in SOURCES and usage.node.data_origin in ("array", "list"):
+            held += usage.peak
+    return held
+
+
+def _project_process(
+    judgement: Judgement, turnover: WorkerTurnover, loop: Progress | None
+) -> ProcessGrowth:
+    """Return all that one process will add to the device of `judgement`."""
+    space = judgement.books.space
+    progress = _progress_during(space.process, loop) if loop else find_progress(space.process)
+    contributions, rate = project_accounts(judgement, progress, turnover)
+    if not space.pool:
+        contributions += buffers.project_unread_buffers(judgement.books, progress)
+    if progress:
+        contributions += _project_overhead(judgement, progress, contributions, rate)
+    return ProcessGrowth(progress, contributions)
 
 
 def _progress_during(process: Process, loop: Progress) -> Progress | None:
     """Return a process's progress in its last phase that ran at the same time as `loop`."""
     if process is loop.process:
         return loop
-    began, ended = (loop.process.timeline.times[loop.indices[end]] for end in (0, -1))
+    began = loop.process.timeline.times[loop.indices[0]]
+    ended = loop.process.timeline.times[loop.indices[-1]]
     times = process.timeline.times
     for phase in reversed(process.phases):
         if times[phase.indices[0]] < ended and began < times[phase.indices[-1]]:
@@ -95,15 +130,88 @@ def _progress_during(process: Process, loop: Progress) -> Progress | None:
     return None
 
 
-def _of_late(progress: Progress | None) -> tuple[int, int]:
-    """The samples of the latter half of what was seen."""
+def _recent_samples(progress: Progress | None) -> tuple[int, int]:
+    """Return the first and last sample of a loop's second half, or else the process's last."""
     if progress is None:
         return -1, -1
-    placed = zip(progress.positions, progress.indices, strict=True)
-    return next(at for p, at in placed if p >= progress.now - progress.span / 2), progress.indices[
-        -1
-    ]
+    halfway = bisect_left(progress.positions, progress.now - progress.span / 2)
+    return progress.indices[halfway], progress.indices[-1]
 
 
-def _last_time(judgement: Judgement) -> float:
-    return judgement.books.space.process.timeline.times[-1]
+def _project_overhead(
+    judgement: Judgement, progress: Progress, growth: Sequence[Contribution], rate: float
+) -> list[Contribution]:
+    """Project the allocator's free space and the temporaries within a step.
+
+    `growth` is what the accounts will add, and `rate` is how fast they grow together. Overhead that
+    grows beside them is assumed to stay in proportion, and so to stop when they do.
+    """
+    books = judgement.books
+    slack = Trend()
+    usual_slack_weight = 0.0
+    if not books.space.pool:
+        free_space = (account.resident for account in books.accounts if account.holder.is_slack)
+        slack = _lasting_trend(total(free_space, len(books.total)), progress)
+        usual_slack_weight = min(_GROWTH_THAT_SHOWS_SLACK / (rate * progress.span or 1), 1)
+    step_peaks = _lasting_trend(_highest_step_peaks(books, progress), progress)
+    measured = _overhead_rates(books, progress, rate, slack, step_peaks)
+
+    def share(item: Contribution, measured_rate: float, usual: float) -> float:
+        is_gradual = rate and item.likely.rate < math.inf
+        return max(measured_rate / rate if is_gradual else 0, usual * usual_slack_weight)
+
+    overhead = []
+    for item in growth:
+        if item.likely.rate:
+            low = item.low.scaled(share(item, measured.low, _USUAL_SLACK.low))
+            likely = item.likely.scaled(share(item, measured.likely, _USUAL_SLACK.likely))
+            high = item.high.scaled(share(item, measured.high, _USUAL_SLACK.high))
+            overhead.append(Contribution(low, likely, high, General.OVERHEAD_GROWS))
+    if rate:
+        return overhead
+
+    # No account grows, but the overhead may grow by itself.
+    least_leak = progress.process.policy.least_leak
+    if step_peaks.rise >= least_leak:
+        likely, high = Curve(step_peaks.rate), Curve(step_peaks.high)
+        overhead.append(Contribution(Curve(), likely, high, General.STEP_PEAKS_RISE))
+    elif slack.rise >= least_leak:
+        is_finding = any(group.verdict is Verdict.ALLOCATOR for group in judgement.findings)
+        likely = Curve(slack.rate) if is_finding else Curve()
+        overhead.append(Contribution(Curve(), likely, Curve(slack.high), General.SLACK_GROWS))
+    return overhead
+
+
+def _overhead_rates(
+    books: Books, progress: Progress, rate: float, slack: Trend, step_peaks: Trend
+) -> Range:
+    """Return how fast memory grows beyond `rate`, which is that of the accounts."""
+    # Free space also rises when a buffer drains, which adds nothing to the job's size.
+    unexplained = max(fit_in_loop(books.total, progress).rate - rate, 0)
+    # Temporaries take up free space while they last, so the two do not add.
+    return Range(
+        max(min(slack.low, unexplained), step_peaks.low - rate),
+        max(min(slack.rate, unexplained), step_peaks.rate - rate),
+        max(slack.high, step_peaks.high - rate),
+    )
+
+
+def _lasting_trend(series: Series, progress: Progress) -> Trend:
+    """Return a series' trend if it rises noticeably and is not slowing, or else a level one."""
+    trend = fit_in_loop(series, progress)
+    is_noticeable = trend.rise >= progress.process.policy.least_noticeable
+    if is_noticeable and trend.low > 0 and math.isinf(trend.to_come):
+        return trend
+    return Trend()
+
+
+def _highest_step_peaks(books: Books, progress: Progress) -> Series:
+    """Return, for each sample, the most that has been live within any step since warm-up."""
+    space = books.space
+    if space.pool:
+        peaks = [state.peak for state in space.pool.states]
+    else:
+        peaks = [sample.live_peak or 0 for sample in space.process.timeline.samples]
+    end_of_warm_up = progress.positions[0] + progress.process.policy.warm_up * progress.span
+    first = progress.indices[max(bisect_right(progress.positions, end_of_warm_up) - 1, 0)]
+    return [*peaks[:first], *accumulate(peaks[first:], max)]

@@ -1,275 +1,483 @@
-"""What each account that is rising will add."""
+"""Works out what each group of accounts will add to its device's memory."""
 
 import math
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from tfleak.analysis.accounts.account import Account, Holder
-from tfleak.analysis.accounts.segmenter import Form, over_the_run
+from tfleak.analysis.accounts.mapped import newly_mapped_share
+from tfleak.analysis.accounts.segmenter import Form, Shape, over_the_run
 from tfleak.analysis.arbiter import Group, Judgement
-from tfleak.analysis.forecast import mappings, stages
-from tfleak.analysis.forecast.term import Term, growth_of
-from tfleak.analysis.forecast.trend import Curve, Trend, lump, measure
-from tfleak.analysis.forecast.workers import Turnover
+from tfleak.analysis.forecast import buffers
+from tfleak.analysis.forecast.assumptions import (
+    Course,
+    General,
+    JoinCopies,
+    Missing,
+    UnknownAboutHolder,
+    UnknownAboutJob,
+    assume_growth,
+)
+from tfleak.analysis.forecast.projection import Contribution, Curve, jump
 from tfleak.analysis.model.lines import place_of
+from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.progress import Progress
 from tfleak.analysis.rules import keepers
+from tfleak.analysis.trend import Trend, fit_in_loop
 from tfleak.recording.events import Keeper
 from tfleak.report import Verdict
 
-_DOUBT_OF_A_RATE, _DOUBT_OF_A_BEND = 0.04, 0.25
-_RISING = (Form.GROWING, Form.UNEVEN, Form.FILLING)
-_REMAINDERS = (Holder.UNEXPLAINED, Holder.OTHER_LINES, Holder.OTHER_STAGES)
+_RISING_FORMS = (Form.GROWING, Form.UNEVEN, Form.FILLING)
+_CATCH_ALL_HOLDERS = (Holder.UNEXPLAINED, Holder.OTHER_LINES, Holder.OTHER_STAGES)
+
+# The relative errors that a range allows for.
+_RATE_ERROR = 0.04
+_ACCELERATION_ERROR = 0.25
+_FILL_RATE_ERROR = 0.1  # of a holder that is filling towards a known ceiling
+_FRAGMENTATION = 0.1  # of an iteration's growth: the next may not fit into all that this one frees
+_WORKER_PEAK_ERROR = 0.25  # workers are not all replaced at the same size
+
+# A fitted rate under this share of the rate that the finding states has missed the leak.
+_MISSED_LEAK_SHARE = 0.75
+# Growth takes no RAM if more than this share of it has never been written.
+_UNWRITTEN_SHARE = 0.5
+# Growth is certain to recur once it has shown in more iterations than this.
+_ITERATIONS_FOR_CERTAINTY = 2
+# A holder that is below this share of its peak has been seen to free its memory.
+_FALLEN_SHARE = 0.9
+# Growth is all in new mappings from this share on. The two figures are sampled separately.
+_ALL_NEWLY_MAPPED_SHARE = 0.75
+# From this share on, `predict`'s results are in blocks that glibc has mapped one by one.
+_SEPARATELY_MAPPED_SHARE = 0.5
+# A process has ended if it is silent for this long. A live one is sampled at least twice as often.
+_SILENT_SECONDS = 1.0
 
 
-def terms(
-    judgement: Judgement, progress: Progress | None, turnover: Turnover
-) -> tuple[list[Term], float]:
+def project_accounts(
+    judgement: Judgement, progress: Progress | None, turnover: "WorkerTurnover"
+) -> tuple[list[Contribution], float]:
     """Return what each group of accounts will add, and the rate at which they all grow now."""
-    found: list[Term] = []
-    remainders: list[tuple[Term, Trend]] = []
-    rate = 0.0
+    named: list[Contribution] = []
+    named_rate = 0.0
+    catch_alls: list[tuple[Contribution, Trend]] = []
     for group in (*judgement.findings, *judgement.doubts, *judgement.harmless):
-        account = group.account
-        if account.holder.is_slack or account.holder in (Holder.FILES, Holder.PEERS):
+        holder = group.account.holder
+        if holder.is_slack or holder in (Holder.FILES, Holder.PEERS):
             continue
-        trend = _trend(group, progress)
-        own = _terms_of(group, trend, progress, turnover)
-        if group.verdict is Verdict.HEALTHY and account.holder in _REMAINDERS and not group.ends:
-            remainders += [(term, trend) for term in own[:1]]
-            found += own[1:]
+        projector = _GroupProjector(group, progress)
+        contributions = projector.contributions(turnover)
+        if group.verdict is Verdict.HEALTHY and holder in _CATCH_ALL_HOLDERS and not group.ends:
+            catch_alls.append((contributions[0], projector.trend))
+            named += contributions[1:]
             continue
         if group.verdict is Verdict.LEAK or group.fault.is_filling:
             is_finding = group in judgement.findings
-            own = [replace(term, is_finding=is_finding) for term in own]
-        found += own
-        if any(term.likely.rate or term.claim for term in own):
-            rate += max(trend.rate, 0)
+            contributions = [replace(item, is_finding=is_finding) for item in contributions]
+        named += contributions
+        if any(item.likely.rate or item.assumption for item in contributions):
+            named_rate += max(projector.trend.rate, 0)
 
-    named, named_rate = list(found), rate
-    for term, trend in remainders:
-        if term.likely.rate and trend.rate < named_rate:
+    found, rate = list(named), named_rate
+    for contribution, trend in catch_alls:
+        if contribution.likely.rate and trend.rate < named_rate:
             # It is the overhead of the named growth, such as malloc's headers, and ends with it.
-            found += _in_proportion(named, trend.rate / named_rate)
+            share = trend.rate / named_rate
+            found += [item.scaled(share) for item in named if not item.is_host_copy]
         else:
-            found.append(term)
-        if term.likely.rate:
+            found.append(contribution)
+        if contribution.likely.rate:
             rate += max(trend.rate, 0)
     return found, rate
 
 
-def _in_proportion(named: list[Term], share: float) -> Iterator[Term]:
-    for term in named:
-        if not term.is_the_hosts:
-            low, likely, high = (curve.times(share) for curve in term.curves)
-            yield Term(low, likely, high)
+class _GroupProjector:
+    """Projects one group of accounts. `progress` is None if its process is in no loop."""
 
+    def __init__(self, group: Group, progress: Progress | None) -> None:
+        self._group = group
+        self._account = group.account
+        self._fault = group.fault
+        self._policy = group.lead.case.policy
+        self._is_tensors = group.lead.case.has_tensors
+        self._progress = progress
 
-def _trend(group: Group, progress: Progress | None) -> Trend:
-    """Measure how fast the group's resident bytes rise in the current loop."""
-    account = group.account
-    shape, series = account.shape, account.resident
-    if progress is None or min(series[progress.indices[0] :]) == max(series):
-        return Trend()
-    if not (shape.growth and shape.phase is progress.phase):
-        return measure(series, progress)
-    trend = measure(series, progress, shape.onset)
-    if group.verdict is not Verdict.LEAK or trend.bend or _is_unwritten(account):
-        return trend
+    def contributions(self, turnover: "WorkerTurnover") -> list[Contribution]:
+        """Return the group's own contribution, followed by any that come with it."""
+        progress = self._progress
+        has_own_end = progress and progress.left is not None and not self._account.is_worker
+        if not has_own_end:
+            until_replaced = turnover.contribution(self._group)
+            if until_replaced:
+                return [until_replaced]
 
-    # A leak that comes in lumps, or was seen at few samples, can escape the measurement above.
-    # The forecast then goes by the rate that the finding states.
-    stated = shape.growth.bytes * (progress.pace(shape.growth.per) or 0)
-    is_in_lumps = shape.growth.per != progress.phase.axes[-1].unit and not trend.rounds
-    is_missed = trend.rate < (1 - progress.process.policy.tolerance) * stated
-    if not (stated and (is_in_lumps or is_missed)):
-        return trend
-    low, high = min(max(trend.low, 0), stated), max(trend.high, stated)
-    return replace(trend, rate=stated, mean=stated, low=low, high=high)
+        own = self._bounded_growth() or self._unbounded_growth()
+        if progress is None or not own.likely.rate:
+            return [own]
+        by_mappings = _bound_by_mappings(self._group, own, progress)
+        return by_mappings or [own, *self._final_copies(own, progress)]
 
+    @cached_property
+    def trend(self) -> Trend:
+        """Return how fast the group's resident bytes rise in the current loop."""
+        progress, shape, series = self._progress, self._account.shape, self._account.resident
+        if progress is None or min(series[progress.indices[0] :]) == max(series):
+            return Trend()
+        if not (shape.growth and shape.phase is progress.phase):
+            return fit_in_loop(series, progress)
+        trend = fit_in_loop(series, progress, shape.onset)
+        if self._group.verdict is not Verdict.LEAK or trend.acceleration or self._is_unwritten:
+            return trend
 
-def _is_unwritten(account: Account) -> bool:
-    """Return whether most of what the account gained has never been written."""
-    shape, policy = account.shape, account.space.process.policy
-    if not account.untouched or account.is_worker or account.stage:
-        return False
-    return account.untouched[shape.end] > policy.most * shape.gained
+        # A leak that comes in lumps, or was seen at few samples, can escape the fit above.
+        # The forecast then goes by the rate that the finding states.
+        stated = shape.growth.bytes * (progress.pace(shape.growth.per) or 0)
+        is_in_lumps = shape.growth.per != progress.phase.axes[-1].unit and not trend.periods
+        is_missed = trend.rate < _MISSED_LEAK_SHARE * stated
+        if not (stated and (is_in_lumps or is_missed)):
+            return trend
+        low, high = min(max(trend.low, 0), stated), max(trend.high, stated)
+        return replace(trend, rate=stated, mean=stated, low=low, high=high)
 
+    @property
+    def _is_unwritten(self) -> bool:
+        """Return whether most of what the account gained has never been written."""
+        account = self._account
+        if not account.untouched or account.is_worker or account.stage:
+            return False
+        return account.untouched[account.shape.end] > _UNWRITTEN_SHARE * account.shape.gained
 
-def _terms_of(
-    group: Group, trend: Trend, progress: Progress | None, turnover: Turnover
-) -> list[Term]:
-    has_own_end = progress and progress.left is not None and not group.account.is_worker
-    if not has_own_end and (term := turnover.term(group)):
-        return [term]
-    term = _up_to_a_ceiling(group, trend, progress) or _without_a_ceiling(group, trend, progress)
-    if progress and term.likely.rate and (parts := mappings.split(group, term, progress)):
-        return parts
-    return [term, *_copies(group, term, progress)]
-
-
-def _up_to_a_ceiling(group: Group, trend: Trend, progress: Progress | None) -> Term | None:
-    """Return the term of growth that is known to end, or None if it must be extrapolated."""
-    account, fault, policy = group.account, group.fault, group.lead.case.policy
-    is_cache = account.stage is not None and account.stage.node.op == "Cache"
-    if is_cache and len(group.claims) == 1:
-        term = stages.cache_term(account, trend, progress)
-        if term:
-            return term
-    if not group.ends:
+    @cached_property
+    def _keeper(self) -> Keeper | None:
+        """Return the first of the user's own objects that keeps the group's memory."""
+        for kept in keepers.shares(self._group.lead.case):
+            if kept.is_users:
+                return kept.keeper
         return None
-    if fault.ceiling is not None:
-        more = fault.ceiling - fault.held if fault.is_filling else 0
-        curve = Curve(trend.rate, most=more) if trend.rate > 0 and not account.stage else lump(more)
-        high = replace(curve, rate=curve.rate * (1 + policy.minor))
-        claim = f"{growth_of(account)} stops at its ceiling"
-        return Term(curve, curve, high, claim, _is_tensors(group))
-    if is_cache:
-        return None  # it fills for as long as its first pass lasts
-    if fault.is_filling and fault.held >= policy.least_noticeable:
-        return _of_unknown_size(account, trend, progress)
-    return Term()
 
+    def _bounded_growth(self) -> Contribution | None:
+        """Project growth that is known to end. Return None if it must be extrapolated."""
+        group, account, fault = self._group, self._account, self._fault
+        is_cache = account.stage is not None and account.stage.node.op == "Cache"
+        if is_cache and len(group.claims) == 1:
+            full_cache = buffers.project_cache(account, self.trend, self._progress)
+            if full_cache:
+                return full_cache
+        if not group.ends:
+            return None
+        if fault.ceiling is not None:
+            return self._growth_to_ceiling(fault.ceiling)
+        if is_cache:
+            return None  # it fills for as long as its first pass lasts
+        if fault.is_filling and fault.held >= self._policy.least_noticeable:
+            return self._growth_to_unknown_ceiling(self.trend)
+        return Contribution()
 
-def _of_unknown_size(account: Account, trend: Trend, progress: Progress | None) -> Term:
-    """Return the term of a holder that is filling towards a ceiling that is not known."""
-    if progress and progress.left is not None and trend.rate > 0:
-        claim = f"{growth_of(account)} stops at an unknown ceiling, or at worst goes on to the end"
-        return Term(high=Curve(max(trend.high, trend.rate)), claim=claim)
-    return Term(
-        claim=f"{growth_of(account)} goes on, by an amount that is unknown and is not counted",
-        unknown=f"{account.name} is still growing, and its final size is unknown",
-    )
+    def _growth_to_ceiling(self, ceiling: float) -> Contribution:
+        to_come = ceiling - self._fault.held if self._fault.is_filling else 0
+        if self.trend.rate > 0 and not self._account.stage:
+            curve = Curve(self.trend.rate, ceiling=to_come)
+        else:
+            curve = jump(to_come)
+        high = replace(curve, rate=curve.rate * (1 + _FILL_RATE_ERROR))
+        assumption = assume_growth(self._account, Course.STOPS_AT_CEILING)
+        return Contribution(curve, curve, high, assumption, is_tensors=self._is_tensors)
 
-
-def _without_a_ceiling(group: Group, trend: Trend, progress: Progress | None) -> Term:
-    account, fault, policy = group.account, group.fault, group.lead.case.policy
-    if progress is None:
-        return Term(unknown=f"{account.name} was still growing") if fault.is_filling else Term()
-
-    shape = fault.shape
-    if shape.phase is not progress.phase and (shape.grows or fault.is_filling):
-        # It gained the most in an earlier loop, and may or may not go on in this one.
-        shape = over_the_run(account.bytes, [progress.phase], *account.life)
-    is_current = shape.phase is progress.phase
-    rate = trend.mean if shape.form is Form.UNEVEN and is_current else trend.rate
-    by_rounds = trend.rounds and trend.low > 0 and trend.rise >= policy.least_noticeable
-    # Less than `least_noticeable` may be caches that warm up.
-    is_rising = is_current and shape.form in _RISING and shape.gained >= policy.least_noticeable
-    if rate <= 0 or not (is_rising or by_rounds):
-        return _not_rising(group, trend, progress)
-
-    low = Curve(max(min(trend.low, rate * (1 - _DOUBT_OF_A_RATE)), 0), trend.bend / 2, trend.fading)
-    likely = Curve(rate, trend.bend, math.inf if shape.grows else trend.fading)
-    high_bend = (trend.bend or trend.possible_bend) * (1 + _DOUBT_OF_A_BEND)
-    high = Curve(max(trend.high, rate * (1 + _DOUBT_OF_A_RATE)), high_bend)
-    is_sure = (shape.grows and shape.gained >= policy.least_leak) or trend.rounds > 2
-    if not is_sure or group.lead.explanation.doubt or group.ends:
-        low = Curve()
-    if group.verdict is Verdict.RETAINED and fault.ceiling is not None:
-        # The finding's ceiling is estimated from how the growth slows, so only `high` passes it.
-        to_come = fault.ceiling - fault.held
-        low, likely = replace(low, most=min(low.most, to_come)), replace(likely, most=to_come)
-
-    how = "goes on at the same rate"
-    if likely.most < math.inf:
-        how = "slows down"
-    elif trend.bend:
-        how = "gets ever faster"
-    term = Term(low, likely, high, f"{growth_of(account)} {how}", _is_tensors(group))
-    return term if trend.rounds else _within_a_round(group, term, progress)
-
-
-def _not_rising(group: Group, trend: Trend, progress: Progress) -> Term:
-    """Return the term of a group that takes no more RAM in this loop, and explain any finding."""
-    account, shape = group.account, group.fault.shape
-    if group.verdict is Verdict.LEAK and _is_unwritten(account):
-        return Term(
-            claim=f"{growth_of(account)} has not been written to, and takes no RAM",
-            unknown=f"what {account.name} keeps has not been written to yet",
-        )
-    if group.verdict is Verdict.LEAK and shape.phase is not progress.phase:
-        return Term(claim=f"{growth_of(account)} ended with its loop")
-    if group.verdict is Verdict.LEAK or (
-        group.verdict is Verdict.RETAINED and group.fault.is_filling
-    ):
-        return _of_unknown_size(account, Trend(), progress)
-    return Term(high=Curve(trend.rate, most=trend.fading) if trend.low > 0 else Curve())
-
-
-def _within_a_round(group: Group, term: Term, progress: Progress) -> Term:
-    """Until two rounds can be compared, growth may be of the sort that each round lets go of."""
-    account, keeper, policy = group.account, _keeper(group), group.lead.case.policy
-    own = [account.resident[at] for at in progress.indices]
-    name = keeper.reference.expression.rpartition(".")[2] if keeper else None
-    for depth, level in reversed([*enumerate(progress.levels[: len(progress.periods)])]):
-        left = progress.left_of_round(depth) or 0
-        is_reset = name in level.loop.resets or _is_prediction(group, progress) or group.ends
-        has_fallen = own[-1] < policy.nearly_all * max(own)
-        if is_reset or has_fallen:
-            # The next round may not fit into all that this one frees.
-            ways = left, left, left + policy.minor * progress.periods[depth]
-            low, likely, high = (
-                replace(c, most=c.at(way)) for c, way in zip(term.curves, ways, strict=True)
+    def _growth_to_unknown_ceiling(self, trend: Trend) -> Contribution:
+        account, progress = self._account, self._progress
+        if progress and progress.left is not None and trend.rate > 0:
+            return Contribution(
+                high=Curve(max(trend.high, trend.rate)),
+                assumption=assume_growth(account, Course.STOPS_AT_UNKNOWN_CEILING),
             )
-            where = progress.process.places.line(level.loop.frame)
-            claim = f"{growth_of(account)} ends with each round of the loop at {where}"
-            return Term(low, likely, term.high if group.ends else high, claim, term.is_tensors)
-    if (
-        progress.periods
-        and progress.span < 1
-        and not (keeper and keeper.reference.scope == "global")
-    ):
-        return replace(
-            term, low=replace(term.low, most=term.low.at(progress.left_of_round(0) or 0))
+        return Contribution(
+            assumption=assume_growth(account, Course.NOT_COUNTED),
+            unknown=UnknownAboutHolder(account.name, Missing.FINAL_SIZE),
         )
-    return term
+
+    def _unbounded_growth(self) -> Contribution:
+        """Project a group that no rule has proven to have a ceiling."""
+        account, trend, progress = self._account, self.trend, self._progress
+        if progress is None:
+            if self._fault.is_filling:
+                return Contribution(unknown=UnknownAboutHolder(account.name, Missing.END_OF_GROWTH))
+            return Contribution()
+
+        shape = self._fault.shape
+        if shape.phase is not progress.phase and (shape.grows or self._fault.is_filling):
+            # It gained the most in an earlier loop, and may or may not go on in this one.
+            shape = over_the_run(account.bytes, [progress.phase], *account.life)
+        is_current = shape.phase is progress.phase
+        rate = trend.mean if is_current and shape.form is Form.UNEVEN else trend.rate
+
+        noticeable = self._policy.least_noticeable  # anything less may be caches that warm up
+        has_rising_shape = is_current and shape.form in _RISING_FORMS and shape.gained >= noticeable
+        rises_with_iterations = trend.periods and trend.low > 0 and trend.rise >= noticeable
+        if rate <= 0 or not (has_rising_shape or rises_with_iterations):
+            return self._no_growth_in_this_loop(progress)
+
+        contribution = self._extrapolate(rate, shape)
+        if trend.periods:
+            return contribution
+        return self._bound_by_iteration(contribution, progress)
+
+    def _extrapolate(self, rate: float, shape: Shape) -> Contribution:
+        group, fault, trend = self._group, self._fault, self.trend
+        likely = Curve(rate, trend.acceleration, math.inf if shape.grows else trend.to_come)
+
+        high_acceleration = trend.acceleration or trend.possible_acceleration
+        high = Curve(
+            max(trend.high, rate * (1 + _RATE_ERROR)), high_acceleration * (1 + _ACCELERATION_ERROR)
+        )
+
+        low = Curve()
+        is_leak = shape.grows and shape.gained >= self._policy.least_leak
+        is_certain = is_leak or trend.periods > _ITERATIONS_FOR_CERTAINTY
+        if is_certain and not group.lead.explanation.doubt and not group.ends:
+            low_rate = max(min(trend.low, rate * (1 - _RATE_ERROR)), 0)
+            low = Curve(low_rate, trend.acceleration / 2, trend.to_come)
+
+        if group.verdict is Verdict.RETAINED and fault.ceiling is not None:
+            # The finding's ceiling is estimated from how the growth slows, so `high` may pass it.
+            to_come = fault.ceiling - fault.held
+            low, likely = low.capped(to_come), replace(likely, ceiling=to_come)
+
+        course = Course.STEADY
+        if likely.ceiling < math.inf:
+            course = Course.SLOWS
+        elif trend.acceleration:
+            course = Course.ACCELERATES
+        assumption = assume_growth(self._account, course)
+        return Contribution(low, likely, high, assumption, is_tensors=self._is_tensors)
+
+    def _no_growth_in_this_loop(self, progress: Progress) -> Contribution:
+        """Project a group that takes no more RAM in this loop. If it is a finding, say why not."""
+        account, verdict = self._account, self._group.verdict
+        if verdict is Verdict.LEAK and self._is_unwritten:
+            return Contribution(
+                assumption=assume_growth(account, Course.NOT_RESIDENT),
+                unknown=UnknownAboutHolder(account.name, Missing.RESIDENT_SIZE),
+            )
+        if verdict is Verdict.LEAK and self._fault.shape.phase is not progress.phase:
+            return Contribution(assumption=assume_growth(account, Course.ENDED_WITH_LOOP))
+        if verdict is Verdict.LEAK or (verdict is Verdict.RETAINED and self._fault.is_filling):
+            return self._growth_to_unknown_ceiling(Trend())
+        if self.trend.low > 0:
+            return Contribution(high=Curve(self.trend.rate, ceiling=self.trend.to_come))
+        return Contribution()
+
+    def _bound_by_iteration(self, growth: Contribution, progress: Progress) -> Contribution:
+        """Allow for growth that is freed at the end of each iteration of an outer loop.
+
+        This applies until enough iterations have been seen to compare them with each other.
+        """
+        depth = self._depth_of_freeing_loop(progress)
+        if depth is not None:
+            left = progress.left_of_round(depth) or 0
+            high = growth.high
+            if not self._group.ends:
+                high = high.stopped_at(left + _FRAGMENTATION * progress.periods[depth])
+            loop = progress.process.places.line(progress.levels[depth].loop.frame)
+            return replace(
+                growth,
+                low=growth.low.stopped_at(left),
+                likely=growth.likely.stopped_at(left),
+                high=high,
+                assumption=assume_growth(self._account, Course.ENDS_WITH_ITERATION, loop=loop),
+            )
+
+        is_in_first_iteration = progress.periods and progress.span < 1
+        if not is_in_first_iteration or (self._keeper and self._keeper.reference.scope == "global"):
+            return growth
+        return replace(growth, low=growth.low.stopped_at(progress.left_of_round(0) or 0))
+
+    def _depth_of_freeing_loop(self, progress: Progress) -> int | None:
+        """Return the depth of the innermost outer loop whose iterations free the group's memory."""
+        sizes = [self._account.resident[index] for index in progress.indices]
+        has_fallen = sizes[-1] < _FALLEN_SHARE * max(sizes)
+        is_freed = has_fallen or self._group.ends or self._is_prediction(progress)
+        variable = self._keeper.reference.expression.rpartition(".")[2] if self._keeper else None
+        outer_levels = progress.levels[: len(progress.periods)]
+        for depth in reversed(range(len(outer_levels))):
+            if is_freed or variable in outer_levels[depth].loop.resets:
+                return depth
+        return None
+
+    def _final_copies(self, growth: Contribution, progress: Progress) -> list[Contribution]:
+        """Project the copies that are made when the accumulated arrays are joined into one."""
+        left = progress.left
+        if left is None:
+            return []
+        if self._is_prediction(progress):
+            enclosing_loop = len(progress.levels) - 2
+            left = min(left, progress.left_of_round(enclosing_loop) or left)
+            return self._copies_of_predictions(self._copy(growth, progress, left), progress)
+        if self._keeper and self._keeper.use == "joined":
+            copy = self._copy(growth, progress, left)
+            assumption = JoinCopies(self._keeper.reference.expression)
+            return [replace(copy, assumption=assumption, is_tensors=growth.is_tensors)]
+        return []
+
+    def _copy(self, growth: Contribution, progress: Progress, ahead: float) -> Contribution:
+        """Return a copy, made this far ahead, of all that the group holds by then."""
+        now = self._account.resident[progress.indices[-1]]
+        return Contribution(
+            low=jump(now + growth.low.at(ahead), ahead),
+            likely=jump(now + growth.likely.at(ahead), ahead),
+            high=jump(now + growth.high.at(ahead), ahead),
+        )
+
+    def _copies_of_predictions(self, copy: Contribution, progress: Progress) -> list[Contribution]:
+        """Return the tensor into which `predict` joins its batches, and the NumPy copy of that."""
+        copy = replace(copy, assumption=General.PREDICT_COPIES_RESULTS)
+        tensor = replace(copy, is_tensors=True)
+        if self._releases_batches_before_copying(progress):
+            return [tensor]
+        low = copy.low if self._account.space.pool else Curve()
+        return [tensor, replace(copy, low=low, is_host_copy=True)]
+
+    def _releases_batches_before_copying(self, progress: Progress) -> bool:
+        """Return whether `predict`'s batches go back to the system before its NumPy copy is made.
+
+        Keras 3 frees them first, but only the blocks that glibc mapped one by one then leave the
+        process. With oneDNN they are in a pool, which keeps them.
+        """
+        process, account = progress.process, self._account
+        if not process.has_keras_3 or account.space.pool:
+            return False
+        first, last = progress.indices[0], progress.indices[-1]
+        mapped = []
+        for sample in process.timeline.samples[first : last + 1]:
+            if sample.heap_apart is not None:
+                mapped.append(sample.heap_apart - (sample.pool_size or 0))
+        gained = account.resident[last] - account.resident[first]
+        return bool(mapped) and mapped[-1] - mapped[0] >= _SEPARATELY_MAPPED_SHARE * gained
+
+    def _is_prediction(self, progress: Progress) -> bool:
+        """Return whether the group is the results that a running `predict` has collected."""
+        lead, line = self._group.lead, self._account.line
+        if not progress.levels or lead.kind:
+            return False
+        loop = progress.levels[-1].loop
+        is_at_the_call = line is not None and line.place == place_of(loop.frame)
+        return loop.kind == "predict" and (is_at_the_call or lead.case.stands_for_lines)
 
 
-def _copies(group: Group, term: Term, progress: Progress | None) -> Iterator[Term]:
-    """To join many arrays into one takes as much again, while they are still there."""
-    account, keeper = group.account, _keeper(group)
-    left = progress.left if progress else None
-    if not (progress and term.likely.rate and left is not None):
-        return
-    if _is_prediction(group, progress):
-        left = min(left, progress.left_of_round(len(progress.levels) - 2) or left)
-    elif not (keeper and keeper.use == "joined"):
-        return
-    now = account.resident[progress.indices[-1]]
-    low, likely, high = (lump(now + curve.at(left), left) for curve in term.curves)
-    if keeper and not _is_prediction(group, progress):
-        claim = f"`{keeper.reference.expression}` is joined into one array, which copies it"
-        yield Term(low, likely, high, claim, term.is_tensors)
-        return
-    claim = "`predict` ends by joining its results, and copies those into an array"
-    yield Term(low, likely, high, claim, is_tensors=True)
-    if not _gives_parts_back(account, progress):
-        yield Term(low if account.space.pool else Curve(), likely, high, claim, is_the_hosts=True)
+def _bound_by_mappings(
+    group: Group, growth: Contribution, progress: Progress
+) -> list[Contribution]:
+    """Split growth of unknown origin into the part in new mappings and the part in old ones.
 
+    An array that was allocated before tfleak attached takes RAM as its pages are first written.
+    That looks like a leak, except that the job maps nothing new, so it must stop when its mappings
+    are full. The result is empty if the job maps memory as fast as it grows, or if that is unknown.
+    """
+    account = group.account
+    if account.holder is Holder.SHARED and group.lead.explanation.doubt:
+        return [_growth_in_shared_memory(account)]
+    new_share = _share_in_new_mappings(group, progress.process)
+    if new_share is None:
+        return []
 
-def _gives_parts_back(account: Account, progress: Progress) -> bool:
-    """Keras 3 frees the parts before that copy. Only those that glibc mapped apart then leave.
-    With oneDNN they are in a pool, which keeps them."""
-    process, (first, *_, last) = progress.process, progress.indices
-    samples = process.timeline.samples[first : last + 1]
-    apart = [s.heap_apart - (s.pool_size or 0) for s in samples if s.heap_apart is not None]
-    gained = account.resident[last] - account.resident[first]
-    is_apart = bool(apart) and apart[-1] - apart[0] >= process.policy.most * gained
-    return is_apart and process.has_keras_3 and not account.space.pool
+    last = progress.process.timeline.samples[progress.indices[-1]]
+    room = (last.mapped or 0) - (last.anonymous or 0)
+    if room <= 0 and not new_share:  # it has more resident than its private mappings could hold
+        return [_growth_in_shared_memory(account)]
+    room = max(room, 0)
 
-
-def _keeper(group: Group) -> Keeper | None:
-    return next((kept.keeper for kept in keepers.shares(group.lead.case) if kept.is_users), None)
-
-
-def _is_prediction(group: Group, progress: Progress) -> bool:
-    loop, line = progress.levels[-1].loop if progress.levels else None, group.account.line
-    is_own = group.lead.case.stands_for_lines or (
-        line and loop and line.place == place_of(loop.frame)
+    old = growth.scaled(1 - new_share)
+    may_run_out = progress.left is None or old.high.at(progress.left) > room
+    in_old_mappings = Contribution(
+        likely=old.likely.capped(room),
+        high=old.high.capped(room),
+        assumption=assume_growth(account, Course.FILLS_OLD_MAPPINGS, bytes=room),
+        unknown=UnknownAboutJob.LATER_MAPPINGS if may_run_out else None,
     )
-    return bool(loop and loop.kind == "predict" and is_own and not group.lead.kind)
+    if not new_share:
+        return [in_old_mappings]
+    assumption = assume_growth(account, Course.PARTLY_IN_NEW_MAPPINGS)
+    return [growth.scaled(new_share, assumption), in_old_mappings]
 
 
-def _is_tensors(group: Group) -> bool:
-    return group.lead.case.has_tensors
+def _share_in_new_mappings(group: Group, process: Process) -> float | None:
+    """Return the share of growth that is in new mappings, or None if all of it may be."""
+    account = group.account
+    if account.holder is not Holder.UNEXPLAINED or account.space.pool or account.is_worker:
+        return None
+    is_attached = process.launch and process.launch.attached
+    is_in_doubt = group.lead.explanation.doubt
+    if not (is_attached or is_in_doubt):
+        return None
+    share = newly_mapped_share(account, group.lead.case.books)
+    if share is None or share >= _ALL_NEWLY_MAPPED_SHARE:
+        return None
+    return 0 if is_in_doubt else share
+
+
+def _growth_in_shared_memory(account: Account) -> Contribution:
+    return Contribution(
+        assumption=assume_growth(account, Course.MAY_FILL_OLD_MAPPINGS),
+        unknown=UnknownAboutJob.SHARED_MEMORY,
+    )
+
+
+class WorkerTurnover:
+    """Caps the growth in workers that are replaced, as with gunicorn's `--max-requests`."""
+
+    def __init__(self, judgements: Sequence[Judgement]) -> None:
+        # The accounts in all workers, by device and holder.
+        self._accounts: dict[tuple[str, str], list[Account]] = defaultdict(list)
+        for judgement in judgements:
+            for account in judgement.books.accounts:
+                process = account.space.process
+                if _is_worker(process) and account.peak >= process.policy.least_noticeable:
+                    self._accounts[account.space.device, account.name].append(account)
+
+    def contribution(self, group: Group) -> Contribution | None:
+        """Project growth that ends when its worker is replaced. Return None for any other.
+
+        The workers have already been seen at their largest, so the likely peak does not rise. At
+        worst they all reach that size at the same moment.
+        """
+        accounts = [claim.case.account for claim in group.claims]
+        if not all(_is_worker(account.space.process) for account in accounts):
+            return None
+        replaced = self._in_replaced_workers(group.account)
+        if not replaced:
+            return None
+
+        room = 0.0
+        for account in accounts:
+            earlier = self._in_replaced_workers(account)
+            if not earlier or account in earlier:
+                continue
+            ceiling = (1 + _WORKER_PEAK_ERROR) * max(other.peak for other in earlier)
+            now = (account.own or account.bytes)[-1]
+            if now > ceiling + group.lead.case.policy.least_leak:
+                return None  # this worker has outlived the others, and may never be replaced
+            room += max(ceiling - now, 0)
+
+        largest = max(account.peak for account in replaced)
+        unknown = None
+        if len({account.space.process for account in replaced}) == 1:
+            unknown = UnknownAboutHolder(group.account.name, Missing.WORKER_LIFETIME)
+        return Contribution(
+            high=jump(room),
+            assumption=assume_growth(group.account, Course.ENDS_WITH_WORKER, bytes=largest),
+            unknown=unknown,
+            is_finding=group.verdict is not Verdict.HEALTHY,
+        )
+
+    def _in_replaced_workers(self, account: Account) -> list[Account]:
+        """Return the same holder's accounts in the workers that ended before another began."""
+        alike = self._accounts.get((account.space.device, account.name), [])
+        processes = [other.space.process for other in alike]
+        newest = max((process.stream.opened.time for process in processes), default=0)
+        last_seen = max((process.timeline.times[-1] for process in processes), default=0)
+        ended_by = min(newest, last_seen - _SILENT_SECONDS)
+        return [other for other in alike if other.space.process.timeline.times[-1] < ended_by]
+
+
+def _is_worker(process: Process) -> bool:
+    return process.lead is not None or any(phase.is_served for phase in process.phases)

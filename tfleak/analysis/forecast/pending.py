@@ -1,127 +1,160 @@
-"""Finds the work that a job has yet to do, and whose memory is therefore unknown."""
+"""Finds what may change the rest of the job: work that has not run yet, and an early stop."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from tfleak.analysis.forecast.assumptions import NotRunYet, RunTooRarely, Unknown
 from tfleak.analysis.model.branches import History, find_histories, is_inside
 from tfleak.analysis.model.lines import find_lines
 from tfleak.analysis.model.progress import Progress
 from tfleak.analysis.model.rounds import Rounds
 from tfleak.recording.events import Frame, Loop
-from tfleak.report.words import MIB, size
+from tfleak.report.words import MIB
 
 # A branch that seems due this much beyond the planned end may still come before it.
-_DOUBT_OF_A_DISTANCE = 0.25
+_DISTANCE_ERROR = 0.25
 # From this many runs on, what a branch keeps shows in the trend of its lines.
 _RUNS_FOR_A_TREND = 4
-_LEAST_KEPT = MIB
-_NAMES = {
-    "fit": "`fit`",
-    "evaluate": "`evaluate`",
-    "predict": "`predict`",
-    "validation": "validation in `fit`",
-    "checkpoint": "the checkpoint",
-    "callback": "a callback of `fit`",
-    "loop": "the loop",
-}
+_LEAST_KEPT_BY_A_RUN = MIB
+# Once this many iterations of the outermost loop were seen, their rate allows for inner loops that
+# stop early.
+_ITERATIONS_FOR_A_RATE = 2
 
 
 @dataclass(frozen=True)
 class Pending:
+    """Work that the job has yet to do, and whose memory the forecast does not count."""
+
     kind: str
     frame: Frame
-    reason: str  # a clause, such as "the checkpoint at train.py:20 has not run yet"
+    reason: Unknown
     seconds: float | None  # until it has run
 
 
-def find(progress: Progress, room: float | None) -> list[Pending]:
+@dataclass(frozen=True)
+class EarlyEnd:
+    """A loop that can stop before its planned end."""
+
+    loop: str  # such as "`fit` at train.py:20"
+    soonest: float  # how far ahead the job goes in any case
+
+
+def find_early_end(progress: Progress) -> EarlyEnd | None:
+    depths = [depth for depth, level in enumerate(progress.levels) if level.loop.may_stop_early]
+    if not depths or (depths[0] > 0 and progress.span >= _ITERATIONS_FOR_A_RATE):
+        return None
+    loop = progress.levels[depths[0]].loop
+    soonest = progress.left_of_round(depths[-1]) or 0
+    if depths == [0] and progress.is_placed:
+        soonest = max(soonest, loop.fewest_rounds - progress.now)
+    if progress.left is not None and soonest >= progress.left:
+        return None
+    name = "the loop" if loop.kind == "loop" else "`fit`"
+    return EarlyEnd(f"{name} at {progress.process.places.line(loop.frame)}", soonest)
+
+
+def find_work(progress: Progress, room: float | None) -> list[Pending]:
     """Return the pending work, in the order in which it is due.
 
     `room` is what the limit leaves above the forecast. It decides whether work that has run only a
     few times could need too much in its remaining runs.
     """
-    found = [*_in_this_round(progress), *_in_branches(progress, room), *after_the_loop(progress)]
+    found = [
+        *_work_after_inner_loops(progress),
+        *_work_in_branches(progress, room),
+        *after_the_loop(progress),
+    ]
     distinct: dict[tuple[str, int, str], Pending] = {}
     for work in found:
         distinct.setdefault((work.frame.file, work.frame.line, work.kind), work)
-    return sorted(distinct.values(), key=lambda w: math.inf if w.seconds is None else w.seconds)
+
+    def due(work: Pending) -> float:
+        return math.inf if work.seconds is None else work.seconds
+
+    return sorted(distinct.values(), key=due)
 
 
 def after_the_loop(progress: Progress) -> Iterator[Pending]:
-    for work in progress.levels[0].loop.followed_by if progress.levels else ():
-        yield _not_run(progress, work.kind, work.frame, progress.left)
+    """Yield the work that follows the outermost loop."""
+    if progress.levels:
+        for work in progress.levels[0].loop.followed_by:
+            yield _not_run_yet(progress, work.kind, work.frame, progress.left)
 
 
-def _in_this_round(progress: Progress) -> Iterator[Pending]:
-    """Yield what follows an inner loop, until the loop around it has finished a round."""
+def _work_after_inner_loops(progress: Progress) -> Iterator[Pending]:
+    """Yield what follows an inner loop, until the loop around it has finished an iteration."""
     timeline, rounds = progress.process.timeline, Rounds(progress)
     loops = {loop.id: loop for loop in timeline.all(Loop)}
-    latest = {}
+    latest_at_depth = {}
     for index in progress.indices:
-        for depth, turn in enumerate(timeline.samples[index].loops or ()):
-            latest[depth] = loops.get(turn[0] or 0) if turn else None
-    for depth, loop in latest.items():
+        for depth, state in enumerate(timeline.samples[index].loops or ()):
+            latest_at_depth[depth] = loops.get(state[0] or 0) if state else None
+    for depth, loop in latest_at_depth.items():
         if depth > 0 and loop and not rounds.has_turned(depth - 1):
+            ahead = progress.left_of_round(depth - 1)
             for work in loop.followed_by:
-                yield _not_run(progress, work.kind, work.frame, progress.left_of_round(depth - 1))
+                yield _not_run_yet(progress, work.kind, work.frame, ahead)
 
 
-def _in_branches(progress: Progress, room: float | None) -> Iterator[Pending]:
+def _work_in_branches(progress: Progress, room: float | None) -> Iterator[Pending]:
     histories = find_histories(progress)
     # The same branch is seen from each loop around it, and one view may tell more than another.
     done = {_place(history) for history in histories if history.has_run and history.branch.lines}
     for history in histories:
-        branch = history.branch
-        if not _is_before_the_end(history.next_in, progress):
+        if not _may_come_before_the_end(history.next_in, progress):
             continue
         if history.has_run:
-            yield from _if_it_may_need_too_much(history, progress, room)
+            risky = _check_rare_branch(history, progress, room)
+            if risky:
+                yield risky
         elif _place(history) not in done or history.next_in is not None:
-            yield _not_run(progress, branch.kind, branch.frame, history.next_in)
+            yield _not_run_yet(progress, history.branch.kind, history.branch.frame, history.next_in)
 
 
 def _place(history: History) -> tuple[str, int]:
     return history.branch.frame.file, history.branch.frame.line
 
 
-def _is_before_the_end(ahead: float | None, progress: Progress) -> bool:
+def _may_come_before_the_end(ahead: float | None, progress: Progress) -> bool:
     if ahead is None:
         return True
     left = math.inf if progress.left is None else progress.left
-    return ahead < math.inf and ahead <= left * (1 + _DOUBT_OF_A_DISTANCE) + 1
+    return ahead < math.inf and ahead <= left * (1 + _DISTANCE_ERROR) + 1
 
 
-def _if_it_may_need_too_much(
-    history: History, progress: Progress, room: float | None
-) -> Iterator[Pending]:
-    """Yield a branch that has run too rarely for the forecast to count it, if it may not fit."""
-    runs, branch = history.runs, history.branch
-    if room is None or not 0 < len(runs) < _RUNS_FOR_A_TREND:
-        return
+def _check_rare_branch(history: History, progress: Progress, room: float | None) -> Pending | None:
+    """Return a branch as pending if it has run too rarely to be counted, and may not fit."""
+    runs, branch = len(history.runs), history.branch
+    if room is None or not 0 < runs < _RUNS_FOR_A_TREND:
+        return None
     kept, spike = _kept_by_each_run(history, progress), _uncounted_spike(history, progress)
-    to_keep = 0.0
+    kept_by_the_end = 0.0
     if kept and history.spacing:
-        to_keep = math.inf if progress.left is None else kept * progress.left / history.spacing
-    if to_keep + spike <= room:
-        return
-    often = "once" if len(runs) == 1 else f"{len(runs)} times"
-    risk = f"keep {size(kept)} more each time"
-    if spike > to_keep:
-        risk = f"need {size(spike)} again on top of the growth"
-    reason = f"{_name(progress, branch.kind, branch.frame)} has run only {often}, and may {risk}"
-    yield Pending(branch.kind, branch.frame, reason, _seconds(progress, history.next_in))
+        left = math.inf if progress.left is None else progress.left
+        kept_by_the_end = kept * left / history.spacing
+    if kept_by_the_end + spike <= room:
+        return None
+    place = progress.process.places.line(branch.frame)
+    if spike > kept_by_the_end:
+        reason = RunTooRarely(branch.kind, place, runs, spike, is_kept=False)
+    else:
+        reason = RunTooRarely(branch.kind, place, runs, kept, is_kept=True)
+    return Pending(branch.kind, branch.frame, reason, _to_seconds(progress, history.next_in))
 
 
 def _kept_by_each_run(history: History, progress: Progress) -> float:
+    """Return the bytes that one run of a branch leaves on its lines, or 0 if that is little."""
     timeline, runs = progress.process.timeline, history.runs
-    lines = find_lines(timeline, "host", progress.process.inherited)
-    own = [line for line in lines if any(is_inside(f, history.branch) for f in line.frames)]
-    kept = timeline.total(line.bytes for line in own)
-    each = kept[progress.indices[-1]]
+    in_branch = []
+    for line in find_lines(timeline, "host", progress.process.inherited):
+        if any(is_inside(frame, history.branch) for frame in line.frames):
+            in_branch.append(line.bytes)
+    kept = timeline.total(in_branch)
+    per_run = kept[progress.indices[-1]]
     if len(runs) > 1:  # the first run may also have set up what the others reuse
-        each = (each - kept[runs[0]]) / (len(runs) - 1)
-    return each if each >= _LEAST_KEPT else 0
+        per_run = (per_run - kept[runs[0]]) / (len(runs) - 1)
+    return per_run if per_run >= _LEAST_KEPT_BY_A_RUN else 0
 
 
 def _uncounted_spike(history: History, progress: Progress) -> float:
@@ -134,21 +167,20 @@ def _uncounted_spike(history: History, progress: Progress) -> float:
     if progress.positions[progress.indices.index(end)] > progress.now - progress.span / 2:
         return 0
     samples = progress.process.timeline.samples
-    during, after = samples[progress.indices[0] : end + 1], samples[end + 1 :] or samples[end:]
-    resident = max(sample.rss or 0 for sample in during) - (after[0].rss or 0)
-    live = max(sample.live_peak or 0 for sample in during) - (after[0].live_peak or 0)
+    during = samples[progress.indices[0] : end + 1]
+    after = samples[min(end + 1, len(samples) - 1)]
+    resident = max(sample.rss or 0 for sample in during) - (after.rss or 0)
+    live = max(sample.live_peak or 0 for sample in during) - (after.live_peak or 0)
     return max(resident, live, 0)
 
 
-def _not_run(progress: Progress, kind: str, frame: Frame, ahead: float | None) -> Pending:
-    reason = f"{_name(progress, kind, frame)} has not run yet"
-    return Pending(kind, frame, reason, _seconds(progress, ahead))
+def _not_run_yet(progress: Progress, kind: str, frame: Frame, ahead: float | None) -> Pending:
+    reason = NotRunYet(kind, progress.process.places.line(frame))
+    return Pending(kind, frame, reason, _to_seconds(progress, ahead))
 
 
-def _name(progress: Progress, kind: str, frame: Frame) -> str:
-    return f"{_NAMES.get(kind, 'the call')} at {progress.process.places.line(frame)}"
-
-
-def _seconds(progress: Progress, ahead: float | None) -> float | None:
+def _to_seconds(progress: Progress, ahead: float | None) -> float | None:
     pace = progress.pace("second")
-    return None if ahead is None or pace is None else round(ahead * pace, 1)
+    if ahead is None or pace is None:
+        return None
+    return round(ahead * pace, 1)

@@ -17,33 +17,6 @@ _CLEAR = 4  # times the scatter
 
 
 @dataclass(frozen=True)
-class Curve:
-    """The bytes that are added, by how much further the job has gone."""
-
-    rate: float = 0
-    bend: float = 0  # the rate's own rate
-    most: float = math.inf
-    after: float = 0  # it begins only this far ahead
-
-    def at(self, ahead: float) -> float:
-        way = ahead - self.after
-        if way < 0 or not self.rate:
-            return 0
-        if math.isinf(way) or math.isinf(self.rate):
-            return self.most
-        return min(self.rate * way + self.bend * way**2 / 2, self.most)
-
-    def times(self, factor: float) -> "Curve":
-        if factor <= 0:
-            return Curve()
-        return Curve(self.rate * factor, self.bend * factor, self.most * factor, self.after)
-
-
-def lump(size: float, after: float = 0) -> Curve:
-    return Curve(math.inf, most=max(size, 0), after=after)
-
-
-@dataclass(frozen=True)
 class Trend:
     """Rates are for one position."""
 
@@ -51,18 +24,14 @@ class Trend:
     low: float = 0
     high: float = 0
     mean: float = 0  # with its jumps
-    bend: float = 0
-    possible_bend: float = 0  # one that is too weakly seen to be likely
-    fading: float = math.inf  # if it is slowing, all that is still to come
+    acceleration: float = 0
+    possible_acceleration: float = 0  # one that is too weakly seen to be likely
+    to_come: float = math.inf  # if it is slowing, all that is still to come
     rise: float = 0  # over what the rate was measured on
-    rounds: float = 0  # how many were compared with the one before, if it went by rounds
-
-    @property
-    def rates(self) -> tuple[float, float, float]:
-        return self.low, self.rate, self.high
+    periods: float = 0  # how many were compared with the one before, if it went by rounds
 
 
-def measure(series: Series, progress: Progress, since: int = 0) -> Trend:
+def fit_in_loop(series: Series, progress: Progress, since: int = 0) -> Trend:
     """Each sample is held against the same point of an earlier round, so that what comes and goes
     within a round drops out."""
     policy, samples = progress.process.policy, progress.process.timeline.samples
@@ -70,7 +39,7 @@ def measure(series: Series, progress: Progress, since: int = 0) -> Trend:
         (p, at) for p, at in zip(progress.positions, progress.indices, strict=True) if at >= since
     ]
     at_steps = [(p, at) for p, at in own if samples[at].at_step]
-    points = dict(at_steps if len(at_steps) > policy.most * len(own) else own[::-1])
+    points = dict(at_steps if len(at_steps) > 0.5 * len(own) else own[::-1])
     places = sorted(points)
     if len(places) < policy.again_and_again:
         return Trend()
@@ -87,15 +56,17 @@ def measure(series: Series, progress: Progress, since: int = 0) -> Trend:
     each = [rate for _, rate in rates]
     low, usual, high = quantiles(each, n=4, method="inclusive") if len(each) > 1 else each * 3
     rounds = measured / period if period else 0
-    steady = Trend(usual, low, high, sum(each) / len(each), rise=usual * measured, rounds=rounds)
+    steady = Trend(usual, low, high, sum(each) / len(each), rise=usual * measured, periods=rounds)
     is_enough = len(rates) >= policy.again_and_again and not 0 < rounds < policy.fewest_rises
     if not is_enough or usual <= 0:
         return steady
     trend = _bent(steady, rates, places[-1], lag, policy)
     # Against a clock, growth also speeds up whenever the job gets more of the CPU.
     is_by_clock = not progress.is_placed and progress.phase.axes[-1].unit in CLOCKS
-    if trend.bend and (is_by_clock or len(rates) <= policy.fewest_repetitions):
-        return replace(steady, high=max(steady.high, trend.high), possible_bend=trend.bend)
+    if trend.acceleration and (is_by_clock or len(rates) <= policy.fewest_repetitions):
+        return replace(
+            steady, high=max(steady.high, trend.high), possible_acceleration=trend.acceleration
+        )
     return trend
 
 
@@ -108,16 +79,16 @@ def _bent(
     )
     if late < policy.slowing * early:
         fading = late * (lately - then) / math.log(early / late) if late > 0 else 0
-        return replace(steady, low=min(steady.low, late), fading=fading)
+        return replace(steady, low=min(steady.low, late), to_come=fading)
     bend = (late - early) / (lately - then)
     _, usual, scatter = quantiles((abs(r - late - bend * (p - lately)) for p, r in rates), n=4)
     # A jump adds scatter. Unlike a change of pace, it leaves the rate rising on both its sides.
-    if median((r1 - r0) / (p1 - p0) for (p0, r0), (p1, r1) in pairwise(rates)) > policy.most * bend:
+    if median((r1 - r0) / (p1 - p0) for (p0, r0), (p1, r1) in pairwise(rates)) > 0.5 * bend:
         scatter = usual
     if late - early <= max(_CLEAR * scatter, MIB / lag):
         return steady
     rate = late + bend * (now - lately)
-    return replace(steady, rate=rate, low=rate - scatter, high=rate + scatter, bend=bend)
+    return replace(steady, rate=rate, low=rate - scatter, high=rate + scatter, acceleration=bend)
 
 
 def _value_at(place: float, places: Series, values: Series) -> float:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tfleak.analysis.accounts.books import Books
 from tfleak.analysis.arbiter import Group, Judgement
-from tfleak.analysis.forecast import answer, devices
-from tfleak.analysis.forecast.outlook import Outlook
+from tfleak.analysis.forecast import devices
+from tfleak.analysis.forecast.projection import Projection
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.phases import CLOCKS, Phase
 from tfleak.analysis.model.progress import progress_in
@@ -13,35 +14,40 @@ from tfleak.report import Finding, Growth, Run, Verdict
 from tfleak.report.words import counted, duration, roughly, size
 
 
-class Projector:
+class LeakProjector:
     """Projects the loop in which a leak grew, as if that loop never ended."""
 
     def __init__(self, job: Job, judgements: Sequence[Judgement], run: Run) -> None:
-        self._job, self._judgements, self._run = job, judgements, run
-        self._outlooks: dict[tuple[object, Phase], Outlook | None] = {}
+        self._job = job
+        self._judgements = judgements
+        self._peak_host_bytes = run.peak_host_bytes or 0
+        self._projections: dict[tuple[Books, Phase], Projection | None] = {}
 
     def growth(self, judgement: Judgement, leak: Group) -> Growth | None:
         """Return a leak's rate, that of all leaks in its loop, and when the limit is reached."""
-        space, shape = judgement.books.space, leak.fault.shape
-        growth = shape.growth
-        if growth is None or shape.phase is None:
+        growth, phase = leak.fault.shape.growth, leak.fault.shape.phase
+        if growth is None or phase is None:
             return growth
-        growth = replace(growth, total_bytes=_rate_of_all(judgement, shape.phase, growth))
-        outlook = self._outlook(judgement, shape.phase)
-        ahead = outlook.reaches(space.limit) if outlook and space.limit else None
-        if outlook is None or outlook.progress is None or ahead is None:
+        growth = replace(growth, total_bytes=_rate_of_all_leaks(judgement, phase, growth))
+
+        limit = judgement.books.space.limit
+        projection = self._project(judgement, phase)
+        if not limit or projection is None or projection.progress is None:
+            return growth
+        ahead = projection.distance_to(limit)
+        if ahead is None:
             return growth
 
-        progress = outlook.progress
-        seconds = ahead * (progress.pace("second") or 0)
+        progress = projection.progress
         if growth.per in CLOCKS:
             count = growth.repetitions + ahead * (progress.pace(growth.per) or 0)
         else:
-            count = outlook.count_at(progress, growth.per, ahead) or 0
-        step = answer.step_at(outlook, ahead)
-        finest = shape.phase.axes[-1].unit
-        if step is None and finest not in CLOCKS:  # the run's steps are this loop's rounds
-            step = round(outlook.count_at(progress, finest, ahead) or 0) or None
+            count = projection.count_at(growth.per, ahead)
+        step = projection.step_at(ahead)
+        finest = phase.axes[-1].unit
+        if step is None and finest not in CLOCKS:  # the run's steps are this loop's iterations
+            step = round(projection.count_at(finest, ahead)) or None
+        seconds = ahead * (progress.pace("second") or 0)
         return replace(
             growth,
             limit_reached_at=round(count) or None,
@@ -49,20 +55,21 @@ class Projector:
             limit_reached_in_seconds=round(seconds, 1) or None,
         )
 
-    def _outlook(self, judgement: Judgement, phase: Phase) -> Outlook | None:
+    def _project(self, judgement: Judgement, phase: Phase) -> Projection | None:
         key = (judgement.books, phase)
-        if key not in self._outlooks:
+        if key not in self._projections:
             space = judgement.books.space
             loop = progress_in(space.process, phase)
             if space.pool:
-                self._outlooks[key] = devices.of_gpu(judgement, self._judgements, loop)
+                self._projections[key] = devices.project_gpu(judgement, self._judgements, loop)
             else:
-                peak = self._run.peak_host_bytes or 0
-                self._outlooks[key] = devices.of_host(self._job, self._judgements, peak, loop)
-        return self._outlooks[key]
+                self._projections[key] = devices.project_host(
+                    self._job, self._judgements, self._peak_host_bytes, loop
+                )
+        return self._projections[key]
 
 
-def _rate_of_all(judgement: Judgement, phase: Phase, growth: Growth) -> int:
+def _rate_of_all_leaks(judgement: Judgement, phase: Phase, growth: Growth) -> int:
     """Return the bytes that all steady growth in a phase adds in one repetition of `growth`."""
     total = 0.0
     for group in (*judgement.findings, *judgement.doubts):
@@ -79,17 +86,20 @@ def _rate_of_all(judgement: Judgement, phase: Phase, growth: Growth) -> int:
     return round(total)
 
 
-def soonest(findings: Sequence[Finding]) -> Finding | None:
+def soonest_leak(findings: Sequence[Finding]) -> Finding | None:
     """Return the leak whose loop would reach the limit first, if the job is still within it."""
-    seconds = {}
-    for place, finding in enumerate(findings):
+    candidates = []
+    for finding in findings:
         has_fitted = (finding.in_use_bytes or 0) < (finding.limit_bytes or 0)
         if has_fitted and finding.growth and finding.growth.limit_reached_at:
-            seconds[place] = finding.growth.limit_reached_in_seconds or 0
-    return findings[min(seconds, key=seconds.__getitem__)] if seconds else None
+            candidates.append((finding.growth.limit_reached_in_seconds or 0, finding))
+    if not candidates:
+        return None
+    _, soonest = min(candidates, key=lambda candidate: candidate[0])
+    return soonest
 
 
-def if_it_ran_longer(leak: Finding, run: Run) -> str | None:
+def describe_longer_run(leak: Finding, run: Run) -> str | None:
     """Return the sentence for a leaking job that finished within its limit."""
     growth = leak.growth
     if not (growth and growth.limit_reached_at):

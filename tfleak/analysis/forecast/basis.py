@@ -1,0 +1,142 @@
+"""Collects the assumptions behind a projection, and the unknowns that keep it from "fits"."""
+
+import math
+from dataclasses import dataclass, field
+
+from tfleak.analysis.forecast import pending
+from tfleak.analysis.forecast.assumptions import (
+    Assumption,
+    General,
+    IterationsKeepNothing,
+    LoopLength,
+    NoKnownEnd,
+    PlannedLength,
+    RunsInFull,
+    Unknown,
+    UnknownAboutJob,
+    UnknownPerIteration,
+    WorkNotCounted,
+)
+from tfleak.analysis.forecast.pending import EarlyEnd, Pending
+from tfleak.analysis.forecast.projection import Projection
+from tfleak.analysis.model.progress import Level, Progress
+
+_MOST_LISTED = 5  # of the assumptions about growth, and again of those about pending work
+_LEAST_LISTED_SHARE = 0.01  # of the peak. Smaller growth is listed only if it is a finding
+
+
+@dataclass(frozen=True, kw_only=True)
+class Basis:
+    """What a projection rests on."""
+
+    assumptions: list[Assumption] = field(default_factory=list)
+    unknowns: list[Unknown] = field(default_factory=list)
+    has_peak: bool  # enough was seen, and growth ends or the job does
+    has_seen_all: bool  # apart from the pending work
+    pending: list[Pending] = field(default_factory=list)
+    early_end: EarlyEnd | None = None
+
+
+def find_basis(projection: Projection, limit: float | None, allocated: float) -> Basis:
+    """Return the assumptions and unknowns of a projection that is to be held against `limit`.
+
+    `allocated` is what the job has come to hold since its imports. It is taken as the most that an
+    iteration could leave behind, where too few have been seen to measure that.
+    """
+    progress = projection.progress
+    unknowns = [item.unknown for item in projection.contributions if item.unknown]
+    if progress is None:
+        unknowns.append(UnknownAboutJob.NOT_IN_A_LOOP)
+        return Basis(unknowns=unknowns, has_peak=False, has_seen_all=False)
+    if not progress.phase.long_enough:
+        unknowns.append(UnknownAboutJob.TOO_FEW_STEPS)
+
+    peak = projection.final_peak()
+    assumptions = [_assume_length(progress), *_main_growth_assumptions(projection, peak.likely)]
+    unseen = _find_unseen_iterations(progress)
+    has_seen_all = not (unknowns or unseen)
+
+    room = max(limit - projection.at(projection.left).high, 0) if limit else None
+    pending_work = pending.find_work(progress, room)
+    unknowns += [work.reason for work in pending_work]
+
+    if unseen:
+        unit, count = unseen
+        assumptions.append(IterationsKeepNothing(unit))
+        if limit and peak.high + count * allocated > limit:
+            unknowns.append(UnknownPerIteration(unit))
+
+    early_end = pending.find_early_end(progress)
+    if early_end and projection.left < math.inf:
+        assumptions.append(RunsInFull(early_end.loop))
+    assumptions += [WorkNotCounted(work.reason) for work in pending_work[:_MOST_LISTED]]
+    return Basis(
+        assumptions=assumptions,
+        unknowns=unknowns,
+        has_peak=peak.likely < math.inf and progress.phase.long_enough,
+        has_seen_all=has_seen_all,
+        pending=pending_work,
+        early_end=early_end,
+    )
+
+
+def _assume_length(progress: Progress) -> Assumption:
+    if not progress.levels:
+        return NoKnownEnd(None)
+    outermost = progress.levels[0].loop
+    place = progress.process.places.line(outermost.frame)
+    if progress.left is None:
+        return NoKnownEnd(place)
+    lengths = tuple(
+        LoopLength(level.rounds, _unit_name(progress, level), level.is_estimated)
+        for level in progress.levels
+        if level.rounds
+    )
+    percent_seen = progress.now / (progress.now + progress.left or 1) * 100
+    whole_percent = round(percent_seen) if percent_seen >= 1 else 0
+    return PlannedLength(outermost.kind, place, lengths, whole_percent)
+
+
+def _unit_name(progress: Progress, level: Level) -> str:
+    """Return what the report calls one iteration of this loop."""
+    if level.loop.kind == "fit":
+        return "epoch"
+    if level.loop.kind != "loop" or (level is progress.levels[-1] and progress.steps_are_rounds):
+        return "step"
+    if level is progress.levels[0] and progress.phase.unit != "iteration":
+        return progress.phase.unit
+    return "round"
+
+
+def _main_growth_assumptions(projection: Projection, peak: float) -> list[Assumption]:
+    """Return the assumptions about findings and unknowns, and then those that add the most."""
+    added: dict[Assumption, float] = {}
+    always_listed = set()
+    for item in projection.contributions:
+        if item.assumption is None:
+            continue
+        added[item.assumption] = added.get(item.assumption, 0) + item.likely.at(projection.left)
+        if item.is_finding or item.unknown:
+            always_listed.add(item.assumption)
+
+    # The peak is infinite if the job has no end. Doubling the present size is then enough.
+    least = min(_LEAST_LISTED_SHARE * peak, projection.recent)
+    listed = [item for item in added if item in always_listed or added[item] >= least]
+    listed.sort(key=lambda item: (item not in always_listed, -added[item]))
+    return listed[:_MOST_LISTED] or [General.NOTHING_GROWS]
+
+
+def _find_unseen_iterations(progress: Progress) -> tuple[str, float] | None:
+    """Find the outermost loop that has run too few times to compare its iterations.
+
+    Return the name of its iterations and how many are left, or None if at most one is.
+    """
+    for level, period in zip(progress.levels, progress.periods, strict=False):
+        if progress.span <= 2 * period and level.rounds != 1:
+            left = math.inf if progress.left is None else progress.left / period
+            return (_unit_name(progress, level), left) if left > 1 else None
+    if len(progress.levels) > 1 and not progress.is_placed:
+        outermost = progress.levels[0]
+        if outermost.rounds != 1:
+            return _unit_name(progress, outermost), outermost.rounds or math.inf
+    return None

@@ -8,11 +8,13 @@ import contextlib
 import functools
 import re
 import sys
+from collections.abc import Callable, Iterator
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from tfleak.agent.notebook.cells import blank_lines_before
 from tfleak.agent.python.files import lines_in_memory
-from tfleak.analysis.model.block import rename_files
+from tfleak.recording.events import Frame, Holding, Sample, UserText
 from tfleak.recording.streams import Stream
 from tfleak.report.locations import CELL
 
@@ -41,7 +43,7 @@ def cell_sources(shell: Any) -> dict[int, str]:
 def name_cells(stream: Stream) -> None:
     """Rewrite the stream's frames to refer to cells by number. Outside IPython, do nothing."""
     if shell := running_shell():
-        rename_files(stream, functools.cache(functools.partial(_find_cell, shell)))
+        _rename_files(stream, functools.cache(functools.partial(_find_cell, shell)))
 
 
 def _find_cell(shell: Any, file: str) -> tuple[str, int]:
@@ -60,3 +62,20 @@ def _find_cell(shell: Any, file: str) -> tuple[str, int]:
                 if transform(code).split() == compiled.split():
                     return f"cell {number}", blank_lines_before(code) - blank_lines_before(compiled)
     return file, 0
+
+
+def _rename_files(stream: Stream, rename: Callable[[str], tuple[str, int]]) -> None:
+    """Rename the file of each frame. `rename` returns a new name, and a shift for its lines."""
+    for frame in _frames_in(stream.events):
+        name, shift = rename(frame.file)
+        frame.file, frame.line = UserText(name), frame.line + shift
+
+
+def _frames_in(thing: Any) -> Iterator[Frame]:
+    if isinstance(thing, Frame):
+        yield thing
+    elif isinstance(thing, list):
+        for part in thing:
+            yield from _frames_in(part)
+    elif is_dataclass(thing) and not isinstance(thing, (Sample, Holding)):
+        yield from _frames_in([getattr(thing, field.name) for field in fields(thing)])

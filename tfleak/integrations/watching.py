@@ -11,7 +11,7 @@ from types import TracebackType
 from tfleak import __version__
 from tfleak.agent.block import Block
 from tfleak.agent.settings import Settings
-from tfleak.analysis.model.block import drop_older_slack, place_older_datasets
+from tfleak.analysis.model.attached import drop_older_slack, place_older_datasets
 from tfleak.analysis.policy import LEAST_RETAINED
 from tfleak.integrations import cells
 from tfleak.integrations.block_report import BlockReport

@@ -1,10 +1,19 @@
-"""Works out what a dataset can hold from its element spec, arguments and cardinality."""
+"""Works out the sizes of datasets that the ledger did not measure.
+
+`Arithmetic` gives exact cardinalities and capacities from element specs and arguments. `Lengths`
+adds likely cardinalities, and `Estimates` turns capacities into bytes over time.
+"""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from statistics import mean
 
-from tfleak.analysis.model.topology import Topology
-from tfleak.recording.events import AUTOTUNE, ENDLESS, Node
+from tfleak.analysis.model.timeline import Series, Timeline
+from tfleak.analysis.model.topology import Topology, reach
+from tfleak.recording.events import AUTOTUNE, ENDLESS, Flow, Node
 
 SHUFFLES = ("Shuffle", "ShuffleAndRepeat")
 SOURCES = ("TensorSlice", "Tensor")
@@ -15,6 +24,10 @@ INTERLEAVES = ("Interleave", "ParallelInterleave")
 _WRAPPERS = ("Options", "Optimize", "Model", "Prefetch", "Cache", "Shuffle", "Snapshot")
 _ONE_FOR_ONE = (*MAPS, *_WRAPPERS, "Scan", "CopyToDevice", "Restructured", "DenseToRagged")
 _MAY_STOP_EARLY = ("TakeWhile", "Unique")
+
+_STRING_OVERHEAD = 24  # the bytes that TensorFlow needs for a string, beside its text
+_FRAMING = {"TFRecord": 16, "TextLine": 1}  # the bytes that a file adds to each record
+_FEWEST_ELEMENTS = 8  # in and out of a stage, for their ratio to be trusted
 
 
 @dataclass(frozen=True)
@@ -202,3 +215,176 @@ def _shortest(counts: list[int | None], at_most: bool) -> int | None:
     if None in counts and not (at_most and finite):
         return None
     return min(finite, default=ENDLESS)
+
+
+class Lengths(Arithmetic):
+    """Extends the exact cardinalities with estimates from file sizes and counts of elements."""
+
+    def __init__(self, topology: Topology, measured_inputs: dict[int, int], flow: Flow) -> None:
+        self._received: dict[int, int] = {}
+        for holder, node in topology.holder_nodes.items():
+            self._received.setdefault(node, flow.received.get(str(holder), 0))
+        super().__init__(topology, measured_inputs)
+
+    def cardinality(self, node: Node) -> int | None:
+        exact = super().cardinality(node)
+        input_length = self._input_cardinality(node)
+        if exact is not None or input_length in (None, ENDLESS) or len(node.inputs) != 1:
+            return exact
+        per_input = self._records_per_file(node) or self._outputs_per_input(node)
+        if not input_length or not per_input or node.op == "TakeWhile":
+            return None
+        return round(input_length * per_input)
+
+    def _records_per_file(self, node: Node) -> float | None:
+        """Return the likely number of records in each file that a node reads, if it reads any."""
+        file_bytes = node.arguments.get("file_bytes")
+        nested = reach([node], self.topology.inner)
+        reader = next((inner for inner in nested if inner.op in READERS), None)
+        if not file_bytes or not reader:
+            return None
+        measured = self.element_bytes(node) or self._measured_inputs.get(reader.outer or 0, 0)
+        # A short text is stored inside its string object, so its size cannot be measured.
+        if measured > 2 * _STRING_OVERHEAD:
+            return file_bytes / (measured - _STRING_OVERHEAD + _FRAMING.get(reader.op, 0))
+        record_bytes = node.arguments.get("record_bytes")
+        return file_bytes / record_bytes if record_bytes else None
+
+    def _outputs_per_input(self, node: Node) -> float | None:
+        """Return how many elements a node has produced for each one that it consumed."""
+        consumed = self._received.get(node.id, 0)
+        outputs = [output for output in self.topology.outputs[node.id] if len(output.inputs) == 1]
+        produced = sum(self._received.get(output.id, 0) for output in outputs)
+        if node.op in ("FlatMap", *INTERLEAVES):
+            if node.op == "ParallelInterleave" or (node.arguments.get("cycle_length") or 1) != 1:
+                return None
+            consumed -= produced  # it also receives all that it passes on
+        return produced / consumed if min(consumed, produced) >= _FEWEST_ELEMENTS else None
+
+
+class Estimates:
+    def __init__(self, timeline: Timeline, arithmetic: Arithmetic) -> None:
+        self._topology = arithmetic.topology
+        self._timeline = timeline
+        self._arithmetic = arithmetic
+
+    @cached_property
+    def _readers(self) -> dict[int, list[int]]:
+        """Map each node id to the ids of the consumers that read it, directly or not."""
+        topology = self._topology
+        readers = defaultdict(list)
+        for consumer in topology.consumers:
+            if consumer.node in topology.nodes:
+                for node in topology.upstream(topology.nodes[consumer.node]):
+                    readers[node.id].append(consumer.id)
+        return readers
+
+    def of(self, node: Node) -> Series | None:
+        """Return a node's estimated bytes at each sample, or None if its size is unknown.
+
+        A buffer counts as full while it is being read.
+        """
+        if self._arithmetic.capacity(node) is None:
+            return [0] * len(self._timeline.samples)
+        if node.op == "Cache":
+            return self._estimate_cache(node)
+        capacity = self._mean_capacity(node)
+        if capacity is None:
+            return None
+        if node.op in SOURCES:
+            return [capacity * alive for alive in self._timeline.alive(node.id)]
+        iterators = self.iterators(node)
+        at_most = self._largest_gain_while_read(iterators)
+        return [min(capacity * count, at_most) for count in iterators]
+
+    def _largest_gain_while_read(self, iterators: Series) -> float:
+        """Return the most that the process ever gained between an iterator's start and its end."""
+        memory = self._timeline.touched
+        largest = 0.0
+        for is_read, group in groupby(range(len(iterators)), lambda index: iterators[index] > 0):
+            if is_read:
+                indices = list(group)
+                first, last = indices[0], indices[-1]
+                before = min(memory[max(first - 1, 0) : first + 1])
+                largest = max(largest, max(memory[first : last + 1]) - before)
+        return largest
+
+    def iterators(self, node: Node) -> Series:
+        """Return the estimated number of a node's iterators at each sample."""
+        readers = [self._timeline.alive(consumer) for consumer in self._readers[node.id]]
+        # A TF1 initializer or a loop inside tf.function reads without a Python iterator.
+        if not readers and (node.graph_mode or not self._topology.consumers):
+            readers = [self._timeline.alive(node.id)]
+        per_reader = self._interleaved_copies(node)
+        return [count * per_reader for count in self._timeline.total(readers)]
+
+    def _interleaved_copies(self, node: Node) -> int:
+        """Return how many copies of a node the interleaves around it keep open at once."""
+        copies = 1
+        seen = {node.id}
+        outer = self._topology.nodes.get(node.outer or 0)
+        while outer and outer.id not in seen:
+            if outer.op in INTERLEAVES:
+                copies *= max(outer.arguments.get("cycle_length") or 1, 1)
+            seen.add(outer.id)
+            outer = self._topology.nodes.get(outer.outer or 0)
+        return copies
+
+    def _mean_capacity(self, node: Node) -> float | None:
+        capacities = map(self._arithmetic.capacity, self._topology.variants[node.id])
+        sizes = [
+            capacity.bytes for capacity in capacities if capacity and capacity.bytes is not None
+        ]
+        return mean(sizes) if sizes else None
+
+    def _estimate_cache(self, node: Node) -> list[float]:
+        """Return a cache's estimated bytes, which rise as steps draw elements through it.
+
+        If the size of an element is unknown, the cache is given all that the process gains during
+        the first pass. It is never given more than the process has gained.
+        """
+        samples, memory = self._timeline.samples, self._timeline.touched
+        iterators = self.iterators(node)
+        start = next((index for index, count in enumerate(iterators) if count), None)
+        if start is None:
+            return [0.0] * len(samples)
+        element_bytes = self._arithmetic.element_bytes(node)
+        length = self._arithmetic.cardinality(node)
+        per_step, read_ahead = self._demand(node)
+        alive = self._timeline.alive(node.id)
+        steps_before = samples[max(start - 1, 0)].steps
+        memory_before = min(memory[max(start - 1, 0) : start + 1])
+
+        estimate = [0.0] * start
+        held = gained = 0.0
+        for index in range(start, len(samples)):
+            drawn = (samples[index].steps - steps_before) * per_step + read_ahead
+            if length is None:  # it fills during the first epoch
+                is_filling = samples[index].epochs <= samples[start].epochs + 1
+            else:
+                is_filling = length == ENDLESS or drawn <= length
+            if element_bytes is None:
+                if is_filling:
+                    held = max(memory[index] - memory[start], 0)
+            elif is_filling:
+                held = element_bytes * drawn
+            elif length is not None:
+                held = element_bytes * length
+            gained = max(gained, memory[index] - memory_before)
+            estimate.append(min(held * alive[index], gained))
+        return estimate
+
+    def _demand(self, node: Node) -> tuple[int, int]:
+        """Return how many of a node's elements one step takes, and how many are read ahead."""
+        per_step, read_ahead = 1, 0
+        seen = {node.id}
+        outputs = self._topology.outputs[node.id]
+        while outputs and outputs[0].id not in seen:
+            output = outputs[0]
+            seen.add(output.id)
+            if output.op in BATCHES:
+                per_step *= output.arguments.get("batch_size") or 1
+            elif output.op in (*SHUFFLES, "Prefetch"):
+                read_ahead += per_step * max(output.arguments.get("buffer_size") or 0, 0)
+            outputs = self._topology.outputs[output.id]
+        return per_step, read_ahead

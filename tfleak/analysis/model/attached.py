@@ -1,28 +1,28 @@
-"""Models a job that was already running, as seen by an injected agent or by the supervisor."""
+"""Prepares a recording that began after the job did, so that only what was watched is judged.
 
-from bisect import bisect_left
+That is the case for an injected agent, and for a block of `tfleak.watch()`.
+"""
+
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 
-from tfleak.analysis.model.block import drop_older_slack, place_older_datasets
-from tfleak.analysis.model.devices import Cards, DevicePool
-from tfleak.analysis.model.phases import by_the_clock
-from tfleak.analysis.model.places import Places
-from tfleak.analysis.model.process import Process, was_injected
-from tfleak.analysis.model.space import Space
-from tfleak.analysis.model.timeline import Timeline
-from tfleak.analysis.policy import Policy
+from tfleak.analysis.model.process import was_injected
+from tfleak.analysis.model.topology import Topology, match_by_type, reach
 from tfleak.recording.events import (
-    FORMAT_VERSION,
-    GpuSample,
-    Launch,
-    Opened,
-    Pool,
+    Consumer,
+    Holding,
+    Node,
+    Note,
+    RuntimeNode,
     Sample,
-    TreeSample,
 )
 from tfleak.recording.streams import Recording, Stream
+
+_OLDER_DATASET = (
+    "A dataset is older than the watch. Its stages are shown at the calls that have their names,"
+    " or else at a line that uses them."
+)
 
 
 def since_injection(recording: Recording) -> Recording:
@@ -35,13 +35,13 @@ def since_injection(recording: Recording) -> Recording:
         if stream.opened.role == "agent":
             drop_older_slack(stream)
             place_older_datasets(stream)
-            _drop_older_rounds(stream.all(Sample))
+            _drop_older_iterations(stream.all(Sample))
         streams.append(stream)
     return replace(recording, streams=streams)
 
 
-def _drop_older_rounds(samples: Sequence[Sample]) -> None:
-    """Restart the counts of rounds at 1, since the agent begins them from the loop variables."""
+def _drop_older_iterations(samples: Sequence[Sample]) -> None:
+    """Restart the counts of iterations at 1, since the agent begins them from the loop variables."""
     first = next((sample for sample in samples if sample.rounds), Sample(0))
     outer, inner = max(first.rounds - 1, 0), max(first.inner_rounds - 1, 0)
     for sample in samples:
@@ -49,53 +49,68 @@ def _drop_older_rounds(samples: Sequence[Sample]) -> None:
         sample.inner_rounds = max(sample.inner_rounds - inner, 0)
 
 
-def spaces(
-    launch: Launch | None, tree: Sequence[TreeSample], cards: Cards, policy: Policy
-) -> list[Space]:
-    """Return the spaces of a job that has no agent, from what the supervisor saw of it."""
-    tree = [seen for seen in tree if seen.bytes]
-    if not tree:
-        return []
-    samples = []
-    for seen, mapped in zip(tree, _address_space(tree), strict=True):
-        anonymous = seen.bytes - (seen.file_bytes or 0)
-        samples.append(
-            Sample(seen.time, seen.steps, rss=seen.bytes, anonymous=anonymous, mapped=mapped)
-        )
-    pid = launch.attached if launch and launch.attached else 0
-    stream = Stream(Opened(FORMAT_VERSION, "supervisor", pid, 0, samples[0].time), [*samples])
-    timeline = Timeline(stream)
-    phases = [by_the_clock(timeline, policy)]
-    process = Process(stream, timeline, phases, Places(None, []), launch, policy, {})
-    found = [Space(process)]
-    for gpu in cards.gpus:
-        readings = [reading for reading in cards.readings[gpu.index] if reading.process_bytes]
-        if readings:
-            found.append(Space(process, DevicePool("", gpu, _pool_states(readings, samples))))
-    return found
-
-
-def _pool_states(readings: Sequence[GpuSample], samples: Sequence[Sample]) -> list[Pool]:
-    """Return a pool state for each sample, from NVML's next reading or else its last."""
-    times = [reading.time for reading in readings]
-    states = []
+def drop_older_slack(stream: Stream) -> None:
+    """Subtract from the samples what the allocators had free throughout the recording."""
+    samples = stream.all(Sample)
+    if not samples:
+        return
+    always_free = min(sample.heap_free or 0 for sample in samples)
+    always_idle = min(
+        max((sample.pool_resident or 0) - (sample.pool_peak or 0), 0) for sample in samples
+    )
     for sample in samples:
-        reading = readings[min(bisect_left(times, sample.time), len(readings) - 1)]
-        states.append(Pool("", reading.process_bytes or 0, reading.device_bytes or 0))
-    return states
+        if sample.heap_free:
+            sample.heap_free -= always_free
+        if sample.pool_resident:
+            sample.pool_resident -= always_idle
 
 
-def _address_space(tree: Sequence[TreeSample]) -> list[int | None]:
-    """Return the job's writable address space, or all of it where that grew far more.
+def place_older_datasets(stream: Stream) -> None:
+    """Match datasets from before the recording to their holders, and drop the unused ones."""
+    topology = Topology(stream)
+    adopted = {node.id: node.adopted for node in topology.nodes.values() if node.adopted}
+    used: set[int | None] = {consumer.node for consumer in stream.all(Consumer)}
+    used.update(holding.holder for holding in stream.all(Holding))
+    used.update(topology.nodes.keys() - adopted.keys())
+    used.update(_match_unnamed_holders(stream, topology, _with_inputs(topology, used)))
 
-    A leak in a thread's malloc arena shows only in the writable part, because the arena was
-    reserved whole. A leak of shared mappings shows only in the total.
+    unused = adopted.keys() - _with_inputs(topology, used)
+    stream.events = [
+        event for event in stream.events if not (isinstance(event, Node) and event.id in unused)
+    ]
+    if any(how == "sought" for node_id, how in adopted.items() if node_id not in unused):
+        stream.events.append(Note(_OLDER_DATASET))
+
+
+def _match_unnamed_holders(stream: Stream, topology: Topology, iterated: set[int]) -> set[int]:
+    """Link the holders that have no node to older datasets, and return the ids of those.
+
+    Where several datasets match, one that is known to be `iterated` is preferred.
     """
-    writable = [seen.writable_bytes for seen in tree]
-    total = [seen.mapped_bytes for seen in tree]
+    unnamed = {node.id: node for node in topology.nodes.values() if node.adopted and not node.named}
+    runtimes = sorted(stream.all(RuntimeNode), key=lambda runtime: -runtime.id)
+    unplaced = [runtime for runtime in runtimes if runtime.id not in topology.holder_nodes]
+    # Any of the datasets may have been iterated unseen, and TensorFlow may have added a prefetch.
+    without_last_prefetch = [
+        runtime for runtime in unplaced if runtime.output or runtime.op != "Prefetch"
+    ]
+    attempts = [
+        match_by_type(holders, unnamed, topology.outputs, unnamed.keys())
+        for holders in (unplaced, without_last_prefetch)
+    ]
+    matched = set()
+    for runtime in unplaced:
+        ids = [node_id for matches in attempts for node_id in matches.get(runtime.id, ())]
+        if ids:
+            node = unnamed[min(ids, key=lambda node_id: (node_id not in iterated, node_id))]
+            runtime.input, runtime.output = None, node.id
+            node.named = True
+            matched.add(node.id)
+    return matched
 
-    def gain(series: list[int | None]) -> int:
-        return (series[-1] or 0) - (series[0] or 0)
 
-    is_total_larger = gain(total) > 2 * max(gain(writable), 0)
-    return total if is_total_larger else writable
+def _with_inputs(topology: Topology, ids: set[int | None]) -> set[int]:
+    """Return the ids of these nodes and of all that feed them."""
+    starts = [node for node in topology.nodes.values() if node.id in ids]
+    upstream = reach(starts, lambda node: topology.inputs(node) + topology.inner(node))
+    return {node.id for node in upstream}

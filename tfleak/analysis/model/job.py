@@ -1,21 +1,30 @@
 """Models the whole job: its processes, which of them work for which, and how it ended."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tfleak.analysis.model import attached, serving
-from tfleak.analysis.model.devices import Cards, find_pools
-from tfleak.analysis.model.phases import Phase, find_phases
-from tfleak.analysis.model.places import Places
+from tfleak.analysis.model import serving
+from tfleak.analysis.model.devices import Cards, DevicePool, find_pools
+from tfleak.analysis.model.lines import Places
+from tfleak.analysis.model.phases import Phase, by_the_clock, find_phases
 from tfleak.analysis.model.process import Process, was_injected
 from tfleak.analysis.model.space import Space
 from tfleak.analysis.model.timeline import Timeline
 from tfleak.analysis.policy import Policy
 from tfleak.recording import events as e
-from tfleak.recording.events import Symbol
+from tfleak.recording.events import (
+    FORMAT_VERSION,
+    GpuSample,
+    Launch,
+    Opened,
+    Pool,
+    Sample,
+    Symbol,
+    TreeSample,
+)
 from tfleak.recording.streams import Recording, Stream
 
 
@@ -25,17 +34,17 @@ class Job:
     policy: Policy
 
     @cached_property
-    def launch(self) -> e.Launch | None:
+    def launch(self) -> Launch | None:
         return self.recording.launch
 
     @cached_property
-    def tree(self) -> list[e.TreeSample]:
-        return self.recording.all(e.TreeSample)
+    def tree(self) -> list[TreeSample]:
+        return self.recording.all(TreeSample)
 
     @cached_property
     def cards(self) -> Cards:
         readings = defaultdict(list)
-        for reading in self.recording.all(e.GpuSample):
+        for reading in self.recording.all(GpuSample):
             readings[reading.index].append(reading)
         return Cards(self.recording.all(e.Gpu), readings, self.is_attached)
 
@@ -48,7 +57,7 @@ class Job:
         by_pid: dict[int, Process] = {}
         processes = []
         for stream in agents:
-            if not stream.last(e.Sample):
+            if not stream.last(Sample):
                 continue
             ancestor_pids = _ancestors(stream.opened.pid, parents)
             ancestors = [by_pid[pid] for pid in ancestor_pids if pid in by_pid]
@@ -79,7 +88,7 @@ class Job:
         """Return the host and GPU spaces that the supervisor saw, if the job had no agent."""
         if self.processes:
             return []
-        return attached.spaces(self.launch, self.tree, self.cards, self.policy)
+        return _spaces_without_agent(self.launch, self.tree, self.cards, self.policy)
 
     @property
     def is_attached(self) -> bool:
@@ -216,3 +225,55 @@ def _ancestors(pid: int, parents: dict[int, int]) -> Iterator[int]:
         pid = parents[pid]
         seen.add(pid)
         yield pid
+
+
+def _spaces_without_agent(
+    launch: Launch | None, tree: Sequence[TreeSample], cards: Cards, policy: Policy
+) -> list[Space]:
+    """Return the spaces of a job that has no agent, from what the supervisor saw of it."""
+    tree = [seen for seen in tree if seen.bytes]
+    if not tree:
+        return []
+    samples = []
+    for seen, mapped in zip(tree, _address_space(tree), strict=True):
+        anonymous = seen.bytes - (seen.file_bytes or 0)
+        samples.append(
+            Sample(seen.time, seen.steps, rss=seen.bytes, anonymous=anonymous, mapped=mapped)
+        )
+    pid = launch.attached if launch and launch.attached else 0
+    stream = Stream(Opened(FORMAT_VERSION, "supervisor", pid, 0, samples[0].time), [*samples])
+    timeline = Timeline(stream)
+    phases = [by_the_clock(timeline, policy)]
+    process = Process(stream, timeline, phases, Places(None, []), launch, policy, {})
+    found = [Space(process)]
+    for gpu in cards.gpus:
+        readings = [reading for reading in cards.readings[gpu.index] if reading.process_bytes]
+        if readings:
+            found.append(Space(process, DevicePool("", gpu, _pool_states(readings, samples))))
+    return found
+
+
+def _pool_states(readings: Sequence[GpuSample], samples: Sequence[Sample]) -> list[Pool]:
+    """Return a pool state for each sample, from NVML's next reading or else its last."""
+    times = [reading.time for reading in readings]
+    states = []
+    for sample in samples:
+        reading = readings[min(bisect_left(times, sample.time), len(readings) - 1)]
+        states.append(Pool("", reading.process_bytes or 0, reading.device_bytes or 0))
+    return states
+
+
+def _address_space(tree: Sequence[TreeSample]) -> list[int | None]:
+    """Return the job's writable address space, or all of it where that grew far more.
+
+    A leak in a thread's malloc arena shows only in the writable part, because the arena was
+    reserved whole. A leak of shared mappings shows only in the total.
+    """
+    writable = [seen.writable_bytes for seen in tree]
+    total = [seen.mapped_bytes for seen in tree]
+
+    def gain(series: list[int | None]) -> int:
+        return (series[-1] or 0) - (series[0] or 0)
+
+    is_total_larger = gain(total) > 2 * max(gain(writable), 0)
+    return total if is_total_larger else writable

@@ -1,17 +1,28 @@
-"""Finds what each line of the user's code held over the run, separately for each call path."""
+"""Models the lines of the user's code: what each held, under which native stacks, and its name."""
 
-from collections.abc import Mapping
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 
 from tfleak.analysis.model.timeline import Series, Timeline
-from tfleak.recording.events import Call, Frame, Holding, Line, UserText
+from tfleak.recording.events import Call, Frame, Holding, Line, NativeStacks, Symbol, UserText
+from tfleak.report import NativeFrame
+from tfleak.report.locations import CELL, at
 
 Place = tuple[str, int]
+
+Stack = tuple[NativeFrame, ...]
+XLA = r"DeviceCompiler|XlaCompilationCache|xla::"  # matches the functions of XLA
 
 
 @dataclass(frozen=True, eq=False)
 class LineUsage:
+    """What one line held over the run. A line has one of these for each call path."""
+
     id: int
     frames: list[Frame]  # the line, then its callers
     bytes: Series
@@ -80,3 +91,98 @@ def _usage(
         detached=fullest.detached or 0,
         with_room=with_room,
     )
+
+
+@dataclass(frozen=True)
+class Stacks:
+    """The native stacks under which a line's surviving memory was allocated."""
+
+    votes: Mapping[Stack, int]
+
+    def share(self, pattern: str) -> float:
+        """Return the share of the bytes whose stack has a function that matches `pattern`."""
+        matching = 0
+        for stack, votes in self.votes.items():
+            if any(re.search(pattern, frame.function) for frame in stack):
+                matching += votes
+        return matching / max(sum(self.votes.values()), 1)
+
+    def typical(self) -> Stack:
+        """Return the most representative stack.
+
+        Only the stacks that have the commonest frame are kept, and this repeats until one is left.
+        """
+        left = dict(self.votes)
+        settled: set[NativeFrame] = set()
+        while len(left) > 1:
+            counts: Counter[NativeFrame] = Counter()
+            for stack, votes in left.items():
+                counts.update({frame: votes for frame in stack if frame not in settled})
+            if not counts:
+                break
+            commonest = max(counts, key=counts.__getitem__)
+            settled.add(commonest)
+            left = {stack: votes for stack, votes in left.items() if commonest in stack}
+        return max(left, key=left.__getitem__, default=())
+
+
+def find_stacks(events: Sequence[NativeStacks], symbols: Sequence[Symbol]) -> dict[int, Stacks]:
+    """Map each line id to the native stacks last recorded for it, with their function names."""
+    names = {(symbol.library, symbol.offset): symbol.name for symbol in symbols}
+    latest = {event.line: event for event in events}
+    found = {}
+    for line_id, event in latest.items():
+        frames = []
+        for function in event.functions:
+            path = event.libraries[function.library]
+            name = names.get((path, function.offset)) or hex(function.offset)
+            frames.append(NativeFrame(function=name, library=posixpath.basename(path)))
+        votes: Counter[Stack] = Counter()
+        for stack, count in zip(event.stacks, event.votes, strict=True):
+            votes[tuple(frames[number] for number in stack)] += count
+        found[line_id] = Stacks(votes)
+    return found
+
+
+class Places:
+    """Formats files and lines for the report, with paths as short as can still be told apart."""
+
+    def __init__(self, directory: str | None, frames: Iterable[Frame]) -> None:
+        """Make paths relative to the job's `directory`, or else to the frames' common folder."""
+        self._roots = [directory] if directory else []
+        outside = [
+            posixpath.dirname(frame.file)
+            for frame in frames
+            if frame.file.startswith("/") and self.file(frame) == frame.file
+        ]
+        if outside:
+            self._roots.append(posixpath.commonpath(outside))
+
+    def file(self, frame: Frame) -> str:
+        for root in self._roots:
+            if root != "/" and frame.file.startswith(root + "/"):
+                return frame.file[len(root) + 1 :]
+        return frame.file
+
+    def line(self, frame: Frame) -> str:
+        return at(self.file(frame), frame.line)
+
+    def quoted(self, frame: Frame) -> str:
+        return f"`{frame.source}` at {self.line(frame)}"
+
+    def callers(self, frames: Sequence[Frame]) -> list[str]:
+        """Return the lines that called the first frame, innermost first."""
+        shown = [*frames[:1], *(frame for frame in frames[1:] if not _is_cell_magic(frame))]
+        # A comprehension or lambda has a frame of its own on its caller's line, so drop repeats.
+        lines = [line for line, _ in groupby(map(self.line, shown))]
+        return lines[1:]
+
+    def of(self, call: Call) -> str:
+        """Return the file and line of a call."""
+        return self.line(call.frames[0]) if call.frames else "an unknown line"
+
+
+def _is_cell_magic(frame: Frame) -> bool:
+    """Return whether a frame is the call that IPython generates for a `%%` line."""
+    is_call = not frame.source or frame.source.startswith("get_ipython().run_cell_magic(")
+    return is_call and bool(CELL.search(frame.file))

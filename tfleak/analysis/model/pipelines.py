@@ -4,7 +4,7 @@ import operator
 from collections import Counter
 from dataclasses import dataclass
 
-from tfleak.analysis.model.places import Places
+from tfleak.analysis.model.lines import Places
 from tfleak.analysis.model.stages import Usage
 from tfleak.analysis.model.topology import Topology
 

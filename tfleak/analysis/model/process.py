@@ -6,12 +6,10 @@ from functools import cached_property
 
 from tfleak.analysis.model.activities import Repeat, find_repeats
 from tfleak.analysis.model.api import Api
-from tfleak.analysis.model.arithmetic import Arithmetic
+from tfleak.analysis.model.arithmetic import Arithmetic, Lengths
 from tfleak.analysis.model.keepers import Heap
-from tfleak.analysis.model.lengths import Lengths
+from tfleak.analysis.model.lines import Places, Stacks, find_stacks
 from tfleak.analysis.model.phases import Phase
-from tfleak.analysis.model.places import Places
-from tfleak.analysis.model.stacks import Stacks, find_stacks
 from tfleak.analysis.model.stages import measured_inputs
 from tfleak.analysis.model.timeline import Timeline
 from tfleak.analysis.model.topology import Topology

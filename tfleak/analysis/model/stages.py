@@ -6,8 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import mean, median_low
 
-from tfleak.analysis.model.arithmetic import READERS, SHUFFLES, SOURCES, Arithmetic, Capacity
-from tfleak.analysis.model.estimates import Estimates
+from tfleak.analysis.model.arithmetic import (
+    READERS,
+    SHUFFLES,
+    SOURCES,
+    Arithmetic,
+    Capacity,
+    Estimates,
+)
 from tfleak.analysis.model.timeline import Series, Timeline
 from tfleak.analysis.model.topology import Topology
 from tfleak.recording.events import Frame, Holding, Node, Stage

@@ -13,9 +13,8 @@ from tfleak.analysis.accounts.account import Account, Holder
 from tfleak.analysis.accounts.books import Books
 from tfleak.analysis.accounts.segmenter import Form, Shape
 from tfleak.analysis.model.activities import Repeat
-from tfleak.analysis.model.lines import Place
+from tfleak.analysis.model.lines import Place, Stacks
 from tfleak.analysis.model.process import Process
-from tfleak.analysis.model.stacks import Stacks
 from tfleak.analysis.model.stages import Usage
 from tfleak.analysis.model.timeline import Series
 from tfleak.analysis.policy import Policy

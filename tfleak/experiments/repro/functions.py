@@ -3,7 +3,7 @@
 import math
 import re
 
-from tfleak.analysis.model.stacks import XLA
+from tfleak.analysis.model.lines import XLA
 from tfleak.experiments.repro.draft import Draft, Original
 from tfleak.experiments.repro.script_text import indented, loop
 from tfleak.experiments.repro.signature import OWN_CODE

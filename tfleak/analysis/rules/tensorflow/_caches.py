@@ -1,6 +1,6 @@
 """Patterns that identify TensorFlow's native caches by the function names in a stack."""
 
-from tfleak.analysis.model.stacks import XLA
+from tfleak.analysis.model.lines import XLA
 from tfleak.analysis.rules.rule import Case
 
 # A cache that allocated more than this share of a line's memory may be behind the rest too.

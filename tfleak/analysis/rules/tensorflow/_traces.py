@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from tfleak.analysis.model import effects
 from tfleak.analysis.model.activities import Repeat
-from tfleak.analysis.model.lines import Place, place_of
+from tfleak.analysis.model.lines import XLA, Place, place_of
 from tfleak.analysis.model.process import Process
-from tfleak.analysis.model.stacks import XLA
 from tfleak.analysis.rules.rule import Case, Fault
 from tfleak.recording.events import Argument
 from tfleak.report.words import size

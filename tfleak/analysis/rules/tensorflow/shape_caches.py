@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tfleak.analysis.model import effects, remedies
-from tfleak.analysis.model.stacks import XLA
+from tfleak.analysis.model.lines import XLA
 from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
 from tfleak.analysis.rules.tensorflow._caches import ONEDNN, grows_in
 from tfleak.report import Kind

@@ -12,7 +12,7 @@ import sys
 
 from tfleak.agent.block import Block
 from tfleak.agent.heap.classes import is_users_module, module_globals
-from tfleak.agent.python import collector, edits, files, gil, threads
+from tfleak.agent.python import collector, edits, files, frames, gil, threads
 from tfleak.agent.settings import Settings
 from tfleak.recording.events import Exit, UserText
 from tfleak.recording.status_file import ATTACH_REQUEST, ATTACHED
@@ -33,7 +33,7 @@ class _InjectedAgent:
         _agents.append(self)
         try:
             self._block.survey_at_end()
-            self._block.journal.guard(self._note_edited_files)()
+            self._block.journal.guard(self._record_rewritten_files)()
             os.close(os.open(os.path.join(recording, ATTACHED), os.O_WRONLY | os.O_CREAT, 0o600))
             threads.TimerThread(self._poll, _POLL_SECONDS)
         except BaseException:
@@ -58,16 +58,12 @@ class _InjectedAgent:
             self._has_adopted = self._block.adopt_older_datasets()
         return _POLL_SECONDS
 
-    def _note_edited_files(self) -> None:
+    def _record_rewritten_files(self) -> None:
         names = [name for name in list(sys.modules) if is_users_module(name)]
         namespaces = (module_globals(sys.modules.get(name)) for name in names)
-        files.outdated = edits.since(_process_start_time(), namespaces)
-        for file in sorted(files.outdated):
-            self._block.journal.note(
-                "A file has changed since the job began, so its lines are given by their old"
-                " numbers, with no source.",
-                file,
-            )
+        rewritten = edits.written_since(_process_start_time(), namespaces)
+        frames.rewritten_files.update(loaded.file for loaded in rewritten)
+        self._block.journal.write(*rewritten)
 
 
 class _ExitHandler:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from typing import Mapping, NamedTuple, Sequence
+from typing import Any, Mapping, NamedTuple, Sequence
 
 _VARIABLE = "_TFLEAK_SETTINGS"
 # sitecustomize reports a failure to this folder, even if it cannot import this module.
@@ -23,6 +23,8 @@ class Settings(NamedTuple):
     injected: bool = False  # started by `tfleak attach --inject`, on a thread of its own
     # Why the ledger failed to load in a trial process. Loading it anyway could crash the job.
     ledger_error: str | None = None
+    # For each of `changes`, the fields of its CallPosition, or None if it has none.
+    call_positions: Sequence[Any] = ()
 
     def applied_to(self, environment: Mapping[str, str], preload: str | None) -> dict[str, str]:
         """Return a copy of `environment` in which Python starts the agent with these settings."""

@@ -38,7 +38,7 @@ class Watch:
         self._ledger = ledger
         self.probes = probes = Probes(journal, self._ledger, settings.min_retained)
         self.pipelines = pipelines(journal, probes.object_counter, probes.accounts)
-        self._trials = Trials(journal, settings.changes) if settings.changes else None
+        self._trials = Trials(journal, settings) if settings.changes else None
         self.sampler = Sampler(journal, probes, settings, self._trials)
         self._repeats = RepeatHooks(journal, probes, self.sampler.sample_here)
         if not (settings.in_block or settings.injected):

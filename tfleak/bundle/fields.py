@@ -42,6 +42,7 @@ ROLES: dict[type, dict[str, str]] = {
         "user": "user",
         "secret_checksums": "checksums",
     },
+    e.common.Lookups: {"name": "message"},
     e.Loop: {"resets": "expressions"},
     e.NativeStacks: {"libraries": "native_libraries"},
     e.NoGpu: {"reason": "remark"},

@@ -21,7 +21,7 @@ _LATEST_WINS = {
     "Holding": ("holder", "device"), "Census": ("subject",), "Pool": ("device",),
     "Traces": ("activity",), "OpCounts": ("activity",), "GpuSample": ("index",),
     "CgroupSample": (), "OpenTape": (), "Stalled": (), "Flow": (), "NativeStacks": ("line",),
-    "Handled": ("handler",),
+    "Handled": ("handler",), "HandlerAllocations": ("handler",),
 }  # fmt: skip
 # When an event is superseded, these fields keep the higher of the two values.
 _PEAK_FIELDS = (
@@ -29,7 +29,8 @@ _PEAK_FIELDS = (
     "device_bytes", "process_bytes", "live_peak", "workspace",
 )  # fmt: skip
 _SURVEY_EVENTS = ("Survey", "Keeper", "Container")
-_MILESTONES = ("Survey", "Deleted", "Shortage", "TensorFlow")  # their samples are always kept
+# The samples of these events are always kept.
+_MILESTONES = ("Survey", "ClearedVariable", "Deleted", "Shortage", "TensorFlow")
 _MOST_BINS, _FEWEST_BINS = 512, 32
 # How many of the first samples, the first samples taken at a step, and the surveys are kept.
 _FIRST_SAMPLES, _FIRST_STEPS = 64, 16

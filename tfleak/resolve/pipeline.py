@@ -30,7 +30,12 @@ def _run_steps(stream: Stream, texts: dict[str, str]) -> None:
     from tfleak.source.index import Sources
 
     steps = [
-        call_sites.mark_lines_in_strings,
+        call_sites.drop_edited_files,  # first, so that no other step reads them
+        call_sites.complete_frames,
+        call_sites.place_calls,
+        call_sites.place_adopted_stages,
+        call_sites.find_cleanups,
+        call_sites.count_handlers_loop_bytes,
     ]
     sources = Sources(texts)
     for step in steps:

@@ -59,6 +59,7 @@ def record(command: Command, options: Options) -> tuple[Path, Outcome]:
         options.min_retained,
         change_names,
         options.max_rounds,
+        call_positions=changes.call_positions(options.changes, command.words, options.directory),
     )
     facts = {
         "ledger": options.ledger,

@@ -183,6 +183,10 @@ class Sources:
     def __contains__(self, path: str) -> bool:
         return path in self._texts
 
+    def drop(self, path: str) -> None:
+        """Treat a file as empty from now on."""
+        self._texts[path] = ""
+
     def paths(self) -> list[str]:
         return list(self._texts)
 

@@ -17,7 +17,6 @@ _Room = ctypes.c_char * _CHUNK
 _ENCODING = re.compile(rb"(?:[ \t\f]*(?:#.*)?\r?\n)??[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+)")
 _MOST_COPIED_BYTES = 4 << 20
 _copies: dict[str, bytes] = {}  # of source files, by their paths
-outdated: set[str] = set()  # the job runs an earlier version of each
 
 if os.name == "posix":
     _libc = ctypes.PyDLL(None)
@@ -60,7 +59,7 @@ def keep_copy(path: str) -> None:
 
 
 def source_lines(path: str) -> list[str]:
-    return [] if path in outdated else lines_in_memory(path) or _lines_on_disk(path)
+    return lines_in_memory(path) or _lines_on_disk(path)
 
 
 def lines_in_memory(path: str) -> list[str]:

@@ -43,6 +43,7 @@ def _start_directory() -> str:
 
 _START_DIRECTORY = _start_directory()
 referred_files: list[str] = []  # the journal copies each one into the recording
+rewritten_files: set[str] = set()  # the job may be running an earlier version of each
 
 
 def outward(frame: FrameType | None) -> Iterator[FrameType]:
@@ -196,7 +197,9 @@ def refer_to(filename: str) -> str:
 def describe(filename: str, line: int, function: str) -> Frame:
     """Return the record of a line. Its text stays private until `resolve` has read its file."""
     path = absolute(filename)
-    text = "".join(files.source_lines(path)[line - 1 : line]).strip()[:LONGEST_SOURCE]
+    text = ""
+    if path not in rewritten_files:
+        text = "".join(files.source_lines(path)[line - 1 : line]).strip()[:LONGEST_SOURCE]
     described = Frame(UserText(path), line, UserText(function), UserText(text))
     if _owner(filename) not in (TENSORFLOW, KERAS, PYTHON, GENERATED):
         refer_to(filename)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import dis
 import functools
 import re
 from types import FrameType
@@ -53,63 +52,9 @@ def _loops_at(filename: str, start: int, function: str, line: int) -> list[Loop]
     return [loop for loop in loops if earliest <= loop.first_line <= line <= loop.last_line]
 
 
-def is_in_a_loop(filename: str, line: int) -> bool:
-    return any(first <= line <= last for first, last in _outline(filename).repeated)
-
-
-def reachable_calls_in(filename: str, running: int) -> list[tuple[str, int]]:
-    """Not those in a plain function that the file never mentions, unless it starts on `running`."""
-    outline = _outline(filename)
-    calls = (call for entry in outline.calls for call in entry[3])
-    unused = [(first, last) for first, last in outline.unused if first != running]
-    return [c for c in calls if not any(first <= c[1] <= last for first, last in unused)]
-
-
 def statements_calling(name: str, filename: str) -> list[list[tuple[str, int]]]:
     """Each as the names and lines of all its calls."""
     return [e[3] for e in _outline(filename).calls if any(called == name for called, _ in e[3])]
-
-
-def deletions_in(frame: FrameType) -> list[Deletion]:
-    code = frame.f_code
-    found = _outline(code.co_filename).deletions.get(code.co_name, ())
-    return [each for each in found if each.line >= code.co_firstlineno]
-
-
-def line_of_call(frame: FrameType, name: str) -> int:
-    """The line on which `name` stands in the call that this frame is making.
-
-    Python's own line number is the first or last of a chained expression, by version, and
-    AutoGraph joins the whole chain into one line.
-    """
-    filename, line, function = frames.origin(frame)
-    around = [
-        entry
-        for entry in _outline(filename).calls
-        if entry[0] <= line <= entry[1] and any(called == name for called, _ in entry[3])
-    ]
-    around = [entry for entry in around if entry[2] == (function == "<lambda>")] or around
-    if not around:
-        return line
-    first, last, _, calls = min(around, key=lambda entry: entry[1] - entry[0])
-    lines = [found for called, found in calls if called == name]
-    if len(lines) == 1:
-        return lines[0]
-    if frames.owner(frame) == frames.GENERATED:
-        first = last = frame.f_lineno
-    return lines[min(max(_lookups_so_far(frame, name, first, last), 1), len(lines)) - 1]
-
-
-def _lookups_so_far(frame: FrameType, name: str, first: int, last: int) -> int:
-    starts = dict(dis.findlinestarts(frame.f_code))
-    count = line = 0
-    for instruction in dis.get_instructions(frame.f_code):
-        if instruction.offset > frame.f_lasti:
-            break
-        line = starts.get(instruction.offset) or line
-        is_lookup = instruction.opname in ("LOAD_ATTR", "LOAD_METHOD")
-        count += is_lookup and instruction.argval == name and first <= line <= last
-    return count
 
 
 def forget() -> None:

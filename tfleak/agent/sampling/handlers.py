@@ -1,4 +1,7 @@
-"""Turns the ledger's counts of handlers' calls into events."""
+"""Turns the ledger's counts of handlers' calls into events.
+
+A handler is one of the user's functions that a library calls, as a server does for each request.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +10,12 @@ from types import FrameType
 from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.handlers import HandlerReading
 from tfleak.agent.ledger.library import Ledger
-from tfleak.agent.python import dispatchers, frames, source
+from tfleak.agent.python import dispatchers, frames
 from tfleak.recording.events import Event, Handled, Handler, Listening, Sample
+from tfleak.recording.events.raw import AllocationPath, HandlerAllocations
 
 _FEWEST_CALLS = 3  # `main` under absl or click is called once, and is of no interest
+_MOST_ACCOUNTS = 64  # of one handler
 
 
 class HandlerWatcher:
@@ -20,67 +25,86 @@ class HandlerWatcher:
         self.forget_parent()
 
     def forget_parent(self) -> None:
-        self._known: dict[int, Handler] = {}  # these three by the ledger's numbers
+        # These four are keyed by the ledger's number for the handler.
+        self._known: dict[int, Handler] = {}
         self._written: dict[int, Handled] = {}
-        self._earlier: dict[int, int] = {}
-        self._listens = False
+        self._earlier_calls: dict[int, int] = {}
+        self._bytes_by_account: dict[int, dict[str, int]] = {}
+        self._described_accounts: set[int] = set()
+        self._is_listening = False
 
     def count_from_now(self) -> None:
-        self._earlier = {number: reading.ended for number, reading in self._read().items()}
+        self._earlier_calls = {number: reading.ended for number, reading in self._read().items()}
 
     @property
     def requests(self) -> int:
-        """Those of the busiest handler, as one request may pass through several."""
-        own = (each for n, each in self._written.items() if self._known[n].unit == "request")
-        return max((each.ended for each in own), default=0)
+        """The requests of the busiest handler, since one request may pass through several."""
+        most = 0
+        for number, handled in self._written.items():
+            if self._known[number].unit == "request":
+                most = max(most, handled.ended)
+        return most
 
     @property
     def is_busy(self) -> bool:
-        """With a request, or with a call of a handler that has been seen to return."""
-        return any(
-            each.begun > each.ended and (each.ended or self._known[number].unit == "request")
-            for number, each in self._written.items()
-        )
+        """Whether a request is being handled, or a call of a handler that has returned before."""
+        for number, handled in self._written.items():
+            returns = handled.ended or self._known[number].unit == "request"
+            if returns and handled.begun > handled.ended:
+                return True
+        return False
 
     def around(self, innermost: FrameType) -> list[int]:
-        """The handlers that are running in these frames."""
+        """Return the ids of the handlers that are running in these frames."""
         codes = (frame.f_code for frame in frames.outward(innermost))
         places = {(frames.absolute(code.co_filename), code.co_firstlineno) for code in codes}
         self._read()
-        return [h.id for h in self._known.values() if (h.frame.file, h.frame.line) in places]
+        return [
+            handler.id
+            for handler in self._known.values()
+            if (handler.frame.file, handler.frame.line) in places
+        ]
 
     def read(self, sample: Sample, innermost: FrameType | None) -> list[Event]:
-        """Fills in the sample's count, and returns what has changed."""
+        """Fill in the sample's count of calls, and return the events of what has changed."""
         events: list[Event] = []
-        if not self._listens and any(map(dispatchers.is_server, frames.outward(innermost))):
-            self._listens = True
+        if not self._is_listening and any(map(dispatchers.is_server, frames.outward(innermost))):
+            self._is_listening = True
             events.append(Listening())
         for number, reading in self._read().items():
             handler, written = self._known[number], self._written.get(number)
             if handler.unit == "call" and reading.begun < _FEWEST_CALLS:
                 continue
-            handled = self._handled(number, reading)
+            earlier = self._earlier_calls.get(number, 0)
+            handled = Handled(
+                handler.id,
+                reading.begun - earlier,
+                reading.ended - earlier,
+                reading.allocated,
+                reading.kept,
+                is_counted=not reading.too_quick,
+            )
             if handled != written:
                 events += [handled] if written else [handler, handled]
+                new_bytes = reading.allocated - (written.allocated if written else 0)
+                events += self._charge(number, reading.last_line, new_bytes)
                 self._written[number] = handled
-        sample.calls = sum(each.ended for each in self._written.values()) or None
+        sample.calls = sum(handled.ended for handled in self._written.values()) or None
         return events
 
-    def _handled(self, number: int, reading: HandlerReading) -> Handled:
-        earlier, id = self._earlier.get(number, 0), self._known[number].id
-        before = self._written.get(number) or Handled(id, 0, 0, 0, 0)
-        since = reading.allocated - before.allocated
-        path = self._ledger.path_of(reading.last_line) if self._ledger and since else []
-        is_in_loop = any(source.is_in_a_loop(*place) for place in path)
-        return Handled(
-            id,
-            reading.begun - earlier,
-            reading.ended - earlier,
-            reading.allocated,
-            reading.kept,
-            before.allocated_in_loop + since * is_in_loop,
-            not reading.too_quick,
-        )
+    def _charge(self, number: int, account: int, new_bytes: int) -> list[Event]:
+        """Charge a handler's new bytes to the account that it last allocated in."""
+        events: list[Event] = []
+        totals = self._bytes_by_account.setdefault(number, {})
+        key = str(account)
+        if self._ledger and new_bytes and (key in totals or len(totals) < _MOST_ACCOUNTS):
+            totals[key] = totals.get(key, 0) + new_bytes
+            if account not in self._described_accounts:
+                self._described_accounts.add(account)
+                path = self._ledger.path_of(account)
+                paths = [frames.refer_to(file) for file, _ in path]
+                events.append(AllocationPath(account, paths, [line for _, line in path]))
+        return [*events, HandlerAllocations(self._known[number].id, dict(totals))]
 
     def _read(self) -> dict[int, HandlerReading]:
         if self._ledger is None:

@@ -10,7 +10,7 @@ from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.library import Ledger
 from tfleak.agent.peaks.watcher import PeakWatcher
 from tfleak.agent.python import frames
-from tfleak.agent.python.cleanups import Cleanups
+from tfleak.agent.python.cleanups import CleanupWatcher
 from tfleak.agent.python.itinerary import Itinerary
 from tfleak.agent.python.loops import LoopWatcher
 from tfleak.agent.sampling.accounts import Accounts
@@ -23,7 +23,8 @@ from tfleak.agent.tensorflow.devices import Devices
 from tfleak.agent.tensorflow.tapes import Tapes
 from tfleak.agent.tensorflow.traces import TraceWatcher
 from tfleak.agent.tensorflow.updates import Updates
-from tfleak.recording.events import Deleted, Event, Sample
+from tfleak.recording.events import Event, Sample
+from tfleak.recording.events.raw import ClearedVariable
 from tfleak.recording.status_file import SURGE_OFFSET
 
 _MIN_RISE = 256 << 10  # below this, memory counts as flat
@@ -63,7 +64,7 @@ class Probes:
         self.itinerary = Itinerary(journal, self.object_counter.subject_of)
         self.loops = LoopWatcher(journal, self.itinerary, self.handlers.around)
         self._configuration = Configuration(self.counters.malloc)
-        self._cleanups = Cleanups()
+        self._cleanups = CleanupWatcher()
 
         # What keeps the memory alive.
         blocks = ledger.blocks if ledger and ledger.sees_lines else None
@@ -94,7 +95,7 @@ class Probes:
         events += self.handlers.read(sample, frame)
         if self._read_peaks:
             events += self._read_peaks(sample, is_last) or ()
-        cleanups = self._cleanups.new(frame)
+        cleanups = self._cleanups.events(frame)
         for watcher in (
             self.accounts.element_counts,
             self.object_counter,
@@ -109,7 +110,7 @@ class Probes:
 
         if holdings:
             self._holders_changed = True
-        if any(isinstance(event, Deleted) for event in cleanups):
+        if any(isinstance(event, ClearedVariable) for event in cleanups):
             self.surveyor.look_again(sample)
 
     def survey(self, sample: Sample, is_last: bool) -> None:

@@ -1,4 +1,4 @@
-"""The changes that can be tried, as they are typed."""
+"""Defines the changes that `--try` accepts, and parses them from the text that a user types."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 import re
 from typing import NamedTuple
 
-# Called again and again while the job runs.
+# The calls that the agent can make repeatedly while the job runs.
 CALLS = {"gc": "gc.collect()", "clear-session": "clear_session()", "malloc-trim": "malloc_trim(0)"}
 VARIABLES = {
     "arena-max": ("MALLOC_ARENA_MAX", 2),
@@ -22,12 +22,24 @@ SIZE_ARGUMENTS = {
     "TFRecordDataset": "buffer_size", "TextLineDataset": "buffer_size",
     "FixedLengthRecordDataset": "buffer_size",
 }  # fmt: skip
-# Their `batch_size` can be set.
+# The Keras methods whose `batch_size` can be set.
 KERAS_CALLS = ("fit", "evaluate", "predict")
-# These hand on the elements that they are given.
+# The stages that pass on the same elements that they are given.
 CAN_BE_BYPASSED = ("shuffle", "prefetch", "cache")
 
 _OF_STAGE = re.compile(r"(\w+)@(.+):(\d{1,9})=(\w+)", re.DOTALL)
+
+
+class CallPosition(NamedTuple):
+    """Where a call stands in its statement, which tfleak works out before the job starts.
+
+    The job needs it because Python may give any line of a chained expression for the call.
+    """
+
+    first_line: int
+    last_line: int
+    in_lambda: bool | None  # None if no other statement or lambda on these lines has such a call
+    is_chosen: list[bool]  # for each of the statement's calls of that name
 
 
 class Change(NamedTuple):
@@ -42,7 +54,7 @@ class Change(NamedTuple):
         return f"{self.name}={self.value}" if self.value else self.name
 
     def is_in(self, file: str) -> bool:
-        """Reports shorten paths, so a file is known by the end of its path."""
+        """Return whether a path ends with this change's file, which a report may have shortened."""
         return file.endswith(os.sep + os.path.normpath(self.file).lstrip(os.sep))
 
     @property
@@ -58,7 +70,7 @@ class Change(NamedTuple):
 
 
 def parse(text: str) -> Change:
-    """Raises ValueError, with what to type instead."""
+    """Parse one `--try` value. Raise ValueError with a message that says what to type instead."""
     name, has_value, value = text.partition("=")
     name = name.lower().replace("_", "-")
     if name in VARIABLES:

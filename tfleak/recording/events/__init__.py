@@ -6,6 +6,7 @@ None means unknown. Annotations use `typing` because the reader evaluates them o
 
 from typing import Union
 
+from tfleak.recording.events import raw
 from tfleak.recording.events.activities import (
     Activity,
     Argument,
@@ -78,4 +79,10 @@ Event = Union[
     Handler, Handled, Listening, Branch, LayerTraits,
     # Raw facts, one on each line.
     SourceText,
+    raw.LoadedCode,
+    raw.RunningFunction,
+    raw.ClearedVariable,
+    raw.AdoptedStage,
+    raw.AllocationPath,
+    raw.HandlerAllocations,
 ]  # fmt: skip

@@ -19,6 +19,14 @@ class Frame:
 
 
 @dataclass
+class Lookups:
+    """The raw facts from which `resolve` finds the exact line of a call in a chain of calls."""
+
+    name: UserText  # as the user's source has it
+    lines: List[int]  # those on which the frame has looked up that name, if it has done so twice
+
+
+@dataclass
 class Call:
     """A call from the user's code into TensorFlow, directly or through a library."""
 
@@ -26,6 +34,7 @@ class Call:
     name: UserText  # what was called in TensorFlow
     library: Optional[UserText] = None  # the library that called it for the user
     library_call: Optional[UserText] = None  # what the user called in that library
+    lookups: Optional[Lookups] = None  # `resolve` clears this
 
 
 @dataclass

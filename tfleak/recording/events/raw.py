@@ -6,7 +6,7 @@ never reach the analysis, a report or a bundle.
 
 import zlib
 from dataclasses import dataclass
-from typing import List, Optional
+from typing import Dict, List, Optional
 
 
 class RawFact:
@@ -19,6 +19,59 @@ class SourceText(RawFact):
 
     file: str
     text: str
+
+
+@dataclass
+class LoadedCode(RawFact):
+    """The names that the job's code uses on each line of a file that has since been written."""
+
+    file: str
+    lines: List[int]
+    names: List[str]  # one for each of `lines`
+
+
+@dataclass
+class RunningFunction(RawFact):
+    """One of the user's functions or modules has been seen on the stack."""
+
+    file: str
+    line: int  # `co_firstlineno`
+
+
+@dataclass
+class ClearedVariable(RawFact):
+    """A frame has passed a line that deletes a variable or sets it to None, and it has no value."""
+
+    name: str
+    file: str
+    line: int
+    function: str
+
+
+@dataclass
+class AdoptedStage(RawFact):
+    """A dataset was built before the agent began, so its line must be sought in the source."""
+
+    stage: int
+    methods: List[str]  # the one that builds such a dataset, and then those of its inputs
+    consumer: Optional[int]  # the nearest adopted Stage that it feeds
+
+
+@dataclass
+class AllocationPath(RawFact):
+    """The user's call path of one of the ledger's accounts."""
+
+    account: int
+    files: List[str]
+    lines: List[int]
+
+
+@dataclass
+class HandlerAllocations(RawFact):
+    """The bytes that a Handler has allocated so far, by account. It follows each Handled."""
+
+    handler: int
+    bytes: Dict[str, int]
 
 
 @dataclass

@@ -11,6 +11,8 @@ from sharing import bundled, entries, everything_in, leaking, saved, tfleak
 
 from tfleak.bundle import archive
 from tfleak.recording import events as e
+from tfleak.recording.events.raw import SourceText
+from tfleak.recording.reader import read_recording
 from tfleak.recording.writer import now
 from tfleak.render.formats import FILES
 from tfleak.session import bundles, reports
@@ -61,6 +63,10 @@ def test_a_real_run_is_shared_without_its_owner(tmp_path):
     for text in (everything_in(path), *((watched.folder / name).read_text() for name in FILES)):
         assert not [word for word in ("zelda", "ganon", "hunter", "Bloggs") if word in text]
         assert "bigclient" not in text and str(tmp_path) not in text
+    # The run's own folder has a copy of the whole script. The bundle has only the lines it names.
+    [copy_of_job] = read_recording(str(watched.folder / "recording")).all(SourceText)
+    assert "import os, subprocess" in copy_of_job.text
+    assert "import os, subprocess" not in everything_in(path)
     assert report_of(path) == watched.report and watched.first["file"] == "job.py"
     bare = bundled(watched.folder, "--no-source")
     assert "acme" not in everything_in(bare) and figures(report_of(bare)) == figures(watched.report)

@@ -13,7 +13,7 @@ from io import StringIO
 
 _CHUNK = 8 << 10
 # An array type that nothing keeps is a reference cycle, which the job's collector would find.
-_Room = ctypes.c_char * _CHUNK
+_Buffer = ctypes.c_char * _CHUNK
 _ENCODING = re.compile(rb"(?:[ \t\f]*(?:#.*)?\r?\n)??[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+)")
 _MOST_COPIED_BYTES = 4 << 20
 _copies: dict[str, bytes] = {}  # of source files, by their paths
@@ -31,7 +31,7 @@ def exists(path: str) -> bool:
 
 
 def read(path: str) -> bytes:
-    """Empty if it cannot be read, or is a pipe, whose contents are the job's."""
+    """Return a file's bytes, or b"" if it cannot be read or is a pipe, whose data is the job's."""
     if os.name != "posix":
         with contextlib.suppress(OSError), open(path, "rb") as file:
             return file.read()
@@ -40,12 +40,15 @@ def read(path: str) -> bytes:
     if descriptor < 0:
         return b""
     try:
-        chunks, room = [], _Room()
-        count = _seek(descriptor, ctypes.c_int64(0), os.SEEK_CUR) + 1
-        while count > 0:
-            count = _read(descriptor, room, ctypes.c_size_t(_CHUNK))
-            chunks.append(ctypes.string_at(room, max(count, 0)))
-        return b"".join(chunks)
+        if _seek(descriptor, ctypes.c_int64(0), os.SEEK_CUR) < 0:
+            return b""  # it is a pipe or a terminal
+        chunks: list[bytes] = []
+        buffer = _Buffer()
+        while True:
+            count = _read(descriptor, buffer, ctypes.c_size_t(_CHUNK))
+            if count <= 0:
+                return b"".join(chunks)
+            chunks.append(ctypes.string_at(buffer, count))
     finally:
         _close(descriptor)
 
@@ -59,16 +62,22 @@ def keep_copy(path: str) -> None:
 
 
 def source_lines(path: str) -> list[str]:
+    """Return the lines of a source file or notebook cell, or [] if it cannot be read."""
     return lines_in_memory(path) or _lines_on_disk(path)
 
 
 def lines_in_memory(path: str) -> list[str]:
-    """Of code that is in linecache and in no file, such as a notebook's cell. Such an entry has no
-    time of modification, except from IPython 7, which also keeps its own in a second dict."""
+    """Return the lines of code that is in `linecache` and in no file, such as a notebook's cell.
+
+    Such an entry has no modification time. Those of IPython 7 do, but are also in a second dict.
+    """
     linecache = sys.modules.get("linecache")  # the job's, since the agent has a copy of its own
     known = getattr(linecache, "cache", {}).get(path, ())
     is_of_ipython_7 = path in getattr(linecache, "_ipython_cache", ())
-    return list(known[2]) if len(known) == 4 and (known[1] is None or is_of_ipython_7) else []
+    if len(known) != 4:  # it is absent, or still to be loaded
+        return []
+    _, modified, lines, _ = known
+    return list(lines) if modified is None or is_of_ipython_7 else []
 
 
 def uncached_lines(path: str) -> list[str]:
@@ -79,7 +88,7 @@ def uncached_lines(path: str) -> list[str]:
 
 
 def _decoded(source: bytes) -> str:
-    """Decode it as Python did. `importlib.util.decode_source` would import `tokenize`."""
+    """Decode source as Python did. `importlib.util.decode_source` would import `tokenize`."""
     if source.startswith(codecs.BOM_UTF8):
         return source[len(codecs.BOM_UTF8) :].decode()
     declared = _ENCODING.match(source)

@@ -26,12 +26,18 @@ _LAUNCHERS = (
 
 
 def _start_directory() -> str:
-    """Before 3.9, the script's own name is relative to it. A job may have left it since."""
+    """Return the directory in which the job started, which it may have left since.
+
+    Before Python 3.9, the script's own file name is relative to that directory.
+    """
     script = getattr(sys.modules.get("__main__"), "__file__", None)
     if type(script) is str and not os.path.isabs(script):
-        first = files.read("/proc/self/environ").split(b"\0")
-        shells = [os.fsdecode(entry[4:]) for entry in first if entry.startswith(b"PWD=")]
-        for folder in (*shells, *(entry for entry in sys.path if type(entry) is str)):
+        candidates = []
+        for variable in files.read("/proc/self/environ").split(b"\0"):  # as it was at the start
+            if variable.startswith(b"PWD="):
+                candidates.append(os.fsdecode(variable[len(b"PWD=") :]))
+        candidates += [entry for entry in sys.path if type(entry) is str]
+        for folder in candidates:
             path = os.path.realpath(os.path.join(folder, script))
             if os.path.isabs(folder) and os.path.dirname(path) in sys.path and os.path.isfile(path):
                 return folder
@@ -47,14 +53,21 @@ rewritten_files: set[str] = set()  # the job may be running an earlier version o
 
 
 def outward(frame: FrameType | None) -> Iterator[FrameType]:
+    """Yield a frame and then each of its callers."""
     while frame is not None:
         yield frame
         frame = frame.f_back
 
 
 def innermost_of(thread: int) -> FrameType | None:
-    """Of another thread only with the collector off, which can deadlock some Pythons here."""
-    return sys._getframe(2) if thread == threads.get_ident() else sys._current_frames().get(thread)
+    """Return a thread's innermost frame. For this thread, that is the caller's caller.
+
+    Ask for another thread's only while the garbage collector is paused. A collection inside
+    `_current_frames` can deadlock: https://github.com/python/cpython/issues/106883
+    """
+    if thread == threads.get_ident():
+        return sys._getframe(2)
+    return sys._current_frames().get(thread)
 
 
 def absolute(filename: str) -> str:
@@ -64,12 +77,12 @@ def absolute(filename: str) -> str:
 
 
 def owner(frame: FrameType) -> str:
-    """Whose code a frame runs: USER, PYTHON, GENERATED, or the name of an installed package."""
+    """Return whose code a frame runs: USER, PYTHON, GENERATED, or an installed package's name."""
     return _owner(frame.f_code.co_filename)
 
 
 def nearest_users(frame: FrameType | None) -> FrameType | None:
-    """For hooks that run in every step, where a generator would cost too much."""
+    """Return the innermost of the user's frames. It avoids `outward`, as it runs in each step."""
     while frame is not None and _owner(frame.f_code.co_filename) != USER:
         frame = frame.f_back
     return frame
@@ -110,6 +123,7 @@ def _owner(filename: str) -> str:
 
 
 def installed_package(path: str) -> str | None:
+    """Return the top-level package that a file belongs to, or None if it is not installed."""
     parts = path.split(os.sep)
     for index in range(len(parts) - 2, -1, -1):
         if parts[index] in _INSTALL_FOLDERS:
@@ -123,6 +137,7 @@ def installed_package(path: str) -> str | None:
 
 
 def _run_inline() -> bool:
+    """Return whether the program came from `python -c` or from standard input."""
     in_ipython = hasattr(sys.modules.get("__main__"), "get_ipython")
     return _main_file() in ("", "<stdin>") and not in_ipython
 
@@ -139,7 +154,7 @@ def _is_console_script(path: str) -> bool:
 
 @functools.lru_cache(maxsize=None)
 def _project_packages() -> frozenset[str]:
-    """Installed packages that count as the user's, because the job's command is in them."""
+    """Return the installed packages that count as the user's, since the job's command is theirs."""
     main = _main_file()
     packages = {installed_package(main)}
     if _is_console_script(main):
@@ -149,12 +164,16 @@ def _project_packages() -> frozenset[str]:
 
 
 def exceptional_paths() -> list[tuple[str, bool]]:
-    """For the ledger, which takes all but installed packages for the user's: the starts of paths
-    where that is wrong, and whether they are the user's. Later ones win."""
+    """Return (path prefix, whether it is the user's) for each exception to the ledger's rule.
+
+    The ledger takes all code outside installed packages to be the user's. A later exception
+    overrides an earlier one.
+    """
     paths = [(_package_folder(name), False) for name in (TENSORFLOW, KERAS)]
     paths += [(_package_folder(name), True) for name in _project_packages()]
     main = getattr(sys.modules.get("__main__"), "__file__", "<string>")
-    return [path for path in (*paths, (main, _owner(main) == USER)) if path[0]]
+    paths.append((main, _owner(main) == USER))
+    return [(prefix, is_own) for prefix, is_own in paths if prefix]
 
 
 def _package_folder(name: str) -> str:
@@ -163,13 +182,17 @@ def _package_folder(name: str) -> str:
 
 
 def _generated_by_tf1(path: str) -> bool:
-    """TensorFlow 1 gives AutoGraph's output a plain temporary name."""
+    """Return whether a file is AutoGraph's output, which TensorFlow 1 gives a temporary name."""
     name = os.path.basename(path)
     return name.startswith("tmp") and any("ag__." in line for line in files.source_lines(path))
 
 
 def origin(frame: FrameType) -> tuple[str, int, str]:
-    """The file, line and function that a frame runs, seen through AutoGraph's rewriting."""
+    """Return the file, line and function that a frame runs, undoing AutoGraph's rewriting.
+
+    AutoGraph's `converted_call` has the generated function, with its source map, in a variable:
+    https://github.com/tensorflow/tensorflow/blob/v2.15.0/tensorflow/python/autograph/impl/api.py
+    """
     code = frame.f_code
     if owner(frame) == GENERATED:
         for caller in outward(frame):
@@ -182,6 +205,7 @@ def origin(frame: FrameType) -> tuple[str, int, str]:
 
 
 def true_owner(frame: FrameType) -> str:
+    """Return `owner`, but for AutoGraph's output, the owner of the code that it came from."""
     found = owner(frame)
     return _owner(origin(frame)[0]) if found == GENERATED else found
 

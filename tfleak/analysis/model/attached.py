@@ -41,7 +41,7 @@ def since_injection(recording: Recording) -> Recording:
 
 
 def _drop_older_iterations(samples: Sequence[Sample]) -> None:
-    """Restart the counts of iterations at 1, since the agent begins them from the loop variables."""
+    """Restart the counts of iterations at 1. The agent begins them from the loop variables."""
     first = next((sample for sample in samples if sample.rounds), Sample(0))
     outer, inner = max(first.rounds - 1, 0), max(first.inner_rounds - 1, 0)
     for sample in samples:

@@ -2,10 +2,11 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+from tfleak.analysis.model.counters import ConditionReading
 from tfleak.analysis.model.progress import Progress
 from tfleak.analysis.model.rounds import Rounds
 from tfleak.recording.events import Activity, Branch, Condition, Frame, Line, Loop
@@ -18,7 +19,7 @@ _COMPARE: dict[str, Callable[[float, float], bool]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
-_START = -1  # stands for the loop's first round, before any sample
+_START = -1  # stands for the loop's first iteration, before any sample
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,14 @@ class History:
 
 @dataclass
 class _Track:
-    """One condition's counter, by the sample's number among those of the Progress.
+    """The values that one condition's counter has had.
 
+    Here and below, a sample's "number" is its position among the samples of the Progress.
     Unless the condition is periodic, its limit has been subtracted and is 0.
     """
 
     condition: Condition
-    values: dict[int, float]
+    values: dict[int, float]  # by sample number
     limit: float = 0
     period: float | None = None
     # The numbers of the samples that found the counter reset, as `last_save = now` resets one.
@@ -70,40 +72,48 @@ class _Track:
         return self.holds(0) or self.holds(direction)
 
 
+@dataclass(frozen=True)
+class _Run:
+    """A run of a branch that may not have ended yet."""
+
+    values: list[float]  # of the conditions' counters as it began
+    iteration: int  # the iterations that the branch's loop had finished by then
+
+
 def find_histories(progress: Progress) -> list[History]:
     """Return the history of each branch of the loops that the job is in."""
-    reader = _Reader(progress)
-    histories = map(reader.history, progress.process.timeline.all(Branch))
+    finder = _HistoryFinder(progress)
+    histories = map(finder.history, progress.process.timeline.all(Branch))
     return [history for history in histories if history]
 
 
-class _Reader:
+class _HistoryFinder:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         self._rounds = Rounds(progress)
-        self._readings: dict[float | None, dict[int, list[float | None]]] = {}
+        # Maps a condition's id to its readings, by sample number.
+        self._readings: dict[float | None, dict[int, ConditionReading]] = {}
         for number, index in enumerate(progress.indices):
-            for reading in progress.process.timeline.samples[index].counters or ():
-                if len(reading) == 4:
-                    self._readings.setdefault(reading[0], {})[number] = reading[1:]
+            for condition_id, reading in progress.process.counters.conditions_at(index):
+                self._readings.setdefault(condition_id, {})[number] = reading
 
     def history(self, branch: Branch) -> History | None:
-        """Return None for a branch that turns out not to depend on the loop's progress."""
-        ways = [
+        """Return a branch's history, or None if it does not depend on the loop's progress."""
+        alternatives = [
             self._history_of_alternative(branch, conditions) for conditions in branch.alternatives
         ]
-        found = [way for way in ways if way]
+        found = [history for history in alternatives if history]
         if not found:
             return None
-        runs = sorted({index for way in found for index in way.runs})
-        has_run = any(way.has_run for way in found)
+        runs = sorted({index for history in found for index in history.runs})
+        has_run = any(history.has_run for history in found)
         if not has_run:
             runs = self._seen_running(branch)
-        distances = [way.next_in for way in found if way.next_in is not None]
+        distances = [history.next_in for history in found if history.next_in is not None]
         next_in = min(distances, default=None)
         if len(distances) < len(found) and next_in == math.inf:
             next_in = None
-        spacing = min((way.spacing for way in found if way.spacing), default=None)
+        spacing = min((history.spacing for history in found if history.spacing), default=None)
         return History(branch, has_run or bool(runs), runs, next_in, spacing)
 
     def _history_of_alternative(
@@ -114,7 +124,7 @@ class _Reader:
         for condition in conditions:
             if condition.id not in self._readings:
                 return None  # it belongs to another loop
-            track = self._track(condition, branch)
+            track = self._build_track(condition, branch)
             if track is None and condition.is_certain:
                 return History(branch, has_run=False)
             if track and (condition.is_certain or len(set(track.values.values())) > 1):
@@ -127,7 +137,8 @@ class _Reader:
                 branch, min((track.resets for track in tracks), key=len)
             )
 
-        runs = [self._progress.indices[number] for number in self._runs(open_tracks, branch)]
+        run_ends = self._find_run_ends(open_tracks, branch)
+        runs = [self._progress.indices[number] for number in run_ends]
         distances = [self._distance(track) for track in open_tracks]
         next_in = None
         if None not in distances or math.inf in distances:
@@ -151,70 +162,97 @@ class _Reader:
         indices = self._progress.indices
         runs = []
         for reset in resets:
-            after = self._after_round(reset, branch)
+            after = self._sample_after_iteration(reset, branch)
             if after:
                 runs.append(indices[after])
         return History(branch, bool(runs), runs, next_in if runs else 0, spacing or None)
 
-    def _track(self, condition: Condition, branch: Branch) -> _Track | None:
+    def _build_track(self, condition: Condition, branch: Branch) -> _Track | None:
         """Return a condition's counter over time, or None if its numbers could not be read."""
-        readings = {
-            number: (counter, limit, period)
-            for number, (counter, limit, period) in self._readings[condition.id].items()
-            if limit is not None and (period or not condition.is_periodic)
-        }
+        readings = {}
+        for number, reading in self._readings[condition.id].items():
+            if reading.limit is not None and (reading.period or not condition.is_periodic):
+                readings[number] = reading
         if condition.sign not in _COMPARE or not readings:
             return None
-        _, limit, period = readings[max(readings)]
-        values = {
-            number: counter for number, (counter, _, _) in readings.items() if counter is not None
-        }
+        latest = readings[max(readings)]
+        limit = latest.limit or 0
+
+        values = {}
+        for number, reading in readings.items():
+            if reading.counter is not None:
+                values[number] = reading.counter
         if not values:
             if not (condition.is_certain or condition.is_periodic):
                 return None
-            # An unreadable counter, such as a TensorFlow variable, is taken to count the rounds.
-            depth = branch.depth if condition.loop_depth is None else condition.loop_depth
-            rounds = self._rounds.at_depth(depth)
-            values = {number: (condition.first or 0) + rounds[number] for number in readings}
+            values = self._assumed_values(condition, branch, readings)
             if condition.is_periodic and condition.first is None and condition.sign == "==":
                 limit = 0  # wherever it began, it takes no more than one whole period
 
-        if period:
-            track = _Track(condition, values, limit, period)
+        if latest.period:
+            track = _Track(condition, values, limit, latest.period)
+            first_value = condition.first
         else:
-            track = _Track(condition, {n: value - readings[n][1] for n, value in values.items()})
-        reversals = _reversals(track.values)
-        if condition.loop_depth is None:
-            track.has_cycled, track.resets = bool(reversals), reversals
-            return track
-        track.has_cycled = self._rounds.has_turned(condition.loop_depth - 1)
-        # Until a loop assigns its variable, that still has the value from an earlier loop.
-        since = reversals[-1] if reversals else 0
-        track.values = {number: value for number, value in track.values.items() if number >= since}
-        if condition.first is not None and not self._progress.process.is_injected:
-            track.values = {_START: condition.first - (0 if period else limit), **track.values}
+            for number in values:
+                values[number] -= readings[number].limit or 0
+            track = _Track(condition, values)
+            first_value = None if condition.first is None else condition.first - limit
+        self._mark_restarts(track, first_value)
         return track
 
-    def _runs(self, tracks: list[_Track], branch: Branch) -> list[int]:
-        """Return the number of the first sample after each run."""
-        numbers = [n for n in tracks[0].values if all(n in track.values for track in tracks)]
-        rows = [[track.values[number] for track in tracks] for number in numbers]
-        rounds = self._rounds.at_depth(branch.depth)
-        ends: list[int] = []
-        waiting: tuple[list[float], float] | None = None  # a run's counters, and its round
-        for at, (number, row) in enumerate(zip(numbers, rows, strict=True)):
-            if waiting is None and at > 0:
-                between = _hit_between(tracks, rows[at - 1], row)
-                if between:
-                    previous = numbers[at - 1]
-                    waiting = (between, -1 if previous == _START else rounds[previous])
-            if waiting and row != waiting[0] and rounds[number] > waiting[1]:
+    def _assumed_values(
+        self, condition: Condition, branch: Branch, numbers: Iterable[int]
+    ) -> dict[int, float]:
+        """Take an unreadable counter, such as a TensorFlow variable, to count the iterations."""
+        depth = branch.depth if condition.loop_depth is None else condition.loop_depth
+        iterations = self._rounds.at_depth(depth)
+        return {number: (condition.first or 0) + iterations[number] for number in numbers}
+
+    def _mark_restarts(self, track: _Track, first_value: float | None) -> None:
+        """Note whether a track's counter has started again, and trim a loop variable's values.
+
+        `first_value` is the value that the source gives the counter at the start, if it is known.
+        """
+        reversals = _reversals(track.values)
+        loop_depth = track.condition.loop_depth
+        if loop_depth is None:  # the job keeps this counter by hand, and may reset it
+            track.has_cycled = bool(reversals)
+            track.resets = reversals
+            return
+
+        track.has_cycled = self._rounds.has_turned(loop_depth - 1)
+        values = {}
+        if first_value is not None and not self._progress.process.is_injected:
+            values[_START] = first_value
+        # Until a loop assigns its variable, that still has the value from an earlier loop.
+        first_valid = reversals[-1] if reversals else 0
+        for number, value in track.values.items():
+            if number >= first_valid:
+                values[number] = value
+        track.values = values
+
+    def _find_run_ends(self, tracks: list[_Track], branch: Branch) -> list[int]:
+        """Return the number of the first sample after each run of a branch.
+
+        A run begins where all the conditions hold, at a sample or between two. It is known to be
+        over once the counters have moved on and the branch's loop has finished that iteration.
+        """
+        values_at = _values_by_sample(tracks)
+        iterations = self._rounds.at_depth(branch.depth)
+        ends = []
+        run: _Run | None = None
+        previous: int | None = None
+        for number, values in values_at.items():
+            if run is None and previous is not None:
+                hit = _hit_between(tracks, values_at[previous], values)
+                if hit:
+                    run = _Run(hit, -1 if previous == _START else iterations[previous])
+            if run and values != run.values and iterations[number] > run.iteration:
                 ends.append(number)
-                waiting = None
-            # A counter that is kept by hand may advance before it is first tested.
-            is_tested = numbers[0] == _START or row != rows[0]
-            if waiting is None and is_tested and _all_hold(tracks, row):
-                waiting = (row, 0 if number == _START else rounds[number])
+                run = None
+            if run is None and _all_hold(tracks, values) and _was_tested(values, values_at):
+                run = _Run(values, 0 if number == _START else iterations[number])
+            previous = number
         return ends
 
     def _rate(self, track: _Track) -> float | None:
@@ -225,7 +263,10 @@ class _Reader:
             for number, value in track.values.items()
             if number != _START
         ]
-        changes = [after for before, after in pairwise(points) if after[1] != before[1]]
+        changes = []
+        for (_, earlier_value), (position, value) in pairwise(points):
+            if value != earlier_value:
+                changes.append((position, value))
         if changes:
             first_position, first_value = points[0]
             last_position, last_value = changes[-1]
@@ -236,24 +277,24 @@ class _Reader:
         return None
 
     def _distance(self, track: _Track) -> float | None:
-        """Return how far ahead the round ends in which the condition next holds."""
+        """Return how far ahead the iteration ends in which the condition next holds."""
         rate, depth = self._rate(track), track.condition.loop_depth
         value = track.values[max(track.values)]
-        rest_of_round = 0.0 if depth is None else self._progress.left_of_round(depth)
+        rest_of_iteration = 0.0 if depth is None else self._progress.left_of_round(depth)
         if track.holds(value):
             is_innermost = depth == len(self._progress.levels) - 1
-            return 0 if rest_of_round is None and is_innermost else rest_of_round
+            return 0 if rest_of_iteration is None and is_innermost else rest_of_iteration
         if not rate:
             return None
         hit = track.nearest_hit(value, math.copysign(1, rate))
         if hit is None:
             return 0 if track.condition.sign == "!=" else math.inf
-        return (hit - value) / rate + (rest_of_round or 0)
+        return (hit - value) / rate + (rest_of_iteration or 0)
 
     def _seen_running(self, branch: Branch) -> list[int]:
         """Return the first sample after a run that was seen to allocate, loop or call Keras."""
         timeline, indices = self._progress.process.timeline, self._progress.indices
-        seen: list[tuple[int, list[Frame]]] = [(at, [e.frame]) for at, e in timeline.of(Loop)]
+        seen = [(at, [loop.frame]) for at, loop in timeline.of(Loop)]
         seen += [(at, line.frames) for at, line in timeline.of(Line)]
         seen += [(at, activity.frames) for at, activity in timeline.of(Activity)]
         inside = [at for at, frames in seen if any(is_inside(frame, branch) for frame in frames)]
@@ -263,13 +304,16 @@ class _Reader:
         began = next((n for n, index in enumerate(indices) if index > min(inside)), None)
         if began is None:
             return []
-        after = self._after_round(began, branch)
+        after = self._sample_after_iteration(began, branch)
         return [] if after is None else [indices[after]]
 
-    def _after_round(self, number: int, branch: Branch) -> int | None:
-        """Return the number of the first sample in a later round of the branch's loop."""
-        rounds = self._rounds.at_depth(branch.depth)
-        return next((n for n in range(number, len(rounds)) if rounds[n] > rounds[number]), None)
+    def _sample_after_iteration(self, number: int, branch: Branch) -> int | None:
+        """Return the number of the first sample in a later iteration of the branch's loop."""
+        iterations = self._rounds.at_depth(branch.depth)
+        for later in range(number, len(iterations)):
+            if iterations[later] > iterations[number]:
+                return later
+        return None
 
 
 def is_inside(frame: Frame, branch: Branch) -> bool:
@@ -278,8 +322,25 @@ def is_inside(frame: Frame, branch: Branch) -> bool:
     return branch.lines[0] <= frame.line <= branch.lines[-1]
 
 
-def _all_hold(tracks: list[_Track], row: list[float]) -> bool:
-    return all(track.holds(value) for track, value in zip(tracks, row, strict=True))
+def _values_by_sample(tracks: list[_Track]) -> dict[int, list[float]]:
+    """Map the number of each sample that every track has to the tracks' values there."""
+    values_at = {}
+    for number in tracks[0].values:
+        if all(number in track.values for track in tracks):
+            values_at[number] = [track.values[number] for track in tracks]
+    return values_at
+
+
+def _was_tested(values: list[float], values_at: dict[int, list[float]]) -> bool:
+    """Return whether the branch's condition is sure to have been evaluated with these values.
+
+    A counter that is kept by hand may advance from its first value before it is first tested.
+    """
+    return _START in values_at or values != next(iter(values_at.values()))
+
+
+def _all_hold(tracks: list[_Track], values: list[float]) -> bool:
+    return all(track.holds(value) for track, value in zip(tracks, values, strict=True))
 
 
 def _hit_between(
@@ -287,9 +348,9 @@ def _hit_between(
 ) -> list[float] | None:
     """Return the counters at a point strictly between two samples where every condition held."""
     for share in _shares_with_a_hit(tracks, before, after):
-        row = [a + share * (b - a) for a, b in zip(before, after, strict=True)]
-        if _all_hold(tracks, row):
-            return row
+        values = [a + share * (b - a) for a, b in zip(before, after, strict=True)]
+        if _all_hold(tracks, values):
+            return values
     return None
 
 
@@ -306,7 +367,10 @@ def _shares_with_a_hit(
 
 def _reversals(values: dict[int, float]) -> list[int]:
     """Return the numbers of the samples at which a counter moved against its usual direction."""
-    moves = [(n, values[n] - values[m]) for m, n in pairwise(values) if values[n] != values[m]]
-    rises = [number for number, move in moves if move > 0]
-    falls = [number for number, move in moves if move < 0]
+    rises, falls = [], []
+    for earlier, number in pairwise(values):
+        if values[number] > values[earlier]:
+            rises.append(number)
+        elif values[number] < values[earlier]:
+            falls.append(number)
     return falls if len(falls) <= len(rises) else rises

@@ -9,6 +9,8 @@ from tfleak.analysis.model.timeline import Timeline
 from tfleak.analysis.policy import Policy
 from tfleak.recording.events import Device, Gpu, GpuSample, Pool
 
+_ON_DEMAND_SHARE = 0.75  # a pool that begins below this share of its limit grows on demand
+
 
 @dataclass(frozen=True)
 class Cards:
@@ -57,7 +59,7 @@ class DevicePool:
     def grows_on_demand(self, policy: Policy) -> bool:
         """Return whether the pool began well below its limit. By default it takes all at once."""
         first = next((state.reserved for state in self.states if state.reserved), None)
-        return bool(first and self.limit and first < (1 - policy.tolerance) * self.limit)
+        return bool(first and self.limit and first < _ON_DEMAND_SHARE * self.limit)
 
 
 def card_of(gpu: Gpu) -> int:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tfleak.analysis.model import serving
+from tfleak.analysis.model.counters import Counters
 from tfleak.analysis.model.devices import Cards, DevicePool, find_pools
 from tfleak.analysis.model.lines import Places
 from tfleak.analysis.model.phases import Phase, by_the_clock, find_phases
@@ -131,18 +132,20 @@ class Job:
     ) -> Process:
         """Build the model of one process. `ancestors` has the nearest first."""
         timeline = Timeline(stream, () if ancestors else self.tree)
-        phases = find_phases(timeline, self.phase_policy)
-        lead = _find_lead(timeline, phases, ancestors)
+        counters = Counters(timeline)
+        phases = find_phases(counters, self.phase_policy)
+        lead = _find_lead(counters, phases, ancestors)
         if not lead or serving.has_requests(timeline):
             is_injected = was_injected(self.launch)
-            served = serving.with_handlers_as_steps(timeline, phases, self.policy, is_injected)
+            served = serving.with_handlers_as_steps(counters, phases, self.policy, is_injected)
             if served is not timeline:
-                timeline = served
-                phases = find_phases(served, self.phase_policy)
+                timeline, counters = served, Counters(served)
+                phases = find_phases(counters, self.phase_policy)
                 lead = None
         return Process(
             stream=stream,
             timeline=timeline,
+            counters=counters,
             phases=phases,
             places=places,
             launch=self.launch,
@@ -154,19 +157,22 @@ class Job:
 
 
 def _find_lead(
-    timeline: Timeline, phases: Sequence[Phase], ancestors: Sequence[Process]
+    counters: Counters, phases: Sequence[Phase], ancestors: Sequence[Process]
 ) -> Process | None:
     """Return the ancestor that a process is a worker of, or None if it is judged by itself.
 
     A child that makes no steps is a worker, unless it has a loop and its lead only waits for it.
     """
-    if timeline.samples[-1].steps:
+    if counters.steps.series[-1]:
         return None
     for ancestor in ancestors:
         if ancestor.lead or not _has_long_phase(ancestor.phases):
             continue
-        is_idle = not ancestor.timeline.samples[-1].steps and _only_waits(ancestor, timeline)
-        return None if is_idle and _has_long_phase(phases) else ancestor
+        has_steps = ancestor.counters.steps.series[-1] > 0
+        is_idle = not has_steps and _only_waits(ancestor, counters.timeline)
+        if is_idle and _has_long_phase(phases):
+            return None
+        return ancestor
     return None
 
 
@@ -175,16 +181,16 @@ def _has_long_phase(phases: Sequence[Phase]) -> bool:
 
 
 def _only_waits(parent: Process, child: Timeline) -> bool:
-    """Return whether a parent only polls, or counts at most one round, while its child lives."""
+    """Return whether a parent only polls, or makes at most one iteration, while a child lives."""
     if any(phase.axes[-1].unit == "second" for phase in parent.phases):
         return True
 
-    def rounds_by(time: float) -> int:
+    def iterations_by(time: float) -> int:
         index = max(bisect_right(parent.timeline.times, time) - 1, 0)
-        sample = parent.timeline.samples[index]
-        return sample.rounds + sample.inner_rounds
+        counters = parent.counters
+        return counters.outer_iterations.counts[index] + counters.inner_iterations.counts[index]
 
-    return rounds_by(child.times[-1]) - rounds_by(child.times[0]) <= 1
+    return iterations_by(child.times[-1]) - iterations_by(child.times[0]) <= 1
 
 
 def _inherited_bytes(stream: Stream, timeline: Timeline, parent: Process) -> dict[int, float]:
@@ -244,7 +250,9 @@ def _spaces_without_agent(
     stream = Stream(Opened(FORMAT_VERSION, "supervisor", pid, 0, samples[0].time), [*samples])
     timeline = Timeline(stream)
     phases = [by_the_clock(timeline, policy)]
-    process = Process(stream, timeline, phases, Places(None, []), launch, policy, {})
+    process = Process(
+        stream, timeline, Counters(timeline), phases, Places(None, []), launch, policy, {}
+    )
     found = [Space(process)]
     for gpu in cards.gpus:
         readings = [reading for reading in cards.readings[gpu.index] if reading.process_bytes]

@@ -3,15 +3,16 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 
+from tfleak.analysis.model.counters import Counters
 from tfleak.analysis.model.timeline import Series, Timeline
 from tfleak.analysis.policy import Policy
 from tfleak.recording import events
-from tfleak.recording.events import Sample, StepLabel
+from tfleak.recording.events import StepLabel
 
 # A loop variable is the user's word for a repetition only when it is one of these.
 _UNIT_NAMES = re.compile(
@@ -19,13 +20,23 @@ _UNIT_NAMES = re.compile(
 )
 CLOCKS = ("second", "minute")
 # The kinds of phase that serving.py makes. The first three are their own units.
-HANDLED, BACKGROUND, UNCOUNTED = ("request", "task", "call"), "background", "uncounted"
+HANDLED = ("request", "task", "call")
+BACKGROUND = "background"
+UNCOUNTED = "uncounted"
 _SERVED = (*HANDLED, BACKGROUND, UNCOUNTED)
+
+# A later phase with steps is the real work if it takes this share of an earlier pass's time.
+_WORK_TIME_SHARE = 0.5
+_SAME_PACE_RATIO = 1.25  # two axes whose totals are this close count the same repetitions
+# A loop is the loop of the steps if this share of single steps came with a new iteration.
+_STEPS_WITH_AN_ITERATION = 0.75
+# A count that rose by one at more than this share of the samples may only be counting samples.
+_MOST_SAMPLES_WITH_A_RISE = 0.6
 
 
 @dataclass(frozen=True)
 class Axis:
-    """One way to count a phase's progress, such as in steps, in epochs or in seconds."""
+    """One counter, or the clock, over the samples of a phase."""
 
     unit: str
     values: Series  # the count at each of the phase's samples
@@ -85,7 +96,7 @@ class Phase:
 
     @property
     def unit(self) -> str:
-        """Return the user's word for one round of the loop."""
+        """Return the user's word for one iteration of the loop."""
         if self.is_served:
             return self.axes[-1].unit
         return _unit_of(self.code) or "iteration"
@@ -115,27 +126,37 @@ class Phase:
         return count_at(last_sample) - count_at(first_sample)
 
 
-def find_phases(timeline: Timeline, policy: Policy) -> list[Phase]:
+def find_phases(counters: Counters, policy: Policy) -> list[Phase]:
     """Return the phases in which something repeated, in the order in which they ended."""
-    samples = timeline.samples
+    timeline = counters.timeline
     codes = {code.id: code for code in timeline.all(events.Phase)}
     labels = timeline.all(StepLabel)
     step_label = labels[-1].label if labels else None
-    members: dict[int | None, list[int]] = defaultdict(list)
-    for index, (before, sample) in enumerate(pairwise(samples), start=1):
-        advanced = sample.steps > before.steps or (sample.drawn or 0) > (before.drawn or 0)
-        if sample.phase is not None or (advanced and index < len(samples) - 1):
-            members[sample.phase].append(index)
-
     phases = []
-    for phase_id, indices in sorted(members.items(), key=lambda member: member[1][-1]):
-        phase = _build_phase(samples, indices, codes.get(phase_id or 0), step_label, policy)
+    for phase_id, indices in _samples_by_phase(counters):
+        phase = _build_phase(counters, indices, codes.get(phase_id or 0), step_label, policy)
         if phase:
             phases.append(phase)
     return [
         replace(phase, is_preparation=_prepares(phase, phases[position + 1 :], timeline))
         for position, phase in enumerate(phases)
     ]
+
+
+def _samples_by_phase(counters: Counters) -> list[tuple[int | None, list[int]]]:
+    """Return each phase id with the indices of its samples, in the order in which they ended.
+
+    The id None collects the samples at which the job made progress outside any known loop.
+    """
+    samples = counters.timeline.samples
+    steps, elements = counters.steps.series, counters.elements.series
+    members: dict[int | None, list[int]] = defaultdict(list)
+    for index in range(1, len(samples)):
+        phase_id = samples[index].phase
+        advanced = steps[index] > steps[index - 1] or elements[index] > elements[index - 1]
+        if phase_id is not None or (advanced and index < len(samples) - 1):
+            members[phase_id].append(index)
+    return sorted(members.items(), key=lambda member: member[1][-1])
 
 
 def by_the_clock(timeline: Timeline, policy: Policy) -> Phase:
@@ -171,7 +192,7 @@ def _prepares(phase: Phase, later: Sequence[Phase], timeline: Timeline) -> bool:
             seconds = after
         if _has_epochs(work):
             return True
-        if work.steps and seconds > phase.policy.most * phase.seconds:
+        if work.steps and seconds > _WORK_TIME_SHARE * phase.seconds:
             return True
         if not phase.steps and seconds > phase.seconds:
             return True
@@ -198,144 +219,168 @@ def _unit_of(code: events.Phase | None) -> str | None:
     return match[1] if match else None
 
 
+class _Span:
+    """The samples of one phase, over which a counter of the whole process becomes an axis."""
+
+    def __init__(self, timeline: Timeline, indices: list[int]) -> None:
+        self.indices = indices
+        self._times = timeline.times
+        # The phase's first and last few steps fall between its own samples and their neighbours.
+        self._before = indices[0] - 1
+        self._after = min(indices[-1] + 1, len(timeline.samples) - 1)
+        if timeline.samples[self._after].phase is not None:
+            self._after = indices[-1]
+        # Otherwise the phase may have begun before the process's first sample.
+        self.is_seen_from_start = indices[0] > 1
+        self.seconds = self._times[indices[-1]] - self._times[self._before]
+
+    def count_before(self, counts: Series) -> float:
+        """Return a counter's value as the phase began."""
+        return counts[self._before] if self.is_seen_from_start else 0
+
+    def axis(self, unit: str, counts: Series) -> Axis:
+        return self._axis_from(unit, counts, self.count_before(counts))
+
+    def clock_axis(self) -> Axis:
+        clock = self._axis_from("second", self._times, self._times[self._before])
+        return replace(clock, repetitions=max(clock.repetitions, 1))
+
+    def busy_axis(self) -> Axis:
+        """Return a clock that stands still while the process is outside the phase."""
+        busy = list(accumulate(self._times[at] - self._times[at - 1] for at in self.indices))
+        return Axis("second", busy, max(round(busy[-1]), 1))
+
+    def _axis_from(self, unit: str, counts: Series, count_before: float) -> Axis:
+        values = [counts[index] for index in self.indices]
+        repetitions = max(counts[self._after] - count_before, values[-1] - values[0])
+        return Axis(unit, values, round(repetitions))
+
+
 def _build_phase(
-    samples: Sequence[Sample],
+    counters: Counters,
     indices: list[int],
     code: events.Phase | None,
     step_label: str | None,
     policy: Policy,
 ) -> Phase | None:
     """Return the phase that has the samples at `indices`, or None if nothing in it repeated."""
-    own = [samples[index] for index in indices]
-    # The phase's first and last few steps fall between its own samples and their neighbours.
-    before, after = samples[indices[0] - 1], samples[min(indices[-1] + 1, len(samples) - 1)]
-    if after.phase is not None:
-        after = own[-1]
-    may_have_begun_earlier = indices[0] == 1  # than the process's first sample
-    if may_have_begun_earlier:
-        before = Sample(before.time)
-
-    def make_axis(unit: str, count: Callable[[Sample], float]) -> Axis:
-        values = [count(sample) for sample in own]
-        return Axis(unit, values, round(max(count(after) - count(before), values[-1] - values[0])))
-
-    steps = make_axis(step_label or "step", lambda sample: sample.steps)
-    epochs = make_axis("epoch", lambda sample: sample.epochs)
-    rounds = make_axis(_unit_of(code) or "iteration", lambda sample: sample.rounds)
-    if any(rounds.unit == other.unit and other.seen > 1 for other in (steps, epochs)):
-        rounds = replace(rounds, unit="iteration")
+    span = _Span(counters.timeline, indices)
+    steps = span.axis(step_label or "step", counters.steps.series)
+    epochs = span.axis("epoch", counters.epochs.series)
+    iterations = span.axis(_unit_of(code) or "iteration", counters.outer_iterations.series)
+    if any(iterations.unit == other.unit and other.seen > 1 for other in (steps, epochs)):
+        iterations = replace(iterations, unit="iteration")
     kind = code.kind if code else None
     if kind and kind in _SERVED:
-        candidates = [_serving_axis(kind, steps, samples, indices, policy)]
+        candidates = [_serving_axis(kind, steps, span, policy)]
         epochs = replace(epochs, repetitions=0)
-        rounds = replace(rounds, repetitions=0)
+        iterations = replace(iterations, repetitions=0)
     elif step_label:
         candidates = [steps]
     else:
-        candidates = _loop_axes(steps, epochs, rounds, make_axis, policy)
-    axes = _distinct_axes(candidates, policy)
+        candidates = _loop_axes(steps, epochs, iterations, counters, span, policy)
+    axes = _distinct_axes(candidates)
     if not axes:
         return None
 
-    updates = len({sample.updates for sample in own})
+    samples = [counters.timeline.samples[index] for index in indices]
+    updates = len({sample.updates for sample in samples})
+    inner_iterations = counters.inner_iterations.series
     phase = Phase(
         code=code,
         indices=indices,
         axes=axes,
-        seconds=own[-1].time - before.time,
-        at_steps=[sample.at_step for sample in own],
+        seconds=span.seconds,
+        at_steps=[sample.at_step for sample in samples],
         policy=policy,
         steps=0 if kind in ("task", "call") else steps.repetitions,
         epochs=epochs.repetitions,
-        rounds=rounds.repetitions,
-        is_nested=own[-1].inner_rounds > before.inner_rounds,
+        rounds=iterations.repetitions,
+        is_nested=inner_iterations[indices[-1]] > span.count_before(inner_iterations),
         trains=updates >= policy.again_and_again or kind == "fit",
-        seen_from_start=not may_have_begun_earlier,
+        seen_from_start=span.is_seen_from_start,
     )
-    # Once its last repetition has begun, a loop may already be freeing what it held.
-    last = axes[-1].values.index(axes[-1].values[-1])
-    if last >= 2 and not own[last].at_step:
+    return _without_last_repetition(phase)
+
+
+def _without_last_repetition(phase: Phase) -> Phase:
+    """Cut a phase off as its last repetition begins, since the loop may then be freeing memory."""
+    counts = phase.axes[-1].values
+    last = counts.index(counts[-1])
+    if last >= 2 and not phase.at_steps[last]:
         last -= 1
-    return phase.between(0, indices[last])
+    return phase.between(0, phase.indices[last])
 
 
-def _distinct_axes(candidates: Sequence[Axis], policy: Policy) -> list[Axis]:
+def _distinct_axes(candidates: Sequence[Axis]) -> list[Axis]:
     """Return the axes that advance, coarsest first. Of two at the same pace, the first is kept."""
     axes: list[Axis] = []
     for axis in candidates:
-        if axis.seen > 1 and not any(_same_pace(axis, other, policy) for other in axes):
+        if axis.seen > 1 and not any(_same_pace(axis, other) for other in axes):
             axes.append(axis)
     return sorted(axes, key=lambda axis: (axis.unit in CLOCKS, axis.repetitions))
 
 
-def _serving_axis(
-    kind: str, steps: Axis, samples: Sequence[Sample], indices: list[int], policy: Policy
-) -> Axis:
+def _serving_axis(kind: str, steps: Axis, span: _Span, policy: Policy) -> Axis:
     """Return the axis of a period of serving: calls, or else steps, or else busy seconds."""
     if kind in HANDLED:
         return replace(steps, unit=kind)
     if steps.seen >= policy.fewest_repetitions:
         return steps
-    busy = list(accumulate(samples[at].time - samples[at - 1].time for at in indices))
-    return Axis("second", busy, max(round(busy[-1]), 1))
+    return span.busy_axis()
 
 
 def _loop_axes(
-    steps: Axis,
-    epochs: Axis,
-    rounds: Axis,
-    make_axis: Callable[[str, Callable[[Sample], float]], Axis],
-    policy: Policy,
+    steps: Axis, epochs: Axis, iterations: Axis, counters: Counters, span: _Span, policy: Policy
 ) -> list[Axis]:
     """Return the axes by which a loop might be counted, in order of preference."""
     enough = policy.fewest_repetitions
     axes = [epochs, steps]
-    if _counts_every_round(rounds, policy) and not _rounds_are_steps(steps, rounds, policy):
-        axes.append(rounds)
+    if _misses_none(iterations) and not _iterations_are_steps(steps, iterations, policy):
+        axes.append(iterations)
     if steps.seen >= enough:
         return axes
 
     # The loop makes no call that counts as a step, or draws its data inside one tf.function.
-    drawn = make_axis("step", lambda sample: sample.drawn or 0)
-    inner = make_axis("iteration", lambda sample: sample.inner_rounds)
-    if drawn.seen >= enough:
-        return [epochs, drawn, rounds]
-    if inner.seen > rounds.seen and _counts_every_round(inner, policy):
+    elements = span.axis("step", counters.elements.series)
+    inner = span.axis("iteration", counters.inner_iterations.series)
+    if elements.seen >= enough:
+        return [epochs, elements, iterations]
+    if inner.seen > iterations.seen and _misses_none(inner):
         return [*axes, inner]
-    for axis in (rounds, inner):
-        if axis.seen >= enough and not _counts_every_round(axis, policy):
-            clock = make_axis("second", lambda sample: sample.time)
-            return [*axes, replace(clock, repetitions=max(clock.repetitions, 1))]
+    for axis in (iterations, inner):
+        if axis.seen >= enough and not _misses_none(axis):
+            return [*axes, span.clock_axis()]
     return axes
 
 
-def _same_pace(one: Axis, other: Axis, policy: Policy) -> bool:
+def _same_pace(one: Axis, other: Axis) -> bool:
     fewer, more = sorted((one.repetitions, other.repetitions))
-    return more <= (1 + policy.tolerance) * fewer and one.unit not in CLOCKS
+    return more <= _SAME_PACE_RATIO * fewer and one.unit not in CLOCKS
 
 
-def _rounds_are_steps(steps: Axis, rounds: Axis, policy: Policy) -> bool:
-    """Return whether a loop makes one round for each step, and only seems to have made fewer.
+def _iterations_are_steps(steps: Axis, iterations: Axis, policy: Policy) -> bool:
+    """Return whether a loop makes one iteration for each step, and only seems to have made fewer.
 
-    This is judged from the intervals in which exactly one step was made, since those miss no round.
+    This is judged from the intervals that had exactly one step, since those miss no iteration.
     """
-    single_steps = with_a_round = 0
+    single_steps = with_an_iteration = 0
     for index in range(1, len(steps.values)):
         if steps.values[index] - steps.values[index - 1] == 1:
             single_steps += 1
-            if rounds.values[index] > rounds.values[index - 1]:
-                with_a_round += 1
+            if iterations.values[index] > iterations.values[index - 1]:
+                with_an_iteration += 1
     return (
         single_steps >= policy.fewest_repetitions
-        and with_a_round >= (1 - policy.tolerance) * single_steps
-        and rounds.repetitions < steps.repetitions
+        and with_an_iteration >= _STEPS_WITH_AN_ITERATION * single_steps
+        and iterations.repetitions < steps.repetitions
     )
 
 
-def _counts_every_round(axis: Axis, policy: Policy) -> bool:
-    """Return whether an axis's count can be trusted not to have missed rounds.
+def _misses_none(iterations: Axis) -> bool:
+    """Return whether a count of iterations can be trusted not to have missed any.
 
     A loop with no counter is seen to advance at most once for each sample, however fast it goes.
     """
-    jumps = any(after - before > 1 for before, after in pairwise(axis.values))
-    return jumps or axis.seen <= len(axis.values) * (policy.most + policy.minor)
+    jumps = any(after - before > 1 for before, after in pairwise(iterations.values))
+    return jumps or iterations.seen <= len(iterations.values) * _MOST_SAMPLES_WITH_A_RISE

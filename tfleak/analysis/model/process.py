@@ -7,6 +7,7 @@ from functools import cached_property
 from tfleak.analysis.model.activities import Repeat, find_repeats
 from tfleak.analysis.model.api import Api
 from tfleak.analysis.model.arithmetic import Arithmetic, Lengths
+from tfleak.analysis.model.counters import Counters
 from tfleak.analysis.model.keepers import Heap
 from tfleak.analysis.model.lines import Places, Stacks, find_stacks
 from tfleak.analysis.model.phases import Phase
@@ -38,6 +39,7 @@ def was_injected(launch: Launch | None) -> bool:
 class Process:
     stream: Stream
     timeline: Timeline
+    counters: Counters
     phases: Sequence[Phase]
     places: Places
     launch: Launch | None

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, groupby, pairwise
 
+from tfleak.analysis.model.counters import LoopCounter
 from tfleak.analysis.model.phases import CLOCKS, Phase
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.timeline import Series
 from tfleak.recording.events import ENDLESS, Loop, Node, Sample
 
 _TIME_TO_END = 1.0  # seconds that a job may take to exit once it is told to
+_LEFT_SHARE = 0.1  # of a phase's duration. A job that has been outside it for longer has left it
 STEPS_AT_THE_ENDS = 2.5  # a sample may come before a step is counted, or after
 
 
@@ -92,12 +94,12 @@ class Progress:
         """Return how many steps, seconds or other repetitions make a position, after warm-up."""
         first = int(len(self.indices) * self.process.policy.warm_up)
         span = self.now - self.positions[first]
-        samples = self.process.timeline.samples
-        before, after = samples[self.indices[first]], samples[self.indices[-1]]
+        before, after = self.indices[first], self.indices[-1]
+        times, steps = self.process.timeline.times, self.process.counters.steps.series
         if unit in CLOCKS:
-            count = (after.time - before.time) / (60 if unit == "minute" else 1)
-        elif unit == "step" and after.steps > before.steps:
-            count = after.steps - before.steps
+            count = (times[after] - times[before]) / (60 if unit == "minute" else 1)
+        elif unit == "step" and steps[after] > steps[before]:
+            count = steps[after] - steps[before]
             if abs(count - self._innermost_rounds * span) <= STEPS_AT_THE_ENDS:
                 return self._innermost_rounds or None
         elif any(axis.unit == unit for axis in self.phase.axes):
@@ -115,7 +117,7 @@ class Progress:
         pace, last = self.pace(unit), self.indices[-1]
         if not pace:
             return None
-        done: float = self.process.timeline.samples[last].steps
+        done: float = self.process.counters.steps.counts[last]
         if unit != "step" or not done:
             if all(axis.unit != unit for axis in self.phase.axes):
                 return None
@@ -140,19 +142,16 @@ def find_progress(process: Process) -> Progress | None:
 def progress_in(process: Process, phase: Phase) -> Progress:
     """Return how far the process came in one of its phases, which may have ended since."""
     samples = process.timeline.samples
-    loops = {loop.id: loop for loop in process.timeline.all(Loop)}
     indices = []
     for index, sample in enumerate(samples):
-        if not _is_in_phase(sample, phase) or not sample.loops:
-            continue
-        if all(len(state) == 3 and state[0] in loops for state in sample.loops):
+        if _is_in_phase(sample, phase) and process.counters.running_at(index):
             indices.append(index)
     if not indices:
         return Progress(process, phase, phase.indices, phase.axes[-1].values)
 
-    indices = _latest_pass(indices, samples)
-    nest = _LoopNest(process, loops, [samples[index] for index in indices])
-    positions = nest.positions(range(len(indices)), 0)
+    indices = _latest_pass(indices, process)
+    nest = _LoopNest(process, indices)
+    positions = nest.positions(indices, 0)
     levels = list(nest.levels())
     if positions is None:
         return Progress(process, phase, phase.indices, phase.axes[-1].values, levels)
@@ -169,74 +168,84 @@ def _has_left(phase: Phase, samples: Sequence[Sample]) -> bool:
     inside = (sample for sample in reversed(samples) if _is_in_phase(sample, phase))
     last_inside = next(inside, samples[phase.indices[-1]])
     seconds_outside = samples[-1].time - last_inside.time
-    return seconds_outside > max(_TIME_TO_END, phase.policy.minor * phase.seconds)
+    return seconds_outside > max(_TIME_TO_END, _LEFT_SHARE * phase.seconds)
 
 
-def _latest_pass(indices: list[int], samples: Sequence[Sample]) -> list[int]:
+def _latest_pass(indices: list[int], process: Process) -> list[int]:
     """Return the samples since the outermost loop last started, as it may have run before."""
-    states = [(samples[index].loops or [[]])[0] for index in indices]
-    last_loop, done, _ = states[-1]
+    last_loop = process.counters.running_at(indices[-1])[0]
+    done = last_loop.counts.get(indices[-1])
     for start in range(len(indices) - 1, 0, -1):
-        loop, done_earlier, _ = states[start - 1]
+        earlier = indices[start - 1]
+        loop = process.counters.running_at(earlier)[0]
+        done_earlier = loop.counts.get(earlier)
         if done_earlier is None:
             continue
-        if loop != last_loop or (done is not None and done_earlier > done):
+        if loop is not last_loop or (done is not None and done_earlier > done):
             return indices[start:]
         done = done_earlier
     return indices
 
 
 class _LoopNest:
-    """Reads positions from the states of the nested loops in some samples.
+    """Turns the counters of the nested loops at some samples into positions.
 
-    A state is (loop id, rounds done, rounds planned). `members` are indices into those samples.
+    Throughout, `samples` and `at` are indices of the process's samples.
     """
 
-    def __init__(self, process: Process, loops: dict[int, Loop], samples: list[Sample]) -> None:
+    def __init__(self, process: Process, samples: list[int]) -> None:
         self._process = process
-        self._loops = loops
+        self._counters = process.counters
         self._samples = samples
-        self._states = [sample.loops or [] for sample in samples]
-        has_steps = samples[-1].steps > samples[0].steps
-        self._clock = [sample.steps if has_steps else sample.time for sample in samples]
+        steps = process.counters.steps.series
+        has_steps = steps[samples[-1]] > steps[samples[0]]
+        self._clock = steps if has_steps else process.timeline.times
 
     def levels(self) -> Iterator[Level]:
         """Yield the loop that the job was in most often at each depth, outermost first."""
-        members = range(len(self._samples))
-        for depth in range(max(map(len, self._states))):
-            in_loop = self._in_main_loop(members, depth)
-            if in_loop:
-                yield self._level(in_loop[-1], depth)
+        for depth in range(max(self._depth_at(at) for at in self._samples)):
+            in_loop = self._in_main_loop(self._samples, depth)
+            yield self._level(in_loop[-1], depth)
 
-    def positions(self, members: Sequence[int], depth: int) -> list[float] | None:
-        """Return the position at each member, in rounds of the loop at this depth.
+    def positions(self, samples: Sequence[int], depth: int) -> list[float] | None:
+        """Return the position at each sample, in iterations of the loop at this depth.
 
-        The fraction of a round comes from the pace of whole rounds. During the first round there
-        is no pace yet, so it comes from the loop inside.
+        The fraction of an iteration comes from the pace of whole ones. During the first iteration
+        there is no pace yet, so it comes from the loop inside.
         """
-        done = self._rounds_done(members, depth)
+        done = self._iterations_done(samples, depth)
         if done is None:
             return None
-        rounds = [list(group) for _, group in groupby(members, done.__getitem__)]
-        if len(rounds) == 1:
-            fractions = self._fractions_done(members, depth + 1)
+        iterations = [list(group) for _, group in groupby(samples, done.__getitem__)]
+        if len(iterations) == 1:
+            fractions = self._fractions_done(samples, depth + 1)
             if fractions is None:
                 return None
-            return [done[members[0]] + fraction for fraction in fractions]
+            return [done[samples[0]] + fraction for fraction in fractions]
 
-        starts = [(self._clock[group[0]], done[group[0]]) for group in rounds]
-        paces = [(t1 - t0) / max(d1 - d0, 1) for (t0, d0), (t1, d1) in pairwise(starts)]
-        paces.append(paces[-1])  # for the round that is under way
+        starts = [group[0] for group in iterations]
+        paces = []  # steps or seconds for one iteration
+        for start, end in pairwise(starts):
+            elapsed = self._clock[end] - self._clock[start]
+            paces.append(elapsed / max(done[end] - done[start], 1))
+        paces.append(paces[-1])  # for the iteration that is under way
         positions = []
-        for group, (start, count), pace in zip(rounds, starts, paces, strict=True):
+        for group, start, pace in zip(iterations, starts, paces, strict=True):
             for at in group:
-                fraction = min((self._clock[at] - start) / pace, 1) if pace else 0
-                positions.append(count + fraction)
+                elapsed = self._clock[at] - self._clock[start]
+                fraction = min(elapsed / pace, 1) if pace else 0
+                positions.append(done[start] + fraction)
         return positions
 
-    def _fractions_done(self, members: Sequence[int], depth: int) -> list[float] | None:
-        """Return the fraction of the loop at this depth that is done at each member."""
-        in_loop = self._in_main_loop(members, depth)
+    def _depth_at(self, at: int) -> int:
+        return len(self._counters.running_at(at))
+
+    def _loop_at(self, at: int, depth: int) -> LoopCounter:
+        return self._counters.running_at(at)[depth]
+
+    def _fractions_done(self, samples: Sequence[int], depth: int) -> list[float] | None:
+        """Return the fraction of the loop at this depth that is done at each sample."""
+        in_loop = self._in_main_loop(samples, depth)
         planned = self._level(in_loop[-1], depth).rounds if in_loop else None
         if not planned:
             return None
@@ -244,48 +253,42 @@ class _LoopNest:
         if not positions:
             return None
         position_at = dict(zip(in_loop, positions, strict=True))
-        fractions = [min(position_at.get(at, 0) / planned, 1) for at in members]
+        fractions = [min(position_at.get(at, 0) / planned, 1) for at in samples]
         return list(accumulate(fractions, max))
 
-    def _in_main_loop(self, members: Sequence[int], depth: int) -> list[int]:
-        """Return the members that are in the loop most often seen at this depth."""
+    def _in_main_loop(self, samples: Sequence[int], depth: int) -> list[int]:
+        """Return the samples that are in the loop most often seen at this depth."""
         by_line: dict[object, list[int]] = {}
-        for at in members:
-            if len(self._states[at]) > depth:
-                loop = self._loops[self._states[at][depth][0] or 0]
+        for at in samples:
+            if self._depth_at(at) > depth:
+                loop = self._loop_at(at, depth).loop
                 by_line.setdefault((loop.kind, loop.frame.file, loop.frame.line), []).append(at)
         return max(by_line.values(), key=len, default=[])
 
-    def _rounds_done(self, members: Sequence[int], depth: int) -> dict[int, int] | None:
-        """Map each member to the finished rounds of the loop at this depth, if those are known.
+    def _iterations_done(self, samples: Sequence[int], depth: int) -> dict[int, int] | None:
+        """Map each sample to the finished iterations of the loop at this depth, if known."""
+        counts = [self._loop_at(at, depth).counts.get(at) for at in samples]
+        if counts[-1] is not None or counts.count(None) < len(counts) / 2:
+            done = accumulate((count or 0 for count in counts), max)
+            return dict(zip(samples, done, strict=True))
 
-        A loop with no counter is taken to make one step in each round. If it has loops inside,
-        it is slow enough for the agent to have counted its rounds.
-        """
-        counters = [self._states[at][depth][1] for at in members]
-        if counters[-1] is not None or counters.count(None) < len(counters) / 2:
-            done = accumulate((counter or 0 for counter in counters), max)
-            return dict(zip(members, done, strict=True))
-
-        samples = [self._samples[at] for at in members]
-        has_inner_loop = any(len(self._states[at]) > depth + 1 for at in members)
-        if not has_inner_loop:
-            counts = [sample.steps for sample in samples]
-        elif depth == 0:
-            counts = [sample.rounds for sample in samples]
-        elif depth == 1:
-            counts = [sample.inner_rounds for sample in samples]
+        first, last = samples[0], samples[-1]
+        if any(self._depth_at(at) > depth + 1 for at in samples):
+            stand_in = self._counters.stand_in_for(self._loop_at(last, depth), is_innermost=False)
         else:
+            # An innermost loop is too fast for the agent to count, so take one step an iteration.
+            stand_in = self._counters.steps
+        if stand_in is None or not stand_in.counts[last]:
             return None
-        planned = self._level(members[-1], depth).rounds
-        if not counts[-1] or (planned and counts[-1] - counts[0] > planned):
+        planned = self._level(last, depth).rounds
+        if planned and stand_in.counts[last] - stand_in.counts[first] > planned:
             return None
-        return {at: count - counts[0] for at, count in zip(members, counts, strict=True)}
+        return {at: stand_in.counts[at] - stand_in.counts[first] for at in samples}
 
     def _level(self, at: int, depth: int) -> Level:
-        """Return a loop with its planned rounds, or its dataset's likely length if that is less."""
-        loop_id, _, planned = self._states[at][depth]
-        loop = self._loops[loop_id or 0]
+        """Return a loop with its planned count, or its dataset's likely length if that is less."""
+        counter = self._loop_at(at, depth)
+        loop, planned = counter.loop, counter.planned.get(at)
         node = dataset_of(self._process, loop)
         if node is None:
             return Level(loop, planned)

@@ -9,13 +9,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
+from tfleak.analysis.model.counters import Counter, Counters, handler_changes
 from tfleak.analysis.model.phases import BACKGROUND, CLOCKS, HANDLED, UNCOUNTED, Phase
 from tfleak.analysis.model.timeline import Series, Timeline
 from tfleak.analysis.policy import Policy
 from tfleak.recording import events
-from tfleak.recording.events import Frame, Handled, Listening, StepLabel, UserText
+from tfleak.recording.events import Frame, Listening, StepLabel, UserText
 
 _NOWHERE = Frame(UserText(""), 0, UserText(""), UserText(""))
+_MAIN_HANDLER_SHARE = 0.1  # of the heaviest handler's weight, for another's calls to be counted
+_REQUESTS_PER_ITERATION = 0.5  # a loop during which more are served is the one that sends them
+_MAIN_WORK_SHARE = 0.5  # of the run's time, which plain calls must fill to be the job's work
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,16 +27,20 @@ class _Handler:
     """A function that a library calls, with its running totals at each sample."""
 
     event: events.Handler
-    begun: Series  # calls
-    ended: Series
+    calls: Counter  # those that have ended
+    begun: Series  # calls, including those in flight
     allocated: Series  # bytes
     kept: Series
     in_loop: Series  # the part of `allocated` that was allocated in a loop
     is_counted: bool
 
+    @property
+    def ended(self) -> Series:
+        return self.calls.series
+
 
 @dataclass(frozen=True)
-class _Stretch:
+class _Period:
     """A set of samples that is to become one phase."""
 
     kind: str
@@ -49,32 +57,38 @@ def has_requests(timeline: Timeline) -> bool:
 
 
 def with_handlers_as_steps(
-    timeline: Timeline, loops: Sequence[Phase], policy: Policy, is_injected: bool
+    counters: Counters, loops: Sequence[Phase], policy: Policy, is_injected: bool
 ) -> Timeline:
     """Return a timeline with a phase for each period of serving, or the same object if none.
 
     `loops` has the phases that were found in the timeline as it is.
     """
+    timeline = counters.timeline
     if timeline.of(StepLabel):
         return timeline
-    stretches: list[_Stretch] = []
-    for stretch in _Server(timeline, loops, policy).stretches(is_injected):
-        if not any(stretch.overlaps(other.indices) for other in stretches):
-            stretches.append(stretch)
-    for stretch in stretches:
-        timeline = _add_phase(timeline, stretch)
+    periods: list[_Period] = []
+    for period in _Server(counters, loops, policy).periods(is_injected):
+        if not any(period.overlaps(other.indices) for other in periods):
+            periods.append(period)
+    for period in periods:
+        timeline = _add_phase(timeline, period)
     return timeline
 
 
 class _Server:
-    def __init__(self, timeline: Timeline, loops: Sequence[Phase], policy: Policy) -> None:
-        self._timeline = timeline
+    """Looks in one process for periods in which calls of handlers, or threads, did the work."""
+
+    def __init__(self, counters: Counters, loops: Sequence[Phase], policy: Policy) -> None:
+        self._timeline = counters.timeline
+        self._steps = counters.steps.series
+        self._elements = counters.elements.series
         self._loops = loops
         self._policy = policy
-        self._handlers = {handler.event.id: handler for handler in _read_handlers(timeline)}
+        self._handlers = {handler.event.id: handler for handler in _read_handlers(counters)}
+        self._by_counter = {handler.calls: handler for handler in self._handlers.values()}
         self._trained_until = max((loop.indices[-1] for loop in loops if loop.trains), default=0)
 
-    def stretches(self, is_injected: bool) -> Iterator[_Stretch]:
+    def periods(self, is_injected: bool) -> Iterator[_Period]:
         """Yield the possible periods of serving, those with the best way of counting first."""
         for unit in HANDLED:
             handlers = [
@@ -83,9 +97,9 @@ class _Server:
                 if handler.event.unit == unit and self._is_entry_point(handler)
             ]
             if handlers:
-                yield from self._stretch_of_calls(unit, handlers)
-        yield from self._background_stretch()
-        yield from self._uncounted_stretch(is_injected)
+                yield from self._period_of_calls(unit, handlers)
+        yield from self._background_period()
+        yield from self._uncounted_period(is_injected)
 
     def _repeats(self, handler: _Handler) -> bool:
         """Return whether a handler's calls ended at several different times.
@@ -96,10 +110,10 @@ class _Server:
 
     def _enclosing(self, handler: _Handler) -> Iterator[_Handler]:
         """Yield the handlers within whose calls this one runs, innermost first."""
-        outer = self._handlers.get(handler.event.within or 0)
-        if outer and outer.event.id < handler.event.id:
-            yield outer
-            yield from self._enclosing(outer)
+        counter = handler.calls.parent
+        while counter:
+            yield self._by_counter[counter]
+            counter = counter.parent
 
     def _is_entry_point(self, handler: _Handler) -> bool:
         """Return whether a handler's calls are units of work in their own right.
@@ -138,7 +152,7 @@ class _Server:
         """
         weights = self._weights(handlers)
         ranked = sorted(handlers, key=lambda handler: -weights[handler])
-        least_weight = self._policy.minor * weights[ranked[0]]
+        least_weight = _MAIN_HANDLER_SHARE * weights[ranked[0]]
         main = [handler for handler in ranked if weights[handler] >= least_weight]
 
         # A request that passes through middleware to its view must count only once.
@@ -154,28 +168,28 @@ class _Server:
             return inner
         return outer
 
-    def _stretch_of_calls(self, unit: str, handlers: Sequence[_Handler]) -> Iterator[_Stretch]:
+    def _period_of_calls(self, unit: str, handlers: Sequence[_Handler]) -> Iterator[_Period]:
         """Yield the period in which these handlers were called, if that is the job's work."""
-        main, samples = self._main_handlers(handlers), self._timeline.samples
+        main = self._main_handlers(handlers)
         begun = self._timeline.total(handler.begun for handler in main)
         # Ended calls are what is counted: one in flight has not yet shown what it leaves behind.
         ended = self._timeline.total(handler.ended for handler in main)
 
-        def counters(at: int) -> tuple[float | None, ...]:
-            return begun[at], ended[at], samples[at].steps, samples[at].drawn
+        def counts(at: int) -> tuple[float, ...]:
+            return begun[at], ended[at], self._steps[at], self._elements[at]
 
         taken = self._samples_of_loops(unit, ended)
         active = []
-        for at in range(1, len(samples)):
+        for at in range(1, len(ended)):
             had_open_call = begun[at] and ended[at - 1] < begun[at]
-            if at not in taken and had_open_call and counters(at) != counters(at - 1):
+            if at not in taken and had_open_call and counts(at) != counts(at - 1):
                 active.append(at)
         if not active:
             return
         serves_only_requests = unit == "request" and not taken
         repeats = len({ended[at] for at in active}) >= self._policy.fewest_repetitions
         if serves_only_requests or (repeats and self._is_main_work(unit, active)):
-            yield _Stretch(unit, main[0].event.frame, _with_idle_samples(active, taken), ended)
+            yield _Period(unit, main[0].event.frame, _with_idle_samples(active, taken), ended)
 
     def _samples_of_loops(self, unit: str, ended: Series) -> set[int]:
         """Return the samples at which a loop is a better measure of progress than calls are.
@@ -192,9 +206,9 @@ class _Server:
             if any(handler and self._is_entry_point(handler) for handler in enclosing):
                 continue
             first, last = loop.indices[0], loop.indices[-1]
-            # A loop that sends the requests makes about as many rounds as there are requests.
+            # A loop that sends the requests makes about as many iterations as there are requests.
             calls = ended[last] - ended[first]
-            sends_requests = unit == "request" and calls > self._policy.most * loop.rounds
+            sends_requests = unit == "request" and calls > _REQUESTS_PER_ITERATION * loop.rounds
             is_counted = loop.long_enough and loop.axes[-1].unit not in CLOCKS
             if loop.trains or loop.steps > 1 or (is_counted and not sends_requests):
                 taken.update(range(first, last + 1))
@@ -202,18 +216,18 @@ class _Server:
 
     def _is_main_work(self, unit: str, indices: Sequence[int]) -> bool:
         """Return whether these samples show the job's work, not its loading or a side task."""
-        samples, times = self._timeline.samples, self._timeline.times
+        steps, times = self._steps, self._timeline.times
         if unit == "request":
             return True
-        next_sample = samples[min(indices[-1] + 1, len(samples) - 1)]
-        steps_follow = samples[-1].steps > next_sample.steps
+        next_sample = min(indices[-1] + 1, len(steps) - 1)
+        steps_follow = steps[-1] > steps[next_sample]
         if unit != "call":
             return not steps_follow
         share = (times[indices[-1]] - times[indices[0]]) / (times[-1] - times[self._timeline.start])
-        fills_the_run = share > self._policy.most or not self._timeline.of(events.Exit)
+        fills_the_run = share > _MAIN_WORK_SHARE or not self._timeline.of(events.Exit)
         return fills_the_run and not steps_follow and not self._trained_until
 
-    def _background_stretch(self) -> Iterator[_Stretch]:
+    def _background_period(self) -> Iterator[_Period]:
         """Yield the period in which a thread or coroutine with a loop of its own was busy."""
         workers = [
             handler
@@ -233,11 +247,11 @@ class _Server:
                 busy.append(at)
         if len(busy) >= self._policy.fewest_repetitions and self._is_main_work(BACKGROUND, busy):
             main = max(workers, key=lambda worker: (worker.kept[-1], worker.in_loop[-1]))
-            stretch = _Stretch(BACKGROUND, main.event.frame, busy)
-            if not any(loop.long_enough and stretch.overlaps(loop.indices) for loop in self._loops):
-                yield stretch
+            period = _Period(BACKGROUND, main.event.frame, busy)
+            if not any(loop.long_enough and period.overlaps(loop.indices) for loop in self._loops):
+                yield period
 
-    def _uncounted_stretch(self, is_injected: bool) -> Iterator[_Stretch]:
+    def _uncounted_period(self, is_injected: bool) -> Iterator[_Period]:
         """Yield a period for a server with no known handler, or an injected job with no loop."""
         samples = self._timeline.samples
         listening = self._timeline.of(Listening)
@@ -248,24 +262,23 @@ class _Server:
         else:
             return
         indices = range(max(first, self._trained_until) + 1, len(samples))
-        stepping = [at for at in indices if samples[at].steps > samples[at - 1].steps]
+        stepping = [at for at in indices if self._steps[at] > self._steps[at - 1]]
         if len(stepping) >= self._policy.fewest_repetitions:
-            yield _Stretch(UNCOUNTED, _NOWHERE, stepping, [sample.steps for sample in samples])
+            yield _Period(UNCOUNTED, _NOWHERE, stepping, self._steps)
         elif indices and samples[-1].time - samples[first].time >= self._policy.shortest_by_clock:
-            yield _Stretch(UNCOUNTED, _NOWHERE, indices)
+            yield _Period(UNCOUNTED, _NOWHERE, indices)
 
 
-def _read_handlers(timeline: Timeline) -> Iterator[_Handler]:
-    changes_of: dict[int, list[tuple[int, Handled]]] = {}
-    for at, handled in timeline.of(Handled):
-        changes_of.setdefault(handled.handler, []).append((at, handled))
+def _read_handlers(counters: Counters) -> Iterator[_Handler]:
+    timeline = counters.timeline
+    changes_of = handler_changes(timeline)
     for event in timeline.all(events.Handler):
         changes = changes_of.get(event.id)
         if changes:
             yield _Handler(
                 event,
+                calls=counters.handlers[event.id],
                 begun=timeline.spread(changes, lambda handled: handled.begun),
-                ended=timeline.spread(changes, lambda handled: handled.ended),
                 allocated=timeline.spread(changes, lambda handled: handled.allocated),
                 kept=timeline.spread(changes, lambda handled: handled.kept),
                 in_loop=timeline.spread(changes, lambda handled: handled.allocated_in_loop),
@@ -293,23 +306,23 @@ def _with_idle_samples(active: list[int], taken: set[int]) -> list[int]:
     return sorted([*active, *idle])
 
 
-def _add_phase(timeline: Timeline, stretch: _Stretch) -> Timeline:
-    """Return a timeline in which a stretch is a phase, and its calls are counted as steps."""
-    first, last = stretch.indices[0], stretch.indices[-1]
-    code = events.Phase(-first, stretch.kind, stretch.frame)
-    members = set(stretch.indices)
+def _add_phase(timeline: Timeline, period: _Period) -> Timeline:
+    """Return a timeline in which a period is a phase, and its calls are counted as steps."""
+    first, last = period.indices[0], period.indices[-1]
+    code = events.Phase(-first, period.kind, period.frame)
+    members = set(period.indices)
     loops_in_handlers = {phase.id for phase in timeline.all(events.Phase) if phase.handlers}
     samples = list(timeline.samples)
     extra_steps = 0
     for at in range(first, len(samples)):
         before, sample = timeline.samples[at - 1], timeline.samples[at]
-        if at in members and stretch.count:
+        if at in members and period.count:
             # What was served before the process was first sampled counts too.
-            calls_before = stretch.count[at - 1] if at > 1 else 0
-            extra_steps += round(stretch.count[at] - calls_before) - (sample.steps - before.steps)
+            calls_before = period.count[at - 1] if at > 1 else 0
+            extra_steps += round(period.count[at] - calls_before) - (sample.steps - before.steps)
         samples[at] = replace(sample, steps=sample.steps + extra_steps)
         if at in members:
             samples[at] = replace(samples[at], phase=code.id, loops=None)
-        elif at < last and (sample.phase in loops_in_handlers or stretch.count is None):
+        elif at < last and (sample.phase in loops_in_handlers or period.count is None):
             samples[at] = replace(samples[at], phase=None, loops=None)
     return timeline.with_phase(code, samples)

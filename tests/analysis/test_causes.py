@@ -357,7 +357,8 @@ def test_the_allocators_fix_leaves_out_what_the_job_does_already():
     ("origin", "mib", "graph_mib", "fix"),
     [
         ("array", 60, 360, "tf.compat.v1.placeholder"),
-        ("array", 60, 70, None),
+        ("array", 60, 70, "tf.compat.v1.placeholder"),
+        ("array", 60, 10, None),
         ("array", 10, 360, None),
         ("fed", 60, 360, None),
         ("fed", 100, 0, "feed it once"),
@@ -375,3 +376,30 @@ def test_a_constant_counts_with_its_copies_and_fed_data_is_no_constant(origin, m
         job.events.append(Holding(graph, "host", "measured", size, size, framework_bytes=size))
     findings = job.report().findings
     assert [(f.held_bytes, fix in f.fix) for f in findings] == ([(mib * MIB, True)] if fix else [])
+
+
+def job_with_a_graph_constant(copy_mib, leaked_mib=0):
+    """Return a TF1 job with a constant of 50 MiB, whose session holds `copy_mib` more."""
+    job = Job(ledger=False)
+    node = {"graph_mode": True, "data_origin": "array"}
+    source = job.stage("from_tensor_slices", "TensorSlice", kib=1024, rows=50, node=node)
+    job.consumer(source, graph_mode=True)
+    building, session, leaking = job.line(10), job.line(20), job.line(30)
+    for step in range(31):
+        held = {building: 50, session: copy_mib, leaking: leaked_mib * step / 30}
+        for line, mib in held.items():
+            size = round(mib * MIB)
+            job.counts.append(Holding(line, "host", "measured", size, size, framework_bytes=size))
+        job.step(sum(held.values()))
+    return job
+
+
+@pytest.mark.parametrize(("copy_mib", "verdict"), [(0, "healthy"), (50, "retained")])
+def test_a_graph_constant_counts_with_the_copy_that_tensorflow_really_holds(copy_mib, verdict):
+    assert job_with_a_graph_constant(copy_mib).report().verdict == verdict
+
+
+def test_the_copy_of_a_graph_constant_is_not_taken_out_of_a_leak():
+    leak, constant = job_with_a_graph_constant(50, leaked_mib=60).report().findings
+    assert (leak.verdict, leak.line, leak.held_bytes) == ("leak", 30, 60 * MIB)
+    assert (constant.kind, constant.held_bytes) == ("tensor-slices", 50 * MIB)

@@ -193,8 +193,6 @@ class Group:
         size: float = fault.held
         if self.account.stage:
             size = max(size, max(self.account.bytes))
-        if self.lead.explanation.is_copied:
-            size *= 2
         if not fault.is_filling:
             return size
         if self._proven_ceiling == math.inf and size >= self._policy.least_leak:

@@ -102,7 +102,8 @@ def _fill_estimate(account: Account, available: dict[Account, list[float]]) -> A
     assert usage
     wanted = _estimated_part(usage)
     received = [0.0] * len(account.bytes)
-    for donor in sorted(available, key=partial(_donor_order, usage)):
+    stage_grows = replace(account, bytes=wanted).shape.grows
+    for donor in sorted(available, key=partial(_donor_order, usage, stage_grows)):
         if received == wanted:
             break
         for index, spare in enumerate(available[donor]):
@@ -159,10 +160,18 @@ def _built_at(usage: Usage) -> Place | None:
     return place_of(frames[0]) if frames else None
 
 
-def _donor_order(usage: Usage, donor: Account) -> tuple[bool, bool, bool, float]:
+def _donor_order(usage: Usage, stage_grows: bool, donor: Account) -> tuple[float, ...]:
     """Return a sort key that puts first the donors most likely to have a stage's bytes.
 
-    The order is: unnamed stages, the line that built the stage, other lines, and the rest.
+    The order is: unnamed stages, the line that built the stage, other lines, and the rest. A
+    stage that does not grow takes from growing lines last, or it could hide a leak.
     """
     built_the_stage = bool(donor.line and donor.line.place == _built_at(usage))
-    return donor.holder is not Holder.OTHER_STAGES, not built_the_stage, not donor.line, -donor.peak
+    may_be_a_leak = bool(donor.line) and not stage_grows and donor.shape.grows
+    return (
+        donor.holder is not Holder.OTHER_STAGES,
+        not built_the_stage,
+        not donor.line,
+        may_be_a_leak,
+        -donor.peak,
+    )

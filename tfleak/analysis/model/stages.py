@@ -56,7 +56,7 @@ class Usage:
     known: bool
     bytes: Series
     peaks: Series
-    overhead: Series  # TensorFlow's bookkeeping, beside the data
+    overhead: Series  # what TensorFlow holds beside the data, such as its bookkeeping
     is_overhead_measured: bool
     iterators: Series
     element_bytes: int | None
@@ -80,6 +80,13 @@ class Usage:
     @property
     def added_by(self) -> str | None:
         return "TensorFlow" if self.stage.added_by_tensorflow else self.stage.call.library
+
+    @property
+    def is_graph_constant(self) -> bool:
+        """Return whether the stage's data is embedded in a TF1 graph as a constant."""
+        if self.node.op not in SOURCES or not self.node.graph_mode:
+            return False
+        return self.node.data_origin not in ("fed", "variable")
 
     @property
     def bound(self) -> str | None:
@@ -241,6 +248,9 @@ def _combine_nodes(
         capacity=_total_capacity([arithmetic.capacity(variant) for variant in variants], copies),
         copies=copies,
     )
+    if usage.is_graph_constant:
+        # The graph's definition has a copy of its own, which the ledger charges to a line.
+        return replace(usage, overhead=held, is_overhead_measured=False)
     if main.overhead is None and usage.peak_elements and main.peak and node.op not in SOURCES:
         # The overhead was not measured, so estimate it from the number of tensors.
         share = usage.peak_elements * len(node.element) * _OVERHEAD_PER_TENSOR / main.peak

@@ -201,7 +201,6 @@ class Explanation:
     ends: bool = False  # The memory cannot grow for ever.
     ceiling: float | None = None  # This is infinite if the growth ends at an unknown size.
     is_intended: bool = False  # The job asked for all of that ceiling.
-    is_copied: bool = False  # Other accounts hold at least as much again because of this one.
     is_loaded: bool = False  # It grew like a leak, but is taken for data that the job needs.
     doubt: str | None = None  # Says why the cause cannot be determined.
 

@@ -55,7 +55,7 @@ def _describe(case: Case, usage: Usage, fault: Fault, evidence: list[str], fix: 
         evidence.append(
             f"{usage.copies} copies of this stage run at once, each with its own buffer."
         )
-    if usage.peak_overhead > _HIGH_OVERHEAD_SHARE * usage.peak:
+    if not usage.is_graph_constant and usage.peak_overhead > _HIGH_OVERHEAD_SHARE * usage.peak:
         evidence.append(
             f"The elements are so small that TensorFlow's bookkeeping for them adds about "
             f"{size(usage.peak_overhead)} more. Batching them first would remove that."

@@ -1,7 +1,6 @@
 """TensorFlow's own copy of arrays that went into from_tensor_slices or from_tensors."""
 
 import re
-from dataclasses import replace
 from statistics import median
 
 from tfleak.analysis.model.arithmetic import SOURCES
@@ -24,15 +23,7 @@ _STREAM = (
     "Stream them.",
 )
 def tensor_slices(case: Case) -> Explanation | None:
-    usage = case.account.stage
-    explanation = explain_buffer(case, SOURCES, _advise)
-    if not (explanation and usage and _is_constant(usage)):
-        return explanation
-    # A constant that is too small to report by itself can be far larger with the graph's copies.
-    threshold = case.policy.least_retained
-    is_near_threshold = usage.peak >= threshold / 2
-    has_large_copies = _bytes_in_graphs(case) >= 2 * max(threshold, usage.peak)
-    return replace(explanation, is_copied=is_near_threshold and has_large_copies)
+    return explain_buffer(case, SOURCES, _advise)
 
 
 def _advise(case: Case, usage: Usage) -> tuple[list[str], str]:
@@ -50,7 +41,7 @@ def _advise(case: Case, usage: Usage) -> tuple[list[str], str]:
         fix = f"{_STREAM} If it all fits once, feed it once, `repeat()`, and `del` your array."
         return evidence, fix
 
-    if _is_constant(usage):
+    if usage.is_graph_constant:
         copies = _bytes_in_graphs(case)
         measured = f": TensorFlow holds {size(copies)} for the graph" if copies > usage.peak else ""
         evidence = [
@@ -76,11 +67,6 @@ def _advise(case: Case, usage: Usage) -> tuple[list[str], str]:
         f"{size(2 * usage.peak)} in all. {lifetime}"
     )
     return [copied, doubled], f"{_STREAM} If it all fits once, `del` the original after this line."
-
-
-def _is_constant(usage: Usage) -> bool:
-    """Return whether the data is embedded in a TF1 graph as a constant."""
-    return usage.node.graph_mode and usage.node.data_origin not in ("fed", "variable")
 
 
 def _bytes_in_graphs(case: Case) -> float:

@@ -10,8 +10,8 @@ import pytest
 from sharing import bundled, entries, everything_in, leaking, saved, tfleak
 from support import script, watch
 
-from tfleak.bundle import tokens
 from tfleak.bundle.redaction import Redactor
+from tfleak.bundle.secret_detection import looks_random
 from tfleak.recording import events as e
 from tfleak.recording import secrets
 
@@ -220,7 +220,7 @@ def test_no_name_that_is_made_of_a_secret_is_shared(tmp_path, seed):
 def test_a_token_from_no_known_source_is_recognised_by_its_letters(alphabet, length, least_share):
     chance = random.Random(length)
     made_up = ["".join(chance.choices(alphabet, k=length)) for _ in range(1000)]
-    assert sum(map(tokens.looks_random, made_up)) >= least_share * len(made_up)
+    assert sum(map(looks_random, made_up)) >= least_share * len(made_up)
 
 
 JOB = """

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from sharing import bundled, everything_in, leaking, saved
 
 from tfleak.agent.python import frames
-from tfleak.bundle import arguments, contents, lines
+from tfleak.bundle import arguments, source_lines
 from tfleak.recording import events as e
 
 # In each, § stands for the secret.
@@ -81,7 +81,7 @@ def command(line):
 
 
 def code(line):
-    return contents.without_values(lines.redact_line(line, lambda text: text))
+    return source_lines.without_values(source_lines.redact_line(line, lambda text: text))
 
 
 def quoted(folder, name, statement):

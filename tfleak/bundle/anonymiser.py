@@ -5,9 +5,9 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 
-from tfleak.bundle import contents
+from tfleak.bundle import source_lines
 from tfleak.bundle.harmless import OMITTED
-from tfleak.bundle.paths import PROJECT
+from tfleak.bundle.identity import PROJECT
 from tfleak.bundle.redaction import FILE_IN_CHANGE, Redactor
 from tfleak.bundle.vocabulary import API, LIBRARIES, OPS, TYPES, UNITS
 from tfleak.recording.events import Call, Frame, Launch, Reference
@@ -57,9 +57,9 @@ class Anonymiser(Redactor):
     def file(self, path: str, _: object) -> str:
         if public := _public_library_path(path):
             return f"/site-packages/{self._identity.text(public)}"
-        return (
-            path if _GENERIC_NAME.fullmatch(path) else f"{PROJECT}/{self._file_placeholder(path)}"
-        )
+        if _GENERIC_NAME.fullmatch(path):
+            return path
+        return f"{PROJECT}/{self._file_placeholder(path)}"
 
     def _file_placeholder(self, path: str) -> str:
         """Return a file's placeholder, which is the same for any spelling of its path."""
@@ -129,7 +129,7 @@ class Anonymiser(Redactor):
             is_class = part in self._placeholders["Class"] or (part in TYPES and part[0].isupper())
             return self.type(part, record) if is_class else self._hide_name("name", part)
 
-        return re.sub(rf"(?s:{contents.KEY.pattern})|[^\W\d]\w*", hide, text)
+        return re.sub(rf"(?s:{source_lines.KEY.pattern})|[^\W\d]\w*", hide, text)
 
     def command(self, words: list[str], record: object) -> list[str]:
         if not words:

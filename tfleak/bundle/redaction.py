@@ -6,11 +6,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tfleak.bundle import arguments, contents, fields, harmless, lines
+from tfleak.bundle import arguments, fields, harmless, source_lines
 from tfleak.bundle.harmless import OMITTED
-from tfleak.bundle.identity import HOME, USER, Identity
-from tfleak.bundle.paths import PROJECT, Paths
-from tfleak.bundle.secret_names import SecretNames
+from tfleak.bundle.identity import HOME, PROJECT, USER, Identity, Paths
+from tfleak.bundle.secret_detection import SecretNames
 from tfleak.bundle.vocabulary import LIBRARIES, TYPES
 from tfleak.recording.events import Argument, Event, Frame, Gpu, Keeper, Launch, Line, Symbol
 from tfleak.recording.events.raw import RawFact
@@ -113,7 +112,8 @@ class Redactor:
         return self._identity.code(self._secret_names.hide(self._paths.text(name)))
 
     def _clean_line(self, line: str) -> str:
-        return self._name(contents.without_values(lines.redact_line(line, self._clean_string)))
+        redacted = source_lines.redact_line(line, self._clean_string)
+        return self._name(source_lines.without_values(redacted))
 
     def _clean_string(self, text: str) -> str:
         if self._secret_names.hide(text) != text:
@@ -204,7 +204,7 @@ class Redactor:
         return self._symbols.setdefault(name, f"<function-{len(self._symbols) + 1}>")
 
     def expression(self, text: str, _: object) -> str:
-        return self._line(contents.without_keys(text, self._is_code))
+        return self._line(source_lines.without_keys(text, self._is_code))
 
     def expressions(self, texts: list[str], record: object) -> list[str]:
         return [self.expression(text, record) for text in texts]

@@ -17,7 +17,7 @@ from tfleak.session.errors import Misuse
 
 if TYPE_CHECKING:
     from tfleak.experiments.scenarios.results import Result
-    from tfleak.experiments.scenarios.sizes import Scale
+    from tfleak.experiments.scenarios.running import Scale
 
 _FACTORS = {"small": "1", "medium": "4", "large": "16"}
 
@@ -28,7 +28,7 @@ class _Scale(Value):
     def convert(
         self, value: Any, param: click.Parameter | None, ctx: click.Context | None
     ) -> "Scale":
-        from tfleak.experiments.scenarios.sizes import Scale
+        from tfleak.experiments.scenarios.running import Scale
 
         text = str(value).strip().lower()
         try:
@@ -128,13 +128,13 @@ def run_(
       tfleak scenario run retracing
       tfleak scenario run reinit/rebuild --size medium
     """
-    from tfleak.experiments.scenarios import running, sizes, summary
+    from tfleak.experiments.scenarios import running, summary
     from tfleak.session.commands import interpreter_with_tensorflow
 
     if not names and not run_all:
         raise click.UsageError("Name a scenario (see `tfleak scenario list`), or give --all.")
     chosen = catalogue.FAMILIES if run_all else [catalogue.find(name) for name in names]
-    data_mib = {family: sizes.data_mib(family, scale) for family in chosen}
+    data_mib = {family: running.data_mib(family, scale) for family in chosen}
     interpreter = interpreter_with_tensorflow(python, "A scenario")
     chosen = _supported_families(chosen, running.tensorflow_version(interpreter), may_skip=run_all)
     variants = [variant for family in chosen for variant in family.variants]

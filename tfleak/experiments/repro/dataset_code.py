@@ -8,6 +8,7 @@ from tfleak.experiments.repro import elements
 from tfleak.experiments.repro.elements import Element
 
 ENDLESS = math.inf
+LENGTH_SLACK = 1.05  # a dataset up to this many times the wanted length is left as it is
 _WIDTH = 100
 
 
@@ -22,9 +23,8 @@ class DatasetCode:
     lines: tuple[str, ...]
     element: Element
     count: float  # the number of elements, or ENDLESS
-    target_elements: float = (
-        0  # how many of the target's elements go into one element of this dataset
-    )
+    # How many of the target's elements go into one element of this dataset.
+    target_elements: float = 0
     copies: int = 0  # how many copies of the target one iterator over this dataset runs
     is_flat: bool = True  # whether an element is one tensor, or a plain tuple of tensors
     window: int = 0  # the length of each element, if the elements are themselves datasets
@@ -50,19 +50,21 @@ class DatasetCode:
         )
 
     def cut_to(self, count: int) -> "DatasetCode":
-        """Append a take(count) if the dataset is more than 5% longer than `count`."""
-        return self.then("take", count, count=count) if self.count > 1.05 * count else self
+        """Append a take(count) if the dataset is clearly longer than `count`."""
+        if self.count > LENGTH_SLACK * count:
+            return self.then("take", count, count=count)
+        return self
 
     def with_comment(self, comment: str) -> "DatasetCode":
         """Put a comment above the dataset's last statement."""
-        last = max(i for i, line in enumerate(self.lines) if line.startswith(f"{self.name} = "))
+        assignment = f"{self.name} = "
+        last = max(index for index, line in enumerate(self.lines) if line.startswith(assignment))
         return replace(self, lines=(*self.lines[:last], f"# {comment}", *self.lines[last:]))
 
     def as_target(self) -> "DatasetCode":
         """Mark the last stage as the target."""
-        return replace(self, target_elements=1, copies=1).with_comment(
-            "This stage holds the memory."
-        )
+        marked = replace(self, target_elements=1, copies=1)
+        return marked.with_comment("This stage holds the memory.")
 
     def with_preamble(self, *lines: str) -> "DatasetCode":
         """Put `lines` before the existing code."""

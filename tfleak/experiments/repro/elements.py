@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from tfleak.experiments.repro.draft import CannotRebuild
+from tfleak.experiments.repro.script import CannotRebuild
 from tfleak.recording.events import Component
 
 _STRING_HEADER = 24

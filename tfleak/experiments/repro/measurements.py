@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from tfleak.analysis.model.arithmetic import BATCHES, SHUFFLES, SOURCES
 from tfleak.analysis.model.stages import Usage, measured_inputs
 from tfleak.experiments.repro import elements
-from tfleak.experiments.repro.draft import Original
 from tfleak.experiments.repro.elements import Element
+from tfleak.experiments.repro.script import Original
 from tfleak.recording.events import Node
 
 MAX_ELEMENTS = 2_000_000  # in one stage: more would take minutes to fill
@@ -34,17 +34,17 @@ class Measurements:
     """Answers questions about the recorded size of each stage, and scales it for the script."""
 
     def __init__(self, original: Original, target: Target) -> None:
-        self._process, self._room, self._target = original.process, original.budget, target
+        self._process = original.process
+        self._budget = original.budget
+        self._target = target
         self._stages = original.stages
         self._topology = original.process.topology
         self._input_sizes = measured_inputs(self._topology, original.process.timeline)
 
-    def node(self, id: int) -> Node:
-        """Return the node with this id. If one call built several, return the one that could hold
-        most.
-        """
-        main = self.usage(self._topology.nodes[id]).node
-        return main if main.id == id else self._topology.nodes[id]
+    def node(self, node_id: int) -> Node:
+        """Return the node with this id, in its largest variant if one call built several."""
+        main = self.usage(self._topology.nodes[node_id]).node
+        return main if main.id == node_id else self._topology.nodes[node_id]
 
     def usage(self, node: Node) -> Usage:
         return self._stages[node.stage]
@@ -106,7 +106,7 @@ class Measurements:
         """Return how many elements the script's stage should hold where the job's held `count`."""
         if self.is_target(node):
             return max(round(count * self._target.share), 1)
-        budget = self._room // 2 // max(self._copies(node), self._target.pipelines)
+        budget = self._budget // 2 // max(self._copies(node), self._target.pipelines)
         return max(min(int(count), budget // element_bytes, MAX_ELEMENTS), 1)
 
     def _copies(self, node: Node) -> int:

@@ -7,9 +7,15 @@ from tfleak.analysis.model.arithmetic import SOURCES
 from tfleak.analysis.model.stages import Usage
 from tfleak.analysis.policy import DEFAULT
 from tfleak.experiments.repro.dataset_code import DatasetCode, divide_count
-from tfleak.experiments.repro.draft import CannotRebuild, Draft, Original
 from tfleak.experiments.repro.measurements import MAX_ELEMENTS, Target
-from tfleak.experiments.repro.script_text import indented, loop, report_lines
+from tfleak.experiments.repro.script import (
+    CannotRebuild,
+    Draft,
+    Original,
+    indented,
+    loop,
+    report_lines,
+)
 from tfleak.experiments.repro.stage_writer import NEVER_COMPLETE, Request, StageWriter
 from tfleak.recording.events import Consumer, Node
 from tfleak.report.words import MIB, size
@@ -21,6 +27,7 @@ _SMALL_PIPELINE_EPOCHS = 150  # for a pipeline whose stages hold almost nothing
 _MIN_LEAK_BYTES = 1.75 * DEFAULT.least_leak  # enough to be reported as a leak, with a margin
 _GRAPH_COPIES = 5  # copies of a constant once it has been run, as measured on 2.22 and 2.15
 _MAX_ITERATORS = 256
+_EXPLAINED_SHARE = 0.7  # if stages held less of a leak than this, the script must add the rest
 # The buffers of these ops fill only while the loop that reads them is slower than they are.
 _RUN_AHEAD = ("Prefetch", "ParallelMap", "ParallelBatch", "ParallelInterleave", "MapAndBatch")
 _TITLES = {
@@ -119,19 +126,11 @@ def kept_every_epoch(original: Original) -> Draft:
     """Write a script in which the job or the graph keeps a new iterator or dataset every epoch."""
     topology = original.process.topology
     consumers = [
-        c
-        for c in topology.consumers
-        if _is_finding_consumer(c, original) and c.node in topology.nodes
+        consumer
+        for consumer in topology.consumers
+        if _is_finding_consumer(consumer, original) and consumer.node in topology.nodes
     ]
-    if consumers:
-        last = topology.nodes[consumers[0].node or 0]
-        alive = sum(_peak_alive(original, consumer.id) for consumer in consumers)
-    else:
-        node = _find_stage(original).node
-        last, alive = _find_last_dataset(original, node), _peak_alive(original, node.id)
-    if not alive and original.finding.growth:
-        alive = original.finding.growth.repetitions
-    alive = max(alive, 1)
+    last, alive = _find_kept_pipeline(original, consumers)
 
     usages = [original.stages[node.stage] for node in topology.upstream(last)]
     usage = max(usages, key=lambda usage: usage.peak)
@@ -140,13 +139,18 @@ def kept_every_epoch(original: Original) -> Draft:
     epoch_bytes = min(job_epoch_bytes, original.budget // epochs)
     explained = _explained_bytes(usages)
     unattributed = 0
-    if explained < 0.7 * original.held:
+    if explained < _EXPLAINED_SHARE * original.held:
         unattributed = max(epoch_bytes - explained // alive, 0)
     target = Target(usage, epoch_bytes / job_epoch_bytes, max(alive, 2), unattributed)
     pipeline = _rebuild(original, target, last, steps=4)
 
     is_rebuilt = _peak_alive(original, last.id) >= alive / 2
-    before_loop, epoch = ([], pipeline.build_lines) if is_rebuilt else (pipeline.build_lines, [])
+    before_loop: list[str] = []
+    epoch: list[str] = []
+    if is_rebuilt:
+        epoch += pipeline.build_lines
+    else:
+        before_loop += pipeline.build_lines
     pause = round(0.05 + epoch_bytes / (500 * MIB), 2)
     wait = [f"time.sleep({pause})  # its buffer fills"] if usage.node.op in _RUN_AHEAD else []
     expected: int | None = epochs * epoch_bytes
@@ -172,6 +176,20 @@ def kept_every_epoch(original: Original) -> Draft:
         epoch += [*_read_loop(pipeline, [], is_quiet=True), "kept.append(dataset)"]
     body = [*pipeline.setup, *before_loop, *loop("epoch", epochs, [*epoch, *wait])]
     return Draft(title, body, expected, pipeline.graph_mode)
+
+
+def _find_kept_pipeline(original: Original, consumers: list[Consumer]) -> tuple[Node, int]:
+    """Return the last dataset of the pipeline that is kept, and how many copies were alive."""
+    if consumers:
+        last = original.process.topology.nodes[consumers[0].node or 0]
+        alive = sum(_peak_alive(original, consumer.id) for consumer in consumers)
+    else:
+        node = _find_stage(original).node
+        last = _find_last_dataset(original, node)
+        alive = _peak_alive(original, node.id)
+    if not alive and original.finding.growth:
+        alive = original.finding.growth.repetitions
+    return last, max(alive, 1)
 
 
 def _choose_epochs(original: Original, recorded: int, epoch_bytes: int) -> int:
@@ -242,8 +260,8 @@ def _rebuild(original: Original, target: Target, last: Node, steps: int = _STEPS
         code = code.then("flat_map", f"lambda *w: tf.data.Dataset.zip(w).batch({code.window})")
     feeds = stages.sources.feeds
     feed = ", {" + ", ".join(feeds) + "}" if feeds else ""
-    nodes = original.process.topology.upstream(last)
-    return _Pipeline(stages.sources.setup, code, steps, feed, any(n.graph_mode for n in nodes))
+    graph_mode = any(node.graph_mode for node in original.process.topology.upstream(last))
+    return _Pipeline(stages.sources.setup, code, steps, feed, graph_mode)
 
 
 def _read_loop(
@@ -265,9 +283,7 @@ def _read_loop(
 
 
 def _partial_read(pipeline: _Pipeline, call: str) -> list[str]:
-    """Return code that reads only the first few elements, because a finished iterator frees its
-    buffers.
-    """
+    """Return code that reads only a few elements, since a finished iterator frees its buffers."""
     steps = int(min(pipeline.steps, max(divide_count(pipeline.code.count, 8), 1)))
     return [f"for _ in range({steps}):", f"    {call}"] if steps > 1 else [call]
 
@@ -289,12 +305,12 @@ def _session(pipeline: _Pipeline) -> list[str]:
 def _find_stage(original: Original) -> Usage:
     """Return the stage that the finding names. Of several, return the closest in size."""
     finding = original.finding
-    found = [
-        usage
-        for usage in original.stages.values()
-        if usage.name == finding.stage
-        and next((frame.line for frame in usage.stage.call.frames), None) == finding.line
-    ]
+    found = []
+    for usage in original.stages.values():
+        frames = usage.stage.call.frames
+        line = frames[0].line if frames else None
+        if (usage.name, line) == (finding.stage, finding.line):
+            found.append(usage)
     if not found:
         raise CannotRebuild("the recording does not describe its pipeline")
     return min(found, key=lambda usage: abs(usage.peak - original.held))

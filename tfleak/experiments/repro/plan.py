@@ -8,8 +8,8 @@ from tfleak.analysis.accounts.books import keep_books
 from tfleak.analysis.diagnose import diagnose, policy_for
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.policy import DEFAULT, LEAST_RETAINED
-from tfleak.experiments.repro import caches, functions, graphs, keras_loops, pipelines, script_text
-from tfleak.experiments.repro.draft import CannotRebuild, Draft, Original
+from tfleak.experiments.repro import pipelines, recipes
+from tfleak.experiments.repro.script import CannotRebuild, Draft, Original, full_text
 from tfleak.experiments.repro.signature import Signature
 from tfleak.recording.streams import Recording
 from tfleak.report import Finding
@@ -22,22 +22,22 @@ _RECIPES: dict[str, Callable[[Original], Draft]] = {
     "pipeline-rebuilt": pipelines.kept_every_epoch,
     "iterators-kept": pipelines.kept_every_epoch,
     "datasets-kept": pipelines.kept_every_epoch,
-    "retracing": functions.retracing,
-    "traced-shapes": functions.retracing,
-    "function-rebuilt": functions.function_rebuilt,
-    "py-function-rebuilt": functions.py_function_rebuilt,
-    "graph-growth": graphs.graph_growth,
-    "open-sessions": graphs.open_sessions,
-    "open-partial-runs": graphs.open_partial_runs,
-    "gradient-registry": functions.gradient_registry,
-    "open-tape": functions.open_tape,
-    "kernel-cache": caches.kernel_cache,
-    "xla-shapes": caches.xla_shapes,
-    "onednn-cache": caches.onednn_cache,
-    "named-resources": caches.lookup_tables,
-    "keras-models": keras_loops.build_in_loop,
-    "compile-in-loop": keras_loops.compile_in_loop,
-    "keras-call-in-loop": keras_loops.call_in_loop,
+    "retracing": recipes.retracing,
+    "traced-shapes": recipes.retracing,
+    "function-rebuilt": recipes.function_rebuilt,
+    "py-function-rebuilt": recipes.py_function_rebuilt,
+    "graph-growth": recipes.graph_growth,
+    "open-sessions": recipes.open_sessions,
+    "open-partial-runs": recipes.open_partial_runs,
+    "gradient-registry": recipes.gradient_registry,
+    "open-tape": recipes.open_tape,
+    "kernel-cache": recipes.kernel_cache,
+    "xla-shapes": recipes.xla_shapes,
+    "onednn-cache": recipes.onednn_cache,
+    "named-resources": recipes.lookup_tables,
+    "keras-models": recipes.keras_models,
+    "compile-in-loop": recipes.compile_in_loop,
+    "keras-call-in-loop": recipes.keras_call_in_loop,
 }
 
 
@@ -77,9 +77,7 @@ def plan(recording: Recording, budget: int) -> Plan:
     job = Job(recording, policy_for(recording))
     by_pid = {process.pid: process for process in job.processes}
     stages = {
-        account.space.process: account.stages
-        for account in keep_books(job)
-        if not account.space.pool
+        books.space.process: books.stages for books in keep_books(job) if not books.space.pool
     }
     skipped = []
     for finding in report.findings:
@@ -113,7 +111,7 @@ def _write_script(original: Original) -> Script:
     elif expected > 1.1 * original.held:
         resized = f"It goes further than the job did, to about {size(expected)}."
     return Script(
-        script_text.write(draft, original, resized),
+        full_text(draft, original, resized),
         original.finding,
         original.signature,
         expected,

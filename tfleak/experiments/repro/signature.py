@@ -25,6 +25,8 @@ _HOLDER_BY_ACTIVITY = {
     "model": "live Keras models",
     "trace": "the graphs of its traces",
 }
+_ALIVE_SHARE = 0.5  # of the objects that a call made, for them to count as piling up
+_STACK_SHARE = 0.5  # of a finding's bytes, for a native function to be part of its signature
 # Generic functions that appear in most native stacks, and so do not tell two stacks apart.
 _GENERIC_FUNCTIONS = re.compile(
     r"^(0x|_?Py|TFE?_|operator |std::|absl::|google::|pybind11::|Eigen::|tsl::|__|clone)"
@@ -78,8 +80,8 @@ def signature_of(finding: Finding, process: Process) -> Signature:
 
 def _accumulates(process: Process, repeat: Repeat) -> bool:
     """Return whether most of the objects that a repeated call created stayed alive."""
-    policy = process.policy
-    return max(repeat.alive) >= max(policy.fewest_rises, policy.most * repeat.count)
+    least_alive = max(process.policy.fewest_rises, _ALIVE_SHARE * repeat.count)
+    return max(repeat.alive) >= least_alive
 
 
 def _lines(repeat: Repeat) -> set[int]:
@@ -96,6 +98,6 @@ def _allocating_functions(finding: Finding, process: Process) -> list[str]:
     for name in dict.fromkeys(frame.function for frame in native_stack):
         if _GENERIC_FUNCTIONS.search(name):
             continue
-        if stacks.share(f"^{re.escape(name)}$") >= process.policy.most:
+        if stacks.share(f"^{re.escape(name)}$") >= _STACK_SHARE:
             functions.append(name)
     return functions

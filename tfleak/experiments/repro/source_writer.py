@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from tfleak.experiments.repro import elements
 from tfleak.experiments.repro.dataset_code import ENDLESS, DatasetCode, source
-from tfleak.experiments.repro.draft import Original
 from tfleak.experiments.repro.elements import INDEX, Element, Part
 from tfleak.experiments.repro.measurements import Measurements, positive_argument
+from tfleak.experiments.repro.script import Original
 from tfleak.recording import events
 from tfleak.recording.events import Node
 from tfleak.report.words import MIB
@@ -115,9 +115,8 @@ class SourceWriter:
                 buffer = measurements.scaled(reader, buffer, 1)
             buffer = min(buffer, self._original.budget)
             arguments.append(f"buffer_size={buffer}")
-            if measurements.is_target(
-                reader
-            ):  # only the part of a buffer that is filled is resident
+            if measurements.is_target(reader):
+                # Only the filled part of a buffer is resident, so the file must be as large.
                 records = max(records, min(buffer // length + 1, 10 * _MAX_RECORDS))
         if node.op == "ParallelInterleave":
             parallel_reads = (
@@ -160,10 +159,14 @@ def is_reader(node: Node) -> bool:
 
 def _slices_into(whole: Element, row: Element) -> bool:
     """Return whether slicing `whole` on its first axis gives the dtypes and ranks of `row`."""
-    return len(whole) == len(row) and all(
-        (a.dtype, len(a.shape), a.shape[:1]) == (b.dtype, len(b.shape) + 1, whole[0].shape[:1])
-        for a, b in zip(whole, row, strict=True)
-    )
+    if len(whole) != len(row):
+        return False
+    for part, sliced in zip(whole, row, strict=True):
+        if part.dtype != sliced.dtype or len(part.shape) != len(sliced.shape) + 1:
+            return False
+        if part.shape[:1] != whole[0].shape[:1]:
+            return False
+    return True
 
 
 def _shortened(element: Element, share: float) -> Element:

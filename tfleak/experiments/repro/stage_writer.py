@@ -6,8 +6,13 @@ from dataclasses import dataclass, replace
 
 from tfleak.analysis.model.arithmetic import BATCHES, INTERLEAVES, MAPS, SHUFFLES, SOURCES
 from tfleak.experiments.repro import elements
-from tfleak.experiments.repro.dataset_code import ENDLESS, DatasetCode, divide_count, source
-from tfleak.experiments.repro.draft import CannotRebuild, Original
+from tfleak.experiments.repro.dataset_code import (
+    ENDLESS,
+    LENGTH_SLACK,
+    DatasetCode,
+    divide_count,
+    source,
+)
 from tfleak.experiments.repro.elements import INDEX, bytes_of
 from tfleak.experiments.repro.measurements import (
     PASS_THROUGH_OPS,
@@ -15,7 +20,7 @@ from tfleak.experiments.repro.measurements import (
     Target,
     positive_argument,
 )
-from tfleak.experiments.repro.script_text import indented
+from tfleak.experiments.repro.script import CannotRebuild, Original, indented
 from tfleak.experiments.repro.source_writer import SourceWriter, is_reader
 from tfleak.recording.events import AUTOTUNE, Node
 from tfleak.report.words import size
@@ -27,7 +32,11 @@ _TINY_ELEMENT_BYTES = 256
 _MAX_KEYS = 10_000
 _MAX_SKIPPED = 10_000
 _MAX_SHARDS = 16
+# A shuffle allocates a slot for every element that it could hold, even if it never fills.
 _MAX_SHUFFLE_SLOTS = 10_000_000
+_FULL_SHARE = 0.9  # a buffer that held less of its capacity than this never filled
+_SHORT_INPUT_SHARE = 0.8  # an input with less than this share of the elements needed is repeated
+_LARGER_THAN_RECORDED = 1.2  # a shuffle that held this many times its size was rebuilt larger
 
 
 @dataclass(frozen=True)
@@ -36,9 +45,8 @@ class Request:
 
     name: str  # the variable to assign the dataset to
     need: int  # how many elements to produce, if the recording does not say
-    given: DatasetCode | None = (
-        None  # inside a dataset's function, the dataset that feeds the function
-    )
+    # Inside a dataset's function, this is the dataset whose elements the function receives.
+    given: DatasetCode | None = None
     path: tuple[int, ...] = ()  # the nodes visited on the way here, so that cycles end
 
 
@@ -115,9 +123,12 @@ class StageWriter:
         in the previous iteration.
         """
         for ids in (node.inputs, [upstream.id for upstream in self._topology.inputs(node)]):
-            usable = [id for id in ids if id in self._topology.nodes and id not in request.path]
+            usable = []
+            for node_id in ids:
+                if node_id in self._topology.nodes and node_id not in request.path:
+                    usable.append(self._measurements.node(node_id))
             if usable:
-                return [self._measurements.node(id) for id in usable]
+                return usable
         return []
 
     def _match_recorded_element(self, node: Node, code: DatasetCode) -> DatasetCode:
@@ -147,7 +158,7 @@ class StageWriter:
         """If `node` is the target, repeat or cut its input to about `count` elements."""
         if not self._measurements.is_target(node):
             return code
-        if code.count < 0.8 * count:  # a loop built longer datasets than those recorded
+        if code.count < _SHORT_INPUT_SHARE * count:  # a loop built longer ones than recorded
             code = code.then("repeat", count=ENDLESS)
         epochs = self._target.grows_over
         if epochs:
@@ -200,52 +211,74 @@ class StageWriter:
         return code
 
     def _shuffle(self, node: Node, request: Request) -> DatasetCode:
-        measurements = self._measurements
-        held = measurements.held_elements(node)
-        requested = positive_argument(node, "buffer_size")
-        if held and held > 1.2 * (requested or 0):
-            requested = held
-        requested = requested or request.need
-        filled = min(held or requested, requested)
-        if self._original.is_filling(measurements.usage(node)) and measurements.usage(node).ceiling:
-            capacity = self._original.process.arithmetic.capacity(node)
-            filled = capacity.elements if capacity and capacity.elements else requested
-        is_short = filled < 0.9 * requested  # the data ran out before the buffer was full
-        count = measurements.scaled(
-            node, filled if is_short else requested, self._element_bytes(node)
-        )
-        need = count if is_short and measurements.is_target(node) else count + request.need
+        is_target = self._measurements.is_target(node)
+        capacity, filled = self._shuffle_sizes(node, request)
+        ran_out_of_data = filled < _FULL_SHARE * capacity
+        to_hold = self._scaled_count(node, filled if ran_out_of_data else capacity)
+
+        # The script's data must run out too if the job's did. Otherwise it outlasts the buffer.
+        need = to_hold if ran_out_of_data and is_target else to_hold + request.need
         code = self._write_input(node, request, need)
-        if is_short or self._target.grows_over or code.count < 0.8 * count:
-            code = self._limit_target_input(node, code, count)
-        # A shuffle allocates a slot for every element that it could hold, even if it never fills.
-        fits = (
-            measurements.scaled(node, requested, self._element_bytes(node)) == requested
-            and requested <= _MAX_SHUFFLE_SLOTS
-        )
-        stays_small = code.count <= 1.05 * count and requested <= _MAX_SHUFFLE_SLOTS
-        buffer = requested if stays_small or (fits and not measurements.is_target(node)) else count
+        input_is_short = code.count < _SHORT_INPUT_SHARE * to_hold
+        if ran_out_of_data or input_is_short or self._target.grows_over:
+            code = self._limit_target_input(node, code, to_hold)
+
+        buffer_size = self._shuffle_buffer_size(node, capacity, to_hold, code.count)
         if node.op == "Shuffle":
-            return code.then("shuffle", buffer)
+            return code.then("shuffle", buffer_size)
         times = positive_argument(node, "count")
-        fused = f"tf.data.experimental.shuffle_and_repeat({buffer}, {times})"
+        fused = f"tf.data.experimental.shuffle_and_repeat({buffer_size}, {times})"
         return code.then("apply", fused, count=max(code.count, 1) * (times or ENDLESS))
 
+    def _shuffle_sizes(self, node: Node, request: Request) -> tuple[int, int]:
+        """Return the job's buffer size for a shuffle, and how many elements it comes to hold."""
+        held = self._measurements.held_elements(node)
+        capacity = positive_argument(node, "buffer_size")
+        if held and held > _LARGER_THAN_RECORDED * (capacity or 0):
+            capacity = held
+        capacity = capacity or request.need
+        if not self._is_filling_to_a_ceiling(node):
+            return capacity, min(held or capacity, capacity)
+        ceiling = self._original.process.arithmetic.capacity(node)
+        if ceiling and ceiling.elements:
+            return capacity, ceiling.elements
+        return capacity, capacity
+
+    def _shuffle_buffer_size(
+        self, node: Node, capacity: int, to_hold: int, input_length: float
+    ) -> int:
+        """Return the job's own buffer size if the script can afford it, and otherwise `to_hold`."""
+        if capacity > _MAX_SHUFFLE_SLOTS:
+            return to_hold
+        if input_length <= LENGTH_SLACK * to_hold:  # the data limits what the buffer holds
+            return capacity
+        fits_budget = self._scaled_count(node, capacity) == capacity
+        if fits_budget and not self._measurements.is_target(node):
+            return capacity
+        return to_hold
+
+    def _is_filling_to_a_ceiling(self, node: Node) -> bool:
+        usage = self._measurements.usage(node)
+        return self._original.is_filling(usage) and bool(usage.ceiling)
+
+    def _scaled_count(self, node: Node, count: int) -> int:
+        """Return how many elements the script's stage should hold where the job's held `count`."""
+        return self._measurements.scaled(node, count, self._element_bytes(node))
+
     def _prefetch(self, node: Node, request: Request) -> DatasetCode:
-        measurements, requested = self._measurements, positive_argument(node, "buffer_size")
-        if not requested and not measurements.is_target(node):
+        is_target = self._measurements.is_target(node)
+        requested = positive_argument(node, "buffer_size")
+        if not requested and not is_target:
             arguments = self._option(node, "buffer_size") or ["1"]
             return self._write_input(node, request).then("prefetch", *arguments)
-        count, usage = requested or 1, measurements.usage(node)
-        if measurements.is_target(node) and not (
-            self._original.is_filling(usage) and usage.ceiling
-        ):
+        count = requested or 1
+        if is_target and not self._is_filling_to_a_ceiling(node):
             # Use the length that the job's buffer reached, because the script's loop is slow
             # enough to let any buffer fill.
-            held = measurements.held_elements(node) or count
-            if not requested or held <= 0.9 * requested:
+            held = self._measurements.held_elements(node) or count
+            if not requested or held <= _FULL_SHARE * requested:
                 count = held
-        count = measurements.scaled(node, count, self._element_bytes(node))
+        count = self._scaled_count(node, count)
         code = self._write_input(node, request, request.need + count)
         if self._target.grows_over:
             code = self._limit_target_input(node, code, count)
@@ -262,16 +295,14 @@ class StageWriter:
             return self._write_input(node, request).then("cache")
         usage = measurements.usage(node)
         held = measurements.held_bytes(node) // self._element_bytes(node)
-        if (
-            self._element_bytes(node) < _TINY_ELEMENT_BYTES
-        ):  # its bytes are then mostly the allocator's rounding
+        if self._element_bytes(node) < _TINY_ELEMENT_BYTES:
+            # The bytes of tiny elements are mostly the allocator's rounding, so go by their count.
             held = measurements.held_elements(node) or held
         self.to_fill = count = measurements.scaled(node, held, 1)
         is_complete = self._original.finding.kind not in NEVER_COMPLETE
         if self._target.grows_over or (is_complete and not self._original.is_filling(usage)):
-            return self._limit_target_input(
-                node, self._write_input(node, request, count), count
-            ).then("cache")
+            code = self._write_input(node, request, count)
+            return self._limit_target_input(node, code, count).then("cache")
         return self._write_input(node, request, 2 * count).then("cache")
 
     def _batch(self, node: Node, request: Request) -> DatasetCode:
@@ -317,10 +348,8 @@ class StageWriter:
         shift = max((positive_argument(node, "shift") or requested) * length // requested, 1)
         code = self._write_input(node, request, request.need * shift + length)
         whole = ["drop_remainder=True"] if code.count >= length else []
-        count, target_elements = (
-            divide_count(max(code.count - length + 1, 1), shift),
-            code.target_elements * shift,
-        )
+        count = divide_count(max(code.count - length + 1, 1), shift)
+        target_elements = code.target_elements * shift
         return code.then(
             "window",
             length,
@@ -332,36 +361,53 @@ class StageWriter:
         )
 
     def _group_by_window(self, node: Node, request: Request) -> DatasetCode:
-        """Write a group_by_window or bucket_by_sequence_length stage.
-
-        The keys and window lengths are not recorded. The script cycles through its keys, which
-        fills all windows together, so the number of keys follows from what the stage held.
-        """
-        measurements, inner = self._measurements, self._topology.inner(node)
-        inputs = self._inputs(node, request)
-        element_bytes = self._element_bytes(inputs[0]) if inputs else 8
-        held = measurements.scaled(
-            node, measurements.held_bytes(node) // element_bytes, element_bytes
-        )
-        rows = next(filter(None, map(self._batch_size, inner)), None)
-        rows = rows or round((measurements.bytes_out(node) or 0) / element_bytes)
-        rows = min(max(rows, 2, held // _MAX_KEYS), max(held, 2))
-        keys = max(round(held / rows), 1)
-        code = self._write_input(node, request, (request.need + keys) * rows).then("enumerate")
-        if any(part.stage == node.stage and part.op == "PaddedBatch" for part in inner):
-            method = "bucket_by_sequence_length"
-            key = f"lambda index, _: tf.cast(index % {keys}, tf.int32)"
-            arguments = [key, f"list(range(1, {keys + 1}))", f"[{rows}] * {keys + 1}"]
-        else:
-            method = "group_by_window"
-            reduce = f"lambda key, window: window.batch({rows})"
-            arguments = [f"lambda index, _: index % {keys}", reduce, str(rows)]
-        if self._original.is_before(2, 6):
-            method, arguments = "apply", [f"tf.data.experimental.{method}({', '.join(arguments)})"]
-        code = code.batched(rows, method, *arguments)
-        if measurements.is_target(node):
+        """Write a group_by_window or bucket_by_sequence_length stage."""
+        keys, window_size = self._keys_and_window_size(node, request)
+        code = self._write_input(node, request, (request.need + keys) * window_size)
+        code = code.then("enumerate")  # the key is made from the index
+        method, arguments = self._grouping_call(node, keys, window_size)
+        code = code.batched(window_size, method, *arguments)
+        if self._measurements.is_target(node):
             code = code.as_target()
         return self._match_recorded_element(node, code.then("map", "lambda index, batch: batch"))
+
+    def _keys_and_window_size(self, node: Node, request: Request) -> tuple[int, int]:
+        """Return the number of keys and the window size with which a grouping holds as much.
+
+        Neither is recorded. The script cycles through its keys, which fills all windows together,
+        so the number of keys follows from what the stage held.
+        """
+        measurements = self._measurements
+        inputs = self._inputs(node, request)
+        element_bytes = self._element_bytes(inputs[0]) if inputs else bytes_of(INDEX)
+        recorded_count = measurements.held_bytes(node) // element_bytes
+        to_hold = measurements.scaled(node, recorded_count, element_bytes)
+
+        # A window usually becomes one batch, whose size is an argument or else was measured.
+        batch_sizes = map(self._batch_size, self._topology.inner(node))
+        window_size = next(filter(None, batch_sizes), None)
+        if window_size is None:
+            window_size = round((measurements.bytes_out(node) or 0) / element_bytes)
+        smallest = max(to_hold // _MAX_KEYS, 2)
+        largest = max(to_hold, 2)
+        window_size = min(max(window_size, smallest), largest)
+        return max(round(to_hold / window_size), 1), window_size
+
+    def _grouping_call(self, node: Node, keys: int, window_size: int) -> tuple[str, list[str]]:
+        """Return the Dataset method that groups elements as the node did, and its arguments."""
+        inner = self._topology.inner(node)
+        if any(part.stage == node.stage and part.op == "PaddedBatch" for part in inner):
+            method = "bucket_by_sequence_length"
+            length = f"lambda index, _: tf.cast(index % {keys}, tf.int32)"
+            boundaries = f"list(range(1, {keys + 1}))"
+            arguments = [length, boundaries, f"[{window_size}] * {keys + 1}"]
+        else:
+            method = "group_by_window"
+            reduce = f"lambda key, window: window.batch({window_size})"
+            arguments = [f"lambda index, _: index % {keys}", reduce, str(window_size)]
+        if self._original.is_before(2, 6):
+            return "apply", [f"tf.data.experimental.{method}({', '.join(arguments)})"]
+        return method, arguments
 
     def _interleave(self, node: Node, request: Request) -> DatasetCode:
         """Write an interleave or flat_map, or a generator or file dataset built on one."""
@@ -373,11 +419,20 @@ class StageWriter:
         if last.op == "Generator":
             return self.sources.generator(node, request.name, request.need)
         if is_reader(last):
-            lengths = map(
-                self._original.process.arithmetic.cardinality, self._inputs(node, request)
-            )
-            files = max(next(lengths, 0) or 0, positive_argument(node, "cycle_length") or 1)
+            files = self._count_files(node, request)
             return self.sources.files(node, last, request.name, request.need, files)
+        return self._interleave_with_function(node, last, request)
+
+    def _count_files(self, node: Node, request: Request) -> int:
+        """Return how many files a file dataset reads, and at least as many as it keeps open."""
+        files = positive_argument(node, "cycle_length") or 1
+        inputs = self._inputs(node, request)
+        if inputs:
+            files = max(files, self._original.process.arithmetic.cardinality(inputs[0]) or 0)
+        return files
+
+    def _interleave_with_function(self, node: Node, last: Node, request: Request) -> DatasetCode:
+        """Write an interleave or flat_map whose function builds the pipeline ending at `last`."""
         cycle = positive_argument(node, "cycle_length") or 1
         if node.op != "FlatMap" and self._measurements.is_target(node):
             cycle = self._measurements.scaled(node, cycle, 1)
@@ -392,6 +447,9 @@ class StageWriter:
             method, options = "flat_map", []
         else:
             method, options = "interleave", self._interleave_options(node, cycle)
+        target_elements = inner_code.target_elements
+        if not target_elements:  # the target is upstream, and each of its elements becomes many
+            target_elements = outer.target_elements / min(max(inner_code.count, 1), 1 << 30)
         return outer.then(
             method,
             function,
@@ -400,8 +458,7 @@ class StageWriter:
             is_flat=inner_code.is_flat,
             window=inner_code.window,
             count=max(outer.count, 1) * max(inner_code.count, 1),
-            target_elements=inner_code.target_elements
-            or outer.target_elements / min(max(inner_code.count, 1), 1 << 30),
+            target_elements=target_elements,
             copies=inner_code.copies or outer.copies,
         )
 
@@ -426,12 +483,12 @@ class StageWriter:
         for upstream in inputs:
             if upstream.id not in branches:
                 self._branches += 1
-                branch_ask = replace(request, name=f"part{self._branches}")
-                branches[upstream.id] = self.write(upstream, branch_ask)
+                branch_request = replace(request, name=f"part{self._branches}")
+                branches[upstream.id] = self.write(upstream, branch_request)
         structures = {(branch.element, branch.is_flat) for branch in branches.values()}
         if node.op != "Zip" and len(structures) > 1:  # only a zip accepts inputs that differ
             element = self._measurements.element(node)
-            branches = {id: branch.mapped(element) for id, branch in branches.items()}
+            branches = {key: branch.mapped(element) for key, branch in branches.items()}
 
         lines: list[str] = []
         for branch in branches.values():

@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from tfleak.experiments.rerun import LOG
 from tfleak.experiments.scenarios.catalogue import Family
-from tfleak.experiments.scenarios.gpu_lesson import gpu_lesson
-from tfleak.experiments.scenarios.lessons import lesson
+from tfleak.experiments.scenarios.lessons import gpu_lesson, lesson
 from tfleak.experiments.scenarios.results import Result
 from tfleak.render.scenario import GpuSide, Summary
 from tfleak.report.words import MIB, size
@@ -14,6 +13,11 @@ from tfleak.report.words import MIB, size
 def _format_growth(result: Result) -> str | None:
     growth = result.finding and result.finding.growth
     return f"{size(growth.bytes)}/{growth.per}" if growth else None
+
+
+def _format_epoch_time(result: Result) -> str | None:
+    seconds = result.seconds_per_epoch
+    return None if seconds is None else f"{seconds:.2f} s"
 
 
 def _format_count(count: int | None) -> str | None:
@@ -26,21 +30,21 @@ def _format_size(amount: int | None) -> str | None:
 
 # Each column's heading, and the function that formats its cell.
 _COLUMNS: dict[str, Callable[[Result], str | None]] = {
-    "line": lambda r: _format_count(r.finding.line) if r.finding else None,
-    "held": lambda r: size(r.held) if r.held else None,
+    "line": lambda result: _format_count(result.finding.line) if result.finding else None,
+    "held": lambda result: size(result.held) if result.held else None,
     "growth": _format_growth,
-    "peak": lambda r: _format_size(r.added_at_peak),
-    "epoch": lambda r: None if r.seconds_per_epoch is None else f"{r.seconds_per_epoch:.2f} s",
-    "read ahead": lambda r: _format_count(r.in_flight),
-    "stale": lambda r: _format_count(r.stale_samples),
+    "peak": lambda result: _format_size(result.added_at_peak),
+    "epoch": _format_epoch_time,
+    "read ahead": lambda result: _format_count(result.in_flight),
+    "stale": lambda result: _format_count(result.stale_samples),
 }
 # The columns that only some families have.
 _FAMILIES_BY_COLUMN = {"read ahead": ("records", "stale-samples"), "stale": ("stale-samples",)}
 _GPU_COLUMNS: dict[str, Callable[[Result], str | None]] = {
-    "in use early": lambda r: _format_size(r.gpu_early.live),
-    "in use late": lambda r: _format_size(r.gpu_late.live),
-    "nvidia-smi early": lambda r: _format_size(r.gpu_early.shown),
-    "nvidia-smi late": lambda r: _format_size(r.gpu_late.shown),
+    "in use early": lambda result: _format_size(result.gpu_early.live),
+    "in use late": lambda result: _format_size(result.gpu_late.live),
+    "nvidia-smi early": lambda result: _format_size(result.gpu_early.shown),
+    "nvidia-smi late": lambda result: _format_size(result.gpu_late.shown),
 }
 
 
@@ -77,7 +81,8 @@ def _gpu_side(results: Sequence[Result]) -> GpuSide | None:
     on_a_gpu = [result for result in results if result.ran and result.gpu]
     if not on_a_gpu:
         return None
-    name = next((r.gpu.name for r in on_a_gpu if r.gpu and r.gpu.name), None)
+    names = [result.gpu.name for result in on_a_gpu if result.gpu]
+    name = next(filter(None, names), None)
     device = f"the GPU ({name})" if name else "the GPU"
     return GpuSide(
         setting=f"On {device}: the tensors in use, and what"

@@ -1,24 +1,90 @@
-"""Removes data from code: the values of tensors and arrays, and keys that came from data."""
+"""Redacts source code: drops comments, and literals and keys that may be secrets or data."""
 
+import keyword
 import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from tfleak.bundle import harmless
 from tfleak.bundle.harmless import OMITTED
+from tfleak.bundle.secret_detection import secret_literal_spans
+
+_TRUNCATED_LENGTH = 200  # the agent truncates source lines to this length
+# Matches a string, which may be unterminated, a number or a comment.
+_LITERAL_OR_COMMENT = re.compile(
+    r"""(?P<start>(?P<prefix>\b[a-zA-Z]{1,2})?(?P<quote>"{3}|'{3}|["']))"""
+    r"(?P<text>(?:\\.?|.)*?)(?P<end>(?P=quote)|$)"
+    r"|(?P<number>\b0[xXbBoO]\w+|(?<![\w.])\d[\d_]*\.?\d*)|#.*",
+    re.DOTALL,
+)
+_SUBSCRIPTED = re.compile(r"(\b\w+|[\])])\[$")
+_PLAIN_NUMBER = re.compile(r"[\d_.]+")
+_LONGEST_BIT_MASK = len("0xffffffff")
 
 _NUMBER = r"[-+]?(?:\d[\d.]*(?:e[-+]?\d+)?|\.\d+|nan|inf)"
-_STRING = r""""[^"]*"?|'[^']*'?"""
+_QUOTED = r""""[^"]*"?|'[^']*'?"""
 _MAKES_A_TENSOR = re.compile(
     r"(?:constant|array|asarray|convert_to_tensor|Variable|[tT]ensor|from_tensors"
     r"|from_tensor_slices|DataFrame|Series)"
 )
 # Matches a string, an opening bracket with the name before it, or a closing bracket.
-_TOKEN = re.compile(rf"{_STRING}|(\b\w+=?|(?<=[\])]))?([(\[{{])|[)\]}}]")
-_LITERALS = re.compile(rf"b?(?:{_STRING})|{_NUMBER}|True|False")
+_STRING_OR_BRACKET = re.compile(rf"{_QUOTED}|(\b\w+=?|(?<=[\])]))?([(\[{{])|[)\]}}]")
+_LITERALS = re.compile(rf"b?(?:{_QUOTED})|{_NUMBER}|True|False")
 _NUMBER_LIST = re.compile(rf"\[\s*{_NUMBER}(?:\s*,\s*{_NUMBER})+[\s,]*(?:\]|$)")
 _LONGEST_SHAPE = 6
 
 KEY = re.compile(r"""\[(?:"((?:[^"\\]|\\.?)*)"?\]?|-?\d{5,}\]?)""", re.DOTALL)
+
+
+def redact_line(line: str, clean: Callable[[str], str]) -> str:
+    """Return the line as it may be shared. `clean` is applied to the strings that stay."""
+    secret_spans = secret_literal_spans(line)
+    shown = ""
+    copied_to = 0
+    for token in _LITERAL_OR_COMMENT.finditer(line):
+        shown += line[copied_to : token.start()]
+        copied_to = token.end()
+        is_secret = any(start <= token.start() < end for start, end in secret_spans)
+        if number := token["number"]:
+            shown += number if _is_quantity(number) and not is_secret else OMITTED
+        elif quote := token["quote"]:
+            # With no end, the quote may itself be the end of a string from an earlier line.
+            if not (token["end"] or shown.endswith(("(", " ")) or len(line) >= _TRUNCATED_LENGTH):
+                return OMITTED
+            is_harmless = harmless.is_harmless(token["text"]) and not is_secret
+            stays = is_harmless or _is_key(token)
+            text = clean(token["text"]) if stays and token["end"] else OMITTED
+            shown += token["start"] + text + quote
+            if _ends_inside_f_string_field(token):
+                return shown + " " + OMITTED
+    return (shown + line[copied_to:]).rstrip()
+
+
+def _is_quantity(number: str) -> bool:
+    if _PLAIN_NUMBER.fullmatch(number):
+        return harmless.is_quantity(number, harmless.DIGITS_IN_CODE)
+    return len(number) <= _LONGEST_BIT_MASK
+
+
+def _is_key(string: re.Match[str]) -> bool:
+    """Return whether a string is a name used as a key: `history["loss"]`, `{"loss": loss}`."""
+    line = string.string
+    before = line[: string.start()][-80:]
+    after = line[string.end() :]
+    owner = _SUBSCRIPTED.search(before)
+    is_subscript = owner and not keyword.iskeyword(owner[1]) and after.startswith("]")
+    is_in_a_dict = before.rstrip()[-1:] in ("", "{", ",") and re.match(r": *[^\s#]", after)
+    return bool(is_subscript or is_in_a_dict) and harmless.is_name(string["text"])
+
+
+def _ends_inside_f_string_field(string: re.Match[str]) -> bool:
+    """Return whether the string's closing quote is inside an f-string's replacement field.
+
+    Since Python 3.12, `f"{get("name")}"` is one string, so the rest of the line may be its text.
+    """
+    braces = re.sub(r"\{\{|\}\}", "", string["text"])
+    is_formatted = re.search("[ft]", (string["prefix"] or "").lower())
+    return bool(is_formatted) and braces.count("{") > braces.count("}")
 
 
 def without_values(text: str) -> str:
@@ -74,7 +140,7 @@ def _tensor_data_spans(text: str) -> list[tuple[int, int]]:
     """
     stack = [_OpenBracket(None, False)]
     spans = []
-    for token in _TOKEN.finditer(text):
+    for token in _STRING_OR_BRACKET.finditer(text):
         name, opening = token.groups()
         if not opening:
             if token[0] in ")]}" and len(stack) > 1:

@@ -3,6 +3,7 @@
 Each job is real Python, read by the agent's own code. Only its memory is made up.
 """
 
+import dataclasses
 import functools
 import sys
 import textwrap
@@ -16,9 +17,10 @@ from madeup import Job
 from support import MIB
 
 from tfleak.agent.python import plans, source
-from tfleak.agent.python.itinerary import Itinerary
 from tfleak.agent.python.loops import LoopWatcher
-from tfleak.recording.events import Frame, Line, Sample
+from tfleak.analysis.diagnose import diagnose
+from tfleak.recording.events import Frame, Line, Sample, SourceText
+from tfleak.resolve.pipeline import resolve
 
 PRELUDE = """\
 import datetime, itertools, logging, math, sys, time, types
@@ -38,7 +40,7 @@ def forecast_of(folder, text, steps, every=1, leak=0, limit=2048):
     plans.forget()
     job = Job(limit=limit * MIB)
     journal = types.SimpleNamespace(new_id=job.new_id, define=job.events.append, guard=lambda f: f)
-    watcher = LoopWatcher(journal, Itinerary(journal, lambda _: None), lambda _: [])
+    watcher = LoopWatcher(journal, lambda _: None, lambda _: [])
     leaking, held, lines = job.line(1), {}, {}
 
     def work():
@@ -46,11 +48,12 @@ def forecast_of(folder, text, steps, every=1, leak=0, limit=2048):
         held[leaking] = leak * job.steps
         if job.steps % every == 0 or job.steps == steps:
             seen = Sample(0, steps=job.steps)
-            watcher.fill(seen, sys._getframe(1), list)
+            states = watcher.read(seen, sys._getframe(1), list)
             job.phase = seen.phase
-            fields = {name: getattr(seen, name) for name in ("loops", "counters", "rounds")}
+            fields = {name: getattr(seen, name) for name in ("counters", "rounds")}
             line_bytes = int(sum(held.values()) * MIB)
             job.sample(0, held, inner_rounds=seen.inner_rounds, line_bytes=line_bytes, **fields)
+            job.events += [dataclasses.replace(event, time=job.time) for event in states]
         if job.steps == steps:
             raise SystemExit
         return 1 / job.steps
@@ -80,7 +83,8 @@ def forecast_of(folder, text, steps, every=1, leak=0, limit=2048):
     if not isinstance(errors[0], SystemExit):
         raise errors[0]
     assert job.steps == steps
-    return job.report(end="limit", exit_code=143).forecast
+    job.events.append(SourceText(str(path), path.read_text()))
+    return diagnose(resolve(job.recording(end="limit", exit_code=143))).forecast
 
 
 def line_marked(text):

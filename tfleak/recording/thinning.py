@@ -21,13 +21,15 @@ _LATEST_WINS = {
     "Holding": ("holder", "device"), "Census": ("subject",), "Pool": ("device",),
     "Traces": ("activity",), "OpCounts": ("activity",), "GpuSample": ("index",),
     "CgroupSample": (), "OpenTape": (), "Stalled": (), "Flow": (), "NativeStacks": ("line",),
-    "Handled": ("handler",), "HandlerAllocations": ("handler",),
+    "Handled": ("handler",), "HandlerAllocations": ("handler",), "LoopStates": (),
 }  # fmt: skip
 # When an event is superseded, these fields keep the higher of the two values.
 _PEAK_FIELDS = (
     "peak_bytes", "peak_elements", "peak_iterators", "stage_peak_bytes", "pool_peak", "peak",
     "device_bytes", "process_bytes", "live_peak", "workspace",
 )  # fmt: skip
+# These are large and cannot be thinned, so they must not take the samples' room.
+_COPIES = ("SourceText", "FrameValues")
 _SURVEY_EVENTS = ("Survey", "Keeper", "Container")
 # The samples of these events are always kept.
 _MILESTONES = ("Survey", "ClearedVariable", "Deleted", "Shortage", "TensorFlow")
@@ -69,8 +71,7 @@ def _encode_within_budget(groups: list[Group], budget: int) -> bytes:
     """Encode the groups, with ever fewer time bins until the result fits the budget."""
     _drop_middle_surveys(groups)
     _drop_lower_peaks(groups)
-    # Copies of source files cannot be thinned, so they must not take the samples' room.
-    copies = [event for group in groups for event in group if event["event"] == "SourceText"]
+    copies = [event for group in groups for event in group if event["event"] in _COPIES]
     budget += len(_encode(copies))
     bins = _MOST_BINS
     text = _encode(_merge(groups, _groups_to_keep(groups, bins)))

@@ -26,11 +26,12 @@ def resolve(recording: Recording) -> Recording:
 def _run_steps(stream: Stream, texts: dict[str, str]) -> None:
     """Run the steps in order. One that fails becomes a note, so that there is still a report."""
     # LibCST takes a third of a second and 20 MiB to import, so it waits until it is needed.
-    from tfleak.resolve import call_sites
+    from tfleak.resolve import call_sites, loops
     from tfleak.source.index import Sources
 
     steps = [
         call_sites.drop_edited_files,  # first, so that no other step reads them
+        loops.complete_loops,
         call_sites.complete_frames,
         call_sites.place_calls,
         call_sites.place_adopted_stages,

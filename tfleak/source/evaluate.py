@@ -23,6 +23,7 @@ class Unknown(enum.Enum):
 
 
 UNKNOWN = Unknown.UNKNOWN
+_PLAIN_KINDS = ("missing", "none", "bool", "int", "float", "str", "range")
 _LARGEST_SHIFT = 256  # bits. A larger result is no count of anything, and slow to work out
 
 
@@ -66,20 +67,29 @@ class Table:
         if position is None:
             return UNKNOWN
         value = self._changes.get(position, self._entries[position].value)
-        if value.kind == "missing":
-            return UNKNOWN
-        if value.kind == "none":
-            return None
-        if value.kind == "bool":
-            return bool(value.number)
-        if value.kind in ("int", "float"):
-            return UNKNOWN if value.number is None else value.number
-        if value.kind == "str":
-            return Text(value.length or 0, value.digest or 0)
-        if value.kind == "range" and value.bounds:
-            return range(*value.bounds)
-        same_as = self._entries[position].same_as
-        return JobObject(position if same_as is None else same_as, value, self)
+        if value.kind in _PLAIN_KINDS:
+            return plain_value(value)
+        return JobObject(self.first_entry(position), value, self)
+
+    def first_entry(self, position: int) -> int:
+        """Return the first entry of the same object as this one, which is the object's identity."""
+        same_as = self._entries[position].same_as if position < len(self._entries) else None
+        return position if same_as is None else same_as
+
+
+def plain_value(value: raw.Value) -> Any:
+    """Return the number, bool, None, Text or range that was recorded, and UNKNOWN for all else."""
+    if value.kind == "none":
+        return None
+    if value.kind == "bool":
+        return bool(value.number)
+    if value.kind in ("int", "float") and value.number is not None:
+        return value.number
+    if value.kind == "str":
+        return Text(value.length or 0, value.digest or 0)
+    if value.kind == "range" and value.bounds:
+        return range(*value.bounds)
+    return UNKNOWN
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,12 @@ _FLAG_BITS = {
     "LOAD_SUPER_ATTR": 2,
 }
 NAME_OPNAMES = [dis.opname[opcode] for opcode in dis.hasname if opcode < 256]
+_ABSOLUTE_JUMPS = frozenset(dis.opname[opcode] for opcode in dis.hasjabs)
+JUMP_OPNAMES = _ABSOLUTE_JUMPS | {dis.opname[opcode] for opcode in dis.hasjrel}
+_CAN_JUMP_BACKWARD = _ABSOLUTE_JUMPS | {name for name in JUMP_OPNAMES if "BACKWARD" in name}
+_BYTES_PER_JUMP_UNIT = 2 if sys.version_info >= (3, 10) else 1
+_CACHE = dis.opmap.get("CACHE")  # from 3.11, room that follows an instruction
+_FILLERS = frozenset([_CACHE, dis.EXTENDED_ARG, dis.opmap.get("NOT_TAKEN")])
 
 
 class Instruction(NamedTuple):
@@ -46,6 +52,51 @@ def find(
     return [_decode(bytecode, offset) for offset in sorted(offsets)]
 
 
+def between(code: CodeType, start: int, stop: int) -> list[Instruction]:
+    """Return all the instructions between two offsets."""
+    bytecode = code.co_code
+    offsets = range(start, min(stop, len(bytecode)), 2)
+    return [_decode(bytecode, offset) for offset in offsets if bytecode[offset] not in _FILLERS]
+
+
+def at(code: CodeType, offset: int) -> Instruction:
+    """Return the first instruction from an offset on, such as the target of a jump."""
+    bytecode = code.co_code
+    while bytecode[offset] in _FILLERS:
+        offset += 2
+    return _decode(bytecode, offset)
+
+
+def after(code: CodeType, instruction: Instruction) -> Instruction:
+    return at(code, instruction.offset + 2)
+
+
+def before(code: CodeType, offset: int) -> Instruction:
+    """Return the last instruction before an offset, which must not be that of the first."""
+    bytecode = code.co_code
+    offset -= 2
+    while bytecode[offset] in _FILLERS:
+        offset -= 2
+    return _decode(bytecode, offset)
+
+
+def jump_target(code: CodeType, jump: Instruction) -> int:
+    distance = jump.argument * _BYTES_PER_JUMP_UNIT
+    if jump.opname in _ABSOLUTE_JUMPS:
+        return distance
+    bytecode = code.co_code
+    following = jump.offset + 2
+    while following < len(bytecode) and bytecode[following] == _CACHE:
+        following += 2
+    return following - distance if "BACKWARD" in jump.opname else following + distance
+
+
+def backward_jumps(code: CodeType) -> list[tuple[Instruction, int]]:
+    """Return each jump to an earlier offset, with that offset."""
+    jumps = [(jump, jump_target(code, jump)) for jump in find(code, _CAN_JUMP_BACKWARD)]
+    return [(jump, target) for jump, target in jumps if target <= jump.offset]
+
+
 def _decode(bytecode: bytes, offset: int) -> Instruction:
     argument = bytecode[offset + 1]
     start = offset
@@ -60,7 +111,10 @@ def name_of(code: CodeType, instruction: Instruction) -> str:
     if dis.opmap[instruction.opname] in _NAME_OPCODES:
         return code.co_names[instruction.argument >> _FLAG_BITS.get(instruction.opname, 0)]
     if sys.version_info >= (3, 11):
-        return str(code._varname_from_oparg(instruction.argument))  # type: ignore[attr-defined]
+        slot = instruction.argument
+        if instruction.opname.count("_FAST") == 2:  # two instructions in one, from 3.13
+            slot >>= 4
+        return str(code._varname_from_oparg(slot))  # type: ignore[attr-defined]
     if instruction.opname.endswith("_DEREF"):
         return (*code.co_cellvars, *code.co_freevars)[instruction.argument]
     return code.co_varnames[instruction.argument]
@@ -79,3 +133,8 @@ class LineTable:
 
     def line_at(self, offset: int) -> int:
         return self._lines[max(bisect.bisect_right(self._offsets, offset) - 1, 0)]
+
+    def lines_between(self, first: int, last: int) -> list[int]:
+        """Return the lines of the instructions from one offset to another, inclusive."""
+        start = max(bisect.bisect_right(self._offsets, first) - 1, 0)
+        return self._lines[start : bisect.bisect_right(self._offsets, last)]

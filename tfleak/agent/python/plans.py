@@ -8,10 +8,8 @@ from typing import Iterator, NamedTuple
 
 from tfleak.agent.python import source, values
 from tfleak.agent.python.values import called_name, last_name
+from tfleak.recording.events.progress import KERAS_RUNS as KERAS_RUNS
 
-KERAS_RUNS = {
-    name + suffix: name for name in ("fit", "evaluate", "predict") for suffix in ("", "_generator")
-}
 _LOOPS = (ast.For, ast.While)
 # What a counter lacks of its limit when the loop ends.
 _BREAKS_AT: dict[type, int] = {ast.GtE: 0, ast.Eq: 0, ast.Gt: 1}

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import collections
 import ctypes
+import itertools
 import math
 import sys
 from types import (
@@ -27,6 +28,8 @@ from tfleak.recording.events import raw
 from tfleak.recording.events.raw import ChangedValue, Entry, Value, Values
 
 _MOST_ENTRIES = 1500
+# The job stands still while its code is read. Each of these is about a thousand lines of it.
+_MOST_MENTIONS, _MOST_BYTECODE = 5000, 60_000
 _MOST_WATCHED = 200  # entries that each sample reads again
 _LONGEST_KEY = 60
 _LARGEST_NUMBER = 1e29
@@ -61,20 +64,24 @@ def mentions_in(code: CodeType, start: int = 0, stop: int | None = None) -> list
 
     Those of the functions and comprehensions that it defines are included.
     """
-    mentions: list[str | int] = []
+    return list(dict.fromkeys(itertools.islice(_mentions(code, start, stop), _MOST_MENTIONS)))
+
+
+def _mentions(code: CodeType, start: int = 0, stop: int | None = None) -> Iterator[str | int]:
+    if stop is None or stop > start + _MOST_BYTECODE:
+        stop = start + _MOST_BYTECODE
     opnames = (*bytecode.NAME_OPNAMES, "LOAD_CONST", "LOAD_SMALL_INT")
     for instruction in bytecode.find(code, opnames, start, stop):
         if instruction.opname == "LOAD_SMALL_INT":  # Python 3.14
-            mentions.append(instruction.argument)
+            yield instruction.argument
         elif instruction.opname == "LOAD_CONST":
             constant = code.co_consts[instruction.argument]
             if type(constant) is CodeType:
-                mentions += mentions_in(constant)
+                yield from _mentions(constant)
             elif type(constant) is int or (type(constant) is str and len(constant) <= _LONGEST_KEY):
-                mentions.append(constant)
+                yield constant
         else:
-            mentions.append(bytecode.name_of(code, instruction))
-    return list(dict.fromkeys(mentions))
+            yield bytecode.name_of(code, instruction)
 
 
 def read(frame: FrameType, mentions: Iterable[str | int]) -> Values:
@@ -99,6 +106,14 @@ def read_objects(objects: dict[str, Any], mentions: Iterable[str | int]) -> Valu
     for name, found in objects.items():
         builder.add(raw.ROOT, "variable", name, found)
     return builder.finish()
+
+
+def object_at(frame: FrameType, table: Values, position: int) -> Any:
+    """Return the object that an entry of a frame's table leads to now. Do not keep it."""
+    entry = table.entries[position]
+    if entry.parent == raw.ROOT:
+        return _frame_variable(frame, entry.name)
+    return _follow(object_at(frame, table, entry.parent), entry.access, entry.name)
 
 
 def _is_free(name: str) -> bool:
@@ -264,7 +279,7 @@ def _follow(owner: Any, access: str, name: str) -> Any:
     if owner is _MISSING:
         return _MISSING
     if access == "attribute":
-        return _attribute(owner, name)
+        return attribute(owner, name)
     if access == "class":
         return type(owner)
     if access == "variable":
@@ -279,7 +294,7 @@ def _follow(owner: Any, access: str, name: str) -> Any:
     return _MISSING
 
 
-def _attribute(owner: Any, name: str) -> Any:
+def attribute(owner: Any, name: str) -> Any:
     """Return an attribute of a class, or one that an instance has in its own dict or slots."""
     if issubclass(type(owner), type):
         return _class_attribute(owner, name)
@@ -290,7 +305,7 @@ def _attribute(owner: Any, name: str) -> Any:
         return found
     flag = _absl_flags(owner).get(name)
     if flag is not None:
-        return _attribute(flag, "_value")
+        return attribute(flag, "_value")
     slot = _class_attribute(type(owner), name)
     if type(slot) is MemberDescriptorType or _class_name(type(slot)) == "_tuplegetter":
         try:

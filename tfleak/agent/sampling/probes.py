@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+from types import SimpleNamespace
 
 from tfleak.agent.heap.stacks import StackWatcher
 from tfleak.agent.heap.survey import Surveyor
@@ -11,7 +12,6 @@ from tfleak.agent.ledger.library import Ledger
 from tfleak.agent.peaks.watcher import PeakWatcher
 from tfleak.agent.python import frames
 from tfleak.agent.python.cleanups import CleanupWatcher
-from tfleak.agent.python.itinerary import Itinerary
 from tfleak.agent.python.loops import LoopWatcher
 from tfleak.agent.sampling.accounts import Accounts
 from tfleak.agent.sampling.activities import Activities, ObjectCounter
@@ -61,8 +61,8 @@ class Probes:
         self.tapes = Tapes()
         self.updates = Updates()
         self.graph_nodes: int | None = None
-        self.itinerary = Itinerary(journal, self.object_counter.subject_of)
-        self.loops = LoopWatcher(journal, self.itinerary, self.handlers.around)
+        self.loops = LoopWatcher(journal, self.object_counter.subject_of, self.handlers.around)
+        self.itinerary = SimpleNamespace(draws=self.loops.iterator_counts)
         self._configuration = Configuration(self.counters.malloc)
         self._cleanups = CleanupWatcher()
 
@@ -91,7 +91,7 @@ class Probes:
         self.surveyor.on_devices = self._devices.live_bytes
         holdings = self.accounts.read(sample)
         events += holdings
-        self.loops.fill(sample, frame, self.accounts.working_paths)
+        events += self.loops.read(sample, frame, self.accounts.working_paths)
         events += self.handlers.read(sample, frame)
         if self._read_peaks:
             events += self._read_peaks(sample, is_last) or ()
@@ -105,7 +105,7 @@ class Probes:
             self._configuration,
         ):
             events += watcher.events(sample)
-        events += self._stalls.events(sample, frame)
+        events += self._stalls.events(sample, frame, self.loops.progress)
         self._journal.write(*events, *cleanups)
 
         if holdings:

@@ -34,13 +34,16 @@ class Stalls:
         self._moves = 0
         self._position: Hashable = None
 
-    def events(self, sample: Sample, innermost: FrameType | None) -> list[Event]:
-        """`innermost` is the frame of the thread that makes the job's steps."""
+    def events(self, sample: Sample, innermost: FrameType | None, loops: Hashable) -> list[Event]:
+        """Return a Stalled event if the job has made no progress for long enough.
+
+        `innermost` is the frame of the thread that makes the job's steps. `loops` changes whenever
+        one of that thread's loops advances.
+        """
         # A loop that hangs is not helped by the calls that go on beside it.
         is_served = sample.phase is None or (self._handlers.requests and not sample.epochs)
         calls = sample.calls if is_served else None
-        turns = [done for _, done, _ in sample.loops or ()]
-        progress = (sample.steps, sample.rounds, sample.inner_rounds, sample.drawn, calls, *turns)
+        progress = (sample.steps, sample.rounds, sample.inner_rounds, sample.drawn, calls, loops)
         waited = sample.time - self._since
         if progress != self._progress:
             # The wait for the first steps says nothing of the job's pace.

@@ -85,4 +85,7 @@ Event = Union[
     raw.AdoptedStage,
     raw.AllocationPath,
     raw.HandlerAllocations,
+    raw.FrameValues,
+    raw.LoopContext,
+    raw.LoopStates,
 ]  # fmt: skip

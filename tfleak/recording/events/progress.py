@@ -5,6 +5,15 @@ from typing import List, Optional
 
 from tfleak.recording.events.common import Frame, UserText
 
+# The kind of Phase or Loop that each of these methods of a Keras model makes.
+KERAS_RUNS = {
+    "fit": "fit", "evaluate": "evaluate", "predict": "predict",
+    "fit_generator": "fit", "evaluate_generator": "evaluate", "predict_generator": "predict",
+}  # fmt: skip
+# The first variable of a `for` over one of these calls goes up by one, unless the call has more
+# positional arguments than this.
+COUNTING_CALLS = {"enumerate": 2, "range": 2, "trange": 2, "count": 1}
+
 
 @dataclass
 class Phase:

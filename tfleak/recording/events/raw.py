@@ -142,6 +142,59 @@ class ChangedValue:
     value: Value
 
 
+@dataclass
+class FrameValues(RawFact):
+    """The table of a frame that runs a loop, or that has called the one that does."""
+
+    id: int
+    values: Values
+
+
+@dataclass
+class LoopState:
+    """What one running Loop's variables say at one moment."""
+
+    loop: int
+    table: Optional[int] = None  # the FrameValues of its frame, or of Keras's
+    # How that table has changed. The loops of one frame share it, and the innermost has these.
+    changes: Optional[List[ChangedValue]] = None
+    item: Optional[Value] = None  # the first variable of a `for`
+    # For each container that its header mentions and that has the item: its entry, and the index.
+    positions: Optional[List[List[int]]] = None
+    drawn: Optional[int] = None  # the elements that it drew from a dataset before the current one
+
+
+@dataclass
+class LoopStates(RawFact):
+    """The state of each running loop, outermost first, at the Sample that has this time."""
+
+    time: float
+    states: List[LoopState]
+
+
+@dataclass
+class Caller:
+    """A user's frame that will go on when a loop has ended."""
+
+    file: str
+    line: int
+    table: Optional[int] = None  # the FrameValues with what the rest of its code mentions
+
+
+@dataclass
+class LoopContext(RawFact):
+    """The surroundings of a Loop when it was first seen."""
+
+    state: LoopState  # with the changes of its table, even if it is not the innermost
+    # The loop's own frame, and the user's frames outward as far as that of the enclosing loop.
+    callers: List[Caller]
+    enclosing: Optional[int] = None  # the Loop around it
+    is_while: bool = False
+    last_line: int = 0
+    has_begun: bool = True  # otherwise it is a `fit` that has yet to start its first epoch
+    first_input: Optional[Value] = None  # of Keras: `x`, or the first thing in it
+
+
 def digest(text: str) -> int:
     """Return 16 bits of a checksum: enough to tell settings apart, too few to recover a secret."""
     return zlib.crc32(text[:200].encode("utf-8", "replace")) & 0xFFFF

@@ -1,0 +1,30 @@
+"""Prints, as JSON, the loops that the agent finds in the bytecode of some files.
+
+Each interpreter under test runs this. For each line that has an instruction, it gives the loops
+around the line's first instruction, as (first line, last line, is_while, variable, counts_by_one).
+"""
+
+import dis
+import json
+import sys
+from types import CodeType
+
+from tfleak.agent.python.code_loops import LoopFinder
+
+
+def loops_by_line(path):
+    with open(path, "rb") as file:
+        codes = [compile(file.read(), path, "exec")]
+    found = {}
+    for code in codes:
+        codes += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+        if code.co_name.startswith("<") and code.co_name != "<module>":
+            continue  # a lambda or a comprehension shares its lines with the code around it
+        finder = LoopFinder(code)
+        for offset, line in dis.findlinestarts(code):
+            if line and line not in found:
+                found[line] = [loop[3:] for loop in finder.loops_at(code, offset)]
+    return found
+
+
+print(json.dumps({path: loops_by_line(path) for path in sys.argv[1:]}))

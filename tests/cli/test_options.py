@@ -5,7 +5,7 @@ import sys
 import pytest
 from support import MIB, ROOT, run, script, tfleak, watch
 
-from tfleak.cli.param_types import Size
+from tfleak.cli.options import Size
 from tfleak.render.formats import FILES
 
 LEAKS = """

@@ -15,7 +15,7 @@ from tfleak.analysis.model.job import Job
 from tfleak.analysis.rules import RULES
 from tfleak.bundle.redaction import Redactor
 from tfleak.recording import thinning
-from tfleak.render.json_report import render_json
+from tfleak.render.formats import render_json
 from tfleak.report import Kind
 from tfleak.report.schema import json_schema
 

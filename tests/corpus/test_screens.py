@@ -11,7 +11,7 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from tfleak.analysis.diagnose import diagnose
-from tfleak.render import peak_ram
+from tfleak.render import peaks
 from tfleak.render.terminal import print_report
 from tfleak.report import Verdict
 
@@ -94,7 +94,7 @@ def test_a_table_is_only_for_a_finding_in_a_pipeline_of_the_users(name):
 def test_the_shares_add_up_to_the_peak_and_a_healthy_run_shows_them(name):
     report = report_of(name)
     if report.memory:
-        whole = sum(share.bytes for share in peak_ram.largest_shares(report, 5, 0.01))
+        whole = sum(share.bytes for share in peaks.largest_ram_shares(report, 5, 0.01))
         assert 0.999 * report.run.peak_host_bytes <= whole
         assert whole <= 1.001 * max(report.run.peak_host_bytes, *report.history.total_bytes)
     assert report.verdict != "healthy" or "Peak RAM" in shown(name)

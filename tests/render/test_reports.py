@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from tfleak.recording.events import Stage
-from tfleak.render.json_report import render_json
+from tfleak.render.formats import render_json
 from tfleak.render.markdown import render_markdown
 from tfleak.render.terminal import print_report
 from tfleak.render.wording import stall_line

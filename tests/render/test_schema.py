@@ -8,7 +8,7 @@ from support import ROOT
 
 from tfleak.analysis.diagnose import diagnose
 from tfleak.recording.reader import read_recording
-from tfleak.render.json_report import render_json
+from tfleak.render.formats import render_json
 
 SCHEMA = json.loads((ROOT / "docs/report.schema.json").read_text())
 VALIDATOR = jsonschema.Draft202012Validator(SCHEMA)

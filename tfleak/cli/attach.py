@@ -4,9 +4,8 @@ from pathlib import Path
 
 import click
 
-from tfleak.cli import gates, job_options
-from tfleak.cli.messages import say
-from tfleak.cli.run import show_report
+from tfleak.cli import gates, options
+from tfleak.cli.messages import say, show_report
 
 
 @click.command()
@@ -16,10 +15,10 @@ from tfleak.cli.run import show_report
     is_flag=True,
     help="Load tfleak into the job, to name the line of what grows from now on, and why.",
 )
-@job_options.output
-@job_options.max_seconds
-@job_options.fail_on
-@job_options.verbose
+@options.output
+@options.max_seconds
+@options.fail_on
+@options.verbose
 @click.pass_context
 def attach(
     ctx: click.Context,

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tfleak.cli import options
 from tfleak.cli.messages import say
-from tfleak.cli.report import no_source_option
 
 if TYPE_CHECKING:
     from tfleak.session.bundles import Bundle
@@ -26,7 +26,7 @@ _MAX_LISTED_FILES = 24
     metavar="FILE.zip",
     help="The zip to write, which must not exist.  [default: DIR's name with .zip, here]",
 )
-@no_source_option
+@options.no_source
 def bundle(folder: Path, output: Path | None, no_source: bool) -> None:
     """Pack a run into one zip, to attach to a bug report.
 

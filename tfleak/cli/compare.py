@@ -4,9 +4,8 @@ from pathlib import Path
 
 import click
 
-from tfleak.cli import gates
-from tfleak.cli.param_types import Verdicts
-from tfleak.cli.report import format_option
+from tfleak.cli import gates, options
+from tfleak.cli.options import Verdicts
 
 _FOLDER = click.Path(path_type=Path, readable=False)
 
@@ -22,7 +21,7 @@ _FOLDER = click.Path(path_type=Path, readable=False)
     help="Exit 10 if a finding is new, still-there or not-seen, if the peak is a tenth higher, or"
     " if AFTER has this verdict.",
 )
-@format_option("markdown", "json")
+@options.format_option("markdown", "json")
 @click.pass_context
 def compare(
     ctx: click.Context, before: Path, after: Path, fail_on: frozenset[str], form: str
@@ -39,9 +38,9 @@ def compare(
     """
     from rich.console import Console
 
-    from tfleak.experiments import compare as comparison
+    from tfleak.experiments.compare import compare as compare_reports
     from tfleak.render.comparison import comparison_as_markdown, print_comparison
-    from tfleak.render.json_report import render_json
+    from tfleak.render.formats import render_json
     from tfleak.session import folders, reports
 
     with reports.opened(before) as first, reports.opened(after) as second:
@@ -49,9 +48,9 @@ def compare(
         no_source = reports.lacks_source(first) or reports.lacks_source(second)
         has_bundle = folders.is_bundle(before) or folders.is_bundle(after)
         if form == "terminal" and not has_bundle:
-            result = comparison.compare(reports.load(first), reports.load(second))
+            result = compare_reports(reports.load(first), reports.load(second))
         else:
-            result = comparison.compare(
+            result = compare_reports(
                 reports.shareable(first, no_source=no_source),
                 reports.shareable(second, no_source=no_source),
             )

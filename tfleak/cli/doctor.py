@@ -2,12 +2,12 @@
 
 import click
 
-from tfleak.cli import job_options
+from tfleak.cli import options
 from tfleak.cli.messages import say
 
 
 @click.command()
-@job_options.python
+@options.python
 def doctor(python: str | None) -> None:
     """Show what tfleak can measure on this machine.
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tfleak.cli import job_options as options
-from tfleak.cli.messages import say
+from tfleak.cli import options
+from tfleak.cli.messages import exit_code_of, say, show_report
 
 if TYPE_CHECKING:
     from tfleak.experiments.batch_search import Plan
@@ -47,7 +47,6 @@ def forecast(
       tfleak forecast --limit 64G train.py --epochs 90
       tfleak forecast --gpu-limit 22G --yes train.py
     """
-    from tfleak.cli.run import exit_code_of, show_report
     from tfleak.experiments import batch_search
     from tfleak.experiments.forecast import watch
     from tfleak.session.run import Options

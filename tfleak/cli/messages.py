@@ -1,9 +1,19 @@
-"""Prints the messages that commands show in addition to their reports."""
+"""Prints what the commands show: their messages, and the report of a run that has just ended."""
 
+import contextlib
+import shlex
 import shutil
 import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
+
+from tfleak.session.errors import Misuse
+
+if TYPE_CHECKING:
+    from tfleak.report import Report
+    from tfleak.supervisor.supervise import Outcome
 
 
 def say(text: str, err: bool = False) -> None:
@@ -23,3 +33,70 @@ def wrap_line(line: str, width: int) -> str:
 
     words = line.lstrip(" ")
     return "\n".join(row.plain for row in wrap(words, width, len(line) - len(words)))
+
+
+def show_report(
+    folder: Path, outcome: "Outcome | None" = None, verbose: bool = False
+) -> "Report | None":
+    """Analyse a run, save its report files and print the report. Return None if that fails."""
+    from rich.console import Console
+
+    from tfleak.render.terminal import print_report
+    from tfleak.session import folders, reports
+
+    try:
+        report, shared = reports.own_and_shareable([folder], outcome)
+    except Exception as problem:  # the job has run, and its exit code still stands
+        reason = _why_no_report(problem, folder, outcome)
+        with contextlib.suppress(OSError):
+            say(f"tfleak: no report: {reason}", err=True)
+        return None
+    try:
+        reports.save(folder, shared)
+        closing = closing_lines(folder, verbose)
+    except OSError as error:
+        closing = [f"The report could not be saved in {folder}: {error.strerror}."]
+    is_rank = report.run.rank is not None and folder in folders.ranks_in(folder.parent).values()
+    if is_rank:
+        reports.save_for_all_ranks(folder.parent)
+        closing.append(f"For all ranks together: tfleak report {shlex.quote(str(folder.parent))}")
+    with contextlib.suppress(OSError):  # the terminal may have hung up
+        console = Console(stderr=True)
+        with console:  # in one write, since other ranks share the log
+            console.print(f"\ntfleak, rank {report.run.rank}:" if is_rank else "", highlight=False)
+            print_report(report, console, verbose, closing)
+    return report
+
+
+def _why_no_report(problem: Exception, folder: Path, outcome: "Outcome | None") -> str:
+    from tfleak.analysis.sections.outcome import why_not_written
+    from tfleak.session import folders
+
+    if not (folder / folders.RECORDING).is_dir():
+        return f"{folder} was deleted while the job ran. The job went on."
+    if outcome and outcome.write_error:
+        return (
+            f"nothing could be recorded, as {why_not_written(outcome.write_error)}."
+            " The job went on. Choose another folder with -o."
+        )
+    cause = str(problem) if isinstance(problem, Misuse) else f"analysis failed with {problem!r}"
+    return f"{cause}. The recording is in {folder}."
+
+
+def closing_lines(folder: Path, verbose: bool = False) -> list[str]:
+    """Return the closing lines that point to the HTML report and the full terminal report."""
+    lines = [f"Report: {folder / 'report.html'}"]
+    if not verbose:
+        lines.append(f"Details: tfleak report {shlex.quote(str(folder))} --verbose")
+    return lines
+
+
+def exit_code_of(outcome: "Outcome") -> int:
+    """Return the exit code that tfleak should pass on. After Ctrl-C, die of SIGINT instead."""
+    from tfleak.supervisor.signals import die_of_sigint
+
+    if outcome.died_of_ctrl_c:
+        die_of_sigint()
+    if outcome.ended.end == "limit":
+        return 0
+    return outcome.ended.exit_code or 0

@@ -1,33 +1,14 @@
 """tfleak report."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import click
 
-from tfleak.cli import job_options
+from tfleak.cli import options
 from tfleak.cli.messages import say
 from tfleak.render.formats import FORMATS
-
-no_source_option = click.option(
-    "--no-source",
-    is_flag=True,
-    help="Also drop source text, and put placeholders for your files' and variables' names.",
-)
-
-
-def format_option(*others: str) -> Callable[[Any], Any]:
-    """Return a --format option that offers "terminal" and these other formats."""
-    return click.option(
-        "--format",
-        "form",
-        type=click.Choice(["terminal", *others]),
-        default="terminal",
-        show_default=True,
-        help="All but terminal are redacted, and safe to share.",
-    )
 
 
 @click.command()
@@ -38,9 +19,9 @@ def format_option(*others: str) -> Callable[[Any], Any]:
     type=click.Path(path_type=Path, readable=False),
     metavar="DIR...",
 )
-@format_option(*FORMATS)
-@no_source_option
-@job_options.verbose
+@options.format_option(*FORMATS)
+@options.no_source
+@options.verbose
 def report(runs: Sequence[Path], form: str, no_source: bool, verbose: bool) -> None:
     """Print the report of a run again, in any format.
 

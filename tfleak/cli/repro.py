@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from tfleak.experiments.repro.plan import Plan, Script
     from tfleak.report import Finding
 
-_NOT_REPRODUCED, _NOTHING_TO_REBUILD = 1, 3
+# Exit codes.
+_NOT_REPRODUCED = 1
+_NOTHING_TO_REBUILD = 3
 
 
 @click.command()

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tfleak.cli import job_options
-from tfleak.cli.messages import say
-from tfleak.cli.param_types import Size, Value
+from tfleak.cli import options
+from tfleak.cli.messages import closing_lines, say
+from tfleak.cli.options import Size, Value
 from tfleak.experiments.scenarios import catalogue
 from tfleak.experiments.scenarios.catalogue import Family, Variant
 from tfleak.session.errors import Misuse
@@ -44,7 +44,9 @@ def _complete_name(_: click.Context, __: click.Parameter, typed: str) -> list[st
     """Complete the name of a family, or of a variant once a slash has been typed."""
     names = [family.name for family in catalogue.FAMILIES]
     if "/" in typed:
-        names = [f"{v.family}/{v.name}" for family in catalogue.FAMILIES for v in family.variants]
+        names = []
+        for family in catalogue.FAMILIES:
+            names += [f"{family.name}/{variant.name}" for variant in family.variants]
     return [name for name in names if name.startswith(typed)]
 
 
@@ -109,7 +111,7 @@ def show(name: str) -> None:
     show_default=True,
     help="The data: small, medium (4x), large (16x), a multiple such as 3x, or an amount.",
 )
-@job_options.python
+@options.python
 @click.pass_context
 def run_(
     ctx: click.Context,
@@ -179,7 +181,6 @@ def _show_results(family: Family, results: Sequence["Result"], mib: float) -> No
     """Print and save a family's table, or print the whole report if only one variant ran."""
     from rich.console import Console
 
-    from tfleak.cli.run import closing_lines
     from tfleak.experiments.scenarios.summary import summarize
     from tfleak.render.scenario import print_summary, summary_as_markdown
     from tfleak.render.terminal import print_report

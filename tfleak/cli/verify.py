@@ -10,7 +10,7 @@ import click
 
 from tfleak.agent.trials.changes import Change
 from tfleak.cli.messages import say
-from tfleak.cli.param_types import Changes
+from tfleak.cli.options import Changes
 from tfleak.session.errors import Misuse
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from tfleak.render import peaks, wording
-from tfleak.render.strings import map_strings
+from tfleak.render.wording import map_strings
 from tfleak.report import Report, StageRow
 from tfleak.report.words import counted
 

@@ -7,8 +7,8 @@ from rich.text import Text
 
 from tfleak.render import markdown, wording
 from tfleak.render.layout import print_rows, styled, table_rows, usable_width, wrap
-from tfleak.render.strings import escape_unencodable
 from tfleak.render.tables import Table
+from tfleak.render.wording import escape_unencodable
 from tfleak.report import Finding
 from tfleak.report.comparison import Comparison, FindingChange, HigherPeak, HolderChange
 from tfleak.report.words import size

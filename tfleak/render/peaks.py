@@ -1,10 +1,12 @@
-"""Describes a peak of live tensors in words, as a table, and as a bar for each layer."""
+"""Describes what a job's peaks are made of: the live tensors of each device, and its peak RAM."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from tfleak.render import wording
 from tfleak.render.tables import Table
-from tfleak.report import Kind, Peak, PeakHolder, Report, Role
+from tfleak.report import History, Kind, Memory, Peak, PeakHolder, Report, Role
 from tfleak.report.peaks import XLA_BLOCK, by_role, roles_in_words
 from tfleak.report.words import MIB, counted, device_name, size, upper_first
 
@@ -17,6 +19,11 @@ _MAX_PEAKS = 4
 _MAX_TABLE_ROWS = 12
 _MAX_BARS = 12
 _MAX_SAVINGS = 3
+
+_MIN_SHARE_BYTES = 4 * MIB
+# Pages of libraries are still read in after the imports. If mapped files grow by more than this,
+# the growth is taken to be the job's data.
+_MAX_LATE_LIBRARY_BYTES = 64 * MIB
 
 
 @dataclass(frozen=True)
@@ -163,3 +170,66 @@ def _bar_label(holder: PeakHolder) -> str:
     if holder.place:
         return ""  # the location is shown beside the label, and is enough
     return holder.note or "no line"
+
+
+@dataclass(frozen=True)
+class RamShare:
+    """A part of the job's peak RAM, with a name that a newcomer will understand."""
+
+    bytes: int
+    name: str
+    source: str | None = None
+
+
+def largest_ram_shares(report: Report, max_count: int, min_fraction: float) -> list[RamShare]:
+    """Return the largest shares of peak RAM, and then one for the rest, so that they add up."""
+    if not (report.memory and report.history):
+        return []
+    shares = _all_ram_shares(report, report.memory, report.history)
+    shares.sort(key=lambda share: -share.bytes)
+    total = sum(share.bytes for share in shares)
+    min_bytes = max(min_fraction * total, _MIN_SHARE_BYTES)
+    largest = [share for share in shares[:max_count] if share.bytes >= min_bytes]
+    rest = total - sum(share.bytes for share in largest)
+    if rest:
+        largest.append(RamShare(rest, "the rest"))
+    return largest
+
+
+def _all_ram_shares(report: Report, memory: Memory, history: History) -> list[RamShare]:
+    peak_index = _peak_sample_index(history, memory)
+    sources = wording.source_by_location(report)
+    runtime = "TensorFlow" if "tensorflow" in report.environment else "Python"
+    imports = f"{runtime} and imports"
+
+    sizes: Counter[tuple[str, str | None]] = Counter()  # by name and source
+    for band in history.bands:
+        name = imports if band.part in ("imports", "files") else wording.band_label(band, history)
+        sizes[name, sources.get((band.file, band.line))] += band.bytes[peak_index]
+
+    mapped_data = memory.growth.files if memory.growth.files > _MAX_LATE_LIBRARY_BYTES else 0
+    sizes[imports, None] -= mapped_data
+    sizes["files mapped from disk", None] += mapped_data
+    unsampled = (report.run.peak_host_bytes or 0) - history.total_bytes[peak_index]
+    sizes["a spike too short to trace", None] += unsampled
+    return [RamShare(held, name, source) for (name, source), held in sizes.items() if held > 0]
+
+
+def _peak_sample_index(history: History, memory: Memory) -> int:
+    """Return the index of the sample in the history that is most like the peak.
+
+    Freed memory stays resident, so the total alone may point to a time after the peak. The
+    allocator's slack tells such samples apart.
+    """
+    slack = [0] * len(history.total_bytes)
+    for band in history.bands:
+        if band.part == "allocator_slack":
+            slack = band.bytes
+            break
+
+    def distance_from_peak(index: int) -> int:
+        total_difference = history.total_bytes[index] - memory.peak.total
+        slack_difference = slack[index] - (memory.peak.allocator_slack or 0)
+        return abs(total_difference) + abs(slack_difference)
+
+    return min(range(len(slack)), key=distance_from_peak)

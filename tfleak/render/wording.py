@@ -1,8 +1,11 @@
-"""The sentences, labels and orderings that all the output formats share."""
+"""The sentences, labels and orderings that all the output formats share, and safe text for them."""
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import fields, is_dataclass, replace
+from enum import Enum
+from typing import Any, TypeVar
 
 from tfleak.report import (
     Band,
@@ -19,6 +22,7 @@ from tfleak.report import (
     ThreadRow,
 )
 from tfleak.report.locations import at
+from tfleak.report.notes import Note
 from tfleak.report.words import counted, device_name, duration, size, upper_first
 
 NATIVE_STACK_TITLE = "The native code that allocated it, innermost first:"
@@ -40,10 +44,11 @@ _MAX_RANKS_LISTED = 8
 _UNSAFE_CATEGORIES = ("Cc", "Cf", "Cs", "Zl", "Zp")
 _FORBIDDEN_IN_XML = "\ufffe\uffff"
 
+T = TypeVar("T")
+
 
 def printable(text: str) -> str:
-    """Escape the characters with which a file name or source line could control the terminal or
-    break a line."""
+    """Escape the characters with which a user's text could control the terminal or end a line."""
     if text.isprintable():
         return text
     characters = []
@@ -62,6 +67,46 @@ def truncate(text: str, width: int) -> str:
     if len(text) <= max_length:
         return text
     return re.sub(r"\W*\w*$", "", text[: max_length - 3]) + "..."
+
+
+def map_strings(root: T, transform: Callable[[str], str], max_items: int | None = None) -> T:
+    """Return a copy of nested dataclasses and containers with `transform` applied to each string.
+
+    Each list of strings or notes is also cut to `max_items`. Enum members are left as they are.
+    """
+
+    def copy(value: Any) -> Any:
+        if isinstance(value, str) and not isinstance(value, Enum):
+            return transform(value)
+        if isinstance(value, list):
+            if value and isinstance(value[0], (str, Note)):
+                value = value[:max_items]
+            return [copy(item) for item in value]
+        if isinstance(value, tuple):
+            return tuple(copy(item) for item in value)
+        if isinstance(value, dict):
+            return {copy(key): copy(item) for key, item in value.items()}
+        if is_dataclass(value) and not isinstance(value, type):
+            copies = {field.name: copy(getattr(value, field.name)) for field in fields(value)}
+            return replace(value, **copies)
+        return value
+
+    result: T = copy(root)
+    return result
+
+
+def escape_unencodable(root: T, encoding: str) -> T:
+    """Replace the characters that `encoding` lacks with backslash escapes.
+
+    Call this before laying out columns, because an escape is wider than its character.
+    """
+    if encoding.lower().startswith("utf"):
+        return root
+
+    def escape(text: str) -> str:
+        return text.encode(encoding, "backslashreplace").decode(encoding)
+
+    return map_strings(root, escape)
 
 
 def size_or_unknown(byte_count: int | None) -> str:

@@ -19,13 +19,13 @@ from tfleak.report.holders import (
     StageRow,
 )
 from tfleak.report.peaks import Peak, PeakHolder, Saving
-from tfleak.report.report import Report
-from tfleak.report.run import (
+from tfleak.report.report import (
     Cgroup,
     ChangeRow,
     GpuPoint,
     GpuRow,
     RankRow,
+    Report,
     Run,
     Stall,
     ThreadRow,

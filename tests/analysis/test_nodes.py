@@ -4,8 +4,9 @@ import pytest
 from madeup import GIB, Job, frame
 from support import MIB
 
-from tfleak.analysis.diagnose import diagnose
-from tfleak.analysis.sections import nodes, ranks
+from tfleak.analysis.diagnose import analyse
+from tfleak.analysis.forecast import nodes
+from tfleak.analysis.sections import ranks
 from tfleak.recording.events import Loop
 
 STOPPED = {"end": "limit", "exit_code": 143}
@@ -31,20 +32,20 @@ def rank(number, mib_at, *, planned=60, ending=None, limit=2 * GIB, **launch):
     }
     for name, value in facts.items():
         setattr(recording.launch, name, value)
-    return diagnose(recording)
+    return analyse(recording)
 
 
 def level(mib):
     return lambda _: mib
 
 
-def merged(*reports):
-    return ranks.merge(dict(enumerate(reports)), len(reports))
+def merged(*diagnoses):
+    return ranks.merge(dict(enumerate(diagnoses)), len(diagnoses)).report
 
 
-def alone(report):
-    [judged] = nodes.judge_shared_limits([report])
-    return judged
+def alone(diagnosis):
+    [judged] = nodes.judge_shared_limits([diagnosis])
+    return judged.report
 
 
 @pytest.mark.parametrize("ending", [None, STOPPED], ids=["finished", "stopped"])

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tfleak.analysis import arbiter, headline, trials, verdict
+from tfleak.analysis import arbiter, trials, verdict
 from tfleak.analysis.accounts.books import keep_books
+from tfleak.analysis.diagnosis import Diagnosis
 from tfleak.analysis.findings import from_judgements, threat, with_host_limit
 from tfleak.analysis.forecast import assemble
 from tfleak.analysis.forecast.time_to_limit import LeakProjector
@@ -34,6 +35,14 @@ from tfleak.report import Report, Stall
 def diagnose(
     recording: Recording, policy: Policy | None = None, rules: Sequence[Rule] = RULES
 ) -> Report:
+    """Return the report of one recording by itself, without regard to other ranks."""
+    return analyse(recording, policy, rules).report
+
+
+def analyse(
+    recording: Recording, policy: Policy | None = None, rules: Sequence[Rule] = RULES
+) -> Diagnosis:
+    """Return the diagnosis of one recording, which can be merged with those of other ranks."""
     recording = attached.since_injection(recording)
     job = Job(recording, policy_for(recording, policy))
     books = keep_books(job)
@@ -48,16 +57,15 @@ def diagnose(
     findings = sorted((with_host_limit(finding, run) for finding in found), key=threat)
     forecast = assemble.describe(job, judgements, run, findings)
     conclusion = verdict.decide(findings, judgements, run, pause)
-    first_line, details = headline.write(conclusion, forecast)
 
     hosts = [each for each in judgements if not each.books.space.pool]
     largest = split.largest(books)
     devices = gpus.describe(job)
     remarks = [*autotune.over_budget(job), *gpus.remarks(job, devices)]
-    report = Report(
+    draft = Report(
         verdict=conclusion.verdict,
-        headline=first_line,
-        details=[*details, *dict.fromkeys(remarks)],
+        headline="",
+        details=[],
         run=run,
         findings=findings,
         stages=[row for each in hosts for row in holders.stage_rows(each, judgements)],
@@ -76,7 +84,8 @@ def diagnose(
         trials=[trials.describe(t) for t in {t.change: t for t in recording.all(Trial)}.values()],
         environment=outcome.describe_environment(job),
     )
-    return ranks.with_ranks(report, ranks.rows_of(judgements, findings))
+    diagnosis = Diagnosis(draft=draft, conclusion=conclusion, remarks=list(dict.fromkeys(remarks)))
+    return ranks.add_rank_table(diagnosis, ranks.rows_in_one_recording(judgements, findings))
 
 
 def policy_for(recording: Recording, given: Policy | None = None) -> Policy:

@@ -1,7 +1,7 @@
 """How fast a series rises as the job goes on, and whether that rate itself changes."""
 
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import median, quantiles
@@ -95,3 +95,17 @@ def _value_at(place: float, places: Series, values: Series) -> float:
     after = min(max(bisect_left(places, place), 1), len(places) - 1)
     share = (place - places[after - 1]) / (places[after] - places[after - 1])
     return values[after - 1] + (values[after] - values[after - 1]) * min(max(share, 0), 1)
+
+
+Point = tuple[float, float]  # (position, value)
+
+
+def interpolate(points: list[Point], position: float) -> float:
+    """Return the value at a position, which is clamped to the ends of the sorted points."""
+    after = bisect_right(points, (position, math.inf))
+    if after == 0:
+        return points[0][1]
+    if after == len(points):
+        return points[-1][1]
+    (x0, y0), (x1, y1) = points[after - 1], points[after]
+    return y0 + (y1 - y0) * (position - x0) / (x1 - x0)

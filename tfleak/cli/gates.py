@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from tfleak.cli.messages import say
 
 if TYPE_CHECKING:
+    from tfleak.analysis.diagnosis import Diagnosis
     from tfleak.report import Report
     from tfleak.supervisor.supervise import Outcome
 
@@ -55,16 +56,16 @@ def _judged_against(limit: int, folder: Path, outcome: "Outcome | None") -> "Rep
 
     Whether something that the forecast could not measure matters depends on the room that is left.
     """
-    from tfleak.analysis.diagnose import diagnose
+    from tfleak.analysis.diagnose import analyse
     from tfleak.session import reports
 
-    def diagnose_run(run: Path) -> "Report":
+    def analyse_run(run: Path) -> "Diagnosis":
         recording = reports.read(run, outcome)
         if recording.launch:
             recording.launch.given_limit_bytes = limit
-        return diagnose(recording)
+        return analyse(recording)
 
-    return reports.merge([folder], diagnose_run)
+    return reports.merge([folder], analyse_run)
 
 
 def can_judge(

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfleak.analysis.diagnose import diagnose
+from tfleak.analysis.diagnose import analyse
+from tfleak.analysis.diagnosis import Diagnosis
 from tfleak.bundle import archive, manifest, packing
 from tfleak.render.formats import FILES
 from tfleak.report import Report
@@ -109,20 +110,20 @@ def _collect_streams(
     with_findings: list[packing.PackedStream] = []
     without_findings: list[packing.PackedStream] = []
 
-    def diagnose_and_pack(run: Path) -> Report:
+    def analyse_and_pack(run: Path) -> Diagnosis:
         recording = redactor.recording(reports.read(run))
-        report = diagnose(recording)
+        diagnosis = analyse(recording)
         folder_in_zip = prefix if run == attempt else f"{prefix}{run.name}/"
-        pids_with_findings = {finding.pid for finding in report.findings}
+        pids_with_findings = {finding.pid for finding in diagnosis.report.findings}
         packed = list(packing.encode_streams(folder_in_zip, recording, pids_with_findings))
         packing.thin(packed, budget_per_rank)  # hundreds of whole ranks would not fit in memory
         if pids_with_findings:
             with_findings.extend(packed)
         else:
             without_findings.extend(packed)
-        return report
+        return diagnosis
 
-    report = reports.merge([attempt], diagnose_and_pack)
+    report = reports.merge([attempt], analyse_and_pack)
     streams += with_findings + without_findings
     return report
 

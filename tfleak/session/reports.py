@@ -8,8 +8,10 @@ import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
-from tfleak.analysis.diagnose import diagnose
-from tfleak.analysis.sections import nodes, ranks
+from tfleak.analysis.diagnose import analyse
+from tfleak.analysis.diagnosis import Diagnosis
+from tfleak.analysis.forecast import nodes
+from tfleak.analysis.sections import ranks
 from tfleak.bundle import archive
 from tfleak.bundle.redaction import Redactor
 from tfleak.recording import origin
@@ -62,7 +64,7 @@ def load(folder: Path) -> Report:
 def shareable(*attempts: Path, no_source: bool = False) -> Report:
     """Return a report of the redacted recording. Several folders are the ranks of one job."""
     redactor = redactor_for(attempts, no_source)
-    return merge(attempts, lambda run: diagnose(redactor.recording(read(run))))
+    return merge(attempts, lambda run: analyse(redactor.recording(read(run))))
 
 
 def own_and_shareable(
@@ -75,44 +77,45 @@ def own_and_shareable(
     redactor = redactor_for(attempts, no_source=False)
 
     @functools.cache
-    def both(run: Path) -> tuple[Report, Report]:
+    def both(run: Path) -> tuple[Diagnosis, Diagnosis]:
         recording = read(run, outcome)
-        return diagnose(recording), diagnose(redactor.recording(recording))
+        return analyse(recording), analyse(redactor.recording(recording))
 
     return merge(attempts, lambda run: both(run)[0]), merge(attempts, lambda run: both(run)[1])
 
 
 def merge(
     attempts: Sequence[Path],
-    diagnose_run: Callable[[Path], Report] = lambda run: diagnose(read(run)),
+    analyse_run: Callable[[Path], Diagnosis] = lambda run: analyse(read(run)),
 ) -> Report:
-    """Diagnose each rank in these folders with `diagnose_run`, and merge the reports.
+    """Diagnose each rank in these folders with `analyse_run`, and return the job's report.
 
     A run that does not know its rank is numbered by its position.
     """
     if _run_folders(attempts) == [attempts[0]]:
-        return nodes.judge_shared_limits([diagnose_run(attempts[0])])[0]
-    reports: dict[int, Report] = {}
+        return nodes.judge_shared_limits([analyse_run(attempts[0])])[0].report
+    diagnoses: dict[int, Diagnosis] = {}
     expected_ranks, problems = None, []
     for run in _run_folders(attempts):
         try:
-            report = diagnose_run(run)
+            diagnosis = analyse_run(run)
         except Misuse as problem:  # a rank that has only just started, or died at once
             problems.append(problem)
             continue
-        rank = len(reports) if report.run.rank is None else report.run.rank
-        if rank in reports:
+        facts = diagnosis.draft.run
+        rank = len(diagnoses) if facts.rank is None else facts.rank
+        if rank in diagnoses:
             raise Misuse(
                 f"{run} is rank {rank}, like an earlier folder. To set two runs side by side, use"
                 " `tfleak compare`."
             )
-        reports[rank] = report
-        expected_ranks = report.run.ranks or expected_ranks
-    if not reports:
+        diagnoses[rank] = diagnosis
+        expected_ranks = facts.ranks or expected_ranks
+    if not diagnoses:
         raise problems[0]
     if expected_ranks and expected_ranks >= _MAX_RANKS:
         expected_ranks = None
-    return ranks.merge(reports, expected_ranks)
+    return ranks.merge(diagnoses, expected_ranks).report
 
 
 def read(folder: Path, outcome: Outcome | None = None) -> Recording:

@@ -6,131 +6,87 @@ from dataclasses import replace
 from statistics import median_low
 
 from tfleak.analysis.arbiter import Judgement
+from tfleak.analysis.diagnosis import Diagnosis
 from tfleak.analysis.findings import threat
+from tfleak.analysis.forecast import nodes
 from tfleak.analysis.policy import DEFAULT
-from tfleak.analysis.sections import nodes
-from tfleak.report import Finding, Forecast, RankRow, Report, Verdict
+from tfleak.report import Finding, RankRow, Report, Verdict
 from tfleak.report.words import size
 
+_UNUSUAL_PEAK_FACTOR = 1.25  # ranks that do the same work peak within this factor of the median
+_MOST_LISTED = 8
+_FITS_FROM_BEST_TO_WORST = (True, None, False)
 
-def merge(reports: Mapping[int, Report], expected: int | None = None) -> Report:
-    """Return the worst rank's report, with every rank's findings and GPUs."""
-    reports = dict(zip(reports, nodes.judge_shared_limits([*reports.values()]), strict=True))
-    rows = [
-        row
-        for rank, report in sorted(reports.items())
-        for row in report.ranks or [_row(rank, report)]
-    ]
-    findings = [
-        replace(found, rank=rank if found.rank is None else found.rank)
-        for rank, report in sorted(reports.items())
-        for found in report.findings
-    ]
-    findings.sort(key=threat)
 
-    def badness(rank: int) -> tuple[object, ...]:
-        report = reports[rank]
-        first = threat(report.findings[0]) if report.findings else (len(Verdict), 0.0)
-        unwell = (
-            report.run.end == "oom-killed",
-            bool(report.stall),
-            report.verdict == "inconclusive",
-        )
-        return first, *(not sign for sign in unwell), -(report.run.peak_host_bytes or 0)
+def merge(diagnoses: Mapping[int, Diagnosis], expected: int | None = None) -> Diagnosis:
+    """Return the worst rank's diagnosis, with every rank's findings, notes and GPUs.
 
-    worst = min(sorted(reports), key=badness)
-    notes = [note for report in reports.values() for note in report.notes]
-    missing = sorted(set(range(expected or 0)) - set(reports))
+    `diagnoses` is by rank, and `expected` is how many ranks the job had.
+    """
+    judged = nodes.judge_shared_limits(list(diagnoses.values()))
+    by_rank = dict(zip(diagnoses, judged, strict=True))
+
+    rows, findings, gpus = [], [], []
+    for rank in sorted(by_rank):
+        draft = by_rank[rank].draft
+        rows += draft.ranks or [_row_from_report(rank, draft)]
+        gpus += [replace(gpu, rank=rank) for gpu in draft.gpus]
+        for finding in draft.findings:
+            findings.append(replace(finding, rank=rank) if finding.rank is None else finding)
+
+    notes = [note for diagnosis in judged for note in diagnosis.draft.notes]
+    missing = [rank for rank in range(expected or 0) if rank not in by_rank]
     if missing:
-        notes.append(f"{_listed(missing)} of {expected} left no recording here.")
-    merged = replace(
-        reports[worst],
-        findings=findings,
-        gpus=[
-            replace(gpu, rank=rank)
-            for rank, report in sorted(reports.items())
-            for gpu in report.gpus
-        ],
+        notes.append(f"{_list_ranks(missing)} of {expected} left no recording here.")
+
+    worst = min(sorted(by_rank), key=lambda rank: _worst_first(by_rank[rank].draft))
+    shown = by_rank[worst]
+    is_running = any(diagnosis.draft.run.is_running for diagnosis in judged)
+    draft = replace(
+        shown.draft,
+        findings=sorted(findings, key=threat),
+        gpus=gpus,
         notes=list(dict.fromkeys(notes)),
         shown_rank=worst,
-        run=replace(reports[worst].run, is_running=any(r.run.is_running for r in reports.values())),
+        run=replace(shown.draft.run, is_running=is_running),
     )
-    return with_ranks(_with_worst_forecast(merged, reports), rows)
+    merged = _take_worst_forecast(replace(shown, draft=draft), by_rank)
+    return add_rank_table(merged, rows)
 
 
-def _with_worst_forecast(merged: Report, reports: Mapping[int, Report]) -> Report:
+def _worst_first(report: Report) -> tuple[object, ...]:
+    """Return a sort key: by the worst finding, then by other trouble, then by the highest peak."""
+    first_finding = threat(report.findings[0]) if report.findings else (len(Verdict), 0.0)
+    return (
+        first_finding,
+        report.run.end != "oom-killed",
+        report.stall is None,
+        report.verdict is not Verdict.INCONCLUSIVE,
+        -(report.run.peak_host_bytes or 0),
+    )
+
+
+def _take_worst_forecast(merged: Diagnosis, by_rank: Mapping[int, Diagnosis]) -> Diagnosis:
     """Give the job the answer of the rank that fits least, since it fits only if all of them do."""
 
-    def doubt(report: Report) -> int:
-        return (True, None, False).index(report.forecast.fits if report.forecast else None)
+    def severity(diagnosis: Diagnosis) -> int:
+        return _FITS_FROM_BEST_TO_WORST.index(diagnosis.forecast.fits)
 
-    shown = merged.forecast
-    rank = max(sorted(reports), key=lambda rank: doubt(reports[rank]))
-    if shown is None or doubt(reports[rank]) <= doubt(merged):
+    rank = max(sorted(by_rank), key=lambda rank: severity(by_rank[rank]))
+    if severity(by_rank[rank]) <= severity(merged):
         return merged
-    worst = reports[rank].forecast or Forecast(summary="")
-    said = worst.summary
-    if worst.gpu_summary:
-        said = f"{said} {worst.gpu_summary}"
-    summary = f"In rank {rank}: {said}" if said else f"Can't tell if rank {rank} fits."
-    headline, details = merged.headline, [text for text in merged.details if text != shown.summary]
-    if shown.summary and shown.summary in headline:
-        headline = headline.replace(shown.summary, summary)
+    worst = by_rank[rank].forecast
+    sentences = [sentence for sentence in (worst.summary, worst.gpu_summary) if sentence]
+    if sentences:
+        summary = f"In rank {rank}: {' '.join(sentences)}"
     else:
-        details.insert(0, summary)
-    forecast = replace(shown, fits=worst.fits, summary=summary)
-    return replace(merged, headline=headline, details=details, forecast=forecast)
+        summary = f"Can't tell if rank {rank} fits."
+    forecast = replace(merged.forecast, fits=worst.fits, summary=summary)
+    draft = replace(merged.draft, forecast=forecast)
+    return replace(merged, draft=draft, is_forecast_overruled=True)
 
 
-def rows_of(judgements: Sequence[Judgement], findings: Sequence[Finding]) -> list[RankRow]:
-    """For ranks that one tfleak started. Empty unless there are several."""
-    by_rank: dict[int, list[Judgement]] = {}
-    for each in judgements:
-        if (rank := each.books.space.process.rank) is not None:
-            by_rank.setdefault(rank, []).append(each)
-    worst = {finding.rank: finding.verdict for finding in reversed(findings)}
-    rows = []
-    for rank, own in sorted(by_rank.items()):
-        processes = [each.books.space.process for each in own]
-        samples = [sample for process in processes for sample in process.timeline.samples]
-        is_clear = any(phase.long_enough for process in processes for phase in process.phases)
-        is_clear &= not any(each.doubts for each in own)
-        rows.append(
-            RankRow(
-                rank=rank,
-                verdict=worst.get(rank, Verdict.HEALTHY if is_clear else Verdict.INCONCLUSIVE),
-                steps=max(sample.steps for sample in samples),
-                peak_host_bytes=max(sample.rss or 0 for sample in samples) or None,
-            )
-        )
-    return rows if len(rows) > 1 else []
-
-
-def with_ranks(report: Report, rows: list[RankRow]) -> Report:
-    """One finding for each fault, with the ranks that have it."""
-    if len(rows) < 2:
-        return report
-    alike: dict[object, Finding] = {}
-    for found in report.findings:
-        key = (found.kind, found.file, found.line, found.device[:3])
-        first = alike.get(key, replace(found, ranks=[]))
-        alike[key] = replace(
-            first, ranks=sorted({*first.ranks, *(found.ranks or [found.rank or 0])})
-        )
-    findings = list(alike.values())
-    reasons = _differences(rows, findings)
-    rows = [replace(row, differs=reasons.get(row.rank)) for row in rows]
-    reason, _ = Counter(reasons.values()).most_common(1)[0] if reasons else (None, 0)
-    reason = reasons.get(findings[0].rank or 0, reason) if findings else reason
-    odd = [rank for rank, why in reasons.items() if why == reason]
-    lead = f"All {len(rows)} ranks are alike."
-    if odd:
-        lead = f"{_listed(odd)} of {len(rows)} differ{'s' if len(odd) == 1 else ''}: {reason}."
-    details = [line for line in report.details if not line.startswith(("Rank", "All "))]
-    return replace(report, findings=findings, ranks=rows, details=[lead, *details])
-
-
-def _row(rank: int, report: Report) -> RankRow:
+def _row_from_report(rank: int, report: Report) -> RankRow:
     run = report.run
     return RankRow(
         rank=rank,
@@ -142,28 +98,109 @@ def _row(rank: int, report: Report) -> RankRow:
     )
 
 
-def _differences(rows: Sequence[RankRow], findings: Sequence[Finding]) -> dict[int, str]:
-    reasons: dict[int, str] = {}
-    for found in (each for each in findings if len(each.ranks) < len(rows)):
-        what = "leak" if found.verdict == "leak" else "finding"
-        where = f" at {found.file}:{found.line}" if found.file else ""
-        for rank in found.ranks:
-            reasons.setdefault(rank, f"the others do not have the {what}{where}")
-    usual = median_low(row.peak_host_bytes or 0 for row in rows)
-    for row in rows:
-        peak = row.peak_host_bytes or 0
-        if row.end == "oom-killed" and any(other.end != row.end for other in rows):
-            reasons.setdefault(
-                row.rank,
-                "it alone ran out of memory"
-                if sum(o.end == row.end for o in rows) == 1
-                else "they ran out of memory",
+def rows_in_one_recording(
+    judgements: Sequence[Judgement], findings: Sequence[Finding]
+) -> list[RankRow]:
+    """Return a row for each rank that one tfleak watched, as when it started their launcher."""
+    by_rank: dict[int, list[Judgement]] = {}
+    for judgement in judgements:
+        rank = judgement.books.space.process.rank
+        if rank is not None:
+            by_rank.setdefault(rank, []).append(judgement)
+    rows = []
+    for rank, own in sorted(by_rank.items()):
+        samples = []
+        for judgement in own:
+            samples += judgement.books.space.process.timeline.samples
+        rows.append(
+            RankRow(
+                rank=rank,
+                verdict=_rank_verdict(rank, own, findings),
+                steps=max(sample.steps for sample in samples),
+                peak_host_bytes=max(sample.rss or 0 for sample in samples) or None,
             )
-        elif peak > max((1 + DEFAULT.tolerance) * usual, usual + DEFAULT.least_retained):
-            reasons.setdefault(row.rank, f"the usual peak is only {size(usual)}")
-    return reasons
+        )
+    return rows
 
 
-def _listed(ranks: Sequence[int]) -> str:
-    more = f" and {len(ranks) - 8} more" if len(ranks) > 8 else ""
-    return f"Rank{'s' if len(ranks) > 1 else ''} {', '.join(map(str, ranks[:8]))}{more}"
+def _rank_verdict(rank: int, own: Sequence[Judgement], findings: Sequence[Finding]) -> Verdict:
+    for finding in findings:  # the worst comes first
+        if finding.rank == rank:
+            return finding.verdict
+    if any(judgement.doubts for judgement in own):
+        return Verdict.INCONCLUSIVE
+    for judgement in own:
+        if any(phase.long_enough for phase in judgement.books.space.process.phases):
+            return Verdict.HEALTHY
+    return Verdict.INCONCLUSIVE
+
+
+def add_rank_table(diagnosis: Diagnosis, rows: Sequence[RankRow]) -> Diagnosis:
+    """If there are several ranks, add their rows, merge their findings and say which differ."""
+    if len(rows) < 2:
+        return diagnosis
+    findings = _merge_findings_across_ranks(diagnosis.draft.findings)
+    differences = _find_differences(rows, findings)
+    table = [replace(row, differs=differences.get(row.rank)) for row in rows]
+    return replace(
+        diagnosis,
+        draft=replace(diagnosis.draft, findings=findings, ranks=table),
+        rank_summary=_summarise_differences(differences, len(rows), findings),
+    )
+
+
+def _merge_findings_across_ranks(findings: Sequence[Finding]) -> list[Finding]:
+    """Return the first finding of each fault, with all the ranks that have that fault."""
+    merged: dict[object, Finding] = {}
+    for finding in findings:
+        # Each rank may have a GPU with another number.
+        key = (finding.kind, finding.file, finding.line, finding.device == "host")
+        first = merged.get(key, replace(finding, ranks=[]))
+        ranks = finding.ranks or [finding.rank or 0]
+        merged[key] = replace(first, ranks=sorted({*first.ranks, *ranks}))
+    return list(merged.values())
+
+
+def _find_differences(rows: Sequence[RankRow], findings: Sequence[Finding]) -> dict[int, str]:
+    """Map each rank that differs from the others to a clause that says how."""
+    differences: dict[int, str] = {}
+    for finding in findings:
+        if len(finding.ranks) < len(rows):
+            what = "leak" if finding.verdict is Verdict.LEAK else "finding"
+            where = f" at {finding.file}:{finding.line}" if finding.file else ""
+            for rank in finding.ranks:
+                differences.setdefault(rank, f"the others do not have the {what}{where}")
+
+    killed = sum(row.end == "oom-killed" for row in rows)
+    usual_peak = median_low(row.peak_host_bytes or 0 for row in rows)
+    highest_usual = max(_UNUSUAL_PEAK_FACTOR * usual_peak, usual_peak + DEFAULT.least_retained)
+    for row in rows:
+        if row.end == "oom-killed" and killed < len(rows):
+            who = "it alone" if killed == 1 else "they"
+            differences.setdefault(row.rank, f"{who} ran out of memory")
+        elif (row.peak_host_bytes or 0) > highest_usual:
+            differences.setdefault(row.rank, f"the usual peak is only {size(usual_peak)}")
+    return differences
+
+
+def _summarise_differences(
+    differences: Mapping[int, str], count: int, findings: Sequence[Finding]
+) -> str:
+    """Name the ranks that differ as the worst finding's rank does, or else in the commonest way."""
+    if not differences:
+        return f"All {count} ranks are alike."
+    [(difference, _)] = Counter(differences.values()).most_common(1)
+    if findings:
+        difference = differences.get(findings[0].rank or 0, difference)
+    ranks = [rank for rank in differences if differences[rank] == difference]
+    verb = "differs" if len(ranks) == 1 else "differ"
+    return f"{_list_ranks(ranks)} of {count} {verb}: {difference}."
+
+
+def _list_ranks(ranks: Sequence[int]) -> str:
+    """Return a phrase such as "Rank 3" or "Ranks 0, 1"."""
+    noun = "Rank" if len(ranks) == 1 else "Ranks"
+    text = f"{noun} {', '.join(map(str, ranks[:_MOST_LISTED]))}"
+    if len(ranks) > _MOST_LISTED:
+        text += f" and {len(ranks) - _MOST_LISTED} more"
+    return text

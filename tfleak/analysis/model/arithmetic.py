@@ -25,8 +25,12 @@ _WRAPPERS = ("Options", "Optimize", "Model", "Prefetch", "Cache", "Shuffle", "Sn
 _ONE_FOR_ONE = (*MAPS, *_WRAPPERS, "Scan", "CopyToDevice", "Restructured", "DenseToRagged")
 _MAY_STOP_EARLY = ("TakeWhile", "Unique")
 
-_STRING_OVERHEAD = 24  # the bytes that TensorFlow needs for a string, beside its text
-_FRAMING = {"TFRecord": 16, "TextLine": 1}  # the bytes that a file adds to each record
+# The bytes that TensorFlow needs for a string, beside its text. See `TF_TString` in
+# https://github.com/tensorflow/tensorflow/blob/v2.4.4/tensorflow/core/platform/ctstring_internal.h
+_STRING_OVERHEAD = 24
+# The bytes that a file adds to each record. For a TFRecord, see `kHeaderSize` and `kFooterSize` in
+# https://github.com/tensorflow/tensorflow/blob/v2.4.4/tensorflow/core/lib/io/record_writer.h
+_FRAMING = {"TFRecord": 16, "TextLine": 1}
 _FEWEST_ELEMENTS = 8  # in and out of a stage, for their ratio to be trusted
 
 
@@ -40,6 +44,8 @@ class Capacity:
 
 
 class Arithmetic:
+    """Gives each dataset's cardinality, element size and capacity, where those can be known."""
+
     def __init__(self, topology: Topology, measured_inputs: dict[int, int]) -> None:
         """`measured_inputs` maps each node id to the mean size of the elements it received."""
         self.topology = topology
@@ -263,6 +269,8 @@ class Lengths(Arithmetic):
 
 
 class Estimates:
+    """Estimates each dataset's bytes over time from shapes and sizes, without the ledger."""
+
     def __init__(self, timeline: Timeline, arithmetic: Arithmetic) -> None:
         self._topology = arithmetic.topology
         self._timeline = timeline

@@ -237,14 +237,16 @@ def _spaces_without_agent(
     launch: Launch | None, tree: Sequence[TreeSample], cards: Cards, policy: Policy
 ) -> list[Space]:
     """Return the spaces of a job that has no agent, from what the supervisor saw of it."""
-    tree = [seen for seen in tree if seen.bytes]
+    tree = [reading for reading in tree if reading.bytes]
     if not tree:
         return []
     samples = []
-    for seen, mapped in zip(tree, _address_space(tree), strict=True):
-        anonymous = seen.bytes - (seen.file_bytes or 0)
+    for reading, mapped in zip(tree, _address_space(tree), strict=True):
+        anonymous = reading.bytes - (reading.file_bytes or 0)
         samples.append(
-            Sample(seen.time, seen.steps, rss=seen.bytes, anonymous=anonymous, mapped=mapped)
+            Sample(
+                reading.time, reading.steps, rss=reading.bytes, anonymous=anonymous, mapped=mapped
+            )
         )
     pid = launch.attached if launch and launch.attached else 0
     stream = Stream(Opened(FORMAT_VERSION, "supervisor", pid, 0, samples[0].time), [*samples])
@@ -255,7 +257,7 @@ def _spaces_without_agent(
     )
     found = [Space(process)]
     for gpu in cards.gpus:
-        readings = [reading for reading in cards.readings[gpu.index] if reading.process_bytes]
+        readings = [sample for sample in cards.readings[gpu.index] if sample.process_bytes]
         if readings:
             found.append(Space(process, DevicePool("", gpu, _pool_states(readings, samples))))
     return found
@@ -277,8 +279,8 @@ def _address_space(tree: Sequence[TreeSample]) -> list[int | None]:
     A leak in a thread's malloc arena shows only in the writable part, because the arena was
     reserved whole. A leak of shared mappings shows only in the total.
     """
-    writable = [seen.writable_bytes for seen in tree]
-    total = [seen.mapped_bytes for seen in tree]
+    writable = [reading.writable_bytes for reading in tree]
+    total = [reading.mapped_bytes for reading in tree]
 
     def gain(series: list[int | None]) -> int:
         return (series[-1] or 0) - (series[0] or 0)

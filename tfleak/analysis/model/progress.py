@@ -71,7 +71,8 @@ class Progress:
 
     @property
     def _has_long_rounds(self) -> bool:
-        return len(set(self.positions)) > 2 * len(set(map(int, self.positions)))
+        sampled_iterations = {int(position) for position in self.positions}
+        return len(set(self.positions)) > 2 * len(sampled_iterations)
 
     def left_of_round(self, depth: int) -> float | None:
         """Return the distance to the end of the current round of the loop at this depth."""
@@ -100,29 +101,44 @@ class Progress:
             count = (times[after] - times[before]) / (60 if unit == "minute" else 1)
         elif unit == "step" and steps[after] > steps[before]:
             count = steps[after] - steps[before]
+            # Where the steps agree with the loops' plan, the plan gives the exact pace.
             if abs(count - self._innermost_rounds * span) <= STEPS_AT_THE_ENDS:
                 return self._innermost_rounds or None
-        elif any(axis.unit == unit for axis in self.phase.axes):
-            # The phase may leave out its last few samples.
-            last = max(bisect_right(self.indices, self.phase.indices[-1]) - 1, 0)
-            span = self.positions[last] - self.positions[0]
-            count = self.phase.repetitions_between(unit, 0, self.indices[-1])
-            count = min(count, max(round(count / max(span, 1)), 1) * span)
+        elif self._phase_counts(unit):
+            return self._pace_from_phase(unit)
         else:
             return None
         return count / span if span else None
+
+    def _phase_counts(self, unit: str) -> bool:
+        return any(axis.unit == unit for axis in self.phase.axes)
+
+    def _pace_from_phase(self, unit: str) -> float | None:
+        """Return the pace of one of the phase's own units, such as epochs."""
+        # The phase may leave out its last few samples.
+        last = max(bisect_right(self.indices, self.phase.indices[-1]) - 1, 0)
+        span = self.positions[last] - self.positions[0]
+        if not span:
+            return None
+        count = self.phase.repetitions_between(unit, 0, self.indices[-1])
+        # The count includes the repetition under way, so cap it at a whole number per position.
+        whole_pace = max(round(count / max(span, 1)), 1)
+        return min(count, whole_pace * span) / span
 
     def count_at(self, unit: str, ahead: float) -> float | None:
         """Return how many steps, epochs or other repetitions will have run this far ahead."""
         pace, last = self.pace(unit), self.indices[-1]
         if not pace:
             return None
-        done: float = self.process.counters.steps.counts[last]
-        if unit != "step" or not done:
-            if all(axis.unit != unit for axis in self.phase.axes):
-                return None
+        steps = self.process.counters.steps.counts[last]
+        done: float
+        if unit == "step" and steps:
+            done = steps
+        elif self._phase_counts(unit):
             done = self.phase.repetitions_between(unit, 0, last)
-        if abs(done - self.now * pace) <= STEPS_AT_THE_ENDS and unit == "step":
+        else:
+            return None
+        if unit == "step" and abs(done - self.now * pace) <= STEPS_AT_THE_ENDS:
             done = self.now * pace
         return done + ahead * pace
 

@@ -5,9 +5,8 @@ from functools import cached_property
 
 from tfleak.analysis.model.devices import DevicePool
 from tfleak.analysis.model.lines import LineUsage, find_lines
-from tfleak.analysis.model.pipelines import Pipeline, find_pipelines
 from tfleak.analysis.model.process import Process
-from tfleak.analysis.model.stages import Usage, find_usages
+from tfleak.analysis.model.stages import Pipeline, Usage, find_pipelines, find_usages
 
 
 @dataclass(frozen=True, eq=False)

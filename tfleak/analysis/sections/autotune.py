@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from tfleak.analysis.model.job import Job
-from tfleak.analysis.model.pipelines import Pipeline
-from tfleak.analysis.model.stages import Usage
+from tfleak.analysis.model.stages import Pipeline, Usage
 from tfleak.analysis.policy import Policy
 from tfleak.recording.events import AUTOTUNE
 from tfleak.report.words import round_down, size

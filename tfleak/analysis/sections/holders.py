@@ -6,8 +6,8 @@ from tfleak.analysis.accounts.account import Account
 from tfleak.analysis.arbiter import Judgement
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.lines import Place
-from tfleak.analysis.model.pipelines import feeding_stages
 from tfleak.analysis.model.process import Process
+from tfleak.analysis.model.stages import feeding_stages
 from tfleak.report import LineRow, StageRow, Verdict
 from tfleak.report.words import MIB
 

@@ -1,4 +1,8 @@
-"""TensorFlow's pools: their sizes, and which GPU each is on."""
+"""Measures TensorFlow's memory pools, and finds out which GPU each one is on.
+
+The ledger measures the pools that it has hooked. For the others, the eager context is asked:
+https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/eager/context.py
+"""
 
 from __future__ import annotations
 
@@ -8,15 +12,15 @@ import re
 import sys
 from typing import Any
 
-from tfleak.agent.heap.classes import module_globals
 from tfleak.agent.ledger.library import Ledger
 from tfleak.agent.ledger.peaks import PoolReading
 from tfleak.agent.sampling.accounts import Accounts
-from tfleak.agent.tensorflow.hooks import find
+from tfleak.agent.tensorflow import hooks
 from tfleak.recording.events import Device, Event, Pool, Sample, UserText
 from tfleak.recording.events.holders import POOL_BYTES_PER_INDEX_BYTE
 
-_SMALLEST_CHANGE_OF_MEMORY = 2 << 20
+# Counting the pools' resident pages is slow, so it waits until the process has changed this much.
+_CHANGE_TO_RECOUNT = 2 << 20
 
 
 class Devices:
@@ -24,44 +28,48 @@ class Devices:
         self._ledger = ledger
         self._accounts = accounts
         self._written: dict[str, Pool] = {}
-        self._resident = self._anonymous_then = 0
-        self._highest: dict[str, int] = {}
+        self._resident = 0
+        self._anonymous_at_last_count = 0
+        self._highest: dict[str, int] = {}  # the peak that the context last gave
         self._reserved: dict[str, int] = {}  # the most so far, as a pool does not shrink
         self._limits: dict[str, int | None] = {}
 
     def read(self, sample: Sample) -> list[Event]:
-        """Fills in the sample's figures for host pools, and returns the devices' changes."""
+        """Fill in the sample's figures for host pools, and return events for changed GPU pools."""
         ledger, forked = self._ledger, self._accounts.forked
         readings: list[PoolReading] = []
         if ledger and ledger.hooked:
             readings = ledger.pools.read(ask_pools=not forked)
-            self._fill(ledger, sample, readings)
+            self._fill_host_pools(ledger, sample, readings)
         events: list[Event] = []
         if not forked:
-            pools = self._from_ledger(readings)
-            pools.update(self._from_statistics(skip=_names_seen(readings)))
-            events = self._changed(pools)
+            pools = self._pools_from_ledger(readings)
+            pools.update(self._pools_from_context(skip=_measured_devices(readings)))
+            events = self._events_for_changes(pools)
         self._add_indexes(sample, readings)
         return events
 
     @property
     def live_bytes(self) -> int:
+        """The bytes in use on all GPUs, as of the last sample."""
         return sum(pool.live for pool in self._written.values())
 
-    def _fill(self, ledger: Ledger, sample: Sample, readings: list[PoolReading]) -> None:
-        host = [each for each in readings if _is_in_heap(each) and not each.device]
-        # A pool's own figures are there only if it may be older than the ledger.
-        in_heap = filter(_is_in_heap, readings)
-        sample.pool_size = sum(max(p.heap_bytes, p.reserved) for p in in_heap)
-        sample.pool_used = sum(each.in_use or each.live_bytes for each in host)
-        sample.pool_peak = sum(max(each.peak_bytes, each.in_use) for each in host)
-        pinned = [each for each in readings if not _is_in_heap(each) and not each.device]
+    def _fill_host_pools(self, ledger: Ledger, sample: Sample, readings: list[PoolReading]) -> None:
+        in_heap = [pool for pool in readings if _is_in_heap(pool)]
+        host = [pool for pool in in_heap if not pool.device]
+        # `reserved` and `in_use` are a pool's own figures. They are set only if the pool may be
+        # older than the ledger.
+        sample.pool_size = sum(max(pool.heap_bytes, pool.reserved) for pool in in_heap)
+        sample.pool_used = sum(pool.in_use or pool.live_bytes for pool in host)
+        sample.pool_peak = sum(max(pool.peak_bytes, pool.in_use) for pool in host)
+        pinned = [pool for pool in readings if not _is_in_heap(pool) and not pool.device]
         if pinned:
-            sample.pinned_used = sum(each.live_bytes for each in pinned)
-            sample.pinned_size = sum(max(each.reserved, each.live_bytes) for each in pinned)
-        # Asking the kernel takes time for every page, so only when the answer can have changed.
-        if abs((sample.anonymous or 0) - self._anonymous_then) >= _SMALLEST_CHANGE_OF_MEMORY:
-            self._resident, self._anonymous_then = ledger.pools.resident(), sample.anonymous or 0
+            sample.pinned_used = sum(pool.live_bytes for pool in pinned)
+            sample.pinned_size = sum(max(pool.reserved, pool.live_bytes) for pool in pinned)
+        anonymous = sample.anonymous or 0
+        if abs(anonymous - self._anonymous_at_last_count) >= _CHANGE_TO_RECOUNT:
+            self._resident = ledger.pools.resident()
+            self._anonymous_at_last_count = anonymous
         sample.pool_resident = self._resident
 
     def _add_indexes(self, sample: Sample, readings: list[PoolReading]) -> None:
@@ -83,31 +91,31 @@ class Devices:
             sample.pool_size = (sample.pool_size or 0) + of_heap_pools + index
         sample.pool_index = index or None
 
-    def _from_ledger(self, readings: list[PoolReading]) -> dict[str, Pool]:
+    def _pools_from_ledger(self, readings: list[PoolReading]) -> dict[str, Pool]:
         pools: dict[str, Pool] = {}
         for reading in readings:
             if not reading.device:
                 continue
             # Logical devices of one card have async pools of the same name.
-            names = _names_of(reading)
-            name = next((each for each in names if each not in pools), names[-1])
-            pools[name] = _pool_of(reading, name)
+            names = _device_names(reading)
+            name = next((name for name in names if name not in pools), names[-1])
+            pools[name] = _pool_event(reading, name)
             self._accounts.device_names[reading.device] = name
         return pools
 
-    def _changed(self, pools: dict[str, Pool]) -> list[Event]:
+    def _events_for_changes(self, pools: dict[str, Pool]) -> list[Event]:
         changed: list[Event] = []
         for name, pool in pools.items():
             if name not in self._written:
-                changed.append(_identify(name))
+                changed.append(_device_event(name))
             if pool != self._written.get(name):
                 self._written[name] = pool
                 self._reserved[name] = max(self._reserved.get(name, 0), _reserved_by(pool))
                 changed.append(pool)
         return changed
 
-    def _from_statistics(self, skip: set[str]) -> dict[str, Pool]:
-        """For the pools that the ledger does not see."""
+    def _pools_from_context(self, skip: set[str]) -> dict[str, Pool]:
+        """Return the GPU pools that are not in `skip`, from TensorFlow's own statistics."""
         context = _started_context()
         names = " ".join(getattr(context, "_context_devices", None) or ())
         pools = {}
@@ -120,7 +128,7 @@ class Devices:
                 continue
             if name not in self._highest:
                 self._limits[name] = _limit_of(context, name)
-            # Its peak is of the whole run, so it is news only when it has risen.
+            # Its peak is that of the whole run, so it belongs to this sample only if it has risen.
             live, highest = int(info["current"]), int(info["peak"])
             peak = highest if highest > self._highest.get(name, 0) else live
             self._highest[name] = highest
@@ -132,7 +140,7 @@ def _is_in_heap(reading: PoolReading) -> bool:
     return bool(reading.heap_bytes) or b"cpu" in reading.name
 
 
-def _pool_of(reading: PoolReading, name: str) -> Pool:
+def _pool_event(reading: PoolReading, name: str) -> Pool:
     live = reading.in_use or reading.live_bytes
     return Pool(
         name,
@@ -145,7 +153,7 @@ def _pool_of(reading: PoolReading, name: str) -> Pool:
     )
 
 
-def _names_of(reading: PoolReading) -> list[str]:
+def _device_names(reading: PoolReading) -> list[str]:
     """Return TensorFlow's names for the devices that a GPU's pool may belong to.
 
     `GPU_N_bfc` has TensorFlow's number, and `gpu_async_N` has CUDA's.
@@ -160,8 +168,12 @@ def _names_of(reading: PoolReading) -> list[str]:
     return names or [f"GPU:{number}"]
 
 
-def _names_seen(readings: list[PoolReading]) -> set[str]:
-    return {name for reading in readings if reading.device for name in _names_of(reading)}
+def _measured_devices(readings: list[PoolReading]) -> set[str]:
+    names: set[str] = set()
+    for reading in readings:
+        if reading.device:
+            names.update(_device_names(reading))
+    return names
 
 
 def _reserved_by(pool: Pool) -> int:
@@ -179,32 +191,35 @@ def _has_memory_growth() -> bool:
     forced = os.environ.get("TF_FORCE_GPU_ALLOW_GROWTH")
     if forced in ("true", "false"):
         return forced == "true"
-    return any((getattr(_context(), "_memory_growth_map", None) or {}).values())
-
-
-def _context() -> Any:
-    return module_globals(sys.modules.get("tensorflow.python.eager.context")).get("_context")
+    growth_by_device = getattr(hooks.eager_context(), "_memory_growth_map", None) or {}
+    return any(growth_by_device.values())
 
 
 def _started_context() -> Any:
-    """To ask any other for its memory would start it, and the job could no longer configure it."""
-    context = _context()
+    """Return the eager context if the job has initialized it, and otherwise None.
+
+    Asking for its memory would initialize it, after which the job could no longer configure it.
+    """
+    context = hooks.eager_context()
     return context if getattr(context, "_initialized", False) else None
 
 
 def _limit_of(context: Any, name: str) -> int | None:
-    """CUDA's own pool takes no notice of TensorFlow's limit."""
-    listing = sys.modules.get("tensorflow.python.pywrap_tfe")
-    limit_at = find("client.pywrap_tf_session", "TF_DeviceListMemoryBytes")
-    if not (listing and limit_at) or os.environ.get("TF_GPU_ALLOCATOR") == "cuda_malloc_async":
+    """Return the most that TensorFlow will allocate on a GPU, or None if that is unknown."""
+    if os.environ.get("TF_GPU_ALLOCATOR") == "cuda_malloc_async":
+        return None  # CUDA's own pool takes no notice of TensorFlow's limit
+    c_api = sys.modules.get("tensorflow.python.pywrap_tfe")
+    memory_bytes = hooks.find("client.pywrap_tf_session", "TF_DeviceListMemoryBytes")
+    if not (c_api and memory_bytes):
         return None
-    devices = listing.TFE_ContextListDevices(context._context_handle)
+    devices = c_api.TFE_ContextListDevices(context._context_handle)
     try:
-        numbers = range(listing.TF_DeviceListCount(devices))
-        own = (n for n in numbers if listing.TF_DeviceListName(devices, n).endswith(f":{name}"))
-        return next((int(limit_at(devices, n)) for n in own), None)
+        for number in range(c_api.TF_DeviceListCount(devices)):
+            if c_api.TF_DeviceListName(devices, number).endswith(f":{name}"):
+                return int(memory_bytes(devices, number))
+        return None
     finally:
-        listing.TF_DeleteDeviceList(devices)
+        c_api.TF_DeleteDeviceList(devices)
 
 
 def _cuda_ordinals() -> list[int]:
@@ -212,7 +227,7 @@ def _cuda_ordinals() -> list[int]:
 
     TensorFlow numbers the GPUs that it was told to use. CUDA numbers all those that it can see.
     """
-    context = _context()
+    context = hooks.eager_context()
     logical_devices = getattr(context, "_virtual_device_map", {})
     ordinals = []
     for device in getattr(context, "_visible_device_list", None) or ():
@@ -222,19 +237,22 @@ def _cuda_ordinals() -> list[int]:
     return ordinals
 
 
-def _identify(name: str) -> Device:
-    number, ordinals = int(name.partition(":")[2]), _cuda_ordinals()
+def _device_event(name: str) -> Device:
+    number = int(name.partition(":")[2])
+    ordinals = _cuda_ordinals()
     ordinal = ordinals[number] if number < len(ordinals) else number
     return Device(name, ordinal, _uuid_of(ordinal))
 
 
 def _uuid_of(ordinal: int) -> UserText | None:
+    """Ask CUDA's driver for a GPU's UUID, if the job has loaded the driver."""
     try:
-        cuda = ctypes.PyDLL("libcuda.so.1", os.RTLD_NOLOAD)  # never loaded or started for our sake
-        ask = getattr(cuda, "cuDeviceGetUuid_v2", None) or cuda.cuDeviceGetUuid
+        cuda = ctypes.PyDLL("libcuda.so.1", os.RTLD_NOLOAD)
+        get_uuid = getattr(cuda, "cuDeviceGetUuid_v2", None) or cuda.cuDeviceGetUuid
     except (OSError, AttributeError):
         return None
-    device, found = ctypes.c_int(), ctypes.create_string_buffer(16)
-    if cuda.cuDeviceGet(ctypes.byref(device), ordinal) or ask(found, device):
+    device = ctypes.c_int()
+    uuid = ctypes.create_string_buffer(16)
+    if cuda.cuDeviceGet(ctypes.byref(device), ordinal) != 0 or get_uuid(uuid, device) != 0:
         return None
-    return UserText(re.sub(r"(.{8})(.{4})(.{4})(.{4})", r"\1-\2-\3-\4-", found.raw.hex(), count=1))
+    return UserText(re.sub(r"(.{8})(.{4})(.{4})(.{4})", r"\1-\2-\3-\4-", uuid.raw.hex(), count=1))

@@ -1,4 +1,8 @@
-"""Learns that the job called a method, without standing between the two."""
+"""Calls a listener whenever the job calls one of TensorFlow's methods.
+
+The method is not wrapped. Its code is replaced by a copy that has one more call in it, so the
+function stays the same object and tracebacks gain no frame.
+"""
 
 from __future__ import annotations
 
@@ -14,13 +18,27 @@ Listener = Callable[..., object]
 
 
 def find(module: str, *names: str) -> Any:
-    """The first of these that exists in a module of TensorFlow's that is already imported."""
-    found = getattr(sys.modules.get("tensorflow.python." + module), "__dict__", {})
-    return next((found[name] for name in names if name in found), None)
+    """Return the first of `names` that a module under `tensorflow.python` has, or None.
+
+    The module is never imported for this.
+    """
+    namespace = getattr(sys.modules.get("tensorflow.python." + module), "__dict__", {})
+    for name in names:
+        if name in namespace:
+            return namespace[name]
+    return None
+
+
+def eager_context() -> Any:
+    """Return TensorFlow's eager context, or None if the job has not caused it to be created.
+
+    https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/eager/context.py
+    """
+    return find("eager.context", "_context")
 
 
 def function_of(member: Any) -> Any:
-    """The function itself, under a property or decorators."""
+    """Return the plain function behind a class's property or decorated method."""
     function = getattr(member, "fget", member)
     while hasattr(function, "__wrapped__"):
         function = function.__wrapped__
@@ -28,74 +46,84 @@ def function_of(member: Any) -> Any:
 
 
 def hooked_caller() -> FrameType:
-    """The frame that called the hooked method."""
-    method = next(f for f in frames.outward(sys._getframe()) if not frames.is_agents(f))
-    callers = frames.outward(method.f_back)
-    return next((frame for frame in callers if frames.owner(frame) != frames.PYTHON), method)
+    """Return the frame that called the hooked method, passing over the standard library's."""
+    stack = frames.outward(sys._getframe())
+    method = next(frame for frame in stack if not frames.is_agents(frame))
+    for frame in frames.outward(method.f_back):
+        if frames.owner(frame) != frames.PYTHON:
+            return frame
+    return method
 
 
 class _Hook:
-    """One for each method, however many agents listen to it."""
+    """The hook of one method, which all the agents in the process share."""
 
     def __init__(self, function: FunctionType) -> None:
         self.original = function.__code__
         self.rewritten = self.original
         self.listeners: list[Listener] = []
-        self.notify: Listener = self._notify_all
+        self.notify: Listener = self._notify_all  # the rewritten code calls this
 
     def set_listeners(self, listeners: list[Listener]) -> None:
         self.listeners = listeners
-        self.notify = hide_from_tracers(listeners[0] if len(listeners) == 1 else self._notify_all)
+        if len(listeners) == 1:
+            self.notify = hide_from_tracers(listeners[0])  # this saves a call in every step
+        else:
+            self.notify = hide_from_tracers(self._notify_all)
 
     def _notify_all(self, *arguments: Any) -> None:
-        for notify in self.listeners:
-            notify(*arguments)
+        for listener in self.listeners:
+            listener(*arguments)
 
 
 _hooks: dict[FunctionType, _Hook] = {}
-_undoing: list[contextlib.ExitStack] = []
+_undo_stacks: list[contextlib.ExitStack] = []
 
 
 @contextlib.contextmanager
 def undone_by(stack: contextlib.ExitStack) -> Iterator[None]:
-    """The hooks that are set within this go again when the stack is closed."""
-    _undoing.append(stack)
+    """Make `stack` remove, when it is closed, the listeners that are added in this context."""
+    _undo_stacks.append(stack)
     try:
         yield
     finally:
-        _undoing.remove(stack)
+        _undo_stacks.remove(stack)
 
 
-def before_call(owner: type, name: str, notify: Listener, *variables: str) -> None:
-    """Call `notify(self, *variables)` as the method begins, in whichever class inherits it."""
-    _listen(owner, name, notify, variables, after=False)
+def before_call(cls: type, name: str, listener: Listener, *variables: str) -> None:
+    """Call `listener(self, *variables)` whenever a method begins.
+
+    `variables` names local variables of the method. An inherited method is hooked in the base
+    class that defines it, so the listener may also get instances of other classes.
+    """
+    _add_listener(cls, name, listener, variables, after=False)
 
 
-def after_call(owner: type, name: str, notify: Listener, *variables: str) -> None:
-    """The same as the method, or the property, returns."""
-    _listen(owner, name, notify, variables, after=True)
+def after_call(cls: type, name: str, listener: Listener, *variables: str) -> None:
+    """Call `listener(self, *variables)` whenever a method or property returns."""
+    _add_listener(cls, name, listener, variables, after=True)
 
 
-def _listen(
-    owner: type, name: str, notify: Listener, variables: tuple[str, ...], after: bool
+def _add_listener(
+    cls: type, name: str, listener: Listener, variables: tuple[str, ...], after: bool
 ) -> None:
-    owner = next(base for base in owner.__mro__ if name in vars(base))
-    function = function_of(vars(owner)[name])
+    defining_class = next(base for base in cls.__mro__ if name in vars(base))
+    function = function_of(vars(defining_class)[name])
     hook = _hooks.get(function)
     if hook is None:
         hook = _Hook(function)
         hook.rewritten = rewriting.insert_call(
-            hook.original, owner.__name__, hook, variables, after
+            hook.original, defining_class.__name__, hook, variables, after
         )
         _hooks[function] = hook
-    hook.set_listeners([*hook.listeners, notify])
+    hook.set_listeners([*hook.listeners, listener])
     function.__code__ = hook.rewritten
-    if _undoing:
-        _undoing[-1].callback(_stop_listening, function, notify)
+    if _undo_stacks:
+        _undo_stacks[-1].callback(_remove_listener, function, listener)
 
 
-def _stop_listening(function: FunctionType, notify: Listener) -> None:
+def _remove_listener(function: FunctionType, listener: Listener) -> None:
     hook = _hooks[function]
-    hook.set_listeners([each for each in hook.listeners if each is not notify])
+    hook.set_listeners([other for other in hook.listeners if other is not listener])
     if not hook.listeners:
         function.__code__ = hook.original

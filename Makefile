@@ -54,7 +54,7 @@ wheel-%: sdist
 	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair -w dist build/wheels/*_$*.whl
 	ls dist/*manylinux2014_$**.whl
 
-$(INSTALLED): pyproject.toml setup.py $(wildcard tfleak/agent/ledger/native/* tfleak/supervisor/injection/*.c)
+$(INSTALLED): pyproject.toml setup.py $(wildcard tfleak/native/* tfleak/supervisor/injection/*.c)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -e '.[tensorflow,dev]'
 	touch $@

@@ -17,7 +17,7 @@ from setuptools.command.bdist_wheel import bdist_wheel
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError
 
-NATIVE = "tfleak/agent/ledger/native"
+NATIVE = "tfleak/native"
 PLATFORM = sysconfig.get_platform()  # or _PYTHON_HOST_PLATFORM, to cross-compile
 IS_STRICT = os.environ.get("TFLEAK_STRICT_BUILD") == "1"
 
@@ -41,12 +41,12 @@ ledger = Extension(
     ],
     optional=not IS_STRICT,  # without it tfleak runs on arithmetic, and every report says so
 )
-detour = Extension(
-    "tfleak.supervisor.injection.libtfleak_detour",
+stub = Extension(
+    "tfleak.supervisor.injection.libtfleak_stub",
     sources=["tfleak/supervisor/injection/x86_64.c"],
     optional=not IS_STRICT,
 )
-LIBRARIES = {"linux-x86_64": [ledger, detour], "linux-aarch64": [ledger]}
+LIBRARIES = {"linux-x86_64": [ledger, stub], "linux-aarch64": [ledger]}
 
 
 def link_library(path: Path, *arguments: str | Path, quiet: bool = False) -> None:

@@ -5,14 +5,12 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "allocators.h"
-#include "buffers.h"
-#include "context.h"
+#include "block_table.h"
 #include "iterators.h"
-#include "pace.h"
 #include "rebind.h"
-#include "workspace.h"
-#include "xla.h"
+#include "tf_allocators.h"
+#include "thread_context.h"
+#include "xla_plans.h"
 
 void run_out_of_memory(void);
 bool throws(void (*call)(void));
@@ -51,11 +49,11 @@ static void check_exceptions(void) {
     memcpy(&tensorflow.aligned_malloc, &fail, sizeof fail);
     memcpy(&tensorflow.pool_allocate, &fail, sizeof fail);
     memcpy(&tensorflow.iterator_get_next, &fail, sizeof fail);
-    tfleak_open_holder("range", NOBODY);
+    tfleak_open_holder("range", NO_HOLDER);
     assert(find_unwinder());
     assert(throws(allocate_a_tensor) && !heap_muted);
-    assert(throws(allocate_from_the_pool) && context.stage == NOBODY);
-    assert(throws(draw_an_element) && context.stage == NOBODY);
+    assert(throws(allocate_from_the_pool) && context.stage == NO_HOLDER);
+    assert(throws(draw_an_element) && context.stage == NO_HOLDER);
 }
 
 DEFINE_RETURNING_ENTRY(hook_assign_buffers);
@@ -118,16 +116,16 @@ static void check_rebinding_under_a_running_thread(char *path) {
     assert(rebind(&binding, 1, EVERYWHERE) == DONE && ask() == -1);
 }
 
-static void check_the_pace(void) {
-    for (int i = 0; i < 10000; i++) pace_count(SAMPLE_BYTES, false);
-    assert(!pace_is_coarse()); /* they are kept */
-    for (int i = 0; i < 10000; i++) pace_count(i % 2 ? -SAMPLE_BYTES : SAMPLE_BYTES, false);
-    for (int i = 0; i < 10000; i++) pace_count(i % 2 ? -SAMPLE_BYTES : SAMPLE_BYTES, false);
-    assert(pace_is_coarse());
+static void check_coarse_sampling(void) {
+    for (int i = 0; i < 10000; i++) sampling_count(SAMPLE_BYTES, false);
+    assert(!sampling_is_coarse()); /* they are kept */
+    for (int i = 0; i < 10000; i++) sampling_count(i % 2 ? -SAMPLE_BYTES : SAMPLE_BYTES, false);
+    for (int i = 0; i < 10000; i++) sampling_count(i % 2 ? -SAMPLE_BYTES : SAMPLE_BYTES, false);
+    assert(sampling_is_coarse());
     int64_t coarsely_kept = 0;
     for (int i = 0; i < 10000000; i++) { /* a slow leak among blocks that die young */
-        bool coarse = pace_is_coarse();
-        pace_count(coarse ? COARSE_BYTES : i % 2 ? -SAMPLE_BYTES : SAMPLE_BYTES, coarse);
+        bool coarse = sampling_is_coarse();
+        sampling_count(coarse ? COARSE_BYTES : i % 2 ? -SAMPLE_BYTES : SAMPLE_BYTES, coarse);
         coarsely_kept += coarse * COARSE_BYTES;
     }
     assert(coarsely_kept <= 2 << 20);
@@ -149,7 +147,7 @@ int main(int count, char **words) {
     check_the_calling_convention();
     check_a_destroyed_pool_is_not_asked();
     check_which_requests_are_optional();
-    check_the_pace();
+    check_coarse_sampling();
     check_rebinding_under_a_running_thread(words[1]);
     puts("survived");
 }

@@ -1,16 +1,16 @@
 /* Drives the ledger's tables and hooks from several threads against a pretend TensorFlow, for the
- * sanitizers to watch. heap.c is left out: a sanitizer has its own malloc. */
+ * sanitizers to watch. malloc_hooks.c is left out: a sanitizer has its own malloc. */
 #include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "allocators.h"
-#include "context.h"
 #include "elements.h"
 #include "iterators.h"
 #include "mappings.h"
+#include "tf_allocators.h"
+#include "thread_context.h"
 
 enum { THREADS = 4, ROUNDS = 40, DEPTH = 300, SIZE = 8192 };
 
@@ -84,7 +84,7 @@ static void schedule(void *pool, void *work) {
     assert(!pool);
 }
 
-static void check_errands(int holder) {
+static void check_stage_tasks(int holder) {
     int ran_for = -1;
     struct closure work = {{&ran_for, NULL}, manage_closure, run_closure};
     struct context before = context_enter(holder);
@@ -95,7 +95,7 @@ static void check_errands(int holder) {
 }
 
 static void *run_pipelines(void *unused) {
-    int shuffle_holder = holder_named("shuffle", strlen("shuffle"));
+    int shuffle_holder = holder_find_by_name("shuffle", strlen("shuffle"));
     for (int round = 0; round < ROUNDS; round++) {
         struct fake source = {.trace_name = "Iterator::Shuffle::Range#name=Range:1,shapes=[]#"};
         struct fake shuffle = {.trace_name = "Iterator::Shuffle#name=fused(shuffle,b),shapes=[]#",
@@ -113,7 +113,7 @@ static void *run_pipelines(void *unused) {
         while (shuffle.count) release(shuffle.kept[--shuffle.count]);
         hook_iterator_destruct(&source);
         hook_iterator_destruct(&shuffle);
-        check_errands(shuffle_holder);
+        check_stage_tasks(shuffle_holder);
     }
     return unused;
 }
@@ -145,19 +145,19 @@ static void check_tables_are_bounded(void) {
     assert(stored == TABLE_MAX_SHARD_SLOTS / 4 * 3);
     int last = 0;
     for (int caller = 1; caller <= MAX_HOLDERS; caller++)
-        last = holder_of_path((struct place[PATH_DEPTH]){{3, 7}, {3, caller}});
+        last = holder_for_path((struct place[PATH_DEPTH]){{3, 7}, {3, caller}});
     assert(holders[last].path[0].line == 7 && !holders[last].path[1].file);
     for (int line = 1; line <= MAX_HOLDERS; line++)
-        last = holder_of_path((struct place[PATH_DEPTH]){{3, line}});
+        last = holder_for_path((struct place[PATH_DEPTH]){{3, line}});
     assert(last == OTHER_LINES);
     for (int neighbour = 1; neighbour <= MAX_STAGES; neighbour++)
-        last = holder_unnamed("Map", neighbour);
+        last = holder_for_unnamed_stage("Map", neighbour);
     assert(last == OTHER_STAGES);
 }
 
-static int64_t weighed(int holder) {
+static int64_t resident_bytes(int holder) {
     struct shared_totals totals;
-    tfleak_weigh_mappings(&totals);
+    tfleak_update_mappings(&totals);
     return holders[holder].bytes.now;
 }
 
@@ -165,20 +165,20 @@ static int64_t weighed(int holder) {
 static void *map_and_cut(void *name) {
     enum { PAGES = 64, FLAGS = MAP_PRIVATE | MAP_ANONYMOUS };
     const int PAGE = getpagesize();
-    int holder = tfleak_open_holder(name, NOBODY);
+    int holder = tfleak_open_holder(name, NO_HOLDER);
     unsigned seed = (unsigned)holder;
     context_enter(holder);
     for (int round = 0; round < ROUNDS; round++) {
         char *start = mmap(NULL, PAGES * PAGE, PROT_READ | PROT_WRITE, FLAGS, -1, 0);
-        mapping_made(start, PAGES * PAGE, FLAGS, PROT_WRITE, -1, NULL);
+        mapping_created(start, PAGES * PAGE, FLAGS, PROT_WRITE, -1, NULL);
         memset(start, 1, PAGES * PAGE);
         long from = rand_r(&seed) % PAGES, cut = rand_r(&seed) % (PAGES - from);
-        mapping_gone(start + from * PAGE, (size_t)cut * PAGE);
-        for (int i = 0; i < 10; i++) weighed(holder);
-        assert(weighed(holder) == (PAGES - cut) * PAGE && !holders[holder].room);
-        mapping_gone(start, PAGES * PAGE);
+        mapping_removed(start + from * PAGE, (size_t)cut * PAGE);
+        for (int i = 0; i < 10; i++) resident_bytes(holder);
+        assert(resident_bytes(holder) == (PAGES - cut) * PAGE && !holders[holder].room);
+        mapping_removed(start, PAGES * PAGE);
         munmap(start, PAGES * PAGE);
-        assert(!weighed(holder) && !holders[holder].room);
+        assert(!resident_bytes(holder) && !holders[holder].room);
     }
     return NULL;
 }
@@ -187,24 +187,24 @@ static void *map_and_cut(void *name) {
 static void check_a_reservation(void) {
     const size_t MIB = 1 << 20, SIZE = 1024 * MIB;
     enum { FLAGS = MAP_PRIVATE | MAP_ANONYMOUS, READ_AND_WRITE = PROT_READ | PROT_WRITE };
-    context_enter(tfleak_open_holder("reserver", NOBODY));
+    context_enter(tfleak_open_holder("reserver", NO_HOLDER));
     char *start = mmap(NULL, SIZE, PROT_NONE, FLAGS, -1, 0);
     madvise(start, SIZE, MADV_NOHUGEPAGE);
-    mapping_made(start, SIZE, FLAGS, PROT_NONE, -1, check_a_reservation);
+    mapping_created(start, SIZE, FLAGS, PROT_NONE, -1, check_a_reservation);
     int holder = block_holder(mapping_at(start));
     /* These pages are opened behind the ledger's back, so only a needless scan finds them. */
     mprotect(start, SIZE, READ_AND_WRITE);
     memset(start + 900 * MIB, 1, MIB);
-    assert(holder && weighed(holder) == 0);
+    assert(holder && resident_bytes(holder) == 0);
     for (size_t at = 0; at < 600 * MIB; at += 6 * MIB) {
-        mapping_opened(start + at, 4 * MIB);
+        mapping_made_accessible(start + at, 4 * MIB);
         start[at] = 1;
     }
-    assert(weighed(holder) == 100 * getpagesize());
+    assert(resident_bytes(holder) == 100 * getpagesize());
     assert(holders[holder].room == (int64_t)SIZE - 100 * getpagesize());
-    mapping_gone(start, SIZE);
+    mapping_removed(start, SIZE);
     munmap(start, SIZE);
-    assert(!weighed(holder) && !holders[holder].room);
+    assert(!resident_bytes(holder) && !holders[holder].room);
 }
 
 static void check_mappings(void) {
@@ -225,7 +225,7 @@ int main(void) {
         .iterator_trace_name = trace_name,
         .operator_delete = free,
     };
-    int shuffle = tfleak_open_holder("shuffle", NOBODY);
+    int shuffle = tfleak_open_holder("shuffle", NO_HOLDER);
     pthread_t threads[THREADS];
     for (int i = 0; i < THREADS; i++) pthread_create(&threads[i], NULL, run_pipelines, NULL);
     static struct reading readings[16];

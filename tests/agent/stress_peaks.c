@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "hash_table.h"
 #include "peaks.h"
-#include "table.h"
 
 enum { THREADS = 4, SLOTS = 64, HOLDERS = 8, FIRST = MAX_STAGES + 1, CHANGES = 120000 };
 
@@ -31,7 +31,8 @@ static void toggle(struct churn *churn, int slot) {
     if ((churn->total += change) <= churn->highest) return;
     churn->highest = churn->total;
     memset(churn->at_peak, 0, sizeof churn->at_peak);
-    for (int each = 0; each < SLOTS; each++) churn->at_peak[each % HOLDERS] += churn->sizes[each];
+    for (int other = 0; other < SLOTS; other++)
+        churn->at_peak[other % HOLDERS] += churn->sizes[other];
 }
 
 static void *run(void *state) {
@@ -71,7 +72,7 @@ static void check_threads(void) {
 int main(void) {
     check_against_the_copy();
     check_threads();
-    peaks_forget();
+    peaks_reset();
     assert(!tfleak_peak(1)->bytes && !tfleak_peak_bytes(1));
     puts("exact");
 }

@@ -8,7 +8,7 @@ from support import MIB, ROOT, run, script, watch
 
 from tfleak.agent.ledger.library import Ledger, LedgerUnavailable
 
-NATIVE = ROOT / "tfleak/agent/ledger/native"
+NATIVE = ROOT / "tfleak/native"
 native = pytest.mark.skipif(sys.platform != "linux", reason="the ledger's only system")
 
 
@@ -35,7 +35,8 @@ def on(*sanitizers, is_slow_on_arm=False):
 
 
 def run_with_the_ledger(folder, target, own_sources, *arguments):
-    sources = [path for path in NATIVE.glob("*.c") if path.name not in ("heap.c", "start.c")]
+    left_out = ("malloc_hooks.c", "tf_hooks.c", "lifecycle.c")
+    sources = [path for path in NATIVE.glob("*.c") if path.name not in left_out]
     sources += [Path(__file__).with_name(name) for name in own_sources]
     compiler, *own = target.compile
     flags = ["-D_GNU_SOURCE", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-fexceptions", *own]
@@ -80,8 +81,7 @@ def test_a_child_that_was_built_with_asan_runs(tmp_path):
 def test_an_old_glibcs_figures_are_right_beyond_4_gib(tmp_path):
     text = """
 import ctypes
-from tfleak.agent.sampling.process_memory import MemoryCounters
-from tfleak.agent.sampling.process_memory import Glibc
+from tfleak.agent.sampling.process_memory import Glibc, MemoryCounters
 from tfleak.recording.events import Sample
 libc, sample = ctypes.PyDLL(None), Sample(0)
 class Older:

@@ -48,11 +48,11 @@ def record(
             if inject:
                 from tfleak.session import injection  # it can be imported only on Unix
 
-                detour = injection.prepare(process, cleanup)
+                remote_thread = injection.prepare(process, cleanup)
                 folder = folders.claim(requested_folder)
                 directory = injection.working_directory(process)
                 recording = (folder / folders.RECORDING).resolve()
-                injection.begin(process, detour, recording, LEAST_RETAINED, cleanup)
+                injection.begin(process, remote_thread, recording, LEAST_RETAINED, cleanup)
                 until = f"for {max_seconds:g} s" if max_seconds else "until you press Ctrl-C"
                 say(f"Watching inside process {pid} {until}. The job will go on afterwards.")
         except Refusal as refusal:

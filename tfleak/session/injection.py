@@ -14,8 +14,8 @@ import tfleak
 from tfleak.agent import settings
 from tfleak.recording import private_files, status_file
 from tfleak.supervisor.injection import Refusal, obstacles
-from tfleak.supervisor.injection.detour import Detour
 from tfleak.supervisor.injection.memory import Memory
+from tfleak.supervisor.injection.remote_thread import RemoteThread
 
 _PACKAGE = Path(tfleak.__file__).absolute().parent
 _START_TIMEOUT_SECONDS = 60
@@ -23,7 +23,7 @@ _STOP_TIMEOUT_SECONDS = 20
 _POLL_SECONDS = 0.02
 
 
-def prepare(process: psutil.Process, cleanup: contextlib.ExitStack) -> Detour:
+def prepare(process: psutil.Process, cleanup: contextlib.ExitStack) -> RemoteThread:
     """Check that the process can be injected into, or raise Refusal.
 
     If tfleak runs as root, it acts as the job's user from now on, so that both can use the run's
@@ -36,15 +36,15 @@ def prepare(process: psutil.Process, cleanup: contextlib.ExitStack) -> Detour:
         _check_not_watched(process)
         obstacles.check_sees(process.pid, [_PACKAGE])
         obstacles.check_state(process.pid)
-        detour = Detour(memory, python)
+        remote_thread = RemoteThread(memory, python)
         if not os.geteuid() and process.uids().effective:
             _switch_to_job_user(process)
-        return detour
+        return remote_thread
 
 
 def begin(
     process: psutil.Process,
-    detour: Detour,
+    remote_thread: RemoteThread,
     recording: Path,
     min_retained: int,
     cleanup: contextlib.ExitStack,
@@ -59,7 +59,9 @@ def begin(
         stop_agent.callback(_stop_agent, process, recording)
         with _errors_as_refusals(process), _as_real_user():
             obstacles.check_sees(process.pid, [recording])
-            detour.run(settings.injection_script(tfleak.__version__, str(recording), min_retained))
+            remote_thread.run(
+                settings.injection_script(tfleak.__version__, str(recording), min_retained)
+            )
         answers = (recording / status_file.ATTACHED, failure)
         _wait_until(process, lambda: any(map(os.path.exists, answers)), _START_TIMEOUT_SECONDS)
         if failure.exists():

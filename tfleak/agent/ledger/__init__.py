@@ -1,1 +1,1 @@
-"""The native ledger, which measures the bytes that each stage holds, and its loader."""
+"""Loads and reads the native ledger, whose C source is in tfleak/native/."""

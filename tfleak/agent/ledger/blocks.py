@@ -1,4 +1,4 @@
-"""Asks the ledger about single objects: whose memory they are, and why they are alive."""
+"""Asks the ledger about single blocks: their holders, why they are alive, and their stacks."""
 
 from __future__ import annotations
 
@@ -8,112 +8,140 @@ from collections import Counter
 from itertools import takewhile
 from typing import Any, Iterable, Iterator, NamedTuple
 
-# These mirror reach.h and holders.h.
+from tfleak.agent.ledger.layouts import int64_fields
+
+# These mirror heap_search.h, holders.h and native_stacks.h.
 FROM_ROOT, FROM_NATIVE, FROM_CYCLE = range(3)
 _MAX_HOLDERS = 8192
-_MOST_CHAINS, _CHAINS_BY_BYTES, _MOST_LARGE_TENSORS = 1500, 400, 20_000
+_STACK_DEPTH = 62
+_STACK_SLOTS = 4096
+
+_MAX_CHAINS = 1500
+_CHAINS_FOR_BYTES = 400  # the rest of the room is for the chains that sample tensors by number
+_MAX_LARGE_TENSORS = 20_000
 
 
 class Found(NamedTuple):
+    """A chain of references that ends at a sampled object."""
+
     objects: list[Any]  # each refers to the next
-    anchor: int
+    anchor: int  # what keeps the first alive: FROM_ROOT, FROM_NATIVE or FROM_CYCLE
     holder: int
     bytes: int
     tensors: int  # how many the last object stands for, if it was chosen as a tensor
 
 
 class Chain(ctypes.Structure):
-    _fields_ = tuple(
-        (name, ctypes.c_int64) for name in ("length", "anchor", "holder", "bytes", "tensors")
-    )
+    """Mirrors `struct chain` in heap_search.h."""
+
+    _fields_ = int64_fields("length anchor holder bytes tensors")
 
 
 class Search(ctypes.Structure):
+    """Mirrors `struct search_request` in heap_search.h."""
+
     _fields_ = (
-        *(
-            (name, ctypes.c_void_p)
-            for name in ("get_objects", "roots", "array_type", "tensor_type", "found", "wanted")
-        ),
-        ("bytes_per_chain", ctypes.c_int64),
-        ("room", ctypes.c_int64),
+        ("get_objects", ctypes.c_void_p),
+        ("roots", ctypes.c_void_p),
+        ("array_type", ctypes.c_void_p),
+        ("tensor_type", ctypes.c_void_p),
+        ("found", ctypes.c_void_p),
+        ("wanted", ctypes.c_void_p),
+        *int64_fields("bytes_per_chain room"),
     )
 
 
 class Blocks:
-    """A block is its bytes above its holder, in one number, or 0: see `split`."""
+    """Looks up live blocks. A block is returned as one number, which `split` takes apart.
+
+    `at(address)` returns the block that starts at an address, and `of_object(id(thing))` the one
+    that a Python object is in. Both return 0 if the ledger has not recorded it.
+    """
 
     def __init__(self, native: ctypes.PyDLL) -> None:
         self._native = native
-        self.at, self.of_object = native.tfleak_block_at, native.tfleak_block_of
-        for function in (self.at, self.of_object):  # each takes an address
-            function.restype, function.argtypes = ctypes.c_uint64, [ctypes.c_void_p]
+        self.at = native.tfleak_block_at
+        self.of_object = native.tfleak_block_of
+        for function in (self.at, self.of_object):
+            function.restype = ctypes.c_uint64
+            function.argtypes = [ctypes.c_void_p]
 
     def large_tensors(self) -> list[tuple[int, int]]:
-        """Addresses and blocks, in order."""
-        out = (ctypes.c_uint64 * (2 * _MOST_LARGE_TENSORS))()
-        end = 2 * self._native.tfleak_large_tensors(out, _MOST_LARGE_TENSORS)
-        return sorted(zip(out[0:end:2], out[1:end:2]))
+        """Return (address, block) for each large tensor, in order of address."""
+        pairs = (ctypes.c_uint64 * (2 * _MAX_LARGE_TENSORS))()
+        end = 2 * self._native.tfleak_large_tensors(pairs, _MAX_LARGE_TENSORS)
+        return sorted(zip(pairs[0:end:2], pairs[1:end:2]))
 
     def search(
         self, roots: list[Any], array: Any, tensor: Any, holders: Iterable[int], size: int
     ) -> Iterator[Found]:
-        """Samples of the `size` bytes that these holders have. The collector must be off."""
+        """Search the whole heap, and yield chains that sample the `size` bytes of these holders.
+
+        `array` and `tensor` are the types of NumPy's arrays and of eager tensors. The garbage
+        collector must be off.
+        """
         wanted = (ctypes.c_uint8 * _MAX_HOLDERS)()
         for holder in holders:
             wanted[holder] = 1
         objects: list[Any] = []
         request = Search(
-            *map(id, (gc.get_objects, roots, array, tensor, objects)),
-            ctypes.addressof(wanted),
-            size // _CHAINS_BY_BYTES + 1,
-            _MOST_CHAINS,
+            get_objects=id(gc.get_objects),
+            roots=id(roots),
+            array_type=id(array),
+            tensor_type=id(tensor),
+            found=id(objects),
+            wanted=ctypes.addressof(wanted),
+            bytes_per_chain=size // _CHAINS_FOR_BYTES + 1,
+            room=_MAX_CHAINS,
         )
-        chains = (Chain * _MOST_CHAINS)()
+        chains = (Chain * _MAX_CHAINS)()
+        count = self._native.tfleak_search_heap(ctypes.byref(request), chains)  # -1 if it failed
         start = 0
-        for chain in chains[
-            : max(self._native.tfleak_search_heap(ctypes.byref(request), chains), 0)
-        ]:
-            own = objects[start : start + chain.length]
+        for chain in chains[: max(count, 0)]:
+            last_first = objects[start : start + chain.length]
             start += chain.length
-            yield Found(own[::-1], chain.anchor, chain.holder, chain.bytes, chain.tensors)
+            yield Found(last_first[::-1], chain.anchor, chain.holder, chain.bytes, chain.tensors)
 
 
 def split(block: int) -> tuple[int, int]:
-    """Its holder and its bytes."""
+    """Return a block's holder and its bytes."""
     return block & 0xFFFF, block >> 16
 
 
-_DEPTH, _SLOTS = 62, 4096  # these mirror stacks.h
-
-
 class Stack(ctypes.Structure):
+    """Mirrors `struct stack` in native_stacks.h."""
+
     _fields_ = (
         ("holder", ctypes.c_int32),
         ("generation", ctypes.c_int32),
-        ("votes", ctypes.c_int64),
-        ("functions", ctypes.c_size_t * _DEPTH),
+        ("weight", ctypes.c_int64),
+        ("functions", ctypes.c_size_t * _STACK_DEPTH),
     )
 
 
-_Stacks = Stack * _SLOTS
+_StackArray = Stack * _STACK_SLOTS
 
 
 class Stacks:
+    """Has the ledger take the native stacks of a sample of a line's blocks."""
+
     def __init__(self, native: ctypes.PyDLL) -> None:
         self._native = native
         native.tfleak_want_stacks.restype = ctypes.c_bool
 
     def want(self, account: int, wanted: bool) -> bool:
+        """Start or stop taking stacks for a line. Return False if that is unsafe here."""
         return bool(self._native.tfleak_want_stacks(account, wanted))
 
     def begin(self, generation: int) -> None:
-        self._native.tfleak_stacks_generation(generation)
+        """Mark the blocks that are allocated from now on with this generation."""
+        self._native.tfleak_set_stack_generation(generation)
 
     def read(self, account: int, generation: int) -> tuple[Counter[tuple[int, ...]], int]:
-        """The votes for each stack among the blocks up to that generation, and their number."""
-        out = _Stacks()
-        votes: Counter[tuple[int, ...]] = Counter()
-        count = self._native.tfleak_read_stacks(account, generation, out)
-        for stack in out[:count]:
-            votes[tuple(takewhile(bool, stack.functions[:]))] += stack.votes
-        return votes, count
+        """Return each stack's weight among the live blocks up to a generation, and their number."""
+        stacks = _StackArray()
+        weights: Counter[tuple[int, ...]] = Counter()
+        count = self._native.tfleak_read_stacks(account, generation, stacks)
+        for stack in stacks[:count]:
+            weights[tuple(takewhile(bool, stack.functions[:]))] += stack.weight
+        return weights, count

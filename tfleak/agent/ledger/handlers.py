@@ -1,20 +1,21 @@
-"""Reads the ledger's counts of the calls that libraries make of the user's functions."""
+"""Reads the ledger's counts of handlers' calls.
+
+A handler is a function of the user's that a library calls, as a web server does for each request.
+"""
 
 from __future__ import annotations
 
 import ctypes
 
+from tfleak.agent.ledger.layouts import int64_fields
+
 _MAX_HANDLERS = 256  # as in handlers.h
 
 
 class HandlerReading(ctypes.Structure):
-    _fields_ = tuple(
-        (name, ctypes.c_int64)
-        for name in (
-            "file", "line", "within", "begun", "ended", "allocated", "kept", "last_line",
-            "too_quick",
-        )
-    )  # fmt: skip
+    """Mirrors `struct handler_reading` in handlers.h."""
+
+    _fields_ = int64_fields("file line within begun ended allocated kept last_line too_quick")
 
 
 class Handlers:
@@ -24,12 +25,12 @@ class Handlers:
         native.tfleak_callers_of.restype = ctypes.c_char_p
         # Unlike the ledger's other functions, this gives up the GIL. It takes `seconds(...)`, which
         # is converted beforehand, so that the call itself allocates nothing.
-        self.wait_for_wakeup = ctypes.CFUNCTYPE(None)(("tfleak_wait_for_bell", native))
+        self.wait_for_wakeup = ctypes.CFUNCTYPE(None)(("tfleak_wait_for_wakeup", native))
         self.seconds = ctypes.c_double.from_param
-        self.wake_timer = native.tfleak_ring_bell
+        self.wake_timer = native.tfleak_wake_timer
 
     def read(self) -> dict[int, HandlerReading]:
-        """By their numbers. Valid until the next call."""
+        """Return each handler's reading by its number. The next call overwrites the readings."""
         last = self._native.tfleak_read_handlers(self._readings)
         return {number: self._readings[number] for number in range(1, last + 1)}
 
@@ -37,5 +38,5 @@ class Handlers:
         return str(self._native.tfleak_file_name(reading.file).decode("utf-8", "surrogatepass"))
 
     def callers_of(self, number: int) -> str:
-        """The ends of their files' paths, one on each line."""
+        """Return the ends of the paths of the library files that call a handler, one on a line."""
         return str(self._native.tfleak_callers_of(number).decode("latin-1"))

@@ -12,12 +12,13 @@ from typing import Any, Callable
 from tfleak.agent.ledger import layouts
 from tfleak.agent.ledger.blocks import Blocks, Stacks
 from tfleak.agent.ledger.handlers import Handlers
+from tfleak.agent.ledger.layouts import int64_fields
 from tfleak.agent.ledger.peaks import MAX_DEVICES, Peaks, Pools
 
 _FOLDER = os.path.dirname(os.path.abspath(__spec__.origin or ""))
 LIBRARY = os.path.join(_FOLDER, "libtfleak_ledger.so")
 
-# Never the user's code, for the ledger's frames and for the agent's alike.
+# Code under these paths is never the user's. The ledger and agent/python/frames.py both go by them.
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _PACKAGE = os.path.dirname(os.path.dirname(_FOLDER))
 _PARTS = ("agent", "recording", "integrations", "analysis", "render", "supervisor", "__init__.py")
@@ -27,44 +28,46 @@ IPYTHON_CELL = "<ipython-input-"  # the user's, though it is no file
 # These mirror holders.h.
 IMPORTS, POOL_BOOKKEEPING, OTHER_STAGES, FIRST_LINE = 1, 2, 3, 2048
 OTHER_LINES = FIRST_LINE
-_KIND_SIZE, PATH_DEPTH = 40, 4
+PATH_DEPTH = 4
+_KIND_SIZE = 40
+_MAX_HOLDERS = 8192
+
 _READINGS_AT_ONCE = 1024
 _Holders = ctypes.c_int * _READINGS_AT_ONCE
 
 
 class Reading(ctypes.Structure):
+    """One holder's account. It mirrors `struct reading` in holders.h, which explains the fields."""
+
     _fields_ = (
-        *(
-            (name, ctypes.c_int64)
-            for name in (
-                "holder", "neighbour", "bytes", "peak_bytes", "peak_together", "overhead",
-                "queued", "peak_queued", "received", "received_bytes", "received_foreign_bytes",
-                "iterators", "peak_iterators", "iterators_made",
-                "tensor_bytes", "framework_bytes", "kernels", "room", "detached", "reserver",
-                "on_devices",
-            )
-        ),
+        *int64_fields("holder neighbour"),
+        *int64_fields("bytes peak_bytes peak_together overhead queued peak_queued"),
+        *int64_fields("received received_bytes received_foreign_bytes"),
+        *int64_fields("iterators peak_iterators iterators_made"),
+        *int64_fields("tensor_bytes framework_bytes kernels room detached reserver on_devices"),
         ("device_bytes", ctypes.c_int64 * MAX_DEVICES),
         ("kind", ctypes.c_char * _KIND_SIZE),
         ("path", ctypes.c_int32 * 2 * PATH_DEPTH),
-    )  # fmt: skip
+    )
 
 
 class Shared(ctypes.Structure):
-    _fields_ = (("mapped", ctypes.c_int64), ("detached", ctypes.c_int64))
+    """Mirrors `struct shared_totals` in mappings.h."""
+
+    _fields_ = int64_fields("mapped detached")
 
 
-_RESULTS = {
-    "tfleak_start": ctypes.c_char_p,
+_RESULT_TYPES = {
+    "tfleak_hook_tensorflow": ctypes.c_char_p,
     "tfleak_file_name": ctypes.c_char_p,
     "tfleak_real_allocator": ctypes.c_void_p,
     "tfleak_watch_heap": ctypes.c_bool,
     "tfleak_keep_gil": ctypes.c_bool,
-    "tfleak_unseen": ctypes.py_object,
+    "tfleak_hide_from_tracers": ctypes.py_object,
     "tfleak_elements_drawn": ctypes.c_int64,
     "tfleak_line_bytes": ctypes.c_int64,
     "tfleak_heap_bytes": ctypes.c_int64,
-    "tfleak_dropped_buffers": ctypes.c_int64,
+    "tfleak_dropped_blocks": ctypes.c_int64,
     "tfleak_path_of": ctypes.POINTER(ctypes.c_int32 * 2 * PATH_DEPTH),
 }
 
@@ -75,21 +78,21 @@ NOT_LOADED = f"the ledger does not load here. On this machine, {_REINSTALL}"
 
 
 class LedgerUnavailable(Exception):
-    """Its text says why, as the end of a sentence."""
+    """The ledger cannot be used. The message says why, worded as the end of a sentence."""
 
 
 @functools.lru_cache(maxsize=None)
 def _load() -> ctypes.PyDLL:
     # PyDLL keeps the GIL: every call is short, and giving it up could cost the job 5 ms.
     native = ctypes.PyDLL(LIBRARY)
-    for name, result in _RESULTS.items():
+    for name, result in _RESULT_TYPES.items():
         getattr(native, name).restype = result
     return native
 
 
 @functools.lru_cache(maxsize=None)
 def _hook_once(version: int) -> bytes | None:
-    refusal: bytes | None = _load().tfleak_start(version)
+    refusal: bytes | None = _load().tfleak_hook_tensorflow(version)
     return refusal
 
 
@@ -98,23 +101,32 @@ readers: list[Ledger] = []
 
 
 def keep_gil(on: bool) -> bool:
-    """Returns False without the ledger."""
+    """Stop other threads from taking the GIL, or let them again. Return False without a ledger."""
     return bool(readers) and bool(_load().tfleak_keep_gil(on))
 
 
 def reserve_gil() -> None:
-    """Only after `keep_gil` has succeeded."""
+    """Also keep other threads waiting when this one gives up the GIL for a moment.
+
+    Call it only after `keep_gil` has succeeded.
+    """
     _load().tfleak_reserve_gil()
 
 
 def hide_from_tracers(function: Callable[..., Any]) -> Callable[..., Any]:
-    """With the ledger, no debugger, tracer or profiler sees it run."""
-    is_known = readers and readers[0].sees_lines  # so this Python is laid out as expected
-    return _load().tfleak_unseen(ctypes.py_object(function)) if is_known else function
+    """Wrap a function so that no debugger, tracer or profiler sees it run, given a ledger."""
+    if not (readers and readers[0].sees_lines):  # this Python may not be laid out as expected
+        return function
+    hidden: Callable[..., Any] = _load().tfleak_hide_from_tracers(ctypes.py_object(function))
+    return hidden
 
 
 class Ledger:
-    """Charges memory to lines from the moment that it is made, and to stages once hooked."""
+    """A reader of the native ledger.
+
+    The ledger charges memory to lines from when the first reader is made, and to pipeline stages
+    from when TensorFlow is hooked.
+    """
 
     def __init__(self) -> None:
         if sys.platform != "linux" or os.uname().machine not in ("x86_64", "aarch64"):
@@ -129,7 +141,7 @@ class Ledger:
         self.stacks = Stacks(self._native)
         self.handlers = Handlers(self._native)
         self.hooked = False
-        self._missed: dict[int, Reading] = {}  # what other readers were given
+        self._missed: dict[int, Reading] = {}  # changes that another reader has taken
         self.why_no_lines: str | None = readers[0].why_no_lines if readers else self._watch_lines()
         readers.append(self)
 
@@ -138,6 +150,7 @@ class Ledger:
         return self.why_no_lines is None
 
     def hook_tensorflow(self, version: str) -> None:
+        """Install the hooks in TensorFlow, or raise LedgerUnavailable."""
         numbers = re.match(r"(\d+)\.(\d+)", version)
         refusal = _hook_once(100 * int(numbers[1]) + int(numbers[2]) if numbers else 0)
         if refusal:
@@ -149,8 +162,9 @@ class Ledger:
     def hook_new_libraries(self) -> None:
         self._native.tfleak_hook_new_libraries()
 
-    def classify_files(self, start: str, is_users: bool) -> None:
-        self._native.tfleak_classify_files(start.encode("utf-8", "surrogatepass"), is_users)
+    def classify_files(self, prefix: str, is_users: bool) -> None:
+        """Declare that the paths with this prefix are the user's code, or are not."""
+        self._native.tfleak_classify_files(prefix.encode("utf-8", "surrogatepass"), is_users)
 
     def stop_reading_frames(self) -> None:
         self._native.tfleak_stop_reading_frames()
@@ -165,106 +179,122 @@ class Ledger:
         self._native.tfleak_claim(ctypes.c_void_p(address), holder)
 
     def changed_holders(self) -> list[Reading]:
-        """Valid until the next call."""
+        """Return the accounts that changed since the last call. The next call overwrites them."""
         count = self._native.tfleak_read_holders(self._readings, _READINGS_AT_ONCE)
         readings: list[Reading] = self._readings[:count]
         for other in readers:
             if other is not self:
                 other._missed.update((r.holder, Reading.from_buffer_copy(r)) for r in readings)
-        if self._missed:
-            missed, self._missed = self._missed, {}
-            return list({**missed, **{reading.holder: reading for reading in readings}}.values())
-        return readings
+        if not self._missed:
+            return readings
+        latest, self._missed = self._missed, {}
+        for reading in readings:
+            latest[reading.holder] = reading
+        return list(latest.values())
 
     def path_of(self, holder: int) -> list[tuple[str, int]]:
-        """A line's files and lines, innermost first."""
-        path = self._native.tfleak_path_of(holder).contents
-        names = ((self._native.tfleak_file_name(file), at) for file, at in path if file)
-        return [(name.decode("utf-8", "surrogatepass"), at) for name, at in names]
+        """Return (file, line) for a line and each of its callers, innermost first."""
+        path = []
+        for file, line in self._native.tfleak_path_of(holder).contents:
+            if file:
+                name = self._native.tfleak_file_name(file).decode("utf-8", "surrogatepass")
+                path.append((name, line))
+        return path
 
     def stages_at_work(self) -> list[int]:
+        """Return the innermost stage that each thread is inside."""
         found = _Holders()
         return found[: self._native.tfleak_stages_at_work(found, len(found))]
 
     def set_status_file(self, descriptor: int, offset: int) -> None:
-        self._native.tfleak_post_to(descriptor, offset)
+        """Tell the ledger where to write a line's rapid growth. A descriptor of -1 stops that."""
+        self._native.tfleak_set_status_file(descriptor, offset)
 
-    def weigh_mappings(self) -> Shared:
+    def update_mappings(self) -> Shared:
+        """Bring the holders of mapped memory up to date, and return the shared totals."""
         totals = Shared()
-        self._native.tfleak_weigh_mappings(ctypes.byref(totals))
+        self._native.tfleak_update_mappings(ctypes.byref(totals))
         return totals
 
     def line_bytes(self) -> int:
-        self.weigh_mappings()
+        self.update_mappings()
         return int(self._native.tfleak_line_bytes())
 
     def heap_bytes(self) -> int | None:
-        """What it has seen taken from malloc. Only its changes mean anything."""
+        """Return the bytes seen taken from malloc. Only a difference of two is meaningful."""
         return int(self._native.tfleak_heap_bytes()) if self.sees_lines else None
 
     def elements_drawn(self) -> int:
         return int(self._native.tfleak_elements_drawn())
 
     def overflowed(self) -> bool:
-        return bool(self._native.tfleak_dropped_buffers())
+        return bool(self._native.tfleak_dropped_blocks())
 
     def real_allocator(self) -> int | None:
+        """Return an address in the library that serves malloc, or None if malloc is not hooked."""
         address: int | None = self._native.tfleak_real_allocator()
         return address
 
     def _watch_lines(self) -> str | None:
+        """Start charging memory to lines. Return None, or else the reason why that failed."""
         if not self.real_allocator():
             return "the job's LD_PRELOAD no longer starts with the ledger"
-        layout = layouts.this_python()
+        layout = layouts.frame_layout()
         caller = sys._getframe(1)
-        if not layout or self._native.tfleak_read_frames(ctypes.byref(layout)) != caller.f_lineno:
+        # The ledger answers with the caller's line, which shows whether it reads frames correctly.
+        line = self._native.tfleak_start_reading_frames(ctypes.byref(layout)) if layout else None
+        if line != caller.f_lineno:
             self.stop_reading_frames()
             return "the ledger cannot read the frames of this build of Python"
-        for start in (STANDARD_LIBRARY, *AGENT_PATHS):
-            self.classify_files(start, False)
+        for prefix in (STANDARD_LIBRARY, *AGENT_PATHS):
+            self.classify_files(prefix, False)
         self.classify_files(IPYTHON_CELL, True)
-        self._native.tfleak_lay_out_handlers(ctypes.byref(layouts.of_handlers()))
+        self._native.tfleak_set_handler_layout(ctypes.byref(layouts.handler_layout()))
         self._native.tfleak_watch_heap()
         return None
 
 
-_OF_A_LINE = ("bytes", "tensor_bytes", "framework_bytes", "kernels", "room")
-_READS_FOR_ALL_HOLDERS = 8
-
-
 class TemporaryLedger(Ledger):
-    """The first reader wakes the ledger, and the last leaves it empty and at rest. One that joins
-    others counts each line from where it stands."""
+    """A reader for one block of a process that is already running.
+
+    The first reader activates the native ledger, and the last leaves it empty and idle. A reader
+    that joins others counts each line from the level that it has then.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self._before: dict[int, Reading] = {}
-        self._native.tfleak_touch_lines()
-        for _ in range(_READS_FOR_ALL_HOLDERS):
-            lines = (each for each in super().changed_holders() if each.holder >= FIRST_LINE)
-            self._before.update((each.holder, Reading.from_buffer_copy(each)) for each in lines)
+        self._baselines: dict[int, Reading] = {}
+        self._native.tfleak_mark_lines_changed()
+        for _ in range(_MAX_HOLDERS // _READINGS_AT_ONCE):
+            for reading in super().changed_holders():
+                if reading.holder >= FIRST_LINE:
+                    self._baselines[reading.holder] = Reading.from_buffer_copy(reading)
 
     def changed_holders(self) -> list[Reading]:
         readings = super().changed_holders()
         for reading in readings:
-            before = self._before.get(reading.holder)
-            if before:
-                for name in _OF_A_LINE:
-                    setattr(reading, name, max(getattr(reading, name) - getattr(before, name), 0))
-                for device, size in enumerate(before.device_bytes):
-                    reading.device_bytes[device] = max(reading.device_bytes[device] - size, 0)
+            if reading.holder in self._baselines:
+                _subtract(reading, self._baselines[reading.holder])
         return readings
 
     def set_status_file(self, descriptor: int, offset: int) -> None:
-        """Only a supervisor reads the bulletin."""
+        """Do nothing, because only a supervisor reads a surge from the status file."""
 
     def close(self) -> None:
         readers.remove(self)
         if not readers:
             self.stop_reading_frames()
-            self._native.tfleak_rest(True)
+            self._native.tfleak_reset(True)
 
     def _watch_lines(self) -> str | None:
-        self._native.tfleak_rest(False)
+        self._native.tfleak_reset(False)
         self._native.tfleak_interpose()
         return super()._watch_lines() if self.real_allocator() else "malloc cannot be hooked here"
+
+
+def _subtract(reading: Reading, baseline: Reading) -> None:
+    """Take a line's earlier levels from its reading, down to 0 at the least."""
+    for name in ("bytes", "tensor_bytes", "framework_bytes", "kernels", "room"):
+        setattr(reading, name, max(getattr(reading, name) - getattr(baseline, name), 0))
+    for device, size in enumerate(baseline.device_bytes):
+        reading.device_bytes[device] = max(reading.device_bytes[device] - size, 0)

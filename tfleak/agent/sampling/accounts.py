@@ -98,7 +98,7 @@ class Accounts:
             ledger.hook_new_libraries()
         if ledger.overflowed():
             self._journal.note("The ledger's table filled up, so holders may have more than shown.")
-        shared = ledger.weigh_mappings()
+        shared = ledger.update_mappings()
         sample.line_shared, sample.line_detached = shared.mapped or None, shared.detached or None
         readings = ledger.changed_holders()
         self._working_lines = [each.holder for each in readings if self._has_worked(each)]

@@ -2,4 +2,4 @@
 
 
 class Refusal(Exception):
-    """The job is as it was. The text says why, and what to do."""
+    """Injection is not possible, and the job is unchanged. The message says why and what to do."""

@@ -1,4 +1,4 @@
-"""Another process's memory, and the libraries in it.
+"""Reads and writes another process's memory, and finds symbols in its libraries.
 
 Symbols are read from memory, since a job that has been up for days may have outlived its files.
 """
@@ -12,9 +12,13 @@ from mmap import PAGESIZE
 from pathlib import Path
 from typing import Any, NamedTuple
 
-_LOAD, _DYNAMIC, _EXECUTABLE = 1, 2, 1
-_HASH, _STRINGS, _SYMBOLS, _GNU_HASH = 4, 5, 6, 0x6FFFFEF5
-_SYMBOL = "<IxxHQ8x"
+# These have their names from <elf.h>. See elf(5).
+_PT_LOAD, _PT_DYNAMIC = 1, 2
+_PF_X = 1
+_DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_GNU_HASH = 4, 5, 6, 0x6FFFFEF5
+_ELF_HEADER = "<18xH12xQ14xHH"  # e_machine, e_phoff, e_phentsize, e_phnum
+_PROGRAM_HEADER = "<II8xQ16xQ"  # p_type, p_flags, p_vaddr, p_memsz
+_SYMBOL = "<IxxHQ8x"  # st_name, st_shndx, st_value
 
 
 class Mapping(NamedTuple):
@@ -25,14 +29,17 @@ class Mapping(NamedTuple):
 
 
 class Memory:
-    """To open it takes the same permission as ptrace. After an exec, it fails with OSError."""
+    """The memory of another process.
+
+    Opening it needs the same permission as ptrace. After an exec, every access raises OSError.
+    """
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self._descriptor = os.open(f"/proc/{pid}/mem", os.O_RDWR)
-        self.look_again()
+        self.read_mappings()
 
-    def look_again(self) -> None:
+    def read_mappings(self) -> None:
         self.mappings = []
         for line in Path(f"/proc/{self.pid}/maps").read_bytes().splitlines():
             span, _, offset, _, _, *name = line.split(None, 5)
@@ -45,10 +52,12 @@ class Memory:
         return found if found.start <= address < found.end else None
 
     def library(self, path: str) -> "Library | None":
-        """None unless it is loaded as code, and is 64-bit."""
-        starts = (m.start for m in self.mappings if m.path == path and not m.offset)
-        loaded = (Library(self, at, path) for at in starts if self.read(at, 5) == b"\x7fELF\2")
-        return next(loaded, None)
+        """Return the library at this path, or None unless it is loaded and is 64-bit ELF."""
+        for mapping in self.mappings:
+            is_start_of_file = mapping.path == path and mapping.offset == 0
+            if is_start_of_file and self.read(mapping.start, 5) == b"\x7fELF\2":
+                return Library(self, mapping.start, path)
+        return None
 
     def read(self, address: int, size: int) -> bytes:
         data = os.pread(self._descriptor, size, address)
@@ -75,40 +84,49 @@ class _Segment(NamedTuple):
 
 
 class Library:
-    """Or the executable."""
+    """A shared library or executable, as it is loaded in another process."""
 
     def __init__(self, memory: Memory, start: int, path: str) -> None:
-        self.path, self._memory = path, memory
-        self.machine, headers, size, count = memory.unpack("<18xH12xQ14xHH", start)
+        self.path = path
+        self._memory = memory
+        self.machine, headers, size, count = memory.unpack(_ELF_HEADER, start)
         self._segments = [
-            _Segment(*memory.unpack("<II8xQ16xQ", start + headers + n * size)) for n in range(count)
+            _Segment(*memory.unpack(_PROGRAM_HEADER, start + headers + n * size))
+            for n in range(count)
         ]
-        first = min(each.address for each in self._segments if each.kind == _LOAD)
+        first = min(segment.address for segment in self._segments if segment.kind == _PT_LOAD)
         self._base = start - (first & -PAGESIZE)
 
     def find(self, name: str) -> int | None:
-        """The address of a function that it defines."""
+        """Return the address of a function, or None if this library does not define it."""
         wanted = name.encode() + b"\0"
         for index in self._candidates(name):
-            at = self._tables[_SYMBOLS] + index * struct.calcsize(_SYMBOL)
+            at = self._tables[_DT_SYMTAB] + index * struct.calcsize(_SYMBOL)
             text, section, address = self._memory.unpack(_SYMBOL, at)
-            if section and self._memory.read(self._tables[_STRINGS] + text, len(wanted)) == wanted:
+            if (
+                section
+                and self._memory.read(self._tables[_DT_STRTAB] + text, len(wanted)) == wanted
+            ):
                 return int(self._base + address)
         return None
 
     def spare_code(self, size: int) -> int | None:
-        """Room that can be run and that nothing uses: the rest of the last page of its code."""
+        """Return the address of `size` unused executable bytes, in the last page of its code."""
         for segment in self._segments:
             end = self._base + segment.address + segment.size
             start = end + -end % 16
-            if segment.kind == _LOAD and segment.flags & _EXECUTABLE and -start % PAGESIZE >= size:
+            is_code = segment.kind == _PT_LOAD and segment.flags & _PF_X
+            if is_code and -start % PAGESIZE >= size:
                 return int(start)
         return None
 
     @cached_property
     def _tables(self) -> dict[int, int]:
-        """glibc relocates these addresses in place, except in a read-only dynamic section."""
-        dynamic = (each for each in self._segments if each.kind == _DYNAMIC)
+        """Map segment tag of the dynamic section to an absolute address.
+
+        glibc relocates these addresses in place, except in a read-only dynamic section.
+        """
+        dynamic = (segment for segment in self._segments if segment.kind == _PT_DYNAMIC)
         entries = b"".join(self._memory.read(self._base + d.address, d.size) for d in dynamic)
         return {
             tag: value if value >= self._base else value + self._base
@@ -116,12 +134,14 @@ class Library:
         }
 
     def _candidates(self, name: str) -> Iterator[int]:
+        """Yield the indexes of the symbols that may have this name."""
         unpack = self._memory.unpack
-        if _GNU_HASH not in self._tables:
-            yield from range(unpack("<4xI", self._tables[_HASH])[0] if self._tables else 0)
+        if _DT_GNU_HASH not in self._tables:
+            yield from range(unpack("<4xI", self._tables[_DT_HASH])[0] if self._tables else 0)
             return
-        count, first, filter_words = unpack("<III", self._tables[_GNU_HASH])
-        buckets, code = self._tables[_GNU_HASH] + 16 + 8 * filter_words, 5381
+        count, first, filter_words = unpack("<III", self._tables[_DT_GNU_HASH])
+        buckets = self._tables[_DT_GNU_HASH] + 16 + 8 * filter_words
+        code = 5381  # the GNU hash
         for letter in name.encode():
             code = (code * 33 + letter) % (1 << 32)
         [index] = unpack("<I", buckets + 4 * (code % count))

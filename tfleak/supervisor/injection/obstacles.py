@@ -1,4 +1,4 @@
-"""What can stand in the way, each with what the user can do about it."""
+"""Checks what can prevent an injection, and tells the user what to do about each obstacle."""
 
 import contextlib
 import os
@@ -11,26 +11,27 @@ from pathlib import Path
 import psutil
 
 from tfleak.report.words import size
-from tfleak.supervisor.injection import Refusal, detour, x86_64
+from tfleak.supervisor.injection import Refusal, remote_thread, x86_64
 from tfleak.supervisor.injection.memory import Library, Memory
-from tfleak.supervisor.injection.moments import status_of
+from tfleak.supervisor.injection.safe_points import status_of
 from tfleak.supervisor.limits import ADDRESS_SPACE, MemoryLimit
 
 _ROOM_FOR_THE_AGENT = 128 << 20
 _ADDRESSES_FOR_THE_AGENT = 512 << 20  # with its threads' stacks and arenas
 _SINCE_PYTHON_3_7 = "PyContextVar_New"
-_MOST_CHILDREN = 5
+_MAX_CHILDREN_LISTED = 5
 _YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
 
 
 def check_machine() -> None:
     if (sys.platform, platform.machine()) != ("linux", x86_64.MACHINE):
         raise Refusal("That needs Linux on x86-64. Start the job with `tfleak run`.")
-    if not detour.LIBRARY.exists():
+    if not remote_thread.LIBRARY.exists():
         raise Refusal("tfleak was installed without a working C compiler. Reinstall it with one.")
 
 
 def check_state(pid: int) -> None:
+    """Raise Refusal if the process is traced, stopped, locked down or short of memory."""
     status = status_of(pid)
     if status["TracerPid"] != "0":
         raise Refusal(f"A debugger, process {status['TracerPid']}, is attached to it. Quit that.")
@@ -52,24 +53,25 @@ def check_state(pid: int) -> None:
 
 
 def check_sees(pid: int, paths: Iterable[Path]) -> None:
-    """The job must find tfleak's code and the run's folder where tfleak does."""
-    own_numbers = status_of(pid).get("NSpid", str(pid)).split()
-    is_apart = not os.path.samefile(f"/proc/{pid}/ns/pid", "/proc/self/ns/pid")
+    """Raise Refusal unless the job shares tfleak's pid namespace, and sees the same `paths`."""
+    namespace_pids = status_of(pid).get("NSpid", str(pid)).split()
+    is_isolated = not os.path.samefile(f"/proc/{pid}/ns/pid", "/proc/self/ns/pid")
     for path in paths:
         seen = Path(f"/proc/{pid}/root{path}")
-        is_apart |= not (seen.exists() and seen.samefile(path))
-    if is_apart:
+        is_isolated |= not (seen.exists() and seen.samefile(path))
+    if is_isolated:
         raise Refusal(
             "It is in a container, or sees other files than tfleak does. Install tfleak there, and"
-            f" run `tfleak attach --inject {own_numbers[-1]}` inside, as with `docker exec"
+            f" run `tfleak attach --inject {namespace_pids[-1]}` inside, as with `docker exec"
             " --privileged`, or in a pod that has the SYS_PTRACE capability."
         )
 
 
 def python_of(memory: Memory) -> Library:
-    python = detour.find_python(memory)
+    """Return the process's interpreter, or raise Refusal if the agent cannot run in it."""
+    python = remote_thread.find_python(memory)
     if not python or python.machine != x86_64.ELF_MACHINE:
-        children = ", ".join(map(str, python_children(memory.pid)[:_MOST_CHILDREN]))
+        children = ", ".join(map(str, python_children(memory.pid)[:_MAX_CHILDREN_LISTED]))
         hint = f" Give the pid of a Python process under it: {children}." if children else ""
         raise Refusal(f"It is not Python.{hint}")
     if not python.find(_SINCE_PYTHON_3_7):
@@ -81,7 +83,8 @@ def python_children(pid: int) -> list[int]:
     found = []
     for child in psutil.Process(pid).children(recursive=True):
         with contextlib.suppress(psutil.Error):
-            found += [child.pid] if "python" in os.path.basename(child.exe()) else []
+            if "python" in os.path.basename(child.exe()):
+                found.append(child.pid)
     return sorted(found)
 
 
@@ -97,7 +100,7 @@ def name_of(user: int) -> str:
 
 
 def forbidden(pid: int) -> Refusal:
-    """The kernel does not say which of its rules it went by."""
+    """Return a Refusal with the likeliest reason why ptrace failed, which the kernel omits."""
     owner = psutil.Process(pid).uids().real
     scope = _YAMA.read_text().strip() if _YAMA.exists() else "0"
     again = f'Run `sudo "$(command -v tfleak)" attach --inject {pid}`'

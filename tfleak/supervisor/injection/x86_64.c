@@ -1,13 +1,13 @@
-/* The code that is copied into the job. It is never run from here, and refers to nothing outside
- * itself but the parcel. x86_64.py sets its registers and lays out its stack.
+/* This stub is copied into the job. It is never run from here, and refers to nothing outside
+ * itself but the payload. x86_64.py sets its registers and lays out its stack.
  *
- * The detour needs no help to end: it puts back all that it has changed, and returns to where the
+ * The stub needs no help to end: it puts back all that it has changed, and returns to where the
  * thread was. So the job survives if tfleak is killed at any moment. */
 
-/* Offsets in the parcel. These mirror `Parcel` in detour.py. */
+/* These offsets mirror `Payload` in remote_thread.py. */
 #define SIZE "0"
 #define SIGNALS "8"
-#define USUAL_SIGNALS "16"
+#define SAVED_SIGNALS "16"
 #define SCRATCH "24"
 #define ERRNO_LOCATION "32"
 #define PTHREAD_CREATE "40"
@@ -19,18 +19,19 @@
 #define RELEASE_GIL "88"
 #define DISABLE_COLLECTOR "96" /* or 0 */
 #define SCRIPT "104"
-#define SCRIPTS_DIGIT "123" /* the 0 of `_SCRIPT_START` in detour.py */
+#define SCRIPTS_DIGIT "123" /* the 0 of `_SCRIPT_START` in remote_thread.py */
 
 #define MARK(name) ".globl " #name "\n" #name ":\n"
 
-/* rbx is the parcel, rsp is room for the vector registers, and rbp is the saved general ones. */
+/* On entry rbx points to the payload, rsp to room for the vector registers, and rbp to the saved
+ * general registers. */
 __asm__(
     ".pushsection .rodata\n"
-    MARK(detour_start)
+    MARK(stub_start)
     "   mov $14, %eax\n" /* rt_sigprocmask(SIG_BLOCK) */
     "   xor %edi, %edi\n"
     "   lea " SIGNALS "(%rbx), %rsi\n"
-    "   lea " USUAL_SIGNALS "(%rbx), %rdx\n"
+    "   lea " SAVED_SIGNALS "(%rbx), %rdx\n"
     "   mov $8, %r10d\n"
     "   syscall\n"
     "   mov $-1, %eax\n"
@@ -40,7 +41,7 @@ __asm__(
     "   call *" ERRNO_LOCATION "(%rbx)\n"
     "   mov %rax, %r13\n"
     "   mov (%r13), %r14d\n"
-    /* The new thread gets a copy of the parcel, since this stack is about to be used again. */
+    /* The new thread gets a copy of the payload, since this stack is about to be used again. */
     "   mov $9, %eax\n" /* mmap(PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS) */
     "   xor %edi, %edi\n"
     "   mov " SIZE "(%rbx), %rsi\n"
@@ -69,11 +70,11 @@ __asm__(
     "   xrstor64 (%rsp)\n"
     "   mov $14, %eax\n" /* rt_sigprocmask(SIG_SETMASK) */
     "   mov $2, %edi\n"
-    "   lea " USUAL_SIGNALS "(%rbx), %rsi\n"
+    "   lea " SAVED_SIGNALS "(%rbx), %rsi\n"
     "   xor %edx, %edx\n"
     "   mov $8, %r10d\n"
     "   syscall\n"
-    MARK(detour_unmasked)
+    MARK(stub_unmasked)
     "   mov %rbp, %rsp\n"
     "   .irp name, rax, rbx, rcx, rdx, rsi, rdi, rbp, r8, r9, r10, r11, r12, r13, r14, r15\n"
     "   pop %\\name\n"
@@ -111,5 +112,5 @@ __asm__(
     "   syscall\n"
     "   pop %rbx\n"
     "   ret\n"
-    MARK(detour_end)
+    MARK(stub_end)
     ".popsection\n");

@@ -1,0 +1,286 @@
+#include "block_table.h"
+
+#include "handlers.h"
+#include "libc_compat.h"
+#include "mappings.h"
+#include "native_stacks.h"
+#include "peaks.h"
+#include "python_frames.h"
+#include "source_lines.h"
+#include "status_file.h"
+#include "thread_context.h"
+
+/* Coarse sampling begins after a window in which at most 1% of the sampled bytes survived. */
+enum {
+    WINDOW_BYTES = 8 << 20,
+    MAX_SURVIVING = WINDOW_BYTES / 100,
+    COARSE_BUDGET = 16,
+    MAX_COARSE_BLOCKS = 64
+};
+
+_Atomic int coarse_budget;
+static _Atomic int coarse_alive;
+static _Atomic int64_t window_allocated, window_surviving;
+
+void sampling_count(int64_t change, bool coarse) {
+    if (coarse) {
+        coarse_alive += change > 0 ? 1 : -1;
+        coarse_budget -= change > 0 ? 1 : -1;
+        return;
+    }
+    window_surviving += change;
+    if (change < 0) return;
+    int64_t allocated = window_allocated += change;
+    if (allocated < WINDOW_BYTES) return;
+    window_allocated = 0;
+    if (atomic_exchange(&window_surviving, 0) > MAX_SURVIVING) return;
+    int left = MAX_COARSE_BLOCKS - coarse_alive;
+    if (coarse_budget <= 0) coarse_budget = left < COARSE_BUDGET ? left : COARSE_BUDGET;
+}
+
+void sampling_reset(void) {
+    window_allocated = window_surviving = coarse_budget = coarse_alive = 0;
+}
+
+/* This is what the table records of one block. */
+struct block {
+    uint64_t bytes : 41, holder : 13;
+    uint64_t coarse : 1;                /* it stands for COARSE_BYTES */
+    uint64_t device : 5;                /* counted from 1; 0 is the host */
+    uint64_t tensor : 1, framework : 1; /* a tensor's data; anything else of TensorFlow's */
+    uint64_t overhead : 1;              /* not an element's data */
+    uint64_t received : 1;              /* its holder was handed it, and did not make it */
+};
+_Static_assert(MAX_HOLDERS <= 1 << 13, "a holder fits in a block");
+_Static_assert(sizeof(struct block) == sizeof(uint64_t), "a block is one table value");
+
+enum { ROUNDING = 32 }; /* how much larger a block can be than its contents */
+
+struct table live_blocks;
+static _Atomic int64_t dropped;
+static _Atomic bool pools_have_small_blocks; /* those are all recorded */
+
+static struct block unpack(uint64_t value) {
+    struct block block;
+    memcpy(&block, &value, sizeof block);
+    return block;
+}
+
+/* Adds a block to its holder's counts, or with a negative `sign` takes it from them. */
+static void charge(struct block block, int sign) {
+    int64_t change = sign * (int64_t)block.bytes;
+    if (block.bytes <= COARSE_BYTES && is_line(block.holder)) sampling_count(change, block.coarse);
+    if (block.device) {
+        _Atomic int64_t *bytes = &holders[block.holder].device_bytes[block.device - 1];
+        atomic_fetch_add_explicit(bytes, change, memory_order_relaxed);
+        holder_changed(block.holder);
+    } else if (block.overhead && is_stage(block.holder)) {
+        atomic_fetch_add_explicit(&holders[block.holder].overhead, change, memory_order_relaxed);
+        holder_changed(block.holder);
+    } else if (block.holder != NO_HOLDER) {
+        struct holder *holder = &holders[block.holder];
+        int64_t level = gauge_add(&holder->bytes, change);
+        holder_changed(block.holder);
+        bool passed_a_step = level >> SURGE_STEP_BITS > (level - change) >> SURGE_STEP_BITS;
+        if (passed_a_step && holder->path->file) status_write_surge(block.holder, level);
+        holder_add(holder->leader, &holders[holder->leader].together, change);
+        if (is_line(block.holder) && (block.tensor || block.framework))
+            atomic_fetch_add_explicit(
+                block.tensor ? &holder->tensor_bytes : &holder->framework_bytes, change,
+                memory_order_relaxed);
+    }
+}
+
+/* Adds a block to the counts of the peak, or takes it from them. `label` may be NULL. */
+static void count_in_peaks(const void *address, struct block block, int sign,
+                           const struct label *label) {
+    int64_t change = sign * (int64_t)block.bytes;
+    if (!block.tensor) {
+        if (block.bytes >= LARGE_TENSOR && block.holder > POOL_BOOKKEEPING)
+            peak_add_block(block.holder, change);
+        return;
+    }
+    if (sign < 0 && peak_take_labelled(address)) return;
+    if (sign > 0 && label && peak_add_labelled(address, label)) return;
+    peak_add(block.device, block.holder == ROUNDING_HOLDER ? NO_HOLDER : block.holder, change);
+}
+
+static void discharge(const void *address, struct block block) {
+    charge(block, -1);
+    count_in_peaks(address, block, -1, NULL);
+}
+
+/* A stage's tensors get no label: it may have millions, each of another shape. */
+static bool needs_label(struct block block) {
+    return block.tensor && block.bytes > SAMPLE_BYTES && !is_stage(block.holder) &&
+           block.holder != POOL_BOOKKEEPING;
+}
+
+static struct label blank_label(struct block block) {
+    return (struct label){.size = block.bytes, .holder = block.holder, .device = block.device};
+}
+
+static void replace_entry(const void *address, uint64_t *entry, struct block block,
+                          const struct label *label) {
+    discharge(address, unpack(*entry));
+    charge(block, +1);
+    count_in_peaks(address, block, +1, label);
+    memcpy(entry, &block, sizeof block);
+}
+
+static uint64_t *lock_or_create(const void *address) {
+    uint64_t *entry = table_lock(&live_blocks, (uintptr_t)address, true);
+    if (!entry && !thread_is_forking) dropped++;
+    return entry;
+}
+
+/* Returns the bytes that a sampled block of this size stands for. */
+static size_t sampled_size(size_t size) { return size < SAMPLE_BYTES ? SAMPLE_BYTES : size; }
+
+/* Returns whether a block that fine sampling would take is also taken by coarse sampling. */
+static bool sampled_coarsely(const void *address, size_t size) {
+    return (address_hash(address) >> 20) % COARSE_BYTES < sampled_size(size);
+}
+
+/* Most blocks are ruled out by their address, before the table's filter is fetched from memory. */
+static uint64_t *lock_existing(const void *address, size_t at_most) {
+    bool may_be = pools_have_small_blocks || block_is_sampled(address, at_most);
+    return may_be ? table_lock(&live_blocks, (uintptr_t)address, false) : NULL;
+}
+
+bool block_allocated(const void *address, size_t size, enum memory memory) {
+    bool pooled = memory >= HOST_POOL;
+    if (!address || ledger_is_idle() || (!pooled && !block_is_sampled(address, size))) return false;
+    bool is_minor = memory == BLOCK ? size < COARSE_BYTES : !pooled && size < SAMPLE_BYTES;
+    bool coarse = is_minor && context.stage == NO_HOLDER && sampling_is_coarse();
+    if (coarse && !sampled_coarsely(address, size)) return false;
+    if (pooled && size < SAMPLE_BYTES) pools_have_small_blocks = true;
+    int holder = context_holder();
+    /* The process's size after importing TensorFlow covers these blocks, and they would clog the
+     * table's filter. */
+    if (holder == IMPORTS && !tensorflow.imported) return false;
+    size_t bytes = size;
+    if (!pooled) bytes = coarse ? COARSE_BYTES : sampled_size(size);
+    struct block block = {
+        .bytes = bytes,
+        .coarse = coarse,
+        .holder = (unsigned)holder,
+        .device = pooled ? memory - HOST_POOL : 0,
+        .tensor = memory != BLOCK,
+        .framework = memory == BLOCK && is_line(holder) && frame_is_tensorflows(python_frame()),
+        .overhead = memory == BLOCK && (size < SAMPLE_BYTES || holders[holder].only_stores),
+    };
+    if (is_line(holder)) handlers_charge(holder, block.bytes);
+    struct label label;
+    bool has_label = !coarse && needs_label(block);
+    if (has_label) {
+        /* Make the label outside the lock, because a thread's first access to its annotation may
+         * allocate. */
+        label = blank_label(block);
+        label_new_tensor(&label);
+    }
+    uint64_t *entry = lock_or_create(address);
+    if (!entry) return false;
+    replace_entry(address, entry, block, has_label ? &label : NULL);
+    table_unlock(&live_blocks, (uintptr_t)address);
+    if (stacks_in_use) stack_sample(address, block.bytes, holder);
+    return true;
+}
+
+size_t block_remove(const void *address) {
+    if (stacks_in_use) stack_remove(address);
+    struct block block = unpack(table_take(&live_blocks, (uintptr_t)address));
+    discharge(address, block);
+    return block.bytes;
+}
+
+/* A shared block stays with whoever keeps it longest: the cache, the array behind a slice, or
+ * the function that captured a constant. The exception is a stage that only passes its own input
+ * on, since a parallel stage drops its last reference a moment after it delivers. In 1.15, a
+ * function that has made the block does the same. */
+static bool should_move(struct block block, struct transfer transfer) {
+    if (transfer.claiming) return !is_stage(block.holder);
+    if (!transfer.shared) return true;
+    bool passing_on = block.received || tensorflow.legacy;
+    return passing_on && block.holder == transfer.from && !transfer.from_keeps && !transfer.view;
+}
+
+static void move_and_unlock(const void *address, uint64_t *entry, struct transfer transfer,
+                            bool overhead) {
+    struct block block = unpack(*entry);
+    if (should_move(block, transfer)) {
+        block.holder = (unsigned)transfer.to;
+        block.received = !transfer.claiming;
+        block.overhead = overhead;
+        struct label label;
+        bool has_label = transfer.tensor && !block.coarse && needs_label(block);
+        if (has_label) {
+            label = blank_label(block);
+            label_element(&label, transfer.tensor);
+        }
+        replace_entry(address, entry, block, has_label ? &label : NULL);
+    }
+    table_unlock(&live_blocks, (uintptr_t)address);
+}
+
+bool block_transfer(const void *address, size_t size, struct transfer transfer) {
+    bool is_whole = size && !transfer.view;
+    uint64_t *entry = lock_existing(address, is_whole ? size + ROUNDING : SAMPLE_BYTES);
+    if (entry) move_and_unlock(address, entry, transfer, false);
+    return entry || size < SAMPLE_BYTES;
+}
+
+void block_transfer_overhead(const void *address, size_t at_most, struct transfer transfer) {
+    uint64_t *entry = lock_existing(address, at_most + ROUNDING);
+    if (entry) move_and_unlock(address, entry, transfer, true);
+}
+
+void block_transfer_string(const void *address, size_t size, struct transfer transfer) {
+    uint64_t *entry = block_is_sampled(address, size) ? lock_or_create(address) : NULL;
+    if (!entry) return;
+    if (!*entry) replace_entry(address, entry, (struct block){.bytes = sampled_size(size)}, NULL);
+    move_and_unlock(address, entry, transfer, false);
+}
+
+void tfleak_claim(const void *address, int holder) {
+    block_transfer(address, 0, (struct transfer){.to = holder, .claiming = true});
+}
+
+static uint64_t pack_for_python(uint64_t entry) {
+    struct block block = unpack(entry);
+    /* A survey takes each sampled block as one sample, so a coarse one gets no extra weight. */
+    return (uint64_t)(block.coarse ? SAMPLE_BYTES : block.bytes) << 16 | block.holder;
+}
+
+uint64_t tfleak_block_at(const void *address) {
+    uint64_t entry = table_get(&live_blocks, (uintptr_t)address);
+    bool may_be_a_mapping = !entry && (uintptr_t)address % MIN_PAGE_SIZE == 0;
+    return may_be_a_mapping ? mapping_at(address) : pack_for_python(entry);
+}
+
+struct listing {
+    struct slot *out;
+    int count, room;
+};
+
+static void list_if_large_tensor(struct slot slot, void *state) {
+    struct listing *listing = state;
+    struct block block = unpack(slot.value);
+    if (block.tensor && block.bytes >= LARGE_TENSOR && listing->count < listing->room)
+        listing->out[listing->count++] = (struct slot){slot.key, pack_for_python(slot.value)};
+}
+
+int tfleak_large_tensors(struct slot *out, int room) {
+    struct listing listing = {out, 0, room};
+    table_for_each(&live_blocks, list_if_large_tensor, &listing);
+    return listing.count;
+}
+
+void blocks_reset(void) {
+    table_clear(&live_blocks, NULL, NULL);
+    dropped = 0;
+    stacks_reset();
+    sampling_reset();
+}
+
+int64_t tfleak_dropped_blocks(void) { return dropped; }

@@ -1,0 +1,39 @@
+/* Searches Python's whole heap for the chains of references that keep objects alive. The caller
+ * holds the GIL and has turned the collector off. The search runs no Python code, and keeps no
+ * object that it does not return. */
+#ifndef TFLEAK_HEAP_SEARCH_H
+#define TFLEAK_HEAP_SEARCH_H
+
+#include "holders.h"
+
+enum anchor {
+    FROM_ROOT,   /* the chain starts at one of the caller's roots */
+    FROM_NATIVE, /* at an object that something other than a Python object refers to */
+    FROM_CYCLE,  /* at garbage: nothing that is alive refers to it */
+};
+
+/* A chain's objects are the next `length` in the request's `found`, last first. `Chain` in
+ * ledger/blocks.py mirrors this. */
+struct chain {
+    int64_t length, anchor;
+    int64_t holder, bytes; /* what the chain stands for; no holder for a tensor */
+    int64_t tensors;
+};
+
+/* All but the last three fields are Python objects. `Search` in ledger/blocks.py mirrors this. */
+struct search_request {
+    void *get_objects, *roots, *array_type, *tensor_type;
+    void *found;           /* an empty list, for the chains' objects */
+    const uint8_t *wanted; /* by holder */
+    int64_t bytes_per_chain;
+    int64_t room;
+};
+
+/* Samples the wanted holders' memory by bytes, and all tensors by number. Returns how many chains
+ * it wrote, or -1. */
+EXPORT int tfleak_search_heap(const struct search_request *request, struct chain *chains);
+
+/* Does what tfleak_block_at does, for the block that a Python object itself is in. */
+EXPORT uint64_t tfleak_block_of(const void *object);
+
+#endif

@@ -17,7 +17,7 @@ from tfleak.analysis.accounts.segmenter import Form
 from tfleak.analysis.model.lines import place_of
 from tfleak.analysis.model.timeline import Series, minus, total
 from tfleak.analysis.policy import Policy
-from tfleak.analysis.rules.rule import Case, Explanation, Fault, Rule, Strength
+from tfleak.analysis.rules.rule import AcrossRules, Case, Explanation, Footprint, Rule, Strength
 from tfleak.analysis.rules.unexplained import UNEXPLAINED
 from tfleak.report import Kind, Verdict
 
@@ -67,11 +67,11 @@ class Group:
         return self.lead.explanation.ends
 
     @cached_property
-    def fault(self) -> Fault:
+    def fault(self) -> Footprint:
         """Return the figures that the verdict and the finding's text are based on."""
         held = self._held_bytes()
         ceiling = self._ceiling_bytes(held)
-        return Fault(
+        return Footprint(
             cases=[claim.case for claim in self.claims],
             shape=self.account.shape,
             held=round(held),
@@ -288,14 +288,14 @@ def _group_by_cause(claims: Sequence[Claim]) -> list[Group]:
 
 def _cause_keys(claim: Claim, worker_paths: Collection[_CallPath]) -> list[Hashable]:
     """Return keys for a claim's causes. Claims that have a key in common belong together."""
-    # A cause may contain ids, which mean something only within one process.
+    # A key may contain ids, which mean something only within one process.
     process = claim.case.process
     keys: list[Hashable] = []
-    for cause in claim.explanation.cause:
-        if isinstance(cause, str):
-            keys.append((process, cause))
+    for key in claim.explanation.group_keys:
+        if isinstance(key, AcrossRules):
+            keys.append((process, key))
         else:
-            keys.append((claim.kind, claim.explanation.ends, process, cause))
+            keys.append((claim.kind, claim.explanation.ends, process, key))
     if claim.case.account.is_worker:
         # Workers are matched by their code. A forked worker's call path continues into the code
         # that forked it. Its replacement is often forked from a library's thread, and so has only

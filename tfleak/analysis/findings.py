@@ -1,7 +1,6 @@
 """Turns the arbiter's groups into the findings of a report."""
 
 import math
-import re
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import accumulate
@@ -12,9 +11,9 @@ from tfleak.analysis.arbiter import Group, Judgement
 from tfleak.analysis.model.space import Space
 from tfleak.recording.events import Call
 from tfleak.report import Finding, Growth, Kind, Method, NativeFrame, Run, Verdict
+from tfleak.report.fix_wording import describe_fixes
 from tfleak.report.words import counted, size
 
-_SIZE_IN_TEXT = re.compile(r"\d [KMGT]?i?B\b")
 _MOST_OTHER_SPACES = 3  # processes and devices that a finding mentions besides its own
 
 
@@ -81,28 +80,29 @@ def _make_finding(group: Group, growth: Growth | None) -> Finding:
     fault, account = group.fault, group.lead.case.account
     describe = group.lead.explanation.describe
     assert describe
-    words = describe(fault)
-    summary = words.summary
-    if group.verdict is Verdict.RETAINED and not _SIZE_IN_TEXT.search(summary):
+    description = describe(fault)
+    summary = description.summary
+    if group.verdict is Verdict.RETAINED and not description.states_size:
         summary += f", up to {size(fault.ceiling or fault.held)}"
-    stage = words.stage
+    stage = description.stage
     return placed(
         account.space,
-        words.call,
+        description.call,
         verdict=group.verdict,
         kind=group.lead.kind,
         summary=summary,
-        stage=stage.name if stage and words.call is stage.stage.call else None,
+        stage=stage.name if stage and description.call is stage.stage.call else None,
         pipeline=account.space.pipeline_of[stage.stage.id] if stage else None,
         held_bytes=fault.held,
         ceiling_bytes=fault.ceiling,
         still_filling=fault.is_filling,
         method=_method(group),
         growth=growth,
-        kept_by=words.kept_by,
-        evidence=[*words.evidence, *_growth_evidence(group), *_worker_evidence(group)],
-        fix=words.fix,
-        native_stack=None if words.kept_by else _native_stack(group),
+        kept_by=description.kept_by,
+        evidence=[*description.evidence, *_growth_evidence(group), *_worker_evidence(group)],
+        fix=describe_fixes(description.fixes),
+        fixes=tuple(description.fixes),
+        native_stack=None if description.kept_by else _native_stack(group),
     )
 
 
@@ -120,7 +120,7 @@ def _native_stack(group: Group) -> list[NativeFrame] | None:
 def _method(group: Group) -> Method:
     """Return whether the group's size was measured or estimated."""
     case = group.lead.case
-    if case.stands_for_lines and group.verdict is Verdict.RETAINED and case.process.has_agent:
+    if case.covers_all_lines and group.verdict is Verdict.RETAINED and case.process.has_agent:
         # Lines were not measured, so the holder's part of the total is inferred.
         return Method.ESTIMATED
     return case.account.method

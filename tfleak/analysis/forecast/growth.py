@@ -361,7 +361,7 @@ class _GroupProjector:
             return False
         loop = progress.levels[-1].loop
         is_at_the_call = line is not None and line.place == place_of(loop.frame)
-        return loop.kind == "predict" and (is_at_the_call or lead.case.stands_for_lines)
+        return loop.kind == "predict" and (is_at_the_call or lead.case.covers_all_lines)
 
 
 def _bound_by_mappings(

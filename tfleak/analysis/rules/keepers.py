@@ -27,13 +27,13 @@ def shares(case: Case) -> dict[Kept, float]:
     """Map each keeper to the fraction of the account that it was seen to hold, largest first."""
     line, heap = case.account.line, case.process.heap
     share_of: dict[Kept, float] = {}
-    if case.stands_for_lines:
+    if case.covers_all_lines:
         for kept in heap.kept:
             share_of[kept] = _share_of_growth(case, kept)
     elif line:
         for kept in heap.by_line.get(line.id, ()):
             share_of[kept] = bytes_from(kept.keeper, line) / max(case.gained_by(kept.at), 1)
-        if sum(share_of.values()) < case.policy.cause_share and not case.is_tensorflows:
+        if sum(share_of.values()) < case.policy.cause_share and not case.allocated_by_tensorflow:
             for kept in heap.kept:
                 if _has_enough_unattributed_bytes(case, kept):
                     share_of[kept] = 1
@@ -134,7 +134,7 @@ def call_to_report(case: Case, keeper: Keeper) -> Call | None:
     if case.account.line:
         return case.account.line.call
     traced = [line for line in case.process.timeline.all(Line) if str(line.id) in keeper.lines]
-    if traced and case.stands_for_lines:
+    if traced and case.covers_all_lines:
         frames = max(traced, key=lambda line: keeper.lines[str(line.id)]).frames
     else:
         frames = keeper.stores[:1]
@@ -156,8 +156,7 @@ def describe_reference(reference: Reference) -> str:
     text = f"`{reference.expression}`"
     scope, owner = reference.scope, reference.owner
     is_generator = reference.role == "generator"
-    has_class_role = reference.role is not None and not is_generator
-    if scope == "self" or (reference.instance and has_class_role):
+    if _belongs_to_instance(reference):
         return f"{text} in your {reference.role or 'class'} `{reference.instance}`"
     if scope == "native":
         return f"{text}, which only native code refers to"
@@ -179,9 +178,17 @@ def describe_keeper(keeper: Keeper) -> str:
 
 
 def describe_as_subject(reference: Reference) -> str:
-    """Return `describe_reference`'s text, with a closing comma if it ends in a clause."""
-    text = describe_reference(reference)
-    return text + "," if "`, " in text else text
+    """Name a variable as the subject of a sentence, where a clause needs a closing comma."""
+    has_clause = reference.scope in ("native", "closure", "default")
+    if has_clause and not _belongs_to_instance(reference):
+        return f"{describe_reference(reference)},"
+    return describe_reference(reference)
+
+
+def _belongs_to_instance(reference: Reference) -> bool:
+    """Return whether the variable is best known by the class that it is in."""
+    has_class_role = reference.role not in (None, "generator")
+    return reference.scope == "self" or bool(reference.instance and has_class_role)
 
 
 def noun(type_name: str) -> str:

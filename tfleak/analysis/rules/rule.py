@@ -1,8 +1,9 @@
 """The interface between the rules and the arbiter.
 
 A rule is given a `Case` (one account) and returns an `Explanation`, or None if it does not apply.
-The arbiter picks the strongest explanation of each account and groups the accounts that share a
-cause into a `Fault`. The explanation then turns that into `Words`, the text of a finding.
+The arbiter picks the strongest explanation of each account, groups the accounts that share a cause
+and measures each group's `Footprint`. The explanation then turns that into a `Description`, from
+which the finding is made.
 """
 
 from collections.abc import Callable, Collection, Hashable, Sequence
@@ -18,8 +19,9 @@ from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.stages import Usage
 from tfleak.analysis.model.timeline import Series
 from tfleak.analysis.policy import Policy
-from tfleak.recording.events import Call
+from tfleak.recording.events import Call, Frame, Node
 from tfleak.report import Kind
+from tfleak.report.fixes import Fix, Site
 from tfleak.report.words import size
 
 # An account that ends with this share of its peak has lost only its temporaries.
@@ -64,12 +66,15 @@ class Case:
         return self.account.space.pool is not None
 
     @property
-    def stands_for_lines(self) -> bool:
-        """Return whether this is the account that holds all lines' memory when none is measured."""
+    def covers_all_lines(self) -> bool:
+        """Return whether this account has the memory of all the job's lines, in one sum.
+
+        That is the unexplained account of a run in which lines were not measured.
+        """
         return self.account.holder is Holder.UNEXPLAINED and not self.account.space.has_lines
 
     @property
-    def is_tensorflows(self) -> bool:
+    def allocated_by_tensorflow(self) -> bool:
         """Return whether TensorFlow or Keras allocated most of the account's memory."""
         line = self.account.line
         return bool(line and line.tensor_share + line.framework_share >= self.policy.cause_share)
@@ -99,7 +104,7 @@ class Case:
         return self.bytes_at(-1) >= _STILL_HELD_SHARE * self.account.peak
 
     @property
-    def neighbourhood(self) -> list[Place]:
+    def nearby_lines(self) -> list[Place]:
         """Return the account's source line and the next few lines.
 
         Two accounts whose lines are close together have one of these places in common.
@@ -130,7 +135,7 @@ class Case:
 
     def repeated(self, *kinds: str) -> list[Repeat]:
         """Return the calls of these kinds that recurred as the account rose, commonest first."""
-        if not self.shape.has_risen or not (self.account.line or self.stands_for_lines):
+        if not self.shape.has_risen or not (self.account.line or self.covers_all_lines):
             return []
         repeats = []
         for repeat in self.process.repeats:
@@ -148,8 +153,8 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Fault:
-    """The accounts that have one cause, with the arbiter's figures for them."""
+class Footprint:
+    """The memory that one cause holds: its accounts, and the arbiter's figures for their sum."""
 
     cases: Sequence[Case]  # the largest first
     shape: Shape
@@ -158,13 +163,12 @@ class Fault:
     is_filling: bool
 
     @property
-    def per(self) -> str:
+    def unit(self) -> str:
         """Return the unit of repetition that growth is measured in, such as "epoch"."""
         growth = self.shape.growth or self.cases[0].shape.growth
         return growth.per if growth else "repetition"
 
-    @property
-    def extent(self) -> str:
+    def describe_size(self) -> str:
         """Describe the size, for example as "40 MiB and is still filling, towards 2 GiB"."""
         text = size(self.held)
         if self.is_filling:
@@ -175,16 +179,28 @@ class Fault:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Words:
-    """The text of a finding, and the code that it points to."""
+class Description:
+    """What a finding says and recommends, and the code that it points to."""
 
     summary: str
     evidence: list[str]
-    fix: str
+    fixes: Sequence[Fix]  # the best first
     call: Call | None = None  # The source location to show.
+    states_size: bool = False  # The summary gives the size, so none has to be added to it.
     stage: Usage | None = None
     kept_by: str | None = None
     remark: str | None = None  # Used if the memory has a ceiling and is too small for a finding.
+
+
+# A group key for a cause that is reported once, however many accounts it explains.
+SAME_KIND = "same kind"
+
+
+@dataclass(frozen=True)
+class AcrossRules:
+    """A group key that also joins accounts which different rules explain."""
+
+    name: str
 
 
 @dataclass(frozen=True)
@@ -193,11 +209,10 @@ class Explanation:
 
     strength: Strength
     # Writes the finding. If it is None, the bytes are data in use.
-    describe: Callable[[Fault], Words] | None = None
+    describe: Callable[[Footprint], Description] | None = None
     _: KW_ONLY
-    # Accounts that share one of these keys are grouped. A string key matches across rules, and any
-    # other key matches only within this rule.
-    cause: Collection[Hashable] = ()
+    # Accounts that get this kind of explanation and share one of these keys make one finding.
+    group_keys: Collection[Hashable] = ()
     ends: bool = False  # The memory cannot grow for ever.
     ceiling: float | None = None  # This is infinite if the growth ends at an unknown size.
     is_intended: bool = False  # The job asked for all of that ceiling.
@@ -233,3 +248,23 @@ def rule(
 ) -> Callable[[Explain], Rule]:
     """Return a decorator that turns an `explain` function into a `Rule`."""
     return lambda explain: Rule(kind, cause, fix, explain, supersedes)
+
+
+def line_site(process: Process, frame: Frame, name: str = "") -> Site:
+    """Return the site of a fix at a line, with the name of the function that is meant there."""
+    return Site(process.places.file(frame), frame.line, name)
+
+
+def stage_site(process: Process, node: Node) -> Site:
+    """Return the site of a fix at the user's call that built a tf.data stage."""
+    call = process.call_of(node)
+    name = call.library_call or call.name
+    if not call.frames:
+        return Site(None, None, name, node.op, call.library)
+    frame = call.frames[0]
+    return Site(process.places.file(frame), frame.line, name, node.op, call.library)
+
+
+def repeat_site(process: Process, repeat: Repeat) -> Site:
+    """Return the site of a fix at a call that the job makes again and again."""
+    return line_site(process, repeat.frame, repeat.activity.name)

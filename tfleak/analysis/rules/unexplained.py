@@ -1,8 +1,9 @@
 """The fallback rule, which reports growth that no other rule explains."""
 
 from tfleak.analysis.accounts.account import Holder
-from tfleak.analysis.rules.rule import Case, Explanation, Fault, Rule, Strength, Words
+from tfleak.analysis.rules.rule import Case, Description, Explanation, Footprint, Rule, Strength
 from tfleak.report import Kind
+from tfleak.report.fixes import Advice
 from tfleak.report.words import size
 
 _MOST_LISTED = 3
@@ -14,29 +15,29 @@ UNEXPLAINED = Rule(
 )
 
 
-def _describe(fault: Fault) -> Words:
-    case, shape = fault.cases[0], fault.shape
+def _describe(footprint: Footprint) -> Description:
+    case, shape = footprint.cases[0], footprint.shape
     process = case.process
     ended = "was still rising" if shape.growth else "stopped"
-    evidence = [f"It rose by {size(fault.held)}, and {ended}."]
-    if process.timeline.live:
-        evidence[0] += " It is in use, not just kept back by the allocator."
+    in_use = " It is in use, not just kept back by the allocator." if process.timeline.live else ""
+    evidence = [f"It rose by {size(footprint.held)}, and {ended}.{in_use}"]
     lines = " or single line" if case.account.space.has_lines else ""
     evidence.append(f"No `tf.data` stage{lines} accounts for it.")
-    if case.account.holder is not Holder.UNEXPLAINED or len(fault.cases) > 1:
-        largest = fault.cases[:_MOST_LISTED]
+    if case.account.holder is not Holder.UNEXPLAINED or len(footprint.cases) > 1:
+        largest = footprint.cases[:_MOST_LISTED]
         parts = [f"{size(part.shape.gained)} in {part.account.name}" for part in largest]
         evidence.append(f"The most is {', '.join(parts)}.")
     if shape.phase and shape.phase.code:
         evidence.append(f"It grows during {process.places.quoted(shape.phase.code.frame)}.")
-    return Words(
+    fix = Advice(
+        "Look in that loop for results appended to a list or dict, and for models, "
+        "`tf.function`s or graph ops created on every pass. Remove half of the loop's body "
+        "and run again to narrow it down."
+    )
+    return Description(
         summary="memory grows outside the input pipeline, for a reason that tfleak cannot name",
         evidence=evidence + hints(case),
-        fix=(
-            "Look in that loop for results appended to a list or dict, and for models, "
-            "`tf.function`s or graph ops created on every pass. Remove half of the loop's body "
-            "and run again to narrow it down."
-        ),
+        fixes=[fix],
     )
 
 

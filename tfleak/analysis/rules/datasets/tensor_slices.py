@@ -1,17 +1,31 @@
-"""TensorFlow's own copy of arrays that went into from_tensor_slices or from_tensors."""
+"""Rules about TensorFlow's copy of the arrays given to `from_tensor_slices` or `from_tensors`."""
 
 import re
+from functools import partial
 from statistics import median
 
 from tfleak.analysis.model.arithmetic import SOURCES
+from tfleak.analysis.model.devices import DevicePool
+from tfleak.analysis.model.lines import place_of
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.stages import Usage
-from tfleak.analysis.rules.datasets._buffers import explain_buffer
-from tfleak.analysis.rules.rule import Case, Explanation, rule
+from tfleak.analysis.rules.datasets._stages import explain_buffer
+from tfleak.analysis.rules.rule import (
+    Case,
+    Description,
+    Explanation,
+    Footprint,
+    Strength,
+    rule,
+    stage_site,
+)
 from tfleak.report import Kind
+from tfleak.report.fixes import Advice, BuildOnCpu, Effect, Fix, either
 from tfleak.report.words import size
 
-_STREAM = (
+# On the host
+
+_STREAM = Advice(
     "Stream the data instead: `from_generator` over the arrays, or over "
     '`np.load(path, mmap_mode="r")` to keep them on disk.'
 )
@@ -23,10 +37,10 @@ _STREAM = (
     "Stream them.",
 )
 def tensor_slices(case: Case) -> Explanation | None:
-    return explain_buffer(case, SOURCES, _advise)
+    return explain_buffer(case, SOURCES, _advise_on_copy)
 
 
-def _advise(case: Case, usage: Usage) -> tuple[list[str], str]:
+def _advise_on_copy(case: Case, usage: Usage) -> tuple[list[str], list[Fix]]:
     data = data_name(usage)
     rows = usage.node.arguments.get("rows")
     shape = ""
@@ -38,8 +52,8 @@ def _advise(case: Case, usage: Usage) -> tuple[list[str], str]:
             f"It keeps a copy of the array that you feed to {data}, for as long as its iterator"
             " exists. The graph has none."
         ]
-        fix = f"{_STREAM} If it all fits once, feed it once, `repeat()`, and `del` your array."
-        return evidence, fix
+        feed_once = Advice("If it all fits once, feed it once, `repeat()`, and `del` your array.")
+        return evidence, [_STREAM, feed_once]
 
     if usage.is_graph_constant:
         copies = _bytes_in_graphs(case)
@@ -48,25 +62,26 @@ def _advise(case: Case, usage: Usage) -> tuple[list[str], str]:
             f"It embeds {data} in the graph as a constant{shape}.",
             f"The graph and the session each keep copies of that, beside your own array{measured}.",
         ]
-        fix = (
+        feed = Advice(
             f"Build the dataset from a `{case.process.api.name('placeholder')}`, and feed the array"
             " when you run the iterator's initializer."
         )
-        return evidence, fix
+        return evidence, [feed]
 
     if usage.node.data_origin in ("tensor", "variable"):
         kept = f"It keeps the whole of {data} alive for as long as the dataset exists{shape}."
-        return [kept], _STREAM
+        return [kept], [_STREAM]
 
     copied = f"It makes its own full copy of {data}{shape}."
     lifetime = "The copy lasts as long as any dataset or iterator made from it."
     if _original_was_freed(case.process, usage):
-        return [copied, f"Your original has been freed. {lifetime}"], _STREAM
+        return [copied, f"Your original has been freed. {lifetime}"], [_STREAM]
     doubled = (
         "While you still refer to the original, the data is in memory twice, "
         f"{size(2 * usage.peak)} in all. {lifetime}"
     )
-    return [copied, doubled], f"{_STREAM} If it all fits once, `del` the original after this line."
+    delete = Advice("If it all fits once, `del` the original after this line.")
+    return [copied, doubled], [_STREAM, delete]
 
 
 def _bytes_in_graphs(case: Case) -> float:
@@ -112,3 +127,89 @@ def _first_argument(source: str, function: str) -> str | None:
         if depth < 0 or (depth == 0 and character == ","):
             return text[:position]
     return None
+
+
+# On a GPU
+
+# If the line ends with less than this share of its peak, the data has left the GPU.
+_IN_USE_SHARE = 0.5
+
+
+@rule(
+    Kind.GPU_TENSOR_SLICES,
+    "`from_tensor_slices` puts a copy of the arrays on the GPU. The report says whether it is"
+    " still in use.",
+    'Build it under `tf.device("CPU")`, or stream it.',
+)
+def gpu_tensor_slices(case: Case) -> Explanation | None:
+    account, pool = case.account, case.account.space.pool
+    if pool is None or case.shape.grows:
+        return None
+    for usage in account.space.stages.values():
+        if usage.node.device != pool.name:
+            continue
+        is_own_stage = account.stage and account.stage.stage is usage.stage
+        if is_own_stage or _line_holds_stage(case, usage):
+            describe = partial(_describe_gpu_copy, usage, pool)
+            return Explanation(Strength.OWN_CALL, describe, group_keys=[usage.stage.id])
+    return None
+
+
+def _line_holds_stage(case: Case, usage: Usage) -> bool:
+    """Return whether the account's line built the stage, and most of its memory is the stage's."""
+    line, frames = case.account.line, usage.stage.call.frames
+    if not line or not frames or line.place != place_of(frames[0]):
+        return False
+    # The same line may also train, and then its account includes the step's tensors.
+    return usage.peak >= case.policy.cause_share * case.account.peak
+
+
+def _describe_gpu_copy(usage: Usage, pool: DevicePool, footprint: Footprint) -> Description:
+    case = footprint.cases[0]
+    series = case.account.bytes
+    call = usage.stage.call
+    reserved = pool.states[-1].reserved
+    # The job's exit frees everything, so look a little before that.
+    bytes_near_end = series[max(len(series) - 2, series.index(max(series)))]
+    if bytes_near_end >= _IN_USE_SHARE * max(series):
+        status = (
+            "That memory is in use: the dataset, or something made from it, still refers to them."
+        )
+    else:
+        status = (
+            "Those bytes have since been freed, and are only pooled: TensorFlow can reuse them."
+        )
+    evidence = [
+        f"TensorFlow makes a tensor of {data_name(usage)} on the GPU before it slices it.",
+        status,
+        "The pool never gives memory back, so `del`, `gc.collect()` and `clear_session()` do not"
+        " lower `nvidia-smi`.",
+    ]
+    if reserved and pool.grows_on_demand(case.policy):
+        evidence.append(
+            f"The pool grows by doubling, so {size(pool.peak)} in use shows as {size(reserved)}."
+        )
+    place = case.process.places.of(call)
+    return Description(
+        summary=f"{call.name} at {place} puts {size(footprint.held)} on the GPU",
+        evidence=evidence,
+        fixes=_fixes_for_gpu_copy(case.process, usage, footprint.held),
+        states_size=True,
+        call=call,
+        stage=usage,
+    )
+
+
+def _fixes_for_gpu_copy(process: Process, usage: Usage, held: int) -> list[Fix]:
+    library_call = usage.stage.call.library_call
+    if library_call:
+        text = (
+            f"Give `{library_call}` a dataset in place of the arrays, and build it under"
+            ' `with tf.device("CPU"):`, which keeps the data on the host. For `fit`, that changes'
+            " results unless the dataset shuffles every row."
+        )
+        return [Advice(text, effect=Effect.POSSIBLE)]
+    return either(
+        BuildOnCpu(site=stage_site(process, usage.node), saving=held),
+        Advice("stream it with `from_generator`."),
+    )

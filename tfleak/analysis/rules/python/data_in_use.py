@@ -23,7 +23,9 @@ def made_once(case: Case) -> Explanation | None:
     comes_and_goes = shape.form is Form.SAWTOOTH
     # Imports and the start of a child process are gradual, but happen only once.
     is_startup = holder in (Holder.IMPORTS, Holder.CHILDREN) and not shape.growth
-    user_line_jumps_repeatedly = shape.jumps >= 2 and case.account.line and not case.is_tensorflows
+    user_line_jumps_repeatedly = (
+        shape.jumps >= 2 and case.account.line and not case.allocated_by_tensorflow
+    )
     came_at_once = not shape.has_risen and not user_line_jumps_repeatedly
     if came_at_once or comes_and_goes or is_startup:
         return Explanation(Strength.PRESUMED)
@@ -51,7 +53,7 @@ def loaded(case: Case) -> Explanation | None:
 def _looks_like_lost_native_memory(case: Case) -> bool:
     """Return whether an account with no keeper is native memory that later work cannot read."""
     line = case.account.line
-    if not line or line.id not in case.process.heap.searched or case.is_tensorflows:
+    if not line or line.id not in case.process.heap.searched or case.allocated_by_tensorflow:
         return False
     return not keepers.opaque_collections(case) and case.outlasts_the_job
 

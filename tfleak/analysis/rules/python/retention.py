@@ -1,17 +1,32 @@
-"""Python objects that keep what the loop allocates."""
+"""Rules about Python objects that keep what a line allocates."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 
+from tfleak.analysis.accounts.segmenter import Form
 from tfleak.analysis.model import remedies
 from tfleak.analysis.model.keepers import Kept
-from tfleak.analysis.model.lines import place_of
+from tfleak.analysis.model.lines import LineUsage, Place, place_of
 from tfleak.analysis.rules import keepers
-from tfleak.analysis.rules.python._advice import advise, kind_of
-from tfleak.analysis.rules.rule import Case, Explanation, Fault, Rule, Strength, Words
+from tfleak.analysis.rules.python._keeper_fixes import advise, is_mostly_pinned, kind_of
+from tfleak.analysis.rules.rule import (
+    Case,
+    Description,
+    Explanation,
+    Footprint,
+    Rule,
+    Strength,
+    rule,
+)
+from tfleak.analysis.rules.unexplained import hints
+from tfleak.recording.events import Keeper
 from tfleak.report import Kind
+from tfleak.report.fixes import Advice
 from tfleak.report.words import counted, size
+
+# Keepers that grow
 
 # A keeper with less than this share of the largest one's bytes is no part of the cause.
 _LESSER_KEEPER_SHARE = 0.25
@@ -26,7 +41,7 @@ def _retention_rule(kind: Kind, cause: str, fix: str) -> Rule:
         found, strength = _find_keepers(case)
         if not found or kind_of(found[0].keeper) is not kind:
             return None
-        describe = partial(_describe, found)
+        describe = partial(_describe_retention, found)
         keys: list[Hashable] = []
         for kept in found:
             keys.extend(_grouping_keys(case, kept))
@@ -35,8 +50,8 @@ def _retention_rule(kind: Kind, cause: str, fix: str) -> Rule:
         if is_waste and phase is not None and phase.is_preparation:
             # Data that is loaded once stops growing, however wasteful it is.
             ceiling = case.account.bytes[case.shape.end]
-            return Explanation(Strength.FLAW, describe, cause=keys, ends=True, ceiling=ceiling)
-        return Explanation(strength, describe, cause=keys)
+            return Explanation(Strength.FLAW, describe, group_keys=keys, ends=True, ceiling=ceiling)
+        return Explanation(strength, describe, group_keys=keys)
 
     return Rule(kind, cause, fix, explain)
 
@@ -80,7 +95,9 @@ def _find_keepers(case: Case) -> tuple[list[Kept], Strength]:
         if kept in shares or stores_here or case.account.library in kept.keeper.libraries:
             return [kept], Strength.COUNTED
     for kept in keepers.opaque_collections(case):
-        if case.stands_for_lines or (case.is_tensorflows and keepers.holds_tensorflow_object(kept)):
+        if case.covers_all_lines or (
+            case.allocated_by_tensorflow and keepers.holds_tensorflow_object(kept)
+        ):
             return [kept], Strength.BY_ELIMINATION
     return [], Strength.PRESUMED
 
@@ -89,7 +106,7 @@ def _holds_plain_user_data(case: Case, kept: Kept) -> bool:
     """Return whether the keeper is the user's, and no library or TensorFlow object is involved."""
     if not kept.is_users or kept.keeper.inside or keepers.holds_tensorflow_object(kept):
         return False
-    return not (kept.keeper.link == "library" and case.is_tensorflows)
+    return not (kept.keeper.link == "library" and case.allocated_by_tensorflow)
 
 
 def _grouping_keys(case: Case, kept: Kept) -> Iterator[Hashable]:
@@ -100,30 +117,30 @@ def _grouping_keys(case: Case, kept: Kept) -> Iterator[Hashable]:
     keeper = kept.keeper
     yield keeper.id
     if keeper.items:
-        for place in case.neighbourhood:
+        for place in case.nearby_lines:
             yield keeper.type, kept.at, keeper.items, place
 
 
-def _describe(found: Sequence[Kept], fault: Fault) -> Words:
-    case = fault.cases[0]
+def _describe_retention(found: Sequence[Kept], footprint: Footprint) -> Description:
+    case = footprint.cases[0]
     keeper = found[0].keeper
     name = keeper.reference.expression
     call = keepers.call_to_report(case, keeper)
     store = keepers.nearest_store(keeper, call)
-    evidence = [_describe_main_keeper(case, found[0], fault)]
+    evidence = [_describe_main_keeper(case, found[0], footprint)]
     if store and call and place_of(store) != place_of(call.frames[0]):
         evidence.append(f"{case.process.places.quoted(store)} adds to it.")
     advice, fix = advise(case.process, keeper, store)
     evidence.extend(advice)
-    min_gain = case.policy.mention_share * fault.held
-    large_cases = [member for member in fault.cases if member.shape.gained > min_gain]
+    min_gain = case.policy.mention_share * footprint.held
+    large_cases = [member for member in footprint.cases if member.shape.gained > min_gain]
     evidence.extend(_describe_other_keepers(large_cases, name))
     evidence.extend(_describe_other_lines(large_cases, case.account.name))
-    evidence.extend(remedies.in_vain(case.process))
-    return Words(
+    evidence.extend(remedies.describe_useless_calls(case.process))
+    return Description(
         summary=f"`{name}` keeps what this line allocates" if call else f"`{name}` keeps growing",
         evidence=evidence,
-        fix=fix,
+        fixes=[fix],
         call=call,
         kept_by=name,
     )
@@ -154,7 +171,7 @@ def _describe_other_lines(cases: Sequence[Case], main_name: str) -> list[str]:
     return [f"It also keeps {size(gained)} from {name}." for name, gained in largest]
 
 
-def _describe_main_keeper(case: Case, kept: Kept, fault: Fault) -> str:
+def _describe_main_keeper(case: Case, kept: Kept, footprint: Footprint) -> str:
     keeper = kept.keeper
     name = keepers.describe_reference(keeper.reference)
     contents = keepers.describe_contents(keeper)
@@ -165,7 +182,7 @@ def _describe_main_keeper(case: Case, kept: Kept, fault: Fault) -> str:
         return f"{subject} is {contents} that gets larger."
     if keeper.link == "chain":
         return f"It is kept by {name}: {contents}."
-    pace = _describe_pace(case, kept, fault.per)
+    pace = _describe_pace(case, kept, footprint.unit)
     if _to_lead_sample(case, kept.at) >= case.shape.end:
         return f"{subject} is {contents}{pace}."
     return f"{subject} was {contents} when last seen{pace}."
@@ -200,3 +217,89 @@ def _to_lead_sample(case: Case, sample: int) -> int:
     """Convert a sample index of the account's own process to one of the lead process."""
     time = case.process.timeline.times[sample]
     return bisect_left(case.books.space.process.timeline.times, time)
+
+
+# Small slices that keep large arrays alive, and are no longer added to
+
+
+@rule(Kind.PINNED_VIEWS, "Small slices keep whole arrays or tensors.", "`.copy()` each slice.")
+def pinned_views(case: Case) -> Explanation | None:
+    if case.shape.growth:
+        return None
+    keeper = _find_keeper_of_views(case)
+    if keeper is None:
+        return None
+    name = keeper.reference.expression
+    call = keepers.call_to_report(case, keeper)
+    evidence, fix = advise(case.process, keeper, keepers.nearest_store(keeper, call))
+    reference = keepers.describe_reference(keeper.reference)
+    kept_by = f"They are kept by {reference}: {keepers.describe_contents(keeper)}."
+    return Explanation(
+        Strength.FLAW,
+        lambda footprint: Description(
+            summary=f"slices in `{name}` keep {size(footprint.held)} of whole arrays alive",
+            evidence=[kept_by, *evidence],
+            fixes=[fix],
+            states_size=True,
+            call=call,
+            kept_by=name,
+        ),
+        group_keys=[keeper.id],
+    )
+
+
+def _find_keeper_of_views(case: Case) -> Keeper | None:
+    """Return the user's unbounded container that holds most of the account through views."""
+    for kept, share in keepers.shares(case).items():
+        is_candidate = share >= case.policy.cause_share and kept.is_users and not kept.limits
+        if is_candidate and is_mostly_pinned(kept.keeper):
+            return kept.keeper
+    return None
+
+
+# Lines that grow with no keeper found
+
+
+@rule(
+    Kind.LINE_GROWTH,
+    "What a line allocates is never freed, and its keeper was not found.",
+    "Find what stores its result.",
+)
+def line_growth(case: Case) -> Explanation | None:
+    line, shape = case.account.line, case.shape
+    has_grown = shape.has_risen or (shape.jumps > 1 and not case.allocated_by_tensorflow)
+    if not line or not has_grown or shape.form is Form.SAWTOOTH:
+        return None
+    return Explanation(
+        Strength.PRESUMED, partial(_describe_line_growth, line), group_keys=case.nearby_lines
+    )
+
+
+def _describe_line_growth(line: LineUsage, footprint: Footprint) -> Description:
+    case = footprint.cases[0]
+    places = case.process.places
+    frames = {}
+    gained_by_line = Counter[Place]()
+    for member in footprint.cases:
+        if member.account.line:
+            frames[member.account.line.place] = member.account.line.frames[0]
+            gained_by_line[member.account.line.place] += round(member.shape.gained)
+    own_gain = gained_by_line.pop(line.place)
+
+    evidence = [f"Of what it allocated over the run, {size(own_gain)} has never been freed."]
+    for place, gained in gained_by_line.most_common(2):
+        if gained > case.policy.mention_share * footprint.held:
+            evidence.append(f"So has {size(gained)} from {places.quoted(frames[place])}.")
+    evidence.append("tfleak did not find what keeps it.")
+    evidence.extend(hints(case))
+    evidence.extend(remedies.describe_useless_calls(case.process))
+    fix = Advice(
+        "Follow this line's result to whatever stores it, such as a list, dict, cache or "
+        "callback, and keep only what you need of it."
+    )
+    return Description(
+        summary="what this line allocates is kept",
+        evidence=evidence,
+        fixes=[fix],
+        call=line.call,
+    )

@@ -4,8 +4,17 @@ from tfleak.analysis.accounts.segmenter import Form
 from tfleak.analysis.model import remedies
 from tfleak.analysis.model.lines import LineUsage
 from tfleak.analysis.rules import keepers
-from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
+from tfleak.analysis.rules.rule import (
+    SAME_KIND,
+    Case,
+    Description,
+    Explanation,
+    Footprint,
+    Strength,
+    rule,
+)
 from tfleak.report import Kind
+from tfleak.report.fixes import Advice, Effect
 from tfleak.report.words import size
 
 _OUT_OF_REACH = (
@@ -27,19 +36,23 @@ def _is_unreferenced(case: Case, line: LineUsage) -> bool:
 @rule(Kind.NATIVE_LEAK, "Native code allocates memory that no Python object refers to.", "Free it.")
 def native_leak(case: Case) -> Explanation | None:
     line = case.account.line
-    if not (line and case.shape.growth and _is_unreferenced(case, line)) or case.is_tensorflows:
+    if (
+        not (line and case.shape.growth and _is_unreferenced(case, line))
+        or case.allocated_by_tensorflow
+    ):
         return None
-    words = Words(
+    fix = Advice(
+        "Call the matching free, close or release for what this line returns, in a `finally`"
+        " block. If there is none, the leak is in the library that it calls: report it there,"
+        " and meanwhile make the call in a worker that you restart."
+    )
+    description = Description(
         summary="native code allocates memory on this line and never frees it",
-        evidence=[_OUT_OF_REACH, *remedies.in_vain(case.process)],
-        fix=(
-            "Call the matching free, close or release for what this line returns, in a `finally`"
-            " block. If there is none, the leak is in the library that it calls: report it there,"
-            " and meanwhile make the call in a worker that you restart."
-        ),
+        evidence=[_OUT_OF_REACH, *remedies.describe_useless_calls(case.process)],
+        fixes=[fix],
         call=line.call,
     )
-    return Explanation(Strength.BY_ELIMINATION, lambda _: words, cause=[line.place])
+    return Explanation(Strength.BY_ELIMINATION, lambda _: description, group_keys=[line.place])
 
 
 @rule(
@@ -51,28 +64,35 @@ def native_cache(case: Case) -> Explanation | None:
     line = case.account.line
     if not line or case.shape.form not in (Form.FILLED, Form.FILLING):
         return None
-    if not (_is_unreferenced(case, line) or (case.is_tensorflows and not case.has_tensors)):
+    if not (
+        _is_unreferenced(case, line) or (case.allocated_by_tensorflow and not case.has_tensors)
+    ):
         return None
-    owner = "TensorFlow" if case.is_tensorflows else "native code"
+    owner = "TensorFlow" if case.allocated_by_tensorflow else "native code"
     # All of TensorFlow's caches make one finding. Other native code gets one for each line.
-    cause = owner if case.is_tensorflows else line.place
+    group_key = SAME_KIND if case.allocated_by_tensorflow else line.place
 
-    def describe(fault: Fault) -> Words:
+    def describe(footprint: Footprint) -> Description:
         where = case.account.name
-        ended = "has nearly" if fault.is_filling else "has"
-        text = f"What {owner} keeps for {where} rose to {size(fault.held)}, and {ended} stopped."
-        return Words(
-            summary=f"{owner} keeps {fault.extent} for {where}",
+        ended = "has nearly" if footprint.is_filling else "has"
+        text = (
+            f"What {owner} keeps for {where} rose to {size(footprint.held)}, and {ended} stopped."
+        )
+        fix = Advice(
+            "If that is too much, look for a setting that limits the cache of what this line"
+            " calls, or give it fewer distinct shapes or keys, which can change results.",
+            effect=Effect.POSSIBLE,
+        )
+        return Description(
+            summary=f"{owner} keeps {footprint.describe_size()} for {where}",
             evidence=[f"{text} That is how a cache fills.", _OUT_OF_REACH],
-            fix=(
-                "If that is too much, look for a setting that limits the cache of what this line"
-                " calls, or give it fewer distinct shapes or keys, which can change results."
-            ),
+            fixes=[fix],
             call=line.call,
+            states_size=True,
             remark=text,
         )
 
-    return Explanation(Strength.BY_ELIMINATION, describe, cause=[cause])
+    return Explanation(Strength.BY_ELIMINATION, describe, group_keys=[group_key])
 
 
 @rule(
@@ -87,19 +107,20 @@ def library_pool(case: Case) -> Explanation | None:
     during = ""
     if phase and phase.code:
         during = f" during {case.process.places.quoted(phase.code.frame)}"
+    fix = Advice(
+        f"Look in that loop for objects of `{library}` that are stored, and for a call that"
+        " makes it give back what it does not use."
+    )
     return Explanation(
         Strength.PRESUMED,
-        lambda fault: Words(
+        lambda footprint: Description(
             summary=f"the memory that `{library}` maps for itself grows",
             evidence=[
-                f"It rose by {size(fault.held)}{during}. The library hands that memory out by"
+                f"It rose by {size(footprint.held)}{during}. The library hands that memory out by"
                 " itself, so tfleak cannot tell which line asked for it, or whether it is"
                 " free again."
             ],
-            fix=(
-                f"Look in that loop for objects of `{library}` that are stored, and for a call that"
-                " makes it give back what it does not use."
-            ),
+            fixes=[fix],
         ),
     )
 
@@ -111,17 +132,18 @@ def library_pool(case: Case) -> Explanation | None:
 )
 def shared_segments(case: Case) -> Explanation | None:
     line = case.account.line
-    if not line or not case.shape.has_risen or case.is_tensorflows:
+    if not line or not case.shape.has_risen or case.allocated_by_tensorflow:
         return None
     if line.detached < case.policy.cause_share * line.peak:
         return None
-    words = Words(
+    fix = Advice("Call `unlink()` on each block when every process has finished with it.")
+    description = Description(
         summary="shared memory from this line is closed and never unlinked",
         evidence=[
             "Each block stays in `/dev/shm`, even after the job has ended. It is in no process's"
             " resident memory, but it counts against the memory limit."
         ],
-        fix="Call `unlink()` on each block when every process has finished with it.",
+        fixes=[fix],
         call=line.call,
     )
-    return Explanation(Strength.SEEN, lambda _: words, cause=[line.place])
+    return Explanation(Strength.SEEN, lambda _: description, group_keys=[line.place])

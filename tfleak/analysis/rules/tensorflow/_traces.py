@@ -2,12 +2,23 @@
 
 from collections.abc import Sequence
 
-from tfleak.analysis.model import effects
 from tfleak.analysis.model.activities import Repeat
 from tfleak.analysis.model.lines import XLA, Place, place_of
 from tfleak.analysis.model.process import Process
-from tfleak.analysis.rules.rule import Case, Fault
+from tfleak.analysis.rules.rule import Case, Footprint, line_site, repeat_site
 from tfleak.recording.events import Argument
+from tfleak.report.fix_wording import PADDING
+from tfleak.report.fixes import (
+    AddSignature,
+    Advice,
+    Effect,
+    Fix,
+    Hoist,
+    Hoisted,
+    WrapExpression,
+    Wrapper,
+    either,
+)
 from tfleak.report.words import size
 
 # If XLA allocated more than this share of the memory, a fix that only stops tracing is not enough.
@@ -19,7 +30,7 @@ def traces_of_own_function(case: Case, repeats: Sequence[Repeat]) -> list[Repeat
 
     There can be several, because the function may be called from several lines.
     """
-    candidates = repeats if case.stands_for_lines else case.calls_at_line(repeats)
+    candidates = repeats if case.covers_all_lines else case.calls_at_line(repeats)
     if not candidates:
         return []
     function = function_of(candidates[0])
@@ -41,70 +52,74 @@ def describe_function(process: Process, repeat: Repeat) -> str:
 
 
 def describe_rebuilding(
-    fault: Fault, repeat: Repeat, count: int, thing: str = "`tf.function`"
+    footprint: Footprint, repeat: Repeat, count: int, thing: str = "`tf.function`"
 ) -> str:
     """Return a sentence on how often the function was wrapped and traced again."""
-    function = describe_function(fault.cases[0].process, repeat)
+    function = describe_function(footprint.cases[0].process, repeat)
     return (
         f"{function} has been traced {count:,} times, each time for a"
-        f" new {thing}, at about {size(fault.held / count)} a time."
+        f" new {thing}, at about {size(footprint.held / count)} a time."
     )
 
 
-def make_once_fix(repeat: Repeat) -> str:
-    """Return advice to create the `tf.function` once, outside the loop."""
-    if not (repeat.traces and repeat.traces.defined):
-        return (
-            f"Each call of `{repeat.activity.name}` builds a new function. Make that call once,"
-            " before the loop, if its result is always the same. Otherwise make it inside one"
-            " `tf.function` that you create before the loop, and pass what changes as tensors."
-        )
-    return (
-        f"Wrap `{repeat.traces.function}` in `tf.function` once, outside the loop and outside any"
-        " function that the loop calls, and pass what changes as tensor arguments."
-    )
+def hoist_function(process: Process, repeat: Repeat) -> Hoist:
+    """Return the fix that creates the traced function once, outside the loop."""
+    site = repeat_site(process, repeat)
+    if repeat.traces and repeat.traces.defined:
+        return Hoist(site=site, what=Hoisted.TF_FUNCTION, function=repeat.traces.function)
+    return Hoist(site=site, what=Hoisted.LIBRARY_FUNCTION)
 
 
-def argument_fix(case: Case, repeat: Repeat, argument: Argument | None) -> str:
-    """Return advice on how to stop this argument from causing new traces.
+def fixes_for_argument(case: Case, repeat: Repeat, argument: Argument | None) -> list[Fix]:
+    """Return the ways to stop this argument from causing new traces.
 
-    The advice differs for a library's function, whose signature the user cannot change.
+    They differ for a library's function, whose signature the user cannot change.
     """
     is_users = bool(repeat.traces and repeat.traces.defined)
-    call = f"`{repeat.activity.name}`"
+    site = repeat_site(case.process, repeat)
     if argument is None:
         if is_users:
-            fix = "Pass it only tensors of a fixed shape, and give it an `input_signature`."
+            text = "Pass it only tensors of a fixed shape, and give it an `input_signature`."
         else:
-            fix = f"Pass {call} only tensors of a fixed shape."
-        return f"{fix} {effects.PADDING}"
-    name = f"`{argument.name.removesuffix('.dtype')}`" if is_users else f"what you give to {call}"
+            text = f"Pass `{site.name}` only tensors of a fixed shape."
+        return [_advise_padding(text)]
+
+    parameter = argument.name.removesuffix(".dtype") if is_users else None
+    name = f"`{parameter}`" if is_users else f"what you give to `{site.name}`"
     if argument.kind in ("number", "string"):
-        return f"Pass {name} as a tensor, with `tf.constant(...)`, or keep it in a `tf.Variable`."
+        return [WrapExpression(site=site, wrapper=Wrapper.TO_TENSOR, destination=parameter)]
     if argument.kind == "shape":
-        return f"{_shape_fix(case, repeat, name)} {effects.PADDING}"
+        return _fixes_for_shape(case, repeat, argument, name)
     if argument.kind == "dtype":
-        return f"Cast {name} to its widest dtype before the call. A narrower one changes results."
+        text = f"Cast {name} to its widest dtype before the call. A narrower one changes results."
+        return [Advice(text, effect=Effect.POSSIBLE)]
     if argument.kind == "length":
         stack = f"Stack {name} into one tensor, and"
         if is_users:
-            return f"{stack} give its length as `None` in an `input_signature`."
-        return f"{stack} pad it. {effects.PADDING}"
-    return (
+            return [Advice(f"{stack} give its length as `None` in an `input_signature`.")]
+        return [_advise_padding(f"{stack} pad it.")]
+    text = (
         f"Pass the values that {name} holds as tensors. Reusing one object changes results if its"
         " attributes change, since a trace reads them only once."
     )
+    return [Advice(text, effect=Effect.POSSIBLE)]
 
 
-def _shape_fix(case: Case, repeat: Repeat, name: str) -> str:
+def _fixes_for_shape(case: Case, repeat: Repeat, argument: Argument, name: str) -> list[Fix]:
+    """Return the fixes for an argument whose shape varies. `name` is its name in a sentence."""
     if case.stacks.share(XLA) > _COMPILED_SHARE:
-        return f"Pad {name} to a few fixed shapes. XLA compiles for each, whatever the signature."
-    if not (repeat.traces and repeat.traces.defined):
-        return f"Pad {name} to one shape, or to a few."
-    fix = (
-        f"Give `{repeat.traces.function}` an `input_signature` with `None` for the dimensions of "
-        f"{name} that vary"
+        text = f"Pad {name} to a few fixed shapes. XLA compiles for each, whatever the signature."
+        return [_advise_padding(text)]
+    traces = repeat.traces
+    if not (traces and traces.defined):
+        return [_advise_padding(f"Pad {name} to one shape, or to a few.")]
+    signature = AddSignature(
+        site=line_site(case.process, traces.defined, traces.function),
+        parameter=argument.name,
+        relaxing_option=None if traces.relaxed else case.process.api.name("reduce_retracing"),
     )
-    if not repeat.traces.relaxed:
-        fix += f", or set `{case.process.api.name('reduce_retracing')}=True`"
-    return f"{fix}. Or pad it to a few fixed shapes."
+    return either(signature, _advise_padding("pad it to a few fixed shapes."))
+
+
+def _advise_padding(text: str) -> Advice:
+    return Advice(text, effect=Effect.POSSIBLE, remark=PADDING)

@@ -1,26 +1,41 @@
-"""A tf.function, or a dataset's function, that is made anew on every repetition."""
+"""Rules about functions that are wrapped or registered anew in every repetition."""
 
 from collections.abc import Sequence
 from functools import partial
 
 from tfleak.analysis.model import remedies
 from tfleak.analysis.model.activities import Repeat
+from tfleak.analysis.model.keepers import bytes_from
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.rules import keepers
-from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
-from tfleak.analysis.rules.tensorflow._repeats import (
+from tfleak.analysis.rules.rule import (
+    SAME_KIND,
+    Case,
+    Description,
+    Explanation,
+    Footprint,
+    Strength,
+    repeat_site,
+    rule,
+)
+from tfleak.analysis.rules.tensorflow._links import (
     KERAS_RUNS,
+    describe_registered_gradients,
+    find_registration,
     is_side_effect_of,
     link_strength,
 )
 from tfleak.analysis.rules.tensorflow._traces import (
     describe_rebuilding,
     function_of,
-    make_once_fix,
+    hoist_function,
     traces_of_own_function,
 )
 from tfleak.recording.events import Keeper
 from tfleak.report import Kind
+from tfleak.report.fixes import Advice, Fix, Hoist, Hoisted, either
+
+# A `tf.function`, or a dataset's function
 
 # If more than this share of the graphs are still alive, they are what holds the memory.
 _ALIVE_SHARE = 0.5
@@ -44,17 +59,21 @@ def function_rebuilt(case: Case) -> Explanation | None:
     traces = repeats[0].traces
     # A dataset's iterator compiles the function again, on another line.
     is_linked = (
-        strength is Strength.OWN_CALL or case.stands_for_lines or (traces and traces.for_dataset)
+        strength is Strength.OWN_CALL or case.covers_all_lines or (traces and traces.for_dataset)
     )
     if not (strength and is_linked):
         return None
     return Explanation(
-        strength, partial(_describe, repeats, keeper), cause=[function_of(repeats[0])]
+        strength,
+        partial(_describe_rebuilt_function, repeats, keeper),
+        group_keys=[function_of(repeats[0])],
     )
 
 
-def _describe(repeats: Sequence[Repeat], keeper: Keeper | None, fault: Fault) -> Words:
-    process, first = fault.cases[0].process, repeats[0]
+def _describe_rebuilt_function(
+    repeats: Sequence[Repeat], keeper: Keeper | None, footprint: Footprint
+) -> Description:
+    process, first = footprint.cases[0].process, repeats[0]
     assert first.traces
     call = first.activity.name
     thing = f"`{call}`" if first.traces.for_dataset else "`tf.function`"
@@ -72,20 +91,19 @@ def _describe(repeats: Sequence[Repeat], keeper: Keeper | None, fault: Fault) ->
     else:
         kept = "TensorFlow keeps compiled copies of them, even after the functions have gone."
     if first.traces.for_dataset:
-        fix = (
-            f"Build the dataset once, before the loop, and iterate over it in each {fault.per}. Put"
-            " what changes in a `tf.Variable` that the function reads, and `assign` to that."
+        fix = Hoist(
+            site=repeat_site(process, first), what=Hoisted.DATASET, repetition=footprint.unit
         )
     else:
-        fix = make_once_fix(first)
-    return Words(
+        fix = hoist_function(process, first)
+    return Description(
         summary=f"a new {thing} is made again and again",
         evidence=[
-            describe_rebuilding(fault, first, count, thing),
+            describe_rebuilding(footprint, first, count, thing),
             kept,
-            *remedies.in_vain(process),
+            *remedies.describe_useless_calls(process),
         ],
-        fix=fix,
+        fixes=[fix],
         call=first.call,
     )
 
@@ -100,3 +118,126 @@ def _builds_on_itself(process: Process) -> bool:
             if node.id > 0 and max(node.inputs, default=0) >= node.id:
                 return True
     return False
+
+
+# A gradient function that is registered for each new graph, and so keeps it for good
+
+_SILU = ("swish", "swish_impl", "silu")
+
+
+@rule(
+    Kind.GRADIENT_REGISTRY,
+    "Each graph that the loop traces has a `tf.custom_gradient`, whose registration keeps it.",
+    "Trace once, or do without it.",
+)
+def gradient_registry(case: Case) -> Explanation | None:
+    registration = find_registration(case)
+    if not (registration and (case.allocated_by_tensorflow or case.covers_all_lines)):
+        return None
+    # If something else keeps the graphs too, the registry is not the cause.
+    traces = case.repeated("trace")
+    if case.process.holder_of({trace.activity.id for trace in traces}):
+        return None
+    trace = next((trace for trace in traces if trace.place == registration.place), None)
+    if not (trace and trace.is_made_anew and link_strength(case, [registration])):
+        return None
+    return Explanation(
+        Strength.SEEN,
+        partial(_describe_gradient_registry, registration, trace),
+        group_keys=[SAME_KIND],
+    )
+
+
+def _describe_gradient_registry(
+    registration: Repeat, trace: Repeat, footprint: Footprint
+) -> Description:
+    case = footprint.cases[0]
+    name = registration.activity.name
+    fixes: list[Fix] = [hoist_function(case.process, trace)]
+    if name in _SILU:
+        inline = Advice("write that activation as `x * tf.sigmoid(x)`, which registers nothing.")
+        fixes = either(*fixes, inline)
+    return Description(
+        summary=f"the gradient of `{name}` is registered for each new graph, and keeps it",
+        evidence=[
+            describe_rebuilding(footprint, trace, trace.count),
+            *describe_registered_gradients(case),
+            *remedies.describe_useless_calls(case.process),
+        ],
+        fixes=fixes,
+        call=registration.written_call,
+    )
+
+
+# `from_generator` and `py_function`
+
+_FUNCTION_SCOPES = ("closure", "default", "self")
+_REGISTRARS = ("py_function", "numpy_function", "py_func", "eager_py_func")
+
+
+@rule(
+    Kind.PY_FUNCTION_REBUILT,
+    "`from_generator` or `py_function` is registered anew in the loop.",
+    "Register it once.",
+)
+def py_function_rebuilt(case: Case) -> Explanation | None:
+    accumulating = [
+        repeat
+        for repeat in case.repeated("py_function")
+        if repeat.activity.name not in KERAS_RUNS and case.keeps_pace(repeat.alive)
+    ]
+    if not accumulating:
+        return None
+    is_closed_over = _find_registry_keeper(case, accumulating[0]) is not None
+    strength = Strength.OWN_CALL if is_closed_over else link_strength(case, accumulating)
+    if strength is None:
+        return None
+    return Explanation(
+        strength, partial(_describe_py_function, accumulating[0]), group_keys=[SAME_KIND]
+    )
+
+
+def _find_registry_keeper(case: Case, registered: Repeat) -> Keeper | None:
+    """Return the keeper through which the registered functions hold the most of the account.
+
+    What the functions close over is allocated elsewhere, and is found in TensorFlow's globals.
+    """
+    line = case.account.line
+    if not line:
+        return None
+    candidates = []
+    for kept in case.process.heap.by_line.get(line.id, ()):
+        keeper = kept.keeper
+        is_registered = registered.activity.id in keeper.subjects
+        if not kept.is_users or is_registered or keeper.reference.scope in _FUNCTION_SCOPES:
+            candidates.append(keeper)
+    return max(candidates, key=lambda keeper: bytes_from(keeper, line), default=None)
+
+
+def _describe_py_function(first: Repeat, footprint: Footprint) -> Description:
+    case = footprint.cases[0]
+    name = "from_generator" if "generator" in first.activity.name else "py_function"
+    evidence = [
+        f"Each call registers a Python function with TensorFlow. {round(max(first.alive)):,} from "
+        "this line are still registered, and each keeps all that it refers to."
+    ]
+    keeper = _find_registry_keeper(case, first)
+    if keeper and case.account.line:
+        variable = keeper.payload or keeper.reference
+        through = ""
+        if variable.scope in _FUNCTION_SCOPES:
+            through = f", through {keepers.describe_reference(variable)}"
+        allocates = case.process.places.quoted(case.account.line.frames[0])
+        evidence.append(f"That includes what {allocates} allocates{through}.")
+    if name == "from_generator":
+        what = Hoisted.GENERATOR_DATASET
+    elif first.activity.name in _REGISTRARS:
+        what = Hoisted.PY_FUNCTION
+    else:
+        what = Hoisted.CALL_RESULT
+    return Description(
+        summary=f"`{name}` is registered anew again and again",
+        evidence=evidence + remedies.describe_useless_calls(case.process),
+        fixes=[Hoist(site=repeat_site(case.process, first), what=what)],
+        call=first.call,
+    )

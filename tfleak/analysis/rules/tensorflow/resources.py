@@ -1,14 +1,35 @@
-"""A queue or a lookup table of TensorFlow's, which keeps tensors where no survey can see them."""
+"""Rules about TensorFlow's objects that keep tensors where no survey can see them."""
 
-from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
+from functools import partial
+
+from tfleak.analysis.model import remedies
+from tfleak.analysis.model.activities import Repeat
+from tfleak.analysis.model.lines import call_at
+from tfleak.analysis.model.process import Process
+from tfleak.analysis.rules.rule import (
+    SAME_KIND,
+    Case,
+    Description,
+    Explanation,
+    Footprint,
+    Strength,
+    repeat_site,
+    rule,
+)
+from tfleak.analysis.rules.tensorflow._links import RESOURCES, TABLES, grows_in, link_strength
+from tfleak.recording.events import Frame, OpenTape
 from tfleak.report import Kind
+from tfleak.report.fixes import Advice, Effect, Fix, Hoist, Hoisted, SetArgument
+from tfleak.report.words import size
 
-_FIXES = {
-    "enqueue": (
+# Queues and lookup tables that fill up
+
+_FIXES_BY_CALL = {
+    "enqueue": Advice(
         "Dequeue as much as you enqueue. If another thread dequeues, give the queue a small"
         " capacity: `enqueue` then waits for room."
     ),
-    "insert": "Remove the keys that you have finished with, or keep the values on disk.",
+    "insert": Advice("Remove the keys that you have finished with, or keep the values on disk."),
 }
 
 
@@ -18,9 +39,11 @@ _FIXES = {
     "Dequeue or remove it.",
 )
 def growing_resource(case: Case) -> Explanation | None:
-    filling = case.repeated(*_FIXES)
+    filling = case.repeated(*_FIXES_BY_CALL)
     own = case.calls_at_line(filling)
-    may_be_contents = case.has_tensors or (own and case.is_tensorflows) or case.stands_for_lines
+    may_be_contents = (
+        case.has_tensors or (own and case.allocated_by_tensorflow) or case.covers_all_lines
+    )
     if not filling or not may_be_contents:
         return None
     first = (own or filling)[0]
@@ -30,19 +53,143 @@ def growing_resource(case: Case) -> Explanation | None:
     if capacity and capacity > 0:  # An unbounded queue has a capacity of -1.
         ceiling = capacity * case.account.peak / first.count
 
-    def describe(fault: Fault) -> Words:
+    def describe(footprint: Footprint) -> Description:
         put = case.process.places.quoted(first.frame)
         summary = f"a TensorFlow {thing} keeps what this line allocates"
-        return Words(
-            summary=f"a TensorFlow {thing} holds {fault.extent}" if fault.ceiling else summary,
+        return Description(
+            summary=f"a TensorFlow {thing} holds {footprint.describe_size()}"
+            if footprint.ceiling
+            else summary,
             evidence=[
                 f"{put} has run {first.count:,} times. The {thing} keeps each tensor until it is"
                 " taken out, so `del` and `gc.collect()` cannot free them."
             ],
-            fix=_FIXES[first.kind],
+            fixes=[_FIXES_BY_CALL[first.kind]],
+            states_size=bool(footprint.ceiling),
             call=case.account.line.call if case.account.line else first.call,
         )
 
     return Explanation(
-        Strength.COUNTED, describe, cause=[first.place], ends=bool(ceiling), ceiling=ceiling
+        Strength.COUNTED, describe, group_keys=[first.place], ends=bool(ceiling), ceiling=ceiling
+    )
+
+
+# Resources that TensorFlow files under a name, and never destroys
+
+
+@rule(
+    Kind.NAMED_RESOURCES,
+    "A lookup table, or another resource with a name, is made in the loop.",
+    "Make it once, or anonymous.",
+)
+def named_resources(case: Case) -> Explanation | None:
+    if case.process.graph_grows or case.repeated("saved-model"):
+        return None
+    tables = case.repeated("table")
+    strength = Strength.SEEN if tables and grows_in(case, TABLES) else link_strength(case, tables)
+    if strength and (case.allocated_by_tensorflow or case.covers_all_lines):
+        suspects = case.calls_at_line(tables) or tables
+        return Explanation(strength, partial(_describe_tables, suspects[0]), group_keys=[SAME_KIND])
+    if grows_in(case, RESOURCES) and not case.repeated("model", "session"):
+        return Explanation(Strength.COUNTED, _describe_other_resources, group_keys=["resources"])
+    return None
+
+
+def _describe_tables(first: Repeat, footprint: Footprint) -> Description:
+    case, name = footprint.cases[0], first.activity.name
+    table_size = size(footprint.held / first.count)
+    evidence = [
+        f"`{name}` has made {first.count:,} tables, of about {table_size} each."
+        " TensorFlow files each under a name, and keeps it after the Python object has gone."
+    ]
+    fixes = [_fix_for_tables(case.process, first)]
+    keeper = case.process.holder_of({first.activity.id})
+    if keeper:
+        fixes.append(Advice(f"Also drop the old ones from `{keeper.reference.expression}`."))
+    return Description(
+        summary="a lookup table is made again and again, and none is destroyed",
+        evidence=evidence + remedies.describe_useless_calls(case.process),
+        fixes=fixes,
+        call=first.call,
+    )
+
+
+def _fix_for_tables(process: Process, repeat: Repeat) -> Fix:
+    site = repeat_site(process, repeat)
+    if not site.name.endswith(("HashTable", "VocabularyTable")):
+        remark = "If the keys must change, run each round in a process of its own."
+        return Hoist(site=site, what=Hoisted.CALL_RESULT, remark=remark)
+    argument = process.api.name("is_anonymous")
+    if argument:
+        return SetArgument(site=site, argument=argument, value=True)
+    return Advice(
+        "Make one `tf.lookup.experimental.DenseHashTable` before the loop, and `remove` and"
+        " `insert` its keys."
+    )
+
+
+def _describe_other_resources(footprint: Footprint) -> Description:
+    case = footprint.cases[0]
+    fix = Advice(
+        "Make the object that this line makes or uses once, before the loop, and reuse it. That"
+        " changes results unless you empty or reset it in each round.",
+        effect=Effect.POSSIBLE,
+    )
+    return Description(
+        summary="a TensorFlow resource is made again and again, and none is destroyed",
+        evidence=[
+            "TensorFlow files each resource, such as a queue or a writer, under a name, and keeps"
+            " it after the Python object has gone.",
+            *remedies.describe_useless_calls(case.process),
+        ],
+        fixes=[fix],
+        call=case.account.line.call if case.account.line else None,
+    )
+
+
+# A gradient tape that records the whole loop
+
+# A tape that was open for less than this share of the rise cannot have recorded most of it.
+_OPEN_SHARE = 0.5
+
+
+@rule(Kind.OPEN_TAPE, "A `GradientTape` records the whole loop.", "One tape for each step.")
+def open_tape(case: Case) -> Explanation | None:
+    shape, timeline = case.shape, case.process.timeline
+    if not shape.has_risen or case.account.is_worker:
+        return None
+    if not (case.allocated_by_tensorflow or case.covers_all_lines):
+        return None
+    # Each event holds until the next one. An event with no frame means that no tape is open.
+    changes = timeline.of(OpenTape)
+    ends = [at for at, _ in changes[1:]] + [len(timeline.samples)]
+    for (opened, tape), closed in zip(changes, ends, strict=False):
+        overlap = min(closed, shape.end) - max(opened, shape.onset)
+        if tape.frame and overlap > _OPEN_SHARE * (shape.end - shape.onset):
+            return Explanation(
+                Strength.OWN_CALL, partial(_describe_open_tape, tape.frame), group_keys=[SAME_KIND]
+            )
+    return None
+
+
+def _describe_open_tape(tape: Frame, footprint: Footprint) -> Description:
+    case = footprint.cases[0]
+    evidence = [
+        "A tape keeps the inputs and results of every operation that it records, and this one was"
+        " never closed while the loop ran."
+    ]
+    if case.account.line:
+        line = case.process.places.quoted(case.account.line.frames[0])
+        evidence.append(f"The most, {size(case.shape.gained)}, comes from {line}.")
+    fix = Advice(
+        f"Open a new tape inside the loop, around the forward pass of one {footprint.unit}, and"
+        " call `tape.gradient` after its `with` block. That changes results if you take one"
+        " gradient through the whole loop.",
+        effect=Effect.POSSIBLE,
+    )
+    return Description(
+        summary=f"this gradient tape stays open over every {footprint.unit}",
+        evidence=evidence + remedies.describe_useless_calls(case.process),
+        fixes=[fix],
+        call=call_at([tape]),
     )

@@ -1,21 +1,24 @@
-"""A tf.function that is traced again and again, because of an argument."""
+"""Rules about a `tf.function` that is traced for many different arguments."""
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 
 from tfleak.analysis.model import remedies
 from tfleak.analysis.model.activities import Repeat
-from tfleak.analysis.rules.rule import Case, Explanation, Fault, Strength, Words, rule
-from tfleak.analysis.rules.tensorflow._repeats import KERAS_RUNS, is_side_effect_of
+from tfleak.analysis.rules.rule import Case, Description, Explanation, Footprint, Strength, rule
+from tfleak.analysis.rules.tensorflow._links import KERAS_RUNS, is_side_effect_of
 from tfleak.analysis.rules.tensorflow._traces import (
-    argument_fix,
     describe_function,
+    fixes_for_argument,
     function_of,
     traces_of_own_function,
 )
 from tfleak.recording.events import Argument
 from tfleak.report import Kind
 from tfleak.report.words import size, with_article
+
+# A function that is traced again and again
 
 # An argument is named if it changed this often, relative to the one that changed most.
 _FREQUENT_CHANGE_SHARE = 0.25
@@ -46,8 +49,14 @@ def retracing(case: Case) -> Explanation | None:
     if not repeats or not case.shape.growth:
         return None
     # The arguments may be kept for another reason too, but the traces themselves are pure waste.
-    strength = Strength.FLAW if case.is_tensorflows and not case.has_tensors else Strength.OWN_CALL
-    return Explanation(strength, partial(_describe, repeats), cause=[function_of(repeats[0])])
+    strength = (
+        Strength.FLAW
+        if case.allocated_by_tensorflow and not case.has_tensors
+        else Strength.OWN_CALL
+    )
+    return Explanation(
+        strength, partial(_describe_retracing, repeats), group_keys=[function_of(repeats[0])]
+    )
 
 
 def _is_made_anew(case: Case, repeat: Repeat) -> bool:
@@ -65,8 +74,8 @@ def _is_made_anew(case: Case, repeat: Repeat) -> bool:
     return is_side_effect_of(case, repeat, *KERAS_RUNS)
 
 
-def _describe(repeats: Sequence[Repeat], fault: Fault) -> Words:
-    process = fault.cases[0].process
+def _describe_retracing(repeats: Sequence[Repeat], footprint: Footprint) -> Description:
+    process = footprint.cases[0].process
     first = repeats[0]
     count = sum(repeat.count for repeat in repeats)
     assert first.traces
@@ -74,16 +83,20 @@ def _describe(repeats: Sequence[Repeat], fault: Fault) -> Words:
     min_changes = _FREQUENT_CHANGE_SHARE * (arguments[0].changes if arguments else 0)
     arguments = [argument for argument in arguments if argument.changes > min_changes][:3]
     name = first.traces.function if first.traces.defined else first.activity.name
-    fixes = dict.fromkeys(argument_fix(fault.cases[0], first, argument) for argument in arguments)
-    return Words(
+    # Two arguments of a library's function can have the same fixes.
+    per_argument = [
+        fixes_for_argument(footprint.cases[0], first, argument) for argument in arguments
+    ]
+    fixes = list(chain.from_iterable(dict.fromkeys(map(tuple, per_argument))))
+    return Description(
         summary=f"`{name}` is traced again and again",
         evidence=[
             f"{describe_function(process, first)} has been traced {count:,} times. It keeps the"
-            f" graph of every trace, about {size(fault.held / count)} each.",
+            f" graph of every trace, about {size(footprint.held / count)} each.",
             *(_describe_change(first, argument) for argument in arguments),
-            *remedies.in_vain(process),
+            *remedies.describe_useless_calls(process),
         ],
-        fix=" ".join(fixes) or argument_fix(fault.cases[0], first, None),
+        fixes=fixes or fixes_for_argument(footprint.cases[0], first, None),
         call=first.call,
     )
 
@@ -98,3 +111,53 @@ def _describe_change(repeat: Repeat, argument: Argument) -> str:
     if examples:
         return f"{subject} {change}: {examples}, ..."
     return f"{subject} {change}."
+
+
+# A function that is traced for each of a limited set of shapes or values
+
+
+@rule(
+    Kind.TRACED_SHAPES,
+    "One trace for each of a limited set of shapes or values.",
+    "Set an `input_signature`, or pass a tensor.",
+)
+def traced_shapes(case: Case) -> Explanation | None:
+    if case.shape.growth or not case.allocated_by_tensorflow or case.has_tensors:
+        return None
+    retraced = [
+        repeat for repeat in case.process.repeats if repeat.traces and repeat.traces.arguments
+    ]
+    repeats = traces_of_own_function(case, retraced)
+    traces = repeats[0].traces if repeats else None
+    # A library traces its own functions a few times in any job.
+    min_traces = case.policy.fewest_rises * (1 if traces and traces.defined else 3)
+    if sum(repeat.count for repeat in repeats) < min_traces:
+        return None
+    return Explanation(
+        Strength.OWN_CALL,
+        partial(_describe_traced_shapes, repeats),
+        group_keys=[function_of(repeats[0])],
+    )
+
+
+def _describe_traced_shapes(repeats: Sequence[Repeat], footprint: Footprint) -> Description:
+    first, count = repeats[0], sum(repeat.count for repeat in repeats)
+    assert first.traces
+    argument = max(first.traces.arguments, key=lambda argument: argument.changes)
+    what = "shape" if argument.kind == "shape" else "value"
+    outlook = "No new one has come lately"
+    if footprint.is_filling and footprint.ceiling:
+        outlook = f"New ones are getting rare, so it will stop near {size(footprint.ceiling)}"
+    function = describe_function(footprint.cases[0].process, first)
+    evidence = (
+        f"{function} keeps {count:,} traces, one for each {what} of "
+        f"`{argument.name}`: {size(footprint.held)}. {outlook}."
+    )
+    return Description(
+        summary=f"{count:,} traces of `{first.traces.function}` hold {size(footprint.held)}",
+        evidence=[evidence],
+        states_size=True,
+        fixes=fixes_for_argument(footprint.cases[0], first, argument),
+        call=first.call,
+        remark=evidence,
+    )

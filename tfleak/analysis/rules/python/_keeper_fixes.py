@@ -1,10 +1,22 @@
 """Explains why each kind of keeper holds its memory, and how to make it release that."""
 
-from tfleak.analysis.model import effects
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.rules import keepers
+from tfleak.analysis.rules.rule import line_site
 from tfleak.recording.events import Frame, Keeper
 from tfleak.report import Kind
+from tfleak.report.fix_wording import DROPPING
+from tfleak.report.fixes import (
+    Advice,
+    BoundCache,
+    Effect,
+    Fix,
+    InsertCall,
+    NewCall,
+    Site,
+    WrapExpression,
+    Wrapper,
+)
 from tfleak.report.words import size
 
 # Copying views that show less than this share of their arrays frees more than it costs.
@@ -12,24 +24,30 @@ _SMALL_VIEW_SHARE = 0.5
 # Views are the fault only if their arrays are more than this share of the keeper's bytes.
 _PINNED_SHARE = 0.5
 
-_RELEASES = {
-    "session": "Close each session, or open it in a `with` statement, and do not store it.",
-    "gradient tape": (
+_DEFAULT_MAXSIZE = 128  # as in `functools.lru_cache`
+
+# How to release each type of object that a library made.
+_RELEASES: dict[str, Fix] = {
+    "session": Advice("Close each session, or open it in a `with` statement, and do not store it."),
+    "gradient tape": Advice(
         "Store the gradients, not the tape. A tape keeps every tensor that it recorded."
     ),
-    "variable": (
+    "variable": Advice(
         "Create the variable once, before the loop, and update it with `assign`. That changes"
-        " results if later code reads the earlier values."
+        " results if later code reads the earlier values.",
+        effect=Effect.POSSIBLE,
     ),
-    "tf.function": "Create the `tf.function` once, before the loop.",
-    "Keras model": "Store each model's score or the path of its saved file, not the model.",
-    "LogRecord": (
+    "tf.function": Advice("Create the `tf.function` once, before the loop."),
+    "Keras model": Advice("Store each model's score or the path of its saved file, not the model."),
+    "LogRecord": Advice(
         "Log text or numbers, not arrays or tensors: a log record keeps its arguments. Or keep only"
         " `record.getMessage()`."
     ),
-    "mmap": "Close each mapping when you have finished with it, and do not store it.",
-    "SharedMemory": "Call `close()` and `unlink()` on each block when you have finished with it.",
-    "Figure": "Call `plt.close(figure)` when you have saved each figure.",
+    "mmap": Advice("Close each mapping when you have finished with it, and do not store it."),
+    "SharedMemory": Advice(
+        "Call `close()` and `unlink()` on each block when you have finished with it."
+    ),
+    "Figure": InsertCall(call=NewCall.CLOSE_FIGURE),
 }
 
 
@@ -43,17 +61,18 @@ def kind_of(keeper: Keeper) -> Kind:
     return Kind.KERAS_HOARDING if is_keras else Kind.PYTHON_RETENTION
 
 
-def advise(process: Process, keeper: Keeper, store: Frame | None) -> tuple[list[str], str]:
+def advise(process: Process, keeper: Keeper, store: Frame | None) -> tuple[list[str], Fix]:
     """Return the evidence and the fix for a keeper. `store` is the statement that adds to it."""
-    name = f"`{keeper.reference.expression}`"
+    site = line_site(process, store) if store else None
     kind = kind_of(keeper)
-    where = f" at {process.places.line(store)}" if store else f" in {name}"
     if kind is Kind.STORED_EXCEPTIONS:
-        fix = f"Store text{where}, not the exception: `repr(error)` or `traceback.format_exc()`."
-        return [_exception_evidence(keeper)], fix
+        name = keeper.reference.expression
+        store_text = WrapExpression(site=site, wrapper=Wrapper.REPR, destination=name)
+        return [_exception_evidence(keeper)], store_text
     if kind is Kind.PINNED_VIEWS:
-        return [pinned_evidence(keeper)], copy_fix(keeper, where)
-    return _payload_evidence(keeper), _fix(process, keeper, name, where)
+        return [pinned_evidence(keeper)], copy_slices(keeper, site)
+    fix = _fix_for_library_objects(keeper) or _fix_for_own_objects(process, keeper, site)
+    return _payload_evidence(keeper), fix
 
 
 def _exception_evidence(keeper: Keeper) -> str:
@@ -91,97 +110,111 @@ def pinned_evidence(keeper: Keeper) -> str:
     )
 
 
-def copy_fix(keeper: Keeper, where: str) -> str:
+def copy_slices(keeper: Keeper, site: Site | None = None) -> Fix:
+    """Return the fix for a keeper of views. `site` is the line that stores them, if known."""
     of_tensors = "tensor" in (keeper.payload_type, keeper.item_type, keeper.type)
-    copy = "`piece.numpy().copy()`" if of_tensors else "`array[start:stop].copy()`"
-    return (
-        f"Copy each slice before it is stored{where}, as in {copy}. The whole array is then freed."
+    return WrapExpression(
+        site=site,
+        wrapper=Wrapper.COPY_TENSOR if of_tensors else Wrapper.COPY_ARRAY,
+        destination=keeper.reference.expression,
+        saving=keeper.pinned_bytes - keeper.shown_bytes,
     )
 
 
-def _fix(process: Process, keeper: Keeper, name: str, where: str) -> str:
+def _fix_for_library_objects(keeper: Keeper) -> Fix | None:
+    """Return the fix if the keeper belongs to a library, or holds objects that need releasing."""
     reference = keeper.reference
     if reference.scope == "library" and reference.expression.startswith("matplotlib"):
-        return _RELEASES["Figure"] + " pyplot keeps every figure until then."
+        return InsertCall(call=NewCall.CLOSE_FIGURE, remark="pyplot keeps every figure until then.")
     if reference.expression == "threading._active":
-        return (
+        return Advice(
             "Let each thread end, and `cancel()` each timer. A thread keeps its arguments while it"
             " runs."
         )
     if keeper.item_type in ("method", "partial"):
-        return (
-            f"Remove each from {name} when you have finished with it. A function keeps all that is"
-            " bound to it."
+        return Advice(
+            f"Remove each from `{reference.expression}` when you have finished with it. A function"
+            " keeps all that is bound to it."
         )
     if keeper.link == "library" and keeper.payload_type in _RELEASES:
         return _RELEASES[keeper.payload_type]
     if reference.scope == "library" and reference.expression.startswith("logging"):
-        return (
+        return Advice(
             "Log text or numbers, not arrays: a log record keeps its arguments. Or flush the"
             " handler."
         )
     if reference.scope in ("library", "native") or keeper.inside:
         owner = reference.owner or reference.expression
-        return (
+        return Advice(
             f"`{owner}` keeps what it is given. Give it only what it needs, and call its close, "
             "clear or flush method in the loop, or make a new one. That changes results if you "
-            "still need what it has gathered."
+            "still need what it has gathered.",
+            effect=Effect.POSSIBLE,
         )
+    return None
+
+
+def _fix_for_own_objects(process: Process, keeper: Keeper, site: Site | None) -> Fix:
+    """Return the fix for a keeper that the user's code fills, at `site` if that is known."""
+    reference = keeper.reference
+    name = f"`{reference.expression}`"
+    where = f"at {site.location}" if site else f"in {name}"
+
+    def may_change_results(text: str) -> Advice:
+        return Advice(text, site=site, effect=Effect.POSSIBLE)
+
     if keeper.type == "lru_cache":
-        return (
-            f"Give {name} a limit, such as `functools.lru_cache(maxsize=128)`. If its arguments "
-            "never repeat, remove the cache. That changes results only if the function can give "
-            "another answer when it runs again."
+        return BoundCache(
+            function=reference.expression, maxsize=_DEFAULT_MAXSIZE, effect=Effect.POSSIBLE
         )
     if keeper.link == "chain":
-        return (
+        return Advice(
             f"Drop each object's link to the one before once you have used it, so that {name} keeps"
             " only the latest."
         )
     if keeper.items is None:
-        return (
+        return may_change_results(
             f"Do not let {name} grow: write each part to a file, or keep a running total instead."
-            f" {effects.DROPPING}"
+            f" {DROPPING}"
         )
     if keeper.link == "closure":
-        return (
-            f"Store a result{where}, not a function or generator, which keeps every variable that"
-            " it uses."
+        return Advice(
+            f"Store a result {where}, not a function or generator, which keeps every variable that"
+            " it uses.",
+            site=site,
         )
     if reference.scope == "default":
-        return (
+        return may_change_results(
             "Python makes a default value once, and every call shares it. Write"
             f" `{reference.expression}=None` and make a new one inside the function. That"
             " changes results if a call relies on what earlier calls stored."
         )
     if keeper.type.lower().endswith("dict"):
-        return (
+        return may_change_results(
             f"Remove the entries of {name} that you have finished with. If it is a cache, check"
             " that its keys really repeat, and bound it, as `functools.lru_cache(maxsize=...)`"
-            f" does. {effects.DROPPING}"
+            f" does. {DROPPING}"
         )
     if reference.role == "Keras metric":
-        return (
+        return may_change_results(
             f"Keep running totals in `add_weight` variables instead of {name}, or empty it in"
             f" `{process.api.name('reset_state')}`, which changes results: the metric then covers"
             " one epoch, and not all of them."
         )
     if reference.role in ("Keras layer", "Keras model"):
-        return (
-            f"Do not store tensors{where}. Return them from `call`, or keep only the latest."
-            f" {effects.DROPPING}"
+        return may_change_results(
+            f"Do not store tensors {where}. Return them from `call`, or keep only the latest."
+            f" {DROPPING}"
         )
     if keeper.use == "joined":
-        return (
+        return may_change_results(
             f"Your code joins all of {name} into one array, so dropping items changes results."
             " Write each to a file, or reduce it to what you need before you store it."
         )
-    store_less = (
-        f"{where[1].upper()}{where[2:]}, store only the number that you need, such as a mean"
-    )
+    store_less = f"{where}, store only the number that you need, such as a mean."
     if reference.role == "Keras callback":
-        return f"{store_less}. Or empty {name} in `on_epoch_end`. {effects.DROPPING}"
-    return (
-        f"{store_less}. Or write the items to a file, empty {name} once you have used them, or"
-        f" keep the latest in a `collections.deque(maxlen=...)`. {effects.DROPPING}"
+        return may_change_results(f"{store_less} Or empty {name} in `on_epoch_end`. {DROPPING}")
+    return may_change_results(
+        f"{store_less} Or write the items to a file, empty {name} once you have used them, or"
+        f" keep the latest in a `collections.deque(maxlen=...)`. {DROPPING}"
     )

@@ -1,10 +1,12 @@
-"""Containers that grow in the first epoch or round, where only a second would show a leak."""
+"""Rules about growth that the run was too short to tell from a leak."""
 
 from tfleak.analysis.model.progress import find_progress
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import Case, Explanation, Strength, rule
 from tfleak.recording.events import Loop
 from tfleak.report.words import size
+
+# Containers that grow in the first epoch, where only a second would show a leak
 
 # If more of the samples than this come before an epoch, it is not the first one.
 _UNCOUNTED_SAMPLES_SHARE = 0.1
@@ -35,7 +37,7 @@ def first_epoch_cache(case: Case) -> Explanation | None:
         f" per {shape.growth.per}{where}, so far {size(shape.gained)}. It stops growing if later"
         " epochs use the same keys, and is a leak if not. Run two epochs to tell."
     )
-    return Explanation(Strength.PURPOSE, cause=[keeper.id], doubt=doubt)
+    return Explanation(Strength.PURPOSE, group_keys=[keeper.id], doubt=doubt)
 
 
 @rule(None, "Each round makes the container anew, but only one round ran. That is `inconclusive`.")
@@ -60,7 +62,7 @@ def made_anew_each_round(case: Case) -> Explanation | None:
             f" about {size(at_round_end)} when this one ends. Run two rounds to see whether that"
             " is freed."
         )
-        return Explanation(Strength.PURPOSE, cause=[kept.keeper.id], doubt=doubt)
+        return Explanation(Strength.PURPOSE, group_keys=[kept.keeper.id], doubt=doubt)
     return None
 
 
@@ -102,3 +104,47 @@ def _grew_in_first_epoch(case: Case) -> bool:
     last_of_first = max(at for at, n in zip(phase.indices, epochs, strict=True) if n == first_epoch)
     held = case.account.bytes
     return held[phase.indices[-1]] - held[last_of_first] <= _LATER_GROWTH_SHARE * case.shape.gained
+
+
+# An array that is replaced by a larger one, which is not built from the last
+
+# Surveys see only a part of the rise, so the variable need grow by only this share of it.
+_OWN_GROWTH_SHARE = 0.25
+
+
+@rule(None, "One array is made afresh, larger each time. That is `inconclusive`.")
+def replaced(case: Case) -> Explanation | None:
+    if not case.shape.growth or not case.account.line:
+        return None
+    variables = [kept for kept in keepers.shares(case) if kept.is_users]
+    if not variables or any(kept.keeper.use != "afresh" for kept in variables):
+        return None
+    # A queue, say, may keep the earlier ones. Then the variable itself does not grow.
+    grown = variables[0].keeper.bytes - variables[0].sightings[0][1].bytes
+    if grown < _OWN_GROWTH_SHARE * case.shape.gained:
+        return None
+    name = keepers.describe_as_subject(variables[0].keeper.reference)
+    return Explanation(
+        Strength.PURPOSE,
+        doubt=f"{name} is made afresh at {case.account.name} and is larger each"
+        f" {case.shape.growth.per}, so far {size(case.account.peak)}. Nothing is left behind, so"
+        " it is a fault only if that size has no end.",
+    )
+
+
+# A line whose memory is filled and emptied, and that keeps more each time
+
+
+@rule(None, "It fills and is emptied, but not as far as before. That is `inconclusive`.")
+def rising_floor(case: Case) -> Explanation | None:
+    account, left_behind = case.account, case.shape.left_behind
+    # Workers that are replaced make a sawtooth too, and overlap by chance.
+    if not (account.line or account.library) or account.is_worker:
+        return None
+    if left_behind < case.policy.least_leak:
+        return None
+    doubt = (
+        f"Memory at {account.name} fills to {size(account.peak)} and is emptied, but its lowest"
+        f" point has risen by {size(left_behind)}. A longer run would show whether that is a leak."
+    )
+    return Explanation(Strength.CONTRADICTION, doubt=doubt)

@@ -1,0 +1,280 @@
+"""Helpers for the rules about a single tf.data stage."""
+
+import math
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import NamedTuple
+
+from tfleak.analysis.model.arithmetic import BATCHES, INTERLEAVES, MAPS, SHUFFLES
+from tfleak.analysis.model.process import Process
+from tfleak.analysis.model.stages import Usage
+from tfleak.analysis.model.topology import reach
+from tfleak.analysis.rules.deletions import stage_outlives
+from tfleak.analysis.rules.rule import (
+    Case,
+    Description,
+    Explanation,
+    Footprint,
+    Strength,
+    stage_site,
+)
+from tfleak.recording.events import Node
+from tfleak.report.fix_wording import SMALLER_BATCH
+from tfleak.report.fixes import Advice, Effect, Fix, LowerArgument, SetArgument, Site, either
+from tfleak.report.words import size
+
+# Bounded buffers
+
+# Batching is worth suggesting once bookkeeping adds this share of the elements' own bytes.
+_HIGH_OVERHEAD_SHARE = 0.5
+
+# A function that returns the evidence and the fixes for a stage.
+Advise = Callable[[Case, Usage], tuple[list[str], list[Fix]]]
+
+# The ops that a cache or shuffle can be moved past, on its way upstream.
+_CROSSABLE_OPS = (*MAPS, *BATCHES, "Cache", "Prefetch", "Shuffle", "Options", "Repeat")
+
+
+def explain_buffer(
+    case: Case,
+    ops: Collection[str] | None,
+    advise: Advise,
+    strength: Strength = Strength.ALONGSIDE,
+    group_keys: Collection[Hashable] = (),
+    usage: Usage | None = None,
+) -> Explanation | None:
+    """Explain the account as a stage's bounded buffer, if the stage's op is one of `ops`.
+
+    The stage is the account's own unless `usage` is given. If `ops` is None, any op matches.
+    """
+    usage = usage or case.account.stage
+    if usage is None or (ops is not None and usage.node.op not in ops):
+        return None
+    ceiling = math.inf if usage.node.op == "Cache" and usage.ceiling is None else usage.ceiling
+    return Explanation(
+        strength,
+        lambda footprint: _describe_buffer(case, usage, footprint, *advise(case, usage)),
+        group_keys=group_keys,
+        ends=True,
+        ceiling=ceiling,
+    )
+
+
+def _describe_buffer(
+    case: Case, usage: Usage, footprint: Footprint, evidence: list[str], fixes: list[Fix]
+) -> Description:
+    where = "that TensorFlow added after" if usage.stage.added_by_tensorflow else "at"
+    place = case.process.places.of(usage.stage.call)
+    if usage.copies > 1:
+        evidence.append(
+            f"{usage.copies} copies of this stage run at once, each with its own buffer."
+        )
+    if not usage.is_graph_constant and usage.peak_overhead > _HIGH_OVERHEAD_SHARE * usage.peak:
+        evidence.append(
+            f"The elements are so small that TensorFlow's bookkeeping for them adds about "
+            f"{size(usage.peak_overhead)} more. Batching them first would remove that."
+        )
+    fixes = library_fixes(case.process, usage) or fixes
+    failed_deletion = stage_outlives(case, usage)
+    if failed_deletion:
+        sentence, referrers = failed_deletion
+        evidence.insert(0, sentence)
+        if referrers:
+            names = " and ".join(f"`{keeper.reference.expression}`" for keeper in referrers)
+            delete = Advice(f"To free it, delete {names} too.", remark="To make it smaller:")
+            fixes = [delete, *fixes]
+    return Description(
+        summary=f"{usage.name} {where} {place} holds {footprint.describe_size()}",
+        evidence=evidence + library_evidence(usage),
+        fixes=fixes,
+        states_size=True,
+        call=usage.stage.call,
+        stage=usage,
+    )
+
+
+def describe_elements(process: Process, usage: Usage) -> str:
+    """Describe a buffer, as in "1,200 elements of 300 KiB each (float32 160x160x3, int64)"."""
+    batch_size = process.arithmetic.batch_size(usage.node)
+    text = f"batches of {batch_size:,} examples" if batch_size else "elements"
+    if usage.peak_elements:
+        text = f"{usage.peak_elements:,} {text}"
+    if usage.element_bytes:
+        separator = "," if batch_size else " of"
+        text += f"{separator} {size(usage.element_bytes)} each"
+    components = []
+    for component in usage.node.element:
+        shape = "x".join(str(length or "?") for length in component.shape or ())
+        components.append(" ".join(word for word in (component.dtype, shape) if word))
+    if 0 < len(components) <= 3:
+        text += f" ({', '.join(components)})"
+    return text
+
+
+class CheaperPlace(NamedTuple):
+    """A place further upstream, where a stage would hold the same elements in fewer bytes."""
+
+    before: Node  # the stage that makes the elements much larger
+    factor: float
+    crossed: list[Node]  # what a move there would pass, nearest first, ending with `before`
+
+
+def cheaper_place(process: Process, usage: Usage, ops: Collection[str]) -> CheaperPlace | None:
+    """Find the nearest stage upstream, of one of these ops, that at least doubles the elements."""
+    crossed = []
+    for node in process.topology.straight_upstream(usage.node):
+        if node.op not in _CROSSABLE_OPS:
+            return None
+        crossed.append(node)
+        inputs = process.topology.inputs(node)
+        before = process.arithmetic.element_bytes(inputs[0]) if inputs else None
+        after = process.arithmetic.element_bytes(node)
+        if node.op in ops and before and after and after >= 2 * before and usage.element_bytes:
+            factor = usage.element_bytes / before
+            is_users = process.call_of(node).library is None
+            return CheaperPlace(node, factor, crossed) if is_users and factor >= 2 else None
+    return None
+
+
+def bytes_when_moved(usage: Usage, cheaper: CheaperPlace) -> tuple[int, int]:
+    """Return what the stage would hold at the cheaper place, and how much that would save."""
+    now = usage.ceiling or usage.peak
+    after = now / cheaper.factor
+    return round(after), round(now - after)
+
+
+# Stages that a library built, whose source the user cannot edit
+
+# The argument that controls a library's stage, by library and op.
+_CONTROLS = {
+    ("tensorflow_datasets", "Cache"): "read_config",
+    ("tensorflow_datasets", "Prefetch"): "read_config",
+    ("tensorflow_datasets", "TFRecord"): "read_config",
+    ("keras", "Shuffle"): "batch_size",
+    ("keras", "Tensor"): "x",
+    ("keras", "TensorSlice"): "x",
+}
+
+
+def library_evidence(usage: Usage) -> list[str]:
+    """Return a sentence that names the library call that built the stage, if a library did."""
+    call = usage.stage.call
+    if call.library is None:
+        return []
+    argument = usage.node.size_argument or _CONTROLS.get((call.library, usage.node.op))
+    control = f"; its `{argument}` argument controls it" if argument else ""
+    return [f"`{call.library_call}` in {call.library} built this `{usage.name}`{control}."]
+
+
+def library_fixes(process: Process, usage: Usage) -> list[Fix]:
+    """Return the ways to shrink a stage through the library that built it, if a library did."""
+    site = stage_site(process, usage.node)
+    if site.library is None:
+        return []
+    effect, warning = _effect_of_shrinking(site.op)
+    argument = usage.node.size_argument
+    if argument:
+        return [LowerArgument(site=site, argument=argument, effect=effect, remark=warning)]
+    known_fixes = _known_library_fixes(process, site)
+    if known_fixes:
+        return known_fixes
+    look_for_one = Advice(
+        f"Look among the arguments of `{site.name}` for one that turns off or shrinks its"
+        f" `{usage.name}`.",
+        effect=effect,
+        remark=warning,
+    )
+    return [look_for_one, Advice("If there is none, build this part of the pipeline yourself.")]
+
+
+def _known_library_fixes(process: Process, site: Site) -> list[Fix]:
+    """Return the fixes for a stage of tensorflow_datasets or Keras, or none for another stage."""
+
+    def read_config(setting: str) -> Fix:
+        return SetArgument(site=site, argument="read_config", value=f"tfds.ReadConfig({setting})")
+
+    match site.library, site.op:
+        case "tensorflow_datasets", "Cache":
+            return [read_config("try_autocache=False")]
+        case "tensorflow_datasets", "Prefetch":
+            return [read_config("skip_prefetch=True"), Advice("Then prefetch a few batches last.")]
+        case "tensorflow_datasets", "TFRecord":
+            fewer_files = Advice(
+                "lower its `interleave_cycle_length`, which changes results: fewer files are mixed"
+                " at a time.",
+                effect=Effect.MIXING,
+            )
+            return either(read_config("override_buffer_size=1 << 20"), fewer_files)
+        case "keras", "Shuffle":
+            text = (
+                "Keras shuffles 8 batches at a time. Pass `shuffle=False` and shuffle the file"
+                " names or indices in each epoch yourself, or lower `batch_size`. Either changes"
+                " results."
+            )
+            return [Advice(text, effect=Effect.BATCHES)]
+        case "keras", "Tensor" | "TensorSlice":
+            text = (
+                "Keras copies the arrays that it is given into tensors. Give it a"
+                f" `{process.api.batches}` that slices one batch at a time, or a `tf.data` pipeline"
+                " that reads from disk. For `fit`, that changes results unless you shuffle the rows"
+                " in each epoch, as it does for arrays."
+            )
+            return [Advice(text, effect=Effect.POSSIBLE)]
+    return []
+
+
+def _effect_of_shrinking(op: str) -> tuple[Effect, str]:
+    """Return what a lower size argument does to a stage's elements, and a sentence that says so."""
+    if op in SHUFFLES:
+        return Effect.MIXING, "That changes results, since the examples are less well mixed."
+    if op in INTERLEAVES:
+        return Effect.MIXING, "That changes results, since fewer inputs are mixed at a time."
+    if op in BATCHES:
+        return Effect.BATCHES, SMALLER_BATCH
+    if op in ("Window", "GroupByWindow"):
+        return Effect.BATCHES, "That changes results, since the elements are grouped differently."
+    return Effect.NONE, ""
+
+
+# Stages that give something new in each pass, which a cache after them would freeze
+
+_ALWAYS_RANDOM = (*SHUFFLES, "GlobalShuffle", "Random")
+# Older recordings do not say whether these stages' functions are random.
+_RUN_A_FUNCTION = (*MAPS, "MapAndBatch", "Filter", "Scan", "Generator")
+
+
+def is_random(node: Node) -> bool:
+    """Return whether the stage is known to shuffle or to draw random numbers."""
+    return node.op in _ALWAYS_RANDOM or node.arguments.get("is_random") == 1
+
+
+def may_be_random(node: Node) -> bool:
+    """Return whether the stage runs code that tfleak could not look into, such as Python."""
+    if "is_random" in node.arguments:
+        return node.arguments["is_random"] is None
+    return node.op in _RUN_A_FUNCTION
+
+
+def stages_rerun_before(process: Process, node: Node) -> list[Node]:
+    """Return the stages that feed this one and run again in each pass, nearest first."""
+    topology = process.topology
+
+    def feeders(stage: Node) -> list[Node]:
+        if stage.op == "Cache":
+            return []
+        return topology.inputs(stage) + topology.inner(stage)
+
+    return list(reach(topology.inputs(node), feeders))
+
+
+def find_randomness(process: Process, stages: Sequence[Node]) -> tuple[Effect, Site | None]:
+    """Return how results change if these stages start, or cease, to run in every epoch.
+
+    Also return the stage that is responsible, unless all give the same elements each time.
+    """
+    for stage in stages:
+        if is_random(stage):
+            return Effect.RANDOMNESS, stage_site(process, stage)
+    for stage in stages:
+        if may_be_random(stage):
+            return Effect.POSSIBLE, stage_site(process, stage)
+    return Effect.NONE, None

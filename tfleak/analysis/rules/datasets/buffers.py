@@ -1,0 +1,378 @@
+"""Rules about stages with a bounded buffer: shuffles, prefetches, readers, maps and batches."""
+
+from collections.abc import Callable, Collection, Hashable
+from dataclasses import replace
+
+from tfleak.analysis.accounts import segmenter
+from tfleak.analysis.model.arithmetic import BATCHES, INTERLEAVES, MAPS, READERS, SHUFFLES
+from tfleak.analysis.model.process import Process
+from tfleak.analysis.model.stages import Usage
+from tfleak.analysis.rules.datasets._stages import (
+    CheaperPlace,
+    bytes_when_moved,
+    cheaper_place,
+    describe_elements,
+    explain_buffer,
+    is_random,
+    may_be_random,
+)
+from tfleak.analysis.rules.rule import (
+    AcrossRules,
+    Case,
+    Explanation,
+    Strength,
+    rule,
+    stage_site,
+)
+from tfleak.report import Kind
+from tfleak.report.fix_wording import SMALLER_BATCH, SMALLER_BATCH_OR_DTYPE
+from tfleak.report.fixes import (
+    Advice,
+    AppendPrefetch,
+    Effect,
+    Fix,
+    LowerArgument,
+    MoveStage,
+    SetArgument,
+    Site,
+    either,
+)
+from tfleak.report.words import MIB, round_down, size
+
+# Shuffles
+
+
+@rule(
+    Kind.SHUFFLE_BUFFER,
+    "A shuffle of large or many elements.",
+    "Shuffle before decoding, but never before a cache. A smaller buffer changes results.",
+)
+def shuffle_buffer(case: Case) -> Explanation | None:
+    return explain_buffer(case, SHUFFLES, _advise_on_shuffle)
+
+
+def _advise_on_shuffle(case: Case, usage: Usage) -> tuple[list[str], list[Fix]]:
+    evidence = (
+        f"A shuffle keeps its whole buffer in memory: {describe_elements(case.process, usage)}."
+    )
+    return [evidence], _fixes_for_shuffle(case.process, usage)
+
+
+def _fixes_for_shuffle(process: Process, usage: Usage) -> list[Fix]:
+    smaller = _shrink_shuffle(process, usage)
+    cheaper = cheaper_place(process, usage, (*MAPS, *BATCHES))
+    move = _move_shuffle(process, usage, cheaper) if cheaper else None
+    if move:
+        return either(move, smaller)
+    if any(node.op == "Cache" for node in process.topology.upstream(usage.node)):
+        remark = "Keep the shuffle after the cache, which would freeze its order."
+    else:
+        remark = "To make up for that, shuffle the file names or indices first."
+    return [replace(smaller, remark=remark)]
+
+
+def _move_shuffle(process: Process, usage: Usage, cheaper: CheaperPlace) -> MoveStage | None:
+    """Return the fix that shuffles before the elements are enlarged, unless that would do harm."""
+    ops = {node.op for node in cheaper.crossed}
+    if ops.intersection(BATCHES):
+        effect = Effect.BATCHES
+    elif ops.intersection(("Repeat", "Shuffle")):
+        effect = Effect.ORDER
+    else:
+        effect = Effect.NONE
+
+    # A cache replays the order of its first pass, so it has to stay ahead of the shuffle.
+    cache = next((node for node in cheaper.crossed if node.op == "Cache"), None)
+    if cache:
+        maps = [node for node in cheaper.crossed if node.op in MAPS]
+        if effect is not Effect.NONE or any(
+            is_random(node) or may_be_random(node) for node in maps
+        ):
+            return None
+    bytes_after, saving = bytes_when_moved(usage, cheaper)
+    return MoveStage(
+        site=stage_site(process, usage.node),
+        anchor=stage_site(process, cheaper.before),
+        cache_to_move=stage_site(process, cache) if cache else None,
+        bytes_after=bytes_after,
+        saving=saving,
+        effect=effect,
+    )
+
+
+def _shrink_shuffle(process: Process, usage: Usage) -> Fix:
+    """Return the fix that makes the buffer small enough to be well short of a finding."""
+    site = stage_site(process, usage.node)
+    if not usage.element_bytes:
+        return LowerArgument(site=site, argument="buffer_size", effect=Effect.MIXING)
+    element_bytes = usage.element_bytes * usage.copies
+    count = round_down(process.policy.least_retained / 2 / element_bytes)
+    bytes_after = round(count * element_bytes)
+    return SetArgument(
+        site=site,
+        argument=usage.node.size_argument or "buffer_size",
+        value=count,
+        bytes_after=bytes_after,
+        saving=round((usage.ceiling or usage.peak) - bytes_after),
+        effect=Effect.MIXING,
+    )
+
+
+# Prefetches, the user's own or the one that TensorFlow adds
+
+_ENOUGH_PREFETCHED = 2  # elements: the one in use and the next
+
+
+@rule(Kind.PREFETCH_BUFFER, "A long prefetch, often of whole batches.", "`prefetch(2)`.")
+def prefetch_buffer(case: Case) -> Explanation | None:
+    return explain_buffer(case, ["Prefetch", "CopyToDevice"], _advise_on_prefetch)
+
+
+def _advise_on_prefetch(case: Case, usage: Usage) -> tuple[list[str], list[Fix]]:
+    evidence = [
+        f"It reads ahead until its buffer is full: {describe_elements(case.process, usage)}."
+    ]
+    if case.on_gpu:
+        evidence.append("Its buffer is in GPU memory.")
+    if case.process.arithmetic.batch_size(usage.node):
+        evidence.append("After a batch, its size counts whole batches, not examples.")
+    if usage.bound == "autotuned":
+        evidence.append("With AUTOTUNE, TensorFlow enlarges it for as long as RAM looks free.")
+    return evidence, [_fix_for_prefetch(case.process, usage)]
+
+
+def _fix_for_prefetch(process: Process, usage: Usage) -> Fix:
+    site = stage_site(process, usage.node)
+    enough = _ENOUGH_PREFETCHED * usage.copies
+    elements = (
+        usage.peak_elements or _ENOUGH_PREFETCHED + 1
+    )  # An unknown count is assumed too high.
+    if elements <= enough:
+        text = (
+            "The buffer is short but its elements are large. Prefetch while they are still small,"
+            f" or make them smaller. {SMALLER_BATCH_OR_DTYPE}"
+        )
+        return Advice(text, site=site, effect=Effect.POSSIBLE)
+
+    bytes_after = saving = None
+    if usage.element_bytes:
+        bytes_after = round(enough * usage.element_bytes)
+        saving = round(usage.peak - bytes_after)
+    if usage.stage.added_by_tensorflow and site.name != "prefetch_to_device":
+        return AppendPrefetch(
+            site=site, buffer_size=_ENOUGH_PREFETCHED, bytes_after=bytes_after, saving=saving
+        )
+    return SetArgument(
+        site=site,
+        argument="buffer_size",
+        value=_ENOUGH_PREFETCHED,
+        bytes_after=bytes_after,
+        saving=saving,
+    )
+
+
+# Readers, parallel stages, windows, batches and any other stage
+
+# A fused map holds a few batches at most. If one is this share of its bytes, the batch size is the
+# cause.
+_FUSED_BATCH_SHARE = 0.25
+# If one element is this share of a stage's peak, the stage buffers nothing else.
+_ONE_ELEMENT_SHARE = 0.9
+
+
+_ENOUGH_READ_BUFFER = MIB  # for a local disk
+
+# Each is both a finding's evidence and the cause in docs/causes.md.
+_READER_KEEPS = "Each open file is read through a buffer of its own."
+_MAP_KEEPS = "A `map` keeps an input and a result for each call that runs in parallel."
+_INTERLEAVE_KEEPS = (
+    "The stage keeps each input that it has open, and the elements read ahead from it."
+)
+_WINDOW_KEEPS = (
+    "The stage keeps the elements of every window or bucket until that has been filled and read."
+)
+_BATCH_KEEPS = "The stage collects a whole batch of elements before it joins them."
+_STAGE_KEEPS = "The stage keeps the elements that it has taken in."
+
+
+@rule(
+    Kind.READ_BUFFER,
+    _READER_KEEPS,
+    "A smaller `buffer_size`. Reading fewer files at once changes results.",
+)
+def read_buffer(case: Case) -> Explanation | None:
+    def fixes_at(site: Site) -> list[Fix]:
+        smaller = SetArgument(site=site, argument="buffer_size", value=_ENOUGH_READ_BUFFER)
+        fewer_files = Advice(
+            "read fewer files at once, which changes results: the records come in another order.",
+            effect=Effect.ORDER,
+        )
+        return either(smaller, fewer_files)
+
+    return _explain_other_buffer(case, READERS, _READER_KEEPS, fixes_at)
+
+
+@rule(Kind.PARALLEL_BUFFER, _MAP_KEEPS, "A small fixed `num_parallel_calls`.")
+def parallel_buffer(case: Case) -> Explanation | None:
+    def fixes_at(site: Site) -> list[Fix]:
+        map_first = Advice(
+            "map before `batch`, which changes results if the function works across examples.",
+            effect=Effect.POSSIBLE,
+        )
+        return either(LowerArgument(site=site, argument="num_parallel_calls"), map_first)
+
+    return _explain_other_buffer(case, MAPS, _MAP_KEEPS, fixes_at)
+
+
+@rule(
+    Kind.INTERLEAVE_BUFFER,
+    _INTERLEAVE_KEEPS,
+    "Smaller inputs, or no `num_parallel_calls`. A lower `cycle_length` changes results.",
+)
+def interleave_buffer(case: Case) -> Explanation | None:
+    def fixes_at(site: Site) -> list[Fix]:
+        read_less = Advice(
+            "Make each input smaller, or remove `num_parallel_calls`, since even 1 reads ahead."
+        )
+        open_fewer = LowerArgument(site=site, argument="cycle_length", effect=Effect.MIXING)
+        return either(read_less, open_fewer)
+
+    return _explain_other_buffer(case, (*INTERLEAVES, "FlatMap"), _INTERLEAVE_KEEPS, fixes_at)
+
+
+@rule(
+    Kind.WINDOW_BUFFER,
+    _WINDOW_KEEPS,
+    "Group before the elements get large. Smaller or fewer windows change results.",
+)
+def window_buffer(case: Case) -> Explanation | None:
+    def fixes_at(site: Site) -> list[Fix]:
+        group_earlier = Advice("Group before the elements get large.", site=site)
+        smaller = Advice(
+            "use smaller windows, or fewer keys or buckets, which changes results.",
+            site=site,
+            effect=Effect.BATCHES,
+        )
+        return either(group_earlier, smaller)
+
+    return _explain_other_buffer(case, ("Window", "GroupByWindow"), _WINDOW_KEEPS, fixes_at)
+
+
+@rule(
+    Kind.BATCH_BUFFER,
+    _BATCH_KEEPS,
+    "Batch while the elements are still small. A smaller batch changes results.",
+)
+def batch_buffer(case: Case) -> Explanation | None:
+    def fixes_at(site: Site) -> list[Fix]:
+        text = f"Batch while the elements are still small, or use a smaller batch. {SMALLER_BATCH}"
+        return [Advice(text, site=site, effect=Effect.BATCHES)]
+
+    return _explain_other_buffer(case, BATCHES, _BATCH_KEEPS, fixes_at)
+
+
+@rule(
+    Kind.STAGE_BUFFER,
+    _STAGE_KEEPS,
+    "Move it to where the elements are smaller, or lower its size. That can change results.",
+)
+def stage_buffer(case: Case) -> Explanation | None:
+    def fixes_at(site: Site) -> list[Fix]:
+        text = (
+            "Place this stage where the elements are smaller, or lower its size arguments. That"
+            " changes results if it alters which elements come out, or their order."
+        )
+        return [Advice(text, site=site, effect=Effect.POSSIBLE)]
+
+    return _explain_other_buffer(case, None, _STAGE_KEEPS, fixes_at)
+
+
+def _explain_other_buffer(
+    case: Case, ops: Collection[str] | None, why: str, fixes_at: Callable[[Site], list[Fix]]
+) -> Explanation | None:
+    """Explain a stage with one of these ops. With no ops, give the weakest claim on any stage."""
+    usage = case.account.stage
+    if usage is None:
+        return None
+
+    def advise(case: Case, usage: Usage) -> tuple[list[str], list[Fix]]:
+        evidence = [why]
+        if usage.node.op in READERS:
+            buffer_size = usage.node.arguments.get("buffer_size")
+            if buffer_size:
+                evidence.append(f"`buffer_size` is {size(buffer_size)}.")
+        return evidence, fixes_at(stage_site(case.process, usage.node))
+
+    strength = Strength.ALONGSIDE if ops else Strength.PRESUMED
+    keys = _large_element_keys(case, usage)
+    return explain_buffer(case, ops, advise, strength, keys, _responsible_stage(case, usage))
+
+
+def _responsible_stage(case: Case, usage: Usage) -> Usage:
+    """Return the stage to report for this stage's memory.
+
+    TensorFlow fuses a plain `map` with the `batch` after it, so the map holds the batch's elements.
+    """
+    outputs = case.process.topology.outputs[usage.node.id]
+    is_fused = usage.node.op == "Map" and [node.op for node in outputs] == ["Batch"]
+    if not is_fused or case.account.is_worker:
+        return usage
+    batch_bytes = case.process.arithmetic.element_bytes(outputs[0]) or 0
+    if batch_bytes >= _FUSED_BATCH_SHARE * usage.peak:
+        return case.books.stages.get(outputs[0].stage, usage)
+    return usage
+
+
+def _large_element_keys(case: Case, usage: Usage) -> list[Hashable]:
+    """Return keys that group adjacent stages which hold the same huge element in turn."""
+    arithmetic, topology = case.process.arithmetic, case.process.topology
+    pipeline = case.account.space.pipeline_of[usage.stage.id]
+    keys: list[Hashable] = []
+    for node in (usage.node, *topology.inputs(usage.node), *topology.outputs[usage.node.id]):
+        element_bytes = arithmetic.element_bytes(node)
+        if element_bytes and element_bytes >= _ONE_ELEMENT_SHARE * usage.peak:
+            keys.append(AcrossRules(f"{pipeline} {element_bytes}"))
+    return keys
+
+
+# Buffers whose elements have an unknown size
+
+
+@rule(
+    None, "Without the ledger, a buffer of strings or ragged elements may hold what came with it."
+)
+def unsized_buffer(case: Case) -> Explanation | None:
+    if not case.covers_all_lines or case.shape.growth:
+        return None
+    rises, names = [], []
+    for usage in case.account.space.stages.values():
+        has_fixed_buffer = usage.node.op in (*SHUFFLES, "Prefetch") and usage.bound == "fixed"
+        if not has_fixed_buffer or usage.known:
+            continue
+        rise = _rise_after_first_read(case, usage)
+        if rise is not None and rise >= case.policy.least_retained:
+            rises.append(rise)
+            names.append(case.process.mention(usage.node))
+    if not rises:
+        return None
+    suspects = " or ".join(dict.fromkeys(names))
+    return Explanation(
+        Strength.BY_ELIMINATION,
+        doubt=(
+            f"Memory rose by {size(max(rises))} once the pipeline was read, and may be in"
+            f" {suspects}. The size of those elements can only be measured."
+        ),
+    )
+
+
+def _rise_after_first_read(case: Case, usage: Usage) -> float | None:
+    """Return the account's lasting rise from the sample at which the stage was first read.
+
+    Return None if the stage was never read, or was already being read at the first sample.
+    """
+    first_read = next((sample for sample, count in enumerate(usage.iterators) if count), None)
+    if not first_read:
+        return None
+    resident = case.account.resident
+    baseline = min(resident[first_read - 1 : first_read + 1])
+    return segmenter.lasting(resident[first_read:], case.policy) - baseline

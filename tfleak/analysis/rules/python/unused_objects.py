@@ -1,0 +1,297 @@
+"""Rules about objects that the job has finished with, and that have not been freed."""
+
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+
+from tfleak.analysis.model import remedies
+from tfleak.analysis.model.activities import Repeat
+from tfleak.analysis.model.keepers import bytes_from
+from tfleak.analysis.model.lines import LineUsage
+from tfleak.analysis.model.process import Process
+from tfleak.analysis.rules import keepers
+from tfleak.analysis.rules.deletions import assigns
+from tfleak.analysis.rules.python._keeper_fixes import (
+    copy_slices,
+    is_mostly_pinned,
+    pinned_evidence,
+)
+from tfleak.analysis.rules.rule import (
+    SAME_KIND,
+    Case,
+    Description,
+    Explanation,
+    Footprint,
+    Strength,
+    repeat_site,
+    rule,
+)
+from tfleak.recording.events import Deleted, Keeper
+from tfleak.report import Kind
+from tfleak.report.fixes import Advice, Fix, InsertCall, NewCall, either
+from tfleak.report.locations import CELL
+from tfleak.report.words import counted, size
+
+# Objects that are caught in a cycle, and wait for the collector
+
+# Any line has some garbage. Less than this share of its memory says nothing about the rest.
+_LEAST_GARBAGE_SHARE = 0.05
+# A fall by this share of the account's peak is a collection, and not a step's temporaries.
+_COLLECTION_DROP = 0.25
+# A call is blamed for the cycles only if it was made this often. Any job makes one or two.
+_FEWEST_CYCLE_CALLS = 3
+
+# The kinds of repeated call that are known to create cycles, in the order in which they are blamed.
+_MAKERS = {
+    "model": "Keras models refer to themselves, and {count:,} were built at {place}.",
+    "py_function": (
+        "`{name}` at {place} puts its function, with all that it closes over, in such a cycle."
+    ),
+    "trace": "A traced function refers to itself, and {count:,} were made at {place}.",
+}
+
+
+@rule(
+    Kind.GARBAGE_CYCLES,
+    "Objects in a cycle wait for the collector. This is `retained`, not a leak.",
+    "Break the cycle, or `gc.collect()`.",
+)
+def garbage_cycles(case: Case) -> Explanation | None:
+    garbage = case.process.heap.garbage
+    line, shape = case.account.line, case.shape
+    if not garbage or not line:
+        return None
+    if not any(_is_mostly_garbage(case, line, at, keeper) for at, keeper in garbage.sightings):
+        return None
+    samples = case.process.timeline.samples
+    if case.account.is_worker:
+        first, last = samples[0], samples[-1]
+    else:
+        first, last = samples[shape.onset], samples[shape.end]
+    collections = (last.full_collections or 0) - (first.full_collections or 0)
+    if shape.grows and collections >= case.policy.fewest_collections:
+        return None  # The memory grew despite several collections, so it is not just garbage.
+    return Explanation(
+        Strength.FLAW,
+        partial(_describe_garbage, garbage.keeper, line),
+        group_keys=[SAME_KIND],
+        ends=True,
+    )
+
+
+def _is_mostly_garbage(case: Case, line: LineUsage, at: int, garbage: Keeper) -> bool:
+    """Return whether most of the line's memory was garbage at the survey at this sample."""
+    dead = bytes_from(garbage, line)
+    threshold = case.policy.cause_share * line.bytes[at]
+    if dead >= threshold:
+        return threshold > 0
+    if not dead or not case.allocated_by_tensorflow:
+        return False
+    # A survey sees only some of the memory behind TensorFlow's objects, alive or dead.
+    _, seen = case.process.heap.seen_since(at)
+    alive = sum(bytes_from(keeper, line) for keeper in seen if keeper is not garbage)
+    return dead > max(alive, _LEAST_GARBAGE_SHARE * line.bytes[at])
+
+
+def _describe_garbage(garbage: Keeper, line: LineUsage, footprint: Footprint) -> Description:
+    process = footprint.cases[0].process
+    maker = _find_cycle_maker(process)
+    where = process.places.of(line.call)
+    text = f"{size(footprint.held)} from {where} is garbage that waits for Python's collector"
+    return Description(
+        summary=f"up to {text}",
+        evidence=[
+            "Nothing uses it any more, but it is caught in a cycle of references. Only the"
+            " collector frees those, and it counts objects, not bytes, so a few large ones can wait"
+            " a long time.",
+            _describe_cycle(process, garbage, maker),
+            _describe_collections(footprint.cases[0]),
+        ],
+        fixes=_fixes_for_garbage(process, garbage, maker),
+        states_size=True,
+        call=line.call,
+        remark=f"Up to {text}.",
+    )
+
+
+def _describe_collections(case: Case) -> str:
+    """Say how often the collector freed the memory, judging by the drops in the account."""
+    series = case.account.bytes
+    min_drop = _COLLECTION_DROP * max(series)
+    drops = sum(1 for before, after in pairwise(series[:-1]) if after < before - min_drop)
+    if drops == 0:
+        return "The collector has not got to it in this run."
+    how_often = "once" if drops == 1 else counted(drops, "time")
+    return f"The collector freed it {how_often}."
+
+
+def _find_cycle_maker(process: Process) -> Repeat | None:
+    """Return a repeated call of a kind that is known to create reference cycles."""
+    for kind in _MAKERS:
+        for repeat in process.repeats:
+            if repeat.kind == kind and repeat.count >= _FEWEST_CYCLE_CALLS:
+                return repeat
+    return None
+
+
+def _describe_cycle(process: Process, keeper: Keeper, maker: Repeat | None) -> str:
+    held = ""
+    if keeper.payload:
+        held = f" The memory is in {keepers.describe_reference(keeper.payload)}."
+    if keeper.link == "exception":
+        return f"An exception that is stored in a local variable refers to its own frame.{held}"
+    if keeper.link == "own" and keeper.reference.expression:
+        return f"The cycle runs through `{keeper.reference.expression}`.{held}"
+    if maker and keeper.link != "own":
+        place = process.places.line(maker.frame)
+        return (
+            _MAKERS[maker.kind].format(count=maker.count, name=maker.activity.name, place=place)
+            + held
+        )
+    return f"The cycle runs through {keepers.noun(keeper.type)}s.{held}"
+
+
+def _fixes_for_garbage(process: Process, keeper: Keeper, maker: Repeat | None) -> list[Fix]:
+    collect_call = remedies.find_gc_call(process)
+    if keeper.link == "exception":
+        avoid = Advice("Keep `repr(error)`, not the exception.")
+    elif keeper.link == "own" or not maker:
+        avoid = Advice(
+            "Break the cycle: hold one of its links as a `weakref.ref`, or set it to `None` when"
+            " you have finished."
+        )
+    elif maker.kind == "model":
+        site = repeat_site(process, maker)
+        if remedies.clear_session_would_work(process):
+            return [remedies.clear_session_before(process, site)]
+        if not collect_call:
+            return [InsertCall(site=site, call=NewCall.COLLECT)]
+        avoid = Advice("`del` each model and all that refers to it, and then collect.")
+    else:
+        site = repeat_site(process, maker)
+        text = f"Make the function or dataset at {site.location} once, before the loop."
+        avoid = Advice(text, site=site)
+
+    if collect_call:
+        remark = (
+            f"The `gc.collect()` at {process.places.line(collect_call)} comes too seldom, or while"
+            " the objects are still referred to."
+        )
+        return [replace(avoid, remark=remark)]
+    return either(avoid, InsertCall(call=NewCall.COLLECT))
+
+
+# Data that the job has deleted, and that something else still refers to
+
+# Views that show more than this share of an array are using it, as a train/test split does.
+_IN_USE_SHARE = 0.5
+
+
+@rule(
+    Kind.OUTLIVES_DEL,
+    "You deleted an array, and something else still refers to it. For a dataset, the stage's"
+    " finding says who.",
+    "Delete that too.",
+)
+def outlives_del(case: Case) -> Explanation | None:
+    line = case.account.line
+    if not line or line.peak < case.policy.least_leak:
+        return None
+    for deleted_at, deleted in case.process.timeline.of(Deleted):
+        if not assigns(deleted, line.frames):
+            continue
+        seen_at, seen = case.process.heap.seen_since(deleted_at)
+        if not seen:
+            continue
+        keeper = max(seen, key=lambda keeper: bytes_from(keeper, line))
+        if keeper.reference.scope == "garbage" or keepers.is_notebook_output(keeper):
+            continue
+        remaining = min(*line.bytes[deleted_at : seen_at + 1], bytes_from(keeper, line))
+        # The name may have been given a new value since, or its parts may be in use under others.
+        is_reassigned = keeper.reference.expression == deleted.name
+        is_in_use = keeper.shown_bytes > _IN_USE_SHARE * keeper.pinned_bytes
+        is_still_held = remaining >= case.policy.cause_share * line.peak
+        if is_still_held and not is_reassigned and not is_in_use:
+            describe = partial(_describe_failed_del, line, deleted, keeper)
+            return Explanation(
+                Strength.FLAW, describe, group_keys=[keeper.id], ends=True, ceiling=remaining
+            )
+    return None
+
+
+def _describe_failed_del(
+    line: LineUsage, deleted: Deleted, keeper: Keeper, footprint: Footprint
+) -> Description:
+    process, name = footprint.cases[0].process, f"`{keeper.reference.expression}`"
+    evidence = [
+        f"{process.places.quoted(deleted.frame)} removes only that name. The memory is still kept"
+        f" by {keepers.describe_reference(keeper.reference)}: {keepers.describe_contents(keeper)}."
+    ]
+    fix: Fix = Advice(
+        f"Delete {name} too, or set it to `None`, once you have finished with it. If you need only"
+        " a part of the data, keep a copy of that part."
+    )
+    if is_mostly_pinned(keeper):
+        evidence.append(pinned_evidence(keeper))
+        fix = copy_slices(keeper)
+    return Description(
+        summary=f"`{deleted.name}` was deleted, but {name} still keeps its {size(footprint.held)}",
+        evidence=evidence,
+        fixes=[fix],
+        states_size=True,
+        call=line.call,
+        kept_by=keeper.reference.expression,
+    )
+
+
+# A cell's value that only IPython's `Out` still refers to
+
+
+@rule(
+    Kind.NOTEBOOK_OUTPUT,
+    "IPython's `Out` keeps the value of a cell's last line, and nothing else does.",
+    "End the cell with something small; `%reset -f out`.",
+)
+def notebook_output(case: Case) -> Explanation | None:
+    line = case.account.line
+    if not line or not any(CELL.search(frame.file) for frame in line.frames):
+        return None
+    held = sum(bytes_from(keeper, line) for keeper in _notebook_outputs(case.process))
+    if held < case.policy.cause_share * line.bytes[-1] or not held:
+        return None
+    return Explanation(
+        Strength.FLAW,
+        partial(_describe_output, line),
+        group_keys=[SAME_KIND],
+        ends=True,
+        ceiling=held,
+    )
+
+
+def _notebook_outputs(process: Process) -> list[Keeper]:
+    """Return the keepers in IPython's `Out` that the last survey saw."""
+    last_survey = process.heap.surveys[-1][0] if process.heap.surveys else 0
+    _, seen = process.heap.seen_since(last_survey)
+    return [keeper for keeper in seen if keepers.is_notebook_output(keeper)]
+
+
+def _describe_output(line: LineUsage, footprint: Footprint) -> Description:
+    outputs = _notebook_outputs(footprint.cases[0].process)
+    name = outputs[0].reference.expression if len(outputs) == 1 else "Out"
+    fix = Advice(
+        "Let the cell end with something small, such as the value's shape, or with `;`. To free"
+        " what is there already, run `%reset -f out`."
+    )
+    return Description(
+        summary=f"IPython's `{name}` holds {size(footprint.held)}",
+        evidence=[
+            "IPython keeps the value of each cell's last line, in `Out`, `_` and the like, so"
+            " `del` does not free it.",
+            f"No variable of yours refers to it any more. It is"
+            f" {keepers.describe_contents(outputs[0])}.",
+        ],
+        fixes=[fix],
+        call=line.call,
+        states_size=True,
+        kept_by=name,
+    )

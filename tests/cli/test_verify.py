@@ -50,6 +50,8 @@ def test_each_folk_remedy_is_judged_and_added_to_the_report(recorded, tmp_path):
     assert found["clear-session"] == "not tried"
     assert {found["tcmalloc"], found["jemalloc"]} <= {"no effect", "not tried"}
     assert "gc.collect(): peak" in done.stdout
+    recommended = [trial for trial in recorded.report["trials"] if "recommends" in trial["text"]]
+    assert [trial["change"] for trial in recommended] == ["gc"]
     assert "Tried with tfleak verify" in (recorded.folder / "report.md").read_text()
     assert (
         json.loads(tfleak("report", recorded.folder, "--format", "json").stdout) == recorded.report
@@ -99,13 +101,15 @@ def test_a_remedy_that_the_job_applies_is_left_out(tmp_path):
 
 
 @pytest.mark.tensorflow
-def test_capping_the_suspected_stage_confirms_it(tmp_path):
+def test_the_printed_fix_is_the_one_that_is_tried_and_confirmed(tmp_path):
     watched = watch_job(tmp_path, "stages_to_change.py")
-    change = f"shuffle@stages_to_change.py:{line_of('stages_to_change.py', 'shuffle')}=20"
+    assert "`shuffle(100)`" in watched.first["fix"]
+    change = f"shuffle@stages_to_change.py:{line_of('stages_to_change.py', 'shuffle')}=100"
     assert changes.parse(change).in_words in tfleak("verify", watched.folder).stderr
-    assert "Confirmed." in tfleak("verify", "-y", "--try", change, watched.folder).stdout
+    said = " ".join(tfleak("verify", "-y", "--try", change, watched.folder).stdout.split())
+    assert "Confirmed. The report recommends this fix, but it can change results." in said
     [trial] = watched.report["trials"]
-    assert trial["before_bytes"] - trial["after_bytes"] == pytest.approx(95 * MIB, rel=0.25)
+    assert trial["before_bytes"] - trial["after_bytes"] == pytest.approx(75 * MIB, rel=0.25)
 
 
 @pytest.mark.tensorflow

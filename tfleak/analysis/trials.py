@@ -2,13 +2,17 @@
 
 from tfleak.recording.events import Trial
 from tfleak.report import TrialRow
-from tfleak.report.words import size
+from tfleak.report.words import size, upper_first
 
 CONFIRMED = "confirmed"
 HELPS = "helps"
 NO_EFFECT = "no effect"
 BROKE = "broke the run"
 NOT_TRIED = "not tried"
+
+# What a trial's change has to do with a finding.
+RECOMMENDED = "recommended"  # It is one of the finding's fixes.
+STAND_IN = "stand-in"  # It caps or bypasses the stage, because `--try` cannot express any fix.
 
 # Changes to these stages affect only buffering, as does one to a reader's `buffer_size`.
 _BUFFER_ONLY_STAGES = ("prefetch", "map")
@@ -24,17 +28,35 @@ def _changes_results(change: str) -> bool:
 
 def describe(trial: Trial) -> TrialRow:
     """Return the report's row for a trial."""
-    figures = ""
+    parts = [f"{trial.words}:"]
     if trial.before_bytes is not None and trial.after_bytes is not None:
-        figures = f" {trial.measure} {size(trial.before_bytes)} -> {size(trial.after_bytes)}."
-    text = f"{trial.words}:{figures} {trial.outcome.capitalize()}. {trial.reason or ''}"
-    if trial.outcome in (CONFIRMED, HELPS) and _changes_results(trial.change):
-        text = f"{text.strip()} This only tests the cause: it can change results."
+        parts.append(f"{trial.measure} {size(trial.before_bytes)} -> {size(trial.after_bytes)}.")
+    parts.append(f"{upper_first(trial.outcome)}.")
+    if trial.reason:
+        parts.append(trial.reason)
+    what_was_tested = _say_what_was_tested(trial)
+    if what_was_tested:
+        parts.append(what_was_tested)
     return TrialRow(
         change=trial.change,
         outcome=trial.outcome,
         measure=trial.measure,
         before_bytes=trial.before_bytes,
         after_bytes=trial.after_bytes,
-        text=text.strip(),
+        text=" ".join(parts),
     )
+
+
+def _say_what_was_tested(trial: Trial) -> str | None:
+    """Return a sentence on whether the change is a recommended fix, and whether it is harmless."""
+    # Only a change that saved memory might be kept, so only that one needs the warning.
+    needs_warning = trial.outcome in (CONFIRMED, HELPS) and _changes_results(trial.change)
+    warning = ": it can change results" if needs_warning else ""
+    if trial.basis == RECOMMENDED:
+        caution = ", but it can change results" if needs_warning else ""
+        return f"The report recommends this fix{caution}."
+    if trial.basis == STAND_IN:
+        return f"The fix cannot be applied from outside, so this only tests the cause{warning}."
+    if needs_warning:
+        return f"This only tests the cause{warning}."
+    return None

@@ -36,9 +36,10 @@ if TYPE_CHECKING:
 def verify(folder: Path, yes: bool, chosen: Sequence[Change], max_steps: int | None) -> None:
     """Test a diagnosis by running the job again with changes.
 
-    The job runs once unchanged, and then once for each change: a smaller buffer for a suspected
-    stage, or a common remedy such as gc.collect(). No file of yours is edited, but the job's own
-    side effects, such as writing checkpoints, happen again each time.
+    The job runs once unchanged, and then once for each change: the report's own fix if --try can
+    express it, or else a smaller buffer for the suspected stage, and then the common remedies such
+    as gc.collect(). No file of yours is edited, but the job's own side effects, such as writing
+    checkpoints, happen again each time.
 
     \b
     Examples:
@@ -64,8 +65,7 @@ def verify(folder: Path, yes: bool, chosen: Sequence[Change], max_steps: int | N
         click.confirm("Go ahead?", abort=True, err=True)
     for trial in experiment.run(plan):
         say(describe(trial).text)
-    needs_edit = [] if chosen else plan.needs_edit[:3]
-    for finding in needs_edit:
+    for finding in plan.needs_edit[:3]:
         say(
             f"The fix for {finding.file}:{finding.line} cannot be applied from outside. Make the"
             " edit, run again, and check it with `tfleak compare"
@@ -77,6 +77,7 @@ def verify(folder: Path, yes: bool, chosen: Sequence[Change], max_steps: int | N
 
 def _describe_plan(plan: "Plan") -> list[str]:
     options = plan.options
+    changes = "; ".join(candidate.change.in_words for candidate in plan.candidates)
     if options.max_steps:
         bound = f"{options.max_steps:,} steps"
     elif options.max_rounds:
@@ -84,10 +85,10 @@ def _describe_plan(plan: "Plan") -> list[str]:
     else:
         bound = f"{options.max_seconds:.0f} seconds"
     return [
-        f"This runs your job {len(plan.changes) + 1} more times, for at most {bound} each:",
+        f"This runs your job {len(plan.candidates) + 1} more times, for at most {bound} each:",
         f"  {shlex.join(plan.job.launch.command)}",
         f"  in {plan.job.launch.directory}",
-        f"First unchanged, then with each of: {'; '.join(c.in_words for c in plan.changes)}.",
+        f"First unchanged, then with each of: {changes}.",
         (
             "Whatever the job does, such as overwriting checkpoints, it will do again. If that is"
             " not safe, use `tfleak run --try CHANGE` with other arguments."

@@ -8,17 +8,17 @@ from pathlib import Path
 from tfleak.agent.trials import changes as change_types
 from tfleak.agent.trials.changes import Change
 from tfleak.analysis import trials
-from tfleak.experiments import compare
+from tfleak.experiments import candidates, compare
+from tfleak.experiments.candidates import Candidate
 from tfleak.experiments.rerun import RecordedJob, new_folder, ran_without_failing, rerun
 from tfleak.recording.events import Trial, UserText
 from tfleak.recording.writer import StreamWriter
 from tfleak.report import Finding, Report
-from tfleak.report.words import round_down, size
+from tfleak.report.words import size
 from tfleak.session import changes, folders, reports
 from tfleak.session.errors import Misuse
 from tfleak.session.run import Options
 
-_MAX_STAGE_CHANGES = 3
 # The shares of the suspect's memory that a change must save for each outcome.
 _SHARE_TO_CONFIRM = 0.5
 _SHARE_TO_HELP = 0.25
@@ -29,9 +29,9 @@ _LEAST_SHARE_OF_STEPS = 0.9  # with fewer of the unchanged run's steps, a trial 
 class Plan:
     job: RecordedJob
     options: Options
-    changes: list[Change]
+    candidates: list[Candidate]
     left_out: list[Trial]  # common remedies that will not be tried, with the reasons
-    needs_edit: list[Finding]  # findings that no change from outside the job can fix
+    needs_edit: list[Finding]  # findings that no change from outside the job can test
 
 
 def plan(folder: Path, chosen: Sequence[Change], max_steps: int | None) -> Plan:
@@ -41,23 +41,27 @@ def plan(folder: Path, chosen: Sequence[Change], max_steps: int | None) -> Plan:
     if not report.findings and not chosen:
         raise Misuse(f"The run in {folder} has no finding to verify. Name a change with --try.")
     changes.applied_to({}, chosen)  # refuses an allocator that is not installed
-    stage_changes = []
-    needs_edit = []
-    for finding in report.findings:
-        change = _stage_change(finding, report)
-        if change:
-            stage_changes.append(change)
-        elif finding.line:
-            needs_edit.append(finding)
-    left_out: list[Trial] = []
+    options = job.options(max_steps)
     if chosen:
-        to_try = list(chosen)
-    else:
-        remedies, left_out = _common_remedies(report)
-        distinct_changes = list(dict.fromkeys(stage_changes))
-        to_try = distinct_changes[:_MAX_STAGE_CHANGES] + remedies
+        return Plan(job, options, candidates.for_chosen_changes(chosen, report), [], [])
 
-    return Plan(job, job.options(max_steps), to_try, left_out, needs_edit)
+    to_try = candidates.for_findings(report)
+    recommended = {candidate.change for candidate in to_try}
+    left_out = []
+    for change in candidates.common_remedies(report):
+        if change in recommended:
+            continue
+        reason = _reason_to_leave_out(change, report)
+        if reason:
+            left_out.append(_not_tried(change, reason))
+        else:
+            to_try.append(Candidate(change))
+    needs_edit = [
+        finding
+        for finding in report.findings
+        if finding.line and not candidates.for_finding(finding, report)
+    ]
+    return Plan(job, options, to_try, left_out, needs_edit)
 
 
 def run(plan: Plan) -> Iterator[Trial]:
@@ -72,11 +76,12 @@ def run(plan: Plan) -> Iterator[Trial]:
         )
     writer = StreamWriter(str(job.folder / folders.RECORDING), "verify")
     try:
-        for number, change in enumerate(plan.changes, start=1):
+        for number, candidate in enumerate(plan.candidates, start=1):
+            change = candidate.change
             name = re.sub(r"[^A-Za-z_-]", "", change.name)
             options = replace(plan.options, output=runs / f"{number}-{name}", changes=[change])
             after = rerun(job.command, options)
-            trial = judge(change, _target_of(change, job.report), before.report, after.report)
+            trial = judge(candidate, before.report, after.report)
             writer.write(trial)
             yield trial
         writer.write(*plan.left_out)
@@ -86,47 +91,12 @@ def run(plan: Plan) -> Iterator[Trial]:
         reports.write_files(job.folder)
 
 
-def _target_of(change: Change, report: Report) -> Finding | None:
-    """Return the finding that a change is aimed at, or None if it is a general remedy."""
-    for finding in report.findings:
-        if change.file and (finding.stage, finding.line) == (change.name, change.line):
-            return finding
+def _reason_to_leave_out(remedy: Change, report: Report) -> str | None:
+    if remedy.name in report.remedies:
+        return "The job already applies it."
+    if remedy.name in change_types.ALLOCATORS and not changes.find_allocator(remedy.name):
+        return "It is not installed."
     return None
-
-
-def _stage_change(finding: Finding, report: Report) -> Change | None:
-    """Return a change that shrinks or bypasses the finding's stage, if there is one."""
-    stage, file, line = finding.stage, finding.file, finding.line
-    rows = (r for r in report.stages if (r.name, r.file, r.line) == (stage, file, line))
-    row = next(rows, None)
-    if not (stage and file and line and row):
-        return None
-    if stage in change_types.CAN_BE_BYPASSED and stage not in change_types.SIZE_ARGUMENTS:
-        return Change(stage, None, file, line)
-    if stage not in change_types.SIZE_ARGUMENTS:
-        return None
-    if stage.endswith("Dataset"):
-        return Change(stage, 1 << 18, file, line)
-    if stage in ("prefetch", "map", "interleave"):
-        return Change(stage, 1, file, line)
-    return Change(stage, round_down((row.peak_elements or 160) / 16), file, line)
-
-
-def _common_remedies(report: Report) -> tuple[list[Change], list[Trial]]:
-    """Return the commonly suggested remedies to try, and a trial for each one that is left out."""
-    names = [*change_types.CALLS, "arena-max", *change_types.ALLOCATORS]
-    if any(finding.verdict == "allocator" for finding in report.findings):
-        names.insert(0, "mmap-threshold")
-    to_try = []
-    left_out = []
-    for change in map(change_types.parse, names):
-        if change.name in report.remedies:
-            left_out.append(_not_tried(change, "The job already applies it."))
-        elif change.name in change_types.ALLOCATORS and not changes.find_allocator(change.name):
-            left_out.append(_not_tried(change, "It is not installed."))
-        else:
-            to_try.append(change)
-    return to_try, left_out
 
 
 def _not_tried(change: Change, reason: str) -> Trial:
@@ -134,12 +104,12 @@ def _not_tried(change: Change, reason: str) -> Trial:
     return Trial(UserText(str(change)), description, trials.NOT_TRIED, UserText(reason))
 
 
-def judge(change: Change, target: Finding | None, before: Report, after: Report) -> Trial:
-    """Return the outcome of a change, given the reports of the reruns without it and with it.
-
-    `target` is the finding of the recorded run that the change is aimed at, if there is one.
-    """
-    trial = Trial(UserText(str(change)), UserText(change.in_words), trials.NO_EFFECT)
+def judge(candidate: Candidate, before: Report, after: Report) -> Trial:
+    """Return the outcome of a change, given the reports of the reruns without it and with it."""
+    change = candidate.change
+    trial = Trial(
+        UserText(str(change)), UserText(change.in_words), trials.NO_EFFECT, basis=candidate.basis
+    )
     [attempt] = after.run.changes
     if attempt.error or not ran_without_failing(after):
         trial.outcome = trials.BROKE
@@ -156,7 +126,7 @@ def judge(change: Change, target: Finding | None, before: Report, after: Report)
             f"It was so slow that the job made only {after.run.steps:,} steps in the time allowed."
         )
     else:
-        _judge_saving(trial, target, before, after)
+        _judge_saving(trial, candidate.target, before, after)
     return trial
 
 

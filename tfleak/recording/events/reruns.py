@@ -25,6 +25,9 @@ class Trial:
     measure: Optional[str] = None
     before_bytes: Optional[int] = None
     after_bytes: Optional[int] = None
+    # "recommended" if the change is a finding's own fix, or "stand-in" if it replaces one that
+    # --try cannot express. It is None for any other change, and in earlier releases.
+    basis: Optional[str] = None
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """Prints, as JSON, the loops that the agent finds in the bytecode of some files.
 
-Each interpreter under test runs this. For each line that has an instruction, it gives the loops
-around the line's first instruction, as (first line, last line, is_while, variable, counts_by_one).
+Each interpreter under test runs this. A line's instructions can be in several places, and for each
+it gives the loops around it, as (first line, last line, is_while, variable, counts_by_one).
 """
 
 import dis
@@ -22,8 +22,9 @@ def loops_by_line(path):
             continue  # a lambda or a comprehension shares its lines with the code around it
         finder = LoopFinder(code)
         for offset, line in dis.findlinestarts(code):
-            if line and line not in found:
-                found[line] = [loop[3:] for loop in finder.loops_at(code, offset)]
+            if line:
+                loops = [loop[3:] for loop in finder.loops_at(code, offset)]
+                found.setdefault(line, []).append(loops)
     return found
 
 

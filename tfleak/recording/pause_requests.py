@@ -15,11 +15,12 @@ from tfleak.recording import private_files
 
 SUFFIX = ".pause"
 _LAYOUT = struct.Struct("<q??")
+SIZE = _LAYOUT.size
 
 
 class Request(NamedTuple):
     renewals: int  # stops rising if the supervisor dies, and the process then goes on
-    in_any_loop: bool = False  # the next round of an inner loop will do, not only of the main loop
+    in_any_loop: bool = False  # an inner loop's next iteration will do, not only the main loop's
     is_withdrawn: bool = False
 
 
@@ -34,12 +35,15 @@ def write(stem: str, request: Request) -> None:
             os.close(descriptor)
 
 
-def remove(stem: str) -> None:
+def remove_all(folder: str) -> None:
+    """Remove a recording's request files, and the empty ones that its agents made to wait on."""
     with contextlib.suppress(OSError):
-        os.remove(stem + SUFFIX)
+        for name in os.listdir(folder):
+            if name.endswith(SUFFIX):
+                os.remove(os.path.join(folder, name))
 
 
 def decode(contents: bytes) -> Request | None:
-    if len(contents) != _LAYOUT.size:
+    if len(contents) != SIZE:
         return None
     return Request(*_LAYOUT.unpack(contents))

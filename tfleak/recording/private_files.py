@@ -35,11 +35,6 @@ def open_file(path: str, flags: int) -> int:
     return descriptor
 
 
-def is_locked_out() -> bool:
-    """Return whether this process has changed to a user who cannot enter the recording."""
-    return _server is not None and os.geteuid() not in (0, _owner(_server))
-
-
 def opener(path: str, flags: int) -> int:
     """For the `opener` argument of the built-in `open`."""
     return os.open(path, flags, FILE_MODE)

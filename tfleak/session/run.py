@@ -44,6 +44,18 @@ class Options:
     environment: Mapping[str, str] | None = None
     log: str | None = None  # a file in the run's folder, for the job's output
 
+    @property
+    def has_limit(self) -> bool:
+        """Return whether tfleak may stop the job before it ends."""
+        limits = (
+            self.max_steps,
+            self.max_rounds,
+            self.max_seconds,
+            self.max_memory,
+            self.is_enough,
+        )
+        return any(limit is not None for limit in limits)
+
 
 def record(command: Command, options: Options) -> tuple[Path, Outcome]:
     """Run and record a job. Return the run's folder and how the job ended."""
@@ -60,6 +72,7 @@ def record(command: Command, options: Options) -> tuple[Path, Outcome]:
         change_names,
         options.max_rounds,
         call_positions=changes.call_positions(options.changes, command.words, options.directory),
+        may_be_stopped=options.has_limit,
     )
     facts = {
         "ledger": options.ledger,

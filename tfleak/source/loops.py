@@ -85,7 +85,7 @@ def first_name(target: cst.CSTNode | None) -> str | None:
 
 def counts_by_one(iterable: cst.BaseExpression) -> bool:
     """Return whether the first variable of a `for` over this expression goes up by one."""
-    if not isinstance(iterable, cst.Call):
+    if not isinstance(iterable, cst.Call) or any(arg.star == "*" for arg in iterable.args):
         return False
     name = index.called_name(iterable)
     arguments = [argument.value for argument in iterable.args if not argument.keyword]

@@ -44,6 +44,7 @@ class SafeMoment:
 
     def __init__(self, recording: Path, announce_save: Callable[[str], None]) -> None:
         """`announce_save` is given a file's path, once, if the wait for it becomes long."""
+        self._recording = recording
         self._saves = Saves(recording)
         self._announce_save = announce_save
         self._has_announced = False
@@ -120,8 +121,7 @@ class SafeMoment:
         self._withdraw()
 
     def close(self) -> None:
-        for stem in self._asked_stems:
-            pause_requests.remove(stem)
+        pause_requests.remove_all(str(self._recording))
 
     def _look(self, status: Status, time: float) -> None:
         self._saves.look(status.memory.pids, time)

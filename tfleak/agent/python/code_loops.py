@@ -67,7 +67,6 @@ class _Cycle:
         self.head = self.end = head
         self.is_for = is_for
         self.last_jump = head
-        self.jumps_from_handlers: list[int] = []  # from moved code, to anywhere in the cycle
 
 
 class LoopFinder:
@@ -87,7 +86,11 @@ class LoopFinder:
         if _MOVES_HANDLERS:
             self._handlers = [start.offset for start in bytecode.find(code, _HANDLER_STARTS)]
         self._cycles = _nested(self._find_cycles(code, jumps, iterations))
-        self._add_jumps_from_handlers(jumps)
+        self._jumps_from_handlers = sorted(
+            (target, jump.offset)
+            for jump, target in jumps
+            if self._is_moved_away(jump.offset, target)
+        )
 
     def loops_at(self, code: CodeType, offset: int) -> list[CodeLoop]:
         """Return the loops that contain an offset, outermost first."""
@@ -98,7 +101,7 @@ class LoopFinder:
     def _search(self, code: CodeType, offset: int) -> list[CodeLoop]:
         found = []
         for cycle in self._cycles:
-            if offset > cycle.end and not cycle.jumps_from_handlers:
+            if offset > cycle.end and not self._may_be_in_moved_part(offset, cycle):
                 continue
             if cycle.head not in self._loops:
                 self._loops[cycle.head] = self._read_loop(code, cycle)
@@ -108,7 +111,7 @@ class LoopFinder:
             if offset < loop.start:
                 break
             is_on_its_lines = loop.first_line <= self._lines.line_at(offset) <= loop.last_line
-            if offset <= loop.end or (is_on_its_lines and self._is_in_moved_code(offset, cycle)):
+            if offset <= loop.end or is_on_its_lines:
                 found.append(loop)
         return found
 
@@ -137,7 +140,7 @@ class LoopFinder:
     def _is_moved_away(self, offset: int, head: int) -> bool:
         return bool(self._handlers) and head < self._handlers[0] <= offset
 
-    def _is_in_moved_code(self, offset: int, cycle: _Cycle) -> bool:
+    def _may_be_in_moved_part(self, offset: int, cycle: _Cycle) -> bool:
         # If a `while` repeats only from a handler, the end of its body is not known either.
         return self._is_moved_away(offset, cycle.head) or cycle.last_jump > cycle.end
 
@@ -145,25 +148,29 @@ class LoopFinder:
         """Return whether a jump goes on after a `try` or `with`, and does not repeat a `while`."""
         if jump.opname == "JUMP_BACKWARD_NO_INTERRUPT":
             return True
-        if sys.version_info[:2] != (3, 12) or not self._handlers or jump.offset < self._handlers[0]:
+        if not self._handlers or jump.offset < self._handlers[0]:
             return False
-        # Python 3.12 has one instruction for both. A loop's jump has the line of its header.
+        jump_line, target_line = self._lines.line_at(jump.offset), self._lines.line_at(target)
+        if not _REPEATS_WHILE_TEST:
+            # An earlier line can also be the end of an outer loop, or the exit of a `with`.
+            ends_block = bytecode.at(code, target).opname in ("JUMP_BACKWARD", "LOAD_CONST")
+            return target_line > jump_line or ends_block
+        # The jump of a `while` has the line of its header, whose first copy precedes the target.
         before = bytecode.before(code, target)
         follows_test = before.opname == "NOP" or before.opname.startswith("POP_JUMP")
-        line = self._lines.line_at(jump.offset)
-        is_on_header = line == self._lines.line_at(before.offset) < self._lines.line_at(target)
+        is_on_header = jump_line == self._lines.line_at(before.offset) < target_line
         return not (follows_test and is_on_header)
 
-    def _add_jumps_from_handlers(self, jumps: list[tuple[Instruction, int]]) -> None:
-        moved = sorted(
-            (target, jump.offset)
-            for jump, target in jumps
-            if self._is_moved_away(jump.offset, target)
-        )
-        for cycle in self._cycles:
-            first = bisect.bisect_left(moved, (cycle.head, 0))
-            last = bisect.bisect_left(moved, (cycle.end + 1, 0))
-            cycle.jumps_from_handlers = [offset for _, offset in moved[first:last]]
+    def _lines_of_handlers(self, start: int, end: int) -> list[int]:
+        """Return the lines of the moved handlers that jump back to between two offsets."""
+        lines = []
+        first = bisect.bisect_left(self._jumps_from_handlers, (start, 0))
+        last = bisect.bisect_left(self._jumps_from_handlers, (end + 1, 0))
+        for _, jump in self._jumps_from_handlers[first:last]:
+            handler = self._handlers[bisect.bisect_right(self._handlers, jump) - 1]
+            # A handler's first instruction has no line, and would be given that of other code.
+            lines += self._lines.lines_between(handler, jump)[1:]
+        return lines
 
     def _read_loop(self, code: CodeType, cycle: _Cycle) -> CodeLoop | None:
         """Return the statement that makes a cycle, or None if it is no plain `for` or `while`."""
@@ -176,10 +183,7 @@ class LoopFinder:
                 start -= 2
 
         lines = self._lines.lines_between(cycle.head, cycle.end)
-        for jump in cycle.jumps_from_handlers:
-            handler = self._handlers[bisect.bisect_right(self._handlers, jump) - 1]
-            # A handler's first instruction has no line, and would be given that of other code.
-            lines += self._lines.lines_between(handler, jump)[1:]
+        lines += self._lines_of_handlers(start, cycle.end)
 
         if cycle.is_for:
             variable, counts = loop_variables.read_for(code, start, cycle.head)

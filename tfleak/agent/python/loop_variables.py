@@ -6,8 +6,10 @@ Each reader returns the variable's name, or None, and whether it goes up by exac
 
 from __future__ import annotations
 
+import dis
+import sys
 from types import CodeType
-from typing import Iterator
+from typing import NamedTuple
 
 from tfleak.agent.python import bytecode
 from tfleak.agent.python.bytecode import Instruction
@@ -19,9 +21,7 @@ _LOADS = ("LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF")
 _LOADS_OF_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _UNPACKS = ("UNPACK_SEQUENCE", "UNPACK_EX")
 _CALLS = ("CALL", "CALL_KW", "CALL_FUNCTION", "CALL_FUNCTION_KW", "CALL_METHOD")
-_BOOKKEEPING = (
-    "NOP", "RESUME", "PUSH_NULL", "PRECALL", "SETUP_LOOP", "SETUP_ANNOTATIONS", "GET_ITER",
-)  # fmt: skip
+_IGNORED = ("NOP", "RESUME", "SETUP_LOOP", "SETUP_ANNOTATIONS")
 # The arguments of BINARY_OP for `+=` and for `^=`. The other in-place operators lie between them.
 # https://github.com/python/cpython/blob/v3.11.0/Include/opcode.h
 _INPLACE_ADD, _INPLACE_XOR = 13, 25
@@ -33,47 +33,78 @@ def read_for(code: CodeType, start: int, head: int) -> tuple[str | None, bool]:
     while store.opname in _UNPACKS:
         store = bytecode.after(code, store)
     variable = bytecode.name_of(code, store) if store.opname.startswith(_STORES) else None
-    header = bytecode.between(code, start, head)
-    return variable, _counts_by_one(code, [i for i in header if i.opname not in _BOOKKEEPING])
+    header = [step for step in bytecode.between(code, start, head) if step.opname not in _IGNORED]
+    call = _leading_call(code, header)
+    if call is None or call.position != len(header) - 2:  # only GET_ITER may follow it
+        return variable, False
+    if call.name == "tqdm":
+        call = _leading_call(code, header[call.first_argument : call.position])
+    if call is None or call.name not in COUNTING_CALLS:
+        return variable, False
+    return variable, call.positional_arguments <= COUNTING_CALLS[call.name]
 
 
-def _counts_by_one(code: CodeType, header: list[Instruction]) -> bool:
-    """Return whether the header calls one of COUNTING_CALLS, perhaps as the argument of `tqdm`."""
-    calls = [position for position, i in enumerate(header) if i.opname in _CALLS]
-    if not calls or calls[-1] != len(header) - 1:
-        return False
-    jumps = [i for i in header if i.opname in bytecode.JUMP_OPNAMES]
-    if any(bytecode.jump_target(code, jump) > header[-1].offset for jump in jumps):
-        return False  # the call is only the last alternative of a conditional expression
-    names = _leading_names(code, header)
-    name = next(names, None)
-    if name == "tqdm":
-        # Which of the other calls is that of its argument is not known, so all must qualify.
-        name, calls = next(names, None), calls[:-1]
-    else:
-        calls = calls[-1:]
-    if name not in COUNTING_CALLS or not calls:
-        return False
-    return all(_positional_arguments(code, header, call) <= COUNTING_CALLS[name] for call in calls)
+class _Call(NamedTuple):
+    name: str  # "c" for `a.b.c(...)`
+    first_argument: int  # this and `position` are indexes into a list of instructions
+    position: int
+    positional_arguments: int
 
 
-def _leading_names(code: CodeType, header: list[Instruction]) -> Iterator[str]:
-    """Yield the last name of each dotted name that the header begins with."""
+def _leading_call(code: CodeType, instructions: list[Instruction]) -> _Call | None:
+    """Return the call of a dotted name that these instructions begin with, if they do."""
+    name, first_argument = _leading_name(code, instructions)
+    if name is None:
+        return None
+    # The call is the first that leaves one value on the stack. One path through the arguments is
+    # as good as another, so each forward jump is taken.
+    depth = skipped_until = 0
+    for position, instruction in enumerate(instructions):
+        if instruction.offset < skipped_until:
+            continue
+        if instruction.opname in bytecode.JUMP_OPNAMES:
+            skipped_until = bytecode.jump_target(code, instruction)
+        depth += _stack_effect(instruction)
+        if instruction.opname in _CALLS and depth == 1:
+            keywords = _count_keywords(code, instructions[max(position - 2, 0) : position + 1])
+            return _Call(name, first_argument, position, instruction.argument - keywords)
+    return None
+
+
+def _leading_name(code: CodeType, instructions: list[Instruction]) -> tuple[str | None, int]:
+    """Return the last part of the dotted name that is loaded first, and the position after it."""
     name = None
-    for instruction in header:
-        is_attribute = instruction.opname in _LOADS_OF_ATTRIBUTES
-        if name and not is_attribute:
-            yield name
-        if not is_attribute and not instruction.opname.startswith(_LOADS):
-            return
-        name = bytecode.name_of(code, instruction)
+    for position, instruction in enumerate(instructions):
+        if instruction.opname == "PUSH_NULL":
+            # It precedes the function in 3.11 and 3.12, and follows it from 3.13.
+            if name is not None and sys.version_info < (3, 13):
+                return name, position
+        elif instruction.opname.startswith(_LOADS if name is None else _LOADS_OF_ATTRIBUTES):
+            name = bytecode.name_of(code, instruction)
+        else:
+            return name, position
+    return None, 0
 
 
-def _positional_arguments(code: CodeType, header: list[Instruction], position: int) -> int:
-    call, before = header[position], header[position - 1]
-    if call.opname.endswith("_KW") or before.opname == "KW_NAMES":
-        return call.argument - len(code.co_consts[before.argument])
-    return call.argument
+def _stack_effect(instruction: Instruction) -> int:
+    """Return the change in the depth of the stack. For a jump, it is the one if it is taken."""
+    opcode = dis.opmap[instruction.opname]
+    argument = instruction.argument if opcode >= dis.HAVE_ARGUMENT else None
+    if sys.version_info < (3, 8):
+        return dis.stack_effect(opcode, argument)
+    return dis.stack_effect(opcode, argument, jump=True)
+
+
+def _count_keywords(code: CodeType, ending_in_call: list[Instruction]) -> int:
+    """Return the number of a call's keyword arguments, whose names are loaded just before it."""
+    if ending_in_call[-1].opname.endswith("_KW"):
+        return len(code.co_consts[ending_in_call[-2].argument])
+    for instruction in reversed(ending_in_call[:-1]):
+        if instruction.opname == "KW_NAMES":
+            return len(code.co_consts[instruction.argument])
+        if instruction.opname != "PRECALL":
+            break
+    return 0
 
 
 def read_while(

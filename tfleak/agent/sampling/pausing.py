@@ -3,161 +3,183 @@
 from __future__ import annotations
 
 import ctypes
-import dis
 import os
 import sys
 from types import FrameType
 from typing import Any, Callable
 
 from tfleak.agent.journal import Journal
-from tfleak.agent.python import files, frames, source, threads
-from tfleak.recording import pause_requests, private_files, system_calls
+from tfleak.agent.python import frames, threads
+from tfleak.agent.python.code_loops import CodeLoop, loops_at
+from tfleak.recording import pause_requests, system_calls
 from tfleak.recording.descriptors import OwnFile
+from tfleak.recording.pause_requests import Request
 from tfleak.recording.writer import now
 
-_SECONDS_BETWEEN_LOOKS = 0.01
-_LONGEST_REQUEST = 64
-_LOOKS_WITHOUT_RENEWAL = 300  # the supervisor is then taken for dead, and the job goes on
-# A loop that has only just begun may be the one that saves the results, a file in each round.
+_SECONDS_BETWEEN_POLLS = 0.01
+_POLLS_WITHOUT_RENEWAL = 300  # the supervisor is then taken for dead, and the job goes on
+# A loop that has only just begun may be the one that saves the results, a file in each iteration.
 _AGE_OF_A_MAIN_LOOP = 2.0
 
 
 class Pauser:
     """Answers the supervisor's request for a pause (see `tfleak.recording.pause_requests`).
 
-    A job that makes steps is paused by the hook that counts them. A plain Python loop calls no
-    hook, so it is traced, but only from the request until its next round begins.
+    A job that makes steps is paused by the hook that counts them, which tests `is_requested`. A
+    plain Python loop calls no hook, so it is traced, but only until its next iteration begins.
     """
 
     def __init__(
-        self, journal: Journal, sample: Callable[[], None], post: Callable[[], None]
+        self, journal: Journal, take_sample: Callable[[], None], write_status: Callable[[], None]
     ) -> None:
-        self._journal = journal
-        self._sample = sample
-        self._post = post
         self.is_requested = False
+        self._journal = journal
+        self._take_sample = take_sample
+        self._write_status = write_status
+        self._request_file: OwnFile | None = None
+
         self._phase: int | None = None
         self._phase_began = 0.0
         self._steps_before_phase = 0
         self._has_seen_a_loop = False
-        self._request_file: OwnFile | None = None  # only for a process that has changed its user
-        self._traps: list[_LoopTrap] = []  # kept alive for their pending calls
-        self._trapped: set[bool] = set()  # the values of `in_any_loop` that have had a trap
+
+        self._breakpoints: list[_LoopBreakpoint] = []  # a pending call does not keep its argument
+        # The values of `Request.in_any_loop` that have had a breakpoint since the last pause.
+        self._breakpoint_kinds: set[bool] = set()
 
     def saw_phase(self, phase: int | None, steps: int) -> None:
         """Note which of its outermost loops the job was in at a sample."""
         if phase != self._phase:
-            self._phase, self._phase_began = phase, now()
+            self._phase = phase
+            self._phase_began = now()
             self._steps_before_phase = steps
-        self._has_seen_a_loop |= phase is not None
+        if phase is not None:
+            self._has_seen_a_loop = True
 
-    def check(self, steps: int, requests: int) -> None:
+    def poll(self, steps: int, requests_served: int) -> None:
         """Look for a request, and prepare to pause if there is one. The timer calls this."""
-        request, status = self._read_request(), self._journal.status
+        status = self._journal.status
+        request = self._read_request()
         if request is None or request.is_withdrawn or status.is_paused:
             return
         # A server's steps are inside its requests, and it finishes those itself after SIGTERM.
-        is_server = requests > 0 and 2 * requests >= steps
-        status.needs_no_pause = is_server or not (steps or self._has_seen_a_loop)
-        self._post()
+        is_server = requests_served > 0 and 2 * requests_served >= steps
+        has_somewhere_to_pause = steps > 0 or self._has_seen_a_loop
+        status.needs_no_pause = is_server or not has_somewhere_to_pause
+        self._write_status()
         if status.needs_no_pause:
             return
         self.is_requested = True
-        if self._phase is None or request.in_any_loop in self._trapped:
-            return
-        is_main_loop = status.at_step_limit or now() - self._phase_began >= _AGE_OF_A_MAIN_LOOP
-        if steps and steps == self._steps_before_phase:
-            is_main_loop = False  # the job's steps were made in another loop
-        if request.in_any_loop or is_main_loop:
-            trap = _LoopTrap(self._journal, self.pause, request.in_any_loop)
-            self._traps.append(trap)
-            self._trapped.add(request.in_any_loop)
-            _call_on_main_thread(trap)
+        if self._phase is not None and (request.in_any_loop or self._is_in_main_loop(steps)):
+            self._set_breakpoint(request.in_any_loop)
 
     def pause(self, at_step_limit: bool = False) -> None:
         """Keep the calling thread waiting until the supervisor releases it or falls silent."""
         status = self._journal.status
-        self._sample()
-        status.at_step_limit |= at_step_limit
+        self._take_sample()
+        if at_step_limit:
+            status.at_step_limit = True
         status.is_paused = True
         try:
-            self._post()
+            self._write_status()
             self._wait_for_release()
         finally:  # the job's signal handlers run during the wait, and may raise
-            self.is_requested = status.is_paused = False
-            self._trapped.clear()
-            self._post()
+            self.is_requested = False
+            status.is_paused = False
+            self._breakpoint_kinds.clear()
+            self._write_status()
+
+    def close(self) -> None:
+        if self._request_file:
+            self._request_file.close()
+
+    def _is_in_main_loop(self, steps: int) -> bool:
+        if steps and steps == self._steps_before_phase:
+            return False  # the job's steps were made in another loop
+        is_old_enough = now() - self._phase_began >= _AGE_OF_A_MAIN_LOOP
+        return is_old_enough or self._journal.status.at_step_limit
+
+    def _set_breakpoint(self, in_any_loop: bool) -> None:
+        if in_any_loop not in self._breakpoint_kinds:
+            self._breakpoint_kinds.add(in_any_loop)
+            self._breakpoints.append(_LoopBreakpoint(self._journal, self.pause, in_any_loop))
+            self._breakpoints[-1].set_on_main_thread()
 
     def _wait_for_release(self) -> None:
-        # Looks are counted, and not seconds, since Ctrl-Z suspends the supervisor too.
-        last, unchanged = None, 0
-        while unchanged < _LOOKS_WITHOUT_RENEWAL:
+        # Polls are counted, and not seconds, since Ctrl-Z suspends the supervisor too.
+        last_request = None
+        polls_without_renewal = 0
+        while polls_without_renewal < _POLLS_WITHOUT_RENEWAL:
             request = self._read_request()
             if request is not None and request.is_withdrawn:
                 return
-            unchanged = unchanged + 1 if request == last else 0
-            last = request
-            threads.sleep(_SECONDS_BETWEEN_LOOKS)
+            if request == last_request:
+                polls_without_renewal += 1
+            else:
+                polls_without_renewal = 0
+            last_request = request
+            threads.sleep(_SECONDS_BETWEEN_POLLS)
 
-    def _read_request(self) -> pause_requests.Request | None:
-        path = self._journal.stem + pause_requests.SUFFIX
-        if not private_files.is_locked_out():
-            return pause_requests.decode(files.read(path))
+    def _read_request(self) -> Request | None:
+        """Return the supervisor's request, or None if it has made none.
+
+        The file stays open, since a process that has changed its user cannot open it by itself.
+        """
         try:
-            return self._read_open_request(path)
-        except OSError:  # the supervisor has gone
+            if self._request_file is None:
+                path = self._journal.stem + pause_requests.SUFFIX
+                self._request_file = OwnFile(path, os.O_CREAT, os.O_RDONLY)
+            descriptor = self._request_file.descriptor()
+            system_calls.rewind(descriptor)
+            return pause_requests.decode(system_calls.read(descriptor, pause_requests.SIZE))
+        except OSError:  # the supervisor or the run's folder has gone
             return None
 
-    def _read_open_request(self, path: str) -> pause_requests.Request | None:
-        """Read it through a descriptor that stays open, as only the supervisor can open it."""
-        if self._request_file is None:
-            self._request_file = OwnFile(path, os.O_CREAT, os.O_RDONLY)
-        descriptor = self._request_file.descriptor()
-        system_calls.rewind(descriptor)
-        return pause_requests.decode(system_calls.read(descriptor, _LONGEST_REQUEST))
 
+class _LoopBreakpoint:
+    """Calls `pause` once, when a loop that the main thread is in begins its next iteration.
 
-class _LoopTrap:
-    """Calls `pause` when one of the loops that the main thread is in next comes to its header."""
+    That is the outermost loop, unless `in_any_loop` is set.
+    """
 
     def __init__(self, journal: Journal, pause: Callable[[], None], in_any_loop: bool) -> None:
         self._guarded_start_tracing = journal.guard(self._start_tracing)
         self._pause = journal.guard(pause)
         self._in_any_loop = in_any_loop
-        # Where a round begins, by the id of the loop's frame.
-        self._headers: dict[int, set[int]] = {}  # lines
-        self._first_instructions: dict[int, set[int | None]] = {}
+        self._loops: dict[int, list[CodeLoop]] = {}  # by the id of their frame
+
+    def set_on_main_thread(self) -> None:
+        """Have the main thread call `__bool__`. Only a thread itself can switch on its tracing.
+
+        `PyObject_IsTrue` has the signature of a pending call. Unlike a ctypes callback, it passes
+        on an exception that one of the job's signal handlers raises meanwhile.
+        https://docs.python.org/3/c-api/init.html#c.Py_AddPendingCall
+        """
+        api = ctypes.pythonapi
+        api["Py_AddPendingCall"](api["PyObject_IsTrue"], ctypes.py_object(self))
 
     def __bool__(self) -> bool:
-        """Set the trap. See `_call_on_main_thread`."""
         self._guarded_start_tracing(sys._getframe().f_back)
-        return False
+        return False  # a pending call returns 0 if it succeeds
 
     def _start_tracing(self, innermost: FrameType | None) -> None:
         if sys.gettrace() not in (None, _trace_no_calls):
-            return  # a debugger or a coverage tool has the only place
+            return  # a thread has one trace function, and a debugger or a coverage tool has set it
         for frame in reversed(list(frames.outward(innermost))):
-            if frames.owner(frame) != frames.USER:
-                continue
-            loops = source.loops_at(frame)
+            loops = loops_at(frame) if frames.owner(frame) == frames.USER else []
             if not loops:
                 continue
-            if not self._in_any_loop:
-                loops = loops[:1]
-            self._headers[id(frame)] = {loop.first_line for loop in loops}
-            self._first_instructions[id(frame)] = {_start_without_header(frame, n) for n in loops}
+            self._loops[id(frame)] = loops if self._in_any_loop else loops[:1]
             frame.f_trace = self._trace
             sys.settrace(_trace_no_calls)
             if not self._in_any_loop:
-                break
+                return
 
     def _trace(self, frame: FrameType, event: str, _: object) -> Any:
-        is_at_header = frame.f_lineno in self._headers.get(id(frame), ())
-        is_at_start = frame.f_lasti in self._first_instructions.get(id(frame), ())
-        if event != "line" or not (is_at_header or is_at_start):
+        loops = self._loops.get(id(frame), [])
+        if event != "line" or not any(_is_between_iterations(frame, loop) for loop in loops):
             return self._trace
-        self._headers.clear()
-        self._first_instructions.clear()
+        self._loops.clear()
         sys.settrace(None)
         self._pause()
         # Before 3.13, Python now writes back the copy of the frame's variables that it made before
@@ -166,29 +188,12 @@ class _LoopTrap:
         return None
 
 
-def _start_without_header(frame: FrameType, loop: source.Loop) -> int | None:
-    """Return the offset at which each round begins, if the loop's header is not run for each.
-
-    Before 3.10, `while True:` has no instruction that a later round comes back to.
-    """
-    if sys.version_info >= (3, 10) or not loop.is_while:
-        return None
-    for offset, line in dis.findlinestarts(frame.f_code):
-        if loop.first_line < line <= loop.last_line:
-            return offset
-    return None
+def _is_between_iterations(frame: FrameType, loop: CodeLoop) -> bool:
+    if loop.is_while and sys.version_info < (3, 10):
+        # `while True:` has no instruction on its line that a later iteration comes back to.
+        return frame.f_lasti == loop.head
+    return frame.f_lineno == loop.first_line
 
 
 def _trace_no_calls(frame: FrameType, event: str, _: object) -> None:
     """Switch tracing on for the frames that have an `f_trace`, and for no others."""
-
-
-def _call_on_main_thread(trap: _LoopTrap) -> None:
-    """Have the main thread test the truth of `trap`, which the caller must keep alive.
-
-    `PyObject_IsTrue` has the signature of a pending call. Unlike a ctypes callback, it passes on an
-    exception that one of the job's signal handlers raises meanwhile.
-    https://docs.python.org/3/c-api/init.html#c.Py_AddPendingCall
-    """
-    api = ctypes.pythonapi
-    api["Py_AddPendingCall"](api["PyObject_IsTrue"], ctypes.py_object(trap))

@@ -84,6 +84,7 @@ class Sampler:
         self._probes = probes
         self._max_steps = settings.max_steps
         self._max_iterations = settings.max_rounds
+        self._may_be_stopped = settings.may_be_stopped
         self._trials = trials
         self._step_label: str | None = None  # set once the job calls `tfleak.step()`
         self._timer: threads.TimerThread | None = None
@@ -99,6 +100,7 @@ class Sampler:
 
     def forget_parent(self) -> None:
         """Start afresh in a forked child. A child that exits or execs at once writes no stream."""
+        self._pauser.close()
         self._reset()
         self._dumps_stacks = False  # the child may be about to change its descriptors
         self._stepping_thread = threads.get_ident()
@@ -281,8 +283,8 @@ class Sampler:
             self._journal.status.sampled_at = now()
             self._write_status()
             return
-        if not self._finished:
-            self._pauser.check(self._steps.count, self._requests_as_steps())
+        if self._may_be_stopped and not self._finished:
+            self._pauser.poll(self._steps.count, self._requests_as_steps())
         next_step_expected_by = self._last_due_at + self._interval * 1.5 + _MIN_TIMER_INTERVAL
         is_stepping = self._last_was_step and now() < next_step_expected_by
         if self._finished or is_stepping:

@@ -1,7 +1,7 @@
 """Finds the Python objects that keep an account's memory alive, and describes them in words."""
 
 from tfleak.analysis.model.keepers import Kept, bytes_from
-from tfleak.analysis.model.lines import call_at
+from tfleak.analysis.model.lines import LineUsage, call_at
 from tfleak.analysis.rules.rule import Case
 from tfleak.recording.events import Call, Frame, Keeper, Line, Reference
 from tfleak.report.words import MIB, counted, with_article
@@ -31,14 +31,38 @@ def shares(case: Case) -> dict[Kept, float]:
         for kept in heap.kept:
             share_of[kept] = _share_of_growth(case, kept)
     elif line:
-        for kept in heap.by_line.get(line.id, ()):
-            share_of[kept] = bytes_from(kept.keeper, line) / max(case.gained_by(kept.at), 1)
+        share_of = _shares_of_line(case, line)
         if sum(share_of.values()) < case.policy.cause_share and not case.allocated_by_tensorflow:
             for kept in heap.kept:
                 if _has_enough_unattributed_bytes(case, kept):
                     share_of[kept] = 1
     positive = [(kept, share) for kept, share in share_of.items() if share > 0]
     return dict(sorted(positive, key=lambda pair: -pair[1]))
+
+
+def _shares_of_line(case: Case, line: LineUsage) -> dict[Kept, float]:
+    """Map each keeper of a line's memory to its fraction of what the line had gained by then.
+
+    An early survey can catch a temporary, such as a tuple that only a running call refers to, while
+    the line has gained next to nothing. So if one of the user's keepers explains the line later,
+    an earlier one is measured against that gain, unless it is the user's and was seen to grow.
+    """
+    seen = case.process.heap.by_line.get(line.id, [])
+
+    def share(kept: Kept, sample: int) -> float:
+        return bytes_from(kept.keeper, line) / max(case.gained_by(sample), 1)
+
+    explained_at = 0
+    for kept in seen:
+        if kept.is_users and share(kept, kept.at) >= case.policy.cause_share:
+            explained_at = max(explained_at, kept.at)
+    share_of = {}
+    for kept in seen:
+        if kept.is_users and kept.earlier:
+            share_of[kept] = share(kept, kept.at)
+        else:
+            share_of[kept] = share(kept, max(kept.at, explained_at))
+    return share_of
 
 
 def _share_of_growth(case: Case, kept: Kept) -> float:

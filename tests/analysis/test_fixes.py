@@ -1,5 +1,6 @@
 """A finding's sentence and the change that `verify` tries both come from its typed fixes."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -129,3 +130,73 @@ def test_an_allocators_setting_is_tried_as_printed():
 def test_a_trial_says_whether_it_tested_the_fix(basis, outcome, ending):
     trial = e.Trial("cache@train.py:3=off", "cache bypassed", outcome, basis=basis)
     assert trials.describe(trial).text.endswith(ending)
+
+
+SITE = fixes.Site("train.py", 3, "decode")
+MAP = fixes.Site("train.py", 2, "map", "Map")
+SHUFFLE_SITE = fixes.Site("train.py", 3, "shuffle", "Shuffle")
+TFDS = fixes.Site("train.py", 3, "load", "Cache", "tensorflow_datasets")
+
+
+@pytest.mark.parametrize(
+    ("fix", "start"),
+    [
+        (fixes.AppendPrefetch(buffer_size=2), "End the pipeline with `.prefetch(2)`. TensorFlow"),
+        (
+            fixes.MoveStage(
+                site=SHUFFLE_SITE, anchor=MAP, bytes_after=MIB, effect=fixes.Effect.BATCHES
+            ),
+            "Move the shuffle before `map` at train.py:2, where the elements are small: the same"
+            " buffer takes 1 MiB there. That changes results: it then mixes examples",
+        ),
+        (fixes.RemoveCache(flaw=fixes.CacheFlaw.ENDLESS_SOURCE), "Remove `cache()`: no element"),
+        (fixes.RemoveCache(flaw=fixes.CacheFlaw.FOLLOWS_REPEAT), "Remove `cache()`."),
+        (fixes.SetArgument(site=TFDS, argument="read_config", value="x"), "Pass `read_config=x`."),
+        (
+            fixes.SetArgument(site=SITE, argument="threads", value=2),
+            "Pass `threads=2` to `decode`.",
+        ),
+        (
+            fixes.LowerArgument(
+                site=SHUFFLE_SITE, argument="buffer_size", effect=fixes.Effect.MIXING
+            ),
+            "Use a smaller buffer, which changes results",
+        ),
+        (
+            fixes.LowerCapacity(container="queue", argument="maxsize", capacity=8, bytes_after=MIB),
+            "Lower `maxsize` (8 would take 1 MiB). Whatever fills it then waits",
+        ),
+        (
+            fixes.LowerCapacity(container="lru_cache", argument="maxsize"),
+            "Lower `maxsize`. That changes results only if",
+        ),
+        (
+            fixes.BoundCache(function="load", maxsize=128),
+            "Give `load` a limit, such as `functools.lru_cache(maxsize=128)`.",
+        ),
+        (
+            fixes.InsertCall(site=SITE, call=fixes.NewCall.COLLECT),
+            "Call `gc.collect()` before you make each model",
+        ),
+    ],
+)
+def test_the_wording_of_fixes_that_no_golden_report_has(fix, start):
+    assert describe_fixes([fix]).startswith(start)
+
+
+def test_every_hoist_and_new_call_is_worded_as_a_sentence_of_its_own():
+    hoists = [fixes.Hoist(site=SITE, what=what, placeholder="p") for what in fixes.Hoisted]
+    calls = [fixes.InsertCall(call=call) for call in fixes.NewCall]
+    texts = [describe_fixes([fix]) for fix in hoists + calls]
+    assert len(set(texts)) == len(texts)
+    assert all(re.fullmatch(r"[A-Z].*\.", text) for text in texts)
+
+
+def test_the_same_change_at_two_lines_is_alike_unless_its_line_is_printed():
+    hoists = [[fixes.Hoist(site=site, what=fixes.Hoisted.OPS)] for site in (SITE, MAP)]
+    wraps = [
+        [fixes.WrapExpression(site=site, wrapper=fixes.Wrapper.REPR, destination="errors")]
+        for site in (SITE, MAP)
+    ]
+    assert fixes.are_alike(*hoists) and not fixes.are_alike(*wraps)
+    assert not fixes.are_alike(hoists[0], wraps[0])

@@ -14,7 +14,9 @@ from tfleak.report.fixes import (
     BoundCache,
     BuildOnCpu,
     CacheFlaw,
+    DeleteReferrers,
     Effect,
+    FeedPlaceholder,
     Fix,
     Hoist,
     Hoisted,
@@ -27,6 +29,7 @@ from tfleak.report.fixes import (
     SetArgument,
     SetVariable,
     Site,
+    StreamData,
     WrapExpression,
     Wrapper,
 )
@@ -109,6 +112,15 @@ def _phrase(fix: Fix) -> str:
                 'build the dataset under `with tf.device("CPU"):`, which keeps the data on the'
                 " host."
             )
+        case StreamData():
+            return _stream_data(fix)
+        case FeedPlaceholder():
+            return (
+                f"build the dataset from a `{fix.placeholder}`, and feed the array when you run the"
+                " iterator's initializer."
+            )
+        case DeleteReferrers():
+            return _delete_referrers(fix)
         case AddSignature():
             return _add_signature(fix)
         case Hoist():
@@ -192,6 +204,15 @@ def _effect_of_rerunning(fix: MoveStage | RemoveCache) -> str:
     if fix.effect is Effect.POSSIBLE:
         return f", which changes results if {stage} is random"
     return f", which changes results: {stage} then varies in each epoch"
+
+
+def _stream_data(fix: StreamData) -> str:
+    if fix.is_alternative:
+        return "stream it with `from_generator`."
+    return (
+        "stream the data instead: `from_generator` over the arrays, or over"
+        ' `np.load(path, mmap_mode="r")` to keep them on disk.'
+    )
 
 
 # Arguments
@@ -293,6 +314,16 @@ def _wrap_expression(fix: WrapExpression) -> str:
     )
 
 
+def _delete_referrers(fix: DeleteReferrers) -> str:
+    names = " and ".join(f"`{name}`" for name in fix.variables)
+    if fix.of_dataset:  # The fixes for the stage itself follow.
+        return f"to free it, delete {names} too. To make it smaller:"
+    return (
+        f"delete {names} too, or set it to `None`, once you have finished with it. If you need only"
+        " a part of the data, keep a copy of that part."
+    )
+
+
 def _add_signature(fix: AddSignature) -> str:
     text = (
         f"give `{_called(fix)}` an `input_signature` with `None` for the dimensions of"
@@ -303,7 +334,7 @@ def _add_signature(fix: AddSignature) -> str:
     return f"{text}."
 
 
-# Each is formatted with the fields of the `Hoist`, and with `call`, the name at its site.
+# Each is formatted with the fields of the `Hoist`, and the `call` and `location` of its site.
 _HOISTS = {
     Hoisted.CALL_RESULT: "call `{call}` once, before the loop, and reuse its result.",
     Hoisted.TF_FUNCTION: (
@@ -327,6 +358,7 @@ _HOISTS = {
         "register the function once: call `{call}` inside a `tf.function` or dataset that you build"
         " before the loop. In eager code, call the function directly."
     ),
+    Hoisted.CYCLE_MAKER: "make the function or dataset at {location} once, before the loop.",
     Hoisted.COMPILE: (
         "call `{call}` once, before the loop. To change the learning rate, assign to"
         " `model.optimizer.learning_rate`. Keep what else changes in a `tf.Variable`. That changes"
@@ -371,6 +403,7 @@ def _hoist(fix: Hoist) -> str:
         )
     return _HOISTS[fix.what].format(
         call=_called(fix),
+        location=fix.site.location if fix.site else "that line",
         function=fix.function,
         placeholder=fix.placeholder,
         repetition=fix.repetition,

@@ -162,6 +162,26 @@ class BuildOnCpu(Fix):
 
 
 @dataclass(frozen=True, kw_only=True)
+class StreamData(Fix):
+    """Replace the `from_tensor_slices` or `from_tensors` at `site` with `from_generator`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeedPlaceholder(Fix):
+    """Build the TF1 dataset at `site` from a placeholder, and feed it the data."""
+
+    placeholder: str  # the job's name for that function
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeleteReferrers(Fix):
+    """Delete the variables that still refer to something which the job has deleted."""
+
+    variables: tuple[str, ...]
+    of_dataset: bool
+
+
+@dataclass(frozen=True, kw_only=True)
 class AddSignature(Fix):
     """Give the `tf.function` that is defined at `site` a signature that lets a shape vary."""
 
@@ -179,6 +199,7 @@ class Hoisted(Enum):
     DATASET = auto()
     GENERATOR_DATASET = auto()
     PY_FUNCTION = auto()
+    CYCLE_MAKER = auto()  # a function or dataset that leaves a reference cycle behind
     COMPILE = auto()
     SAVED_MODEL = auto()
     # The rest are parts of a TF1 graph.
@@ -239,8 +260,8 @@ def are_alike(first: Sequence[Fix], second: Sequence[Fix]) -> bool:
 
 
 def _without_place(fix: Fix) -> Fix:
-    if isinstance(fix, (WrapExpression, LowerCapacity)):
-        return replace(
-            fix, saving=None
-        )  # Its line may not be the finding's, so it has to be shown.
+    is_cycle_maker = isinstance(fix, Hoist) and fix.what is Hoisted.CYCLE_MAKER
+    if is_cycle_maker or isinstance(fix, (WrapExpression, LowerCapacity)):
+        # Its line may not be the finding's, so its wording gives the line.
+        return replace(fix, saving=None)
     return replace(fix, site=None, saving=None)

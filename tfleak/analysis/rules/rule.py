@@ -156,16 +156,21 @@ class Case:
 class Footprint:
     """The memory that one cause holds: its accounts, and the arbiter's figures for their sum."""
 
-    cases: Sequence[Case]  # the largest first
+    cases: Sequence[Case]  # the main one first, and then by size
     shape: Shape
     held: int
     ceiling: int | None
     is_filling: bool
 
     @property
+    def main_case(self) -> Case:
+        """Return the case whose explanation describes them all, which is usually the largest."""
+        return self.cases[0]
+
+    @property
     def unit(self) -> str:
         """Return the unit of repetition that growth is measured in, such as "epoch"."""
-        growth = self.shape.growth or self.cases[0].shape.growth
+        growth = self.shape.growth or self.main_case.shape.growth
         return growth.per if growth else "repetition"
 
     def describe_size(self) -> str:

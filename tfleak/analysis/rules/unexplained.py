@@ -16,7 +16,7 @@ UNEXPLAINED = Rule(
 
 
 def _describe(footprint: Footprint) -> Description:
-    case, shape = footprint.cases[0], footprint.shape
+    case, shape = footprint.main_case, footprint.shape
     process = case.process
     ended = "was still rising" if shape.growth else "stopped"
     in_use = " It is in use, not just kept back by the allocator." if process.timeline.live else ""
@@ -36,12 +36,12 @@ def _describe(footprint: Footprint) -> Description:
     )
     return Description(
         summary="memory grows outside the input pipeline, for a reason that tfleak cannot name",
-        evidence=evidence + hints(case),
+        evidence=evidence + describe_other_growth(case),
         fixes=[fix],
     )
 
 
-def hints(case: Case) -> list[str]:
+def describe_other_growth(case: Case) -> list[str]:
     """Return sentences about other things that grow too: the graph, datasets or iterators."""
     process = case.process
     sentences = []

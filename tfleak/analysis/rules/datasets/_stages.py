@@ -19,7 +19,16 @@ from tfleak.analysis.rules.rule import (
 )
 from tfleak.recording.events import Node
 from tfleak.report.fix_wording import SMALLER_BATCH
-from tfleak.report.fixes import Advice, Effect, Fix, LowerArgument, SetArgument, Site, either
+from tfleak.report.fixes import (
+    Advice,
+    DeleteReferrers,
+    Effect,
+    Fix,
+    LowerArgument,
+    SetArgument,
+    Site,
+    either,
+)
 from tfleak.report.words import size
 
 # Bounded buffers
@@ -79,9 +88,8 @@ def _describe_buffer(
         sentence, referrers = failed_deletion
         evidence.insert(0, sentence)
         if referrers:
-            names = " and ".join(f"`{keeper.reference.expression}`" for keeper in referrers)
-            delete = Advice(f"To free it, delete {names} too.", remark="To make it smaller:")
-            fixes = [delete, *fixes]
+            variables = tuple(keeper.reference.expression for keeper in referrers)
+            fixes = [DeleteReferrers(variables=variables, of_dataset=True), *fixes]
     return Description(
         summary=f"{usage.name} {where} {place} holds {footprint.describe_size()}",
         evidence=evidence + library_evidence(usage),

@@ -67,8 +67,8 @@ def _line_builds_pipeline(case: Case, piles: Sequence[Pile]) -> bool:
 
 
 def _describe_rebuilt_pipeline(piles: Sequence[Pile], footprint: Footprint) -> Description:
-    process = footprint.cases[0].process
-    stages = footprint.cases[0].account.space.stages
+    process = footprint.main_case.process
+    stages = footprint.main_case.account.space.stages
 
     def importance(pile: Pile) -> tuple[float, bool]:
         return sum(stages[stage_id].peak for stage_id in pile.stages), pile.of_iterators
@@ -127,7 +127,11 @@ def iterators_kept(case: Case) -> Explanation | None:
     return _explain_kept(case, "iterator")
 
 
-@rule(Kind.DATASETS_KEPT, "So is a new dataset.", "Store results, or build the dataset once.")
+@rule(
+    Kind.DATASETS_KEPT,
+    "A new dataset is made in each repetition, and the old ones are still referred to.",
+    "Store results, or build the dataset once.",
+)
 def datasets_kept(case: Case) -> Explanation | None:
     return _explain_kept(case, "dataset")
 
@@ -153,7 +157,7 @@ def _explain_kept(case: Case, thing: str) -> Explanation | None:
 
 
 def _describe_kept(pile: Pile, thing: str, footprint: Footprint) -> Description:
-    case = footprint.cases[0]
+    case = footprint.main_case
     largest, stages = case.account.stage, case.account.space.stages
     assert largest
     node_ids = [stages[stage_id].node.id for stage_id in pile.stages]

@@ -20,15 +20,10 @@ from tfleak.analysis.rules.rule import (
     stage_site,
 )
 from tfleak.report import Kind
-from tfleak.report.fixes import Advice, BuildOnCpu, Effect, Fix, either
+from tfleak.report.fixes import Advice, BuildOnCpu, Effect, FeedPlaceholder, Fix, StreamData, either
 from tfleak.report.words import size
 
 # On the host
-
-_STREAM = Advice(
-    "Stream the data instead: `from_generator` over the arrays, or over "
-    '`np.load(path, mmap_mode="r")` to keep them on disk.'
-)
 
 
 @rule(
@@ -42,6 +37,8 @@ def tensor_slices(case: Case) -> Explanation | None:
 
 def _advise_on_copy(case: Case, usage: Usage) -> tuple[list[str], list[Fix]]:
     data = data_name(usage)
+    site = stage_site(case.process, usage.node)
+    stream = StreamData(site=site, saving=round(usage.peak))
     rows = usage.node.arguments.get("rows")
     shape = ""
     if rows and usage.element_bytes:
@@ -53,7 +50,7 @@ def _advise_on_copy(case: Case, usage: Usage) -> tuple[list[str], list[Fix]]:
             " exists. The graph has none."
         ]
         feed_once = Advice("If it all fits once, feed it once, `repeat()`, and `del` your array.")
-        return evidence, [_STREAM, feed_once]
+        return evidence, [stream, feed_once]
 
     if usage.is_graph_constant:
         copies = _bytes_in_graphs(case)
@@ -62,26 +59,23 @@ def _advise_on_copy(case: Case, usage: Usage) -> tuple[list[str], list[Fix]]:
             f"It embeds {data} in the graph as a constant{shape}.",
             f"The graph and the session each keep copies of that, beside your own array{measured}.",
         ]
-        feed = Advice(
-            f"Build the dataset from a `{case.process.api.name('placeholder')}`, and feed the array"
-            " when you run the iterator's initializer."
-        )
-        return evidence, [feed]
+        placeholder = case.process.api.name("placeholder") or "placeholder"
+        return evidence, [FeedPlaceholder(site=site, placeholder=placeholder)]
 
     if usage.node.data_origin in ("tensor", "variable"):
         kept = f"It keeps the whole of {data} alive for as long as the dataset exists{shape}."
-        return [kept], [_STREAM]
+        return [kept], [stream]
 
     copied = f"It makes its own full copy of {data}{shape}."
     lifetime = "The copy lasts as long as any dataset or iterator made from it."
     if _original_was_freed(case.process, usage):
-        return [copied, f"Your original has been freed. {lifetime}"], [_STREAM]
+        return [copied, f"Your original has been freed. {lifetime}"], [stream]
     doubled = (
         "While you still refer to the original, the data is in memory twice, "
         f"{size(2 * usage.peak)} in all. {lifetime}"
     )
     delete = Advice("If it all fits once, `del` the original after this line.")
-    return [copied, doubled], [_STREAM, delete]
+    return [copied, doubled], [stream, delete]
 
 
 def _bytes_in_graphs(case: Case) -> float:
@@ -165,7 +159,7 @@ def _line_holds_stage(case: Case, usage: Usage) -> bool:
 
 
 def _describe_gpu_copy(usage: Usage, pool: DevicePool, footprint: Footprint) -> Description:
-    case = footprint.cases[0]
+    case = footprint.main_case
     series = case.account.bytes
     call = usage.stage.call
     reserved = pool.states[-1].reserved
@@ -209,7 +203,5 @@ def _fixes_for_gpu_copy(process: Process, usage: Usage, held: int) -> list[Fix]:
             " results unless the dataset shuffles every row."
         )
         return [Advice(text, effect=Effect.POSSIBLE)]
-    return either(
-        BuildOnCpu(site=stage_site(process, usage.node), saving=held),
-        Advice("stream it with `from_generator`."),
-    )
+    site = stage_site(process, usage.node)
+    return either(BuildOnCpu(site=site, saving=held), StreamData(site=site, saving=held))

@@ -61,7 +61,9 @@ def kind_of(keeper: Keeper) -> Kind:
     return Kind.KERAS_HOARDING if is_keras else Kind.PYTHON_RETENTION
 
 
-def advise(process: Process, keeper: Keeper, store: Frame | None) -> tuple[list[str], Fix]:
+def advise_on_keeper(
+    process: Process, keeper: Keeper, store: Frame | None
+) -> tuple[list[str], Fix]:
     """Return the evidence and the fix for a keeper. `store` is the statement that adds to it."""
     site = line_site(process, store) if store else None
     kind = kind_of(keeper)

@@ -196,7 +196,7 @@ def _item_bytes(container: Container, footprint: Footprint) -> float | None:
 
 
 def _fixes_for_capacity(container: Container, footprint: Footprint) -> list[Fix]:
-    case = footprint.cases[0]
+    case = footprint.main_case
     lower = LowerCapacity(
         site=line_site(case.process, container.trimmed_at) if container.trimmed_at else None,
         container=container.kind,
@@ -222,7 +222,7 @@ def _fixes_for_capacity(container: Container, footprint: Footprint) -> list[Fix]
 
 
 def _describe_bounded(bound: _Bound, footprint: Footprint) -> Description:
-    case = footprint.cases[0]
+    case = footprint.main_case
     container, keeper = bound.container, bound.keeper
     name = f"`{keeper.reference.expression}`" if keeper else f"a bounded {container.kind}"
     text = _state_limit(case, bound)
@@ -316,7 +316,7 @@ def _describe_filled(keeper: Keeper, template: str, footprint: Footprint) -> Des
         ],
         fixes=[fix],
         states_size=True,
-        call=keepers.call_to_report(footprint.cases[0], keeper),
+        call=keepers.call_to_report(footprint.main_case, keeper),
         kept_by=name,
         remark=text,
     )
@@ -377,7 +377,7 @@ def _allocated_bytes(case: Case) -> Series | None:
 
 
 def _describe_preallocated(footprint: Footprint) -> Description:
-    case = footprint.cases[0]
+    case = footprint.main_case
     line = case.account.line
     ceiling = size(footprint.ceiling or 0)
     array = "an array"

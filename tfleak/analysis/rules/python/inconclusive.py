@@ -97,9 +97,8 @@ def _grew_in_first_epoch(case: Case) -> bool:
         return False
     # The first samples of a `fit` may come before its first epoch is counted.
     first_epoch = epochs[len(epochs) // 2]
-    if first_epoch - epochs[0] > 1 or epochs.index(first_epoch) > _UNCOUNTED_SAMPLES_SHARE * len(
-        epochs
-    ):
+    is_counted_late = epochs.index(first_epoch) > _UNCOUNTED_SAMPLES_SHARE * len(epochs)
+    if first_epoch - epochs[0] > 1 or is_counted_late:
         return False
     last_of_first = max(at for at, n in zip(phase.indices, epochs, strict=True) if n == first_epoch)
     held = case.account.bytes

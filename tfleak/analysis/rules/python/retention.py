@@ -10,7 +10,7 @@ from tfleak.analysis.model import remedies
 from tfleak.analysis.model.keepers import Kept
 from tfleak.analysis.model.lines import LineUsage, Place, place_of
 from tfleak.analysis.rules import keepers
-from tfleak.analysis.rules.python._keeper_fixes import advise, is_mostly_pinned, kind_of
+from tfleak.analysis.rules.python._keeper_fixes import advise_on_keeper, is_mostly_pinned, kind_of
 from tfleak.analysis.rules.rule import (
     Case,
     Description,
@@ -20,7 +20,7 @@ from tfleak.analysis.rules.rule import (
     Strength,
     rule,
 )
-from tfleak.analysis.rules.unexplained import hints
+from tfleak.analysis.rules.unexplained import describe_other_growth
 from tfleak.recording.events import Keeper
 from tfleak.report import Kind
 from tfleak.report.fixes import Advice
@@ -122,7 +122,7 @@ def _grouping_keys(case: Case, kept: Kept) -> Iterator[Hashable]:
 
 
 def _describe_retention(found: Sequence[Kept], footprint: Footprint) -> Description:
-    case = footprint.cases[0]
+    case = footprint.main_case
     keeper = found[0].keeper
     name = keeper.reference.expression
     call = keepers.call_to_report(case, keeper)
@@ -130,7 +130,7 @@ def _describe_retention(found: Sequence[Kept], footprint: Footprint) -> Descript
     evidence = [_describe_main_keeper(case, found[0], footprint)]
     if store and call and place_of(store) != place_of(call.frames[0]):
         evidence.append(f"{case.process.places.quoted(store)} adds to it.")
-    advice, fix = advise(case.process, keeper, store)
+    advice, fix = advise_on_keeper(case.process, keeper, store)
     evidence.extend(advice)
     min_gain = case.policy.mention_share * footprint.held
     large_cases = [member for member in footprint.cases if member.shape.gained > min_gain]
@@ -231,7 +231,7 @@ def pinned_views(case: Case) -> Explanation | None:
         return None
     name = keeper.reference.expression
     call = keepers.call_to_report(case, keeper)
-    evidence, fix = advise(case.process, keeper, keepers.nearest_store(keeper, call))
+    evidence, fix = advise_on_keeper(case.process, keeper, keepers.nearest_store(keeper, call))
     reference = keepers.describe_reference(keeper.reference)
     kept_by = f"They are kept by {reference}: {keepers.describe_contents(keeper)}."
     return Explanation(
@@ -276,7 +276,7 @@ def line_growth(case: Case) -> Explanation | None:
 
 
 def _describe_line_growth(line: LineUsage, footprint: Footprint) -> Description:
-    case = footprint.cases[0]
+    case = footprint.main_case
     places = case.process.places
     frames = {}
     gained_by_line = Counter[Place]()
@@ -291,7 +291,7 @@ def _describe_line_growth(line: LineUsage, footprint: Footprint) -> Description:
         if gained > case.policy.mention_share * footprint.held:
             evidence.append(f"So has {size(gained)} from {places.quoted(frames[place])}.")
     evidence.append("tfleak did not find what keeps it.")
-    evidence.extend(hints(case))
+    evidence.extend(describe_other_growth(case))
     evidence.extend(remedies.describe_useless_calls(case.process))
     fix = Advice(
         "Follow this line's result to whatever stores it, such as a list, dict, cache or "

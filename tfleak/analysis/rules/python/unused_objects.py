@@ -23,12 +23,22 @@ from tfleak.analysis.rules.rule import (
     Explanation,
     Footprint,
     Strength,
+    line_site,
     repeat_site,
     rule,
 )
 from tfleak.recording.events import Deleted, Keeper
 from tfleak.report import Kind
-from tfleak.report.fixes import Advice, Fix, InsertCall, NewCall, either
+from tfleak.report.fixes import (
+    Advice,
+    DeleteReferrers,
+    Fix,
+    Hoist,
+    Hoisted,
+    InsertCall,
+    NewCall,
+    either,
+)
 from tfleak.report.locations import CELL
 from tfleak.report.words import counted, size
 
@@ -94,7 +104,7 @@ def _is_mostly_garbage(case: Case, line: LineUsage, at: int, garbage: Keeper) ->
 
 
 def _describe_garbage(garbage: Keeper, line: LineUsage, footprint: Footprint) -> Description:
-    process = footprint.cases[0].process
+    process = footprint.main_case.process
     maker = _find_cycle_maker(process)
     where = process.places.of(line.call)
     text = f"{size(footprint.held)} from {where} is garbage that waits for Python's collector"
@@ -105,7 +115,7 @@ def _describe_garbage(garbage: Keeper, line: LineUsage, footprint: Footprint) ->
             " collector frees those, and it counts objects, not bytes, so a few large ones can wait"
             " a long time.",
             _describe_cycle(process, garbage, maker),
-            _describe_collections(footprint.cases[0]),
+            _describe_collections(footprint.main_case),
         ],
         fixes=_fixes_for_garbage(process, garbage, maker),
         states_size=True,
@@ -153,6 +163,7 @@ def _describe_cycle(process: Process, keeper: Keeper, maker: Repeat | None) -> s
 
 def _fixes_for_garbage(process: Process, keeper: Keeper, maker: Repeat | None) -> list[Fix]:
     collect_call = remedies.find_gc_call(process)
+    avoid: Fix
     if keeper.link == "exception":
         avoid = Advice("Keep `repr(error)`, not the exception.")
     elif keeper.link == "own" or not maker:
@@ -168,9 +179,7 @@ def _fixes_for_garbage(process: Process, keeper: Keeper, maker: Repeat | None) -
             return [InsertCall(site=site, call=NewCall.COLLECT)]
         avoid = Advice("`del` each model and all that refers to it, and then collect.")
     else:
-        site = repeat_site(process, maker)
-        text = f"Make the function or dataset at {site.location} once, before the loop."
-        avoid = Advice(text, site=site)
+        avoid = Hoist(site=repeat_site(process, maker), what=Hoisted.CYCLE_MAKER)
 
     if collect_call:
         remark = (
@@ -222,14 +231,16 @@ def outlives_del(case: Case) -> Explanation | None:
 def _describe_failed_del(
     line: LineUsage, deleted: Deleted, keeper: Keeper, footprint: Footprint
 ) -> Description:
-    process, name = footprint.cases[0].process, f"`{keeper.reference.expression}`"
+    process, name = footprint.main_case.process, f"`{keeper.reference.expression}`"
     evidence = [
         f"{process.places.quoted(deleted.frame)} removes only that name. The memory is still kept"
         f" by {keepers.describe_reference(keeper.reference)}: {keepers.describe_contents(keeper)}."
     ]
-    fix: Fix = Advice(
-        f"Delete {name} too, or set it to `None`, once you have finished with it. If you need only"
-        " a part of the data, keep a copy of that part."
+    fix: Fix = DeleteReferrers(
+        site=line_site(process, deleted.frame),
+        variables=(keeper.reference.expression,),
+        of_dataset=False,
+        saving=footprint.held,
     )
     if is_mostly_pinned(keeper):
         evidence.append(pinned_evidence(keeper))
@@ -276,7 +287,7 @@ def _notebook_outputs(process: Process) -> list[Keeper]:
 
 
 def _describe_output(line: LineUsage, footprint: Footprint) -> Description:
-    outputs = _notebook_outputs(footprint.cases[0].process)
+    outputs = _notebook_outputs(footprint.main_case.process)
     name = outputs[0].reference.expression if len(outputs) == 1 else "Out"
     fix = Advice(
         "Let the cell end with something small, such as the value's shape, or with `;`. To free"

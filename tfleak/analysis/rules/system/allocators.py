@@ -90,7 +90,7 @@ def _explain_slack(allocator: str, why: str, fixes: Sequence[Fix]) -> Explanatio
     """Explain an account as the free memory of the allocator with this name."""
 
     def describe(footprint: Footprint) -> Description:
-        case = footprint.cases[0]
+        case = footprint.main_case
         peak = max(sample.rss or 0 for sample in case.process.timeline.samples)
         return Description(
             summary=f"{size(footprint.held)} is free, but {allocator} has not given it back",
@@ -192,7 +192,11 @@ def _grew_for_workspace(pool: DevicePool, process: Process) -> bool:
     return pool.peak_workspace > pool.peak - usual_peak
 
 
-@rule(Kind.PINNED_POOL, "So is the pool of pinned host memory.", "Send the GPU less at a time.")
+@rule(
+    Kind.PINNED_POOL,
+    "The pool of pinned host memory is mostly idle after an earlier peak.",
+    "Send the GPU less at a time.",
+)
 def pinned_pool(case: Case) -> Explanation | None:
     if case.account.holder is not Holder.FREE_PINNED:
         return None

@@ -55,7 +55,7 @@ def describe_rebuilding(
     footprint: Footprint, repeat: Repeat, count: int, thing: str = "`tf.function`"
 ) -> str:
     """Return a sentence on how often the function was wrapped and traced again."""
-    function = describe_function(footprint.cases[0].process, repeat)
+    function = describe_function(footprint.main_case.process, repeat)
     return (
         f"{function} has been traced {count:,} times, each time for a"
         f" new {thing}, at about {size(footprint.held / count)} a time."

@@ -59,7 +59,7 @@ def graph_growth(case: Case) -> Explanation | None:
 
 
 def _describe_graph_growth(adding: Sequence[Repeat], footprint: Footprint) -> Description:
-    process = footprint.cases[0].process
+    process = footprint.main_case.process
 
     def weight(repeat: Repeat) -> tuple[float, int]:
         gained = sum(case.shape.gained for case in footprint.cases if case.calls_at_line([repeat]))
@@ -87,7 +87,7 @@ def _describe_graph_growth(adding: Sequence[Repeat], footprint: Footprint) -> De
         f"Graph: {nodes[0]:,} -> {max(nodes):,} nodes. A graph never drops a node, so `del` and "
         "`gc.collect()` cannot free them."
     )
-    sessions = footprint.cases[0].repeated("session")
+    sessions = footprint.main_case.repeated("session")
     if any(max(session.alive) < _SESSIONS_LEFT_OPEN for session in sessions):
         evidence.append("Each new session copies the whole graph, for as long as it is open.")
 

@@ -71,7 +71,7 @@ def keras_models(case: Case) -> Explanation | None:
 def _describe_keras_models(
     first: Repeat, stored: Keeper | None, footprint: Footprint
 ) -> Description:
-    process = footprint.cases[0].process
+    process = footprint.main_case.process
     verb = "loaded" if "load" in first.activity.name else "built"
     evidence = [
         f"This line has {verb} {first.count:,} models, and each has left about"
@@ -90,7 +90,7 @@ def _describe_keras_models(
         fixes: list[Fix] = [store_scores]
     else:
         evidence.append(_why_dropped_models_stay(process))
-        pinned = describe_registered_gradients(footprint.cases[0])
+        pinned = describe_registered_gradients(footprint.main_case)
         evidence += pinned + remedies.describe_useless_calls(process)
         can_be_cleared = remedies.clear_session_would_work(process) and not pinned
         fixes = _fixes_for_dropped_models(process, first, can_be_cleared)
@@ -163,7 +163,7 @@ def _describe_saved_models(
         "Your code is not seen to refer to them. TensorFlow keeps their functions, and resources"
         " such as lookup tables."
     )
-    site = repeat_site(footprint.cases[0].process, first)
+    site = repeat_site(footprint.main_case.process, first)
     fixes: list[Fix] = [Hoist(site=site, what=Hoisted.SAVED_MODEL)]
     if keeper:
         kept = f"They are kept by {keepers.describe_keeper(keeper)}."
@@ -175,7 +175,7 @@ def _describe_saved_models(
             f"This line has loaded {first.count:,} models, and each has left about"
             f" {size(footprint.held / first.count)} behind.",
             kept,
-            *remedies.describe_useless_calls(footprint.cases[0].process),
+            *remedies.describe_useless_calls(footprint.main_case.process),
         ],
         fixes=fixes,
         call=first.call,
@@ -210,7 +210,7 @@ def compile_in_loop(case: Case) -> Explanation | None:
 
 def _describe_recompiling(first: Repeat, footprint: Footprint) -> Description:
     name = first.activity.name
-    site = repeat_site(footprint.cases[0].process, first)
+    site = repeat_site(footprint.main_case.process, first)
     through = "" if name == "compile" else f", by `{name}`"
     return Description(
         summary=f"`{name}` is called in a loop",
@@ -218,8 +218,8 @@ def _describe_recompiling(first: Repeat, footprint: Footprint) -> Description:
             f"The model has been compiled {first.count:,} times{through}. Keras then builds its"
             f" step anew, and about {size(footprint.held / first.count)} of the old one is never"
             " freed.",
-            *describe_registered_gradients(footprint.cases[0]),
-            *remedies.describe_useless_calls(footprint.cases[0].process),
+            *describe_registered_gradients(footprint.main_case),
+            *remedies.describe_useless_calls(footprint.main_case.process),
         ],
         fixes=[Hoist(site=site, what=Hoisted.COMPILE, effect=Effect.POSSIBLE)],
         call=first.call,
@@ -280,7 +280,7 @@ def predictions(case: Case) -> Explanation | None:
 
 
 def _describe_keras_call(first: Repeat, footprint: Footprint) -> Description:
-    case, name = footprint.cases[0], first.kind
+    case, name = footprint.main_case, first.kind
     evidence = [
         f"`{name}` has been called {first.count:,} times. Each call sets up a new input pipeline, "
         f"and about {size(footprint.held / first.count)} of what it builds is never freed."

@@ -18,7 +18,7 @@ from tfleak.analysis.rules.rule import (
     rule,
 )
 from tfleak.analysis.rules.tensorflow._links import KERNELS, ONEDNN, grows_in, has_known_cache
-from tfleak.analysis.rules.unexplained import hints
+from tfleak.analysis.rules.unexplained import describe_other_growth
 from tfleak.recording.events import Keeper
 from tfleak.report import Kind
 from tfleak.report.fix_wording import PADDING
@@ -53,7 +53,7 @@ def kernel_cache(case: Case) -> Explanation | None:
 
 
 def _describe_kernel_cache(footprint: Footprint) -> Description:
-    process = footprint.cases[0].process
+    process = footprint.main_case.process
     lines = [case.account.line for case in footprint.cases if case.account.line]
     kernels = sum(line.kernels for line in lines)
     why = (
@@ -137,7 +137,7 @@ def _describe_xla(footprint: Footprint) -> Description:
         "XLA keeps a compiled program for each new input shape",
         "XLA compiles for exact shapes, and never drops a program. An `input_signature` with `None`"
         " stops tracing, but not this. A tensor that sets a shape counts by its value.",
-        _turn_xla_off(footprint.cases[0]),
+        _turn_xla_off(footprint.main_case),
     )
 
 
@@ -165,7 +165,7 @@ def _turn_xla_off(case: Case) -> Fix:
 def _describe_onednn(footprint: Footprint) -> Description:
     name = "TF_ENABLE_ONEDNN_OPTS"
     turn_off = None
-    if not remedies.has_set(footprint.cases[0].process, name, "0"):
+    if not remedies.has_set(footprint.main_case.process, name, "0"):
         turn_off = SetVariable(name=name, value="0", tunes_allocator=False, effect=Effect.ROUNDING)
     return _describe_shape_cache(
         footprint,
@@ -179,7 +179,7 @@ def _describe_onednn(footprint: Footprint) -> Description:
 def _describe_shape_cache(
     footprint: Footprint, summary: str, why: str, turn_off: Fix | None
 ) -> Description:
-    case = footprint.cases[0]
+    case = footprint.main_case
     return Description(
         summary=summary,
         evidence=[why, *remedies.describe_useless_calls(case.process)],
@@ -237,7 +237,7 @@ def _find_tensorflow_global(case: Case) -> Keeper | None:
 def _describe_inner_growth(
     line: LineUsage, registry: Keeper | None, footprint: Footprint
 ) -> Description:
-    case = footprint.cases[0]
+    case = footprint.main_case
     if registry:
         kept_by = f"TensorFlow's own `{registry.reference.expression}` keeps it."
     else:
@@ -253,7 +253,7 @@ def _describe_inner_growth(
         call = f"`{suspects[0].activity.name}` at {case.process.places.line(suspects[0].frame)}"
         text = f"As a test, which can change results, call {call} once, before the loop."
         fixes.append(Advice(text, effect=Effect.POSSIBLE))
-    elif case.stacks.votes and not has_known_cache(case) and not hints(case):
+    elif case.stacks.votes and not has_known_cache(case) and not describe_other_growth(case):
         summary += ", and tfleak sees no fault in your script"
     version = case.process.tensorflow.version if case.process.tensorflow else ""
     upgrade = Advice(
@@ -263,7 +263,11 @@ def _describe_inner_growth(
     )
     return Description(
         summary=summary,
-        evidence=[kept_by, *hints(case), *remedies.describe_useless_calls(case.process)],
+        evidence=[
+            kept_by,
+            *describe_other_growth(case),
+            *remedies.describe_useless_calls(case.process),
+        ],
         fixes=[*fixes, upgrade],
         call=line.call,
     )

@@ -73,7 +73,7 @@ def function_rebuilt(case: Case) -> Explanation | None:
 def _describe_rebuilt_function(
     repeats: Sequence[Repeat], keeper: Keeper | None, footprint: Footprint
 ) -> Description:
-    process, first = footprint.cases[0].process, repeats[0]
+    process, first = footprint.main_case.process, repeats[0]
     assert first.traces
     call = first.activity.name
     thing = f"`{call}`" if first.traces.for_dataset else "`tf.function`"
@@ -151,7 +151,7 @@ def gradient_registry(case: Case) -> Explanation | None:
 def _describe_gradient_registry(
     registration: Repeat, trace: Repeat, footprint: Footprint
 ) -> Description:
-    case = footprint.cases[0]
+    case = footprint.main_case
     name = registration.activity.name
     fixes: list[Fix] = [hoist_function(case.process, trace)]
     if name in _SILU:
@@ -215,7 +215,7 @@ def _find_registry_keeper(case: Case, registered: Repeat) -> Keeper | None:
 
 
 def _describe_py_function(first: Repeat, footprint: Footprint) -> Description:
-    case = footprint.cases[0]
+    case = footprint.main_case
     name = "from_generator" if "generator" in first.activity.name else "py_function"
     evidence = [
         f"Each call registers a Python function with TensorFlow. {round(max(first.alive)):,} from "

@@ -96,7 +96,7 @@ def named_resources(case: Case) -> Explanation | None:
 
 
 def _describe_tables(first: Repeat, footprint: Footprint) -> Description:
-    case, name = footprint.cases[0], first.activity.name
+    case, name = footprint.main_case, first.activity.name
     table_size = size(footprint.held / first.count)
     evidence = [
         f"`{name}` has made {first.count:,} tables, of about {table_size} each."
@@ -129,7 +129,7 @@ def _fix_for_tables(process: Process, repeat: Repeat) -> Fix:
 
 
 def _describe_other_resources(footprint: Footprint) -> Description:
-    case = footprint.cases[0]
+    case = footprint.main_case
     fix = Advice(
         "Make the object that this line makes or uses once, before the loop, and reuse it. That"
         " changes results unless you empty or reset it in each round.",
@@ -173,7 +173,7 @@ def open_tape(case: Case) -> Explanation | None:
 
 
 def _describe_open_tape(tape: Frame, footprint: Footprint) -> Description:
-    case = footprint.cases[0]
+    case = footprint.main_case
     evidence = [
         "A tape keeps the inputs and results of every operation that it records, and this one was"
         " never closed while the loop ran."

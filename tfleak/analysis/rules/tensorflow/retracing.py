@@ -75,7 +75,7 @@ def _is_made_anew(case: Case, repeat: Repeat) -> bool:
 
 
 def _describe_retracing(repeats: Sequence[Repeat], footprint: Footprint) -> Description:
-    process = footprint.cases[0].process
+    process = footprint.main_case.process
     first = repeats[0]
     count = sum(repeat.count for repeat in repeats)
     assert first.traces
@@ -85,7 +85,7 @@ def _describe_retracing(repeats: Sequence[Repeat], footprint: Footprint) -> Desc
     name = first.traces.function if first.traces.defined else first.activity.name
     # Two arguments of a library's function can have the same fixes.
     per_argument = [
-        fixes_for_argument(footprint.cases[0], first, argument) for argument in arguments
+        fixes_for_argument(footprint.main_case, first, argument) for argument in arguments
     ]
     fixes = list(chain.from_iterable(dict.fromkeys(map(tuple, per_argument))))
     return Description(
@@ -96,7 +96,7 @@ def _describe_retracing(repeats: Sequence[Repeat], footprint: Footprint) -> Desc
             *(_describe_change(first, argument) for argument in arguments),
             *remedies.describe_useless_calls(process),
         ],
-        fixes=fixes or fixes_for_argument(footprint.cases[0], first, None),
+        fixes=fixes or fixes_for_argument(footprint.main_case, first, None),
         call=first.call,
     )
 
@@ -148,7 +148,7 @@ def _describe_traced_shapes(repeats: Sequence[Repeat], footprint: Footprint) -> 
     outlook = "No new one has come lately"
     if footprint.is_filling and footprint.ceiling:
         outlook = f"New ones are getting rare, so it will stop near {size(footprint.ceiling)}"
-    function = describe_function(footprint.cases[0].process, first)
+    function = describe_function(footprint.main_case.process, first)
     evidence = (
         f"{function} keeps {count:,} traces, one for each {what} of "
         f"`{argument.name}`: {size(footprint.held)}. {outlook}."
@@ -157,7 +157,7 @@ def _describe_traced_shapes(repeats: Sequence[Repeat], footprint: Footprint) -> 
         summary=f"{count:,} traces of `{first.traces.function}` hold {size(footprint.held)}",
         evidence=[evidence],
         states_size=True,
-        fixes=fixes_for_argument(footprint.cases[0], first, argument),
+        fixes=fixes_for_argument(footprint.main_case, first, argument),
         call=first.call,
         remark=evidence,
     )

@@ -304,7 +304,7 @@ def _check_outer_loop(process: Process, run: Run, length: Length) -> TooFewEpoch
     if code.kind == "fit":
         unit, begun = "epoch", phase.epochs
     elif code.kind == "loop":
-        unit, begun = phase.unit, phase.rounds
+        unit, begun = phase.unit, phase.iterations
         # A loop with no counter and no loop inside may have iterated at every step, unseen.
         if unit == "iteration" and not code.planned and not phase.is_nested:
             return None

@@ -88,9 +88,9 @@ def _assume_length(progress: Progress) -> Assumption:
     if progress.left is None:
         return NoKnownEnd(place)
     lengths = tuple(
-        LoopLength(level.rounds, _unit_name(progress, level), level.is_estimated)
+        LoopLength(level.planned, _unit_name(progress, level), level.is_estimated)
         for level in progress.levels
-        if level.rounds
+        if level.planned
     )
     percent_seen = progress.now / (progress.now + progress.left or 1) * 100
     whole_percent = round(percent_seen) if percent_seen >= 1 else 0
@@ -101,7 +101,9 @@ def _unit_name(progress: Progress, level: Level) -> str:
     """Return what the report calls one iteration of this loop."""
     if level.loop.kind == "fit":
         return "epoch"
-    if level.loop.kind != "loop" or (level is progress.levels[-1] and progress.steps_are_rounds):
+    if level.loop.kind != "loop" or (
+        level is progress.levels[-1] and progress.steps_are_iterations
+    ):
         return "step"
     if level is progress.levels[0] and progress.phase.unit != "iteration":
         return progress.phase.unit
@@ -132,11 +134,11 @@ def _find_unseen_iterations(progress: Progress) -> tuple[str, float] | None:
     Return the name of its iterations and how many are left, or None if at most one is.
     """
     for level, period in zip(progress.levels, progress.periods, strict=False):
-        if progress.span <= 2 * period and level.rounds != 1:
+        if progress.span <= 2 * period and level.planned != 1:
             left = math.inf if progress.left is None else progress.left / period
             return (_unit_name(progress, level), left) if left > 1 else None
     if len(progress.levels) > 1 and not progress.is_placed:
         outermost = progress.levels[0]
-        if outermost.rounds != 1:
-            return _unit_name(progress, outermost), outermost.rounds or math.inf
+        if outermost.planned != 1:
+            return _unit_name(progress, outermost), outermost.planned or math.inf
     return None

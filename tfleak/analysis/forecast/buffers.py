@@ -51,7 +51,7 @@ def project_unread_buffers(books: Books, progress: Progress | None) -> Iterator[
     process = books.space.process
     delay = 0.0
     if progress:  # they are assumed to be read when the outermost loop's iteration ends
-        delay = min(progress.left_of_round(0) or 0, progress.left or 0)
+        delay = min(progress.left_of_iteration(0) or 0, progress.left or 0)
     for usage in books.stages.values():
         if not _is_unread_buffer(usage, process):
             continue

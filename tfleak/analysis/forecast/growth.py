@@ -274,7 +274,7 @@ class _GroupProjector:
         """
         depth = self._depth_of_freeing_loop(progress)
         if depth is not None:
-            left = progress.left_of_round(depth) or 0
+            left = progress.left_of_iteration(depth) or 0
             high = growth.high
             if not self._group.ends:
                 high = high.stopped_at(left + _FRAGMENTATION * progress.periods[depth])
@@ -290,7 +290,7 @@ class _GroupProjector:
         is_in_first_iteration = progress.periods and progress.span < 1
         if not is_in_first_iteration or (self._keeper and self._keeper.reference.scope == "global"):
             return growth
-        return replace(growth, low=growth.low.stopped_at(progress.left_of_round(0) or 0))
+        return replace(growth, low=growth.low.stopped_at(progress.left_of_iteration(0) or 0))
 
     def _depth_of_freeing_loop(self, progress: Progress) -> int | None:
         """Return the depth of the innermost outer loop whose iterations free the group's memory."""
@@ -311,7 +311,7 @@ class _GroupProjector:
             return []
         if self._is_prediction(progress):
             enclosing_loop = len(progress.levels) - 2
-            left = min(left, progress.left_of_round(enclosing_loop) or left)
+            left = min(left, progress.left_of_iteration(enclosing_loop) or left)
             return self._copies_of_predictions(self._copy(growth, progress, left), progress)
         if self._keeper and self._keeper.use == "joined":
             copy = self._copy(growth, progress, left)

@@ -8,8 +8,7 @@ from tfleak.analysis.forecast.assumptions import NotRunYet, RunTooRarely, Unknow
 from tfleak.analysis.model.branches import History, find_histories, is_inside
 from tfleak.analysis.model.lines import find_lines
 from tfleak.analysis.model.progress import Progress
-from tfleak.analysis.model.rounds import Rounds
-from tfleak.recording.events import Frame, Loop
+from tfleak.recording.events import Frame
 from tfleak.report.words import MIB
 
 # A branch that seems due this much beyond the planned end may still come before it.
@@ -45,7 +44,7 @@ def find_early_end(progress: Progress) -> EarlyEnd | None:
     if not depths or (depths[0] > 0 and progress.span >= _ITERATIONS_FOR_A_RATE):
         return None
     loop = progress.levels[depths[0]].loop
-    soonest = progress.left_of_round(depths[-1]) or 0
+    soonest = progress.left_of_iteration(depths[-1]) or 0
     if depths == [0] and progress.is_placed:
         soonest = max(soonest, loop.fewest_rounds - progress.now)
     if progress.left is not None and soonest >= progress.left:
@@ -84,15 +83,13 @@ def after_the_loop(progress: Progress) -> Iterator[Pending]:
 
 def _work_after_inner_loops(progress: Progress) -> Iterator[Pending]:
     """Yield what follows an inner loop, until the loop around it has finished an iteration."""
-    timeline, rounds = progress.process.timeline, Rounds(progress)
-    loops = {loop.id: loop for loop in timeline.all(Loop)}
     latest_at_depth = {}
     for index in progress.indices:
-        for depth, state in enumerate(timeline.samples[index].loops or ()):
-            latest_at_depth[depth] = loops.get(state[0] or 0) if state else None
+        for counter in progress.process.counters.running_at(index):
+            latest_at_depth[counter.depth] = counter.loop
     for depth, loop in latest_at_depth.items():
-        if depth > 0 and loop and not rounds.has_turned(depth - 1):
-            ahead = progress.left_of_round(depth - 1)
+        if depth > 0 and not progress.has_finished_iteration(depth - 1):
+            ahead = progress.left_of_iteration(depth - 1)
             for work in loop.followed_by:
                 yield _not_run_yet(progress, work.kind, work.frame, ahead)
 

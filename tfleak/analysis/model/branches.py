@@ -8,7 +8,6 @@ from itertools import pairwise
 
 from tfleak.analysis.model.counters import ConditionReading
 from tfleak.analysis.model.progress import Progress
-from tfleak.analysis.model.rounds import Rounds
 from tfleak.recording.events import Activity, Branch, Condition, Frame, Line, Loop
 
 _COMPARE: dict[str, Callable[[float, float], bool]] = {
@@ -90,7 +89,6 @@ def find_histories(progress: Progress) -> list[History]:
 class _HistoryFinder:
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
-        self._rounds = Rounds(progress)
         # Maps a condition's id to its readings, by sample number.
         self._readings: dict[float | None, dict[int, ConditionReading]] = {}
         for number, index in enumerate(progress.indices):
@@ -205,7 +203,7 @@ class _HistoryFinder:
     ) -> dict[int, float]:
         """Take an unreadable counter, such as a TensorFlow variable, to count the iterations."""
         depth = branch.depth if condition.loop_depth is None else condition.loop_depth
-        iterations = self._rounds.at_depth(depth)
+        iterations = self._progress.iterations_done(depth)
         return {number: (condition.first or 0) + iterations[number] for number in numbers}
 
     def _mark_restarts(self, track: _Track, first_value: float | None) -> None:
@@ -220,7 +218,7 @@ class _HistoryFinder:
             track.resets = reversals
             return
 
-        track.has_cycled = self._rounds.has_turned(loop_depth - 1)
+        track.has_cycled = self._progress.has_finished_iteration(loop_depth - 1)
         values = {}
         if first_value is not None and not self._progress.process.is_injected:
             values[_START] = first_value
@@ -238,7 +236,7 @@ class _HistoryFinder:
         over once the counters have moved on and the branch's loop has finished that iteration.
         """
         values_at = _values_by_sample(tracks)
-        iterations = self._rounds.at_depth(branch.depth)
+        iterations = self._progress.iterations_done(branch.depth)
         ends = []
         run: _Run | None = None
         previous: int | None = None
@@ -280,7 +278,7 @@ class _HistoryFinder:
         """Return how far ahead the iteration ends in which the condition next holds."""
         rate, depth = self._rate(track), track.condition.loop_depth
         value = track.values[max(track.values)]
-        rest_of_iteration = 0.0 if depth is None else self._progress.left_of_round(depth)
+        rest_of_iteration = 0.0 if depth is None else self._progress.left_of_iteration(depth)
         if track.holds(value):
             is_innermost = depth == len(self._progress.levels) - 1
             return 0 if rest_of_iteration is None and is_innermost else rest_of_iteration
@@ -309,7 +307,7 @@ class _HistoryFinder:
 
     def _sample_after_iteration(self, number: int, branch: Branch) -> int | None:
         """Return the number of the first sample in a later iteration of the branch's loop."""
-        iterations = self._rounds.at_depth(branch.depth)
+        iterations = self._progress.iterations_done(branch.depth)
         for later in range(number, len(iterations)):
             if iterations[later] > iterations[number]:
                 return later

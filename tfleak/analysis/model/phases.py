@@ -60,7 +60,7 @@ class Phase:
     policy: Policy
     steps: int = 0
     epochs: int = 0
-    rounds: int = 0
+    iterations: int = 0
     is_nested: bool = False  # another loop runs within it
     trains: bool = False  # it updates variables
     is_preparation: bool = False  # one pass that trains nothing, and the real work follows it
@@ -295,7 +295,7 @@ def _build_phase(
         policy=policy,
         steps=0 if kind in ("task", "call") else steps.repetitions,
         epochs=epochs.repetitions,
-        rounds=iterations.repetitions,
+        iterations=iterations.repetitions,
         is_nested=inner_iterations[indices[-1]] > span.count_before(inner_iterations),
         trains=updates >= policy.again_and_again or kind == "fit",
         seen_from_start=span.is_seen_from_start,

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, groupby, pairwise
 
@@ -23,13 +23,13 @@ class Level:
     """One of a set of nested loops."""
 
     loop: Loop
-    rounds: int | None  # how many it is planned to make
-    is_estimated: bool = False  # `rounds` is only a dataset's likely length
+    planned: int | None  # how many iterations it is planned to make
+    is_estimated: bool = False  # `planned` is only a dataset's likely length
 
 
 @dataclass(frozen=True, eq=False)
 class Progress:
-    """A process's position at each of some samples, in rounds of its outermost loop."""
+    """A process's position at each of some samples, in iterations of its outermost loop."""
 
     process: Process
     phase: Phase
@@ -37,6 +37,7 @@ class Progress:
     positions: Series
     levels: Sequence[Level] = ()  # outermost first
     is_placed: bool = False  # otherwise positions are only steps or seconds
+    _iterations_by_depth: dict[int, list[int]] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def now(self) -> float:
@@ -49,47 +50,94 @@ class Progress:
     @property
     def left(self) -> float | None:
         """Return the distance to the planned end, or None if that is unknown."""
-        rounds = self.levels[0].rounds if self.is_placed else None
-        return None if rounds is None else max(rounds - self.now, 0)
+        planned = self.levels[0].planned if self.is_placed else None
+        return None if planned is None else max(planned - self.now, 0)
 
     @cached_property
     def periods(self) -> list[float]:
-        """Return the length of one round of each loop that has another inside, outermost first.
+        """Return the length of one iteration of each loop that has another inside, outermost first.
 
-        A single loop is included if its rounds are long enough to be sampled several times.
+        A single loop is included if its iterations are long enough to be sampled several times.
         """
         if not self.is_placed:
             return []
         lengths = [1.0]
         for level in self.levels[1:]:
-            if not level.rounds:
+            if not level.planned:
                 break
-            lengths.append(lengths[-1] / level.rounds)
+            lengths.append(lengths[-1] / level.planned)
         if len(self.levels) > 1:
             return lengths[: len(self.levels) - 1]
-        return lengths if self._has_long_rounds else []
+        return lengths if self._has_long_iterations else []
 
     @property
-    def _has_long_rounds(self) -> bool:
+    def _has_long_iterations(self) -> bool:
         sampled_iterations = {int(position) for position in self.positions}
         return len(set(self.positions)) > 2 * len(sampled_iterations)
 
-    def left_of_round(self, depth: int) -> float | None:
-        """Return the distance to the end of the current round of the loop at this depth."""
+    def iterations_done(self, depth: int) -> list[int]:
+        """Return, for each of `indices`, how many iterations the loop at this depth has finished.
+
+        The counts are lower bounds, and go on rising when an inner loop starts again.
+        """
+        if depth < 0:
+            return [0] * len(self.indices)
+        depth = min(depth, self._deepest_nesting)
+        if depth not in self._iterations_by_depth:
+            self._iterations_by_depth[depth] = self._count_iterations(depth)
+        return self._iterations_by_depth[depth]
+
+    def has_finished_iteration(self, depth: int) -> bool:
+        """Return whether the loop at this depth has been seen to finish an iteration."""
+        return self.iterations_done(depth)[-1] > 0
+
+    @cached_property
+    def _deepest_nesting(self) -> int:
+        return max(len(self.process.counters.running_at(at)) for at in self.indices)
+
+    def _count_iterations(self, depth: int) -> list[int]:
+        counters = self.process.counters
+        outer = self.iterations_done(depth - 1)
+        counts: list[int] = []
+        total = 0
+        # An injected agent did not see the loop begin.
+        last_done = None if self.process.is_injected else 0
+        for number, at in enumerate(self.indices):
+            # Each iteration of the loop around this one finishes at least one of this one.
+            outer_gain = outer[number] - outer[number - 1] if number else outer[0]
+            gain = 0
+            loops = counters.running_at(at)
+            if len(loops) > depth:
+                loop = loops[depth]
+                done = loop.counts.get(at)
+                if done is not None:
+                    if last_done is not None:
+                        gain = outer_gain * loop.planned.get(at, 0) + done - last_done
+                    last_done = done
+                elif number:
+                    stand_in = counters.stand_in_for(loop, is_innermost=loop is loops[-1])
+                    if stand_in:
+                        gain = stand_in.counts[at] - stand_in.counts[self.indices[number - 1]]
+            total += max(gain, outer_gain)
+            counts.append(total)
+        return counts
+
+    def left_of_iteration(self, depth: int) -> float | None:
+        """Return the distance to the end of the current iteration of the loop at this depth."""
         period = self.periods[depth] if 0 <= depth < len(self.periods) else None
         return None if period is None else period - self.now % period
 
     @property
-    def steps_are_rounds(self) -> bool:
-        """Return whether each round of the innermost loop makes one step."""
-        return self.pace("step") == self._innermost_rounds
+    def steps_are_iterations(self) -> bool:
+        """Return whether each iteration of the innermost loop makes one step."""
+        return self.pace("step") == self._innermost_iterations
 
     @property
-    def _innermost_rounds(self) -> int:
-        """Return the innermost loop's rounds for each of the outermost's, or 0 if unknown."""
+    def _innermost_iterations(self) -> int:
+        """Return the innermost loop's iterations in one of the outermost's, or 0 if unknown."""
         if not self.is_placed:
             return 0
-        return math.prod(level.rounds or 0 for level in self.levels[1:])
+        return math.prod(level.planned or 0 for level in self.levels[1:])
 
     def pace(self, unit: str) -> float | None:
         """Return how many steps, seconds or other repetitions make a position, after warm-up."""
@@ -102,8 +150,8 @@ class Progress:
         elif unit == "step" and steps[after] > steps[before]:
             count = steps[after] - steps[before]
             # Where the steps agree with the loops' plan, the plan gives the exact pace.
-            if abs(count - self._innermost_rounds * span) <= STEPS_AT_THE_ENDS:
-                return self._innermost_rounds or None
+            if abs(count - self._innermost_iterations * span) <= STEPS_AT_THE_ENDS:
+                return self._innermost_iterations or None
         elif self._phase_counts(unit):
             return self._pace_from_phase(unit)
         else:
@@ -262,7 +310,7 @@ class _LoopNest:
     def _fractions_done(self, samples: Sequence[int], depth: int) -> list[float] | None:
         """Return the fraction of the loop at this depth that is done at each sample."""
         in_loop = self._in_main_loop(samples, depth)
-        planned = self._level(in_loop[-1], depth).rounds if in_loop else None
+        planned = self._level(in_loop[-1], depth).planned if in_loop else None
         if not planned:
             return None
         positions = self.positions(in_loop, depth)
@@ -296,7 +344,7 @@ class _LoopNest:
             stand_in = self._counters.steps
         if stand_in is None or not stand_in.counts[last]:
             return None
-        planned = self._level(last, depth).rounds
+        planned = self._level(last, depth).planned
         if planned and stand_in.counts[last] - stand_in.counts[first] > planned:
             return None
         return {at: stand_in.counts[at] - stand_in.counts[first] for at in samples}

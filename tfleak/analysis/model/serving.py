@@ -208,7 +208,7 @@ class _Server:
             first, last = loop.indices[0], loop.indices[-1]
             # A loop that sends the requests makes about as many iterations as there are requests.
             calls = ended[last] - ended[first]
-            sends_requests = unit == "request" and calls > _REQUESTS_PER_ITERATION * loop.rounds
+            sends_requests = unit == "request" and calls > _REQUESTS_PER_ITERATION * loop.iterations
             is_counted = loop.long_enough and loop.axes[-1].unit not in CLOCKS
             if loop.trains or loop.steps > 1 or (is_counted and not sends_requests):
                 taken.update(range(first, last + 1))

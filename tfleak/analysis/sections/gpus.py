@@ -131,9 +131,14 @@ def _peak(sizes: Iterable[int | None]) -> int | None:
 
 def _points(readings: Sequence[GpuSample], pools: Pools) -> list[GpuPoint]:
     """For evenly spread steps, the readings as each began."""
-    samples = pools[0][0].timeline.samples if pools else []
-    # A plain loop has rounds, and no steps.
-    times = {s.steps if samples[-1].steps else s.rounds: s.time for s in reversed(samples)}
+    times: dict[int, float] = {}  # at which each step was first sampled
+    if pools:
+        process = pools[0][0]
+        counter = process.counters.steps
+        if not counter.series[-1]:  # a plain loop has iterations, and no steps
+            counter = process.counters.outer_iterations
+        for count, time in zip(counter.series, process.timeline.times, strict=True):
+            times.setdefault(count, time)
     times = times or {each.steps: each.time for each in readings}
     steps = sorted(times)
     chosen = {

@@ -9,7 +9,7 @@ from tfleak.analysis.model.long_calls import LongCall, describe_work, is_at_work
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.space import Space
 from tfleak.analysis.model.stages import Usage
-from tfleak.recording.events import Frame, Frozen, Sample, Shortage, Stalled, Thread, UserText
+from tfleak.recording.events import Frame, Frozen, Shortage, Stalled, Thread, UserText
 from tfleak.report import HolderRow, Stall, ThreadRow
 from tfleak.report.words import MIB, duration
 
@@ -123,14 +123,8 @@ def _unended(process: Process, frozen: Frozen | None) -> Stalled | Frozen | None
             return None
         if stalled.is_idle and _may_idle(process):
             return None
-        return None if _has_progressed(samples[at], samples[-1]) else stalled
+        return None if process.counters.has_advanced(at, len(samples) - 1) else stalled
     return None
-
-
-def _has_progressed(before: Sample, after: Sample) -> bool:
-    counts = {(s.steps, s.rounds, s.inner_rounds, s.drawn) for s in (before, after)}
-    # The counts leave out deeper loops. A sample at exit is in no loop, which is no progress.
-    return len(counts) > 1 or bool(after.loops and after.loops != before.loops)
 
 
 def _may_idle(process: Process) -> bool:

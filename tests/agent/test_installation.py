@@ -1,7 +1,7 @@
 import pytest
 from support import script, watch
 
-from tfleak.agent.tensorflow.installation import installed_from
+from tfleak.agent.tensorflow.configuration import installed_from
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Work that has not run yet, and jobs that can end early.
 
-Each job is real Python, read by the agent's own code. Only its memory is made up.
+Each job is real Python, recorded by the agent's own code and then resolved.
+Only its memory is made up.
 """
 
 import dataclasses
@@ -16,7 +17,6 @@ from hypothesis import strategies as st
 from madeup import Job
 from support import MIB
 
-from tfleak.agent.python import plans, source
 from tfleak.agent.python.loops import LoopWatcher
 from tfleak.analysis.diagnose import diagnose
 from tfleak.recording.events import Frame, Line, Sample, SourceText
@@ -36,8 +36,6 @@ def forecast_of(folder, text, steps, every=1, leak=0, limit=2048):
     """
     path = folder / "job.py"
     path.write_text(PRELUDE + textwrap.dedent(text))
-    source.forget()
-    plans.forget()
     job = Job(limit=limit * MIB)
     journal = types.SimpleNamespace(new_id=job.new_id, define=job.events.append, guard=lambda f: f)
     watcher = LoopWatcher(journal, lambda _: None, lambda _: [])
@@ -50,9 +48,9 @@ def forecast_of(folder, text, steps, every=1, leak=0, limit=2048):
             seen = Sample(0, steps=job.steps)
             states = watcher.read(seen, sys._getframe(1), list)
             job.phase = seen.phase
-            fields = {name: getattr(seen, name) for name in ("counters", "rounds")}
+            rounds = {"rounds": seen.rounds, "inner_rounds": seen.inner_rounds}
             line_bytes = int(sum(held.values()) * MIB)
-            job.sample(0, held, inner_rounds=seen.inner_rounds, line_bytes=line_bytes, **fields)
+            job.sample(0, held, line_bytes=line_bytes, **rounds)
             job.events += [dataclasses.replace(event, time=job.time) for event in states]
         if job.steps == steps:
             raise SystemExit
@@ -72,7 +70,7 @@ def forecast_of(folder, text, steps, every=1, leak=0, limit=2048):
         names = {"work": work, "keep": keep, "heavy": lambda *_: True}
         names = {name: functools.partial(function) for name, function in names.items()}
         try:
-            exec(compile(path.read_text(), path, "exec"), names)
+            exec(compile(path.read_text(), path, "exec"), {"__name__": "job", **names})
         except BaseException as error:
             errors.append(error)
 

@@ -3,7 +3,7 @@ from madeup import Job
 
 from tfleak.bundle.redaction import Redactor
 from tfleak.recording import events as e
-from tfleak.session.symbols import readable
+from tfleak.resolve.symbols import readable
 
 
 @pytest.mark.parametrize(

@@ -16,10 +16,10 @@ from tfleak.agent.python import frames
 from tfleak.agent.sampling.probes import Probes
 from tfleak.agent.sampling.sampler import Sampler
 from tfleak.agent.settings import Settings
-from tfleak.agent.tensorflow import installation
-from tfleak.agent.tensorflow.instrument import Instruments
+from tfleak.agent.tensorflow import configuration
+from tfleak.agent.tensorflow.activity_hooks import ActivityHooks
 from tfleak.agent.tensorflow.pipelines import Pipelines
-from tfleak.agent.tensorflow.repeat_hooks import RepeatHooks
+from tfleak.agent.tensorflow.step_hooks import StepHooks
 from tfleak.agent.trials.apply import Trials
 from tfleak.recording.events import VARIABLES, TensorFlow, UserText
 
@@ -40,27 +40,27 @@ class Watch:
         self.pipelines = pipelines(journal, probes.object_counter, probes.accounts)
         self._trials = Trials(journal, settings) if settings.changes else None
         self.sampler = Sampler(journal, probes, settings, self._trials)
-        self._repeats = RepeatHooks(journal, probes, self.sampler.sample_here)
+        self._activity_hooks = ActivityHooks(journal, probes, self.sampler.sample_here)
         if not (settings.in_block or settings.injected):
-            journal.guard(self._repeats.watch_children)()
-        self._instruments: Instruments | None = None
+            journal.guard(self._activity_hooks.watch_child_processes)()
+        self._step_hooks: StepHooks | None = None
         self._peaks: PeakWatcher | None = None
 
     def attach_to_tensorflow(self) -> None:
         """Hook TensorFlow, which has just been imported, and start sampling."""
-        if self._instruments is not None:
+        if self._step_hooks is not None:
             return
         version = str(getattr(sys.modules["tensorflow"], "__version__", "unknown"))
         measures_stages = bool(self._journal.guard(self._hook_tensorflow)(version))
-        self._instruments = Instruments(self._journal, self.pipelines, self.sampler, self.probes)
-        names_datasets = self._instruments.attach(name_datasets=measures_stages)
-        self._repeats.attach()
+        self._step_hooks = StepHooks(self._journal, self.pipelines, self.sampler, self.probes)
+        names_datasets = self._step_hooks.attach(name_datasets=measures_stages)
+        self._activity_hooks.attach()
         self._peaks = self.probes.peaks if measures_stages else None
         if self._peaks:
             self._journal.guard(self._peaks.attach)()
-        if installation.is_imported():
+        if configuration.can_describe_installation():
             # Read its files now, because a sample must not give up the GIL to do so.
-            self._journal.guard(installation.describe)()
+            self._journal.guard(configuration.describe_installation)()
         if self._trials:
             self._journal.guard(self._trials.attach_to_tensorflow)()
         sees_lines = bool(self._ledger and self._ledger.sees_lines)
@@ -72,11 +72,11 @@ class Watch:
 
     def attach_to_keras(self, modules: Iterable[ModuleType | None]) -> None:
         """Hook the Keras modules that are loaded. Each of the others is given as None."""
-        if self._instruments is None:
+        if self._step_hooks is None:
             return
         for module in filter(None, modules):
-            self._instruments.watch_keras(module)
-            self._repeats.watch_keras(module)
+            self._step_hooks.watch_keras(module)
+            self._activity_hooks.watch_keras(module)
             if self._peaks:
                 self._journal.guard(self._peaks.watch_keras)(module)
             if self._trials:

@@ -79,7 +79,7 @@ class BlockReport:
     def _report(self) -> Report:
         """Analyse the recording when the report is first needed."""
         from tfleak.analysis.diagnose import diagnose
-        from tfleak.session import symbols
+        from tfleak.resolve import symbols
 
         self._recording.streams[0].events += symbols.missing(self._recording)
         report = diagnose(self._recording, self._policy)

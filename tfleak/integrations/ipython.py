@@ -11,7 +11,7 @@ from IPython.display import display
 
 import tfleak
 from tfleak.agent.notebook.cells import blank_lines_before
-from tfleak.agent.tensorflow import births
+from tfleak.agent.tensorflow import dataset_origins
 from tfleak.integrations.cells import cell_sources
 
 _OPTIONS = re.compile(r"\s*(?:--min-retained[= ]\s*['\"]?(.+?)['\"]?)?\s*")
@@ -29,7 +29,7 @@ def load(shell: Any) -> None:
         return _run_cell(shell, options, body)
 
     shell.register_magic_function(magic, "cell", "tfleak")
-    _while_loaded.enter_context(births.remembered())
+    _while_loaded.enter_context(dataset_origins.track())
 
 
 def unload(shell: Any) -> None:

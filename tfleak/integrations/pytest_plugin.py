@@ -12,7 +12,7 @@ def assert_no_leak() -> Iterator[Callable[..., None]]:
     Calls `work()` again and again, and fails if memory keeps growing by more than `tolerance` a
     call. The failure names the stage or line, the reason and the fix.
     """
-    from tfleak.agent.tensorflow import births
+    from tfleak.agent.tensorflow import dataset_origins
     from tfleak.integrations.leak_check import find_leak
 
     def assert_no_leak(
@@ -23,5 +23,5 @@ def assert_no_leak() -> Iterator[Callable[..., None]]:
         if failure:
             raise AssertionError(failure)
 
-    with births.remembered():
+    with dataset_origins.track():
         yield assert_no_leak

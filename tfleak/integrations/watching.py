@@ -20,6 +20,7 @@ from tfleak.recording.events import FORMAT_VERSION, Ended, Launch, Opened, UserT
 from tfleak.recording.reader import RecordingError, read_recording
 from tfleak.recording.streams import Recording, Stream
 from tfleak.recording.writer import now
+from tfleak.resolve import data_files
 from tfleak.resolve.pipeline import resolve
 from tfleak.session.sizes import parse_size
 
@@ -70,12 +71,15 @@ class Watching:
             return
         try:
             block.end()
-            [stream] = resolve(read_recording(self._folder)).streams
+            recording = read_recording(self._folder)
         except RecordingError as error:
             self._outcome = f"There is no report: {error}. Is the disk full?"
             return
         finally:
             shutil.rmtree(self._folder, ignore_errors=True)
+        [stream] = recording.streams
+        stream.events += data_files.missing(recording)
+        resolve(recording)
         self._supervisor_stream.events.append(Ended(now(), "exited", 0))
         drop_older_slack(stream)
         place_older_datasets(stream)

@@ -4,6 +4,7 @@ from tfleak.recording.events import Note, UserText
 from tfleak.recording.events.raw import RawFact, SourceText
 from tfleak.recording.snapshot import SharedStream
 from tfleak.recording.streams import Recording, Stream
+from tfleak.resolve import data_files
 
 
 def resolve(recording: Recording) -> Recording:
@@ -14,6 +15,7 @@ def resolve(recording: Recording) -> Recording:
     # A forked process does not copy the files that its parent has already copied.
     shared_texts = {copy.file: copy.text for copy in recording.all(SourceText)}
     if recording.last(RawFact):
+        data_files.add_sizes_to_nodes(recording)
         for stream in recording.agents:
             if not isinstance(stream, SharedStream):
                 own_texts = {copy.file: copy.text for copy in stream.all(SourceText)}
@@ -26,12 +28,13 @@ def resolve(recording: Recording) -> Recording:
 def _run_steps(stream: Stream, texts: dict[str, str]) -> None:
     """Run the steps in order. One that fails becomes a note, so that there is still a report."""
     # LibCST takes a third of a second and 20 MiB to import, so it waits until it is needed.
-    from tfleak.resolve import call_sites, loops
+    from tfleak.resolve import call_sites, loops, pending_work
     from tfleak.source.index import Sources
 
     steps = [
         call_sites.drop_edited_files,  # first, so that no other step reads them
         loops.complete_loops,
+        pending_work.add_pending_work,
         call_sites.complete_frames,
         call_sites.place_calls,
         call_sites.place_adopted_stages,

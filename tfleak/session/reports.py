@@ -14,16 +14,16 @@ from tfleak.analysis.forecast import nodes
 from tfleak.analysis.sections import ranks
 from tfleak.bundle import archive
 from tfleak.bundle.redaction import Redactor
-from tfleak.recording import origin
 from tfleak.recording.events import Ended, Launch, Sample, TreeSample
 from tfleak.recording.reader import RecordingError, read_launch, read_recording
 from tfleak.recording.snapshot import SharedStream
 from tfleak.recording.streams import Recording
-from tfleak.recording.writer import StreamWriter, now
+from tfleak.recording.writer import now
 from tfleak.render.formats import FILES
 from tfleak.report import Report
+from tfleak.resolve import local_files
 from tfleak.resolve.pipeline import resolve
-from tfleak.session import folders, symbols
+from tfleak.session import folders
 from tfleak.session.errors import Misuse
 from tfleak.supervisor.supervise import Outcome
 
@@ -119,21 +119,23 @@ def merge(
 
 
 def read(folder: Path, outcome: Outcome | None = None) -> Recording:
-    """Read the recording in a run's folder, and name its native functions.
+    """Read the recording in a run's folder, and resolve it.
 
     `outcome` is how the run ended, if it has just ended.
     """
+    path = str(folder / folders.RECORDING)
     try:
-        recording = resolve(read_recording(str(folder / folders.RECORDING)))
+        recording = read_recording(path)
     except RecordingError as error:
         raise Misuse(str(error)) from error
     if isinstance(recording.streams[0], SharedStream):
-        return recording
+        return resolve(recording)
+    local_files.look_up_and_save(recording, path)
+    resolve(recording)
     if outcome and not recording.last(Ended):  # the supervisor failed to write the event
         first = recording.streams[0]
         first.events.append(outcome.ended)
         first.progress = first.progress._replace(write_error=outcome.write_error)
-    _add_function_names(recording, str(folder / folders.RECORDING))
     # A job can outlive its supervisor, so any process's samples show that it is still running.
     is_recent = now() - _last_sample_time(recording) < _MAX_SILENCE_SECONDS
     recording.is_growing = is_recent and not recording.last(Ended)
@@ -143,26 +145,10 @@ def read(folder: Path, outcome: Outcome | None = None) -> Recording:
 def _last_sample_time(recording: Recording) -> float:
     times = []
     for stream in recording.streams:
-        if stream.opened.role != symbols.ROLE:
+        if stream.opened.role != local_files.ROLE:
             latest = stream.last(Sample) or stream.last(TreeSample) or stream.opened
             times.append(latest.time)
     return max(times)
-
-
-def _add_function_names(recording: Recording, folder: str) -> None:
-    """Add the missing native function names to a recording that was made here.
-
-    The names are also saved, since the libraries may be gone when the recording is next read.
-    """
-    launch = recording.launch
-    if not (launch and launch.origin and launch.origin == origin.read(folder)):
-        return
-    names = symbols.missing(recording)
-    if names:
-        recording.streams[0].events += names
-        writer = StreamWriter(folder, symbols.ROLE)
-        writer.write(*names)
-        writer.close()
 
 
 def redactor_for(attempts: Sequence[Path], no_source: bool) -> Redactor:

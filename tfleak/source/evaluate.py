@@ -61,6 +61,13 @@ class Table:
         """Return a variable of the frame, or a global that the frame mentions."""
         return self.child(raw.ROOT, "variable", name)
 
+    def has_variable(self, name: str) -> bool:
+        """Return whether the frame has this variable, even if it has no value yet."""
+        return ("variable", name) in self._children.get(raw.ROOT, {})
+
+    def smallest_integers(self, position: int) -> list[int] | None:
+        return self._entries[position].smallest_integers
+
     def child(self, parent: int, access: str, name: str) -> Any:
         """Return what one access of an entry's object gives."""
         position = self._children.get(parent, {}).get((access, name))
@@ -143,8 +150,17 @@ class JobObject:
             return None
         return tuple(self.item(position) for position in range(self.value.length or 0))
 
+    def smallest_integers(self) -> list[int] | None:
+        """Return the smallest integers among a container's members, or None if that is unknown."""
+        items = self.items()
+        if items is not None:
+            return [item for item in items if type(item) is int]
+        if self.kind in ("set", "dict") and self.value.length == 0:
+            return []
+        return self.table.smallest_integers(self.entry)
+
     def variable(self, name: str) -> Any:
-        """Return a global or closure variable of one of the user's functions."""
+        """Return a global, a closure variable or a parameter's default of a user's function."""
         return self.table.child(self.entry, "variable", name)
 
 

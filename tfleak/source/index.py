@@ -19,6 +19,7 @@ N = TypeVar("N", bound=cst.CSTNode)
 # The marks that decide whether the next line continues a statement.
 _MARK = re.compile(r"""\\.|"{3}|'{3}|["'#\n()\[\]{}]""", re.DOTALL)
 _NOT_A_START = re.compile(r"[\s#]|$|(?:else|elif|except|finally)\b")
+_DEFINITION = re.compile(r"@|(?:def|class|async\s+def)\b")
 # LibCST's parser is native code, and far deeper nesting than this would overflow its stack.
 _DEEPEST_BRACKETS = 100
 _LAYOUT_NODES = (
@@ -62,6 +63,15 @@ class SourceFile:
         """Yield the top-level statements, starting with the one that contains this line."""
         for chunk in self._chunks[self._chunk_index(from_line) :]:
             yield from self._parse(chunk)
+
+    def statements_run_after(self, line: int) -> Iterator[cst.BaseStatement]:
+        """Yield the top-level statements that begin after a line, other than definitions.
+
+        Definitions are most of a long file, so they are not even parsed.
+        """
+        for chunk in self._chunks[self._chunk_index(line) + 1 :]:
+            if not _DEFINITION.match(self.lines[chunk.first_line - 1]):
+                yield from self._parse(chunk)
 
     def statements_matching(self, pattern: str) -> Iterator[cst.BaseStatement]:
         """Yield the top-level statements whose text matches a regular expression."""

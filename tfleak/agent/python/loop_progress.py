@@ -14,13 +14,18 @@ from typing import Any, Callable, Hashable, NamedTuple, Sequence
 from tfleak.agent.journal import Journal
 from tfleak.agent.python import bytecode, frames, value_table, variables
 from tfleak.agent.python.code_loops import CodeLoop, loops_at
-from tfleak.agent.python.itinerary import Itinerary
 from tfleak.recording.events import Loop, raw
 from tfleak.recording.events.progress import KERAS_RUNS
 from tfleak.recording.events.raw import LoopState
 
 # The attributes and keys that are followed from the variables of Keras's frame.
-KERAS_MENTIONS = ("params", "steps")
+KERAS_MENTIONS = (
+    "params", "steps",
+    # `tfleak.source.keras_fit` reads these of each callback.
+    "callbacks", "on_train_batch_begin", "on_batch_begin", "on_train_batch_end", "on_batch_end",
+    "on_epoch_begin", "on_test_begin", "on_test_end", "on_epoch_end", "on_train_end", "save_freq",
+    "histogram_freq", "embeddings_freq", "restore_best_weights", "patience", "start_from_epoch",
+)  # fmt: skip
 _PROGRESS_BAR_MENTIONS = ("n", "total", "disable", "iterable")  # tqdm's attributes
 
 _MOST_LOOPS = 400
@@ -155,7 +160,6 @@ class LoopRecorder:
     def __init__(self, journal: Journal, subject_of: Callable[[Any], int | None]) -> None:
         self.iterator_counts = IteratorCounts()
         self.counter_values: list[float | None] = []  # see `_Table.counters_among`
-        self.itinerary = Itinerary(journal)
         self._journal = journal
         self._subject_of = subject_of
         self._loop_ids: dict[Hashable, int] = {}
@@ -200,7 +204,6 @@ class LoopRecorder:
             loop_key = (site.key, loop.code.is_while, consumer)
             if self._is_new(loop_key):
                 event = self._new_loop(loop_key, "loop", site, consumer)
-                self.itinerary.describe_loop(event, site)
                 context = self._context(event, site, state, states)
                 context.is_while, context.last_line = loop.code.is_while, loop.code.last_line
                 self._define(event, context)
@@ -232,7 +235,6 @@ class LoopRecorder:
                 event = self._new_loop(loop_key, kind, site, dataset)
                 if kind == "fit":
                     event.validation = self._dataset(run, "validation_data")
-                self.itinerary.describe_keras(event, site, run.frame, has_begun)
                 context = self._context(event, site, state, states)
                 context.has_begun = has_begun
                 context.first_input = value_table.describe(_first_input(run))

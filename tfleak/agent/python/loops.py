@@ -104,8 +104,6 @@ class LoopWatcher:
         """
         loops, keras_run = self._loops_around(innermost)
         states = self._read_states(loops, keras_run) or []
-        loop_frames = [loop.frame for loop in loops] + ([keras_run.frame] if keras_run else [])
-        self._recorder.itinerary.fill(sample, [state.loop for state in states], loop_frames)
         drawn = [state.drawn for state in states]
         self.progress = (*map(_mark_of, loops), *drawn, *self._recorder.counter_values)
         if loops and innermost:

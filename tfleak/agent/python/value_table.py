@@ -32,6 +32,7 @@ _MOST_ENTRIES = 1500
 _MOST_MENTIONS, _MOST_BYTECODE = 5000, 60_000
 _MOST_WATCHED = 200  # entries that each sample reads again
 _LONGEST_KEY = 60
+_LONGEST_SCANNED, _MOST_INTEGERS = 2000, 16  # for `Entry.smallest_integers`
 _LARGEST_NUMBER = 1e29
 _MISSING = object()
 
@@ -126,7 +127,7 @@ class _Builder:
     def __init__(self, mentions: Iterable[str | int]) -> None:
         self._mentions: list[str | int] = []
         self._known_mentions: set[str | int] = set()
-        self._mention(mentions)
+        self._mention([*mentions, "__call__"])  # a call of an object does not mention that
         self._entries: list[Entry] = []
         self._is_complete = True
         self._first_entries: dict[int, int] = {}  # by the id of the object
@@ -143,6 +144,7 @@ class _Builder:
             if entry.same_as is None:
                 self._first_entries[id(found)] = len(self._entries)
                 self._parents.append((len(self._entries), found))
+                entry.smallest_integers = _smallest_integers(found)
         self._entries.append(entry)
 
     def finish(self) -> Values:
@@ -173,7 +175,9 @@ class _Builder:
 
     def _add_if_present(self, position: int, owner: Any, access: str, name: str) -> None:
         found = _follow(owner, access, name)
-        if found is not _MISSING:
+        # `self.done += 1` gives an instance its own attribute in place of its class's default.
+        may_appear = access == "attribute" and _has_default_in_class(owner, name)
+        if found is not _MISSING or may_appear:
             self.add(position, access, name, found)
 
     def _fixed_accesses(self, owner: Any, value: Value) -> list[tuple[str, str]]:
@@ -182,7 +186,8 @@ class _Builder:
             mentions = mentions_in(owner.__code__)
             self._mention(mentions)
             names = [name for name in mentions if type(name) is str]
-            return [("variable", name) for name in (*owner.__code__.co_freevars, *names)]
+            names += [*owner.__code__.co_freevars, *_defaults(owner)]
+            return [("variable", name) for name in dict.fromkeys(names)]
         if type(owner) in _WRAPPERS:
             return [("attribute", name) for name in _WRAPPERS[type(owner)]]
         accesses = []
@@ -322,6 +327,11 @@ def _class_attribute(cls: type, name: str) -> Any:
     return _MISSING
 
 
+def _has_default_in_class(instance: Any, name: str) -> bool:
+    default = _class_attribute(type(instance), name)
+    return default is None or type(default) is int or type(default) is float
+
+
 def _instance_dict(owner: Any) -> dict[str, Any]:
     if not _dict_offset(type(owner)):
         return {}
@@ -340,13 +350,38 @@ def _absl_flags(owner: Any) -> dict[str, Any]:
 def _function_variable(function: Any, name: str) -> Any:
     if type(function) is not FunctionType:
         return _MISSING
-    free = function.__code__.co_freevars
+    code = function.__code__
+    if name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
+        return _defaults(function).get(name, _MISSING)
+    free = code.co_freevars
     if name not in free or function.__closure__ is None:
         return dict.get(function.__globals__, name, _MISSING)
     try:
         return function.__closure__[free.index(name)].cell_contents
     except ValueError:  # the cell is empty
         return _MISSING
+
+
+def _defaults(function: FunctionType) -> dict[str, Any]:
+    """Map each of a function's parameters that has a default to that default."""
+    code = function.__code__
+    positional = code.co_varnames[: code.co_argcount]
+    defaults = dict(zip(reversed(positional), reversed(function.__defaults__ or ())))
+    defaults.update(function.__kwdefaults__ or {})
+    return defaults
+
+
+def _smallest_integers(found: Any) -> list[int] | None:
+    """Return the smallest members of a container of integers whose items are not recorded."""
+    cls = type(found)
+    if cls is list or cls is tuple:
+        if len(found) <= raw.MOST_ITEMS:
+            return None
+    elif cls is not set and cls is not frozenset and cls is not dict:
+        return None
+    if len(found) > _LONGEST_SCANNED or not all(type(member) is int for member in found):
+        return None
+    return sorted(found)[:_MOST_INTEGERS] or None
 
 
 def describe(found: Any) -> Value:

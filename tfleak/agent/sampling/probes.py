@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-from types import SimpleNamespace
 
 from tfleak.agent.heap.stacks import StackWatcher
 from tfleak.agent.heap.survey import Surveyor
@@ -20,9 +19,8 @@ from tfleak.agent.sampling.process_memory import MemoryCounters, anonymous_bytes
 from tfleak.agent.sampling.stalls import Stalls
 from tfleak.agent.tensorflow.configuration import Configuration
 from tfleak.agent.tensorflow.devices import Devices
-from tfleak.agent.tensorflow.tapes import Tapes
 from tfleak.agent.tensorflow.traces import TraceWatcher
-from tfleak.agent.tensorflow.updates import Updates
+from tfleak.agent.tensorflow.training import TapeWatcher, UpdateCounter
 from tfleak.recording.events import Event, Sample
 from tfleak.recording.events.raw import ClearedVariable
 from tfleak.recording.status_file import SURGE_OFFSET
@@ -58,11 +56,10 @@ class Probes:
         self._stalls = Stalls(self.accounts, self.handlers)
         self.activities = Activities(journal, self.object_counter)
         self.traces = TraceWatcher(self.activities)
-        self.tapes = Tapes()
-        self.updates = Updates()
+        self.tapes = TapeWatcher()
+        self.updates = UpdateCounter()
         self.graph_nodes: int | None = None
         self.loops = LoopWatcher(journal, self.object_counter.subject_of, self.handlers.around)
-        self.itinerary = SimpleNamespace(draws=self.loops.iterator_counts)
         self._configuration = Configuration(self.counters.malloc)
         self._cleanups = CleanupWatcher()
 

@@ -1,4 +1,4 @@
-"""Describes the datasets that were built before a block began."""
+"""Describes the datasets that were built before a `watch()` block began, or before an attach."""
 
 from __future__ import annotations
 
@@ -6,16 +6,19 @@ import gc
 import re
 import sys
 from dataclasses import replace
-from typing import Any, Iterator, NamedTuple
+from typing import Any, Iterator
 
 from tfleak.agent.journal import Journal
-from tfleak.agent.python import frames, gil, source, threads
+from tfleak.agent.python import frames, gil, threads
 from tfleak.agent.sampling.accounts import Accounts
 from tfleak.agent.sampling.activities import ObjectCounter
-from tfleak.agent.tensorflow import births, datasets, hooks
-from tfleak.agent.tensorflow.pipelines import Pipelines, _Known
+from tfleak.agent.tensorflow import dataset_origins, datasets, hooks
+from tfleak.agent.tensorflow.dataset_origins import Origin
+from tfleak.agent.tensorflow.pipelines import NodeState, Pipelines
 from tfleak.recording.events import Call, Frame, Stage, UserText
+from tfleak.recording.events.raw import AdoptedStage
 
+# What the user calls to build each op, where that is not just its name in snake case.
 _METHODS = {
     "TensorSlice": "from_tensor_slices",
     "Tensor": "from_tensors",
@@ -23,40 +26,43 @@ _METHODS = {
     "TFRecord": "TFRecordDataset",
     "TextLine": "TextLineDataset",
 }
-_MOST_ADOPTED, _MOST_FRAMES, _LONGEST_CHAIN = 1000, 4, 8
-
-
-class _Statement(NamedTuple):
-    file: str
-    calls: list[tuple[str, int]]  # names and lines, in the order in which they run
+_MOST_ADOPTED = 1000
+_MOST_FRAMES = 4
+_LONGEST_CHAIN = 8
 
 
 class AdoptingPipelines(Pipelines):
+    """Pipelines that also describes a dataset which it did not see being built."""
+
     def __init__(self, journal: Journal, object_counter: ObjectCounter, accounts: Accounts) -> None:
         super().__init__(journal, object_counter, accounts)
-        self._adopted = 0
-        self._by_name: dict[bytes, int] = {}
-        self._chain: _Statement | None = None  # what precedes the call that is being adopted
+        self._adopted_count = 0
+        self._nodes_by_name: dict[bytes, int] = {}
+        self._consumer: int | None = None  # the unplaced stage whose inputs are being adopted
 
     def adopt_named(self) -> None:
-        """Before any of them runs, so that the ledger knows them."""
-        for dataset, birth in list(births.known.items()):
-            if birth.name:
+        """Adopt the datasets that already have names, so that the ledger knows them as they run."""
+        for dataset, origin in list(dataset_origins.by_dataset.items()):
+            if origin.name:
                 self._node_of(dataset)
 
     def adopt_the_rest(self) -> None:
-        """Python never sees the dataset behind an older iterator, or inside a tf.function."""
+        """Search the heap for datasets, and adopt them.
+
+        No hook sees the dataset behind an older iterator, or one that a `tf.function` reads.
+        """
         # Other threads must wait, or a tuple that one is building could not be resized.
         with gil.pause_other_threads(for_long=True):
-            iterators = _instances(hooks.find("data.ops.iterator_ops", "OwnedIterator"))
-            found = _instances(hooks.find("data.ops.dataset_ops", "DatasetV2"))
-        found = [dataset for dataset in found if "_variant_tensor_attr" in vars(dataset)]
-        inputs = {id(feeder) for dataset in found for feeder in dataset._inputs()}
-        # The likeliest first: of two pipelines that are alike, the first is taken.
-        for dataset in (
-            *(vars(iterator).get("_dataset") for iterator in reversed(iterators)),
-            *(dataset for dataset in reversed(found) if id(dataset) not in inputs),
-        ):
+            iterators = _instances_of(hooks.find("data.ops.iterator_ops", "OwnedIterator"))
+            live = _instances_of(hooks.find("data.ops.dataset_ops", "DatasetV2"))
+        built = [dataset for dataset in live if "_variant_tensor_attr" in vars(dataset)]
+        input_ids: set[int] = set()
+        for dataset in built:
+            input_ids.update(map(id, dataset._inputs()))
+        # Of two pipelines that are alike, the first is taken, so the likeliest come first.
+        candidates = [vars(iterator).get("_dataset") for iterator in reversed(iterators)]
+        candidates += [dataset for dataset in reversed(built) if id(dataset) not in input_ids]
+        for dataset in candidates:
             if dataset is not None:
                 self._node_of(dataset)
 
@@ -67,77 +73,74 @@ class AdoptingPipelines(Pipelines):
     def _adopt(self, dataset: Any) -> int | None:
         while type(dataset).__name__ == "DatasetV1Adapter":
             dataset = dataset._dataset
-        op, variant = datasets.op_of(dataset), dataset._variant_tensor
-        if op == "Variant" or not datasets.is_eager(variant) or self._adopted >= _MOST_ADOPTED:
+        op, tensor = datasets.op_of(dataset), dataset._variant_tensor
+        if op == "Variant" or not datasets.is_eager(tensor):
             return None
-        birth = births.known.get(dataset)
-        name = birth and birth.name
-        id = self._by_name.get(name) if name else None
-        if id is None:
-            id = self._define(dataset, op, birth)
-        self._object_counter.add(variant, id)
-        return id
+        if self._adopted_count >= _MOST_ADOPTED:
+            return None
+        origin = dataset_origins.by_dataset.get(dataset)
+        if origin and origin.name and origin.name in self._nodes_by_name:
+            node_id = self._nodes_by_name[origin.name]
+        else:
+            node_id = self._define(dataset, op, origin)
+        self._object_counter.add(tensor, node_id)
+        return node_id
 
-    def _define(self, dataset: Any, op: str, birth: births.Birth | None) -> int:
-        chain = self._chain
-        model = birth.stage if birth else Stage(0, self._find_call(dataset))
-        stage = replace(model, id=self._journal.new_id())
-        known = _Known(self._journal.new_id(), stage)
-        if birth and birth.name:
-            known.named = self._accounts.open(known.id, stage.id, birth.name)
-            self._by_name[birth.name] = known.id
-        node = self._describe(dataset, op, known, sys._getframe())
-        self._chain = chain
-        node.outer = node.size_argument = None
-        node.data_origin = node.data_origin and "tensor"  # the block made no copy of it
-        node.adopted = "known" if birth else "sought"
-        self._adopted += 1
+    def _define(self, dataset: Any, op: str, origin: Origin | None) -> int:
+        """Write the Stage and Node of an older dataset and its inputs. Return the Node's id."""
+        consumer = self._consumer
+        if origin:
+            stage = replace(origin.stage, id=self._journal.new_id())
+        else:
+            stage = self._define_unplaced_stage(dataset)
+            self._consumer = stage.id
+        state = NodeState(self._journal.new_id(), stage)
+        if origin and origin.name:
+            state.is_named = self._accounts.open(state.id, stage.id, origin.name)
+            self._nodes_by_name[origin.name] = state.id
+        node = self._describe(dataset, op, state, sys._getframe())  # this adopts the inputs
+        self._consumer = consumer
+        node.outer = None
+        node.size_argument = None
+        if node.data_origin:
+            node.data_origin = "tensor"  # the block made no copy of the data
+        node.adopted = "known" if origin else "sought"
+        self._adopted_count += 1
         self._journal.define(stage)
-        self._journal.define(node)
+        self._write_variant(dataset, node, state)
         return node.id
 
-    def _find_call(self, dataset: Any) -> Call:
-        """The one statement in the running files that can have built it, or else this line."""
-        name, *before = _methods_behind(dataset)
-        running = _running_lines()
-        if self._chain and name in dict(self._chain.calls):
-            found = [self._chain]
-        else:
-            files = dict.fromkeys(frame.file for frame in running)
-            found = [_Statement(f, c) for f in files for c in source.statements_calling(name, f)]
-        for earlier in before:
-            found = [each for each in found if earlier in dict(each.calls)] or found
-        if len(found) != 1:
-            return Call(running, UserText(name))
-        file, calls = found[0]
-        position = max(at for at, (called, _) in enumerate(calls) if called == name)
-        self._chain = _Statement(file, calls[:position])
-        return Call([frames.describe(file, calls[position][1], "")], UserText(name))
+    def _define_unplaced_stage(self, dataset: Any) -> Stage:
+        """Return a Stage at the lines that are running, and record how to find its real line."""
+        methods = list(_methods_behind(dataset))
+        stage = Stage(self._journal.new_id(), Call(_running_lines(), UserText(methods[0])))
+        self._journal.define(AdoptedStage(stage.id, methods, self._consumer))
+        return stage
 
 
-def _instances(cls: type) -> list[Any]:
-    # Not isinstance, which would run the hooks of an abstract class and of each object.
-    return [thing for thing in gc.get_objects() if type.__subclasscheck__(cls, type(thing))]
+def _instances_of(cls: type) -> list[Any]:
+    # `isinstance` would run the hooks of an abstract class, and those of each object.
+    return [found for found in gc.get_objects() if type.__subclasscheck__(cls, type(found))]
 
 
 def _running_lines() -> list[Frame]:
-    """Of the main thread, if this one runs none of the user's code."""
+    """Return the user's frames on this thread or, if it has none, on the main thread."""
     with gil.pause_other_threads():
-        return _lines_of(threads.get_ident()) or _lines_of(threads.MAIN_THREAD)
+        return _users_frames(threads.get_ident()) or _users_frames(threads.MAIN_THREAD)
 
 
-def _lines_of(thread: int) -> list[Frame]:
+def _users_frames(thread: int) -> list[Frame]:
     stack = frames.outward(frames.innermost_of(thread))
-    own = [frame for frame in stack if frames.true_owner(frame) == frames.USER]
-    return [frames.describe(*frames.origin(frame)) for frame in own[:_MOST_FRAMES]]
+    users = [frame for frame in stack if frames.true_owner(frame) == frames.USER]
+    return [frames.describe(*frames.origin(frame)) for frame in users[:_MOST_FRAMES]]
 
 
 def _methods_behind(dataset: Any) -> Iterator[str]:
-    """The one that builds such a dataset, then those of what feeds it."""
+    """Yield the name of the method that builds such a dataset, and then those of its inputs."""
     for _ in range(_LONGEST_CHAIN):
         op = datasets.op_of(dataset)
-        words = re.sub("(?<=[a-z])(?=[A-Z])", "_", re.sub("^Parallel", "", op))
-        yield _METHODS.get(op) or words.lower()
+        snake_case = re.sub("(?<=[a-z])(?=[A-Z])", "_", re.sub("^Parallel", "", op)).lower()
+        yield _METHODS.get(op, snake_case)
         if not dataset._inputs():
             return
         dataset = dataset._inputs()[0]

@@ -1,4 +1,8 @@
-"""Reads a dataset object's description. It runs no op and adds none to a graph."""
+"""Reads what a dataset object says about itself. It runs no op, and adds none to a graph.
+
+Each dataset class keeps its arguments in private attributes. Most classes are in this folder:
+https://github.com/tensorflow/tensorflow/tree/v2.15.1/tensorflow/python/data/ops
+"""
 
 from __future__ import annotations
 
@@ -8,42 +12,68 @@ import sys
 from typing import Any
 
 from tfleak.agent.python.calls import plain_name
-from tfleak.agent.tensorflow import randomness
 from tfleak.recording.events import Component
 
-# Under these names, with an underscore in front, every version keeps a dataset's arguments.
+# Every version keeps a dataset's arguments under these names, with an underscore in front.
 _ARGUMENTS = (
     "buffer_size", "batch_size", "count", "start", "stop", "step", "cycle_length", "block_length",
     "num_parallel_calls", "num_shards", "size", "shift", "drop_remainder", "expected_cardinality",
     "buffer_output_elements", "prefetch_input_elements",
 )  # fmt: skip
 _MAX_COMPONENTS = 512
-_View = ctypes.c_void_p * 16  # room for a Py_buffer, which begins with the address
 _LAYOUTS = {"TensorSpec": "dense", "RaggedTensorSpec": "ragged", "SparseTensorSpec": "sparse"}
+_NUMERIC_DTYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex\d+")
+
+_FUNCTION_ATTRIBUTES = ("_map_func", "_predicate", "_scan_func")
+_RANDOM_OP = re.compile(r"Random|Rng|Multinomial|TruncatedNormal|SampleDistorted")
+# These ops are marked as stateful, but give the same result for the same element.
+_REPEATABLE_OP = re.compile(r"Dataset|LookupTable(Find|Size)|ReadFile|Assert|Print")
+
+# These datasets pass on their input's elements unchanged.
+_PASS_THROUGH_OPS = (
+    "Shuffle", "Repeat", "Shard", "Take", "Skip", "Options", "Prefetch", "DatasetV1Adapter",
+)  # fmt: skip
+_MOST_FILE_NAMES = 200_000  # copying more than this out of a tensor would hold up the job
+
+# https://docs.python.org/3/c-api/buffer.html#c.Py_buffer
+_PyBuffer = ctypes.c_void_p * 16  # room for a Py_buffer, whose first field is the address
+_STRIDED_WITH_FORMAT = 0x1C  # PyBUF_STRIDES | PyBUF_FORMAT
+# These are new prototypes, since setting `argtypes` on ctypes.pythonapi's would affect the job too.
+_get_buffer = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p, ctypes.c_int)(
+    ("PyObject_GetBuffer", ctypes.pythonapi)
+)
+_release_buffer = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyBuffer_Release", ctypes.pythonapi))
 
 
 def op_of(dataset: Any) -> str:
+    """Return the short name of a dataset's class, such as "Shuffle" for `_ShuffleDataset`."""
     name = plain_name(type(dataset).__name__.lstrip("_"))
     return re.sub("Dataset$", "", name) or name
 
 
 def element_of(dataset: Any) -> list[Component]:
-    specs = leaves(dataset.element_spec)[:_MAX_COMPONENTS]
+    """Describe the tensors of one element of a dataset."""
+    specs = _flatten(dataset.element_spec)[:_MAX_COMPONENTS]
     return [_component(spec) for spec in specs if type(spec).__name__ != "NoneTensorSpec"]
 
 
 def _component(spec: Any) -> Component:
-    layout = _LAYOUTS.get(type(spec).__name__, "other")
-    dtype, shape = getattr(spec, "_dtype", None), getattr(spec, "_shape", None)
-    if layout == "other" or dtype is None:
+    layout = _LAYOUTS.get(type(spec).__name__)
+    dtype = getattr(spec, "_dtype", None)
+    if layout is None or dtype is None:
         return Component(type(spec).__name__, None, None, "other")
-    fixed = dtype.name not in ("string", "variant", "resource")
-    dimensions = None if shape is None or shape.ndims is None else shape.as_list()
-    return Component(dtype.name, int(dtype.size) if fixed else None, dimensions, layout)
+    item_bytes = None
+    if dtype.name not in ("string", "variant", "resource"):
+        item_bytes = int(dtype.size)
+    shape = getattr(spec, "_shape", None)
+    dimensions = None
+    if shape is not None and shape.ndims is not None:
+        dimensions = shape.as_list()
+    return Component(dtype.name, item_bytes, dimensions, layout)
 
 
 def arguments_of(dataset: Any, op: str) -> dict[str, int | None]:
-    """A value is None where only the running graph knows it."""
+    """Return a dataset's integer arguments. A value is None if only the running graph knows it."""
     attributes = vars(dataset)
     arguments: dict[str, int | None] = {}
     for name in _ARGUMENTS:
@@ -51,35 +81,89 @@ def arguments_of(dataset: Any, op: str) -> dict[str, int | None]:
         if given is not None:
             value = constant(given)
             arguments[name] = int(value) if isinstance(value, int) else None
-    arguments.update(randomness.describe(dataset))
+    graph = _function_graph(dataset)
+    if graph is not None:
+        arguments["is_random"] = _is_random(graph)
     if op == "Cache":
         filename = constant(attributes.get("_filename"))
         arguments["to_file"] = None if filename is None else int(bool(filename))
     if op == "Options":
-        tuning = getattr(attributes.get("_options_attr"), "autotune", None)
-        arguments["autotune"] = int(getattr(tuning, "enabled", None) is not False)
-        arguments["ram_budget"] = getattr(tuning, "ram_budget", None) or 0
+        autotune = getattr(attributes.get("_options_attr"), "autotune", None)
+        arguments["autotune"] = int(getattr(autotune, "enabled", None) is not False)
+        arguments["ram_budget"] = getattr(autotune, "ram_budget", None) or 0
     if op == "TensorSlice":
         shape = source_tensors(dataset)[0].shape
         arguments["rows"] = shape.as_list()[0] if shape.ndims else None
     return arguments
 
 
+def _function_graph(dataset: Any) -> Any:
+    """Return the graph of the function that a dataset applies, or None if it has no function."""
+    # https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/data/ops/structured_function.py
+    for attribute in _FUNCTION_ATTRIBUTES:
+        function = getattr(vars(dataset).get(attribute), "_function", None)
+        graph = getattr(function, "graph", None)
+        if graph is not None:
+            return graph
+    return None
+
+
+def _is_random(graph: Any) -> int | None:
+    """Return 1 if a function draws random numbers, which a later cache would freeze, or else 0.
+
+    Return None if it has other state or runs Python code, so that there is no telling.
+    """
+    operations = graph.get_operations()
+    # A call or a branch is stateful if anything inside it is.
+    stateful = {op.type for op in operations if getattr(op, "_is_stateful", True)}
+    if any(_RANDOM_OP.search(name) for name in stateful):
+        return 1
+    # Keras's random layers give stateless ops a seed from a variable, which they then advance.
+    if "AssignVariableOp" in stateful and any(_RANDOM_OP.search(op.type) for op in operations):
+        return 1
+    if all(_REPEATABLE_OP.search(name) for name in stateful):
+        return 0
+    return None
+
+
 def source_tensors(dataset: Any) -> list[Any]:
-    """The data that `from_tensor_slices` or `from_tensors` keeps."""
+    """Return the tensors that `from_tensor_slices` or `from_tensors` keeps."""
     return list(vars(dataset).get("_tensors") or ())
 
 
-def device_of(tensors: list[Any]) -> str | None:
-    """The GPU that has the most of a source's data."""
-    largest = max(filter(is_eager, tensors), key=lambda t: t._num_elements(), default=None)
-    found = None if largest is None else re.search(r"GPU:(\d+)$", largest.backing_device)
-    return f"GPU:{found[1]}" if found else None
+def file_names(dataset: Any) -> list[bytes]:
+    """Return the strings that a dataset yields, if they come from a constant list. Otherwise []."""
+    while op_of(dataset) in _PASS_THROUGH_OPS:
+        adapted = vars(dataset).get("_dataset")  # only a DatasetV1Adapter has this
+        dataset = dataset._inputs()[0] if adapted is None else adapted
+    tensors = source_tensors(dataset)
+    if len(tensors) != 1 or tensors[0].dtype.name != "string":
+        return []
+    names = tensors[0]
+    while not is_eager(names) and names.op.type in ("Reshape", "Identity"):
+        names = names.op.inputs[0]
+    if not 0 < (names.shape.num_elements() or 0) <= _MOST_FILE_NAMES:
+        return []
+    if is_eager(names):
+        return list(sys.modules["numpy"].ravel(names._numpy()))
+    if names.op.type == "Const":
+        return list(names.op.get_attr("value").string_val)
+    return []
+
+
+def gpu_of(tensors: list[Any]) -> str | None:
+    """Return the name of the GPU that has the largest of these tensors, if it is on one."""
+    eager_tensors = [tensor for tensor in tensors if is_eager(tensor)]
+    if not eager_tensors:
+        return None
+    largest = max(eager_tensors, key=lambda tensor: tensor._num_elements())
+    match = re.search(r"GPU:\d+$", largest.backing_device)
+    return match[0] if match else None
 
 
 def origin_of(data: Any) -> str:
-    """What the bulk of a source's data was before TensorFlow took it."""
-    parts = leaves(data)
+    """Return what kind of data the job gave to a source dataset, for `Node.data_origin`."""
+    parts = _flatten(data)
     if any(hasattr(part, "__array_interface__") and not _is_tensor(part) for part in parts):
         return "array"
     tensors = [part for part in parts if _is_tensor(part)]
@@ -91,8 +175,9 @@ def origin_of(data: Any) -> str:
 
 
 def arrays_in(data: Any) -> list[Any]:
-    array = getattr(sys.modules.get("numpy"), "ndarray", None)
-    return [part for part in leaves(data) if type(part) is array]
+    """Return the NumPy arrays in a nested structure."""
+    array_class = getattr(sys.modules.get("numpy"), "ndarray", None)
+    return [part for part in _flatten(data) if type(part) is array_class]
 
 
 def is_eager(tensor: Any) -> bool:
@@ -100,10 +185,12 @@ def is_eager(tensor: Any) -> bool:
 
 
 def host_address(tensor: Any) -> int | None:
-    """Where an eager tensor's bytes are, if finding out costs no copy."""
-    if not is_eager(tensor) or "CPU" not in tensor.backing_device or not _is_plain(tensor.dtype):
+    """Return the address of an eager tensor's bytes, or None if finding it would make a copy."""
+    if not is_eager(tensor) or "CPU" not in tensor.backing_device:
         return None
-    view = _View()
+    if not _NUMERIC_DTYPE.fullmatch(tensor.dtype.name):
+        return None
+    view = _PyBuffer()
     if _get_buffer(tensor, view, _STRIDED_WITH_FORMAT):
         return None
     address: int | None = view[0]
@@ -111,25 +198,31 @@ def host_address(tensor: Any) -> int | None:
     return address
 
 
-_STRIDED_WITH_FORMAT = 0x1C
-# Prototypes of our own: setting argtypes on ctypes.pythonapi's would change them for the job too.
-_get_buffer = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_void_p, ctypes.c_int)(
-    ("PyObject_GetBuffer", ctypes.pythonapi)
-)
-_release_buffer = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)(("PyBuffer_Release", ctypes.pythonapi))
+def constant(value: Any) -> Any:
+    """Return a scalar tensor's value, or None if it is not constant. Other values pass through."""
+    if is_eager(value):
+        if value.shape.ndims != 0:
+            return None
+        value = value.numpy()
+    elif _is_tensor(value):
+        # `constant_value()` is avoided, since it would forbid the job to feed this tensor.
+        if _op_type(value) != "Const" or value.shape.ndims != 0:
+            return None
+        tensor_util = sys.modules["tensorflow.python.framework.tensor_util"]
+        value = tensor_util.MakeNdarray(value.op.get_attr("value"))
+    return value.item() if hasattr(value, "item") else value
 
 
-def leaves(structure: Any) -> list[Any]:
-    """As tf.data sees a structure: dicts and tuples nest, and a list is one tensor."""
+def _flatten(structure: Any) -> list[Any]:
+    """Return a structure's leaves as tf.data sees them: dicts and tuples nest, and lists do not."""
     if isinstance(structure, dict):
         structure = tuple(dict.values(structure))
-    if isinstance(structure, tuple):
-        return [leaf for part in structure for leaf in leaves(part)]
-    return [structure]
-
-
-def _is_plain(dtype: Any) -> bool:
-    return bool(re.fullmatch(r"bool|u?int(8|16|32|64)|float(16|32|64)|complex\d+", dtype.name))
+    if not isinstance(structure, tuple):
+        return [structure]
+    leaves = []
+    for part in structure:
+        leaves += _flatten(part)
+    return leaves
 
 
 def _is_tensor(value: Any) -> bool:
@@ -138,15 +231,3 @@ def _is_tensor(value: Any) -> bool:
 
 def _op_type(tensor: Any) -> str | None:
     return getattr(getattr(tensor, "op", None), "type", None)
-
-
-def constant(value: Any) -> Any:
-    if is_eager(value):
-        value = value.numpy() if value.shape.ndims == 0 else None
-    elif _is_tensor(value):
-        # Not constant_value(), which would forbid the job to feed this tensor.
-        if _op_type(value) != "Const" or value.shape.ndims != 0:
-            return None
-        tensor_util = sys.modules["tensorflow.python.framework.tensor_util"]
-        value = tensor_util.MakeNdarray(value.op.get_attr("value"))
-    return value.item() if hasattr(value, "item") else value

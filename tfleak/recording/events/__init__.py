@@ -88,4 +88,6 @@ Event = Union[
     raw.FrameValues,
     raw.LoopContext,
     raw.LoopStates,
+    raw.DataFiles,
+    raw.DataFileSizes,
 ]  # fmt: skip

@@ -5,7 +5,7 @@ never reach the analysis, a report or a bundle.
 """
 
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Dict, List, Optional
 
 
@@ -55,6 +55,27 @@ class AdoptedStage(RawFact):
     stage: int
     methods: List[str]  # the one that builds such a dataset, and then those of its inputs
     consumer: Optional[int]  # the nearest adopted Stage that it feeds
+
+
+@dataclass
+class DataFiles(RawFact):
+    """A sample of the files that a node reads. It precedes the Node that it belongs to."""
+
+    node: int
+    reader: str  # TFRecord, TextLine or FixedLengthRecord
+    is_compressed: bool
+    record_bytes: Optional[int] = None  # if all records have the same size
+    names: List[str] = field(default_factory=list)
+    directory: str = ""  # the job's working directory, for relative names
+
+
+@dataclass
+class DataFileSizes(RawFact):
+    """The mean sizes that tfleak measured for a DataFiles event, outside the job."""
+
+    key: str  # a digest of that event
+    file_bytes: Optional[int] = None  # once decompressed
+    record_bytes: Optional[int] = None
 
 
 @dataclass
@@ -111,7 +132,7 @@ class Entry:
     """One way to reach an object from the object of an earlier entry."""
 
     parent: int  # the index of that entry, or ROOT
-    # variable   of the frame, or a global or closure variable of a function
+    # variable   of the frame, or a function's global, closure variable or parameter's default
     # attribute  of an instance, class or module
     # key        a dict's item with a string key
     # index      a sequence's or a dict's item with an integer key
@@ -120,6 +141,8 @@ class Entry:
     name: str
     value: Value
     same_as: Optional[int] = None  # an earlier entry of this object, which has its children
+    # Of a set, a dict's keys, or a longer list. A test such as `step in EVAL_STEPS` needs them.
+    smallest_integers: Optional[List[int]] = None
 
 
 ROOT = -1

@@ -14,7 +14,6 @@ from collections.abc import Iterator
 from tfleak.recording.events import NativeStacks, Symbol, UserText
 from tfleak.recording.streams import Recording
 
-ROLE = "symbols"
 # The structures of 64-bit little-endian ELF (see elf(5)), skipping the fields that are not read.
 # Elf64_Ehdr: the start of e_ident, e_phoff, e_shoff, e_phentsize, e_phnum, e_shentsize, e_shnum
 _HEADER = struct.Struct("<6s26xQQ6xHHHH")

@@ -1,0 +1,120 @@
+"""Watches the signs of training: updates of variables, and gradient tapes that stay open.
+
+https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/eager/backprop.py
+"""
+
+from __future__ import annotations
+
+import weakref
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any, Callable
+
+from tfleak.agent.python import frames
+from tfleak.agent.tensorflow import hooks
+from tfleak.recording.events import Event, OpenTape, Sample
+
+_MOST_TAPES = 64
+# An ordinary tape is open for a part of one step, which can span a sample or two.
+_SAMPLES_UNTIL_REPORTED = 4
+
+
+class UpdateCounter:
+    """Counts the moments at which the job changes a variable, which tell training from loading."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._is_eager: Callable[[], bool] | None = None
+        self._latest_function: weakref.ref[Any] | None = None
+        self._updating_functions: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    def add(self, _: object = None) -> None:
+        """Count an assignment or a gradient tape.
+
+        If it is being traced, every later call of the traced `tf.function` counts too.
+        """
+        self.count += 1
+        if self._is_eager is None:
+            self._is_eager = hooks.find("eager.context", "executing_eagerly")
+        if self._latest_function is None:
+            return
+        function = self._latest_function()
+        if function is not None and not self._is_eager():
+            self._updating_functions.add(function)
+
+    def function_called(self, function: Any) -> None:
+        """Note that eager code has called a `tf.function`."""
+        self._latest_function = weakref.ref(function)
+        if function in self._updating_functions:
+            self.count += 1
+
+
+@dataclass
+class _Tape:
+    """One gradient tape. Its times are numbers of samples."""
+
+    place: tuple[str, int, str]  # the file, line and function that opened it
+    opened_at: int
+    paused_at: int | None = None
+    longest_pause: int | None = None  # set once it has been resumed
+
+
+class TapeWatcher:
+    """Reports the oldest tape that has been recording for several samples.
+
+    A tape that is paused and resumed, or entered again, keeps all that it has recorded.
+    """
+
+    def __init__(self) -> None:
+        self._tapes: dict[int, _Tape] = {}  # by the GradientTape's id, oldest first
+        self._samples = 0
+        self._reported: _Tape | None = None
+
+    def opening(self, gradient_tape: Any, start: FrameType) -> None:
+        key = id(gradient_tape)
+        tape = self._tapes.get(key)
+        # `_tape` is None in a new GradientTape, which may have the id of a dead one.
+        if tape and gradient_tape._tape is not None:
+            self._resume(tape)
+            return
+        self._tapes.pop(key, None)
+        if len(self._tapes) >= _MOST_TAPES:
+            self._drop_finished_tapes()
+        caller = frames.nearest_users(start)
+        if caller and len(self._tapes) < _MOST_TAPES:
+            place = (caller.f_code.co_filename, caller.f_lineno, caller.f_code.co_name)
+            self._tapes[key] = _Tape(place, self._samples)
+
+    def closing(self, gradient_tape: Any) -> None:
+        tape = self._tapes.get(id(gradient_tape))
+        if tape:
+            tape.paused_at = self._samples
+
+    def events(self, _: Sample) -> list[Event]:
+        self._samples += 1
+        oldest = next(filter(self._is_in_use, list(self._tapes.values())), None)
+        if oldest and self._samples - oldest.opened_at < _SAMPLES_UNTIL_REPORTED:
+            oldest = None
+        if oldest is self._reported:
+            return []
+        self._reported = oldest
+        if oldest is None:
+            return [OpenTape(None)]
+        return [OpenTape(frames.describe(*oldest.place))]
+
+    def _resume(self, tape: _Tape) -> None:
+        pause = self._samples - tape.paused_at if tape.paused_at else 0
+        tape.longest_pause = max(tape.longest_pause or 0, pause)
+        tape.paused_at = None
+
+    def _drop_finished_tapes(self) -> None:
+        tapes = list(self._tapes.items())  # a copy, since another thread may add one
+        self._tapes = {key: tape for key, tape in tapes if self._is_in_use(tape)}
+
+    def _is_in_use(self, tape: _Tape) -> bool:
+        """Return whether a tape is recording, or is in a pause like those it was resumed from."""
+        if tape.paused_at is None:
+            return True
+        if tape.longest_pause is None:
+            return False
+        return self._samples - tape.paused_at <= 2 * tape.longest_pause + 2

@@ -8,7 +8,7 @@ from support import ROOT
 
 from tfleak.analysis.rules import BY_SUBJECT, RULES
 from tfleak.analysis.rules.unexplained import UNEXPLAINED
-from tfleak.analysis.sections.shortages import KINDS
+from tfleak.analysis.shortages import KINDS
 from tfleak.report import Kind
 from tfleak.report.schema import json_schema
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tfleak.analysis import arbiter, trials, verdict
+from tfleak.analysis import arbiter, shortages, trials, verdict
 from tfleak.analysis.accounts.books import keep_books
 from tfleak.analysis.diagnosis import Diagnosis
-from tfleak.analysis.findings import from_judgements, threat, with_host_limit
+from tfleak.analysis.findings import write_findings
 from tfleak.analysis.forecast import assemble
 from tfleak.analysis.forecast.time_to_limit import LeakProjector
 from tfleak.analysis.model import attached, remedies
@@ -24,7 +24,6 @@ from tfleak.analysis.sections import (
     outcome,
     peaks,
     ranks,
-    shortages,
     split,
 )
 from tfleak.recording.events import Trial
@@ -52,9 +51,10 @@ def analyse(
     cut_short = (run.end, run.exit_code) != ("exited", 0)
     pause = last_moment.find_last_pause(job) if cut_short else None
     last_holders = last_moment.holders_at_end(job, books) if cut_short or job.ran_out else []
-    found = from_judgements(judgements, LeakProjector(job, judgements, run).growth)
-    found = shortages.with_shortages(found, job, last_holders)
-    findings = sorted((with_host_limit(finding, run) for finding in found), key=threat)
+    selected = arbiter.select(
+        judgements, shortages.exhausted_pools(job), shortages.largest_holder(job, last_holders)
+    )
+    findings = write_findings(selected, run, LeakProjector(job, judgements, run).growth)
     forecast = assemble.describe(job, judgements, run, findings)
     conclusion = verdict.decide(findings, judgements, run, pause)
 

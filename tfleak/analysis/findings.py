@@ -1,114 +1,99 @@
-"""Turns the arbiter's groups into the findings of a report."""
+"""Writes a `Finding` for each fault that the arbiter selected. No other code creates one."""
 
-import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
-from typing import Any
 
 from tfleak.analysis.accounts.segmenter import Form
-from tfleak.analysis.arbiter import Group, Judgement
-from tfleak.analysis.model.space import Space
-from tfleak.recording.events import Call
+from tfleak.analysis.arbiter import Candidate, Group, threat
 from tfleak.report import Finding, Growth, Kind, Method, NativeFrame, Run, Verdict
 from tfleak.report.fix_wording import describe_fixes
-from tfleak.report.words import counted, size
+from tfleak.report.words import counted, device_name, size
 
 _MOST_OTHER_SPACES = 3  # processes and devices that a finding mentions besides its own
+# If more than this share of a leak is not resident, the user will not see it in the job's RAM.
+_UNWRITTEN_SHARE = 0.5
 
 
-def from_judgements(
-    judgements: Sequence[Judgement], project: Callable[[Judgement, Group], Growth | None]
+def write_findings(
+    selected: Sequence[Candidate], run: Run, project: Callable[[Group], Growth | None]
 ) -> list[Finding]:
-    """Return one finding for each fault, even if it is in several processes or on several devices.
+    """Return the findings, the most serious first.
 
     `project` returns a leak's rate, with the forecast of when it reaches the limit.
     """
-    by_fault: dict[Hashable, list[Finding]] = {}
-    for judgement in judgements:
-        for group in judgement.findings:
-            growth = project(judgement, group) if group.verdict is Verdict.LEAK else None
-            finding = _make_finding(group, growth)
-            by_fault.setdefault(_fault_key(finding), []).append(finding)
     findings = []
-    for duplicates in by_fault.values():
-        findings += _merge_across_spaces(duplicates)
-    return findings
+    for candidate in selected:
+        growth = None
+        if candidate.group and candidate.verdict is Verdict.LEAK:
+            growth = project(candidate.group)
+        findings.append(_write_finding(candidate, run, growth))
+    return sorted(findings, key=threat)
 
 
-def threat(finding: Finding) -> tuple[int, float]:
-    """Return a sort key that puts the most serious finding first.
-
-    Leaks come first, by their share of the limit, then holders by ceiling, then the allocator.
-    """
-    order = list(Verdict).index(finding.verdict)
-    is_endless = finding.still_filling and finding.ceiling_bytes is None
-    if (is_endless and finding.kind is Kind.CACHE) or finding.kind is Kind.POOL_EXHAUSTED:
-        return order, -math.inf
-    amount = finding.ceiling_bytes or finding.held_bytes or 0
-    if finding.growth:
-        return order, -amount / (finding.limit_bytes or 1)
-    return order, -amount
-
-
-def placed(space: Space, call: Call | None, **fields: Any) -> Finding:
-    """Return a finding with `fields`, plus the process and device of `space` and line of `call`."""
-    process, pool = space.process, space.pool
-    if pool:
-        fields.update(device=pool.label, in_use_bytes=pool.peak)
-    if call and call.frames:
-        here = call.frames[0]
-        fields.update(file=process.places.file(here), line=here.line, source=here.source or None)
-        fields.update(called_from=process.places.callers(call.frames))
-    return Finding(pid=process.pid, rank=process.rank, limit_bytes=space.limit, **fields)
-
-
-def with_host_limit(finding: Finding, run: Run) -> Finding:
-    """Give a finding in RAM the limit and the peak of the whole job."""
-    if finding.device != "host":
-        return finding
-    return replace(finding, limit_bytes=run.limit_bytes, in_use_bytes=run.peak_host_bytes)
-
-
-def _fault_key(finding: Finding) -> Hashable:
-    """Return a key that is equal for the same fault in different processes or on other devices."""
-    place = (finding.file, finding.line, *finding.called_from) if finding.line else finding.device
-    return finding.kind.removeprefix("gpu-"), place, finding.rank
-
-
-def _make_finding(group: Group, growth: Growth | None) -> Finding:
-    fault, account = group.fault, group.lead.case.account
-    describe = group.lead.explanation.describe
-    assert describe
-    description = describe(fault)
-    summary = description.summary
-    if group.verdict is Verdict.RETAINED and not description.states_size:
-        summary += f", up to {size(fault.ceiling or fault.held)}"
-    stage = description.stage
-    return placed(
-        account.space,
-        description.call,
-        verdict=group.verdict,
-        kind=group.lead.kind,
-        summary=summary,
-        stage=stage.name if stage and description.call is stage.stage.call else None,
-        pipeline=account.space.pipeline_of[stage.stage.id] if stage else None,
-        held_bytes=fault.held,
-        ceiling_bytes=fault.ceiling,
-        still_filling=fault.is_filling,
-        method=_method(group),
+def _write_finding(candidate: Candidate, run: Run, growth: Growth | None) -> Finding:
+    space, description, location = candidate.space, candidate.description, candidate.location
+    # All of the job's processes share the host's memory.
+    limit, in_use = run.limit_bytes, run.peak_host_bytes
+    if space.pool:
+        limit, in_use = space.limit, space.pool.peak
+    return Finding(
+        verdict=candidate.verdict,
+        kind=candidate.kind,
+        summary=_summary(candidate),
+        file=location.file,
+        line=location.line,
+        source=location.source,
+        called_from=list(location.called_from),
+        stage=location.stage,
+        pipeline=space.pipeline_of[description.stage.stage.id] if description.stage else None,
+        device=candidate.device,
+        pid=space.process.pid,
+        rank=space.process.rank,
+        limit_bytes=limit,
+        in_use_bytes=in_use,
+        held_bytes=candidate.held_bytes,
+        ceiling_bytes=candidate.ceiling_bytes,
+        still_filling=candidate.still_filling,
+        method=_method(candidate.group) if candidate.group else Method.MEASURED,
         growth=growth,
         kept_by=description.kept_by,
-        evidence=[*description.evidence, *_growth_evidence(group), *_worker_evidence(group)],
+        evidence=_evidence(candidate),
         fix=describe_fixes(description.fixes),
         fixes=tuple(description.fixes),
-        native_stack=None if description.kept_by else _native_stack(group),
+        native_stack=_native_stack(candidate),
     )
 
 
-def _native_stack(group: Group) -> list[NativeFrame] | None:
-    """Return the native stack of the largest account that has one, ignoring very small accounts."""
-    least_bytes = group.lead.case.policy.minor * group.fault.held
+def _summary(candidate: Candidate) -> str:
+    """Return the rule's summary. That of a bounded holder must also say how large it gets."""
+    description, group = candidate.description, candidate.group
+    if group and group.verdict is Verdict.RETAINED and not description.states_size:
+        return f"{description.summary}, up to {size(group.fault.ceiling or group.fault.held)}"
+    return description.summary
+
+
+def _evidence(candidate: Candidate) -> list[str]:
+    evidence = list(candidate.description.evidence)
+    if candidate.group:
+        evidence.extend(_growth_evidence(candidate.group))
+        evidence.extend(_worker_evidence(candidate.group))
+    for space, held in candidate.elsewhere[:_MOST_OTHER_SPACES]:
+        if space.process.pid == candidate.space.process.pid:
+            device = space.pool.label if space.pool else "host"
+            evidence.append(f"It also holds {size(held)} on {device_name(device)}.")
+        else:
+            evidence.append(f"It also holds {size(held)} in another process.")
+    for shortage in candidate.shortages:
+        evidence.extend(shortage.description.evidence)
+    return evidence
+
+
+def _native_stack(candidate: Candidate) -> list[NativeFrame] | None:
+    """Return the native stack of the largest account that has one, unless a keeper is known."""
+    group = candidate.group
+    if group is None or candidate.description.kept_by:
+        return None
+    least_bytes = group.lead.case.policy.mention_share * group.fault.held
     for claim in group.claims:
         if claim.case.account.peak >= least_bytes:
             stack = claim.case.stacks.typical()
@@ -128,7 +113,7 @@ def _method(group: Group) -> Method:
 
 def _growth_evidence(group: Group) -> Iterator[str]:
     """Yield a sentence if steady growth began late, and one if most of it is not resident."""
-    account, shape, policy = group.account, group.fault.shape, group.lead.case.policy
+    account, shape = group.account, group.fault.shape
     if not shape.grows:
         return
     phase = shape.phase
@@ -138,7 +123,7 @@ def _growth_evidence(group: Group) -> Iterator[str]:
         yield f"It began late, after {counted(passed, unit)}."
     if account.untouched and not account.is_worker and not account.stage:
         unwritten = account.untouched[shape.end]
-        if unwritten > policy.most * shape.gained:
+        if unwritten > _UNWRITTEN_SHARE * shape.gained:
             yield f"{size(unwritten)} of it has never been written, and so takes no RAM yet."
 
 
@@ -167,29 +152,3 @@ def _most_at_once(lives: Iterable[tuple[int, int]]) -> int:
         changes.append((first, 1))
         changes.append((last + 1, -1))
     return max(accumulate(change for _, change in sorted(changes)))
-
-
-def _merge_across_spaces(duplicates: Sequence[Finding]) -> list[Finding]:
-    """Keep the findings of one process and device, and mention the others in the evidence.
-
-    Several findings in the same process and device are different faults that share a line, so all
-    of those are kept.
-    """
-
-    def gpu_kinds_first(finding: Finding) -> tuple[bool, tuple[int, float]]:
-        return not finding.kind.startswith("gpu-"), threat(finding)
-
-    by_space: dict[Hashable, list[Finding]] = {}
-    for finding in sorted(duplicates, key=gpu_kinds_first):
-        by_space.setdefault((finding.pid, finding.device), []).append(finding)
-    kept, *other_spaces = by_space.values()
-
-    first = kept[0]
-    evidence = list(first.evidence)
-    for findings in other_spaces[:_MOST_OTHER_SPACES]:
-        held = size(sum(finding.held_bytes or 0 for finding in findings))
-        if findings[0].pid == first.pid:
-            evidence.append(f"It also holds {held} on {findings[0].place_of_memory}.")
-        else:
-            evidence.append(f"It also holds {held} in another process.")
-    return [replace(first, evidence=evidence), *kept[1:]]

@@ -1,9 +1,11 @@
 """The tensors that were live when a device's memory peaked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 from tfleak.report.enums import Role
+from tfleak.report.fixes import Fix
+from tfleak.report.json_values import NOT_IN_JSON
 from tfleak.report.locations import at
 from tfleak.report.words import size
 
@@ -66,6 +68,8 @@ class Saving:
     change: Annotated[str, "batch, sequence, precision, optimizer, recompute or captured."]
     bytes: Annotated[int, "The saving, as estimated from the tensors' shapes."]
     text: str
+    # The value that `text` was written from.
+    fix: Fix | None = field(default=None, metadata=NOT_IN_JSON)
 
 
 @dataclass(frozen=True, kw_only=True)

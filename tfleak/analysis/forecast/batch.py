@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import StatisticsError, linear_regression
 
-from tfleak.analysis.model import effects
 from tfleak.analysis.model.arithmetic import BATCHES
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.progress import dataset_of
 from tfleak.recording.events import ENDLESS, Frame, Loop, Node, Resized
 from tfleak.report import BatchRow, Forecast
+from tfleak.report.fix_wording import SMALLER_BATCH
 from tfleak.report.words import size
 
 MOST_TRIED = 4  # reruns
@@ -272,7 +272,7 @@ def add_largest_batch(forecast: Forecast, process: Process, reruns: Sequence[Res
     call = f"`{name}` at {process.places.line(frame)}"
     found, summary = _judge_reruns(batch, call, needs(process, forecast, reruns), reruns)
     if found and found < batch.size and any(phase.trains for phase in process.phases):
-        summary += f" {effects.SMALLER_BATCH}"
+        summary += f" {SMALLER_BATCH}"
     rows = [
         BatchRow(
             batch_size=rerun.batch_size,

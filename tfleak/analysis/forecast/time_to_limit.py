@@ -20,14 +20,16 @@ class LeakProjector:
     def __init__(self, job: Job, judgements: Sequence[Judgement], run: Run) -> None:
         self._job = job
         self._judgements = judgements
+        self._judgement_of = {judgement.books: judgement for judgement in judgements}
         self._peak_host_bytes = run.peak_host_bytes or 0
         self._projections: dict[tuple[Books, Phase], Projection | None] = {}
 
-    def growth(self, judgement: Judgement, leak: Group) -> Growth | None:
+    def growth(self, leak: Group) -> Growth | None:
         """Return a leak's rate, that of all leaks in its loop, and when the limit is reached."""
         growth, phase = leak.fault.shape.growth, leak.fault.shape.phase
         if growth is None or phase is None:
             return growth
+        judgement = self._judgement_of[leak.lead.case.books]
         growth = replace(growth, total_bytes=_rate_of_all_leaks(judgement, phase, growth))
 
         limit = judgement.books.space.limit

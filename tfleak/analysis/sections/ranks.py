@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import median_low
 
-from tfleak.analysis.arbiter import Judgement
+from tfleak.analysis.arbiter import Judgement, threat
 from tfleak.analysis.diagnosis import Diagnosis
-from tfleak.analysis.findings import threat
 from tfleak.analysis.forecast import nodes
 from tfleak.analysis.policy import DEFAULT
 from tfleak.report import Finding, RankRow, Report, Verdict

@@ -9,6 +9,8 @@ from functools import cached_property
 from tfleak.analysis.model.space import Space
 from tfleak.recording.events import LayerTraits
 from tfleak.report import PeakHolder, Role, Saving
+from tfleak.report.fix_wording import describe_fixes
+from tfleak.report.fixes import Advice, Effect
 from tfleak.report.words import size
 
 _OF_A_BATCH = (Role.ACTIVATIONS, Role.GRADIENTS, Role.INPUT)
@@ -109,7 +111,7 @@ def _batch(step: _Step) -> Iterator[Saving]:
         ]
         factor, saved = step.shrunk(powers, batch)
         each = " on each GPU" if step.space.pool and step.space.process.pools > 1 else ""
-        text = f"Lower the batch size from {batch:,} to {batch // factor:,}{each}"
+        text = f"lower the batch size from {batch:,} to {batch // factor:,}{each}"
         effect = None
         if any(power > 1 for _, power in powers):
             effect = "fewer pairs of examples meet"
@@ -135,7 +137,7 @@ def _sequence(step: _Step) -> Iterator[Saving]:
             if length in shape[1:] or shape[0] == tokens
         ]
         factor, saved = step.shrunk(powers, length)
-        text = f"Shorten the sequences from {length:,} to {length // factor:,}"
+        text = f"shorten the sequences from {length:,} to {length // factor:,}"
         yield _saving("sequence", saved, text, "the model sees less context")
 
 
@@ -153,7 +155,7 @@ def _precision(step: _Step) -> Iterator[Saving]:
     else:
         policy, hardware = "mixed_float16", ""
     text = (
-        f'Call `keras.mixed_precision.set_global_policy("{policy}")` first{hardware}, and give the'
+        f'call `keras.mixed_precision.set_global_policy("{policy}")` first{hardware}, and give the'
         ' last layer `dtype="float32"`'
     )
     yield _saving("precision", saved, text, "it rounds more")
@@ -173,7 +175,7 @@ def _optimizer(step: _Step) -> Iterator[Saving]:
     lighter = "`Adafactor` or plain `SGD`" if step.has("Adafactor") else "plain `SGD`"
     state = step.total(Role.OPTIMIZER)
     if state >= step.space.process.policy.most * step.total(Role.WEIGHTS):
-        text = f"Use an optimizer with less state, such as {lighter}"
+        text = f"use an optimizer with less state, such as {lighter}"
         yield _saving("optimizer", state, text, _RETUNE)
 
 
@@ -195,7 +197,7 @@ def _recompute(step: _Step) -> Iterator[Saving]:
         held = sum(each.bytes for each in kept)
         saved = min(int(held * (1 - 2 / math.sqrt(layers))), held - kept[0].bytes)
         text = (
-            f"Wrap blocks of about {round(math.sqrt(layers))} layers in `tf.recompute_grad`, at the"
+            f"wrap blocks of about {round(math.sqrt(layers))} layers in `tf.recompute_grad`, at the"
             " cost of a second forward pass. A block that draws random numbers would change results"
         )
         yield _saving("recompute", saved, text)
@@ -213,7 +215,7 @@ def _captured(step: _Step) -> Iterator[Saving]:
     in_graph = [h for h in step.holders if h.place in maps and h.role is Role.OTHER and h.note]
     if maps:
         text = (
-            "If a `map` function uses a large array or tensor from outside itself, make that a"
+            "if a `map` function uses a large array or tensor from outside itself, make that a"
             " `tf.Variable`, which is not copied for each `map`"
         )
         yield _saving("captured", sum(each.bytes for each in (*copies, *in_graph)), text)
@@ -224,4 +226,10 @@ def _saving(change: str, saved: int, text: str, effect: str | None = None) -> Sa
     outcome = f"That saves about {size(saved)}"
     if effect:
         outcome += f", but changes results: {effect}"
-    return Saving(change=change, bytes=saved, text=f"{text}. {outcome}.")
+    on_results = Effect.NONE
+    if effect:
+        on_results = Effect.OTHER
+    elif change == "recompute":
+        on_results = Effect.POSSIBLE
+    fix = Advice(f"{text}. {outcome}.", saving=saved, effect=on_results)
+    return Saving(change=change, bytes=saved, text=describe_fixes([fix]), fix=fix)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tfleak.analysis.model.timeline import Timeline
-from tfleak.analysis.policy import Policy
 from tfleak.recording.events import Device, Gpu, GpuSample, Pool
 
 _ON_DEMAND_SHARE = 0.75  # a pool that begins below this share of its limit grows on demand
@@ -56,8 +55,9 @@ class DevicePool:
             return self.states[-1].limit
         return self.gpu.total_bytes if self.gpu else None
 
-    def grows_on_demand(self, policy: Policy) -> bool:
-        """Return whether the pool began well below its limit. By default it takes all at once."""
+    @property
+    def grows_on_demand(self) -> bool:
+        """Whether the pool began well below its limit. By default it takes all at once."""
         first = next((state.reserved for state in self.states if state.reserved), None)
         return bool(first and self.limit and first < _ON_DEMAND_SHARE * self.limit)
 
@@ -119,7 +119,9 @@ def _gpu_of(
     used = [
         gpu for gpu in gpus if any(reading.process_bytes for reading in cards.readings[gpu.index])
     ]
-    if len(gpus) == 1 or (pools == 1 and len(used) == 1):
-        return (used or gpus)[0]
+    if len(gpus) == 1:
+        return gpus[0]
+    if pools == 1 and len(used) == 1:
+        return used[0]
     order = visible(gpus, variables) or []
     return order[device.ordinal] if device and device.ordinal < len(order) else None

@@ -90,7 +90,7 @@ def _pool_index(job: Job) -> tuple[int, int]:
     index = spare = 0
     for process in job.processes:
         pools = [space.pool for space in job.gpus if space.pool and space.process is process]
-        if not pools or any(pool.grows_on_demand(job.policy) for pool in pools):
+        if not pools or any(pool.grows_on_demand for pool in pools):
             continue
         largest = max(process.timeline.samples, key=lambda sample: sample.pool_index or 0)
         # A pool that grows by doubling ends up at about twice its peak.

@@ -179,7 +179,7 @@ def _describe_gpu_copy(usage: Usage, pool: DevicePool, footprint: Footprint) -> 
         "The pool never gives memory back, so `del`, `gc.collect()` and `clear_session()` do not"
         " lower `nvidia-smi`.",
     ]
-    if reserved and pool.grows_on_demand(case.policy):
+    if reserved and pool.grows_on_demand:
         evidence.append(
             f"The pool grows by doubling, so {size(pool.peak)} in use shows as {size(reserved)}."
         )

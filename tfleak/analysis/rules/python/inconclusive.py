@@ -87,14 +87,14 @@ def _grew_in_first_epoch(case: Case) -> bool:
     phase = case.shape.phase
     if phase is None:
         return False
-    timeline = case.books.space.process.timeline
-    samples = [timeline.samples[at] for at in phase.indices]
+    counters = case.books.space.process.counters
     if phase.kind == "fit":
-        epochs = [sample.epochs for sample in samples]
+        counter = counters.epochs
     elif phase.kind == "loop" and (phase.unit == "epoch" or phase.is_nested):
-        epochs = [sample.rounds for sample in samples]
+        counter = counters.outer_iterations
     else:
         return False
+    epochs = [counter.counts[at] for at in phase.indices]
     # The first samples of a `fit` may come before its first epoch is counted.
     first_epoch = epochs[len(epochs) // 2]
     is_counted_late = epochs.index(first_epoch) > _UNCOUNTED_SAMPLES_SHARE * len(epochs)

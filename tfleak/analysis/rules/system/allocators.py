@@ -157,7 +157,7 @@ def gpu_pool(case: Case) -> Explanation | None:
     pool = case.account.space.pool
     if pool is None or case.account.holder is not Holder.FREE_POOL:
         return None
-    if not pool.grows_on_demand(case.policy):
+    if not pool.grows_on_demand:
         return Explanation(Strength.PURPOSE)
     if _grew_for_workspace(pool, case.process):
         return Explanation(Strength.PURPOSE)

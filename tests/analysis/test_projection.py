@@ -45,6 +45,16 @@ def test_nor_does_it_hide_a_square(factor, jump, when):
     assert forecast.low_bytes <= (300 + mib_at(PLANNED)) * MIB <= forecast.high_bytes
 
 
+@pytest.mark.parametrize("every", [5, 7, 9, 11])
+def test_a_leak_in_lumps_is_not_taken_to_slow_down(every):
+    def mib_at(step):
+        return 100 * (step // every)
+
+    forecast = forecast_of(mib_at)
+    assert abs(error(forecast, mib_at)) < 0.05
+    assert forecast.low_bytes > 0.9 * forecast.peak_host_bytes
+
+
 def test_without_a_planned_end_it_says_when_the_limit_is_reached():
     forecast = forecast_of(lambda step: 64 * step, planned=None)
     assert (forecast.fits, forecast.peak_host_bytes) == (None, None)

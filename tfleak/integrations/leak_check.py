@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tfleak.agent.block import Block
+from tfleak.analysis import trend
 from tfleak.analysis.policy import DEFAULT
 from tfleak.integrations.block_report import BlockReport
 from tfleak.integrations.watching import Watching
@@ -23,6 +24,7 @@ _READINGS = 4  # a round's memory is the least of the readings after its last fe
 _NOISE_BYTES = 256 << 10
 # TensorFlow keeps 1 to 3 KiB for each fit, predict and dataset, and the user cannot prevent that.
 _TENSORFLOW_BYTES_PER_CALL = 6 << 10
+_STEADY_RATE_SHARE = 0.5  # of the previous round's rate. Growth that falls below this is ending
 _MAX_GROWTH = 256 * MIB  # more than this would endanger the machine
 # The part of max_seconds that a cache is given to fill, and a slow function to pass.
 _GRACE_FRACTION = 0.25
@@ -62,10 +64,11 @@ def find_leak(work: Callable[[], object], tolerance: int | str, max_seconds: flo
     # The report's thresholds are meant for whole jobs, so also judge by the allocators' counts.
     calls = rounds[-1].calls
     growth = rounds[-1].bytes - rounds[1].bytes
-    rate = _bytes_per_call(rounds[-2], rounds[-1])
-    previous_rate = _bytes_per_call(rounds[-3], rounds[-2])
+    # Each round doubles the calls, so the last three totals cover three quarters of them.
+    fitted = trend.fit([(total.calls, total.bytes) for total in rounds[-3:]])
+    rate = fitted.late
     is_significant = rate > max(allowed, _TENSORFLOW_BYTES_PER_CALL)
-    is_steady = previous_rate > allowed and rate >= previous_rate / 2
+    is_steady = fitted.early > allowed and fitted.late >= _STEADY_RATE_SHARE * fitted.early
     if rate > allowed and growth >= _NOISE_BYTES:
         sensitive_report = _with_lower_thresholds(report, growth)
         causes = [
@@ -153,10 +156,6 @@ def _is_conclusive(growth: int, allowed_growth: int, calls: int, in_grace_period
     if growth <= _TENSORFLOW_BYTES_PER_CALL * calls // 2:
         return growth >= 4 * _NOISE_BYTES
     return growth >= 2 * DEFAULT.least_leak
-
-
-def _bytes_per_call(earlier: _Round, later: _Round) -> float:
-    return (later.bytes - earlier.bytes) / (later.calls - earlier.calls)
 
 
 def _reports_leak(report: BlockReport, allowed: int) -> bool:

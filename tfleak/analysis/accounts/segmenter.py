@@ -1,7 +1,7 @@
 """Classifies how a series of sizes changes over the run: level, growing, a sawtooth, and so on.
 
-Most tests use the lower envelope, which at each point is the lowest value from there to the end.
-Temporaries and the teeth of a sawtooth never raise it. A "floor" is the lowest point of one
+Every rate comes from `analysis.trend`. This module chooses the phase, the axis and the part of the
+series to fit, and names the shapes that are not steady growth. A "floor" is the lowest point of one
 repetition (a step or an epoch), and a point's "position" is its repetition number.
 """
 
@@ -9,17 +9,44 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
-from itertools import accumulate, compress, groupby, pairwise
+from itertools import compress, groupby, pairwise
 from statistics import median
 
+from tfleak.analysis import trend
 from tfleak.analysis.model.phases import Axis, Phase
 from tfleak.analysis.model.timeline import Series
 from tfleak.analysis.policy import Policy
+from tfleak.analysis.trend import Point
 from tfleak.report import Growth
 
-Point = tuple[float, float]  # (position, value)
+_FINAL_RELEASE_SHARE = 0.1  # of a phase. Memory that is freed this late goes with the loop's end
+_ONSET_LOOKBACK = 6  # points. A pause no longer than this is not the start of late growth
+_FEWEST_JUMPS = 3  # two may be a coincidence
+# A rise has reached new highs if this share of it is above all earlier levels. Less is asked of
+# repeated jumps, which are compared with the first half of the series, and so with their own start.
+_NEW_HIGH_SHARE = 0.5
+_NEW_HIGH_SHARE_OF_JUMPS = 0.25
 
-_BINS = 48  # the most floors that a series is reduced to
+# As shares of a sawtooth's height: the least fall that empties it, and the largest small rise.
+_EMPTYING_SHARE = 0.5
+_SMALL_RISE_SHARE = 0.25
+_LATE_TROUGH_SHARE = 0.1  # troughs are still rising if their later half has this share of the rise
+
+_FINAL_LEVEL_SHARE = 0.05  # of the samples: the last ones, which give a series' final level
+_KEPT_SHARE = 0.5  # a series that ends below this share of its highest level has not stayed full
+_FILLING_RATE_SHARE = 0.1  # of its mean rate. A series that has slowed to less has filled
+_NEGLIGIBLE_SHARE = 0.1  # a rise this small beside the level, or beside the gain, is a detail
+
+# Growth is stated per step, and not per epoch, if an epoch has this many steps, and this share of
+# the growth comes within the epochs.
+_FEWEST_INNER_REPETITIONS = 3
+_INNER_GROWTH_SHARE = 0.25
+
+# For `is_climbing`. A series is empty below the first share of its peak, and near its peak from the
+# second on. It is climbing if its last quarter took it this far above all earlier values.
+_EMPTY_SHARE = 0.01
+_NEAR_PEAK_SHARE = 0.9
+_CLIMBING_FACTOR = 1.025
 
 
 class Form(Enum):
@@ -123,7 +150,7 @@ def classify_peaks(peaks: Series, phase: Phase) -> Shape:
         return Shape()
     points = _points(axis, [peaks[index] for index in phase.indices])
     highest = [max(repetition) for _, repetition in groupby(points, _position)]
-    rate = _steady_rate(_floors(highest), phase.policy)
+    rate = trend.steady_rate(trend.find_floors(highest), phase.policy)
     if not rate:
         return Shape()
     return Shape(
@@ -142,11 +169,11 @@ def is_climbing(series: Series, policy: Policy) -> bool:
     This works without a count of steps.
     """
     peak = max(series)
-    nonempty = [value for value in series if value > peak * policy.minor**2]
-    if len(nonempty) < policy.fewest_rises or nonempty[-1] < policy.nearly_all * peak:
+    nonempty = [value for value in series if value > _EMPTY_SHARE * peak]
+    if len(nonempty) < policy.fewest_rises or nonempty[-1] < _NEAR_PEAK_SHARE * peak:
         return False
-    earlier = nonempty[: int(len(nonempty) * (1 - policy.tolerance))]
-    return nonempty[-1] > (1 + policy.minor * policy.tolerance) * max(earlier)
+    earlier = nonempty[: len(nonempty) * 3 // 4]
+    return nonempty[-1] > _CLIMBING_FACTOR * max(earlier)
 
 
 def lasting(series: Series, policy: Policy) -> float:
@@ -164,7 +191,7 @@ def _trim_final_release(series: Series, phase: Phase) -> Phase:
     positions = phase.axes[-1].values
     highest = values.index(max(values))
     span = positions[-1] - positions[0]
-    peaks_near_end = positions[-1] - positions[highest] <= phase.policy.minor * span
+    peaks_near_end = positions[-1] - positions[highest] <= _FINAL_RELEASE_SHARE * span
     if peaks_near_end and values[-1] < (values[0] + values[highest]) / 2:
         return phase.between(0, phase.indices[highest])
     return phase
@@ -173,13 +200,14 @@ def _trim_final_release(series: Series, phase: Phase) -> Phase:
 def _find_steady_growth(values: Series, phase: Phase, baseline: float) -> Shape | None:
     """Find growth at a steady rate through the whole phase."""
     axis = phase.judging_axis
-    floors = _floors(_points(axis, values))
-    rate = _steady_rate(floors, phase.policy)
+    floors = trend.find_floors(_points(axis, values))
+    rate = trend.steady_rate(floors, phase.policy)
     if not rate:
         return None
 
     # Going by the rate leaves out any unrelated jump. What was measured caps the result.
-    warm_position, warm_value = _envelope(floors)[_warm_up_length(floors, phase.policy)]
+    warm_up = trend.warm_up_length(floors, phase.policy)
+    warm_position, warm_value = trend.lower_envelope(floors)[warm_up]
     warm_up_repetitions = axis.repetitions - (axis.values[-1] - warm_position)
     final = max(values[-1], floors[-1][1])
     gained = min(
@@ -202,13 +230,13 @@ def _find_late_growth(values: Series, phase: Phase) -> Shape | None:
     span = positions[-1] - positions[0]
     if not span:
         return None
-    envelope = _envelope(_points(phase.axes[-1], values))
+    envelope = trend.lower_envelope(_points(phase.axes[-1], values))
     share = 1 / 2
     while True:
         tail_start = bisect_right(positions, positions[-1] - share * span) - 1
         if len(set(positions[tail_start:])) < phase.policy.fewest_repetitions:
             return None
-        rate = _steady_rate(_floors(envelope[tail_start:]), phase.policy)
+        rate = trend.steady_rate(trend.find_floors(envelope[tail_start:]), phase.policy)
         if rate:
             onset = _find_onset(envelope, tail_start, rate)
             shape = _confirm_late_growth(values, phase, envelope, onset, rate)
@@ -223,8 +251,7 @@ def _find_onset(envelope: Sequence[Point], tail_start: int, rate: float) -> int:
     detrended = [value - rate / 2 * position for position, value in envelope]
     lowest = min(detrended[tail_start:])
     onset = tail_start if detrended[tail_start] <= lowest else detrended.index(lowest)
-    lookback = _BINS // 8
-    while onset and min(detrended[max(onset - lookback, 0) : onset]) < detrended[onset]:
+    while onset and min(detrended[max(onset - _ONSET_LOOKBACK, 0) : onset]) < detrended[onset]:
         onset -= 1
     return onset
 
@@ -239,12 +266,12 @@ def _confirm_late_growth(
     if not shape:
         return None
     # It must be faster than before, or it may be the end of warm-up.
-    earlier = _floors(envelope[: onset + 1])
-    if len(earlier) < policy.fewest_rises or median(_rates_by_third(earlier)) >= rate:
+    earlier = trend.find_floors(envelope[: onset + 1])
+    if len(earlier) < policy.fewest_rises or trend.fit(earlier).rate >= rate:
         return None
     # It must reach new highs, or it may be the last tooth of a sawtooth.
     above_earlier = envelope[-1][1] - lasting(values[: onset + 1], policy)
-    if above_earlier < policy.most * shape.gained:
+    if above_earlier < _NEW_HIGH_SHARE * shape.gained:
         return None
     if tail.judging_axis.seen < policy.fewest_repetitions:
         return None
@@ -252,9 +279,9 @@ def _confirm_late_growth(
     # The growth may have begun at any time since the previous sample.
     before_onset = min(
         envelope[onset][1] - envelope[onset - 1][1],
-        rate * _span(envelope[onset - 1 : onset + 1]),
+        rate * trend.span(envelope[onset - 1 : onset + 1]),
     )
-    is_long = _span(envelope[onset:]) >= policy.shortest_onset * _span(envelope)
+    is_long = trend.span(envelope[onset:]) >= policy.shortest_onset * trend.span(envelope)
     return replace(
         shape,
         form=Form.GROWING if is_long else Form.UNEVEN,
@@ -278,28 +305,30 @@ def _phase_since(phase: Phase, start: int) -> Phase:
 def _find_repeated_jumps(values: Series, phase: Phase) -> Shape | None:
     """Find a few similar jumps to new highs, of which the next is not yet overdue."""
     policy, axis = phase.policy, phase.judging_axis
-    floors = _floors(_points(axis, values))
-    warm_up = _warm_up_length(floors, policy) if len(floors) >= policy.fewest_repetitions else 0
-    envelope = _envelope(floors[warm_up:])
+    floors = trend.find_floors(_points(axis, values))
+    warm_up = 0
+    if len(floors) >= policy.fewest_repetitions:
+        warm_up = trend.warm_up_length(floors, policy)
+    envelope = trend.lower_envelope(floors[warm_up:])
     gained = envelope[-1][1] - envelope[0][1]
     least_jump = gained / policy.fewest_repetitions
-    jumps = [position for position, rise in _rises(envelope) if rise > least_jump]
+    jumps = [position for position, rise in trend.rises(envelope) if rise > least_jump]
 
     # Two jumps may be a coincidence, unless the job has had too few epochs to make more.
-    few_epochs = policy.again_and_again <= phase.axes[0].seen < policy.fewest_repetitions
-    fewest_jumps = policy.again_and_again - 1 if few_epochs else policy.again_and_again
+    few_epochs = _FEWEST_JUMPS <= phase.axes[0].seen < policy.fewest_repetitions
+    fewest_jumps = 2 if few_epochs else _FEWEST_JUMPS
     if len(jumps) < fewest_jumps:
         return None
 
     above_first_half = floors[-1][1] - max(value for _, value in floors[: len(floors) // 2])
-    if above_first_half < policy.tolerance * gained:
+    if above_first_half < _NEW_HIGH_SHARE_OF_JUMPS * gained:
         return None
     longest_pause = max(after - before for before, after in pairwise(jumps))
-    span = _span(envelope)
-    is_overdue = envelope[-1][0] - jumps[-1] > (1 + policy.most) * longest_pause
+    span = trend.span(envelope)
+    is_overdue = envelope[-1][0] - jumps[-1] > trend.OVERDUE_FACTOR * longest_pause
     if longest_pause < policy.warm_up * span or is_overdue:
         return None
-    unit = next((unit for unit in phase.axes if unit.seen >= policy.again_and_again), axis)
+    unit = next((unit for unit in phase.axes if unit.seen >= _FEWEST_JUMPS), axis)
     return Shape(Form.UNEVEN, gained, growth=_growth(gained / span, axis, unit, phase))
 
 
@@ -311,14 +340,14 @@ def _find_final_rises(values: Series, phase: Phase) -> Shape | None:
     while start and floors[start][1] - floors[start - 1][1] >= policy.least_noticeable:
         start -= 1
     rises = len(floors) - 1 - start
-    if not policy.again_and_again <= rises <= start:
+    if not _FEWEST_JUMPS <= rises <= start:
         return None
     gained = floors[-1][1] - floors[start][1]
     above_earlier = floors[-1][1] - max(value for _, value in floors[: start + 1])
-    if above_earlier < max(policy.least_leak, policy.most * gained):
+    if above_earlier < max(policy.least_leak, _NEW_HIGH_SHARE * gained):
         return None
     tail = _phase_since(phase, bisect_left(axis.values, floors[start][0]))
-    growth = _growth(gained / _span(floors[start:]), tail.axes[-1], tail.axes[-1], tail)
+    growth = _growth(gained / trend.span(floors[start:]), tail.axes[-1], tail.axes[-1], tail)
     return Shape(Form.UNEVEN, gained, onset=tail.indices[0], growth=growth)
 
 
@@ -328,29 +357,32 @@ def _find_sawtooth(values: Series, policy: Policy) -> Shape | None:
     A step's temporaries are emptied too, but they come in one large rise.
     """
     height = max(values) - min(values)
-    falls = [i for i in range(1, len(values)) if values[i - 1] - values[i] > policy.most * height]
+    least_fall = _EMPTYING_SHARE * height
+    falls = [
+        index for index in range(1, len(values)) if values[index - 1] - values[index] > least_fall
+    ]
     if not falls:
         return None
     # Emptying can take more than one sample, so a trough is the lowest value until the next fall.
     troughs = [min(values[start:end]) for start, end in pairwise([*falls, len(values)])]
     rises = [after - before for before, after in pairwise(values) if after > before]
-    small_rises = [rise for rise in rises if rise <= policy.tolerance * height]
+    small_rises = [rise for rise in rises if rise <= _SMALL_RISE_SHARE * height]
     if len(small_rises) < policy.fewest_rises * (len(troughs) + 1):
         return None
-    if sum(small_rises) < policy.most * sum(rises):
+    if sum(small_rises) < sum(rises) / 2:
         return None
-    left_behind = _rise_of_troughs([values[0], *troughs], max(small_rises), policy)
+    left_behind = _rise_of_troughs([values[0], *troughs], max(small_rises))
     return Shape(Form.SAWTOOTH, height, left_behind=left_behind)
 
 
-def _rise_of_troughs(troughs: Series, error: float, policy: Policy) -> float:
+def _rise_of_troughs(troughs: Series, error: float) -> float:
     """Return how far a sawtooth's lowest points rose, or 0 if they have stopped rising.
 
     A trough is seen only at the next sample, and so may read too high by `error`.
     """
     rise = troughs[-1] - troughs[0] - error
     later_half = troughs[-1] - troughs[(len(troughs) - 1) // 2] - error
-    return rise if rise > 0 and later_half >= policy.minor * rise else 0
+    return rise if rise > 0 and later_half >= _LATE_TROUGH_SHARE * rise else 0
 
 
 def _classify_settling(values: Series, phase: Phase, baseline: float) -> Shape:
@@ -358,135 +390,64 @@ def _classify_settling(values: Series, phase: Phase, baseline: float) -> Shape:
     policy, axis = phase.policy, phase.axes[-1]
     points = _points(axis, values)
     # The last few values may all include temporaries, so the final level is their minimum.
-    last_few = max(round(len(values) * policy.minor / 2), 2)
+    last_few = max(round(len(values) * _FINAL_LEVEL_SHARE), 2)
     level = min(values[-last_few:])
-    envelope = [
-        (position, min(value, level)) for position, value in _envelope(_lowest_per_position(points))
-    ]
+    floors = _lowest_per_position(points)
+    envelope = [(position, min(value, level)) for position, value in trend.lower_envelope(floors)]
     gained = level - envelope[0][1]
-    if not _is_gradual(envelope, gained, policy) or level < policy.most * lasting(values, policy):
+    has_drained = level < _KEPT_SHARE * lasting(values, policy)
+    if has_drained or not trend.is_gradual(envelope, gained, policy):
         return _classify_one_off(envelope, level, policy)
 
-    full_at = next(index for index, (_, value) in enumerate(_envelope(points)) if value >= level)
+    lows = [value for _, value in trend.lower_envelope(points)]
+    full_at = bisect_left(lows, level)
     filled = Shape(Form.FILLED, level - min(baseline, *values), end=phase.indices[full_at])
-    span = _span(envelope)
-    if not _is_still_rising(envelope, policy.minor * gained / span, policy):
+    span = trend.span(envelope)
+    if not trend.is_still_rising(envelope, _FILLING_RATE_SHARE * gained / span):
         return Shape(Form.ONE_OFF, gained) if _is_negligible(gained, level, policy) else filled
 
-    # Assume that the rate keeps falling by the same factor with each third of the span.
-    first, second, last = _rates_by_third(envelope)
-    decay_since_second = last / second if second else 1
-    decay_since_first = (last / first) ** 0.5 if first else 1
-    decay = min(decay_since_second, decay_since_first)
-    if decay >= policy.nearly_all:
+    fitted = trend.fit(envelope)
+    if fitted.decay >= trend.SLOWEST_DECAY:
         return replace(filled, form=Form.UNEVEN, growth=_growth(gained / span, axis, axis, phase))
-    to_come = last * span / 3 * decay / (1 - decay)
-    if _is_negligible(gained + to_come, level, policy):
+    if _is_negligible(gained + fitted.to_come, level, policy):
         return Shape(Form.ONE_OFF, gained)
-    return replace(filled, form=Form.FILLING, to_come=to_come)
+    return replace(filled, form=Form.FILLING, to_come=fitted.to_come)
 
 
 def _classify_one_off(envelope: Sequence[Point], level: float, policy: Policy) -> Shape:
     """Classify a series that did not rise gradually, by what it gained after warm-up."""
-    after_warm_up = envelope[_warm_up_length(envelope, policy) - 1 :]
+    after_warm_up = envelope[trend.warm_up_length(envelope, policy) - 1 :]
     gained = level - after_warm_up[0][1]
     if gained <= 0:
         return Shape()
     if _is_negligible(gained, level, policy):
         return Shape(Form.ONE_OFF, gained)
-    jumps = [rise for _, rise in _rises(after_warm_up) if rise > policy.minor * gained]
+    jumps = [rise for _, rise in trend.rises(after_warm_up) if rise > _NEGLIGIBLE_SHARE * gained]
     return Shape(Form.ONE_OFF, gained, jumps=len(jumps))
 
 
 def _is_negligible(rise: float, level: float, policy: Policy) -> bool:
     """Return whether a rise that ends is too small to say how the series reached `level`."""
-    return rise < min(policy.minor * level, policy.least_retained)
-
-
-def _steady_rate(floors: Sequence[Point], policy: Policy) -> float | None:
-    """Return the growth per repetition after warm-up, or None if the growth is not steady.
-
-    Steady growth shows in each third of the points, comes in several rises, and lasts to the end.
-    """
-    if len(floors) < policy.fewest_repetitions:
-        return None
-    floors = floors[_warm_up_length(floors, policy) :]
-    envelope = _envelope(floors)
-    rates = _rates_by_third(envelope)
-    rate = median(rates)  # one jump spoils only one third
-    if rate <= 0 or min(rates) < policy.slowest_third * rate or _tails_off(rates, policy):
-        return None
-    gained = min(rate * _span(floors), envelope[-1][1] - envelope[0][1])
-    is_steady = (
-        _exceeds_noise(floors, gained, policy)
-        and _is_still_rising(envelope, rate, policy)
-        and _is_gradual(envelope, gained, policy)
-    )
-    return rate if is_steady else None
-
-
-def _tails_off(rates: Sequence[float], policy: Policy) -> bool:
-    """Return whether the rates of three thirds slow down twice, or sharply at the end."""
-    first, second, last = rates
-    if last < policy.slowing**2 * median(rates):
-        return True
-    return second < policy.slowing * first and last < policy.slowing * second
-
-
-def _exceeds_noise(floors: Sequence[Point], gained: float, policy: Policy) -> bool:
-    """Return whether a gain shows in the medians too. Noise alone can lift an envelope's end."""
-    values = [value for _, value in floors]
-    third = max(len(values) // 3, 1)
-    rise_of_medians = median(values[-third:]) - median(values[:third])
-    noise = median(abs(after - before) for before, after in pairwise(values))
-    return rise_of_medians >= policy.tolerance * gained and noise <= policy.most * gained
-
-
-def _is_gradual(envelope: Sequence[Point], gained: float, policy: Policy) -> bool:
-    """Return whether the gain came in several rises, of which none dominates."""
-    rises = [rise for _, rise in _rises(envelope) if rise > 0]
-    if gained <= 0 or len(rises) < policy.fewest_rises:
-        return False
-    span = _span(envelope) or 1
-    capped_rises = []
-    for (x0, y0), (x1, y1) in pairwise(envelope):
-        # A rise counts only up to its fair share, which is larger where samples are far apart.
-        fair_share = max(1 / policy.fewest_rises, (x1 - x0) / span)
-        capped_rises.append(min(y1 - y0, gained * fair_share))
-    return sum(capped_rises) >= (1 - policy.most / policy.fewest_rises) * gained
-
-
-def _is_still_rising(envelope: Sequence[Point], rate: float, policy: Policy) -> bool:
-    """Return whether the envelope keeps up a fair part of `rate` in its last stretch.
-
-    That stretch is longer than any earlier pause, so that a pause is not mistaken for the end.
-    """
-    rises, span = _rises(envelope), _span(envelope)
-    least_rise = policy.tolerance * rate * span / len(rises)
-    rose_at = [position for position, rise in rises if rise > least_rise]
-    longest_pause = max((after - before for before, after in pairwise(rose_at)), default=0)
-    stretch = max(policy.minor * span, (1 + policy.most) * longest_pause)
-    end, level = envelope[-1]
-    return level - _interpolate(envelope, end - stretch) >= policy.tolerance * rate * stretch
+    return rise < min(_NEGLIGIBLE_SHARE * level, policy.least_retained)
 
 
 def _grows_within(coarse: Axis, fine: Axis, values: Series, gained: float, phase: Phase) -> bool:
     """Return whether growth goes on inside the coarse repetitions, and not only between them."""
-    if fine.repetitions < phase.policy.again_and_again * coarse.repetitions:
+    if fine.repetitions < _FEWEST_INNER_REPETITIONS * coarse.repetitions:
         return False
     all_indices = range(len(values))
     indices = list(compress(all_indices, phase.at_steps)) or all_indices
-    envelope = _envelope([(fine.values[index], values[index]) for index in indices])
+    envelope = trend.lower_envelope([(fine.values[index], values[index]) for index in indices])
     point_at = dict(zip(indices, envelope, strict=True))
     rates = []
     for _, repetition in groupby(indices, lambda index: coarse.values[index]):
         # A repetition's first sample may come before its set-up has finished.
         points = [point_at[index] for index in repetition][1:]
-        if points and _span(points):
-            rates.append((points[-1][1] - points[0][1]) / _span(points))
+        if points and trend.span(points):
+            rates.append((points[-1][1] - points[0][1]) / trend.span(points))
     if not rates:
         return False
-    return median(rates) > phase.policy.tolerance * gained / fine.repetitions
+    return median(rates) > _INNER_GROWTH_SHARE * gained / fine.repetitions
 
 
 def _growth(rate: float, axis: Axis, unit: Axis, phase: Phase) -> Growth:
@@ -511,50 +472,3 @@ def _position(point: Point) -> float:
 
 def _lowest_per_position(points: Sequence[Point]) -> list[Point]:
     return [min(repetition) for _, repetition in groupby(points, _position)]
-
-
-def _floors(points: Sequence[Point]) -> list[Point]:
-    """Return the lowest point of each repetition, or of each of `_BINS` bins if there are more."""
-    start, width = points[0][0], _span(points) / _BINS
-    lowest: dict[float, Point] = {}
-    for point in points:
-        key = min((point[0] - start) // width, _BINS - 1) if width else 0
-        if key not in lowest or point[1] < lowest[key][1]:
-            lowest[key] = point
-    return sorted(lowest.values())
-
-
-def _warm_up_length(points: Sequence[Point], policy: Policy) -> int:
-    return max(int(len(points) * policy.warm_up), 1)
-
-
-def _envelope(points: Sequence[Point]) -> list[Point]:
-    """Replace the value of each point with the lowest value from there to the end."""
-    lows = list(accumulate((value for _, value in reversed(points)), min))
-    return [(position, low) for (position, _), low in zip(points, reversed(lows), strict=True)]
-
-
-def _rises(envelope: Sequence[Point]) -> list[Point]:
-    """Return (position, rise since the previous point) for each point after the first."""
-    return [(after[0], after[1] - before[1]) for before, after in pairwise(envelope)]
-
-
-def _interpolate(envelope: Sequence[Point], position: float) -> float:
-    """Return the envelope's value at a position, which is clamped to its ends."""
-    after = bisect_right(envelope, (position, float("inf")))
-    after = min(max(after, 1), len(envelope) - 1)
-    (x0, y0), (x1, y1) = envelope[after - 1], envelope[after]
-    if x1 <= x0:
-        return y1
-    fraction = min(max((position - x0) / (x1 - x0), 0), 1)
-    return y0 + (y1 - y0) * fraction
-
-
-def _span(points: Sequence[Point]) -> float:
-    return points[-1][0] - points[0][0]
-
-
-def _rates_by_third(envelope: Sequence[Point]) -> list[float]:
-    """Return the growth per repetition in each third of the points."""
-    corners = [envelope[round((len(envelope) - 1) * i / 3)] for i in range(4)]
-    return [(y1 - y0) / (x1 - x0) if x1 > x0 else 0 for (x0, y0), (x1, y1) in pairwise(corners)]

@@ -197,10 +197,11 @@ def _overhead_rates(
 
 
 def _lasting_trend(series: Series, progress: Progress) -> Trend:
-    """Return a series' trend if it rises noticeably and is not slowing, or else a level one."""
-    trend = fit_in_loop(series, progress)
-    is_noticeable = trend.rise >= progress.process.policy.least_noticeable
-    if is_noticeable and trend.low > 0 and math.isinf(trend.to_come):
+    """Return a series' trend if it rises noticeably throughout, or else a level one."""
+    trend, policy = fit_in_loop(series, progress), progress.process.policy
+    is_noticeable = trend.rise >= policy.least_noticeable
+    has_paused = trend.low <= 0 or trend.has_paused(trend.rate, policy)
+    if is_noticeable and not has_paused and math.isinf(trend.to_come):
         return trend
     return Trend()
 

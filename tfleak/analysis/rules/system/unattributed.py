@@ -2,8 +2,8 @@
 
 from bisect import bisect_right
 from itertools import pairwise
-from statistics import median_low
 
+from tfleak.analysis import trend
 from tfleak.analysis.accounts.account import Holder
 from tfleak.analysis.accounts.mapped import newly_mapped_share
 from tfleak.analysis.accounts.segmenter import Form
@@ -261,12 +261,12 @@ def replaces_older(case: Case) -> Explanation | None:
     total_rise = max(_steady_rise(case, series) for series in case.books.in_use)
     # Where the accounts rose by more than the process did, older memory must have been freed.
     freed = _attributed_rise(case) - total_rise
-    if own_rise <= 0 or freed < policy.most * own_rise:
+    if own_rise <= 0 or freed < policy.cause_share * own_rise:
         return None
     keeper_grew = any(
         kept.earlier and keepers.may_be_growing(case, kept) for kept in keepers.shares(case)
     )
-    if keeper_grew and total_rise >= policy.most * own_rise:
+    if keeper_grew and total_rise >= policy.cause_share * own_rise:
         return None
     if _has_constant_size(case) or (total_rise < policy.least_noticeable and not keeper_grew):
         return Explanation(Strength.FLAW, ends=True, ceiling=account.peak)
@@ -299,9 +299,8 @@ def _steady_rise(case: Case, series: Series) -> float:
     parts = min(_INTERVALS + 1, len(values))
     edges = [len(values) * part // parts for part in range(parts + 1)]
     floors = [min(values[start:stop]) for start, stop in pairwise(edges)]
-    rises = [after - before for before, after in pairwise(floors)] or [0]
-    mean_rise = sum(rises) / len(rises)
-    return max(median_low(rises), mean_rise) * parts
+    fitted = trend.fit(list(enumerate(floors)))
+    return max(fitted.rate, fitted.mean) * parts
 
 
 def _has_constant_size(case: Case) -> bool:
@@ -312,4 +311,4 @@ def _has_constant_size(case: Case) -> bool:
     constant_share = sum(
         share for kept, share in shares.items() if not keepers.may_be_growing(case, kept)
     )
-    return constant_share >= case.policy.most
+    return constant_share >= case.policy.cause_share

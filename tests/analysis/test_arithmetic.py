@@ -61,4 +61,4 @@ def test_a_size_that_arithmetic_cannot_know_is_null_and_noted():
     job.step()
     report = job.report()
     assert (report.stages[1].peak_bytes, report.stages[1].ceiling_bytes) == (None, None)
-    assert "the elements in `shuffle` at train.py:10 is unknown" in report.notes[-1]
+    assert "the elements in `shuffle` at train.py:10 is unknown" in str(report.notes[-1])

@@ -45,7 +45,9 @@ def test_an_autotune_budget_above_the_cgroups_limit(free, options, warned):
     job.step()
     recording = job.recording()
     recording.launch.available_bytes, recording.launch.free_bytes = 400 * GIB, free
-    assert ("options.autotune.ram_budget" in " ".join(diagnose(recording).details)) == warned
+    assert (
+        "options.autotune.ram_budget" in " ".join(map(str, diagnose(recording).details))
+    ) == warned
 
 
 @pytest.mark.parametrize(("generations", "verdict"), [(1, "leak"), (5, "healthy")])

@@ -27,14 +27,16 @@ def test_a_full_card_is_no_leak():
         step(job, 2 * GIB)
     report = job.report()
     assert report.verdict == "healthy"
-    assert "reserves nearly all of it at the start: at most 2 GiB is in use" in report.details[-1]
+    assert "reserves nearly all of it at the start: at most 2 GiB is in use" in str(
+        report.details[-1]
+    )
 
 
 def test_other_processes_on_the_card_are_named():
     job = on_gpus("A")
     for _ in range(30):
         step(job, GIB, reserved=2 * GIB, share=2 * GIB)
-    assert "Other processes take 13 GiB" in job.report().details[-1]
+    assert "Other processes take 13 GiB" in str(job.report().details[-1])
 
 
 def test_a_pool_is_matched_to_a_card_only_where_cudas_order_is_known():
@@ -106,7 +108,9 @@ def index_job(card_gib, live, reserved=None):
 def test_memory_growth_is_advised_for_ram_only_if_it_would_shrink_the_index(job, is_advised):
     report = job.report()
     assert report.verdict == "healthy"
-    assert any("index" in text and "saves" in text for text in report.details) == is_advised
+    assert (
+        any("index" in text and "saves" in text for text in map(str, report.details)) == is_advised
+    )
 
 
 @pytest.mark.parametrize(("earlier_peak", "verdict"), [(GIB, "healthy"), (6 * GIB, "allocator")])

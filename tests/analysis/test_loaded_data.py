@@ -61,8 +61,8 @@ def test_loaded_data_is_named_and_no_leak_is_ruled_out():
     script.call_helper(200)
     report = script.job.report()
     assert report.verdict == "healthy"
-    assert "400 MiB from train.py:20 (in `results`)" in report.details[0]
-    assert "would have shown" not in " ".join(report.details)
+    assert "400 MiB from train.py:20 (in `results`)" in str(report.details[0])
+    assert "would have shown" not in " ".join(map(str, report.details))
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_a_little_loaded_data_is_not_mentioned():
     script = Script()
     script.collect(10)
     script.call_helper(200)
-    assert "would have shown" in script.job.report().details[0]
+    assert "would have shown" in str(script.job.report().details[0])
 
 
 def test_what_is_never_read_is_a_leak_even_if_the_survey_at_exit_cannot_tell():

@@ -34,7 +34,7 @@ def test_work_is_not_called_stuck_nor_healthy(innermost, facts, words):
     report = paused(innermost, **facts)
     assert (report.verdict, report.stall) == ("inconclusive", None)
     assert "stopped making progress" not in report.headline
-    assert words in " ".join(report.details)
+    assert words in " ".join(map(str, report.details))
 
 
 @pytest.mark.parametrize(

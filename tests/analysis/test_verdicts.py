@@ -17,8 +17,8 @@ def run(job, epochs, steps, memory):
 def test_flat_memory_is_healthy_and_says_what_would_have_shown():
     report = run(Job(), 2, 100, lambda *_: 30)
     assert (report.verdict, report.findings) == ("healthy", [])
-    assert "20 KiB per step" in " ".join(report.details)
-    assert "train.py:90" in report.details[1]
+    assert "20 KiB per step" in " ".join(map(str, report.details))
+    assert "train.py:90" in str(report.details[1])
 
 
 def test_growth_between_epochs_is_reported_per_epoch_with_a_forecast():
@@ -44,20 +44,20 @@ def test_memory_that_each_epoch_gives_back_is_healthy(epochs):
 def test_a_few_steps_are_inconclusive():
     report = run(Job(), 1, 3, lambda *_: 0)
     assert report.verdict == "inconclusive"
-    assert "Run it for longer" in " ".join(report.details)
+    assert "Run it for longer" in " ".join(map(str, report.details))
 
 
 def test_small_steady_growth_is_inconclusive_and_says_how_long_to_run():
     report = run(Job(), 1, 80, lambda _, step: step / 8)
     assert report.verdict == "inconclusive"
     assert "128 KiB per step" in report.headline
-    assert "at least 256 steps" in " ".join(report.details)
+    assert "at least 256 steps" in " ".join(map(str, report.details))
 
 
 def test_growth_in_the_last_few_steps_is_inconclusive_and_says_when_it_began():
     report = run(Job(), 1, 500, lambda _, step: 20 * max(step - 495, 0))
     assert report.verdict == "inconclusive"
-    assert "It began late, in the last 4 steps" in " ".join(report.details)
+    assert "It began late, in the last 4 steps" in " ".join(map(str, report.details))
 
 
 def test_growth_over_only_three_epochs_is_inconclusive():

@@ -122,7 +122,7 @@ def test_the_terminal_has_all_that_the_files_lack(tmp_path):
     own, shared = reports.own_and_shareable([saved(recording, tmp_path / "run")])
     assert own == diagnose(recording) and own.findings[0].source == PRIVATE["source"]
     assert shared.findings[0].source == 'kept.append(load("...", password="..."))'
-    assert "It failed. (KeyError)" in shared.notes
+    assert "It failed. (KeyError)" in map(str, shared.notes)
 
 
 @pytest.mark.parametrize(

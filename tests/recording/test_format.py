@@ -62,7 +62,7 @@ def test_damaged_lines_are_skipped_and_counted_and_later_additions_ignored(tmp_p
         file.write('{"event":"FromTheFuture"}\n{"event":"Note","text":"kept","novel":1}\n')
     recording = read_recording(str(tmp_path))
     assert recording.streams[0].events == [events.Note("kept")]
-    assert "Skipped 3 damaged lines of the recording." in diagnose(recording).notes
+    assert "Skipped 3 damaged lines of the recording." in map(str, diagnose(recording).notes)
 
 
 def test_a_newer_format_is_refused(tmp_path):

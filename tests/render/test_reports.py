@@ -14,6 +14,7 @@ from tfleak.render.markdown import render_markdown
 from tfleak.render.terminal import print_report
 from tfleak.render.wording import stall_line
 from tfleak.report import Stall
+from tfleak.report.notes import Remark
 from tfleak.report.words import size
 
 PIECES = ["<script>", "<img src=x>", "[a](b)", "![a](b)", "[red]", "[/]", "\x1b[2J", "\n", "# "]
@@ -57,7 +58,7 @@ def test_a_missing_gpu_is_one_line_of_the_whole_report():
 
 
 def test_the_first_note_is_on_the_screen_however_full_that_is():
-    report = replace(shuffling(pipelines=60), notes=["The ledger is not built."] * 30)
+    report = replace(shuffling(pipelines=60), notes=[Remark("The ledger is not built.")] * 30)
     lines = on_terminal(report, 80).splitlines()
     assert "The ledger is not built." in lines and len(lines) <= 23
 

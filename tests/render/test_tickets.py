@@ -11,6 +11,7 @@ from sample_reports import SAMPLES, many_stages, sample
 
 from tfleak.render.formats import FILES, FORMATS
 from tfleak.report import ChangeRow
+from tfleak.report.notes import Remark
 
 GITHUB_LIMIT = 65_536
 markdown, text = FORMATS["markdown"], FORMATS["text"]
@@ -46,7 +47,7 @@ def swollen(words, findings, stages, lines, ranks, threads, others):
         ranks=[replace(report.ranks[0], host=words)] * ranks,
         gpus=report.gpus[:1] * ranks,
         stall=replace(stall, threads=[replace(stall.threads[0], stack=[words] * 9)] * threads),
-        notes=[words] * others,
+        notes=[Remark(words)] * others,
         trials=sample("stalled").trials * others,
         environment={f"{n} {words}": words for n in range(others)},
         run=replace(

@@ -3,8 +3,6 @@
 This is the last step of the analysis. Nothing reads or edits these sentences afterwards.
 """
 
-from collections.abc import Sequence
-
 from tfleak.analysis.verdict import (
     AmbiguousGrowth,
     BriefGrowth,
@@ -22,7 +20,7 @@ from tfleak.analysis.verdict import (
     WatchedPhase,
 )
 from tfleak.report import Finding, Forecast, Kind, Method, Verdict
-from tfleak.report.asides import WHAT_GREW
+from tfleak.report.notes import Note, Remark, WhatGrewMost
 from tfleak.report.words import counted, duration, size, with_article
 
 _MOST_REMARKS = 3  # so that the details fit on one screen
@@ -31,7 +29,7 @@ _ADVISED_STEPS = 20  # a few times the fewest that can be judged
 
 def write(
     conclusion: Conclusion, forecast: Forecast, always_show_host: bool = False
-) -> tuple[str, list[str]]:
+) -> tuple[str, list[Note]]:
     """Return the headline and the details.
 
     `always_show_host` keeps the forecast for host memory even where the conclusion would make it
@@ -55,7 +53,7 @@ def write(
     headline = _state(reason)
     if ending:
         headline += f" {ending}"
-    details = [sentence for sentence in (host, gpu, batch) if sentence]
+    details: list[Note] = [Remark(sentence) for sentence in (host, gpu, batch) if sentence]
     return headline, details + _details(conclusion)
 
 
@@ -82,24 +80,25 @@ def _forecast_sentences(
     return host, gpu, forecast.batch_summary
 
 
-def _details(conclusion: Conclusion) -> list[str]:
-    details = []
+def _details(conclusion: Conclusion) -> list[Note]:
+    details: list[Note] = []
     if conclusion.long_call:
-        details.append(conclusion.long_call)
+        details.append(Remark(conclusion.long_call))
     if conclusion.loaded:
-        details.append(_describe_loaded_data(conclusion.loaded))
+        details.append(Remark(_describe_loaded_data(conclusion.loaded)))
     follow_up = _follow_up(conclusion.reason)
     if follow_up:
-        details.append(follow_up)
+        details.append(Remark(follow_up))
     if conclusion.watched:
-        details.append(f"Watched: {'; '.join(map(_describe_phase, conclusion.watched))}.")
+        details.append(Remark(f"Watched: {'; '.join(map(_describe_phase, conclusion.watched))}."))
     if conclusion.grew_most:
-        details.append(_describe_largest_holders(conclusion.grew_most))
+        holders = [(_name_holder(holder), holder.bytes) for holder in conclusion.grew_most]
+        details.append(WhatGrewMost(tuple(holders)))
 
     remarks = list(dict.fromkeys(conclusion.remarks))
     if conclusion.doubt:
         remarks.insert(0, _state(conclusion.doubt))
-    return details + remarks[:_MOST_REMARKS]
+    return details + [Remark(text) for text in remarks[:_MOST_REMARKS]]
 
 
 def _state(reason: Reason) -> str:
@@ -213,11 +212,6 @@ def _describe_phase(phase: WatchedPhase) -> str:
 
 def _name_holder(holder: HolderSize) -> str:
     return f"{holder.name} on a GPU" if holder.on_gpu else holder.name
-
-
-def _describe_largest_holders(holders: Sequence[HolderSize]) -> str:
-    parts = [f"{_name_holder(holder)} ({size(holder.bytes)})" for holder in holders]
-    return f"{WHAT_GREW}: {', '.join(parts)}."
 
 
 def _describe_loaded_data(loaded: LoadedData) -> str:

@@ -111,7 +111,7 @@ def _why_over(report: "Report", most: int, was_signalled: bool = False) -> str |
     if forecast is None:
         return problem
     if not has_forecast or forecast.fits is None:
-        return f"{problem} {forecast.summary}".rstrip()
+        return f"{problem} {forecast.summary}" if forecast.summary else problem
     if forecast.pending:  # `fits` may be false for the GPU's sake
         return f"{problem} It may need more, as {forecast.pending[0].reason}."
     return None

@@ -69,14 +69,14 @@ def show_report(
 
 
 def _why_no_report(problem: Exception, folder: Path, outcome: "Outcome | None") -> str:
-    from tfleak.analysis.sections.outcome import why_not_written
+    from tfleak.report.notes import describe_write_error
     from tfleak.session import folders
 
     if not (folder / folders.RECORDING).is_dir():
         return f"{folder} was deleted while the job ran. The job went on."
     if outcome and outcome.write_error:
         return (
-            f"nothing could be recorded, as {why_not_written(outcome.write_error)}."
+            f"nothing could be recorded, as {describe_write_error(outcome.write_error)}."
             " The job went on. Choose another folder with -o."
         )
     cause = str(problem) if isinstance(problem, Misuse) else f"analysis failed with {problem!r}"

@@ -43,7 +43,7 @@ class BlockReport:
     @property
     def notes(self) -> list[str]:
         """What could not be measured, and why."""
-        return self._report.notes
+        return [str(note) for note in self._report.notes]
 
     def to_dict(self) -> dict[str, Any]:
         """Return everything that report.json would contain."""

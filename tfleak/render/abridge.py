@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from tfleak.render import peaks, wording
 from tfleak.render.wording import map_strings
 from tfleak.report import Report, StageRow
+from tfleak.report.notes import Remark
 from tfleak.report.words import counted
 
 # GitHub accepts 65,536 characters. The rest is left for the user's own words.
@@ -92,7 +93,7 @@ def _add_notice(report: Report, original: Report, is_clipped: bool) -> Report:
     if is_clipped:
         omitted.append("the ends of long texts and lists")
     notice = f"Left out to fit a ticket: {', '.join(omitted)}. `report.json` has everything."
-    return replace(report, details=[*report.details, notice])
+    return replace(report, details=[*report.details, Remark(notice)])
 
 
 def _top_rows(rows: Sequence[Row], count: int, sort_key: Callable[[Row], Any]) -> list[Row]:

@@ -44,7 +44,7 @@ def measurement_blocks(report: Report, style: Style) -> Iterator[str]:
     yield style.table(tables.run(report))
     if report.notes:
         yield style.heading(2, "Notes")
-        yield style.bullets(report.notes)
+        yield style.bullets([str(note) for note in report.notes])
 
 
 def _finding(number: int, finding: Finding, style: Style) -> Iterator[str]:

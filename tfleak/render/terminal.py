@@ -16,7 +16,7 @@ from tfleak.render.layout import Rows, print_rows, styled, table_rows, usable_wi
 from tfleak.render.tables import Table
 from tfleak.render.wording import escape_unencodable, printable
 from tfleak.report import Finding, Kind, Report
-from tfleak.report.asides import is_aside
+from tfleak.report.fixes import are_alike
 from tfleak.report.words import counted, size, upper_first
 
 # The outline's blocks are plain strings, so a heading is marked with a character that `printable`
@@ -215,10 +215,11 @@ def _titled_list(
 
 def _opening(report: Report, width: int) -> Iterator[_Part]:
     yield _Priority.ANSWER, _headline_rows(report, width)
-    for line in wording.opening_lines(report):
-        if not is_aside(line):
-            priority = _Priority.ANSWER if line == report.run.ending else _Priority.REASON
-            yield priority, wrap(line, width)
+    if report.run.ending:
+        yield _Priority.ANSWER, wrap(report.run.ending, width)
+    details = [str(detail) for detail in report.details if not detail.is_aside]
+    for line in wording.circumstance_lines(report) + details:
+        yield _Priority.REASON, wrap(line, width)
 
 
 def _main_finding(finding: Finding, width: int) -> Iterator[_Part]:
@@ -256,7 +257,7 @@ def _other_finding(finding: Finding, main_finding: Finding, width: int) -> Itera
         priority = _Priority.OTHER_FINDING
         label = f"Also {finding.verdict}"
     yield priority, wrap(styled(f"{label}: {wording.finding_summary(finding)}", "bold"), width)
-    fix = "the same." if finding.fix == main_finding.fix else finding.fix
+    fix = "the same." if are_alike(finding.fixes, main_finding.fixes) else finding.fix
     yield _Priority.BACKGROUND, wrap(f"Fix: {fix}", width, indent=2)
 
 
@@ -350,7 +351,7 @@ def _assumptions(report: Report, width: int) -> Iterator[_Part]:
 def _footer(report: Report, width: int) -> Iterator[_Part]:
     if peak_line := _peak_line(report):
         yield _Priority.PEAK, wrap(peak_line, width)
-    notes = [note for note in report.notes if not is_aside(note)]
+    notes = [str(note) for note in report.notes if not note.is_aside]
     for index, note in enumerate(notes):
         priority = _Priority.ANSWER if index == 0 else _Priority.REASON
         yield priority, wrap(note, width)

@@ -8,7 +8,7 @@ from tfleak.render import outline, wording
 from tfleak.render.abridge import render_within_limit
 from tfleak.render.tables import Table
 from tfleak.report import Report
-from tfleak.report.asides import NO_GPU
+from tfleak.report.notes import NoGpuFound
 
 _WIDTH = 96  # the form's text areas do not wrap
 _MAX_COLUMN_WIDTH = 48
@@ -91,8 +91,8 @@ def _gpu_models(report: Report) -> str:
     if entries:
         return "; ".join(entries)
     for note in report.notes:
-        if note.startswith(NO_GPU):
-            return note
+        if isinstance(note, NoGpuFound):
+            return str(note)
     return "none in use" if report.gpus else _UNKNOWN
 
 

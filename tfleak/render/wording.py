@@ -123,13 +123,16 @@ def location(row: Finding | StageRow | Band) -> str | None:
 
 def opening_lines(report: Report) -> list[str]:
     """Return the sentences that come between the headline and the findings."""
+    ending = [report.run.ending] if report.run.ending else []
+    return [*ending, *circumstance_lines(report), *map(str, report.details)]
+
+
+def circumstance_lines(report: Report) -> list[str]:
+    """Return the sentences on a stall, and on each change that `--try` made."""
     lines = []
-    if report.run.ending:
-        lines.append(report.run.ending)
     if report.stall:
         lines.append(stall_line(report.stall))
-    lines += [_change_line(change) for change in report.run.changes]
-    return lines + report.details
+    return lines + [_change_line(change) for change in report.run.changes]
 
 
 def _change_line(change: ChangeRow) -> str:

@@ -5,10 +5,13 @@ never by their text. report.json has only the sentences.
 """
 
 import errno
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from tfleak.report.words import counted, size
+
+_MOST_RANKS_LISTED = 8
 
 
 @dataclass(frozen=True)
@@ -29,16 +32,6 @@ class Remark(Note):
 
 
 # Details: what else the run showed
-
-
-@dataclass(frozen=True)
-class ForecastSummary(Remark):
-    """The sentence that says whether the job fits in RAM."""
-
-
-@dataclass(frozen=True)
-class RankSummary(Remark):
-    """The sentence that says how a job's ranks compare."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +97,24 @@ class DamagedLines(Note):
 
     def __str__(self) -> str:
         return f"Skipped {counted(self.count, 'damaged line')} of the recording."
+
+
+@dataclass(frozen=True)
+class MissingRanks(Note):
+    ranks: tuple[int, ...]
+    expected: int
+
+    def __str__(self) -> str:
+        return f"{list_ranks(self.ranks)} of {self.expected} left no recording here."
+
+
+def list_ranks(ranks: Sequence[int]) -> str:
+    """Return a phrase such as "Rank 3" or "Ranks 0, 1"."""
+    noun = "Rank" if len(ranks) == 1 else "Ranks"
+    text = f"{noun} {', '.join(map(str, ranks[:_MOST_RANKS_LISTED]))}"
+    if len(ranks) > _MOST_RANKS_LISTED:
+        text += f" and {len(ranks) - _MOST_RANKS_LISTED} more"
+    return text
 
 
 @dataclass(frozen=True)

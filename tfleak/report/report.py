@@ -7,6 +7,7 @@ from tfleak.report.enums import Verdict
 from tfleak.report.findings import Finding
 from tfleak.report.forecast import Forecast
 from tfleak.report.holders import History, HolderRow, InFlight, LineRow, Memory, StageRow
+from tfleak.report.notes import Note
 from tfleak.report.peaks import Peak
 
 SCHEMA = 1
@@ -154,14 +155,14 @@ class Report:
     schema: Annotated[int, "The version of this format."] = SCHEMA
     verdict: Verdict
     headline: Annotated[str, "The answer, and whether the job fits."]
-    details: Annotated[list[str], "What else the run showed, and what to run next."]
+    details: Annotated[list[Note], "What else the run showed, and what to run next."]
     run: Run
     findings: Annotated[list[Finding], "The problems found, worst first."]
     stages: Annotated[list[StageRow], "The tf.data stages, in pipeline order."]
     lines: Annotated[list[LineRow], "The lines that held the most outside any stage."]
     memory: Memory | None
     gpus: list[GpuRow]
-    notes: Annotated[list[str], "What could not be measured, and why."]
+    notes: Annotated[list[Note], "What could not be measured, and why."]
     environment: dict[str, str]
     remedies: Annotated[
         list[str], "The remedies that the job already applies, by their --try names."

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from tfleak.analysis.sections.outcome import why_not_written
 from tfleak.recording import status_file
 from tfleak.recording.events import Ended
 from tfleak.recording.streams import Recording
+from tfleak.report.notes import describe_write_error
 from tfleak.session import folders, reports
 from tfleak.session.errors import Misuse
 from tfleak.supervisor.supervise import Outcome
@@ -33,7 +33,9 @@ def why_incomplete(attempt: Path, outcome: Outcome | None = None) -> str | None:
 def _gap_in(recording: Recording) -> str | None:
     for stream in recording.streams:
         if stream.progress.write_error:
-            return f"the recording stops early, as {why_not_written(stream.progress.write_error)}"
+            return (
+                f"the recording stops early, as {describe_write_error(stream.progress.write_error)}"
+            )
     if recording.launch is None:
         return "the start of the recording is missing"
     if recording.is_growing:

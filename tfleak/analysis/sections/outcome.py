@@ -1,11 +1,11 @@
 """How the run went, apart from its memory: its end, its cgroup, its environment and its gaps."""
 
-import errno
 from collections.abc import Sequence
 from statistics import median_low
 
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.phases import HANDLED
+from tfleak.analysis.model.space import Space
 from tfleak.analysis.sections.last_moment import earlier_stalls
 from tfleak.recording.events import (
     CgroupSample,
@@ -20,9 +20,8 @@ from tfleak.recording.events import (
     Tried,
 )
 from tfleak.recording.streams import Recording
-from tfleak.report import Cgroup, ChangeRow, Run
-from tfleak.report.asides import NO_GPU, NO_TENSORFLOW
-from tfleak.report.words import MIB, counted
+from tfleak.report import Cgroup, ChangeRow, Run, notes
+from tfleak.report.words import MIB
 
 _SIGNALS = {
     "SIGKILL": ", with no sign that the kernel's OOM killer sent it",
@@ -147,61 +146,79 @@ def describe_environment(job: Job) -> dict[str, str]:
     return environment
 
 
-def collect_notes(job: Job) -> list[str]:
-    recording, processes = job.recording, job.processes
-    notes = [f"{NO_GPU}: {absent.reason}." for absent in recording.all(NoGpu)]
-    if job.tree and not notes and not job.cards.gpus:
-        notes.append("NVML had not started yet, so the figures of the whole GPU are unknown.")
-    notes += [
-        f"{note.text} ({note.detail})" if note.detail else note.text for note in recording.all(Note)
-    ]
-    for error in {stream.progress.write_error for stream in recording.streams} - {0}:
-        notes.append(f"The recording stops early, as {why_not_written(error)}. The job went on.")
-    if job.is_attached and not processes:
-        notes.append("Stages and lines need `tfleak attach --inject`, or `tfleak run`.")
-    elif not recording.agents and not any(s.progress.write_error for s in recording.streams):
-        notes.append(
-            "No Python process could be watched. The command must start Python 3.7 or later on "
-            "this machine, without -E, -I or -S, and must not replace PYTHONPATH."
-        )
-    elif recording.agents and not any(process.tensorflow for process in processes):
-        notes.append(f"{NO_TENSORFLOW}, so there were no pipelines to watch.")
-    for process, space in job.hosts.items():
-        notes += earlier_stalls(process) if not process.lead else []
-        notes += _allocator_notes(process.tensorflow) if process.tensorflow else []
-        if process.topology.mixed_holders and any(
-            usage.peak >= MIB and usage.method == "estimated" and usage.node.data_origin is None
-            for usage in space.stages.values()
-        ):
-            notes.append(
-                "Some stages are estimated, not measured: this TensorFlow gives no way to tell "
-                "apart pipelines that have the same kinds of stages."
-            )
-        unsized = [u for u in space.stages.values() if not u.known and any(u.iterators)]
-        fixed = [process.mention(u.node) for u in unsized if u.bound == "fixed"]
-        if fixed:
-            notes.append(f"The size of the elements in {', '.join(fixed[:3])} is unknown.")
+def collect_notes(job: Job) -> list[notes.Note]:
+    """Return what could not be measured and why, with each note only once."""
+    recording = job.recording
+    found = _gpu_notes(job)
+    for recorded in recording.all(Note):
+        found.append(notes.RecordedNote(recorded.text, recorded.detail))
+    found += _coverage_notes(job)
+    for space in job.hosts.values():
+        found += _process_notes(space)
     damaged = sum(stream.damaged_lines for stream in recording.streams)
     if damaged:
-        notes.append(f"Skipped {counted(damaged, 'damaged line')} of the recording.")
-    return list(dict.fromkeys(notes))
+        found.append(notes.DamagedLines(damaged))
+    return list(dict.fromkeys(found))
 
 
-def _allocator_notes(tensorflow: TensorFlow) -> list[str]:
-    """The loader only warns of a preload that fails, and runs on without it."""
-    preload = tensorflow.environment.get("LD_PRELOAD", "")
-    asked = [name for name in ("tcmalloc", "jemalloc", "mimalloc") if name in preload]
-    if asked and not any(name in tensorflow.malloc for name in asked):
-        return [
-            f"LD_PRELOAD names {asked[0]}, but it did not load: {tensorflow.malloc} served malloc. "
-            f"Check the path ({preload})."
-        ]
-    if asked and tensorflow.lines:
-        return [f"Under {asked[0]}, C++ objects such as graphs cannot be traced to a line."]
+def _gpu_notes(job: Job) -> list[notes.Note]:
+    absences = job.recording.all(NoGpu)
+    if absences:
+        return [notes.NoGpuFound(absence.reason) for absence in absences]
+    if job.tree and not job.cards.gpus:
+        return [notes.NvmlNotStarted()]
     return []
 
 
-def why_not_written(error: int) -> str:
-    if error in (errno.ENOSPC, errno.EDQUOT):
-        return "the disk is full"
-    return f"writing failed ({errno.errorcode.get(error, error)})"
+def _coverage_notes(job: Job) -> list[notes.Note]:
+    """Return notes on the parts of the job that the recording does not cover."""
+    recording = job.recording
+    write_errors = {stream.progress.write_error for stream in recording.streams} - {0}
+    found: list[notes.Note] = [notes.RecordingCutShort(error) for error in write_errors]
+    if job.is_attached and not job.processes:
+        found.append(notes.WatchedFromOutside())
+    elif not recording.agents and not write_errors:
+        found.append(notes.NoPythonProcess())
+    elif recording.agents and not any(process.tensorflow for process in job.processes):
+        found.append(notes.NoTensorFlow())
+    return found
+
+
+def _process_notes(space: Space) -> list[notes.Note]:
+    """Return the notes on the process whose host memory this is."""
+    process = space.process
+    found: list[notes.Note] = []
+    if not process.lead:
+        found += map(notes.Remark, earlier_stalls(process))
+    if process.tensorflow:
+        found += _allocator_notes(process.tensorflow)
+
+    has_estimates = any(
+        usage.peak >= MIB and usage.method == "estimated" and usage.node.data_origin is None
+        for usage in space.stages.values()
+    )
+    if process.topology.mixed_holders and has_estimates:
+        found.append(notes.IndistinctPipelines())
+
+    unsized = [
+        process.mention(usage.node)
+        for usage in space.stages.values()
+        if usage.bound == "fixed" and not usage.known and any(usage.iterators)
+    ]
+    if unsized:
+        found.append(notes.UnsizedElements(tuple(unsized[:3])))
+    return found
+
+
+def _allocator_notes(tensorflow: TensorFlow) -> list[notes.Note]:
+    """Return a note if the job preloads an allocator that failed to load, or that hides lines."""
+    preload = tensorflow.environment.get("LD_PRELOAD", "")
+    requested = [name for name in ("tcmalloc", "jemalloc", "mimalloc") if name in preload]
+    if not requested:
+        return []
+    # The loader only warns of a preload that fails, and runs on without it.
+    if not any(name in tensorflow.malloc for name in requested):
+        return [notes.AllocatorNotLoaded(requested[0], tensorflow.malloc, preload)]
+    if tensorflow.lines:
+        return [notes.UntracedCppObjects(requested[0])]
+    return []

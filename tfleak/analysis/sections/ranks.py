@@ -10,10 +10,10 @@ from tfleak.analysis.diagnosis import Diagnosis
 from tfleak.analysis.forecast import nodes
 from tfleak.analysis.policy import DEFAULT
 from tfleak.report import Finding, RankRow, Report, Verdict
+from tfleak.report.notes import MissingRanks, list_ranks
 from tfleak.report.words import size
 
 _UNUSUAL_PEAK_FACTOR = 1.25  # ranks that do the same work peak within this factor of the median
-_MOST_LISTED = 8
 _FITS_FROM_BEST_TO_WORST = (True, None, False)
 
 
@@ -35,8 +35,8 @@ def merge(diagnoses: Mapping[int, Diagnosis], expected: int | None = None) -> Di
 
     notes = [note for diagnosis in judged for note in diagnosis.draft.notes]
     missing = [rank for rank in range(expected or 0) if rank not in by_rank]
-    if missing:
-        notes.append(f"{_list_ranks(missing)} of {expected} left no recording here.")
+    if missing and expected:
+        notes.append(MissingRanks(tuple(missing), expected))
 
     worst = min(sorted(by_rank), key=lambda rank: _worst_first(by_rank[rank].draft))
     shown = by_rank[worst]
@@ -193,13 +193,4 @@ def _summarise_differences(
         difference = differences.get(findings[0].rank or 0, difference)
     ranks = [rank for rank in differences if differences[rank] == difference]
     verb = "differs" if len(ranks) == 1 else "differ"
-    return f"{_list_ranks(ranks)} of {count} {verb}: {difference}."
-
-
-def _list_ranks(ranks: Sequence[int]) -> str:
-    """Return a phrase such as "Rank 3" or "Ranks 0, 1"."""
-    noun = "Rank" if len(ranks) == 1 else "Ranks"
-    text = f"{noun} {', '.join(map(str, ranks[:_MOST_LISTED]))}"
-    if len(ranks) > _MOST_LISTED:
-        text += f" and {len(ranks) - _MOST_LISTED} more"
-    return text
+    return f"{list_ranks(ranks)} of {count} {verb}: {difference}."

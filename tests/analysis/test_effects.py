@@ -10,6 +10,7 @@ from support import MIB
 from tfleak.analysis import trials
 from tfleak.recording import events as e
 from tfleak.report import Kind
+from tfleak.report.fix_wording import describe_fixes
 
 SAYS_SO = re.compile(r"changes? results")
 # Every kind of finding is in one of these three sets, so a new kind cannot go unreviewed.
@@ -50,6 +51,9 @@ def test_every_kind_of_finding_is_declared_once():
 def test_each_fix_of_a_real_run_declares_its_effect(name):
     report = archives.report_of(name)
     for finding in report.findings:
+        assert finding.fix == describe_fixes(finding.fixes)
+        has_an_effect = any(fix.effect.can_change_results for fix in finding.fixes)
+        assert bool(SAYS_SO.search(finding.fix)) == has_an_effect
         if finding.kind in ALWAYS_HAS_AN_EFFECT or RISKY.search(finding.fix):
             assert SAYS_SO.search(finding.fix)
         if finding.kind in KEEPS_RESULTS:
@@ -86,6 +90,8 @@ def fix_for(pipeline, holder, mib=lambda step: 400):
     for step in range(1, 101):
         job.step(holding={nodes[holder]: mib(step)})
     [finding] = job.report().findings
+    has_an_effect = any(fix.effect.can_change_results for fix in finding.fixes)
+    assert bool(SAYS_SO.search(finding.fix)) == has_an_effect
     return finding.fix
 
 

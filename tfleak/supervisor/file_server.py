@@ -1,4 +1,4 @@
-"""Opens files in the private recording for processes of the job's that have changed their user.
+"""Opens files in the private recording for those of the job's processes that have changed their user.
 
 The folder's mode never changes, and the files stay the owner's. A process proves that it belongs to
 the job with a password from its environment. It can write to agents' files, and can read only the
@@ -22,7 +22,7 @@ from tfleak.recording import private_files, status_file
 _WRITABLE = re.compile(rf"agent-\d+-\d+\.(jsonl|board|stacks|\d+\.part)|{status_file.FIRST_AGENT}")
 _READABLE = re.compile(r"agent-\d+-\d+\.pause")
 _ALLOWED_FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL
-_SECONDS_TO_ASK = 1.0
+_REQUEST_TIMEOUT_SECONDS = 1.0
 
 
 class FileServer:
@@ -49,11 +49,11 @@ class FileServer:
         listener.bind("\0" + name)  # an abstract name, which needs no folder that all can enter
         listener.listen(socket.SOMAXCONN)
         # The thread inherits this mask, and so leaves the signals to the main thread.
-        usual = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        previous_mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
             threading.Thread(target=self._serve, args=(listener,), daemon=True).start()
         finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, usual)
+            signal.pthread_sigmask(signal.SIG_SETMASK, previous_mask)
         self._undo.callback(listener.shutdown, socket.SHUT_RDWR)  # which ends `accept`
         self.variables[private_files.SERVER_VARIABLE] = f"{name} {os.geteuid()} {self._password}"
 
@@ -64,10 +64,11 @@ class FileServer:
             except OSError:
                 return
             with connection, contextlib.suppress(OSError, ValueError):
-                connection.settimeout(_SECONDS_TO_ASK)
+                connection.settimeout(_REQUEST_TIMEOUT_SECONDS)
                 self._answer(connection)
 
     def _answer(self, connection: socket.socket) -> None:
+        """Read one request, and reply with an open descriptor or with an errno."""
         password, flags, path = connection.recv(private_files.LONGEST_MESSAGE).split(b" ", 2)
         if not hmac.compare_digest(password, self._password.encode()):
             return

@@ -1,11 +1,11 @@
-"""GPU memory, through NVML. A reading that fails is unknown, never zero."""
+"""Reads GPU memory through NVML. A reading that fails is unknown, never zero."""
 
 import ctypes
 import itertools
 import re
 import sys
 import threading
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,8 @@ _REASONS = {
     pynvml.NVML_ERROR_NO_PERMISSION: "this user may not ask the NVIDIA driver",
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "the NVIDIA driver and its library do not match",
 }
-_LONGEST_WAIT = 0.2
-_NO_PIDS = (0, 0xFFFFFFFF)
+_MAX_WAIT_SECONDS = 0.2  # for the readings of one sample
+_INVALID_PIDS = (0, 0xFFFFFFFF)
 _CUDA_LIBRARY = re.compile(rb"cuda[^/\n]*\.so")
 
 GpuEvent = Gpu | NoGpu | GpuSample | GpuLost
@@ -78,7 +78,7 @@ class Gpus:
                 target=self._read, args=(time, steps, pids), daemon=True
             )
             self._reader.start()
-            self._reader.join(_LONGEST_WAIT)
+            self._reader.join(_MAX_WAIT_SECONDS)
         while self._readings:
             events.append(self._readings.pop(0))
         return events
@@ -92,21 +92,23 @@ class Gpus:
             return
         spare_indices = itertools.count(count)
         for index in range(count):
-            handle = _ask(pynvml.nvmlDeviceGetHandleByIndex, index)
+            handle = _call_or_none(pynvml.nvmlDeviceGetHandleByIndex, index)
             if not handle:
                 continue
-            instances = list(_mig_instances(handle))
-            # The card that they share takes privileges to ask, and is no device to CUDA.
+            instances = _mig_instances(handle)
+            # A card that is split by MIG takes privileges to query, and is no device to CUDA.
             for instance in instances:
                 self._add(instance, next(spare_indices), part_of=index)
             if not instances:
                 self._add(handle, index)
 
     def _add(self, handle: Any, index: int, part_of: int | None = None) -> None:
-        uuid, memory = _ask(pynvml.nvmlDeviceGetUUID, handle), _ask(_memory, handle)
-        name = _ask(pynvml.nvmlDeviceGetName, handle)
-        gpu = Gpu(index, name, uuid and UserText(uuid), memory and memory.total, part_of)
-        self._devices.append(_Device(gpu, handle, first_used=memory and memory.used))
+        uuid = _call_or_none(pynvml.nvmlDeviceGetUUID, handle)
+        memory = _call_or_none(_memory, handle)
+        name = _call_or_none(pynvml.nvmlDeviceGetName, handle)
+        total, used = (memory.total, memory.used) if memory else (None, None)
+        gpu = Gpu(index, name, uuid and UserText(uuid), total, part_of)
+        self._devices.append(_Device(gpu, handle, first_used=used))
 
     def _describe_devices(self, pids: Collection[int]) -> list[Gpu | NoGpu]:
         """Return the devices, with their first readings if the job can have had no part in them."""
@@ -124,18 +126,19 @@ class Gpus:
             try:
                 used = _memory(device.handle).used
             except Exception as error:
-                used, device.lost = None, isinstance(error, pynvml.NVMLError_GpuIsLost)
+                used = None
+                device.lost = isinstance(error, pynvml.NVMLError_GpuIsLost)
             index = device.gpu.index
             if device.lost:
                 self._readings.append(GpuLost(time, steps, index))
             else:
-                share = _share(device.handle, pids)
-                self._readings.append(GpuSample(time, steps, index, used, share))
+                job_bytes = _job_bytes(device.handle, pids)
+                self._readings.append(GpuSample(time, steps, index, used, job_bytes))
 
 
 def wait_for_nvml() -> None:
     """Start NVML on this thread, however long that takes. Later starts then return at once."""
-    _ask(pynvml.nvmlInit)
+    _call_or_none(pynvml.nvmlInit)
 
 
 def _is_nvml_installed() -> bool:
@@ -159,18 +162,23 @@ def _may_use_cuda(pid: int) -> bool:
     return not maps or _CUDA_LIBRARY.search(maps) is not None
 
 
-def _mig_instances(handle: Any) -> Iterator[Any]:
-    mode = _ask(pynvml.nvmlDeviceGetMigMode, handle)
-    enabled = mode and mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE
-    slots = range(_ask(pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0) if enabled else ()
-    return filter(
-        None, (_ask(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, n) for n in slots)
-    )
+def _mig_instances(handle: Any) -> list[Any]:
+    """Return the handles of a card's MIG instances, which are none if MIG is off."""
+    mode = _call_or_none(pynvml.nvmlDeviceGetMigMode, handle)
+    if not mode or mode[0] != pynvml.NVML_DEVICE_MIG_ENABLE:
+        return []
+    instances = []
+    for slot in range(_call_or_none(pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0):
+        if instance := _call_or_none(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, slot):
+            instances.append(instance)
+    return instances
 
 
 def _memory(handle: Any) -> Any:
-    """The newer call leaves out what the driver reserves, as nvidia-smi does. A driver has it or
-    does not, so one run never mixes the two."""
+    """Return a device's memory figures, by the newer call if the driver has it.
+
+    That leaves out what the driver reserves, as nvidia-smi does. One run never mixes the two.
+    """
     try:
         return pynvml.nvmlDeviceGetMemoryInfo(handle, version=pynvml.nvmlMemory_v2)
     except Exception as error:
@@ -183,11 +191,14 @@ def _memory(handle: Any) -> Any:
         return pynvml.nvmlDeviceGetMemoryInfo(handle)
 
 
-def _share(handle: Any, pids: Collection[int]) -> int | None:
-    """In a container NVML may give the host's pids, or zero bytes. Both mean unknown."""
-    processes = _ask(_processes, handle) or ()
+def _job_bytes(handle: Any, pids: Collection[int]) -> int | None:
+    """Return the bytes that these processes have on a device, or None if that is unknown.
+
+    In a container NVML may give the host's pids, or zero bytes.
+    """
+    processes = _call_or_none(_processes, handle) or ()
     # Some 535 drivers write longer entries than pynvml reads, so all but the first are garbled.
-    if any(process.pid in _NO_PIDS for process in processes):
+    if any(process.pid in _INVALID_PIDS for process in processes):
         return None
     used = [process.usedGpuMemory for process in processes if process.pid in pids]
     return sum(used) if used and all(used) else None
@@ -202,8 +213,9 @@ def _processes(handle: Any) -> Any:
         return older(handle) if older else None
 
 
-def _ask(question: Callable[..., Any], *arguments: Any) -> Any:
+def _call_or_none(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Return the result of an NVML call, or None if it fails."""
     try:
-        return question(*arguments)
+        return function(*arguments)
     except Exception:  # pynvml also raises errors that are not an NVMLError
         return None

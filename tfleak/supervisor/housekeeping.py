@@ -10,9 +10,12 @@ from tfleak.recording import parts, status_file, thinning
 from tfleak.recording.writer import PART_BYTES
 
 _BUDGET = 9_000_000  # for all heads together. Parts that wait to be thinned come on top.
-_LARGEST_HEAD, _SMALLEST_HEAD = 3_000_000, 40_000
-_SECONDS_BETWEEN_ROUNDS = 5
-_FIRST_WORKERS, _LAST_WORKERS = 8, 40
+_LARGEST_HEAD = 3_000_000
+_SMALLEST_HEAD = 40_000
+_INTERVAL_SECONDS = 5
+# Of the workers that have ended, the streams of this many are kept.
+_FIRST_WORKERS = 8
+_LAST_WORKERS = 40
 
 
 class Housekeeper:
@@ -45,7 +48,7 @@ class Housekeeper:
             _thin_if_needed(stem, numbers, budget)
 
     def _run(self) -> None:
-        while not self._done.wait(_SECONDS_BETWEEN_ROUNDS):
+        while not self._done.wait(_INTERVAL_SECONDS):
             with contextlib.suppress(OSError):  # on a full disk, the parts stay as they are
                 self.tidy()
 

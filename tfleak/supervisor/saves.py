@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 # A file that is still open counts as being written for this long after it last changed.
-_QUIET_SECONDS, _QUIET_SECONDS_OF_A_LOG = 5.0, 1.0
+_QUIET_SECONDS = 5.0
+_QUIET_SECONDS_OF_A_LOG = 1.0
 # A checkpoint often has several files, so the next one gets this long to be opened.
 _SECONDS_BETWEEN_FILES = 1.0
-# Between two looks, this much is more than a few lines of logs or the agent's own recording.
-_LEAST_BYTES_OF_AN_UNSEEN_SAVE = 128 << 10
+# Between two polls, this much is more than a few lines of logs or the agent's own recording.
+_MIN_BYTES_OF_AN_UNSEEN_SAVE = 128 << 10
 _UNSEEN_FILES = "its files"  # in place of a path
 _NOT_STORAGE = ("/dev/", "/proc/", "/sys/")
 _FIRST_OWN_DESCRIPTOR = 3  # after stdin, stdout and stderr
@@ -31,7 +32,7 @@ class Saves:
     """Follows the regular files that the job's processes have open for writing.
 
     A log is open for most of the run, and would never be finished. A save is opened, written and
-    closed. One that is closed again before the next look shows in the kernel's count of the bytes
+    closed. One that is closed again before the next poll shows in the kernel's count of the bytes
     that a process has written. This needs Linux's /proc. Elsewhere it sees no file.
     """
 
@@ -44,6 +45,7 @@ class Saves:
         self._bytes_written: dict[int, int] = {}  # by pid
 
     def look(self, pids: Iterable[int], time: float) -> None:
+        """Note which files the processes have opened, changed and closed since the last poll."""
         pids = list(pids)
         unexplained = self._newly_written_by(pids)
         found: dict[tuple[str, int], _OpenFile] = {}
@@ -63,7 +65,7 @@ class Saves:
                     file.changed_at = time
                     file.size, file.modified_ns = status.st_size, status.st_mtime_ns
                 found[key] = file
-        if unexplained >= _LEAST_BYTES_OF_AN_UNSEEN_SAVE:
+        if unexplained >= _MIN_BYTES_OF_AN_UNSEEN_SAVE:
             self._last_closed = (time, _UNSEEN_FILES)
         for path, _ in self._open.keys() - found.keys():
             self._last_closed = (time, path)
@@ -104,7 +106,7 @@ class Saves:
                 yield key[0], file
 
     def _newly_written_by(self, pids: Iterable[int]) -> int:
-        """Return how many bytes these processes have written to storage since the last look."""
+        """Return how many bytes these processes have written to storage since the last poll."""
         before = self._bytes_written
         self._bytes_written = {pid: _bytes_written_by(pid) for pid in pids}
         return sum(total - before.get(pid, total) for pid, total in self._bytes_written.items())

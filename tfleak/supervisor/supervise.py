@@ -2,7 +2,6 @@
 
 import contextlib
 import getpass
-import math
 import os
 import platform
 import select
@@ -29,20 +28,26 @@ from tfleak.supervisor.signals import SignalRelay
 from tfleak.supervisor.watcher import POLL_SECONDS, Status, Watcher
 
 _SIGNALS_TO_STOP = (signal.SIGINT, signal.SIGTERM)
-_CALM_POLL_SECONDS, _FAR_FROM_A_LIMIT, _FEWEST_POLLS = 0.3, 3 << 30, 12
+_SLOW_POLL_SECONDS = 0.3
+_FAR_FROM_A_LIMIT = 3 << 30
+# With this many polls in the time of its steps, a job that ends at any moment has had the last
+# quarter of its steps looked at.
+_MIN_POLLS = 12
 
 
 @dataclass(frozen=True)
 class Job:
+    """A command to supervise, with the limits at which to stop it."""
+
     command: Sequence[str]
     environment: Mapping[str, str]
     min_retained_bytes: int
     max_seconds: float | None = None
     max_memory: int | None = None
     directory: str | None = None
-    output: IO[bytes] | None = None  # in place of tfleak's own streams
+    output: IO[bytes] | None = None  # where its output goes, if not to tfleak's own streams
     facts: Mapping[str, Any] = field(default_factory=dict)  # more fields of its Launch
-    is_enough: Callable[[Status], bool] | None = None  # for a forecast
+    is_enough: Callable[[Status], bool] | None = None  # says when a forecast has seen enough
     has_step_limit: bool = False  # the agent counts the steps, and reports the limit
     # Called with the path of a file whose save is delaying the job's stop.
     announce_save: Callable[[str], None] = lambda path: None
@@ -62,8 +67,12 @@ class Outcome:
 
 
 def supervise(job: Job, recording: Path, show: Callable[[Status], None]) -> Outcome:
-    """Raises OSError only if the job could not be started."""
-    limit, gpus = MemoryLimit(), Gpus()
+    """Start the job, and record it until it ends. `show` is called at each poll.
+
+    Raise OSError only if the job could not be started.
+    """
+    limit = MemoryLimit()
+    gpus = Gpus()
     writer = StreamWriter(str(recording), "supervisor")
     writer.write(_launch(job, limit, origin.stamp(str(recording))), *gpus.describe())
     with SignalRelay() as signals:
@@ -110,9 +119,10 @@ def _run_to_its_end(
 ) -> str | None:
     """Poll until the job ends. Return the limit at which tfleak stopped it, if it did."""
     moment = SafeMoment(recording, job.announce_save)
-    limit, pause = None, POLL_SECONDS
+    limit = None
+    interval = POLL_SECONDS
     with contextlib.closing(moment):
-        while not _has_ended(process, pause):
+        while not _has_ended(process, interval):
             status = poll()
             if _is_over_max_memory(job, status):
                 limit = "memory"
@@ -120,7 +130,7 @@ def _run_to_its_end(
             if limit is None:
                 if job.may_be_stopped:
                     moment.prepare(status, now())
-                pause = _pause(job, status)
+                interval = _poll_interval(job, status)
                 continue
             patience = AT_A_DEADLINE if limit in ("seconds", "memory") else UNHURRIED
             cannot_wait = limit == "memory" or termination.is_about_to_be_killed(status)
@@ -130,11 +140,12 @@ def _run_to_its_end(
                 termination.wait_then_kill(watcher.tree, poll, moment, patience)
                 process.wait()
                 return limit
-            pause = POLL_SECONDS
+            interval = POLL_SECONDS
     return None
 
 
 def _failures_to_start(recording: Path) -> list[Note]:
+    """Return a note for each of the first few distinct errors that kept an agent from starting."""
     try:
         errors = (recording / status_file.START_FAILED).read_text("utf-8", "replace").splitlines()
     except OSError:
@@ -150,12 +161,17 @@ def follow(
     show: Callable[[Status], None],
     notes: Sequence[Note],
 ) -> Ended:
-    """Until it ends, the time is up, or tfleak is interrupted. The process is never signalled."""
+    """Record a running process until it ends, the time is up, or tfleak is interrupted.
+
+    The process is never signalled.
+    """
     pid = process.pid
-    limit, gpus = MemoryLimit(pid=pid), Gpus()
+    limit = MemoryLimit(pid=pid)
+    gpus = Gpus()
     writer = StreamWriter(str(recording), "supervisor")
     writer.write(_launch(job, limit, None), *gpus.describe(), *notes)
-    watcher, end = Watcher(process, recording, writer, gpus, limit), None
+    watcher = Watcher(process, recording, writer, gpus, limit)
+    end = None
     with SignalRelay() as signals, Housekeeper(recording):
         while end is None:
             status = watcher.poll()
@@ -174,6 +190,7 @@ def follow(
 
 
 def _has_ended(process: subprocess.Popen[bytes], within: float = POLL_SECONDS) -> bool:
+    """Wait up to `within` seconds for the process to end, and return whether it has."""
     try:
         # Popen's own wait wakes up many times, and still notices the end late.
         descriptor = os.pidfd_open(process.pid)
@@ -187,14 +204,18 @@ def _has_ended(process: subprocess.Popen[bytes], within: float = POLL_SECONDS) -
     return process.poll() is not None
 
 
-def _pause(job: Job, status: Status) -> float:
-    """One process that makes steps samples itself, and needs little watching far from a limit."""
+def _poll_interval(job: Job, status: Status) -> float:
+    """Return the seconds until the next poll.
+
+    A single process that makes steps samples itself, and needs little watching far from a limit.
+    """
     used = status.memory.lasting
-    room = min(0.8 * status.limit - max(status.in_use, used), (job.max_memory or math.inf) - used)
-    is_calm = len(status.memory.pids) == 1 and room > _FAR_FROM_A_LIMIT
-    # However soon it ends, the last quarter of its steps has been looked at.
-    calm = min(status.seconds_of_steps / _FEWEST_POLLS, _CALM_POLL_SECONDS) if is_calm else 0
-    return max(calm, POLL_SECONDS)
+    room = 0.8 * status.limit - max(status.in_use, used)  # until the first warning
+    if job.max_memory:
+        room = min(room, job.max_memory - used)
+    if len(status.memory.pids) != 1 or room <= _FAR_FROM_A_LIMIT:
+        return POLL_SECONDS
+    return max(min(status.seconds_of_steps / _MIN_POLLS, _SLOW_POLL_SECONDS), POLL_SECONDS)
 
 
 def _is_over_max_memory(job: Job, status: Status) -> bool:
@@ -211,6 +232,7 @@ def _limit_reached(job: Job, watcher: Watcher, status: Status) -> str | None:
 
 
 def _ending(status: int, stopped_at: str | None, interrupted: bool, limit: MemoryLimit) -> Ended:
+    """Return the event that says how the job ended. A negative `status` is a signal's number."""
     number = -status if status < 0 else None
     exit_code = 128 + number if number else status
     killed = limit.killed_something()
@@ -218,13 +240,21 @@ def _ending(status: int, stopped_at: str | None, interrupted: bool, limit: Memor
         end = "limit"
     elif exit_code == 128 + signal.SIGINT or (exit_code and interrupted):
         end = "interrupted"
-    elif exit_code == 128 + 9 and killed:
+    elif exit_code == 128 + 9 and killed:  # SIGKILL, which Windows has no name for
         end = "oom-killed"
+    elif number:
+        end = "signal"
     else:
-        end = "signal" if number else "exited"
-    names = {known.value: known.name for known in signal.Signals}
-    name = names.get(number, f"signal {number}") if number else None
+        end = "exited"
+    name = _signal_name(number) if number else None
     return Ended(now(), end, exit_code, name, stopped_at, killed)
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
 
 
 def _launch(job: Job, limit: MemoryLimit, mark: str | None) -> Launch:

@@ -1,4 +1,4 @@
-"""The memory of the job's process tree."""
+"""Finds the job's processes, and measures their memory from outside."""
 
 import contextlib
 import re
@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 import psutil
 
+# A costly reading is repeated after this many times its own cost, or sooner if it is known stale.
 _TIME_PER_COST = 50
+_TIME_PER_COST_IF_STALE = 10
 _SIZE = re.compile(rb"\n(Vm\w+|RssFile|Pss\w*|Private_Dirty):\s+(\d+) kB")
-_LONGEST_WITHOUT_LISTING = 1.0
+_MAX_SECONDS_BETWEEN_LISTINGS = 1.0
 _COUNTER_ERROR = 512 << 10  # the kernel counts resident pages in batches, so a peak can dip a bit
 
 
@@ -29,6 +31,7 @@ class TreeMemory:
 
     @property
     def lasting(self) -> int:
+        """The resident bytes that the kernel cannot drop."""
         return self.bytes - (self.files or 0)
 
 
@@ -48,25 +51,29 @@ class _Sizes(NamedTuple):
         return self.resident - self.files
 
 
-class _Ration:
-    """Lets a costly look take only a part of the time."""
+class _RateLimit:
+    """Keeps a costly reading to a fixed share of the time."""
 
     def __init__(self) -> None:
-        self._ended, self._cost = 0.0, 0.0
+        self._ended = 0.0
+        self._cost = 0.0
 
     def is_due(self, time_per_cost: int) -> bool:
         return time.monotonic() - self._ended >= self._cost * time_per_cost
 
     @contextlib.contextmanager
-    def spending(self) -> Iterator[None]:
+    def timed(self) -> Iterator[None]:
         began = time.thread_time()
         yield
-        self._ended, self._cost = time.monotonic(), time.thread_time() - began
+        self._ended = time.monotonic()
+        self._cost = time.thread_time() - began
 
 
 class ProcessTree:
-    """PSS walks page tables. In between, each member's RSS is read, less what it was last seen to
-    share.
+    """Measures a process and its descendants, counting the pages that they share once.
+
+    Reading PSS walks page tables, so it is done rarely. In between, each member's RSS is read, less
+    what it was last seen to share.
 
     Files' pages are kept apart: processes outside the tree map the same libraries, so their PSS
     rises and falls for reasons that are not the job's.
@@ -77,13 +84,17 @@ class ProcessTree:
         self._members = [self._root]
         self._seen: set[int] = set()
         self._parents: dict[psutil.Process, psutil.Process] = {}
-        self._shared: dict[int, int] = {}
+        self._shared: dict[int, int] = {}  # by pid: the bytes to subtract from its RSS
         self._is_stale = False
         self._newest: object = None
-        self._listing, self._sharing = _Ration(), _Ration()
+        self._listing = _RateLimit()
+        self._sharing = _RateLimit()
 
     def members(self) -> list[psutil.Process]:
-        """Only new processes are looked at. A child whose parent has gone is still the job's."""
+        """Return the job's processes, parents first.
+
+        Only new pids are examined, so a child whose parent has gone is still the job's.
+        """
         existing = set(psutil.pids())
         new, self._seen = existing - self._seen, existing
         children: dict[int, list[psutil.Process]] = defaultdict(list)
@@ -91,7 +102,7 @@ class ProcessTree:
             with contextlib.suppress(psutil.Error):
                 process = psutil.Process(pid)
                 children[process.ppid()].append(process)
-        members = [self._root, *(each for each in self._members[1:] if each.pid in existing)]
+        members = [self._root, *(child for child in self._members[1:] if child.pid in existing)]
         parents = {child: self._parents[child] for child in members[1:]}
         for member in members:
             for child in children.pop(member.pid, ()):
@@ -102,7 +113,7 @@ class ProcessTree:
 
     def memory(self) -> TreeMemory:
         if self._listing.is_due(_TIME_PER_COST) and self._may_have_new_members():
-            with self._listing.spending():
+            with self._listing.timed():
                 self.members()
         found = self._read_members()
         for process in self._update_shares(found):
@@ -145,17 +156,18 @@ class ProcessTree:
         return found
 
     def _may_have_new_members(self) -> bool:
-        """Linux says which pid it gave out last. Some sandboxes only pretend to."""
-        newest = (
-            _contents("/proc/loadavg").split()[-1:],
-            time.monotonic() // _LONGEST_WITHOUT_LISTING,
-        )
-        has_changed, self._newest = newest != self._newest, newest
-        return has_changed or newest[0] in ([], [b"0"])
+        """Return whether to list the processes again, going by the last pid that Linux gave out."""
+        fields = _contents("/proc/loadavg").split()
+        if not fields or fields[-1] == b"0":  # some sandboxes only pretend to report it
+            return True
+        newest = (fields[-1], time.monotonic() // _MAX_SECONDS_BETWEEN_LISTINGS)
+        has_changed = newest != self._newest
+        self._newest = newest
+        return has_changed
 
     def _update_shares(self, found: dict[psutil.Process, _Sizes]) -> list[psutil.Process]:
         """Bring up to date what each member shares, and return the members that were measured."""
-        # One that has ended, or has shrunk by an exec, leaves its part to the others.
+        # A member that has ended, or has shrunk by an exec, leaves its part to the others.
         valid = {}
         for process, sizes in found.items():
             shared = self._shared.get(process.pid)
@@ -167,9 +179,9 @@ class ProcessTree:
         if len(found) < 2:
             self._shared = {process.pid: 0 for process in found}
             return []
-        time_per_cost = _TIME_PER_COST // 5 if self._is_stale else _TIME_PER_COST
+        time_per_cost = _TIME_PER_COST_IF_STALE if self._is_stale else _TIME_PER_COST
         if self._sharing.is_due(time_per_cost):
-            with self._sharing.spending():
+            with self._sharing.timed():
                 self._shared = {process.pid: _shared_by(process.pid) for process in found}
             self._is_stale = False
             return list(found)
@@ -198,14 +210,20 @@ def _shares_address_space(child: _Sizes, parent: psutil.Process, before: _Sizes)
 
 
 def _shared_by(pid: int, wholly: bool = False) -> int:
-    """Its anonymous and shared memory beyond its fair share, or beyond what is its alone."""
-    status, rollup = _read(pid, "status"), _read(pid, "smaps_rollup") or _read(pid, "smaps")
+    """Return how much of a process's anonymous and shared memory is counted for other processes.
+
+    That is all beyond its PSS or, with `wholly`, all beyond its private pages.
+    """
+    status = _read(pid, "status")
+    rollup = _read(pid, "smaps_rollup") or _read(pid, "smaps")
     if "Pss" not in rollup:
         return 0
     resident = status.get("VmRSS", 0) - status.get("RssFile", 0)
-    # Older kernels do not split PSS.
-    share = rollup.get("Pss_Anon", rollup["Pss"]) + rollup.get("Pss_Shmem", 0)
-    return max(resident - (rollup.get("Private_Dirty", 0) if wholly else share), 0)
+    if wholly:
+        own = rollup.get("Private_Dirty", 0)
+    else:  # older kernels do not split PSS
+        own = rollup.get("Pss_Anon", rollup["Pss"]) + rollup.get("Pss_Shmem", 0)
+    return max(resident - own, 0)
 
 
 def _sizes(process: psutil.Process) -> _Sizes | None:
@@ -230,7 +248,7 @@ def _sizes(process: psutil.Process) -> _Sizes | None:
 
 
 def _read(pid: int, name: str) -> Counter[str]:
-    """The sizes in one of a process's files, added up by name."""
+    """Return the sizes in /proc/PID/NAME, in bytes, summed by field."""
     sizes: Counter[str] = Counter()
     for field, kib in _SIZE.findall(_contents(f"/proc/{pid}/{name}")):
         sizes[field.decode()] += int(kib) * 1024

@@ -16,7 +16,8 @@ from tfleak.recording.events import Frame, Frozen, Thread, UserText
 _SILENCE_SECONDS = 4.0
 _TGKILL = {"x86_64": 234, "aarch64": 131, "ppc64le": 250}  # glibc has a wrapper only from 2.30
 _FRAME = re.compile(r'  File "(.*)", line (\d+) in (.*)')
-_MOST_THREADS, _MOST_FRAMES = 12, 10
+_MAX_THREADS = 12
+_MAX_FRAMES = 10
 
 
 @dataclass
@@ -93,9 +94,9 @@ def _parse_dump(dump: str) -> list[Thread]:
     stacks = [block for block in dump.split("\n\n") if not block.startswith("Current thread")]
     threads = []
     for number, block in enumerate(reversed(stacks)):
-        found = _FRAME.findall(block)[:_MOST_FRAMES]
+        found = _FRAME.findall(block)[:_MAX_FRAMES]
         frames = [Frame(file, int(line), function, UserText("")) for file, line, function in found]
         if frames:
             name = f"thread {number}" if number else "MainThread"
             threads.append(Thread(UserText(name), frames))
-    return threads[:_MOST_THREADS]
+    return threads[:_MAX_THREADS]

@@ -21,13 +21,15 @@ from tfleak.recording.events.raw import SourceText
 from tfleak.recording.writer import StreamWriter, now
 
 _MAX_NOTES = 20
-# Datasets are named by these and outlive a block, so no two journals may share one.
+# Datasets are named after these ids and outlive a block, so no two journals may share an id.
 _ids = itertools.count(1)
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Journal:
+    """Writes this process's events and status file. The files are created at their first use."""
+
     def __init__(self, folder: str) -> None:
         self._folder = folder
         self._began = now()
@@ -37,7 +39,7 @@ class Journal:
         self._notes: set[str] = set()
         self._waiting: deque[tuple[Event, ...]] = deque()
         self._copied_files = 0  # how many of `frames.referred_files` are in the recording
-        self._stacks: int | None = None  # a descriptor
+        self._stacks: int | None = None  # the descriptor to which faulthandler dumps stacks
         self._opening = threads.ReentrantLock()
         version = ".".join(map(str, sys.version_info[:3]))
         self.define(Interpreter(version, UserText(sys.executable)))
@@ -51,7 +53,11 @@ class Journal:
         self._definitions.append(event)
 
     def write(self, *events: Event) -> None:
-        """While the job is held still, the events wait: to open a file gives up the GIL."""
+        """Write these events, after any that are queued.
+
+        While other threads are paused the events are only queued, because opening a file can give
+        up the GIL. A later call writes them, even one that has no events.
+        """
         self._waiting.append(events)
         with contextlib.suppress(IndexError):  # another thread has taken the last
             while self._waiting and not gil.is_held():
@@ -65,6 +71,7 @@ class Journal:
             self._stream().write(SourceText(path, "".join(files.source_lines(path))))
 
     def note(self, text: str, detail: str | None = None) -> None:
+        """Put a note in the report, once. `detail` may be the user's text, and is redacted."""
         if text not in self._notes and len(self._notes) < _MAX_NOTES:
             self._notes.add(text)
             self.write(Note(text, UserText(detail) if detail else None))
@@ -73,9 +80,8 @@ class Journal:
     def status(self) -> status_file.StatusFile:
         if self._status is None:
             with self._opening:
-                self._status = self._status or status_file.StatusFile(
-                    self._stream().stem + status_file.SUFFIX
-                )
+                if self._status is None:
+                    self._status = status_file.StatusFile(self.stem + status_file.SUFFIX)
         return self._status
 
     @property
@@ -88,7 +94,10 @@ class Journal:
         return self._stream().error
 
     def dump_stacks_on_signal(self) -> None:
-        """For the supervisor to ask of this thread, when another never lets go of the GIL."""
+        """Let the supervisor get all stacks by signalling this thread.
+
+        That works even while another thread never gives up the GIL.
+        """
         if sys.platform != "linux":
             return
         if _handler_of(status_file.STACKS_SIGNAL) != signal.SIG_DFL:  # the job has taken it
@@ -103,7 +112,7 @@ class Journal:
             self.status.watchdog = (threads.accept_signal(status_file.STACKS_SIGNAL), self._stacks)
 
     def forget_parent(self) -> None:
-        """In a forked child. Its own stream opens only if it has something to say."""
+        """Close the parent's files in a forked child, which opens its own if it writes anything."""
         if self._writer:
             self._writer.close()
         if self._status:
@@ -114,16 +123,17 @@ class Journal:
         self._opening = threads.ReentrantLock()
 
     def close(self) -> None:
-        """Whatever is written later is dropped."""
+        """Close the files. Whatever is written later is dropped."""
         self._stream().error = errno.EBADF
         self._stream().close()
         if self._status:
             self._status.close()
 
     def guard(self, function: F) -> F:
-        """Turn any error in `function` into a note, so that it never reaches the job.
+        """Wrap a function so that an error in it becomes a note, and never reaches the job.
 
-        Its temporary objects do not start a garbage collection, either.
+        The wrapper then returns None. The function's temporary objects do not start a garbage
+        collection, either.
         """
 
         @functools.wraps(function)
@@ -159,7 +169,10 @@ class Journal:
 
 
 def _raised_by_signal_handler(error: Exception) -> bool:
-    """The job's handler can interrupt the agent, and what it raises is the job's to catch."""
+    """Return whether one of the job's signal handlers raised this error.
+
+    A handler can interrupt the agent, and what it raises is for the job to catch.
+    """
     handlers = {getattr(_handler_of(number), "__code__", None) for number in signal.Signals}
     entry = error.__traceback__
     while entry is not None and entry.tb_frame.f_code not in handlers:

@@ -1,4 +1,4 @@
-"""Which process of a job on many nodes this is, as its launcher says in the environment."""
+"""Finds this process's rank in a distributed job, from the variables that its launcher sets."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ class _Launcher(NamedTuple):
     rank: str
     size: str
     local_size: tuple[str, ...]  # the number of ranks on this node
-    job: tuple[str, ...]
+    job: tuple[str, ...]  # together these identify one launch
 
 
 _TORCHRUN = _Launcher("RANK", "WORLD_SIZE", ("LOCAL_WORLD_SIZE",), ("SLURM_STEP_ID",))
@@ -36,7 +36,7 @@ _LAUNCHERS = (
     _Launcher("PMI_RANK", "PMI_SIZE", ("MPI_LOCALNRANKS", "PMI_LOCAL_SIZE"), ("PMI_JOBID",)),
     _SLURM,
 )
-_OF_ANY_SLURM_JOB = ("SLURM_JOB_ID", "SLURM_RESTART_COUNT")
+_SLURM_JOB_VARIABLES = ("SLURM_JOB_ID", "SLURM_RESTART_COUNT")
 _ROLES = ("chief", "master", "worker", "ps", "evaluator")
 
 
@@ -51,23 +51,25 @@ class Rank(NamedTuple):
 
 def find(environment: Mapping[str, str]) -> Rank | None:
     """Return the rank that this environment belongs to, or None for a job of one process."""
-    slurm = [environment.get(name, "") for name in _OF_ANY_SLURM_JOB]
+    slurm = [environment.get(name, "") for name in _SLURM_JOB_VARIABLES]
     launcher = _innermost_launcher(environment)
     if launcher is None:
-        return _in_cluster(environment.get("TF_CONFIG", ""), "-".join(filter(None, slurm)))
+        return _rank_from_tf_config(environment.get("TF_CONFIG", ""), "-".join(filter(None, slurm)))
     size = _number(environment, launcher.size)
     name = "-".join(filter(None, (*slurm, *map(environment.get, launcher.job))))
-    on_node = _number(environment, *launcher.local_size) or _on_slurm_node(environment, size)
+    on_node = _number(environment, *launcher.local_size) or _ranks_on_slurm_node(environment, size)
     number = _number(environment, launcher.rank)
     variable = launcher.rank
     if launcher is _TORCHRUN and "LOCAL_RANK" in environment:
         variable = "LOCAL_RANK"  # a Kubernetes operator gives torchrun itself a RANK
-    return Rank(number, size, name, _short(name or str(size)), on_node or None, variable)
+    return Rank(number, size, name, _short_hash(name or str(size)), on_node or None, variable)
 
 
 def _innermost_launcher(environment: Mapping[str, str]) -> _Launcher | None:
+    """Return the launcher that started this process as one of several, if any did."""
+
     def has_started_several(launcher: _Launcher) -> bool:
-        if launcher is _SLURM and _is_in_a_shell(environment):
+        if launcher is _SLURM and _is_in_srun_shell(environment):
             return False
         has_rank = environment.get(launcher.rank, "").isdecimal()
         return has_rank and _number(environment, launcher.size) > 1
@@ -89,7 +91,7 @@ def _number(environment: Mapping[str, str], *names: str) -> int:
     return next((int(text) for text in texts if text.isdecimal()), 0)
 
 
-def _on_slurm_node(environment: Mapping[str, str], size: int) -> int:
+def _ranks_on_slurm_node(environment: Mapping[str, str], size: int) -> int:
     """Return how many of `size` ranks Slurm's layout puts on this node, or 0 if it is unknown."""
     if _number(environment, "SLURM_STEP_NUM_NODES", "SLURM_JOB_NUM_NODES", "SLURM_NNODES") == 1:
         return size
@@ -111,8 +113,11 @@ def _on_slurm_node(environment: Mapping[str, str], size: int) -> int:
     return 0
 
 
-def _is_in_a_shell(environment: Mapping[str, str]) -> bool:
-    """That of `srun --pty` has a rank's variables. So has an `srun` within it, but no terminal."""
+def _is_in_srun_shell(environment: Mapping[str, str]) -> bool:
+    """Return whether this runs in the shell of `srun --pty`, which only looks like a rank.
+
+    A real task of an `srun` inside that shell has the same variables, but no terminal.
+    """
     if "SLURM_PTY_PORT" not in environment:
         return False
     try:
@@ -122,27 +127,27 @@ def _is_in_a_shell(environment: Mapping[str, str]) -> bool:
     return stdin.startswith("/dev/pts/")
 
 
-def _in_cluster(text: str, job: str) -> Rank | None:
+def _rank_from_tf_config(text: str, job: str) -> Rank | None:
+    """Return the rank that a TF_CONFIG value gives, numbering the tasks in the order of _ROLES."""
     try:
         config = json.loads(text)
-        cluster, role, index = (
-            config["cluster"],
-            config["task"]["type"],
-            int(config["task"]["index"]),
-        )
+        cluster = config["cluster"]
+        role = config["task"]["type"]
+        index = int(config["task"]["index"])
         sizes = {name: len(cluster.get(name, ())) for name in (*_ROLES, *sorted(cluster))}
         sizes[role] = max(sizes.get(role, 0), index + 1)  # an evaluator is not in the cluster
     except (ValueError, KeyError, TypeError, AttributeError):
         return None
-    before = sum(sizes[name] for name in list(sizes)[: list(sizes).index(role)])
     size = sum(sizes.values())
-    name = _short(job + json.dumps(cluster, sort_keys=True))
     if size < 2 or index < 0:
         return None
-    return Rank(before + index, size, job, name, _on_same_host(cluster, role, index), "TF_CONFIG")
+    roles = list(sizes)
+    number = index + sum(sizes[earlier] for earlier in roles[: roles.index(role)])
+    name = _short_hash(job + json.dumps(cluster, sort_keys=True))
+    return Rank(number, size, job, name, _tasks_on_same_host(cluster, role, index), "TF_CONFIG")
 
 
-def _on_same_host(cluster: Mapping[str, Any], role: str, index: int) -> int | None:
+def _tasks_on_same_host(cluster: Mapping[str, Any], role: str, index: int) -> int | None:
     """Return how many tasks of a TF_CONFIG cluster have this task's host in their address."""
     try:
         own = cluster[role][index].rpartition(":")[0]
@@ -151,5 +156,5 @@ def _on_same_host(cluster: Mapping[str, Any], role: str, index: int) -> int | No
         return None
 
 
-def _short(text: str) -> str:
+def _short_hash(text: str) -> str:
     return f"{zlib.crc32(text.encode('utf-8', 'replace')):08x}"

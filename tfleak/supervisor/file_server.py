@@ -1,4 +1,4 @@
-"""Opens files in the private recording for those of the job's processes that have changed their user.
+"""Opens files in the private recording for a process of the job that has changed its user.
 
 The folder's mode never changes, and the files stay the owner's. A process proves that it belongs to
 the job with a password from its environment. It can write to agents' files, and can read only the

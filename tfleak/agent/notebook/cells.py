@@ -1,10 +1,10 @@
-"""Reads a notebook's code."""
+"""Reads the code cells of a notebook file."""
 
 from __future__ import annotations
 
 import json
 from itertools import takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Cell(NamedTuple):
@@ -13,11 +13,11 @@ class Cell(NamedTuple):
 
 
 class UnreadableNotebook(Exception):
-    """Its text says why, as a clause."""
+    """The notebook cannot be run. The message says why, worded as the end of a sentence."""
 
 
 def read_cells(path: str) -> list[Cell]:
-    """Those that Jupyter numbers when it runs them all."""
+    """Return the cells that Jupyter would run and number, in order."""
     try:
         with open(path, encoding="utf-8-sig") as file:
             notebook = json.load(file)
@@ -26,13 +26,7 @@ def read_cells(path: str) -> list[Cell]:
         language = notebook.get("metadata", {}).get("kernelspec", {}).get("language") or "python"
         if not language.lower().startswith("python"):
             raise UnreadableNotebook(f"it is written in {language}, not in Python")
-        code = (cell for cell in notebook["cells"] if cell["cell_type"] == "code")
-        tagged = [("".join(c["source"]), c.get("metadata", {}).get("tags", ())) for c in code]
-        return [
-            Cell(source, "raises-exception" in tags)
-            for source, tags in tagged
-            if source.strip() and "skip-execution" not in tags
-        ]
+        return _code_cells(notebook["cells"])
     except OSError as error:
         raise UnreadableNotebook(str(error.strerror).lower()) from error
     except (ValueError, RecursionError) as error:
@@ -41,6 +35,18 @@ def read_cells(path: str) -> list[Cell]:
         raise UnreadableNotebook("its JSON is not that of a notebook") from error
 
 
+def _code_cells(cells: list[dict[str, Any]]) -> list[Cell]:
+    found = []
+    for cell in cells:
+        if cell["cell_type"] != "code":
+            continue
+        source = "".join(cell["source"])
+        tags = cell.get("metadata", {}).get("tags", ())
+        if source.strip() and "skip-execution" not in tags:
+            found.append(Cell(source, may_fail="raises-exception" in tags))
+    return found
+
+
 def blank_lines_before(cell: str) -> int:
-    """IPython drops them before it compiles."""
+    """Return how many blank lines a cell begins with. IPython drops them before it compiles."""
     return len(list(takewhile(lambda line: not line.strip(), cell.split("\n"))))

@@ -1,11 +1,11 @@
-"""A notebook's variables, beside which IPython keeps many of its own."""
+"""Tells a notebook's own variables from the many that IPython keeps beside them."""
 
 from __future__ import annotations
 
 import re
 from typing import Any
 
-_IPYTHONS = re.compile(r"_oh|_dh|_ih|In|_i+|_i\d+|_\d+|get_ipython|exit|quit")
+_IPYTHON_NAMES = re.compile(r"_oh|_dh|_ih|In|_i+|_i\d+|_\d+|get_ipython|exit|quit")
 
 
 def is_notebook_namespace(variables: dict[str, Any]) -> bool:
@@ -13,14 +13,19 @@ def is_notebook_namespace(variables: dict[str, Any]) -> bool:
 
 
 def user_variables(variables: dict[str, Any]) -> dict[str, Any]:
-    """A cell's value goes by the user's name for it, or else by `Out`, never by `_` or `_3`."""
+    """Return a namespace without the names that IPython has added to it.
+
+    A cell's value is then known by the user's name for it, or else through `Out`, and never as `_`
+    or `_3`.
+    """
     if not is_notebook_namespace(variables):
         return variables
     outputs = set(map(id, list(variables["_oh"].values())))
-    return {
-        name: value
-        for name, value in list(variables.items())
-        if type(name) is str
-        and not _IPYTHONS.fullmatch(name)
-        and (name.strip("_") or id(value) not in outputs)
-    }
+    kept = {}
+    for name, value in list(variables.items()):
+        if type(name) is not str or _IPYTHON_NAMES.fullmatch(name):
+            continue
+        is_recent_output = not name.strip("_") and id(value) in outputs
+        if not is_recent_output:
+            kept[name] = value
+    return kept

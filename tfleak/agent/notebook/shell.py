@@ -16,7 +16,7 @@ from traitlets.config import Config
 
 from tfleak.agent.notebook.cells import blank_lines_before, read_cells
 
-_INTERRUPTED = 130
+_EXIT_INTERRUPTED = 130
 # IPython would compile such a cell under a name that all timed cells share, with no source.
 _TIMED = re.compile(r"\A(\s*)%%time[ \t\r]*(?=\n)")
 
@@ -32,7 +32,7 @@ class _Compiler(CachingCompiler):
 
 class _Shell(InteractiveShell):
     def enable_gui(self, gui: str | None = None) -> None:
-        """`%matplotlib` asks for it. There is no window to draw in."""
+        """Do nothing. `%matplotlib` calls this, but there is no window to draw in."""
 
     def _showtraceback(self, etype: Any, evalue: Any, stb: list[str]) -> None:
         with contextlib.redirect_stdout(sys.stderr):
@@ -40,18 +40,25 @@ class _Shell(InteractiveShell):
 
 
 def run(notebook: str) -> int | str | None:
-    """Returns what to exit with."""
-    path, cells = os.path.abspath(notebook), read_cells(notebook)
+    """Run a notebook's cells in order, and return the argument for `sys.exit`."""
+    path = os.path.abspath(notebook)
+    cells = read_cells(notebook)
     os.chdir(os.path.dirname(path))  # as Jupyter does
-    sys.path[0], sys.argv = os.getcwd(), [path, *sys.argv[2:]]
+    sys.path[0] = os.getcwd()
+    sys.argv = [path, *sys.argv[2:]]
     config = Config({"HistoryManager": {"enabled": False}})
     shell: Any = _Shell.instance(config=config, compiler_class=_Compiler, colors="nocolor")
-    atexit.unregister(shell.atexit_operations)  # it would delete the variables before the last look
-    # So that each line keeps its number: how many to put back, each time that code is transformed.
+    # This would delete the variables before the agent's last survey.
+    atexit.unregister(shell.atexit_operations)
+    # IPython drops a cell's leading lines. This has how many to put back at each of the coming
+    # transformations, so that every line keeps its number.
     dropped: list[int] = []
-    shell.input_transformers_post.append(
-        lambda lines: ["\n"] * (dropped.pop(0) if dropped else 0) + lines
-    )
+
+    def restore_dropped_lines(lines: list[str]) -> list[str]:
+        count = dropped.pop(0) if dropped else 0
+        return ["\n"] * count + lines
+
+    shell.input_transformers_post.append(restore_dropped_lines)
     for number, cell in enumerate(cells, start=1):
         shell.compile.cell = f"{path}, cell {number}"
         source, is_timed = _TIMED.subn(r"\1", cell.source)
@@ -68,7 +75,7 @@ def run(notebook: str) -> int | str | None:
             vars(sys).pop("last_type", None)  # IPython took it for an error
             return error.code
         if isinstance(error, KeyboardInterrupt):
-            return _INTERRUPTED
+            return _EXIT_INTERRUPTED
         if error is not None and not cell.may_fail:
             sys.last_type = type(error)
             return f"tfleak: {notebook} failed in cell {number}."

@@ -8,6 +8,10 @@ afterwards it is put back. Python has no function for that, so the count is writ
 The count is shared by all threads, so the job must not run during a pause. The ledger sees to that,
 and whatever blocks must go through `wait`. Without the ledger, the job can take the GIL during a
 long pause. Nothing breaks then, but its next collection comes late.
+
+The counts are in `struct gc_generation`, and `_PyObject_GC_Link` tests them:
+https://github.com/python/cpython/blob/v3.12.0/Include/internal/pycore_gc.h
+https://github.com/python/cpython/blob/v3.12.0/Modules/gcmodule.c
 """
 
 from __future__ import annotations
@@ -27,7 +31,7 @@ from tfleak.agent.python import free_lists
 from tfleak.agent.python.originals import get_ident, sleep
 
 _PAUSED = -(1 << 30)
-_MOST_FREE_OBJECTS_USED = 150  # of one type, by a sample
+_MAX_FREE_OBJECTS_USED = 150  # of one type, by a sample
 _SECONDS_BETWEEN_TRIES = 0.002
 
 # Where each count is, in ints from the youngest generation's. In 3.12 alone, a collection that one
@@ -37,13 +41,18 @@ _MAKES_FRAMES_ON_DEMAND = sys.version_info >= (3, 11)
 
 
 def _find_counts() -> Any:
-    """Return the collector's counts as a view of ints. The first follows its threshold."""
+    """Return the collector's counts as a writable view of ints.
+
+    The youngest generation's count follows its threshold in memory. That is found by setting it to
+    an unlikely number, and searching the interpreter's state for it.
+    """
     if sys.version_info >= (3, 9):
         state = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyInterpreterState_Get", ctypes.pythonapi))()
     else:
         state = ctypes.addressof(ctypes.c_char.in_dll(ctypes.pythonapi, "_PyRuntime"))
     size = 16384 if sys.version_info >= (3, 12) else 1024
-    mark, threshold = 0x7F1EA4C5, gc.get_threshold()[0]
+    mark = 0x7F1EA4C5
+    threshold = gc.get_threshold()[0]
     try:
         gc.set_threshold(mark)
         memory = ctypes.string_at(state, size)
@@ -99,6 +108,7 @@ def is_paused() -> bool:
 
 
 def is_paused_here() -> bool:
+    """Return whether the calling thread is the one that paused the collector."""
     return _pausing_thread == get_ident()
 
 
@@ -116,6 +126,7 @@ def resume() -> None:
 
 
 def _hide_counts() -> None:
+    """Save the job's counts, and replace them with a number too low to start a collection."""
     for generation in _GENERATIONS:
         if _counts[generation] >= 0:
             _jobs_counts[generation] = _counts[generation]
@@ -125,7 +136,7 @@ def _hide_counts() -> None:
 def _begin_pause() -> None:
     global _pausing_thread, _has_counted_frames
     _pausing_thread, _has_counted_frames = get_ident(), False
-    free_lists.set_aside(_counts, _MOST_FREE_OBJECTS_USED)
+    free_lists.set_aside(_counts, _MAX_FREE_OBJECTS_USED)
     _free_in_next_pause.clear()
     hold_gil()
 
@@ -163,6 +174,7 @@ def _count_frames(with_callers: bool) -> None:
 
 
 def _make_frames(frame: FrameType | None) -> int:
+    """Have Python make the objects for a frame's callers, and return how many it made."""
     before = _counts[0]
     while frame is not None:
         frame = frame.f_back
@@ -272,18 +284,18 @@ def hide_objects(known: list[object]) -> None:
     objects = gc.get_objects()
     known_ids = {id(known), *map(id, known)}
     hidden = [
-        each
-        for each in objects
-        if id(each) not in known_ids and type(each) not in (FrameType, GeneratorType, TracebackType)
+        item
+        for item in objects
+        if id(item) not in known_ids and type(item) not in (FrameType, GeneratorType, TracebackType)
     ]
     keep(id(hidden))  # some types cannot be freed once they are untracked
     untrack(id(hidden))
-    for each in hidden:
-        untrack(id(each))
+    for item in hidden:
+        untrack(id(item))
 
 
 def _resume_in_child() -> None:
-    """The thread that had paused the collector may not exist in a forked child."""
+    """End a pause in a forked child, if the thread that began it does not exist there."""
     _agent_threads.clear()
     if is_paused() and not is_paused_here():
         resume()

@@ -1,9 +1,8 @@
-"""Says what a library's calls of the user's function are to be called, and if it is waiting."""
+"""Recognises the libraries that call the user's functions: servers, task runners and queues."""
 
 from __future__ import annotations
 
 import re
-from itertools import takewhile
 from types import FrameType
 
 from tfleak.agent.ledger.handlers import Handlers
@@ -24,11 +23,19 @@ _QUEUES = re.compile(
 
 
 def unit_of(callers: str) -> str:
-    """From the paths of their files. Calls are counted alike whatever library makes them."""
-    return "request" if _SERVERS.search(callers) else "task" if _WORKERS.search(callers) else "call"
+    """Return what a report calls one call of a handler, given the paths of its callers' files.
+
+    This affects only the word. Calls are counted alike, whatever library makes them.
+    """
+    if _SERVERS.search(callers):
+        return "request"
+    if _WORKERS.search(callers):
+        return "task"
+    return "call"
 
 
 def has_requests(handlers: Handlers) -> bool:
+    """Return whether a server has called any of the user's functions."""
     return any(unit_of(handlers.callers_of(number)) == "request" for number in handlers.read())
 
 
@@ -37,7 +44,11 @@ def is_server(frame: FrameType) -> bool:
 
 
 def awaits_work(innermost: FrameType) -> bool:
-    """Whether a server or a queue is running inside the innermost of the user's functions."""
-    own = frames.nearest_users(innermost)
-    inside = takewhile(lambda frame: frame is not own, frames.outward(innermost))
-    return any(is_server(each) or _QUEUES.search(each.f_code.co_filename) for each in inside)
+    """Return whether a server or a queue is running inside the user's innermost function."""
+    users_frame = frames.nearest_users(innermost)
+    for frame in frames.outward(innermost):
+        if frame is users_frame:
+            break
+        if is_server(frame) or _QUEUES.search(frame.f_code.co_filename):
+            return True
+    return False

@@ -6,6 +6,9 @@ uncounted, and a job whose garbage is made of dicts might never be collected. So
 objects are set aside while the agent works, and the free lists are left as long as they were.
 
 The code here creates no temporary object of those types, since that would change a free list.
+
+The free lists and their lengths are listed in
+https://github.com/python/cpython/blob/v3.14.0/Include/internal/pycore_freelist_state.h
 """
 
 from __future__ import annotations
@@ -15,7 +18,7 @@ from typing import Any, Callable
 
 LONGEST = 2000  # of any free list in CPython
 _LONGEST_TUPLE = 8
-_MOST_SPARE_TUPLES = 100
+_MAX_SPARE_TUPLES = 100
 # Finding the end of a free list allocates one object, and that is done twice in each pause.
 _ADDED_IN_A_PAUSE = 2
 
@@ -57,7 +60,7 @@ class _FreeList:
         The other free lists are short, and overflow. These would grow to `LONGEST`.
         """
         if self._is_set_aside and self._tuple_size:
-            excess = max(self._spare - _MOST_SPARE_TUPLES, _ADDED_IN_A_PAUSE + 1)
+            excess = max(self._spare - _MAX_SPARE_TUPLES, _ADDED_IN_A_PAUSE + 1)
             for _ in range(excess):
                 _deallocate(_new_tuple(self._tuple_size))
 
@@ -99,6 +102,7 @@ def set_aside(counts: Any, limit: int) -> None:
 
 
 def put_back(counts: Any) -> None:
+    """Take the agent's free objects off the free lists, and put the job's back."""
     for free_list in _free_lists:
         free_list.trim()
     for free_list in _free_lists:

@@ -1,4 +1,4 @@
-"""Learns when a module has been imported."""
+"""Calls back when a module has been imported, by means of a finder in `sys.meta_path`."""
 
 from __future__ import annotations
 
@@ -20,7 +20,11 @@ class ImportWatcher:
         sys.meta_path.insert(0, self)
 
     def close(self) -> None:
-        """It stays, idle, if another thread is going through the list and would skip a finder."""
+        """Stop watching.
+
+        The finder stays in `sys.meta_path`, idle, if another thread may be going through that list
+        and would skip a finder.
+        """
         self._names = frozenset()
         importing = list(getattr(sys.modules.get("_frozen_importlib"), "_module_locks", ()))
         if all(name in sys.modules for name in importing):
@@ -32,8 +36,7 @@ class ImportWatcher:
             return None
         self._asking = True  # another finder may ask them all in turn, as this one does
         try:
-            finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
-            spec = next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
+            spec = _ask_finders(name, path, target)
         finally:
             self._asking = False
         # Only a loader made for this one module can be changed. Any other goes unwatched.
@@ -42,6 +45,7 @@ class ImportWatcher:
         return spec
 
     def _watch(self, loader: Any) -> None:
+        """Have the loader call back after it has next run its module."""
         execute = loader.exec_module  # perhaps another watcher's
 
         def exec_module(module: ModuleType) -> None:
@@ -53,3 +57,13 @@ class ImportWatcher:
         # Tracebacks and warnings pass over the frames of this file, as they do without tfleak.
         vars(_imp)["_fix_co_filename"](exec_module.__code__, "<frozen importlib._bootstrap>")
         loader.exec_module = exec_module
+
+
+def _ask_finders(name: str, path: Any, target: Any) -> ModuleSpec | None:
+    """Return the spec that Python's import system would find."""
+    for finder in sys.meta_path:
+        if hasattr(finder, "find_spec"):
+            spec = finder.find_spec(name, path, target)
+            if spec:
+                return spec
+    return None

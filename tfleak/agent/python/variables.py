@@ -1,7 +1,9 @@
 """Reads a frame's variables, and changes nothing.
 
 Before Python 3.13, `f_locals` rewrites the dict that the job's own `locals()` returned, keeps every
-value alive, and under a tracer is written back over the variables. So the frame itself is read.
+value alive, and under a tracer is written back over the variables. So the frame itself is read:
+https://github.com/python/cpython/blob/v3.10.0/Include/cpython/frameobject.h
+https://github.com/python/cpython/blob/v3.12.0/Include/internal/pycore_frame.h
 """
 
 from __future__ import annotations
@@ -15,13 +17,16 @@ from typing import Any
 _WORD = ctypes.sizeof(ctypes.c_void_p)
 _Slots = ctypes.POINTER(ctypes.py_object)
 _CELL = type((lambda value: lambda: value)(0).__closure__[0])  # type: ignore[index]
-# In 3.11 and 3.12, the frame object points to a record of nine words and then the variables.
-_RECORD_AT, _WORDS_BEFORE = object.__basicsize__ + _WORD, 9
+# From 3.11, the frame object points to a `_PyInterpreterFrame`, which ends with the variables.
+_F_FRAME = object.__basicsize__ + _WORD  # the offset of that pointer
+_WORDS_BEFORE_VARIABLES = 10 if sys.version_info >= (3, 14) else 9
+_CO_OPTIMIZED = 1
 _UNBOUND = object()
 
 
 def is_function(frame: FrameType) -> bool:
-    return bool(frame.f_code.co_flags & 1)
+    """Return whether a frame runs a function, and not the body of a module or a class."""
+    return bool(frame.f_code.co_flags & _CO_OPTIMIZED)
 
 
 def read(frame: FrameType, name: str, default: Any = None) -> Any:
@@ -30,48 +35,61 @@ def read(frame: FrameType, name: str, default: Any = None) -> Any:
         return frame.f_globals.get(name, default)
     if sys.version_info >= (3, 13):
         return frame.f_locals.get(name, default)
-    place = _places(frame.f_code).get(name)
-    value = _UNBOUND if place is None else _value(frame, *place)
+    slot = _slots(frame.f_code).get(name)
+    if slot is None:
+        return default
+    value = _read_slot(frame, *slot)
     return default if value is _UNBOUND else value
 
 
 def read_all(frame: FrameType) -> dict[str, Any]:
-    """Those of a function. Do not keep them."""
+    """Return a function's bound variables. The caller must not keep them beyond the sample."""
     if sys.version_info >= (3, 13):
         return dict(frame.f_locals)
-    found = ((name, _value(frame, *place)) for name, place in _places(frame.f_code).items())
-    return {name: value for name, value in found if value is not _UNBOUND}
+    found = {}
+    for name, slot in _slots(frame.f_code).items():
+        value = _read_slot(frame, *slot)
+        if value is not _UNBOUND:
+            found[name] = value
+    return found
 
 
 def offset_in_frame(code: CodeType, name: str) -> tuple[int, bool] | None:
-    """In bytes, from the start of what the ledger takes for a frame, and whether it has a cell."""
-    if name not in _places(code):
+    """Return a variable's byte offset in the frame that the ledger reads, and if it is a cell."""
+    if name not in _slots(code):
         return None
-    slot, is_cell = _places(code)[name]
+    slot, is_cell = _slots(code)[name]
     if sys.version_info < (3, 11):
         return FrameType.__basicsize__ + (slot - 1) * _WORD, is_cell
-    return (_WORDS_BEFORE + (sys.version_info >= (3, 14)) + slot) * _WORD, is_cell
+    return (_WORDS_BEFORE_VARIABLES + slot) * _WORD, is_cell
 
 
-def _places(code: CodeType) -> dict[str, tuple[int, bool]]:
-    return _slots_of(code.co_varnames, code.co_cellvars, code.co_freevars)
+def _slots(code: CodeType) -> dict[str, tuple[int, bool]]:
+    return _assign_slots(code.co_varnames, code.co_cellvars, code.co_freevars)
 
 
 @functools.lru_cache(maxsize=512)
-def _slots_of(
+def _assign_slots(
     plain: tuple[str, ...], cells: tuple[str, ...], free: tuple[str, ...]
 ) -> dict[str, tuple[int, bool]]:
-    """Each variable's slot, and whether that has a cell."""
-    shares_a_slot = sys.version_info >= (3, 11)  # an argument that an inner function uses
-    names = (*plain, *(name for name in cells if not (shares_a_slot and name in plain)), *free)
-    return {name: (at, name in cells or name in free) for at, name in enumerate(names)}
+    """Map each variable to its index in the frame's `localsplus`, and whether that has a cell."""
+    names = list(plain)
+    for name in cells:
+        # From 3.11, an argument that an inner function uses has one slot and not two.
+        if sys.version_info < (3, 11) or name not in plain:
+            names.append(name)
+    names += free
+    return {name: (slot, name in cells or name in free) for slot, name in enumerate(names)}
 
 
-def _value(frame: FrameType, slot: int, is_cell: bool) -> Any:
-    """One call follows the pointers and takes a reference, so no thread can come in between."""
+def _read_slot(frame: FrameType, slot: int, is_cell: bool) -> Any:
+    """Return the value in a slot, or _UNBOUND.
+
+    One ctypes call follows the pointers and takes a reference, so no thread can run in between.
+    """
     try:
         if sys.version_info >= (3, 11):
-            value = _Slots.from_address(id(frame) + _RECORD_AT)[_WORDS_BEFORE + slot]
+            value = _Slots.from_address(id(frame) + _F_FRAME)[_WORDS_BEFORE_VARIABLES + slot]
         else:
             first = id(frame) + FrameType.__basicsize__ - _WORD
             value = ctypes.py_object.from_address(first + slot * _WORD).value

@@ -32,12 +32,15 @@ from tfleak.recording.events import (
     UserText,
 )
 
-_SMALLEST_CHANGE_OF_LINE = 256 << 10
-_LARGEST_SHOWN = 5
+_MIN_LINE_CHANGE = 256 << 10  # a smaller change of a line's bytes is not written
+_MAX_HOLDERS_SHOWN = 5
 # A line has done work if it kept this much more than ever before, or had temporaries this large.
 # Polling for work takes less.
-_LEAST_KEPT, _LEAST_TEMPORARY = 8 << 10, 64 << 10
-_SPILLED = {
+_MIN_KEPT_BY_WORK = 8 << 10
+_MIN_TEMPORARIES_OF_WORK = 64 << 10
+_FLOW_RISE = 1.2  # the factor by which a stage's count of elements rises between two Flow events
+# The ledger charges these two accounts when it has run out of numbers.
+_OVERFLOW_NOTES = {
     OTHER_STAGES: "The job has more stages than the ledger can tell apart. The rest are counted"
     " together, as other stages.",
     OTHER_LINES: "The job allocates on more lines than the ledger can tell apart. The rest are"
@@ -46,48 +49,66 @@ _SPILLED = {
 
 
 class Accounts:
-    """With no ledger, it has nothing to report."""
+    """Reads the ledger at each sample, and returns a Holding event for each holder that changed.
+
+    Two kinds of number meet here. An `account` is the ledger's number for a holder. A `holder` is
+    the id of the event that describes it in the recording: a Line, a Reserve or a pipeline's node.
+    Without a ledger there is nothing to report.
+    """
 
     def __init__(self, journal: Journal, ledger: Ledger | None) -> None:
         self._journal = journal
         self._ledger = ledger
+        self.element_counts = ElementCounts()
+        self.device_names: dict[int, str] = {}  # by the ledger's number for the device
+        self.forked = False
+        self.has_unknown_sources = False  # there is a stage that no named stage is known to feed
+        self.smallest_change = _MIN_LINE_CHANGE
+
+        # These are keyed by account.
         self._holder_of_account: dict[int, int] = {}
+        self._levels: dict[int, int] = {}  # the bytes on the host
+        self._device_levels: dict[int, dict[int, int]] = {}  # the bytes last written, by device
+        self._level_at_last_work: dict[int, int] = {}
+        self._paths: dict[int, list[Frame]] = {}  # of the lines that have been written
+
+        # These are keyed by holder.
         self._account_of_node: dict[int, int] = {}
-        self._leaders: dict[int, int] = {}
         self._labels: dict[int, str] = {}
         self._written: dict[int, Holding] = {}
-        self._levels: dict[int, int] = {}
-        self._paths: dict[int, list[Frame]] = {}  # of the lines that are written, by account
-        self._reserves: list[int] = []  # their accounts
-        self._highest: dict[int, int] = {}  # each line's level when it last kept more
-        self._working_lines: list[int] = []  # accounts
-        self.element_counts = ElementCounts()
-        self.forked = False
-        self.has_unknown_sources = False  # stages that no named one is known to feed
-        self.smallest_change = _SMALLEST_CHANGE_OF_LINE
-        self._inherited: dict[int, int] = {}
-        self._stage_bytes = self._line_bytes = 0
-        self._on_devices: dict[int, dict[int, int]] = {}  # by account, then device: as written
-        self.device_names: dict[int, str] = {}
+        self._inherited: dict[int, int] = {}  # the bytes that it had when this process was forked
+
+        self._first_account_of_stage: dict[int, int] = {}
+        self._reserve_accounts: list[int] = []
+        self._working_accounts: list[int] = []
+        self._stage_bytes = 0
+        self._line_bytes = 0
 
     def open(self, node: int, stage: int, name: bytes) -> bool:
-        account = self._ledger.open_holder(name, self._leaders.get(stage)) if self._ledger else None
-        if account:
-            self._leaders.setdefault(stage, account)
-            self._holder_of_account[account] = node
-            self._account_of_node[node] = account
-        return bool(account)
+        """Open an account for the datasets of this name, and return whether that was possible."""
+        if not self._ledger:
+            return False
+        account = self._ledger.open_holder(name, self._first_account_of_stage.get(stage))
+        if not account:
+            return False
+        self._first_account_of_stage.setdefault(stage, account)
+        self._holder_of_account[account] = node
+        self._account_of_node[node] = account
+        return True
 
     def claim(self, node: int, tensors: list[Any]) -> None:
-        """A source keeps its data from the start, whether or not an element is ever drawn."""
+        """Charge a source for its tensors, which it keeps even if no element is ever drawn."""
         account = self._account_of_node.get(node)
         if self._ledger and account:
             for address in filter(None, map(datasets.host_address, tensors)):
                 self._ledger.claim(address, account)
 
     def label(self, node: int, stage: Stage) -> None:
-        places = (f" at {_place(frame)}" for frame in stage.call.frames)
-        self._labels[node] = stage.call.name + next(places, "")
+        """Choose the text by which the progress line shows a pipeline's node."""
+        label: str = stage.call.name
+        if stage.call.frames:
+            label += f" at {_place(stage.call.frames[0])}"
+        self._labels[node] = label
 
     def read(self, sample: Sample) -> list[Holding]:
         """Fill in the sample's ledger figures, and return the holdings that have changed."""
@@ -99,32 +120,43 @@ class Accounts:
         if ledger.overflowed():
             self._journal.note("The ledger's table filled up, so holders may have more than shown.")
         shared = ledger.update_mappings()
-        sample.line_shared, sample.line_detached = shared.mapped or None, shared.detached or None
+        sample.line_shared = shared.mapped or None
+        sample.line_detached = shared.detached or None
+
         readings = ledger.changed_holders()
-        self._working_lines = [each.holder for each in readings if self._has_worked(each)]
-        changed = list(filter(None, (self._changed(ledger, reading) for reading in readings)))
+        self._working_accounts = [r.holder for r in readings if self._has_worked(r)]
+        changed = []
+        for reading in readings:
+            holding = self._update_host(ledger, reading)
+            if holding:
+                changed.append(holding)
         self._written.update((holding.holder, holding) for holding in changed)
         for reading in readings:
-            if reading.on_devices or reading.holder in self._on_devices:
-                changed += self._changed_on_devices(reading)
+            if reading.on_devices or reading.holder in self._device_levels:
+                changed += self._update_devices(reading)
+
         if ledger.sees_lines:
-            sample.line_bytes, sample.import_bytes = self._line_bytes, self._levels.get(IMPORTS, 0)
+            sample.line_bytes = self._line_bytes
+            sample.import_bytes = self._levels.get(IMPORTS, 0)
         if ledger.hooked:
-            sample.stage_bytes, sample.drawn = self._stage_bytes, ledger.elements_drawn()
+            sample.stage_bytes = self._stage_bytes
+            sample.drawn = ledger.elements_drawn()
         return changed
 
     @property
     def pool_bookkeeping(self) -> int:
+        """The bytes that TensorFlow's pools have allocated for their own records."""
         return self._levels.get(POOL_BOOKKEEPING, 0)
 
     def level(self, account: int) -> int:
-        """On the host and on all devices."""
-        return self._levels.get(account, 0) + sum(self._on_devices.get(account, {}).values())
+        """Return an account's bytes on the host and on all devices together."""
+        return self._levels.get(account, 0) + sum(self._device_levels.get(account, {}).values())
 
     def holder_of(self, account: int) -> int:
+        """Return an account's id in the recording. A line is described there first if need be."""
         if self._ledger and account > OTHER_LINES:
-            return self._line(self._ledger, account)
-        return self._id_of(account)
+            return self._define_line(self._ledger, account)
+        return self._stage_holder(account)
 
     def working_paths(self) -> list[list[tuple[str, int]]] | None:
         """Return the call paths of the lines that did work between the last two samples.
@@ -133,51 +165,55 @@ class Accounts:
         """
         if not (self._ledger and self._ledger.sees_lines):
             return None
-        return [self._ledger.path_of(account) for account in self._working_lines]
+        return [self._ledger.path_of(account) for account in self._working_accounts]
 
     def stages_at_work(self) -> list[int]:
+        """Return the ids of the pipeline nodes that some thread is inside."""
         accounts = self._ledger.stages_at_work() if self._ledger else []
-        return sorted(set(map(self._id_of, accounts)))
+        return sorted(set(map(self._stage_holder, accounts)))
 
     def line_accounts(self) -> dict[int, int]:
-        """The id of each one's Line."""
+        """Map the account of each line that has been written to the id of its Line event."""
         return {account: self._holder_of_account[account] for account in self._paths}
 
     def files_of(self, account: int) -> list[str]:
+        """Return the files on a line's call path, innermost first."""
         return [frame.file for frame in self._paths.get(account, ())]
 
     def accounts_at(self, places: Container[Hashable]) -> list[int]:
-        return [a for a, path in self._paths.items() if (path[0].file, path[0].line) in places]
+        """Return the accounts whose innermost (file, line) is one of `places`."""
+        return [account for account, path in self._paths.items() if _innermost(path) in places]
 
     def lines_by_place(self) -> dict[Hashable, int]:
-        sizes: dict[Hashable, int] = {account: self.level(account) for account in self._reserves}
+        """Map each (file, line) to its bytes. A library's own pool is keyed by its account."""
+        sizes: dict[Hashable, int] = {}
+        for account in self._reserve_accounts:
+            sizes[account] = self.level(account)
         for account, path in self._paths.items():
-            place = (path[0].file, path[0].line)
+            place = _innermost(path)
             sizes[place] = sizes.get(place, 0) + self.level(account)
         return sizes
 
     def places_mostly_in_tensorflow(self) -> set[Hashable]:
-        """Those whose memory is mostly TensorFlow's own, such as graphs."""
-        written = (
-            (path, self._written.get(self._holder_of_account[a])) for a, path in self._paths.items()
-        )
-        return {
-            (p[0].file, p[0].line)
-            for p, h in written
-            if h and 2 * (h.framework_bytes or 0) > h.bytes
-        }
+        """Return each (file, line) whose memory is mostly TensorFlow's own, such as graphs."""
+        places: set[Hashable] = set()
+        for account, path in self._paths.items():
+            holding = self._written.get(self._holder_of_account[account])
+            if holding and 2 * (holding.framework_bytes or 0) > holding.bytes:
+                places.add(_innermost(path))
+        return places
 
     def largest(self) -> list[tuple[int, str]]:
+        """Return (bytes, label) for the largest holders, for the status file."""
         sizes: dict[str, int] = {}
         for holder, holding in self._written.items():
             label = self._labels.get(holder, "a pipeline stage")
             sizes[label] = sizes.get(label, 0) + holding.bytes - self._inherited.get(holder, 0)
-        return heapq.nlargest(
-            _LARGEST_SHOWN, ((size, label) for label, size in sizes.items() if size > 0)
-        )
+        positive = [(size, label) for label, size in sizes.items() if size > 0]
+        return heapq.nlargest(_MAX_HOLDERS_SHOWN, positive)
 
     def forget_parent(self) -> None:
-        """What a child inherits is its parent's to report."""
+        """In a forked child, leave it to the parent to report the memory that was inherited."""
         self.forked = True
         self._inherited = {holder: holding.bytes for holder, holding in self._written.items()}
 
@@ -186,60 +222,82 @@ class Accounts:
         account = reading.holder
         if account <= OTHER_LINES:
             return False
-        level = reading.bytes + sum(reading.device_bytes) if reading.on_devices else reading.bytes
-        if level - self._highest.get(account, 0) >= _LEAST_KEPT:
-            self._highest[account] = level
+        level = reading.bytes
+        if reading.on_devices:
+            level += sum(reading.device_bytes)
+        if level - self._level_at_last_work.get(account, 0) >= _MIN_KEPT_BY_WORK:
+            self._level_at_last_work[account] = level
             return True
         temporaries: int = reading.peak_bytes - self._levels.get(account, 0)
-        return temporaries >= _LEAST_TEMPORARY
+        return temporaries >= _MIN_TEMPORARIES_OF_WORK
 
-    def _changed(self, ledger: Ledger, reading: Reading) -> Holding | None:
-        account, level = reading.holder, reading.bytes + reading.overhead
+    def _update_host(self, ledger: Ledger, reading: Reading) -> Holding | None:
+        """Take in an account's bytes on the host, and return an event if one should be written."""
+        account = reading.holder
+        level = reading.bytes + reading.overhead
         change = level - self._levels.get(account, 0)
         self._levels[account] = level
         if account <= POOL_BOOKKEEPING:
             return None
-        written = self._written.get(self._holder_of_account.get(account, 0))
-        if account < FIRST_LINE:
+        is_stage = account < FIRST_LINE
+        if is_stage:
             self._stage_bytes += change
         else:
             self._line_bytes += change
-        if account in _SPILLED:
-            self._journal.note(_SPILLED[account])
+        if account in _OVERFLOW_NOTES:
+            self._journal.note(_OVERFLOW_NOTES[account])
             return None
-        if account < FIRST_LINE:
-            holding = _of_stage(self._stage(reading), reading, ledger.sees_lines)
+
+        written = self._written.get(self._holder_of_account.get(account, 0))
+        if is_stage:
+            holding = _stage_holding(self._define_stage(reading), reading, ledger.sees_lines)
             self.element_counts.count(holding.holder, reading.received)
             return None if holding == written else holding
-        if abs(level - (written.bytes if written else 0)) < self.smallest_change:
+        written_level = written.bytes if written else 0
+        if abs(level - written_level) < self.smallest_change:
             return None
-        holder = self._reserve(reading) if reading.reserver else self._line(ledger, account)
-        holding = Holding(holder, "host", "measured", level, level)
-        holding.tensor_bytes, holding.framework_bytes = (
-            reading.tensor_bytes,
-            reading.framework_bytes,
-        )
-        holding.kernels, holding.room = reading.kernels or None, reading.room or None
-        holding.detached = reading.detached or None
-        return holding
+        if reading.reserver:
+            return _line_holding(self._define_reserve(reading), reading, level)
+        return _line_holding(self._define_line(ledger, account), reading, level)
 
-    def _stage(self, reading: Reading) -> int:
-        if reading.holder not in self._holder_of_account:
-            node = RuntimeNode(self._id_of(reading.holder), reading.kind.decode("ascii", "replace"))
-            if reading.neighbour > 0:
-                node.input = self._id_of(reading.neighbour)
-            elif reading.neighbour < 0:
-                node.output = self._id_of(-reading.neighbour)
-            self.has_unknown_sources |= reading.neighbour <= 0
-            self._holder_of_account[reading.holder] = node.id
-            self._journal.define(node)
-        return self._holder_of_account[reading.holder]
+    def _update_devices(self, reading: Reading) -> list[Holding]:
+        """Return an event for each device on which an account's bytes have changed enough."""
+        account = reading.holder
+        written = self._device_levels.setdefault(account, {})
+        if account <= POOL_BOOKKEEPING or account in _OVERFLOW_NOTES:
+            return []
+        changed = []
+        for device, name in self.device_names.items():
+            size = reading.device_bytes[device - 1]
+            if abs(size - written.get(device, 0)) >= _MIN_LINE_CHANGE:
+                written[device] = size
+                changed.append(Holding(self.holder_of(account), name, "measured", size, size))
+        return changed
 
-    def _id_of(self, account: int) -> int:
-        """An unnamed stage may be mentioned by its neighbour before it is read itself."""
+    def _stage_holder(self, account: int) -> int:
+        """Return a stage's id. That of an unnamed stage is its negated account.
+
+        Its neighbour can therefore refer to it before it has been read itself.
+        """
         return self._holder_of_account.get(account, -account)
 
-    def _line(self, ledger: Ledger, account: int) -> int:
+    # Each of the next three returns a holder's id, and describes it in the recording if it is new.
+
+    def _define_stage(self, reading: Reading) -> int:
+        account = reading.holder
+        if account not in self._holder_of_account:
+            node = RuntimeNode(self._stage_holder(account), reading.kind.decode("ascii", "replace"))
+            if reading.neighbour > 0:
+                node.input = self._stage_holder(reading.neighbour)
+            else:
+                self.has_unknown_sources = True
+                if reading.neighbour < 0:
+                    node.output = self._stage_holder(-reading.neighbour)
+            self._holder_of_account[account] = node.id
+            self._journal.define(node)
+        return self._holder_of_account[account]
+
+    def _define_line(self, ledger: Ledger, account: int) -> int:
         if account not in self._holder_of_account:
             path = [frames.describe(file, line, "") for file, line in ledger.path_of(account)]
             holder = self._holder_of_account[account] = self._journal.new_id()
@@ -248,39 +306,42 @@ class Accounts:
             self._journal.define(Line(holder, path))
         return self._holder_of_account[account]
 
-    def _reserve(self, reading: Reading) -> int:
-        if reading.holder not in self._holder_of_account:
-            holder = self._holder_of_account[reading.holder] = self._journal.new_id()
-            library = _library_at(reading.reserver)
+    def _define_reserve(self, reading: Reading) -> int:
+        account = reading.holder
+        if account not in self._holder_of_account:
+            holder = self._holder_of_account[account] = self._journal.new_id()
+            library = _library_name(reading.reserver)
             self._labels[holder] = f"the pool of {library}"
-            self._reserves.append(reading.holder)
+            self._reserve_accounts.append(account)
             self._journal.define(Reserve(holder, UserText(library)))
-        return self._holder_of_account[reading.holder]
-
-    def _changed_on_devices(self, reading: Reading) -> list[Holding]:
-        written = self._on_devices.setdefault(reading.holder, {})
-        changed = []
-        is_named = reading.holder > POOL_BOOKKEEPING and reading.holder not in _SPILLED
-        for device, name in self.device_names.items() if is_named else ():
-            size = reading.device_bytes[device - 1]
-            if abs(size - written.get(device, 0)) >= _SMALLEST_CHANGE_OF_LINE:
-                written[device] = size
-                changed.append(
-                    Holding(self.holder_of(reading.holder), name, "measured", size, size)
-                )
-        return changed
+        return self._holder_of_account[account]
 
 
-def _library_at(address: int) -> str:
+def _library_name(address: int) -> str:
+    """Return the name of the package, or else of the file, whose code is at this address."""
     path, _ = LoadedLibraries().at(address) or ("a native library", 0)
     return frames.installed_package(path) or os.path.basename(path)
+
+
+def _innermost(path: list[Frame]) -> tuple[str, int]:
+    return path[0].file, path[0].line
 
 
 def _place(frame: Frame) -> str:
     return f"{os.path.basename(frame.file)}:{frame.line}"
 
 
-def _of_stage(node: int, reading: Reading, sees_overhead: bool) -> Holding:
+def _line_holding(holder: int, reading: Reading, level: int) -> Holding:
+    holding = Holding(holder, "host", "measured", level, level)
+    holding.tensor_bytes = reading.tensor_bytes
+    holding.framework_bytes = reading.framework_bytes
+    holding.kernels = reading.kernels or None
+    holding.room = reading.room or None
+    holding.detached = reading.detached or None
+    return holding
+
+
+def _stage_holding(node: int, reading: Reading, sees_overhead: bool) -> Holding:
     holding = Holding(node, "host", "measured", max(reading.bytes, 0), max(reading.peak_bytes, 0))
     if reading.peak_together > reading.peak_bytes:
         holding.stage_peak_bytes = reading.peak_together
@@ -297,11 +358,11 @@ def _of_stage(node: int, reading: Reading, sees_overhead: bool) -> Holding:
     return holding
 
 
-_RISE = 1.2
-
-
 class ElementCounts:
-    """Only their ratios matter, so they are written together, and ever more rarely."""
+    """Writes how many elements each stage has taken in, which shows what a `filter` lets through.
+
+    Only the ratios of the counts matter, so they are written together, and ever more rarely.
+    """
 
     def __init__(self) -> None:
         self._counts: dict[str, int] = {}
@@ -310,10 +371,12 @@ class ElementCounts:
 
     def count(self, holder: int, received: int) -> None:
         self._counts[str(holder)] = received
-        self._is_due |= received > _RISE * self._written.get(str(holder), 0)
+        if received > _FLOW_RISE * self._written.get(str(holder), 0):
+            self._is_due = True
 
     def events(self, _: Sample) -> list[Event]:
         if not self._is_due:
             return []
-        self._is_due, self._written = False, {k: n for k, n in self._counts.items() if n}
+        self._is_due = False
+        self._written = {holder: count for holder, count in self._counts.items() if count}
         return [Flow(self._written)]

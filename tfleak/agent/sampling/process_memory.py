@@ -1,4 +1,4 @@
-"""Reads this process's own memory counters."""
+"""Reads this process's own memory: its size, its allocator's figures and its libraries."""
 
 from __future__ import annotations
 
@@ -14,40 +14,66 @@ from typing import Callable, NamedTuple
 from tfleak.agent.python import files
 from tfleak.recording.events import Sample
 
-_SMALLEST_CHANGE_OF_SHARED = 256 << 10
-_SMALLEST_CHANGE_OF_HEAP, _LARGEST_CARRIED = 1 << 20, 16 << 20
-_TIME_PER_COST = 1000
-_cpu_time = getattr(time, "thread_time", time.perf_counter)
-_TCMALLOC = (
+# /proc/self/status is read again once the pages that are not anonymous have changed by this much.
+_MIN_SHARED_CHANGE = 256 << 10
+# The allocator's last figures are reused within these limits. See `MemoryCounters._heap_usage`.
+_MAX_RSS_CHANGE_FOR_REUSE = 1 << 20
+_MAX_ALLOCATED_FOR_REUSE = 16 << 20
+_REUSE_TIME_PER_COST = 1000
+
+_TCMALLOC_PROPERTIES = (
     b"generic.current_allocated_bytes", b"generic.heap_size", b"tcmalloc.pageheap_unmapped_bytes",
 )  # fmt: skip
-_JEMALLOC = (b"stats.allocated", b"stats.resident")
+_JEMALLOC_STATISTICS = (b"stats.allocated", b"stats.resident")
+_MALLINFO_FIELDS = (
+    "arena", "ordblks", "smblks", "hblks", "hblkhd",
+    "usmblks", "fsmblks", "uordblks", "fordblks", "keepcost",
+)  # fmt: skip
+_WRAP = 1 << 32  # the range of the fields of the old `mallinfo`
+
+_cpu_time = getattr(time, "thread_time", time.perf_counter)
 
 
-class _Answer(NamedTuple):
+class _HeapReading(NamedTuple):
+    """The allocator's figures, with the state of the process when they were read."""
+
     used: int
     free: int
-    anonymous: int  # these two as they were then
-    allocated: int
+    anonymous: int
+    allocated: int  # by the ledger's count
     good_until: float
 
 
-class _SymbolInfo(ctypes.Structure):
+class _DlInfo(ctypes.Structure):
     _fields_ = (("file", ctypes.c_char_p), ("rest", ctypes.c_void_p * 3))
 
 
-def _statm() -> list[int]:
-    return [int(field) * mmap.PAGESIZE for field in files.read("/proc/self/statm").split()]
+class _Mallinfo2(ctypes.Structure):
+    _fields_ = tuple((name, ctypes.c_size_t) for name in _MALLINFO_FIELDS)
 
 
-def _shared_memory() -> int | None:
+class _Mallinfo(ctypes.Structure):
+    _fields_ = tuple((name, ctypes.c_uint) for name in _MALLINFO_FIELDS)
+
+
+def _read_statm() -> tuple[int, int, int] | None:
+    """Return the bytes that are resident, resident and not anonymous, and mapped as data."""
+    fields = files.read("/proc/self/statm").split()
+    if not fields:
+        return None
+    page = mmap.PAGESIZE
+    return int(fields[1]) * page, int(fields[2]) * page, int(fields[5]) * page
+
+
+def _read_shared_memory() -> int | None:
     found = re.search(rb"RssShmem:\s*(\d+)", files.read("/proc/self/status"))
     return int(found[1]) << 10 if found else None
 
 
 def anonymous_bytes() -> int:
-    pages = _statm()
-    return pages[1] - pages[2] if pages else 0
+    """Return this process's resident anonymous memory, or 0 without /proc."""
+    resident, not_anonymous, _ = _read_statm() or (0, 0, 0)
+    return resident - not_anonymous
 
 
 def peak_resident_bytes() -> int:
@@ -61,57 +87,69 @@ def peak_resident_bytes() -> int:
 
 
 class MemoryCounters:
+    """Reads the process's size from the kernel, and the heap's from whichever malloc serves it."""
+
     def __init__(self, real_allocator: int | None) -> None:
         """`real_allocator` is an address in the library behind the ledger's own malloc."""
-        self.malloc = "unknown"
+        self.malloc = "unknown"  # the name of that library's file
         self._shared: int | None = None
-        self._last: _Answer | None = None
-        self._not_anonymous = 0  # when that was read
-        self._heap: Callable[[Sample], tuple[int, int] | None] = lambda _: None
+        self._not_anonymous = 0  # as it was when `_shared` was read
+        self._last_heap: _HeapReading | None = None
+        self._read_heap: Callable[[Sample], tuple[int, int] | None] = lambda _: None
         if os.name != "posix":
             return
         self._process = process = ctypes.PyDLL(None)
-        # Not malloc itself: a non-PIE Python gives that an address of its own.
+        # Do not look up malloc itself, because a non-PIE Python gives that an address of its own.
         address = ctypes.c_void_p(real_allocator) if real_allocator else process.posix_memalign
-        found = _SymbolInfo()
+        found = _DlInfo()
         if process.dladdr(address, ctypes.byref(found)) and found.file:
             self.malloc = os.path.basename(os.fsdecode(found.file))
         if "tcmalloc" in self.malloc and hasattr(process, "MallocExtension_GetNumericProperty"):
-            self._heap = self._tcmalloc
+            self._read_heap = self._read_tcmalloc
         elif "jemalloc" in self.malloc and hasattr(process, "mallctl"):
-            self._heap = self._jemalloc
+            self._read_heap = self._read_jemalloc
         elif self.malloc.startswith(("libc.so", "libc-")):
-            self._heap = Glibc(process).read
+            self._read_heap = Glibc(process).read
 
     def fill(self, sample: Sample, allocated: int | None = None) -> None:
-        """`allocated` is the ledger's count of what is taken from the heap."""
-        pages = _statm()
-        if not pages:
+        """Fill in the sample's sizes. `allocated` is the ledger's count of the heap's bytes."""
+        statm = _read_statm()
+        if statm is None:
             return
-        sample.rss, sample.anonymous, sample.mapped = pages[1], pages[1] - pages[2], pages[5]
-        if abs(pages[2] - self._not_anonymous) >= _SMALLEST_CHANGE_OF_SHARED:
-            self._shared, self._not_anonymous = _shared_memory(), pages[2]
+        resident, not_anonymous, data = statm
+        sample.rss = resident
+        sample.anonymous = resident - not_anonymous
+        sample.mapped = data
+        if abs(not_anonymous - self._not_anonymous) >= _MIN_SHARED_CHANGE:
+            self._shared = _read_shared_memory()
+            self._not_anonymous = not_anonymous
         sample.shared = self._shared
-        sample.heap_used, sample.heap_free = self._carried(sample, allocated) or (None, None)
+        sample.heap_used, sample.heap_free = self._heap_usage(sample, allocated) or (None, None)
 
-    def _carried(self, sample: Sample, allocated: int | None) -> tuple[int, int] | None:
-        """To ask glibc walks its free lists. While the process keeps its size, whatever is
-        allocated comes out of those, and the last answer can be carried forward."""
-        last, anonymous = self._last, sample.anonymous or 0
-        is_same_size = last and abs(anonymous - last.anonymous) < _SMALLEST_CHANGE_OF_HEAP
-        if last and is_same_size and allocated is not None and sample.time < last.good_until:
+    def _heap_usage(self, sample: Sample, allocated: int | None) -> tuple[int, int] | None:
+        """Return the heap's used and free bytes.
+
+        `mallinfo` walks glibc's free lists, which is slow, so its last result is reused while RSS
+        is steady. Whatever has been allocated meanwhile has then come out of those lists.
+        """
+        last = self._last_heap
+        anonymous = sample.anonymous or 0
+        if last and allocated is not None and sample.time < last.good_until:
+            is_steady = abs(anonymous - last.anonymous) < _MAX_RSS_CHANGE_FOR_REUSE
             taken = allocated - last.allocated
-            if abs(taken) < _LARGEST_CARRIED and taken <= last.free:
+            if is_steady and abs(taken) < _MAX_ALLOCATED_FOR_REUSE and taken <= last.free:
                 return last.used + taken, last.free - taken
         began = _cpu_time()
-        heap = self._heap(sample)
-        good_until = sample.time + (_cpu_time() - began) * _TIME_PER_COST
-        self._last = heap and _Answer(*heap, anonymous, allocated or 0, good_until)
+        heap = self._read_heap(sample)
+        good_until = sample.time + (_cpu_time() - began) * _REUSE_TIME_PER_COST
+        self._last_heap = None
+        if heap:
+            self._last_heap = _HeapReading(*heap, anonymous, allocated or 0, good_until)
         return heap
 
-    def _tcmalloc(self, _: Sample) -> tuple[int, int] | None:
+    def _read_tcmalloc(self, _: Sample) -> tuple[int, int] | None:
         values = []
-        for name in _TCMALLOC:
+        for name in _TCMALLOC_PROPERTIES:
             value = ctypes.c_size_t()
             if not self._process.MallocExtension_GetNumericProperty(name, ctypes.byref(value)):
                 return None
@@ -119,11 +157,13 @@ class MemoryCounters:
         used, size, returned = values
         return used, size - returned - used
 
-    def _jemalloc(self, _: Sample) -> tuple[int, int] | None:
-        value, size = ctypes.c_size_t(1), ctypes.c_size_t(8)
-        self._process.mallctl(b"epoch", None, None, ctypes.byref(value), size)  # refreshes them
+    def _read_jemalloc(self, _: Sample) -> tuple[int, int] | None:
+        value = ctypes.c_size_t(1)
+        size = ctypes.c_size_t(8)
+        # Writing the epoch refreshes the statistics.
+        self._process.mallctl(b"epoch", None, None, ctypes.byref(value), size)
         values = []
-        for name in _JEMALLOC:
+        for name in _JEMALLOC_STATISTICS:
             if self._process.mallctl(name, ctypes.byref(value), ctypes.byref(size), None, None):
                 return None
             values.append(value.value)
@@ -131,43 +171,35 @@ class MemoryCounters:
         return used, max(resident - used, 0)
 
 
-_FIELDS = (
-    "arena", "ordblks", "smblks", "hblks", "hblkhd",
-    "usmblks", "fsmblks", "uordblks", "fordblks", "keepcost",
-)  # fmt: skip
-_WRAP = 1 << 32
-
-
-class _Mallinfo2(ctypes.Structure):
-    _fields_ = tuple((name, ctypes.c_size_t) for name in _FIELDS)
-
-
-class _Mallinfo(ctypes.Structure):
-    _fields_ = tuple((name, ctypes.c_uint) for name in _FIELDS)
-
-
 class Glibc:
+    """Reads how much of glibc's heap is in use and how much is free. See mallinfo(3)."""
+
     def __init__(self, libc: ctypes.PyDLL) -> None:
         self._libc = libc
-        self._wraps = not hasattr(libc, "mallinfo2")
+        self._wraps = not hasattr(libc, "mallinfo2")  # before 2.33, the fields have 32 bits
         self._mallinfo = libc.mallinfo if self._wraps else libc.mallinfo2
         self._mallinfo.restype = _Mallinfo if self._wraps else _Mallinfo2
-        self._outside = 0  # the process's data that is not malloc's
+        self._outside_malloc = 0  # the process's data that is not malloc's
 
     def read(self, sample: Sample) -> tuple[int, int]:
-        heap, mapped = self._mallinfo(), sample.mapped or 0
-        arenas, free, apart = heap.arena, heap.fordblks, heap.hblkhd
-        if self._wraps and mapped >= _WRAP:
-            # Before 2.33 the fields have 32 bits. Rougher figures say how often each has wrapped.
-            rough = self._totals()
-            arenas = _nearest(arenas, rough.get(b"current", arenas))
-            free = _nearest(free, rough.get(b"fast", 0) + rough.get(b"rest", free))
-            apart = _nearest(apart, rough.get(b"mmap", mapped - self._outside - arenas))
-        self._outside, sample.heap_apart = mapped - arenas - apart, apart
-        return arenas - free + apart, free
+        """Return the used and free bytes, and set `sample.heap_apart` to those mapped singly."""
+        heap = self._mallinfo()
+        data = sample.mapped or 0
+        arenas, free, mmapped = heap.arena, heap.fordblks, heap.hblkhd
+        if self._wraps and data >= _WRAP:
+            # Rougher figures say how often each field has wrapped.
+            rough = self._read_malloc_info()
+            arenas = _unwrap(arenas, rough.get(b"current", arenas))
+            free = _unwrap(free, rough.get(b"fast", 0) + rough.get(b"rest", free))
+            mmapped = _unwrap(mmapped, rough.get(b"mmap", data - self._outside_malloc - arenas))
+        self._outside_malloc = data - arenas - mmapped
+        sample.heap_apart = mmapped
+        return arenas - free + mmapped, free
 
-    def _totals(self) -> dict[bytes, int]:
-        libc, text, size = self._libc, ctypes.c_char_p(), ctypes.c_size_t()
+    def _read_malloc_info(self) -> dict[bytes, int]:
+        """Return the totals at the end of the XML from malloc_info(3), by their types."""
+        libc = self._libc
+        text, size = ctypes.c_char_p(), ctypes.c_size_t()
         libc.open_memstream.restype = ctypes.c_void_p
         stream = ctypes.c_void_p(libc.open_memstream(ctypes.byref(text), ctypes.byref(size)))
         if not stream:
@@ -179,25 +211,34 @@ class Glibc:
         return {kind: int(n) for kind, n in re.findall(rb'type="(\w+)"[^>]*size="(\d+)"', overall)}
 
 
-def _nearest(wrapped: int, rough: int) -> int:
+def _unwrap(wrapped: int, rough: int) -> int:
+    """Return the number nearest to `rough` whose low 32 bits are `wrapped`."""
     return wrapped + max(round((rough - wrapped) / _WRAP), 0) * _WRAP
 
 
 class LoadedLibraries:
-    """As they are mapped now."""
+    """Finds the library that an address is in, among those that were mapped when this was made.
+
+    `dladdr` is not used, because it waits for any library that is being loaded.
+    """
 
     def __init__(self) -> None:
-        self._mappings: list[tuple[int, int, str, int]] = []
+        self._mappings: list[tuple[int, int, str, int]] = []  # start, end, path, the file's start
         bases: dict[str, int] = {}
         for line in files.read("/proc/self/maps").decode("utf-8", "replace").splitlines():
-            span, _, offset, _, _, *path = line.split(None, 5)
+            span, _, offset, _, _, *name = line.split(None, 5)
+            if not name or not name[0].startswith("/"):
+                continue
+            path = name[0]
             start, end = (int(edge, 16) for edge in span.split("-"))
-            if path and path[0].startswith("/"):
-                base = bases[path[0]] = bases.get(path[0], start) if int(offset, 16) else start
-                self._mappings.append((start, end, path[0], base))
+            if int(offset, 16) == 0 or path not in bases:
+                bases[path] = start
+            self._mappings.append((start, end, path, bases[path]))
 
     def at(self, address: int) -> tuple[str, int] | None:
-        """Its path, and the distance from its start."""
+        """Return the path of the library that has this address, and the offset from its start."""
         index = bisect_right(self._mappings, (address + 1,)) - 1
-        _, end, path, base = self._mappings[index] if index >= 0 else (0, 0, "", 0)
+        if index < 0:
+            return None
+        _, end, path, base = self._mappings[index]
         return (path, address - base) if address < end else None

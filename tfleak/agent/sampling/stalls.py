@@ -12,26 +12,32 @@ from tfleak.agent.sampling.accounts import Accounts
 from tfleak.agent.sampling.handlers import HandlerWatcher
 from tfleak.recording.events import Event, Sample, Stalled, Thread, UserText
 
-_SHORTEST, _TIMES_THE_LONGEST_PAUSE = 3.0, 2
-_AFTER_TRACING = 1.0  # seconds
-_MOST_THREADS, _INNERMOST, _MOST_FRAMES = 12, 3, 10
-_cpu_time = time.process_time  # taken now, as the job may patch it
+# A stall is reported after the longer of a fixed time and a multiple of the longest earlier gap.
+_MIN_STALL_SECONDS = 3.0
+_STALL_PER_LONGEST_GAP = 2
+_MAX_GAP_SECONDS = 60  # a longer gap counts as this
+_SECONDS_AFTER_TRACING = 1.0
+_MAX_THREADS = 12
+_MAX_FRAMES = 10
+_INNERMOST_FRAMES = 3  # beyond these, only the user's frames are recorded
+_cpu_time = time.process_time  # looked up now, because the job may patch it
 
 
 class Stalls:
-    """It is cheap to be wrong: a report mentions only a stall that was long, or the last thing."""
+    """Detects stalls. A false one is harmless, as a report mentions only a long or a final one."""
 
     def __init__(self, accounts: Accounts, handlers: HandlerWatcher) -> None:
         self._handlers = handlers
         self._accounts = accounts
         self._progress: Hashable = None
-        self._since = 0.0
-        self._longest = 0.0
-        self._due = _SHORTEST
+        self._progress_at = 0.0
+        self._longest_gap = 0.0
+        self._due_after = _MIN_STALL_SECONDS  # counted from the last progress
         self._was_tracing = False  # at the last event
-        # Since the last progress or the last event, whichever came later.
-        self._began = self._cpu_began = 0.0
-        self._moves = 0
+        # These count from the last progress or the last event, whichever came later.
+        self._began = 0.0
+        self._cpu_began = 0.0
+        self._moves = 0  # how often the stepping thread was found at a new instruction
         self._position: Hashable = None
 
     def events(self, sample: Sample, innermost: FrameType | None, loops: Hashable) -> list[Event]:
@@ -41,31 +47,30 @@ class Stalls:
         one of that thread's loops advances.
         """
         # A loop that hangs is not helped by the calls that go on beside it.
-        is_served = sample.phase is None or (self._handlers.requests and not sample.epochs)
-        calls = sample.calls if is_served else None
+        is_server = sample.phase is None or (self._handlers.requests and not sample.epochs)
+        calls = sample.calls if is_server else None
         progress = (sample.steps, sample.rounds, sample.inner_rounds, sample.drawn, calls, loops)
-        waited = sample.time - self._since
+        waited = sample.time - self._progress_at
         if progress != self._progress:
-            # The wait for the first steps says nothing of the job's pace.
-            self._longest = max(self._longest, waited) if sample.steps > 2 else 0
-            self._progress, self._since = progress, sample.time
-            self._due = max(_SHORTEST, _TIMES_THE_LONGEST_PAUSE * min(self._longest, 60))
-            self._was_tracing = False
-            self._begin_measuring(sample)
+            self._progress = progress
+            self._note_progress(sample, waited)
             return []
-        position = innermost and (id(innermost.f_code), innermost.f_lasti)
+        position = (id(innermost.f_code), innermost.f_lasti) if innermost else None
         if position != self._position:
-            self._position, self._moves = position, self._moves + 1
+            self._position = position
+            self._moves += 1
         if self._was_tracing and not _is_tracing(innermost):
             # The last event no longer says what the job is doing.
-            self._was_tracing, self._due = False, waited + _AFTER_TRACING
+            self._was_tracing = False
+            self._due_after = waited + _SECONDS_AFTER_TRACING
         is_held_by_tfleak = innermost is not None and frames.is_agents(innermost)
-        if waited < self._due or is_held_by_tfleak:
+        if waited < self._due_after or is_held_by_tfleak:
             return []
-        self._due, self._was_tracing = 2 * waited, _is_tracing(innermost)
+        self._due_after = 2 * waited
+        self._was_tracing = _is_tracing(innermost)
         stalled = Stalled(
-            since=round(self._since, 4),
-            threads=_threads(),
+            since=round(self._progress_at, 4),
+            threads=_describe_threads(),
             stages=self._accounts.stages_at_work(),
             is_idle=self._is_idle(),
             is_tracing=self._was_tracing,
@@ -75,31 +80,49 @@ class Stalls:
         self._begin_measuring(sample)
         return [stalled]
 
+    def _note_progress(self, sample: Sample, gap: float) -> None:
+        # The wait for the first steps says nothing of the job's pace.
+        self._longest_gap = max(self._longest_gap, gap) if sample.steps > 2 else 0
+        usual_gap = min(self._longest_gap, _MAX_GAP_SECONDS)
+        self._due_after = max(_MIN_STALL_SECONDS, _STALL_PER_LONGEST_GAP * usual_gap)
+        self._progress_at = sample.time
+        self._was_tracing = False
+        self._begin_measuring(sample)
+
     def _begin_measuring(self, sample: Sample) -> None:
-        self._began, self._cpu_began, self._moves = sample.time, _cpu_time(), 0
+        self._began = sample.time
+        self._cpu_began = _cpu_time()
+        self._moves = 0
 
     def _is_idle(self) -> bool:
+        """Return whether the job is waiting for a request or a task, and is handling none."""
         with gil.pause_other_threads():
             waits = any(map(dispatchers.awaits_work, sys._current_frames().values()))
         return waits and not self._handlers.is_busy
 
 
 def _is_tracing(innermost: FrameType | None) -> bool:
+    """Return whether TensorFlow is turning a function into a graph in this stack."""
     return any(map(frames.is_tracer, frames.outward(innermost)))
 
 
-def _threads() -> list[Thread]:
+def _describe_threads() -> list[Thread]:
+    """Return the stacks of the job's threads, with the main thread's first."""
     names = threads.names()
     with gil.pause_other_threads():
-        found = [_thread(names.get(id), frame) for id, frame in sys._current_frames().items()]
-    return sorted(filter(None, found), key=lambda each: each.name != "MainThread")[:_MOST_THREADS]
+        # The comprehension leaves no reference to a frame behind when the other threads go on.
+        found = [_describe(names.get(id), frame) for id, frame in sys._current_frames().items()]
+    return sorted(filter(None, found), key=lambda t: t.name != "MainThread")[:_MAX_THREADS]
 
 
-def _thread(name: str | None, innermost: FrameType) -> Thread | None:
+def _describe(name: str | None, innermost: FrameType) -> Thread | None:
+    """Return one thread's stack, or None if it has only the agent's frames."""
     stack = [frame for frame in frames.outward(innermost) if not frames.is_agents(frame)]
-    chosen = [
-        f for depth, f in enumerate(stack) if depth < _INNERMOST or frames.owner(f) == frames.USER
-    ]
-    places = [frames.describe(*frames.origin(frame)) for frame in chosen[:_MOST_FRAMES]]
-    named = name if name and not name.startswith("Dummy") else "a thread of TensorFlow's"
-    return Thread(UserText(named), places) if places else None
+    if not stack:
+        return None
+    chosen = stack[:_INNERMOST_FRAMES]
+    chosen += [frame for frame in stack[_INNERMOST_FRAMES:] if frames.owner(frame) == frames.USER]
+    places = [frames.describe(*frames.origin(frame)) for frame in chosen[:_MAX_FRAMES]]
+    if not name or name.startswith("Dummy"):
+        name = "a thread of TensorFlow's"
+    return Thread(UserText(name), places)

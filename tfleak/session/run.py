@@ -15,6 +15,7 @@ from tfleak.agent.trials.changes import Change
 from tfleak.analysis.policy import LEAST_RETAINED
 from tfleak.recording import secrets
 from tfleak.recording.events import VARIABLES
+from tfleak.resolve.local_files import DataFileWatcher
 from tfleak.session import changes, folders, node, preload
 from tfleak.session.commands import Command
 from tfleak.session.errors import Misuse
@@ -111,7 +112,8 @@ def record(command: Command, options: Options) -> tuple[Path, Outcome]:
         status_line.rank = rank.number if rank else None
         status_line.folder = folder
         try:
-            return folder, supervise(job, recording, status_line.show)
+            with DataFileWatcher(recording):
+                return folder, supervise(job, recording, status_line.show)
         except OSError as error:
             shutil.rmtree(recording, ignore_errors=True)
             raise Misuse(f"Cannot start {command.words[0]}: {error.strerror}.") from error

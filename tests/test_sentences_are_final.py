@@ -1,10 +1,13 @@
 """English is written last: no code edits, splits, searches or compares a finished sentence.
 
 Code that needs a fact must get it from a typed value. This check reads the source. It follows a
-sentence from one of the fields below through a function's own variables, but not into a call.
+sentence from the fields and functions below through a function's own variables, but not into
+another function. Layout, escaping, shortening and dropping exact repeats treat all text alike, and
+are allowed.
 """
 
 import ast
+import re
 
 import pytest
 from support import ROOT
@@ -16,6 +19,7 @@ SENTENCE_FIELDS = {
     "gpu_summary", "headline", "notes", "rank_summary", "reason", "remark", "remarks", "summary",
     "text", "words",
 }  # fmt: skip
+WRITES_A_SENTENCE = re.compile(r"^describe_fixes$|(summary|sentence|_note)$")
 STRING_METHODS = {
     "capitalize", "count", "endswith", "find", "index", "lower", "lstrip", "partition",
     "removeprefix", "removesuffix", "replace", "rpartition", "rsplit", "rstrip", "split",
@@ -37,6 +41,8 @@ def is_sentence(node, variables):
             return is_sentence(inner, variables)
         case ast.Call(func=ast.Name(id="str" | "list"), args=[inner]):
             return is_sentence(inner, variables)
+        case ast.Call(func=ast.Name(id=function) | ast.Attribute(attr=function)):
+            return WRITES_A_SENTENCE.search(function) is not None
     return False
 
 
@@ -102,6 +108,7 @@ def test_no_code_looks_into_a_sentence(package):
         "return [line for line in report.details if not line.startswith('Rank')]",
         "text = finding.summary; return SIZE.search(text)",
         "return saving.text[:1]",
+        "return wording.finding_summary(finding).rstrip('.')",
         "return f'{problem} {forecast.summary}'.rstrip()",
     ],
 )

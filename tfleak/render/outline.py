@@ -48,7 +48,7 @@ def measurement_blocks(report: Report, style: Style) -> Iterator[str]:
 
 
 def _finding(number: int, finding: Finding, style: Style) -> Iterator[str]:
-    title = wording.finding_summary(finding).rstrip(".")
+    title = wording.finding_title(finding)
     yield style.heading(2, f"{number}. {finding.verdict.capitalize()}: {title}")
     where = wording.location(finding)
     if where:
@@ -80,7 +80,7 @@ def _forecast(report: Report, style: Style) -> Iterator[str]:
 def _peaks(report: Report, style: Style) -> Iterator[str]:
     for number, peak in enumerate(peaks.relevant_peaks(report)):
         yield style.heading(2, peaks.title(report, peak))
-        yield style.plain(f"{peaks.summary(peak)} {peaks.footnote(peak)}".rstrip())
+        yield style.plain(wording.paragraph(peaks.summary(peak), peaks.footnote(peak)))
         yield style.table(peaks.table(peak))
         if number == 0:
             yield style.plain(peaks.ABOUT)
@@ -131,7 +131,9 @@ def _memory(report: Report, style: Style) -> Iterator[str]:
     if report.memory:
         yield style.heading(2, "Where the memory is")
         yield style.table(tables.memory(report))
-        yield style.plain(f"{wording.pinned_line(report.memory)} {tables.ABOUT_MEMORY}".lstrip())
+        yield style.plain(
+            wording.paragraph(wording.pinned_line(report.memory), tables.ABOUT_MEMORY)
+        )
     if cgroup := wording.cgroup_line(report):
         yield cgroup
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from tfleak.render import wording
 from tfleak.render.tables import Table
-from tfleak.report import History, Kind, Memory, Peak, PeakHolder, Report, Role
+from tfleak.render.wording import paragraph
+from tfleak.report import History, Kind, Memory, Peak, PeakHolder, Report, Role, Saving
 from tfleak.report.peaks import XLA_BLOCK, by_role, roles_in_words
 from tfleak.report.words import MIB, counted, device_name, size, upper_first
 
@@ -89,7 +90,7 @@ def title(report: Report, peak: Peak) -> str:
 
 
 def summary(peak: Peak) -> str:
-    return upper_first(f"{roles_in_words(peak.holders)}. {duration_note(peak)}".rstrip())
+    return paragraph(f"{upper_first(roles_in_words(peak.holders))}.", duration_note(peak))
 
 
 def duration_note(peak: Peak) -> str:
@@ -106,16 +107,19 @@ def remarks(peak: Peak) -> Iterator[str]:
             "XLA takes one block for a step's temporaries, and this one could not be split. Run"
             " once without XLA to see its layers."
         )
-    if peak.later_bytes is not None:
-        for saving in peak.savings:
-            if saving.change == "captured":
-                yield saving.text
+    for saving in peak.savings:
+        if _is_remarked(saving, peak):
+            yield saving.text
+
+
+def _is_remarked(saving: Saving, peak: Peak) -> bool:
+    return saving.change == "captured" and peak.later_bytes is not None
 
 
 def advice(peak: Peak) -> list[str]:
-    """Return the remarks and the largest savings, without duplicates."""
-    savings = [saving.text for saving in peak.savings[:_MAX_SAVINGS]]
-    return list(dict.fromkeys([*remarks(peak), *savings]))
+    """Return the remarks, and then the largest savings that are not among them."""
+    largest = peak.savings[:_MAX_SAVINGS]
+    return [*remarks(peak), *(saving.text for saving in largest if not _is_remarked(saving, peak))]
 
 
 def footnote(peak: Peak) -> str:

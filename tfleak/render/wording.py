@@ -118,6 +118,11 @@ def location(row: Finding | StageRow | Band) -> str | None:
     return at(row.file, row.line) if row.file else None
 
 
+def paragraph(*sentences: str) -> str:
+    """Join the sentences that are not empty."""
+    return " ".join(sentence for sentence in sentences if sentence)
+
+
 # The run
 
 
@@ -196,7 +201,11 @@ def thread_title(thread: ThreadRow) -> str:
 
 
 def finding_summary(finding: Finding) -> str:
-    """Return the finding's summary as a sentence, with its growth rate, ranks and device."""
+    return f"{finding_title(finding)}."
+
+
+def finding_title(finding: Finding) -> str:
+    """Return the finding's summary with its growth rate, ranks and device, and no full stop."""
     text = finding.summary
     if finding.growth:
         text += f": {size(finding.growth.bytes)} per {finding.growth.per}"
@@ -210,7 +219,7 @@ def finding_summary(finding: Finding) -> str:
         remarks.append(f"on {finding.place_of_memory}")
     if remarks:
         text += f" ({', '.join(remarks)})"
-    return f"{text}."
+    return text
 
 
 def _rank_list(ranks: Sequence[int]) -> str:

@@ -9,7 +9,7 @@ from enum import Enum
 from typing import NamedTuple, Protocol
 
 from tfleak.analysis.accounts.account import Account
-from tfleak.report.words import counted, roughly, size
+from tfleak.report.words import counted, roughly, size, upper_first
 
 _WORK_NAMES = {
     "fit": "`fit`",
@@ -263,8 +263,7 @@ class WorkNotCounted:
     reason: Unknown
 
     def sentence(self) -> str:
-        clause = self.reason.clause()
-        return f"{clause[0].upper()}{clause[1:]}. It is not counted."
+        return f"{upper_first(self.reason.clause())}. It is not counted."
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from support import ENVIRONMENT, TFLEAK, script, slow, tfleak, watch
 
 from tfleak.session.commands import Command
 from tfleak.session.run import Options, record
-from tfleak.supervisor import termination
-from tfleak.supervisor.safe_moment import UNHURRIED
+from tfleak.supervisor import stopping
+from tfleak.supervisor.stopping import UNHURRIED
 from tfleak.supervisor.supervise import Job, supervise
 
 # Each save leaves a marker until it is complete, and takes far longer than the work between saves.
@@ -137,7 +137,7 @@ def test_a_job_behind_a_shell_script_gets_time_to_save(tmp_path):
 
 def supervised(folder, monkeypatch, handler):
     """Run a job without an agent, stop it as soon as it is ready, and give it little grace."""
-    monkeypatch.setattr(termination, "_GRACE_SECONDS", 0.5)
+    monkeypatch.setattr(stopping, "_GRACE_SECONDS", 0.5)
     path = job(
         folder,
         f"""

@@ -15,13 +15,13 @@ def saves(tmp_path):
     (tmp_path / "recording").mkdir()
     found = Saves(tmp_path / "recording")
     # The test runner's own files are logs.
-    found.look([os.getpid()], 0)
-    found.take_for_logs(opened_before=0)
+    found.poll([os.getpid()], 0)
+    found.treat_as_logs(opened_before=0)
     return found
 
 
 def saving(saves, time):
-    saves.look([os.getpid()], time)
+    saves.poll([os.getpid()], time)
     path = saves.in_progress(time)
     return path and os.path.basename(path)
 
@@ -45,7 +45,7 @@ def test_a_new_file_that_stays_open_counts_only_while_it_changes(saves, tmp_path
 def test_a_file_that_has_long_been_open_is_a_log_until_it_is_written_anew(saves, tmp_path):
     with open(tmp_path / "file", "wb", buffering=0) as file:
         saving(saves, 1)
-        saves.take_for_logs(opened_before=5)
+        saves.treat_as_logs(opened_before=5)
         file.write(b"line")
         assert (saving(saves, 10), saves.are_logs_quiet(10)) == (None, False)
         assert saves.are_logs_quiet(12)
@@ -56,7 +56,7 @@ def test_a_file_that_has_long_been_open_is_a_log_until_it_is_written_anew(saves,
 def test_a_file_that_is_appended_to_is_a_save_unless_it_has_long_been_open(saves, tmp_path):
     with open(tmp_path / "records", "ab", buffering=0) as file:
         assert saving(saves, 10) == "records"
-        saves.take_for_logs(opened_before=10)
+        saves.treat_as_logs(opened_before=10)
         file.write(b"x")
         assert (saving(saves, 20), saves.are_logs_quiet(20)) == (None, True)
 
@@ -64,7 +64,7 @@ def test_a_file_that_is_appended_to_is_a_save_unless_it_has_long_been_open(saves
 def test_what_a_log_gains_is_not_taken_for_a_save_in_other_files(saves, tmp_path):
     with open(tmp_path / "log", "wb", buffering=0) as file:
         saving(saves, 1)
-        saves.take_for_logs(opened_before=5)
+        saves.treat_as_logs(opened_before=5)
         file.write(bytes(1 << 20))
         assert saving(saves, 10) is None
 

@@ -11,20 +11,21 @@ import os
 import struct
 from typing import NamedTuple, Sequence
 
-from tfleak.recording.descriptors import OwnFile
+from tfleak.recording.private_files import OwnFile
 from tfleak.recording.system_calls import rewind, write
 
 SUFFIX = ".board"
 STACKS_SUFFIX = ".stacks"
+# These files in the recording's folder are for the whole job.
 START_FAILED = "start-failed"  # a line for each process whose agent did not start
 FIRST_AGENT = "first-agent"  # an empty file, made by the first Python process of the job
 ATTACH_REQUEST = "invitation"  # an empty file; an injected agent stays for as long as it exists
 ATTACHED = "visiting"  # an empty file that exists while an injected agent is in the job
 STACKS_SIGNAL = 16  # SIGSTKFLT, which neither Linux nor any scheduler sends
 
-# `read` names the fields. Format 1 had only the first 128 bytes.
+# `read` names the fields. A recording in format 1 has only the first 128 bytes.
 _LAYOUT = struct.Struct("<qq??110xdqqqqq240s1024s")
-SURGE_OFFSET = 160  # the offset of the surge, which the native ledger writes directly
+SURGE_OFFSET = 160  # the native ledger writes the surge here directly; see native/status_file.h
 
 
 class Progress(NamedTuple):
@@ -52,7 +53,7 @@ class StatusFile:
         self.steps = self.write_error = 0
         self.at_step_limit = self.is_paused = self.needs_no_pause = False
         self.sampled_at = 0.0
-        self.watchdog = (0, 0)
+        self.watchdog = (0, 0)  # the thread and the descriptor, as in Progress
         self._holders = b""
         self._file: OwnFile | None = None
         with contextlib.suppress(OSError):  # the disk is full already
@@ -64,9 +65,17 @@ class StatusFile:
 
     def write(self) -> int:
         """Write the attributes to the file. Return its descriptor, or -1 if that failed."""
-        progress = (self.steps, self.at_step_limit, self.is_paused, self.needs_no_pause)
+        no_surge = (0, 0, b"")
         data = _LAYOUT.pack(
-            *progress, self.sampled_at, *self.watchdog, self.write_error, 0, 0, b"", self._holders
+            self.steps,
+            self.at_step_limit,
+            self.is_paused,
+            self.needs_no_pause,
+            self.sampled_at,
+            *self.watchdog,
+            self.write_error,
+            *no_surge,
+            self._holders,
         )
         with contextlib.suppress(OSError):
             if self._file:

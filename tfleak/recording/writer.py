@@ -8,9 +8,9 @@ import json
 import os
 import time
 
-from tfleak.recording.descriptors import OwnFile
 from tfleak.recording.events import FORMAT_VERSION, Event, Opened, Sample, TreeSample
 from tfleak.recording.parts import STREAM_SUFFIX, part_path
+from tfleak.recording.private_files import OwnFile
 from tfleak.recording.system_calls import write
 
 PART_BYTES = 128 << 10

@@ -44,7 +44,7 @@ class Saves:
         self._last_closed: tuple[float, str] | None = None
         self._bytes_written: dict[int, int] = {}  # by pid
 
-    def look(self, pids: Iterable[int], time: float) -> None:
+    def poll(self, pids: Iterable[int], time: float) -> None:
         """Note which files the processes have opened, changed and closed since the last poll."""
         pids = list(pids)
         unexplained = self._newly_written_by(pids)
@@ -72,7 +72,7 @@ class Saves:
         self._logs.intersection_update(found)
         self._open = found
 
-    def take_for_logs(self, opened_before: float) -> None:
+    def treat_as_logs(self, opened_before: float) -> None:
         """Treat as logs the files that have been open without a break since before this time."""
         self._logs.update(k for k, file in self._open.items() if file.first_seen <= opened_before)
 

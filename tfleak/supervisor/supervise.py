@@ -19,12 +19,12 @@ from tfleak import __version__
 from tfleak.recording import origin, status_file
 from tfleak.recording.events import Ended, Launch, Note, UserText
 from tfleak.recording.writer import StreamWriter, now
-from tfleak.supervisor import termination
+from tfleak.supervisor import stopping
 from tfleak.supervisor.gpus import Gpus
 from tfleak.supervisor.housekeeping import Housekeeper
 from tfleak.supervisor.limits import MemoryLimit
-from tfleak.supervisor.safe_moment import AT_A_DEADLINE, UNHURRIED, SafeMoment
 from tfleak.supervisor.signals import SignalRelay
+from tfleak.supervisor.stopping import AT_A_DEADLINE, UNHURRIED, SafeMoment
 from tfleak.supervisor.watcher import POLL_SECONDS, Status, Watcher
 
 _SIGNALS_TO_STOP = (signal.SIGINT, signal.SIGTERM)
@@ -132,12 +132,12 @@ def _run_to_its_end(
                     moment.prepare(status, now())
                 interval = _poll_interval(job, status)
                 continue
-            patience = AT_A_DEADLINE if limit in ("seconds", "memory") else UNHURRIED
-            cannot_wait = limit == "memory" or termination.is_about_to_be_killed(status)
-            if cannot_wait or moment.has_come(status, now(), patience):
-                termination.send_sigterm(watcher.tree, status.python_pids)
+            timeouts = AT_A_DEADLINE if limit in ("seconds", "memory") else UNHURRIED
+            cannot_wait = limit == "memory" or stopping.is_about_to_be_killed(status)
+            if cannot_wait or moment.has_come(status, now(), timeouts):
+                stopping.send_sigterm(watcher.tree, status.python_pids)
                 moment.release()
-                termination.wait_then_kill(watcher.tree, poll, moment, patience)
+                stopping.wait_then_kill(watcher.tree, poll, moment, timeouts)
                 process.wait()
                 return limit
             interval = POLL_SECONDS

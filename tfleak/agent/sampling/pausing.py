@@ -12,8 +12,8 @@ from tfleak.agent.journal import Journal
 from tfleak.agent.python import frames, threads
 from tfleak.agent.python.code_loops import CodeLoop, loops_at
 from tfleak.recording import pause_requests, system_calls
-from tfleak.recording.descriptors import OwnFile
 from tfleak.recording.pause_requests import Request
+from tfleak.recording.private_files import OwnFile
 from tfleak.recording.writer import now
 
 _SECONDS_BETWEEN_POLLS = 0.01

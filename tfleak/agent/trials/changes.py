@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 # The calls that the agent can make repeatedly while the job runs.
 CALLS = {"gc": "gc.collect()", "clear-session": "clear_session()", "malloc-trim": "malloc_trim(0)"}
+# The environment variables that can be set, each with its default value.
 VARIABLES = {
     "arena-max": ("MALLOC_ARENA_MAX", 2),
     "mmap-threshold": ("MALLOC_MMAP_THRESHOLD_", 32768),
@@ -27,7 +28,7 @@ KERAS_CALLS = ("fit", "evaluate", "predict")
 # The stages that pass on the same elements that they are given.
 CAN_BE_BYPASSED = ("shuffle", "prefetch", "cache")
 
-_OF_STAGE = re.compile(r"(\w+)@(.+):(\d{1,9})=(\w+)", re.DOTALL)
+_CHANGE_TO_A_CALL = re.compile(r"(\w+)@(.+):(\d{1,9})=(\w+)", re.DOTALL)
 
 
 class CallPosition(NamedTuple):
@@ -43,6 +44,8 @@ class CallPosition(NamedTuple):
 
 
 class Change(NamedTuple):
+    """One change to a job. It has a `file` and `line` only if it alters a single call."""
+
     name: str
     value: int | None = None  # None bypasses a stage
     file: str = ""
@@ -59,6 +62,7 @@ class Change(NamedTuple):
 
     @property
     def in_words(self) -> str:
+        """Describe the change for a report, as in "cache at train.py:12 bypassed"."""
         if self.name in KERAS_CALLS:
             return f"{self.name} at {self.file}:{self.line} with batch_size={self.value}"
         if self.file:
@@ -74,10 +78,10 @@ def parse(text: str) -> Change:
     name, has_value, value = text.partition("=")
     name = name.lower().replace("_", "-")
     if name in VARIABLES:
-        return Change(name, _count(value) if has_value else VARIABLES[name][1])
+        return Change(name, _parse_count(value) if has_value else VARIABLES[name][1])
     if name in (*CALLS, *ALLOCATORS) and not has_value:
         return Change(name)
-    found = _OF_STAGE.fullmatch(text)
+    found = _CHANGE_TO_A_CALL.fullmatch(text)
     if not found:
         names = ", ".join((*CALLS, *VARIABLES, *ALLOCATORS))
         raise ValueError(
@@ -85,14 +89,14 @@ def parse(text: str) -> Change:
             "shuffle@train.py:14=100 or cache@train.py:12=off."
         )
     stage, file, line, value = found.groups()
-    able = CAN_BE_BYPASSED if value == "off" else (*SIZE_ARGUMENTS, *KERAS_CALLS)
-    if stage not in able:
+    supported = CAN_BE_BYPASSED if value == "off" else (*SIZE_ARGUMENTS, *KERAS_CALLS)
+    if stage not in supported:
         verb = "bypassed with =off" if value == "off" else "capped"
-        raise ValueError(f"{stage} cannot be {verb}. These can: {', '.join(able)}.")
-    return Change(stage, None if value == "off" else _count(value), file, int(line))
+        raise ValueError(f"{stage} cannot be {verb}. These can: {', '.join(supported)}.")
+    return Change(stage, None if value == "off" else _parse_count(value), file, int(line))
 
 
-def _count(text: str) -> int:
+def _parse_count(text: str) -> int:
     if not re.fullmatch(r"[1-9]\d{0,17}", text):
         raise ValueError(f"{text!r} is not a whole number above zero.")
     return int(text)

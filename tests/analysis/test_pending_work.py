@@ -428,6 +428,25 @@ def test_a_branch_on_the_clock_has_run_once_its_timer_is_reset(tmp_path):
     assert forecast_of(tmp_path, text, 60).fits is True
 
 
+def test_a_counter_and_a_clock_are_followed_in_a_loop_that_mentions_many_names(tmp_path):
+    names = ", ".join(f"args.option_{number}" for number in range(300))
+    text = f"""
+        state = types.SimpleNamespace(done=0, saved=time.time())
+        for step in range(5000):
+            work()
+            if args.debug: print({names})
+            state.done += 1
+            state.saved -= 100
+            if state.done % 50 == 0:
+                heavy()
+            if time.time() - state.saved > 3600:
+                heavy()
+                state.saved = time.time()
+    """
+    assert len(forecast_of(tmp_path, text, 30).pending) == 2
+    assert forecast_of(tmp_path, text, 60).pending == []
+
+
 @pytest.mark.parametrize(
     "body",
     [

@@ -230,6 +230,7 @@ class Watcher:
     def __init__(self, table: Values) -> None:
         entries = table.entries
         watched = [position for position in range(len(entries)) if _may_change(entries, position)]
+        watched.sort(key=lambda position: _watch_priority(entries[position]))
         needed = set()
         for position in watched[:_MOST_WATCHED]:
             while position != raw.ROOT and position not in needed:
@@ -262,6 +263,19 @@ def _may_change(entries: list[Entry], position: int) -> bool:
     if entry.parent == raw.ROOT or entry.value.kind == "clock":
         return True
     return entries[entry.parent].value.package not in ("tensorflow", "numpy", "builtins")
+
+
+def _watch_priority(entry: Entry) -> int:
+    """Rank an entry by how likely it is to measure a loop's progress. The lowest comes first."""
+    kind = entry.value.kind
+    if kind == "clock":
+        return 0
+    if entry.access == "index":  # an item of a short list is mostly data
+        return 3
+    if kind == "missing":
+        # At module level, every attribute name that the code mentions is a missing variable.
+        return 4 if entry.parent == raw.ROOT else 1
+    return 1 if kind == "int" else 2
 
 
 def _is_plainly_unchanged(found: Any, value: Value) -> bool:

@@ -9,6 +9,7 @@ from support import MIB
 
 from tfleak.analysis import trials
 from tfleak.recording import events as e
+from tfleak.recording.events import reruns
 from tfleak.report import Kind
 from tfleak.report.fix_wording import describe_fixes
 
@@ -231,5 +232,5 @@ def test_a_replay_buffer_is_cut_no_further_than_it_must_be(capacity, suggested):
     ],
 )
 def test_a_confirmed_trial_is_not_passed_off_as_a_safe_fix(change, has_an_effect):
-    row = trials.describe(e.Trial(change, "it", trials.CONFIRMED))
+    row = trials.describe(e.Trial(change, "it", reruns.CONFIRMED))
     assert bool(SAYS_SO.search(row.text)) == has_an_effect

@@ -10,6 +10,7 @@ from tfleak.agent.trials import changes
 from tfleak.analysis import trials
 from tfleak.experiments import candidates
 from tfleak.recording import events as e
+from tfleak.recording.events import reruns
 from tfleak.report import fixes
 from tfleak.report.fix_wording import describe_fixes
 
@@ -75,7 +76,7 @@ def test_verify_tries_the_printed_fix_if_it_can_be_expressed(stages, printed, tr
     report = report_for(*stages)
     [candidate] = candidates.for_findings(report)
     assert printed in report.findings[0].fix
-    assert (str(candidate.change), candidate.basis) == (tried, trials.RECOMMENDED)
+    assert (str(candidate.change), candidate.basis) == (tried, reruns.RECOMMENDED)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +91,7 @@ def test_verify_otherwise_caps_or_bypasses_the_stage(stages, printed, tried):
     report = report_for(*stages)
     [candidate] = candidates.for_findings(report)
     assert printed in report.findings[0].fix
-    assert str(candidate.change).startswith(tried) and candidate.basis == trials.STAND_IN
+    assert str(candidate.change).startswith(tried) and candidate.basis == reruns.STAND_IN
 
 
 def test_the_sentence_and_the_change_follow_the_same_value():
@@ -104,7 +105,7 @@ def test_the_sentence_and_the_change_follow_the_same_value():
 def test_a_change_that_the_user_names_is_recommended_only_if_it_was_printed():
     chosen = [changes.parse(f"prefetch@train.py:3={size}") for size in (2, 3)]
     found = candidates.for_chosen_changes(chosen, report_for(DECODE, PREFETCH))
-    assert [candidate.basis for candidate in found] == [trials.RECOMMENDED, None]
+    assert [candidate.basis for candidate in found] == [reruns.RECOMMENDED, None]
 
 
 def test_an_allocators_setting_is_tried_as_printed():
@@ -114,17 +115,17 @@ def test_an_allocators_setting_is_tried_as_printed():
     report = job.report()
     [candidate] = candidates.for_findings(report)
     assert f"`{candidate.change.in_words}`" in report.findings[0].fix
-    assert (str(candidate.change), candidate.basis) == ("mmap-threshold=32768", trials.RECOMMENDED)
+    assert (str(candidate.change), candidate.basis) == ("mmap-threshold=32768", reruns.RECOMMENDED)
 
 
 @pytest.mark.parametrize(
     ("basis", "outcome", "ending"),
     [
-        (trials.RECOMMENDED, trials.HELPS, "recommends this fix, but it can change results."),
-        (trials.RECOMMENDED, trials.NO_EFFECT, "No effect. The report recommends this fix."),
-        (trials.STAND_IN, trials.HELPS, "so this only tests the cause: it can change results."),
-        (trials.STAND_IN, trials.NO_EFFECT, "from outside, so this only tests the cause."),
-        (None, trials.NO_EFFECT, "No effect."),
+        (reruns.RECOMMENDED, reruns.HELPS, "recommends this fix, but it can change results."),
+        (reruns.RECOMMENDED, reruns.NO_EFFECT, "No effect. The report recommends this fix."),
+        (reruns.STAND_IN, reruns.HELPS, "so this only tests the cause: it can change results."),
+        (reruns.STAND_IN, reruns.NO_EFFECT, "from outside, so this only tests the cause."),
+        (None, reruns.NO_EFFECT, "No effect."),
     ],
 )
 def test_a_trial_says_whether_it_tested_the_fix(basis, outcome, ending):

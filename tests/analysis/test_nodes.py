@@ -4,9 +4,8 @@ import pytest
 from madeup import GIB, Job, frame
 from support import MIB
 
-from tfleak.analysis.diagnose import analyse
+from tfleak.analysis import Analysis, report_for_ranks
 from tfleak.analysis.forecast import nodes
-from tfleak.analysis.sections import ranks
 from tfleak.recording.events import Loop
 
 STOPPED = {"end": "limit", "exit_code": 143}
@@ -32,7 +31,7 @@ def rank(number, mib_at, *, planned=60, ending=None, limit=2 * GIB, **launch):
     }
     for name, value in facts.items():
         setattr(recording.launch, name, value)
-    return analyse(recording)
+    return Analysis(recording).diagnosis
 
 
 def level(mib):
@@ -40,7 +39,7 @@ def level(mib):
 
 
 def merged(*diagnoses):
-    return ranks.merge(dict(enumerate(diagnoses)), len(diagnoses)).report
+    return report_for_ranks(dict(enumerate(diagnoses)), len(diagnoses))
 
 
 def alone(diagnosis):

@@ -119,7 +119,8 @@ def test_the_terminal_has_all_that_the_files_lack(tmp_path):
     recording = leaking(**PRIVATE)
     twin = e.Frame(PRIVATE["file"], 21, "train", PRIVATE["source"].replace("hunter", "other"))
     recording.agents[0].events += [e.Line(99, [twin]), e.Note("It failed.", "KeyError: 'hunter'")]
-    own, shared = reports.own_and_shareable([saved(recording, tmp_path / "run")])
+    run_reports = reports.of_ended_run(saved(recording, tmp_path / "run"))
+    own, shared = run_reports.own, run_reports.shared
     assert own == diagnose(recording) and own.findings[0].source == PRIVATE["source"]
     assert shared.findings[0].source == 'kept.append(load("...", password="..."))'
     assert "It failed. (KeyError)" in map(str, shared.notes)

@@ -6,8 +6,8 @@ from dataclasses import replace
 from madeup import GIB, Job, frame
 from support import MIB
 
-from tfleak.analysis.diagnose import analyse, diagnose
-from tfleak.analysis.sections import ranks
+from tfleak.analysis import Analysis, report_for_ranks
+from tfleak.analysis.diagnose import diagnose
 from tfleak.recording import events as e
 from tfleak.report import Stall, ThreadRow, TrialRow
 
@@ -132,10 +132,11 @@ SAMPLES = {
     "gpu": lambda: leaking(on_gpu=True).report(),
     "attached": attached,
     "nothing watched": nothing_watched,
-    "ranks": lambda: (
-        ranks.merge(
-            {n: analyse(leaking(rate=2 * (n == 1), on_gpu=True).recording()) for n in range(3)}
-        ).report
+    "ranks": lambda: report_for_ranks(
+        {
+            n: Analysis(leaking(rate=2 * (n == 1), on_gpu=True).recording()).diagnosis
+            for n in range(3)
+        }
     ),
     "many stages": lambda: many_stages().report(),
     "stalled": stalled,

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from madeup import GIB, Job, frame
 from support import MIB
 
-from tfleak.analysis.diagnose import diagnose
+from tfleak.analysis import Analysis
 from tfleak.experiments.repro import check, elements
 from tfleak.experiments.repro.plan import plan
 from tfleak.experiments.repro.signature import OWN_CODE, Signature
@@ -247,6 +247,5 @@ def test_what_is_unknown_of_an_element_is_fitted_to_its_measured_bytes(dtype, kn
     ids=["near", "half the bytes", "healthy", "another kind", "failed"],
 )
 def test_the_same_finding_needs_the_same_cause_and_comparable_bytes(rerun, is_same):
-    recording = rerun()
-    result = Rerun(Path("run"), recording, diagnose(recording))
+    result = Rerun(Path("run"), Analysis(rerun()))
     assert bool(check.judge(script_for(shuffling()), result, "").in_common) is is_same

@@ -1,16 +1,22 @@
-"""The way in: recording -> model -> accounts -> rules -> arbiter -> Report."""
+"""Runs the steps of the analysis on one recording, and gives access to the results."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tfleak.analysis import arbiter, shortages, trials, verdict
-from tfleak.analysis.accounts.books import keep_books
+from tfleak.analysis.accounts.books import Books, keep_books
+from tfleak.analysis.accounts.segmenter import is_climbing
 from tfleak.analysis.diagnosis import Diagnosis
 from tfleak.analysis.findings import write_findings
-from tfleak.analysis.forecast import assemble
+from tfleak.analysis.forecast import assemble, pending
+from tfleak.analysis.forecast.batch import BatchSizing, find_batch, main_process
 from tfleak.analysis.forecast.time_to_limit import LeakProjector
 from tfleak.analysis.model import attached, remedies
 from tfleak.analysis.model.job import Job
+from tfleak.analysis.model.process import Process
+from tfleak.analysis.model.progress import find_progress
+from tfleak.analysis.model.stages import Usage
 from tfleak.analysis.policy import DEFAULT, FROM_OUTSIDE, Policy
 from tfleak.analysis.rules import RULES
 from tfleak.analysis.rules.rule import Rule
@@ -28,71 +34,140 @@ from tfleak.analysis.sections import (
 )
 from tfleak.recording.events import Trial
 from tfleak.recording.streams import Recording
-from tfleak.report import Report, Stall
+from tfleak.report import Finding, Report, Stall
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What was recorded of the process in which a finding was made."""
+
+    process: Process
+    stages: Mapping[int, Usage]  # by stage id
+
+    def is_climbing(self, usage: Usage) -> bool:
+        """Return whether a stage was still growing when the recording ended."""
+        return is_climbing(usage.bytes, self.process.policy)
+
+
+class Analysis:
+    """The analysis of one recording. Each part is worked out when it is first asked for.
+
+    It keeps the recording alive. To hold the results of many ranks, keep only their `diagnosis`.
+    """
+
+    def __init__(
+        self, recording: Recording, policy: Policy | None = None, rules: Sequence[Rule] = RULES
+    ) -> None:
+        """Unless a `policy` is given, it follows from how the job was watched."""
+        self.recording = recording
+        self._job = Job(attached.since_injection(recording), policy or policy_for(recording))
+        self._rules = rules
+
+    @property
+    def report(self) -> Report:
+        """The report of this recording by itself, without regard to other ranks."""
+        return self.diagnosis.report
+
+    @cached_property
+    def diagnosis(self) -> Diagnosis:
+        """The result in a form that can be merged with those of other ranks."""
+        return _diagnose_job(self._job, self._books, self._rules)
+
+    def evidence_for(self, finding: Finding) -> Evidence | None:
+        """Return the evidence behind a finding, or None if its process had no agent."""
+        process = next((one for one in self._job.processes if one.pid == finding.pid), None)
+        if process is None:
+            return None
+        for books in self._books:
+            if books.space.process is process and not books.space.pool and books.stages:
+                return Evidence(process, books.stages)
+        return Evidence(process, self._job.hosts[process].stages)
+
+    def batch_sizing(self) -> BatchSizing | None:
+        """Return a guide for reruns at other batch sizes, or None if the job sets no such size."""
+        process = main_process(self._job)
+        batch = find_batch(process) if process else None
+        if process is None or batch is None:
+            return None
+        return BatchSizing(process, batch, self.diagnosis.forecast)
+
+    def seconds_in_main_loop(self, horizon: float) -> float:
+        """Return the time spent in the job's loop, or 0 if that only prepares for later work.
+
+        A later call or checkpoint does not count as such work if it is over `horizon` seconds away.
+        """
+        seconds = 0.0
+        for lead in self._job.leads:
+            progress = find_progress(lead)
+            if progress and not pending.prepares_for_later_work(progress, horizon):
+                seconds = max(seconds, progress.phase.seconds)
+        return seconds
+
+    @cached_property
+    def _books(self) -> list[Books]:
+        return keep_books(self._job)
 
 
 def diagnose(
     recording: Recording, policy: Policy | None = None, rules: Sequence[Rule] = RULES
 ) -> Report:
-    """Return the report of one recording by itself, without regard to other ranks."""
-    return analyse(recording, policy, rules).report
+    """Return the report of one recording. This is a shorthand for tests and benchmarks."""
+    return Analysis(recording, policy, rules).report
 
 
-def analyse(
-    recording: Recording, policy: Policy | None = None, rules: Sequence[Rule] = RULES
-) -> Diagnosis:
-    """Return the diagnosis of one recording, which can be merged with those of other ranks."""
-    recording = attached.since_injection(recording)
-    job = Job(recording, policy_for(recording, policy))
-    books = keep_books(job)
-    judgements = [arbiter.judge(each, rules) for each in books if job.processes or job.is_attached]
+def policy_for(recording: Recording) -> Policy:
+    """Return the policy that suits the way in which the job was watched."""
+    launch = recording.launch
+    if not launch:
+        return DEFAULT
+    policy = FROM_OUTSIDE if launch.attached else DEFAULT
+    return replace(policy, least_retained=launch.min_retained_bytes)
+
+
+def _diagnose_job(job: Job, all_books: Sequence[Books], rules: Sequence[Rule]) -> Diagnosis:
+    judgements = []
+    if job.processes or job.is_attached:
+        judgements = [arbiter.judge(books, rules) for books in all_books]
 
     run = outcome.describe_run(job)
-    cut_short = (run.end, run.exit_code) != ("exited", 0)
-    pause = last_moment.find_last_pause(job) if cut_short else None
-    last_holders = last_moment.holders_at_end(job, books) if cut_short or job.ran_out else []
+    was_cut_short = (run.end, run.exit_code) != ("exited", 0)
+    pause = last_moment.find_last_pause(job) if was_cut_short else None
+    last_holders = []
+    if was_cut_short or job.ran_out:
+        last_holders = last_moment.holders_at_end(job, all_books)
+
     selected = arbiter.select(
         judgements, shortages.exhausted_pools(job), shortages.largest_holder(job, last_holders)
     )
     findings = write_findings(selected, run, LeakProjector(job, judgements, run).growth)
-    forecast = assemble.describe(job, judgements, run, findings)
     conclusion = verdict.decide(findings, judgements, run, pause)
 
-    hosts = [each for each in judgements if not each.books.space.pool]
-    largest = split.largest(books)
+    hosts = [judgement for judgement in judgements if not judgement.books.space.pool]
+    largest = split.largest(all_books)
     devices = gpus.describe(job)
-    remarks = [*autotune.over_budget(job), *gpus.remarks(job, devices)]
+    latest_trials = {trial.change: trial for trial in job.recording.all(Trial)}
     draft = Report(
         verdict=conclusion.verdict,
         headline="",
         details=[],
         run=run,
         findings=findings,
-        stages=[row for each in hosts for row in holders.stage_rows(each, judgements)],
-        in_flight=[row for each in hosts for row in in_flight.describe(each.books)],
+        stages=[row for host in hosts for row in holders.stage_rows(host, judgements)],
+        in_flight=[row for host in hosts for row in in_flight.describe(host.books)],
         lines=holders.line_rows(job, hosts),
         memory=split.describe(largest) if largest and job.processes else None,
         history=chart.describe(job, largest, holders.growing(hosts)) if largest else None,
         peaks=peaks.describe(job, findings),
-        forecast=forecast,
+        forecast=assemble.describe(job, judgements, run, findings),
         gpus=devices,
-        cgroup=outcome.describe_cgroup(recording),
-        last_holders=last_holders if cut_short else [],
+        cgroup=outcome.describe_cgroup(job.recording),
+        last_holders=last_holders if was_cut_short else [],
         stall=pause if isinstance(pause, Stall) else None,
         notes=outcome.collect_notes(job),
         remedies=sorted({name for process in job.processes for name in remedies.applied(process)}),
-        trials=[trials.describe(t) for t in {t.change: t for t in recording.all(Trial)}.values()],
+        trials=[trials.describe(trial) for trial in latest_trials.values()],
         environment=outcome.describe_environment(job),
     )
+    remarks = [*autotune.over_budget(job), *gpus.remarks(job, devices)]
     diagnosis = Diagnosis(draft=draft, conclusion=conclusion, remarks=list(dict.fromkeys(remarks)))
     return ranks.add_rank_table(diagnosis, ranks.rows_in_one_recording(judgements, findings))
-
-
-def policy_for(recording: Recording, given: Policy | None = None) -> Policy:
-    """Unless one is given, it follows from how the job was watched."""
-    launch = recording.launch
-    if given or not launch:
-        return given or DEFAULT
-    return replace(
-        FROM_OUTSIDE if launch.attached else DEFAULT, least_retained=launch.min_retained_bytes
-    )

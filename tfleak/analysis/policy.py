@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from tfleak.recording.events.supervisor import MIN_RETAINED_BYTES
 from tfleak.report.words import MIB
 
 
@@ -10,7 +11,7 @@ class Policy:
     # The floors of the verdicts.
     least_leak: float = 16 * MIB  # above what tracing and warming caches add to a healthy job
     least_noticeable: float = 4 * MIB  # steady growth from here to least_leak is inconclusive
-    least_retained: float = 75 * MIB  # a bounded holder below this is not worth a change
+    least_retained: float = MIN_RETAINED_BYTES  # a smaller bounded holder is no finding
     least_slack: float = 150 * MIB  # every allocator keeps some
     slack_share: float = 0.25  # of the process, or giving it back would change little
     idle_gpu_share: float = 2 / 3  # a pool that doubles is up to half idle by nature
@@ -59,4 +60,3 @@ class Policy:
 DEFAULT = Policy()
 # With only a clock to go by, a few quiet seconds may all be one step.
 FROM_OUTSIDE = Policy(shortest_watch=10)
-LEAST_RETAINED = round(DEFAULT.least_retained)  # the default of --min-retained

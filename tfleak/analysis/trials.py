@@ -1,18 +1,14 @@
 """Describes a trial: a rerun of the job with one change, compared with a rerun that has none."""
 
 from tfleak.recording.events import Trial
+from tfleak.recording.events.reruns import (
+    CONFIRMED,
+    HELPS,
+    RECOMMENDED,
+    STAND_IN,
+)
 from tfleak.report import TrialRow
 from tfleak.report.words import size, upper_first
-
-CONFIRMED = "confirmed"
-HELPS = "helps"
-NO_EFFECT = "no effect"
-BROKE = "broke the run"
-NOT_TRIED = "not tried"
-
-# What a trial's change has to do with a finding.
-RECOMMENDED = "recommended"  # It is one of the finding's fixes.
-STAND_IN = "stand-in"  # It caps or bypasses the stage, because `--try` cannot express any fix.
 
 # Changes to these stages affect only buffering, as does one to a reader's `buffer_size`.
 _BUFFER_ONLY_STAGES = ("prefetch", "map")

@@ -42,8 +42,8 @@ def attach(
     from tfleak.session.attach import record
 
     folder = record(pid, output, max_seconds, inject, _print_status)
-    report = show_report(folder, verbose=verbose)
-    ctx.exit(0 if gates.passes(folder, report, fail_on) else gates.GATE_FAILED)
+    reports = show_report(folder, verbose=verbose)
+    ctx.exit(0 if gates.passes(reports, fail_on) else gates.GATE_FAILED)
 
 
 def _print_status(text: str) -> None:

@@ -59,6 +59,8 @@ def compare(
         else:
             text = render_json(result) if form == "json" else comparison_as_markdown(result)
             click.echo(reports.as_bytes(text), nl=False)
-        if fail_on and not gates.can_judge(second, "--fail-on", name=str(after)):
+        gap = reports.find_gap(second) if fail_on else None
+        if gap:
+            gates.refuse("--fail-on", str(after), gap)
             ctx.exit(gates.GATE_FAILED)
     ctx.exit(gates.GATE_FAILED if result.outcomes & fail_on else 0)

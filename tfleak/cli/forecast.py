@@ -54,9 +54,9 @@ def forecast(
     command = options.command(ctx, module, job, python)
     _say("tfleak: the job really runs, for a short while, and may overwrite its files.")
     folder, outcome = watch(command, Options(output, limit=limit, gpu_limit=gpu_limit))
-    report = show_report(folder, outcome, verbose)
+    reports = show_report(folder, outcome, verbose)
     exit_code = exit_code_of(outcome)
-    if report and outcome.ended.end != "interrupted":
+    if reports and outcome.ended.end != "interrupted":
         plan = batch_search.plan(folder)
         if isinstance(plan, str):
             _say(plan)
@@ -69,10 +69,11 @@ def forecast(
 def _confirm_reruns(plan: "Plan", yes: bool) -> bool:
     """Describe the reruns, and return whether the user agrees to them."""
     _say("")
-    count = plan.max_reruns
+    count = plan.sizing.max_reruns
     _say(f"To find the largest batch that fits, this runs your job up to {count} more times:")
     _say(f"  {shlex.join(plan.command.words)}")
-    _say(f"Each run has another size in {plan.where}, and stops after {plan.steps:,} steps.")
+    where = plan.sizing.where
+    _say(f"Each run has another size in {where}, and stops after {plan.steps:,} steps.")
     _say("Whatever the job does by then, such as overwriting checkpoints, it will do again.")
     if not yes and not sys.stdin.isatty():
         _say("There is no terminal to ask on. Give --yes to go ahead.")

@@ -5,27 +5,27 @@ report's own verdict is the reason.
 """
 
 import contextlib
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tfleak.cli.messages import say
 
 if TYPE_CHECKING:
-    from tfleak.analysis.diagnosis import Diagnosis
     from tfleak.report import Report
-    from tfleak.supervisor.supervise import Outcome
+    from tfleak.session.reports import RunReports
 
 GATE_FAILED = 10  # the exit code
 
 
 def passes(
-    folder: Path,
-    report: "Report | None",
+    reports: "RunReports | None",
     fail_on: frozenset[str],
     fail_over: int | None = None,
-    outcome: "Outcome | None" = None,
+    was_signalled: bool = False,
 ) -> bool:
-    """Tell whether the run in `folder` passes the gates that were asked for, if any."""
+    """Tell whether a run passes the gates that were asked for, if any.
+
+    `was_signalled` means that the job was told to stop, so that even a clean exit was not its end.
+    """
     options = []
     if fail_on:
         options.append("--fail-on")
@@ -33,58 +33,30 @@ def passes(
         options.append("--fail-over")
     if not options:
         return True
-    if report is None:
-        _explain(f"{' and '.join(options)} cannot judge this run: there is no report.")
+    if reports is None:
+        refuse(" and ".join(options), "this run", "there is no report")
         return False
-    if not can_judge(folder, " and ".join(options), outcome):
+    if reports.gap:
+        refuse(" and ".join(options), "this run", reports.gap)
         return False
 
     if fail_over is not None:
-        was_signalled = outcome is not None and outcome.was_signalled
-        judged = report
-        if report.run.end == "limit":
-            judged = _judged_against(fail_over, folder, outcome)
-        if problem := _why_over(judged, fail_over, was_signalled):
+        problem = _why_over(reports.at_gate_limit, fail_over, was_signalled)
+        if problem:
             _explain(problem)
             return False
+    report = reports.own
     verdicts = {report.verdict, *(finding.verdict for finding in report.findings)}
     return verdicts.isdisjoint(fail_on)
 
 
-def _judged_against(limit: int, folder: Path, outcome: "Outcome | None") -> "Report":
-    """Analyse the run as if `--limit` had been this size.
-
-    Whether something that the forecast could not measure matters depends on the room that is left.
-    """
-    from tfleak.analysis.diagnose import analyse
-    from tfleak.session import reports
-
-    def analyse_run(run: Path) -> "Diagnosis":
-        recording = reports.read(run, outcome)
-        if recording.launch:
-            recording.launch.given_limit_bytes = limit
-        return analyse(recording)
-
-    return reports.merge([folder], analyse_run)
+def refuse(options: str, run: str, reason: str) -> None:
+    """Say that the gate `options` fails a run because it cannot judge it."""
+    _explain(f"{options} cannot judge {run}: {reason}.")
 
 
-def can_judge(
-    folder: Path, options: str, outcome: "Outcome | None" = None, name: str = "this run"
-) -> bool:
-    """Tell whether the recording in `folder` is complete enough for the gate `options`."""
-    from tfleak.session.completeness import why_incomplete
-
-    gap = why_incomplete(folder, outcome)
-    if gap:
-        _explain(f"{options} cannot judge {name}: {gap}.")
-    return gap is None
-
-
-def _why_over(report: "Report", most: int, was_signalled: bool = False) -> str | None:
-    """Say why the whole job is not known to stay within `most` bytes, or return None if it is.
-
-    `was_signalled` means that the job was told to stop, so that even a clean exit was not its end.
-    """
+def _why_over(report: "Report", most: int, was_signalled: bool) -> str | None:
+    """Say why the whole job is not known to stay within `most` bytes, or return None if it is."""
     from tfleak.report import Verdict
     from tfleak.report.words import size
 

@@ -12,7 +12,7 @@ import click
 from tfleak.session.errors import Misuse
 
 if TYPE_CHECKING:
-    from tfleak.report import Report
+    from tfleak.session.reports import RunReports
     from tfleak.supervisor.supervise import Outcome
 
 
@@ -36,26 +36,33 @@ def wrap_line(line: str, width: int) -> str:
 
 
 def show_report(
-    folder: Path, outcome: "Outcome | None" = None, verbose: bool = False
-) -> "Report | None":
-    """Analyse a run, save its report files and print the report. Return None if that fails."""
+    folder: Path,
+    outcome: "Outcome | None" = None,
+    verbose: bool = False,
+    gate_limit: int | None = None,
+) -> "RunReports | None":
+    """Analyse a run, save its report files and print the report. Return None if that fails.
+
+    `gate_limit` is the size of --fail-over.
+    """
     from rich.console import Console
 
     from tfleak.render.terminal import print_report
     from tfleak.session import folders, reports
 
     try:
-        report, shared = reports.own_and_shareable([folder], outcome)
+        run_reports = reports.of_ended_run(folder, outcome, gate_limit)
     except Exception as problem:  # the job has run, and its exit code still stands
         reason = _why_no_report(problem, folder, outcome)
         with contextlib.suppress(OSError):
             say(f"tfleak: no report: {reason}", err=True)
         return None
     try:
-        reports.save(folder, shared)
+        reports.save(folder, run_reports.shared)
         closing = closing_lines(folder, verbose)
     except OSError as error:
         closing = [f"The report could not be saved in {folder}: {error.strerror}."]
+    report = run_reports.own
     is_rank = report.run.rank is not None and folder in folders.ranks_in(folder.parent).values()
     if is_rank:
         reports.save_for_all_ranks(folder.parent)
@@ -65,7 +72,7 @@ def show_report(
         with console:  # in one write, since other ranks share the log
             console.print(f"\ntfleak, rank {report.run.rank}:" if is_rank else "", highlight=False)
             print_report(report, console, verbose, closing)
-    return report
+    return run_reports
 
 
 def _why_no_report(problem: Exception, folder: Path, outcome: "Outcome | None") -> str:

@@ -9,10 +9,10 @@ from pathlib import Path
 import click
 
 from tfleak.agent.trials.changes import Change
-from tfleak.analysis.policy import LEAST_RETAINED
 from tfleak.cli import gates, options
 from tfleak.cli.messages import exit_code_of, show_report
 from tfleak.cli.options import Changes, Size
+from tfleak.recording.events.supervisor import MIN_RETAINED_BYTES
 
 _PRELOAD_DELAY_SECONDS = 0.3
 
@@ -37,7 +37,7 @@ _PRELOAD_DELAY_SECONDS = 0.3
 @click.option(
     "--min-retained",
     type=Size(),
-    default=LEAST_RETAINED,
+    default=MIN_RETAINED_BYTES,
     help="Report a buffer or cache that has a limit only from this size.  [default: 75MiB]",
 )
 @click.option(
@@ -101,9 +101,9 @@ def run(
     )
     with _preload_report_modules():
         folder, outcome = record(command, run_options)
-    report = show_report(folder, outcome, verbose)
+    reports = show_report(folder, outcome, verbose, gate_limit=fail_over)
     exit_code = exit_code_of(outcome)
-    if exit_code == 0 and not gates.passes(folder, report, fail_on, fail_over, outcome):
+    if exit_code == 0 and not gates.passes(reports, fail_on, fail_over, outcome.was_signalled):
         exit_code = gates.GATE_FAILED
     ctx.exit(exit_code)
 

@@ -46,7 +46,7 @@ def verify(folder: Path, yes: bool, chosen: Sequence[Change], max_steps: int | N
       tfleak verify before
       tfleak verify before --yes --try shuffle@train.py:14=100
     """
-    from tfleak.analysis.trials import describe
+    from tfleak.analysis import describe_trial
     from tfleak.experiments import verify as experiment
     from tfleak.session import folders
 
@@ -64,7 +64,7 @@ def verify(folder: Path, yes: bool, chosen: Sequence[Change], max_steps: int | N
             raise Misuse("There is no terminal to ask on. Give --yes to go ahead.")
         click.confirm("Go ahead?", abort=True, err=True)
     for trial in experiment.run(plan):
-        say(describe(trial).text)
+        say(describe_trial(trial).text)
     for finding in plan.needs_edit[:3]:
         say(
             f"The fix for {finding.file}:{finding.line} cannot be applied from outside. Make the"

@@ -1,17 +1,13 @@
 """Runs a job again at other batch sizes, to find the largest that fits."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfleak.agent.trials.changes import Change
-from tfleak.analysis.forecast import batch as sizes
-from tfleak.analysis.model.job import Job
-from tfleak.analysis.model.process import Process
-from tfleak.analysis.policy import DEFAULT
+from tfleak.analysis import Analysis, BatchSizing
 from tfleak.experiments.rerun import Rerun, ran_without_failing, rerun
-from tfleak.recording.events import Ended, Pool, Resized
+from tfleak.recording.events import Ended, Resized
 from tfleak.recording.writer import StreamWriter
 from tfleak.report import Kind, Report
 from tfleak.report.words import size
@@ -34,33 +30,23 @@ class Plan:
     first: Rerun  # the run at the job's own batch size
     command: Command
     options: Options
-    process: Process
-    batch: sizes.Batch
-    max_reruns: int = sizes.MOST_TRIED
+    sizing: BatchSizing
 
     @property
     def steps(self) -> int:
         return self.options.max_steps or 0
 
-    @property
-    def where(self) -> str:
-        """The call that sets the batch size, and its file and line."""
-        name, frame = self.batch.places[0]
-        return f"`{name}` at {self.process.places.line(frame)}"
-
 
 def plan(folder: Path) -> Plan | str:
     """Plan the reruns at other batch sizes, or return a sentence on why there can be none."""
-    recording = reports.read(folder)
-    job, report = Job(recording, DEFAULT), reports.load(folder)
-    first = Rerun(folder, recording, report)
-    launch, process, run = job.launch, sizes.main_process(job), report.run
+    first = Rerun(folder, Analysis(reports.read(folder)))
+    launch, report, run = first.recording.launch, first.report, first.report.run
     if run.rank is not None or report.ranks or (launch and launch.command[1:2] == ["-"]):
         return "No other batch sizes were tried, as tfleak cannot start this job again by itself."
     if run.exit_code and run.end != "limit" and not _ran_out_of_memory(first):
         return "No other batch sizes were tried, as the job failed."
-    batch = sizes.find_batch(process) if process else None
-    if not (launch and process and batch):
+    sizing = first.analysis.batch_sizing()
+    if not (launch and sizing):
         return (
             "No other batch sizes were tried: the job has no `batch` stage, and gives Keras no"
             " arrays to batch."
@@ -71,13 +57,13 @@ def plan(folder: Path) -> Plan | str:
         limit=launch.given_limit_bytes,
         gpu_limit=launch.given_gpu_limit_bytes,
     )
-    return Plan(first, Command(launch.command, ""), options, process, batch)
+    return Plan(first, Command(launch.command, ""), options, sizing)
 
 
 def run(plan: Plan) -> Iterator[str]:
     """Run the job at other batch sizes. Yield a line for each rerun, and then the conclusion."""
     writer = StreamWriter(str(plan.first.folder / folders.RECORDING), "forecast")
-    results = [_memory_needed(plan.batch.size, plan.first, plan.first.report)]
+    results = [_memory_needed(plan.sizing.batch.size, plan.first, plan.first.report)]
     writer.write(*results)
     try:
         while batch_size := _next_size(plan, results):
@@ -98,13 +84,9 @@ def run(plan: Plan) -> Iterator[str]:
 
 def _next_size(plan: Plan, results: list[Resized]) -> int | None:
     """Return the next batch size to try within this machine's memory, or None when done."""
-    assert plan.first.report.forecast
-    host, *gpus = sizes.needs(plan.process, plan.first.report.forecast, results)
-    needs = [replace(host, here=_rerun_memory_limit() + _remaining_growth(plan.first.report))]
-    pool_limits = (state.limit for state in plan.process.timeline.all(Pool) if state.limit)
-    for gpu in gpus:
-        needs.append(replace(gpu, here=_RERUN_MEMORY_SHARE * min(pool_limits, default=math.inf)))
-    return sizes.next_size(plan.batch, needs, results[1:])
+    # The needs are those of the whole job, but a short rerun is spared the growth still to come.
+    host_bytes = _rerun_memory_limit() + _remaining_growth(plan.first.report)
+    return plan.sizing.next_size(results, host_bytes, _RERUN_MEMORY_SHARE)
 
 
 def _rerun_memory_limit() -> int:
@@ -120,7 +102,7 @@ def _remaining_growth(report: Report) -> int:
 
 def _run_at_size(plan: Plan, batch_size: int) -> Rerun:
     changes = [
-        Change(name, batch_size, frame.file, frame.line) for name, frame in plan.batch.places
+        Change(name, batch_size, frame.file, frame.line) for name, frame in plan.sizing.batch.places
     ]
     output = plan.first.folder / f"batch-{batch_size}"
     options = replace(

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from tfleak.agent.trials import changes
 from tfleak.agent.trials.changes import Change
-from tfleak.analysis.trials import RECOMMENDED, STAND_IN
+from tfleak.recording.events.reruns import RECOMMENDED, STAND_IN
 from tfleak.report import Finding, Report, Verdict
 from tfleak.report.fixes import (
     Fix,

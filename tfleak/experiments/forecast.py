@@ -6,10 +6,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from tfleak.analysis.forecast import pending
-from tfleak.analysis.model.job import Job
-from tfleak.analysis.model.progress import Progress, find_progress
-from tfleak.analysis.policy import DEFAULT
+from tfleak.analysis import Analysis, report_for_run
 from tfleak.report import Forecast
 from tfleak.session import reports
 from tfleak.session.commands import Command
@@ -25,6 +22,7 @@ _MAX_PENDING_SECONDS = 120  # applies if pending work, such as validation, will 
 # The pause between analyses is at least this many seconds, and this multiple of their duration.
 _MIN_PAUSE_SECONDS = 1.5
 _PAUSE_FACTOR = 5
+_FIRST_FORECAST_SECONDS = _MIN_WATCH_SECONDS - _MIN_PAUSE_SECONDS  # two must agree by the minimum
 _AGREEMENT = 0.02  # two forecasts in a row agree if their peaks differ by at most this fraction
 _MEMORY_SHARE = 0.9  # the fraction of this machine's free memory that the job may use
 
@@ -60,10 +58,13 @@ class _StopCondition:
         self._next_analysis = time.monotonic() + max(_MIN_PAUSE_SECONDS, duration * _PAUSE_FACTOR)
 
     def _update_decision(self, folder: Path, status: Status) -> None:
-        seconds = status.seconds_of_steps or _seconds_without_steps(folder)
+        if 0 < status.seconds_of_steps < _FIRST_FORECAST_SECONDS:
+            return  # Do not slow the job down by reading its recording yet.
+        analysis = Analysis(reports.read(folder))
+        seconds = status.seconds_of_steps or analysis.seconds_in_main_loop(_MAX_PENDING_SECONDS)
         forecast = None
-        if seconds >= _MIN_WATCH_SECONDS - _MIN_PAUSE_SECONDS:
-            forecast = reports.load(folder).forecast
+        if seconds >= _FIRST_FORECAST_SECONDS:
+            forecast = report_for_run(analysis.diagnosis).forecast
         peak = forecast.peak_host_bytes if forecast and forecast.is_settled else None
         previous_peak, self._last_peak = self._last_peak, peak
         agree = bool(previous_peak and peak and abs(peak - previous_peak) <= _AGREEMENT * peak)
@@ -86,23 +87,6 @@ def seconds_to_watch_for_pending_work(forecast: Forecast, seconds: float) -> flo
         elif seconds + work.due_in_seconds <= _MAX_PENDING_SECONDS:
             longest = _MAX_PENDING_SECONDS
     return longest
-
-
-def _seconds_without_steps(folder: Path) -> float:
-    """Return the time spent in a loop of the job's own, unless that only leads up to more work."""
-    loops = filter(None, map(find_progress, Job(reports.read(folder), DEFAULT).leads))
-    return max((loop.phase.seconds for loop in loops if not _is_preparation(loop)), default=0)
-
-
-def _is_preparation(progress: Progress) -> bool:
-    """Return whether a loop seems to load data for work that comes after it."""
-    if progress.phase.trains or progress.phase.unit in ("epoch", "episode", "step"):
-        return False
-    for work in pending.after_the_loop(progress):
-        is_far = work.seconds is not None and work.seconds > _MAX_PENDING_SECONDS
-        if work.kind not in ("call", "checkpoint") or not is_far:
-            return True
-    return False
 
 
 def watch(command: Command, options: Options) -> tuple[Path, Outcome]:

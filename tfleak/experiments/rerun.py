@@ -10,7 +10,7 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tfleak.analysis.diagnose import diagnose
+from tfleak.analysis import Analysis
 from tfleak.recording import origin
 from tfleak.recording.events import VARIABLES, Launch, Sample
 from tfleak.recording.streams import Recording
@@ -32,8 +32,16 @@ class Rerun:
     """A finished run of an experiment."""
 
     folder: Path
-    recording: Recording
-    report: Report  # not redacted
+    analysis: Analysis
+
+    @property
+    def recording(self) -> Recording:
+        return self.analysis.recording
+
+    @property
+    def report(self) -> Report:
+        """The report, which is not redacted."""
+        return self.analysis.report
 
     @property
     def log(self) -> Path:
@@ -59,8 +67,7 @@ def rerun(command: Command, options: Options, *, save_report: bool = True) -> Re
         raise Stopped
     if save_report:
         reports.save(folder)
-    recording = reports.read(folder)
-    return Rerun(folder, recording, diagnose(recording))
+    return Rerun(folder, Analysis(reports.read(folder)))
 
 
 def exited_normally(report: Report) -> bool:
@@ -108,7 +115,7 @@ class RecordedJob:
         launch = _trusted_launch(folder, recording)
         if recording.is_growing:
             raise Misuse(f"The run in {folder} is still going. Try again once it has ended.")
-        return cls(folder, recording, launch, diagnose(recording))
+        return cls(folder, recording, launch, Analysis(recording).report)
 
     @property
     def command(self) -> Command:

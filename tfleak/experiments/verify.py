@@ -7,11 +7,10 @@ from pathlib import Path
 
 from tfleak.agent.trials import changes as change_types
 from tfleak.agent.trials.changes import Change
-from tfleak.analysis import trials
 from tfleak.experiments import candidates, compare
 from tfleak.experiments.candidates import Candidate
 from tfleak.experiments.rerun import RecordedJob, new_folder, ran_without_failing, rerun
-from tfleak.recording.events import Trial, UserText
+from tfleak.recording.events import Trial, UserText, reruns
 from tfleak.recording.writer import StreamWriter
 from tfleak.report import Finding, Report
 from tfleak.report.words import size
@@ -101,27 +100,27 @@ def _reason_to_leave_out(remedy: Change, report: Report) -> str | None:
 
 def _not_tried(change: Change, reason: str) -> Trial:
     description = UserText(change.in_words)
-    return Trial(UserText(str(change)), description, trials.NOT_TRIED, UserText(reason))
+    return Trial(UserText(str(change)), description, reruns.NOT_TRIED, UserText(reason))
 
 
 def judge(candidate: Candidate, before: Report, after: Report) -> Trial:
     """Return the outcome of a change, given the reports of the reruns without it and with it."""
     change = candidate.change
     trial = Trial(
-        UserText(str(change)), UserText(change.in_words), trials.NO_EFFECT, basis=candidate.basis
+        UserText(str(change)), UserText(change.in_words), reruns.NO_EFFECT, basis=candidate.basis
     )
     [attempt] = after.run.changes
     if attempt.error or not ran_without_failing(after):
-        trial.outcome = trials.BROKE
+        trial.outcome = reruns.BROKE
         trial.reason = UserText(attempt.error or after.run.ending or "")
     elif not attempt.applied:
-        trial.outcome = trials.NOT_TRIED
+        trial.outcome = reruns.NOT_TRIED
         if change.file:
             trial.reason = UserText("The job never built that stage.")
         else:
             trial.reason = UserText("It could not be applied to this job.")
     elif after.run.end == "limit" and _made_fewer_steps(before, after):
-        trial.outcome = trials.BROKE
+        trial.outcome = reruns.BROKE
         trial.reason = UserText(
             f"It was so slow that the job made only {after.run.steps:,} steps in the time allowed."
         )
@@ -155,7 +154,7 @@ def _judge_saving(trial: Trial, target: Finding | None, before: Report, after: R
         return
 
     is_confirmed = targeted and saving.bytes >= enough_to_confirm
-    trial.outcome = trials.CONFIRMED if is_confirmed else trials.HELPS
+    trial.outcome = reruns.CONFIRMED if is_confirmed else reruns.HELPS
     leak = next((finding.growth for finding in after.findings if finding.growth), None)
     if leak:
         trial.reason = UserText(f"It still leaks {size(leak.bytes)} per {leak.per}.")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from tfleak.analysis.policy import Policy
+from tfleak.analysis import Analysis, Policy
 from tfleak.recording.streams import Recording
 from tfleak.render.formats import FORMATS
 from tfleak.report import Finding, Report
@@ -78,11 +78,10 @@ class BlockReport:
     @cached_property
     def _report(self) -> Report:
         """Analyse the recording when the report is first needed."""
-        from tfleak.analysis.diagnose import diagnose
         from tfleak.resolve import symbols
 
         self._recording.streams[0].events += symbols.missing(self._recording)
-        report = diagnose(self._recording, self._policy)
+        report = Analysis(self._recording, self._policy).report
         run = replace(report.run, exit_code=None)
         if self._exception:
             end = "interrupted" if self._exception == "KeyboardInterrupt" else "exception"

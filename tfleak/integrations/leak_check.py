@@ -7,8 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tfleak.agent.block import Block
-from tfleak.analysis import trend
-from tfleak.analysis.policy import DEFAULT
+from tfleak.analysis import DEFAULT_POLICY, fit_trend
 from tfleak.integrations.block_report import BlockReport
 from tfleak.integrations.watching import Watching
 from tfleak.recording.writer import now
@@ -65,7 +64,7 @@ def find_leak(work: Callable[[], object], tolerance: int | str, max_seconds: flo
     calls = rounds[-1].calls
     growth = rounds[-1].bytes - rounds[1].bytes
     # Each round doubles the calls, so the last three totals cover three quarters of them.
-    fitted = trend.fit([(total.calls, total.bytes) for total in rounds[-3:]])
+    fitted = fit_trend([(total.calls, total.bytes) for total in rounds[-3:]])
     rate = fitted.late
     is_significant = rate > max(allowed, _TENSORFLOW_BYTES_PER_CALL)
     is_steady = fitted.early > allowed and fitted.late >= _STEADY_RATE_SHARE * fitted.early
@@ -155,7 +154,7 @@ def _is_conclusive(growth: int, allowed_growth: int, calls: int, in_grace_period
         return growth >= _MAX_GROWTH // 2
     if growth <= _TENSORFLOW_BYTES_PER_CALL * calls // 2:
         return growth >= 4 * _NOISE_BYTES
-    return growth >= 2 * DEFAULT.least_leak
+    return growth >= 2 * DEFAULT_POLICY.least_leak
 
 
 def _reports_leak(report: BlockReport, allowed: int) -> bool:
@@ -168,8 +167,8 @@ def _reports_leak(report: BlockReport, allowed: int) -> bool:
 
 def _with_lower_thresholds(report: BlockReport, growth: int) -> BlockReport:
     """Analyse the recording again, with thresholds low enough to name the cause of `growth`."""
-    factor = max(2 * DEFAULT.least_retained / growth, 1)
-    return BlockReport(report._recording, policy=DEFAULT.with_floors_divided(factor))
+    factor = max(2 * DEFAULT_POLICY.least_retained / growth, 1)
+    return BlockReport(report._recording, policy=DEFAULT_POLICY.with_floors_divided(factor))
 
 
 def _is_unbounded(finding: Finding) -> bool:

@@ -11,12 +11,12 @@ from types import TracebackType
 from tfleak import __version__
 from tfleak.agent.block import Block
 from tfleak.agent.settings import Settings
-from tfleak.analysis.model.attached import drop_older_slack, place_older_datasets
-from tfleak.analysis.policy import LEAST_RETAINED
+from tfleak.analysis import keep_only_the_block
 from tfleak.integrations import cells
 from tfleak.integrations.block_report import BlockReport
 from tfleak.recording import secrets
 from tfleak.recording.events import FORMAT_VERSION, Ended, Launch, Opened, UserText
+from tfleak.recording.events.supervisor import MIN_RETAINED_BYTES
 from tfleak.recording.reader import RecordingError, read_recording
 from tfleak.recording.streams import Recording, Stream
 from tfleak.recording.writer import now
@@ -31,7 +31,9 @@ class Watching:
     _own_steps = False  # if true, only `Block.step` marks a step
 
     def __init__(self, min_retained: int | str | None = None) -> None:
-        self._min_retained = LEAST_RETAINED if min_retained is None else parse_size(min_retained)
+        self._min_retained = (
+            MIN_RETAINED_BYTES if min_retained is None else parse_size(min_retained)
+        )
         self._block: Block | None = None
         # The report or, while there is none, the reason why.
         self._outcome: BlockReport | str = "The block has not begun: use `with tfleak.watch()`."
@@ -81,8 +83,7 @@ class Watching:
         stream.events += data_files.missing(recording)
         resolve(recording)
         self._supervisor_stream.events.append(Ended(now(), "exited", 0))
-        drop_older_slack(stream)
-        place_older_datasets(stream)
+        keep_only_the_block(stream)
         cells.name_cells(stream)
         exception_name = exception_type.__name__ if exception_type else None
         self._outcome = BlockReport(Recording([self._supervisor_stream, stream]), exception_name)

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import psutil
 
-from tfleak.analysis.policy import LEAST_RETAINED
 from tfleak.recording import secrets
 from tfleak.recording.events import Note, UserText
+from tfleak.recording.events.supervisor import MIN_RETAINED_BYTES
 from tfleak.session import folders, node
 from tfleak.session.errors import Misuse
 from tfleak.session.status import StatusLine
@@ -52,7 +52,7 @@ def record(
                 folder = folders.claim(requested_folder)
                 directory = injection.working_directory(process)
                 recording = (folder / folders.RECORDING).resolve()
-                injection.begin(process, remote_thread, recording, LEAST_RETAINED, cleanup)
+                injection.begin(process, remote_thread, recording, MIN_RETAINED_BYTES, cleanup)
                 until = f"for {max_seconds:g} s" if max_seconds else "until you press Ctrl-C"
                 say(f"Watching inside process {pid} {until}. The job will go on afterwards.")
         except Refusal as refusal:
@@ -68,7 +68,7 @@ def record(
             "secret_checksums": secrets.in_environment(environment),
             **node.facts(environment, pid),
         }
-        job = Job(command, {}, LEAST_RETAINED, max_seconds, directory=directory, facts=facts)
+        job = Job(command, {}, MIN_RETAINED_BYTES, max_seconds, directory=directory, facts=facts)
         with StatusLine(sys.stderr) as line:
             follow(process, job, folder / folders.RECORDING, line.show, notes)
     return folder

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfleak.analysis.diagnose import analyse
-from tfleak.analysis.diagnosis import Diagnosis
+from tfleak.analysis import Analysis, Diagnosis
 from tfleak.bundle import archive, manifest, packing
 from tfleak.render.formats import FILES
 from tfleak.report import Report
@@ -112,7 +111,7 @@ def _collect_streams(
 
     def analyse_and_pack(run: Path) -> Diagnosis:
         recording = redactor.recording(reports.read(run))
-        diagnosis = analyse(recording)
+        diagnosis = Analysis(recording).diagnosis
         folder_in_zip = prefix if run == attempt else f"{prefix}{run.name}/"
         pids_with_findings = {finding.pid for finding in diagnosis.report.findings}
         packed = list(packing.encode_streams(folder_in_zip, recording, pids_with_findings))

@@ -2,16 +2,13 @@
 
 import contextlib
 import errno
-import functools
 import os
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from tfleak.analysis.diagnose import analyse
-from tfleak.analysis.diagnosis import Diagnosis
-from tfleak.analysis.forecast import nodes
-from tfleak.analysis.sections import ranks
+from tfleak.analysis import Analysis, Diagnosis, report_for_ranks, report_for_run
 from tfleak.bundle import archive
 from tfleak.bundle.redaction import Redactor
 from tfleak.recording.events import Ended, Launch, Sample, TreeSample
@@ -23,7 +20,7 @@ from tfleak.render.formats import FILES
 from tfleak.report import Report
 from tfleak.resolve import local_files
 from tfleak.resolve.pipeline import resolve
-from tfleak.session import folders
+from tfleak.session import completeness, folders
 from tfleak.session.errors import Misuse
 from tfleak.supervisor.supervise import Outcome
 
@@ -64,36 +61,83 @@ def load(folder: Path) -> Report:
 def shareable(*attempts: Path, no_source: bool = False) -> Report:
     """Return a report of the redacted recording. Several folders are the ranks of one job."""
     redactor = redactor_for(attempts, no_source)
-    return merge(attempts, lambda run: analyse(redactor.recording(read(run))))
+    return merge(attempts, lambda run: Analysis(redactor.recording(read(run))).diagnosis)
 
 
-def own_and_shareable(
-    attempts: Sequence[Path], outcome: Outcome | None = None
-) -> tuple[Report, Report]:
-    """Return the unredacted and the redacted report, reading each recording only once.
+@dataclass(frozen=True)
+class RunReports:
+    """Everything that is shown, saved or judged when a run has ended."""
 
-    `outcome` is how the run ended, if it has just ended.
+    own: Report  # not redacted
+    shared: Report  # redacted
+    at_gate_limit: Report  # `own`, with a forecast against the size of --fail-over if it needs one
+    gap: str | None  # a clause that says what the recording lacks, if anything
+
+
+def of_ended_run(
+    folder: Path, outcome: Outcome | None = None, gate_limit: int | None = None
+) -> RunReports:
+    """Return the reports of a run, reading each of its recordings only once.
+
+    `outcome` is how the run ended, if it has just ended. `gate_limit` is the size of --fail-over.
     """
-    redactor = redactor_for(attempts, no_source=False)
+    redactor = redactor_for([folder], no_source=False)
+    shared: dict[Path, Diagnosis] = {}
+    at_gate_limit: dict[Path, Diagnosis] = {}
+    gaps = []
 
-    @functools.cache
-    def both(run: Path) -> tuple[Diagnosis, Diagnosis]:
-        recording = read(run, outcome)
-        return analyse(recording), analyse(redactor.recording(recording))
+    def read_and_diagnose(run: Path) -> Diagnosis:
+        try:
+            recording = read(run, outcome)
+        except Misuse as problem:
+            gaps.append(str(problem))
+            raise
+        gap = completeness.find_gap(run, recording, outcome)
+        if gap:
+            gaps.append(gap)
+        own = Analysis(recording).diagnosis
+        shared[run] = Analysis(redactor.recording(recording)).diagnosis
+        at_gate_limit[run] = own
+        if gate_limit is not None and own.draft.run.end == "limit" and recording.launch:
+            # Whether something that the forecast could not measure matters depends on the room.
+            recording.launch.given_limit_bytes = gate_limit
+            at_gate_limit[run] = Analysis(recording).diagnosis
+        return own
 
-    return merge(attempts, lambda run: both(run)[0]), merge(attempts, lambda run: both(run)[1])
+    def merge_from(diagnoses: dict[Path, Diagnosis]) -> Report:
+        def look_up(run: Path) -> Diagnosis:
+            if run not in diagnoses:
+                raise Misuse(f"{run} could not be read.")
+            return diagnoses[run]
+
+        return merge([folder], look_up)
+
+    own = merge([folder], read_and_diagnose)
+    return RunReports(own, merge_from(shared), merge_from(at_gate_limit), gaps[0] if gaps else None)
+
+
+def find_gap(attempt: Path) -> str | None:
+    """Return a clause that says what the recording of any rank lacks, or None if all are whole."""
+    for run in folders.runs_in(attempt):
+        try:
+            gap = completeness.find_gap(run, read(run))
+        except Misuse as problem:
+            return str(problem)
+        if gap:
+            return gap
+    return None
 
 
 def merge(
     attempts: Sequence[Path],
-    analyse_run: Callable[[Path], Diagnosis] = lambda run: analyse(read(run)),
+    analyse_run: Callable[[Path], Diagnosis] = lambda run: Analysis(read(run)).diagnosis,
 ) -> Report:
     """Diagnose each rank in these folders with `analyse_run`, and return the job's report.
 
     A run that does not know its rank is numbered by its position.
     """
     if _run_folders(attempts) == [attempts[0]]:
-        return nodes.judge_shared_limits([analyse_run(attempts[0])])[0].report
+        return report_for_run(analyse_run(attempts[0]))
     diagnoses: dict[int, Diagnosis] = {}
     expected_ranks, problems = None, []
     for run in _run_folders(attempts):
@@ -115,7 +159,7 @@ def merge(
         raise problems[0]
     if expected_ranks and expected_ranks >= _MAX_RANKS:
         expected_ranks = None
-    return ranks.merge(diagnoses, expected_ranks).report
+    return report_for_ranks(diagnoses, expected_ranks)
 
 
 def read(folder: Path, outcome: Outcome | None = None) -> Recording:

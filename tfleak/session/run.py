@@ -12,9 +12,9 @@ from pathlib import Path
 from tfleak.agent import ranks
 from tfleak.agent.settings import Settings
 from tfleak.agent.trials.changes import Change
-from tfleak.analysis.policy import LEAST_RETAINED
 from tfleak.recording import secrets
 from tfleak.recording.events import VARIABLES
+from tfleak.recording.events.supervisor import MIN_RETAINED_BYTES
 from tfleak.resolve.local_files import DataFileWatcher
 from tfleak.session import changes, folders, node, preload
 from tfleak.session.commands import Command
@@ -31,7 +31,7 @@ class Options:
     ledger: bool = True
     max_steps: int | None = None
     max_seconds: float | None = None
-    min_retained: int = LEAST_RETAINED
+    min_retained: int = MIN_RETAINED_BYTES
     changes: Sequence[Change] = ()
     max_memory: int | None = None
     # The host and GPU memory of another machine, to judge whether the job would fit there.

@@ -11,7 +11,7 @@ from tfleak.analysis.model.arithmetic import BATCHES
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.progress import dataset_of
-from tfleak.recording.events import ENDLESS, Frame, Loop, Node, Resized
+from tfleak.recording.events import ENDLESS, Frame, Loop, Node, Pool, Resized
 from tfleak.report import BatchRow, Forecast
 from tfleak.report.fix_wording import SMALLER_BATCH
 from tfleak.report.words import size
@@ -124,6 +124,35 @@ def _fit_parabola(points: Sequence[tuple[int, float]]) -> _Parabola:
     square = min(max(square, 0), max(y2 - y0, 0) / (x2**2 - x0**2))
     linear = max((y2 - y0) / (x2 - x0) - square * (x0 + x2), 0)
     return _Parabola(y2 - linear * x2 - square * x2**2, linear, square)
+
+
+@dataclass(frozen=True)
+class BatchSizing:
+    """Chooses the batch sizes at which to run a job again."""
+
+    process: Process
+    batch: Batch
+    forecast: Forecast  # of the run at the job's own batch size
+    max_reruns: int = MOST_TRIED
+
+    @property
+    def where(self) -> str:
+        """The call that sets the batch size, and its file and line."""
+        name, frame = self.batch.places[0]
+        return f"`{name}` at {self.process.places.line(frame)}"
+
+    def next_size(
+        self, results: Sequence[Resized], host_bytes: int, gpu_share: float
+    ) -> int | None:
+        """Return the next batch size to try, or None when done. `results[0]` is the first run.
+
+        A rerun must need no more than `host_bytes` of RAM, and `gpu_share` of a GPU's pool.
+        """
+        host, *gpus = needs(self.process, self.forecast, results)
+        pool_limits = [state.limit for state in self.process.timeline.all(Pool) if state.limit]
+        gpu_bytes = gpu_share * min(pool_limits, default=math.inf)
+        limited = [replace(host, here=host_bytes), *(replace(gpu, here=gpu_bytes) for gpu in gpus)]
+        return next_size(self.batch, limited, results[1:])
 
 
 def main_process(job: Job) -> Process | None:

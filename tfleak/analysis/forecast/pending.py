@@ -181,3 +181,17 @@ def _to_seconds(progress: Progress, ahead: float | None) -> float | None:
     if ahead is None or pace is None:
         return None
     return round(ahead * pace, 1)
+
+
+def prepares_for_later_work(progress: Progress, horizon: float) -> bool:
+    """Return whether a loop seems to load data for work that comes after it.
+
+    A later call or checkpoint does not count if it is more than `horizon` seconds away.
+    """
+    if progress.phase.trains or progress.phase.unit in ("epoch", "episode", "step"):
+        return False
+    for work in after_the_loop(progress):
+        is_far = work.seconds is not None and work.seconds > horizon
+        if work.kind not in ("call", "checkpoint") or not is_far:
+            return True
+    return False

@@ -33,11 +33,16 @@ def since_injection(recording: Recording) -> Recording:
     for original in recording.streams:
         stream = replace(original, events=[copy(event) for event in original.events])
         if stream.opened.role == "agent":
-            drop_older_slack(stream)
-            place_older_datasets(stream)
+            keep_only_the_block(stream)
             _drop_older_iterations(stream.all(Sample))
         streams.append(stream)
     return replace(recording, streams=streams)
+
+
+def keep_only_the_block(stream: Stream) -> None:
+    """Remove from an agent's stream what its process did before the agent started."""
+    _drop_older_slack(stream)
+    _place_older_datasets(stream)
 
 
 def _drop_older_iterations(samples: Sequence[Sample]) -> None:
@@ -49,7 +54,7 @@ def _drop_older_iterations(samples: Sequence[Sample]) -> None:
         sample.inner_rounds = max(sample.inner_rounds - inner, 0)
 
 
-def drop_older_slack(stream: Stream) -> None:
+def _drop_older_slack(stream: Stream) -> None:
     """Subtract from the samples what the allocators had free throughout the recording."""
     samples = stream.all(Sample)
     if not samples:
@@ -65,7 +70,7 @@ def drop_older_slack(stream: Stream) -> None:
             sample.pool_resident -= always_idle
 
 
-def place_older_datasets(stream: Stream) -> None:
+def _place_older_datasets(stream: Stream) -> None:
     """Match datasets from before the recording to their holders, and drop the unused ones."""
     topology = Topology(stream)
     adopted = {node.id: node.adopted for node in topology.nodes.values() if node.adopted}

@@ -123,13 +123,18 @@ class Process:
         return Topology(self.stream)
 
     @cached_property
+    def input_sizes(self) -> dict[int, int]:
+        """Map each dataset's node id to the mean size of the elements that it received."""
+        return measured_inputs(self.topology, self.timeline)
+
+    @cached_property
     def arithmetic(self) -> Arithmetic:
-        return Arithmetic(self.topology, measured_inputs(self.topology, self.timeline))
+        return Arithmetic(self.topology, self.input_sizes)
 
     @cached_property
     def lengths(self) -> Lengths:
         flow = next(reversed(self.timeline.all(Flow)), Flow({}))
-        return Lengths(self.topology, measured_inputs(self.topology, self.timeline), flow)
+        return Lengths(self.topology, self.input_sizes, flow)
 
     @cached_property
     def repeats(self) -> list[Repeat]:

@@ -17,8 +17,14 @@ _UNUSUAL_PEAK_FACTOR = 1.25  # ranks that do the same work peak within this fact
 _FITS_FROM_BEST_TO_WORST = (True, None, False)
 
 
-def merge(diagnoses: Mapping[int, Diagnosis], expected: int | None = None) -> Diagnosis:
-    """Return the worst rank's diagnosis, with every rank's findings, notes and GPUs.
+def report_for_run(diagnosis: Diagnosis) -> Report:
+    """Return the report of one run, which may be a rank that shares its limit with unseen ones."""
+    [judged] = nodes.judge_shared_limits([diagnosis])
+    return judged.report
+
+
+def report_for_ranks(diagnoses: Mapping[int, Diagnosis], expected: int | None = None) -> Report:
+    """Return the worst rank's report, with every rank's findings, notes and GPUs.
 
     `diagnoses` is by rank, and `expected` is how many ranks the job had.
     """
@@ -50,7 +56,7 @@ def merge(diagnoses: Mapping[int, Diagnosis], expected: int | None = None) -> Di
         run=replace(shown.draft.run, is_running=is_running),
     )
     merged = _take_worst_forecast(replace(shown, draft=draft), by_rank)
-    return add_rank_table(merged, rows)
+    return add_rank_table(merged, rows).report
 
 
 def _worst_first(report: Report) -> tuple[object, ...]:

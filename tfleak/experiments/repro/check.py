@@ -5,8 +5,6 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfleak.analysis.diagnose import policy_for
-from tfleak.analysis.model.job import Job
 from tfleak.experiments.compare import same_findings
 from tfleak.experiments.repro.plan import Script
 from tfleak.experiments.repro.signature import Signature, signature_of
@@ -76,18 +74,16 @@ def run(script: Script, python: str, budget: int) -> Outcome:
 
 def judge(script: Script, result: Rerun, last_output: str) -> Outcome:
     """Compare the findings of the script's run with the one that it should reproduce."""
-    recording, report = result.recording, result.report
+    report = result.report
     candidates = same_findings(script.finding, report, same_program=False)
     closest = min(candidates, key=lambda found: _size_ratio(found, script), default=None)
     failure = _describe_failure(report, last_output)
 
     finding = closest or next(iter(report.findings), None)
+    evidence = result.analysis.evidence_for(finding) if finding else None
     signature = None
-    if finding:
-        for process in Job(recording, policy_for(recording)).processes:
-            if process.pid == finding.pid:
-                signature = signature_of(finding, process)
-                break
+    if finding and evidence:
+        signature = signature_of(finding, evidence.process)
 
     in_common = None
     if closest and signature and not failure:

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from tfleak.analysis import Usage
 from tfleak.analysis.model.arithmetic import BATCHES, SHUFFLES, SOURCES
-from tfleak.analysis.model.stages import Usage, measured_inputs
 from tfleak.experiments.repro import elements
 from tfleak.experiments.repro.elements import Element
 from tfleak.experiments.repro.script import Original
@@ -39,7 +39,7 @@ class Measurements:
         self._target = target
         self._stages = original.stages
         self._topology = original.process.topology
-        self._input_sizes = measured_inputs(self._topology, original.process.timeline)
+        self._input_sizes = original.process.input_sizes
 
     def node(self, node_id: int) -> Node:
         """Return the node with this id, in its largest variant if one call built several."""

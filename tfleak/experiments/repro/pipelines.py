@@ -3,9 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from tfleak.analysis import DEFAULT_POLICY, Usage
 from tfleak.analysis.model.arithmetic import SOURCES
-from tfleak.analysis.model.stages import Usage
-from tfleak.analysis.policy import DEFAULT
 from tfleak.experiments.repro.dataset_code import DatasetCode, divide_count
 from tfleak.experiments.repro.measurements import MAX_ELEMENTS, Target
 from tfleak.experiments.repro.script import (
@@ -22,9 +21,9 @@ from tfleak.report.words import MIB, size
 
 _STEPS = 48
 _MAX_STEPS = 200_000
-_MIN_EPOCHS, _MAX_EPOCHS = 2 * DEFAULT.fewest_repetitions, 40
+_MIN_EPOCHS, _MAX_EPOCHS = 2 * DEFAULT_POLICY.fewest_repetitions, 40
 _SMALL_PIPELINE_EPOCHS = 150  # for a pipeline whose stages hold almost nothing
-_MIN_LEAK_BYTES = 1.75 * DEFAULT.least_leak  # enough to be reported as a leak, with a margin
+_MIN_LEAK_BYTES = 1.75 * DEFAULT_POLICY.least_leak  # enough to be reported as a leak, with a margin
 _GRAPH_COPIES = 5  # copies of a constant once it has been run, as measured on 2.22 and 2.15
 _MAX_ITERATORS = 256
 _EXPLAINED_SHARE = 0.7  # if stages held less of a leak than this, the script must add the rest
@@ -197,7 +196,7 @@ def _choose_epochs(original: Original, recorded: int, epoch_bytes: int) -> int:
     enough = math.ceil(_MIN_LEAK_BYTES / epoch_bytes)
     if enough > 30 * _MAX_EPOCHS:
         raise CannotRebuild(f"at {size(epoch_bytes)} a time, it would take too long to show")
-    min_epochs = min(max(recorded, DEFAULT.fewest_repetitions + 2), _MIN_EPOCHS)
+    min_epochs = min(max(recorded, DEFAULT_POLICY.fewest_repetitions + 2), _MIN_EPOCHS)
     count = min(recorded, max(_MAX_EPOCHS, enough), original.budget // epoch_bytes)
     return max(count, min_epochs, min(enough, 2 * recorded))
 

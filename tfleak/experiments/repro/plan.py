@@ -4,13 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfleak.analysis.accounts.books import keep_books
-from tfleak.analysis.diagnose import diagnose, policy_for
-from tfleak.analysis.model.job import Job
-from tfleak.analysis.policy import DEFAULT, LEAST_RETAINED
+from tfleak.analysis import DEFAULT_POLICY, Analysis
 from tfleak.experiments.repro import pipelines, recipes
 from tfleak.experiments.repro.script import CannotRebuild, Draft, Original, full_text
 from tfleak.experiments.repro.signature import Signature
+from tfleak.recording.events.supervisor import MIN_RETAINED_BYTES
 from tfleak.recording.streams import Recording
 from tfleak.report import Finding
 from tfleak.report.words import size
@@ -73,21 +71,16 @@ def read_worst_recording(folder: Path) -> Recording:
 
 def plan(recording: Recording, budget: int) -> Plan:
     """Write a script for the worst finding that can be rebuilt, within `budget` bytes."""
-    report = diagnose(recording)
-    job = Job(recording, policy_for(recording))
-    by_pid = {process.pid: process for process in job.processes}
-    stages = {
-        books.space.process: books.stages for books in keep_books(job) if not books.space.pool
-    }
+    analysis = Analysis(recording)
+    report = analysis.report
     skipped = []
     for finding in report.findings:
-        if finding.kind not in _RECIPES or finding.pid not in by_pid:
+        evidence = analysis.evidence_for(finding)
+        if finding.kind not in _RECIPES or evidence is None:
             skipped.append((finding, _reason_for_no_recipe(finding)))
             continue
         try:
-            process = by_pid[finding.pid]
-            process_stages = stages.get(process) or job.hosts[process].stages
-            script = _write_script(Original(finding, process, process_stages, budget))
+            script = _write_script(Original(finding, evidence, budget))
         except CannotRebuild as reason:
             skipped.append((finding, str(reason)))
         else:
@@ -102,10 +95,10 @@ def _write_script(original: Original) -> Script:
         )
     draft = _RECIPES[original.finding.kind](original)
     expected, resized = draft.expected_bytes, None
-    min_retained = min(original.process.policy.least_retained, LEAST_RETAINED)
+    min_retained = min(original.process.policy.least_retained, MIN_RETAINED_BYTES)
     if expected is None:
         resized = "It has the cause alone, which leaks at its own size and not at the job's."
-        min_retained = min(min_retained, DEFAULT.least_leak)
+        min_retained = min(min_retained, DEFAULT_POLICY.least_leak)
     elif expected < 0.9 * original.held:
         resized = f"It is scaled down to about {size(expected)}, to be small and quick."
     elif expected > 1.1 * original.held:

@@ -10,16 +10,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from tfleak.analysis.accounts.segmenter import is_climbing
-from tfleak.analysis.model.activities import Repeat
-from tfleak.analysis.model.process import Process
-from tfleak.analysis.model.stages import Usage
+from tfleak.analysis import Evidence, Process, Repeat, Usage
 from tfleak.experiments.repro.signature import Signature, signature_of
 from tfleak.report import Finding
 from tfleak.report.words import size
 
 _VERSION = re.compile(r"([0-9]{1,2})\.([0-9]{1,3})")
 
+_FULL_SHARE = 0.9  # of its ceiling. A stage that holds this much has no growth left to show.
 _REPORTS = 12
 _MODULES = ("gc", "itertools", "os", "tempfile", "time")
 # A helper function is included only if the script calls it.
@@ -80,9 +78,16 @@ class Original:
     """The finding to reproduce, and the recorded process in which it was found."""
 
     finding: Finding
-    process: Process
-    stages: Mapping[int, Usage]
+    evidence: Evidence
     budget: int  # the most bytes that the script's finding may hold
+
+    @property
+    def process(self) -> Process:
+        return self.evidence.process
+
+    @property
+    def stages(self) -> Mapping[int, Usage]:
+        return self.evidence.stages
 
     @property
     def held(self) -> int:
@@ -119,9 +124,8 @@ class Original:
 
     def is_filling(self, usage: Usage) -> bool:
         """Return whether a stage is still growing and has not neared its ceiling."""
-        policy = self.process.policy
-        is_below_ceiling = usage.ceiling is None or usage.peak < policy.nearly_all * usage.ceiling
-        return is_below_ceiling and is_climbing(usage.bytes, policy)
+        is_below_ceiling = usage.ceiling is None or usage.peak < _FULL_SHARE * usage.ceiling
+        return is_below_ceiling and self.evidence.is_climbing(usage)
 
     def repeats(self, *kinds: str) -> list[Repeat]:
         """Return the repeated calls of these kinds on the finding's line, most frequent first."""

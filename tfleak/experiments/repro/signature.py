@@ -3,8 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from tfleak.analysis.model.activities import Repeat
-from tfleak.analysis.model.process import Process
+from tfleak.analysis import Process, Repeat
 from tfleak.report import Finding
 
 OWN_CODE = "a collection in the Python code"

@@ -5,6 +5,17 @@ from typing import Optional
 
 from tfleak.recording.events.common import UserText
 
+# The values of `Trial.outcome`.
+CONFIRMED = "confirmed"
+HELPS = "helps"
+NO_EFFECT = "no effect"
+BROKE = "broke the run"
+NOT_TRIED = "not tried"
+
+# The values of `Trial.basis`, which says what the change has to do with a finding.
+RECOMMENDED = "recommended"  # It is one of the finding's fixes.
+STAND_IN = "stand-in"  # It caps or bypasses the stage, because `--try` cannot express any fix.
+
 
 @dataclass
 class Tried:

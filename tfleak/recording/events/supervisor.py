@@ -5,6 +5,9 @@ from typing import Dict, List, Optional
 
 from tfleak.recording.events.common import Thread, UserText
 
+# The default of --min-retained. A bounded holder of less than this is not worth a change.
+MIN_RETAINED_BYTES = 75 << 20
+
 # The environment variables that are recorded: those that change where memory goes.
 VARIABLES = (
     "LD_PRELOAD", "MALLOC_ARENA_MAX", "MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_",

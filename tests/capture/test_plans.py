@@ -1,4 +1,4 @@
-"""What the agent reads of where a job will end."""
+"""Where real jobs are forecast to end. tests/resolve has quicker tests of more kinds of loop."""
 
 import pytest
 from support import JOBS, MIB, line_of, script, slow, watch, watch_job
@@ -15,16 +15,16 @@ def forecast(folder, loop, *options, python=None):
     ("loop", "version"),
     [
         ("stepped_range", "3.7"),
-        ("nested", "3.8"),
+        slow("nested", "3.8"),
         ("nested", "3.14"),
         ("through_a_call", "3.10"),
         ("by_key", "3.12"),
-        ("counted", "3.7"),
+        slow("counted", "3.7"),
         ("counted", "3.13"),
         ("broken_off", "3.9"),
-        ("listed", None),
-        ("with_a_bar", None),
-        ("bar_over_a_generator", None),
+        slow("listed", None),
+        slow("with_a_bar", None),
+        slow("bar_over_a_generator", None),
         ("unknown_inside", None),
         ("other_branch", None),
     ],

@@ -42,7 +42,7 @@ class Job:
 
     def later_work(self):
         line = self.file.first_line(self.file.nodes_at(self.line, cst.For)[0])
-        running, following = reachable.statements_around(self.file, line, None)
+        running, following, _ = reachable.statements_around(self.file, line, None)
         found = branches.find_work(self.sources, self.table, self.file, running, following)
         return {kind: self.file.text_of_line(site.first) for kind, site in found.items()}
 

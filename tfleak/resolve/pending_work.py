@@ -125,10 +125,14 @@ class _WorkFinder:
             last_line = None
             if loop.enclosing and caller is loop.callers[-1] and loop.enclosing.node:
                 last_line = _last_line_of_body(loop.enclosing)
-            running, following = reachable.statements_around(caller.file, caller.line, last_line)
+            running, following, unread = reachable.statements_around(
+                caller.file, caller.line, last_line
+            )
             sites = branches.find_work(self._sources, caller.table, caller.file, running, following)
             for kind, site in sites.items():
                 found.setdefault(kind, Work(kind, frame_at(site.file, site.first)))
+            if unread is not None:  # it may be costly, so no forecast may say that the job fits
+                found.setdefault("call", Work("call", frame_at(caller.file, unread)))
         return list(found.values())
 
     def _branch_events(self, loop: SeenLoop, read: _ReadLoop) -> list[Branch]:

@@ -31,6 +31,7 @@ _EXIT_FUNCTIONS = ("exit", "quit", "_exit")
 _MOST_HELPERS = 100
 _DEEPEST_HELPER = 4
 _MOST_HOOKS = 8
+_MOST_LINES_AFTER_LOOP = 1000  # each takes over a millisecond to parse and read
 _LARGEST_ALIAS = 200  # nodes. A chain such as `b = a + a`, `c = b + b` would double in each line
 
 
@@ -507,25 +508,30 @@ def _after_if(node: cst.If, last_of_block: cst.CSTNode, context: Context) -> Con
 
 def statements_around(
     file: SourceFile, line: int, last_line: int | None
-) -> tuple[list[cst.CSTNode], list[cst.CSTNode]]:
+) -> tuple[list[cst.CSTNode], list[cst.CSTNode], int | None]:
     """Return the statement that is running on a line, and those that follow it in its function.
 
     Another branch of an `if` does not follow it, nor does the body of a loop that begins there.
-    Statements that begin after `last_line` are left out.
+    Statements that begin after `last_line` are left out. If there are too many to read, the third
+    result is the line of the first that was not returned.
     """
     enclosing = file.nodes_at(line, (cst.BaseCompoundStatement, cst.BaseSmallStatement))
     if not enclosing:
-        return [], []
+        return [], [], None
     running = next((node for node in enclosing if file.first_line(node) == line), enclosing[-1])
-    following = []
+    following: list[cst.CSTNode] = []
+    lines_read = 0
     for node in _statements_after(file, running):
         if last_line is not None and file.first_line(node) > last_line:
             break
+        if lines_read >= _MOST_LINES_AFTER_LOOP:
+            return [running], following, file.first_line(node)
+        lines_read += file.last_line(node) - file.first_line(node) + 1
         if isinstance(node, cst.SimpleStatementLine):
             following += index.children(node)
         else:
             following.append(node)
-    return [running], following
+    return [running], following, None
 
 
 def _statements_after(file: SourceFile, start: cst.CSTNode) -> Iterator[cst.CSTNode]:

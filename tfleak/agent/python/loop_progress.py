@@ -30,6 +30,7 @@ _PROGRESS_BAR_MENTIONS = ("n", "total", "disable", "iterable")  # tqdm's attribu
 
 _MOST_LOOPS = 400
 _DEEPEST_LOOP = 4
+_DEEPEST_INPUT = 4  # containers inside one another, in Keras's `x`
 _MOST_ENTRIES = 30_000  # in all the tables of a process, which then take about 3 MB
 _MOST_ITERATORS = 1000
 _LONGEST_SEARCH = 2000  # items of a container
@@ -107,11 +108,11 @@ class _Site:
 class _Table:
     """A table that has been recorded, and what is needed to read it again."""
 
-    def __init__(self, recorded: raw.FrameValues) -> None:
+    def __init__(self, recorded: raw.FrameValues, mentions: Sequence[str | int]) -> None:
         self.id = recorded.id
-        self.watcher = value_table.Watcher(recorded.values)
+        self.watcher = value_table.Watcher(recorded.values, preferred=mentions)
         self._values = recorded.values
-        self._counters: set[str] | None = None
+        self._counters: set[str] | None = None  # the names that `counters_among` looks for
         self._containers: dict[CodeLoop, list[int]] = {}  # the entries that its header mentions
 
     def counters_among(self, changes: list[raw.ChangedValue], loop: RunningLoop) -> list[Any]:
@@ -159,7 +160,8 @@ class LoopRecorder:
 
     def __init__(self, journal: Journal, subject_of: Callable[[Any], int | None]) -> None:
         self.iterator_counts = IteratorCounts()
-        self.counter_values: list[float | None] = []  # see `_Table.counters_among`
+        # The attributes that counted at the last reading. They show that a loop is not stalled.
+        self.counter_values: list[float | None] = []
         self._journal = journal
         self._subject_of = subject_of
         self._loop_ids: dict[Hashable, int] = {}
@@ -285,7 +287,7 @@ class LoopRecorder:
             recorded = raw.FrameValues(self._journal.new_id(), value_table.read(frame, mentions))
             self._entries += len(recorded.values.entries)
             self._journal.define(recorded)
-            self._tables[key] = _Table(recorded)
+            self._tables[key] = _Table(recorded, mentions)
 
 
 def _has_begun(run: KerasRun) -> bool:
@@ -297,7 +299,7 @@ def _has_begun(run: KerasRun) -> bool:
 def _first_input(run: KerasRun) -> Any:
     """Return the run's `x`, or the first thing in it if it is a container of inputs."""
     data = variables.read(run.frame, "x")
-    for _ in range(_DEEPEST_LOOP):
+    for _ in range(_DEEPEST_INPUT):
         if type(data) in _SEARCHED_CONTAINERS and data:
             data = next(iter(data.values() if type(data) is dict else data))
     return data

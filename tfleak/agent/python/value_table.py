@@ -227,9 +227,11 @@ def _mentioned_accesses(
 class Watcher:
     """Reads a table's numbers and lengths again. It refers to none of the job's objects."""
 
-    def __init__(self, table: Values) -> None:
-        entries = table.entries
+    def __init__(self, table: Values, preferred: Iterable[str | int] = ()) -> None:
+        """If there are too many to read, those with `preferred` names go before similar ones."""
+        entries, names = table.entries, set(preferred)
         watched = [position for position in range(len(entries)) if _may_change(entries, position)]
+        watched.sort(key=lambda position: entries[position].name not in names)
         watched.sort(key=lambda position: _watch_priority(entries[position]))
         needed = set()
         for position in watched[:_MOST_WATCHED]:

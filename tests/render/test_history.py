@@ -10,7 +10,7 @@ from sample_reports import SAMPLES, leaking, many_stages, sample
 from support import MIB, ROOT
 
 from tfleak.analysis.diagnose import diagnose
-from tfleak.analysis.sections.chart import MOST_POINTS
+from tfleak.analysis.sections.memory import MOST_POINTS
 from tfleak.recording.events import Holding
 from tfleak.recording.reader import read_recording
 from tfleak.render.diagram import diagrams

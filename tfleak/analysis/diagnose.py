@@ -21,16 +21,14 @@ from tfleak.analysis.policy import DEFAULT, FROM_OUTSIDE, Policy
 from tfleak.analysis.rules import RULES
 from tfleak.analysis.rules.rule import Rule
 from tfleak.analysis.sections import (
-    autotune,
-    chart,
     gpus,
     holders,
-    in_flight,
-    last_moment,
+    memory,
     outcome,
     peaks,
     ranks,
-    split,
+    read_ahead,
+    stalls,
 )
 from tfleak.recording.events import Trial
 from tfleak.recording.streams import Recording
@@ -131,10 +129,10 @@ def _diagnose_job(job: Job, all_books: Sequence[Books], rules: Sequence[Rule]) -
 
     run = outcome.describe_run(job)
     was_cut_short = (run.end, run.exit_code) != ("exited", 0)
-    pause = last_moment.find_last_pause(job) if was_cut_short else None
+    pause = stalls.find_last_pause(job) if was_cut_short else None
     last_holders = []
     if was_cut_short or job.ran_out:
-        last_holders = last_moment.holders_at_end(job, all_books)
+        last_holders = holders.holders_at_end(job, all_books)
 
     selected = arbiter.select(
         judgements, shortages.exhausted_pools(job), shortages.largest_holder(job, last_holders)
@@ -143,7 +141,8 @@ def _diagnose_job(job: Job, all_books: Sequence[Books], rules: Sequence[Rule]) -
     conclusion = verdict.decide(findings, judgements, run, pause)
 
     hosts = [judgement for judgement in judgements if not judgement.books.space.pool]
-    largest = split.largest(all_books)
+    largest = memory.find_main_process(all_books)
+    leaking = holders.leaking_accounts(hosts)
     devices = gpus.describe(job)
     latest_trials = {trial.change: trial for trial in job.recording.all(Trial)}
     draft = Report(
@@ -153,10 +152,10 @@ def _diagnose_job(job: Job, all_books: Sequence[Books], rules: Sequence[Rule]) -
         run=run,
         findings=findings,
         stages=[row for host in hosts for row in holders.stage_rows(host, judgements)],
-        in_flight=[row for host in hosts for row in in_flight.describe(host.books)],
+        in_flight=[row for host in hosts for row in read_ahead.describe(host.books)],
         lines=holders.line_rows(job, hosts),
-        memory=split.describe(largest) if largest and job.processes else None,
-        history=chart.describe(job, largest, holders.growing(hosts)) if largest else None,
+        memory=memory.describe_peak(largest) if largest and job.processes else None,
+        history=memory.describe_history(job, largest, leaking) if largest else None,
         peaks=peaks.describe(job, findings),
         forecast=assemble.describe(job, judgements, run, findings),
         gpus=devices,
@@ -168,6 +167,6 @@ def _diagnose_job(job: Job, all_books: Sequence[Books], rules: Sequence[Rule]) -
         trials=[trials.describe(trial) for trial in latest_trials.values()],
         environment=outcome.describe_environment(job),
     )
-    remarks = [*autotune.over_budget(job), *gpus.remarks(job, devices)]
+    remarks = [*read_ahead.autotune_remarks(job), *gpus.remarks(job, devices)]
     diagnosis = Diagnosis(draft=draft, conclusion=conclusion, remarks=list(dict.fromkeys(remarks)))
     return ranks.add_rank_table(diagnosis, ranks.rows_in_one_recording(judgements, findings))

@@ -1,1 +1,1 @@
-"""The parts of a report other than its findings."""
+"""Builds the parts of a report other than its findings and its forecast."""

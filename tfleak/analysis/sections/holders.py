@@ -1,87 +1,187 @@
-"""The tables of stages and of lines."""
+"""Builds the report's tables of holders: the stages, the lines, and the largest at the end."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from tfleak.analysis.accounts.account import Account
+from tfleak.analysis.accounts.books import Books
 from tfleak.analysis.arbiter import Judgement
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.lines import Place
 from tfleak.analysis.model.process import Process
-from tfleak.analysis.model.stages import feeding_stages
-from tfleak.report import LineRow, StageRow, Verdict
+from tfleak.analysis.model.space import Space
+from tfleak.analysis.model.stages import Pipeline, Usage, feeding_stages
+from tfleak.recording.events import Frame, UserText
+from tfleak.report import HolderRow, LineRow, StageRow, Verdict
 from tfleak.report.words import MIB
 
-_MOST_LINES = 20
+_MOST_LINES = 20  # for each process
+_MOST_LAST_HOLDERS = 5
+_LEAST_LISTED_BYTES = MIB
+# A process lasted to the end if its last sample is within this many seconds of the job's.
+_LAST_SECONDS = 2
 
 
-def growing(judgements: Sequence[Judgement]) -> set[Account]:
-    leaks = (g for each in judgements for g in each.findings if g.verdict is Verdict.LEAK)
-    accounts = (claim.case.account for group in leaks for claim in group.claims)
-    return {account for account in accounts if account.shape.has_risen}
+def leaking_accounts(judgements: Sequence[Judgement]) -> set[Account]:
+    """Return the accounts that are part of a leak, and have themselves risen."""
+    leaking = set()
+    for judgement in judgements:
+        for group in judgement.findings:
+            if group.verdict is Verdict.LEAK:
+                accounts = [claim.case.account for claim in group.claims]
+                leaking.update(account for account in accounts if account.shape.has_risen)
+    return leaking
 
 
 def stage_rows(host: Judgement, judgements: Sequence[Judgement]) -> Iterator[StageRow]:
-    """Each stage on the device where it holds the most."""
+    """Yield a row for each stage of `host`'s process, on the device where it holds the most."""
     process = host.books.space.process
-    own = [each for each in judgements if each.books.space.process is process]
-    leaking = {each.stage.stage.id for each in growing(own) if each.stage and not each.is_worker}
+    own = [judgement for judgement in judgements if judgement.books.space.process is process]
+    leaking_stages = set()
+    for account in leaking_accounts(own):
+        if account.stage and not account.is_worker:
+            leaking_stages.add(account.stage.stage.id)
+
+    devices = [judgement.books for judgement in own]
     for pipeline in host.books.space.pipelines:
-        for position, id in enumerate(each.stage.id for each in pipeline.usages):
-            books = max((each.books for each in own), key=lambda books: books.stages[id].peak)
-            usage, pool = books.stages[id], books.space.pool
-            stage, capacity, frame = usage.stage, usage.capacity, usage.frame
-            grows = stage.id in leaking
-            inputs = feeding_stages(process.topology, stage.id)
-            if stage.added_by_tensorflow and position:  # after the stages that it merged
-                inputs = [pipeline.usages[position - 1].stage.id]
-            outer = process.topology.nodes.get(usage.node.outer or 0)
-            yield StageRow(
-                pipeline=pipeline.label,
-                name=usage.name,
-                file=process.places.file(frame) if frame else None,
-                line=frame.line if frame else None,
-                source=frame.source if frame else None,
-                pid=process.pid,
-                added_by=usage.added_by,
-                peak_bytes=usage.peak if usage.known else None,
-                peak_elements=usage.peak_elements,
-                capacity_elements=capacity.elements if capacity and not grows else None,
-                ceiling_bytes=None if grows else usage.ceiling,
-                bound="none" if grows else usage.bound,
-                method=usage.method,
-                grows=grows,
-                id=stage.id,
-                inputs=inputs,
-                inside=outer.stage if outer and outer.stage != stage.id else None,
-                device=pool.label if pool else "host",
-            )
+        for position, usage in enumerate(pipeline.usages):
+            row = _stage_row(pipeline, position, devices)
+            if usage.stage.id in leaking_stages:
+                # It has outgrown whatever bound its arguments seem to give it.
+                row = replace(
+                    row, grows=True, bound="none", capacity_elements=None, ceiling_bytes=None
+                )
+            yield row
+
+
+def _stage_row(pipeline: Pipeline, position: int, devices: Sequence[Books]) -> StageRow:
+    stage_id = pipeline.usages[position].stage.id
+    fullest = max(devices, key=lambda books: books.stages[stage_id].peak)
+    usage, process, pool = fullest.stages[stage_id], fullest.space.process, fullest.space.pool
+    frame = usage.frame
+
+    if usage.stage.added_by_tensorflow and position:  # it comes after the stages that it merged
+        inputs = [pipeline.usages[position - 1].stage.id]
+    else:
+        inputs = feeding_stages(process.topology, stage_id)
+    outer = process.topology.nodes.get(usage.node.outer or 0)
+    return StageRow(
+        pipeline=pipeline.label,
+        name=usage.name,
+        file=process.places.file(frame) if frame else None,
+        line=frame.line if frame else None,
+        source=frame.source if frame else None,
+        pid=process.pid,
+        added_by=usage.added_by,
+        peak_bytes=usage.peak if usage.known else None,
+        peak_elements=usage.peak_elements,
+        capacity_elements=usage.capacity.elements if usage.capacity else None,
+        ceiling_bytes=usage.ceiling,
+        bound=usage.bound,
+        method=usage.method,
+        grows=False,
+        id=stage_id,
+        inputs=inputs,
+        inside=outer.stage if outer and outer.stage != stage_id else None,
+        device=pool.label if pool else "host",
+    )
 
 
 def line_rows(job: Job, judgements: Sequence[Judgement]) -> list[LineRow]:
-    """Each over all the paths that call it."""
-    leaking = growing(judgements)
-    rows: dict[Process, list[LineRow]] = {process: [] for process in job.processes}
-    paths: dict[tuple[Process, Place], list[Account]] = {}
-    for account in (each for judged in judgements for each in judged.books.accounts):
-        if account.line:
-            paths.setdefault((account.space.process, account.line.place), []).append(account)
-    for (process, _), own in paths.items():
-        fullest = max(own, key=lambda account: account.peak).line
-        peak = max(process.timeline.total(account.own or account.bytes for account in own))
-        if fullest and peak >= MIB:
-            rows[process].append(
-                LineRow(
-                    file=process.places.file(fullest.frames[0]),
-                    line=fullest.frames[0].line,
-                    source=fullest.frames[0].source,
-                    called_from=process.places.callers(fullest.frames),
-                    pid=process.pid,
-                    peak_bytes=round(peak),
-                    grows=not leaking.isdisjoint(own),
-                )
+    """Return each process's largest lines. A line's row sums all the call paths that reach it."""
+    by_line: dict[tuple[Process, Place], list[Account]] = {}
+    for judgement in judgements:
+        for account in judgement.books.accounts:
+            if account.line:
+                by_line.setdefault((account.space.process, account.line.place), []).append(account)
+
+    leaking = leaking_accounts(judgements)
+    by_process: dict[Process, list[LineRow]] = {process: [] for process in job.processes}
+    for (process, _), accounts in by_line.items():
+        peak = max(process.timeline.total(account.own or account.bytes for account in accounts))
+        if peak < _LEAST_LISTED_BYTES:
+            continue
+        largest_path = max(accounts, key=lambda account: account.peak).line
+        assert largest_path
+        frame = largest_path.frames[0]
+        by_process[process].append(
+            LineRow(
+                file=process.places.file(frame),
+                line=frame.line,
+                source=frame.source,
+                called_from=process.places.callers(largest_path.frames),
+                pid=process.pid,
+                peak_bytes=round(peak),
+                grows=not leaking.isdisjoint(accounts),
             )
-    return [
-        row
-        for own in rows.values()
-        for row in sorted(own, key=lambda r: -r.peak_bytes)[:_MOST_LINES]
+        )
+
+    table = []
+    for rows in by_process.values():
+        rows.sort(key=lambda row: -row.peak_bytes)
+        table += rows[:_MOST_LINES]
+    return table
+
+
+def holders_at_end(job: Job, all_books: Sequence[Books]) -> list[HolderRow]:
+    """Return the largest holders in RAM, summed over the processes that lasted to the end."""
+    end_time = max((process.timeline.times[-1] for process in job.processes), default=0)
+    host_books = {books.space.process: books for books in all_books if not books.space.pool}
+    merged: dict[object, HolderRow] = {}
+    for process, space in job.hosts.items():
+        has_lasted = process.timeline.times[-1] > end_time - _LAST_SECONDS
+        if not (has_lasted or process.stream.progress.surge):
+            continue
+        stages = host_books[process].stages if process in host_books else space.stages
+        for row in _last_holders_in(space, stages.values()):
+            key = (row.file, row.line, row.stage)
+            if key in merged:
+                merged[key] = replace(merged[key], bytes=merged[key].bytes + row.bytes)
+            else:
+                merged[key] = row
+    rows = [row for row in merged.values() if row.bytes >= _LEAST_LISTED_BYTES]
+    rows.sort(key=lambda row: -row.bytes)
+    return rows[:_MOST_LAST_HOLDERS]
+
+
+def _last_holders_in(space: Space, stages: Iterable[Usage]) -> Iterator[HolderRow]:
+    process = space.process
+    # A job that exits has let go of its functions' variables by its last sample.
+    last = -2 if process.has_exited and len(process.timeline.samples) > 1 else -1
+    for line in space.lines:
+        yield _holder_row(process, line.frames[0], line.bytes[last])
+    surge = _surge_row(space, last)
+    if surge:
+        yield surge
+    for usage in stages:
+        if usage.stage.call.frames:
+            yield _holder_row(process, usage.stage.call.frames[0], usage.bytes[last], usage.name)
+
+
+def _surge_row(space: Space, last: int) -> HolderRow | None:
+    """Return what one line gained after sample `last`, which only the status file has recorded."""
+    surge = space.process.stream.progress.surge
+    if not surge:
+        return None
+    held, line_number, file = surge
+    frame = Frame(UserText(file), line_number, UserText(""), UserText(""))
+    paths = [
+        line
+        for line in space.lines
+        if line.place[1] == line_number and line.place[0].endswith(file)
     ]
+    if paths:
+        frame = paths[0].frames[0]
+    sampled = sum(line.bytes[last] for line in paths)
+    return _holder_row(space.process, frame, max(held - sampled, 0))
+
+
+def _holder_row(process: Process, frame: Frame, held: float, stage: str | None = None) -> HolderRow:
+    return HolderRow(
+        file=process.places.file(frame),
+        line=frame.line,
+        source=frame.source or None,
+        stage=stage,
+        pid=process.pid,
+        bytes=round(held),
+    )

@@ -1,12 +1,13 @@
-"""How the run went, apart from its memory: its end, its cgroup, its environment and its gaps."""
+"""Describes the run itself: its end, its cgroup, its environment and what was not measured."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import median_low
 
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.phases import HANDLED
 from tfleak.analysis.model.space import Space
-from tfleak.analysis.sections.last_moment import earlier_stalls
+from tfleak.analysis.sections.stalls import describe_earlier_stall
 from tfleak.recording.events import (
     CgroupSample,
     Ended,
@@ -23,7 +24,9 @@ from tfleak.recording.streams import Recording
 from tfleak.report import Cgroup, ChangeRow, Run, notes
 from tfleak.report.words import MIB
 
-_SIGNALS = {
+_LATE_SHARE = 0.75  # the late size is measured from this share of the run on
+_MOST_UNSIZED_NAMED = 3
+_SIGNAL_MEANINGS = {
     "SIGKILL": ", with no sign that the kernel's OOM killer sent it",
     "SIGTERM": ", as a scheduler sends at its time limit or to preempt",
     "SIGSEGV": ": native code crashed",
@@ -33,109 +36,198 @@ _SIGNALS = {
 
 
 def describe_run(job: Job) -> Run:
-    recording = job.recording
-    launch, ended = job.launch, recording.last(Ended)
-    exits = [stream.last(Exit) for stream in recording.agents]
-    exception = next((exit.exception for exit in exits if exit and exit.exception), None)
-    end = ended.end if ended else None
-    if ended and end == "exited" and ended.exit_code and exception:
-        end = "interrupted" if exception == "KeyboardInterrupt" else "exception"
-    tree, samples = job.tree, recording.all(Sample)
-    peaks = [sample.peak_bytes for sample in tree] + [sample.rss or 0 for sample in samples]
-    times = [s.time for s in tree] + [s.time for s in samples] + ([ended.time] if ended else [])
-    steps = [stream.progress.steps for stream in recording.agents] + [s.steps for s in samples]
-    # Workers share out the requests, where ranks each make every step.
-    servers = [p for p in job.leads if any(phase.kind in HANDLED for phase in p.phases)]
-    steps = [sum(p.timeline.samples[-1].steps for p in servers)] if servers else steps
-    loops = [p.axes[-1] for process in job.leads for p in process.phases if not p.is_preparation]
-    own = {process.rank for process in job.leads if process.phases or process.tensorflow}
-    rank = own.pop() if len(own) == 1 else launch.rank if launch else None
-    own_source = launch.limit_source if launch else None
-    shared = launch if launch and not launch.given_limit_bytes else None  # --limit is each rank's
-    return Run(
-        command=list(launch.command) if launch else [],
+    """Return what was run, for how long, under which limit, and how it ended."""
+    recording, launch = job.recording, job.launch
+    ended = recording.last(Ended)
+    exception = _uncaught_exception(recording)
+    end = _classify_end(ended, exception) if ended else None
+    samples = recording.all(Sample)
+    sizes = [sample.peak_bytes for sample in job.tree] + [sample.rss or 0 for sample in samples]
+    run = Run(
+        command=[],
         exit_code=ended.exit_code if ended else None,
         end=end,
-        ending=_ending(end, job, exception),
+        ending=_describe_ending(job, ended, exception),
         is_running=recording.is_growing,
-        host=launch.host if launch and rank is not None else None,
-        rank=rank,
-        ranks=launch.ranks if launch else None,
-        seconds=round(max(times) - recording.streams[0].opened.time, 2) if times else None,
-        steps=max(steps, default=0) or sum(a.repetitions for a in loops if a.unit != "second"),
+        host=None,
+        rank=_find_rank(job),
+        ranks=None,
+        seconds=_recorded_seconds(job),
+        steps=_count_steps(job),
         epochs=max((sample.epochs for sample in samples), default=0),
-        peak_host_bytes=max(peaks, default=0) or None,
-        late_host_bytes=_late(tree),
-        changes=[_change(text, recording) for text in launch.changes] if launch else [],
-        limit_bytes=launch.judged_limit_bytes if launch else None,
-        limit_source="--limit" if launch and launch.given_limit_bytes else own_source,
-        shared_limit=shared.shared_limit if shared else None,
-        ranks_on_node=shared.ranks_on_node if shared else None,
+        peak_host_bytes=max(sizes, default=0) or None,
+        late_host_bytes=_late_size(job.tree),
+        changes=[],
+        limit_bytes=None,
+        limit_source=None,
+    )
+    if launch is None:
+        return run
+
+    run = replace(
+        run,
+        command=list(launch.command),
+        host=None if run.rank is None else launch.host,
+        ranks=launch.ranks,
+        changes=[_describe_change(change, recording) for change in launch.changes],
+        limit_bytes=launch.judged_limit_bytes,
+    )
+    if launch.given_limit_bytes:  # that is each rank's own, and is not shared with its node
+        return replace(run, limit_source="--limit")
+    return replace(
+        run,
+        limit_source=launch.limit_source,
+        shared_limit=launch.shared_limit,
+        ranks_on_node=launch.ranks_on_node,
     )
 
 
-def _late(tree: Sequence[TreeSample]) -> int | None:
-    most = max((sample.steps for sample in tree), default=0)
-    # Those at the very last step are mostly of the job's exit.
-    late = [s for s in tree if 0.75 * most <= s.steps < most] or tree[len(tree) * 3 // 4 :]
-    return median_low(sample.bytes for sample in late) if late else None
+def _uncaught_exception(recording: Recording) -> str | None:
+    """Return the type of the first exception that ended one of the job's processes."""
+    for stream in recording.agents:
+        event = stream.last(Exit)
+        if event and event.exception:
+            return event.exception
+    return None
 
 
-def _change(text: str, recording: Recording) -> ChangeRow:
-    tried = [each for each in recording.all(Tried) if each.change == text]
-    error = next((each.error for each in tried if each.error), None)
-    mallocs = [each.malloc for each in recording.all(TensorFlow)]
-    by_variable = "=" in text and "@" not in text
-    applied = bool(tried) or by_variable or any(f"lib{text}" in malloc for malloc in mallocs)
-    return ChangeRow(change=text, applied=applied and not error, error=error)
+def _classify_end(ended: Ended, exception: str | None) -> str:
+    if ended.end == "exited" and ended.exit_code and exception:
+        return "interrupted" if exception == "KeyboardInterrupt" else "exception"
+    return ended.end
 
 
-def _ending(end: str | None, job: Job, exception: str | None) -> str | None:
-    ended = job.recording.last(Ended)
+def _find_rank(job: Job) -> int | None:
+    """Return the rank that the job's working processes agree on, or else the launcher's."""
+    ranks = {process.rank for process in job.leads if process.phases or process.tensorflow}
+    if len(ranks) == 1:
+        return ranks.pop()
+    return job.launch.rank if job.launch else None
+
+
+def _recorded_seconds(job: Job) -> float | None:
+    recording = job.recording
+    times = [sample.time for sample in job.tree] + [sample.time for sample in recording.all(Sample)]
+    ended = recording.last(Ended)
+    if ended:
+        times.append(ended.time)
+    if not times:
+        return None
+    return round(max(times) - recording.streams[0].opened.time, 2)
+
+
+def _count_steps(job: Job) -> int:
+    """Return the job's steps, or the iterations of its loops if it made none."""
+    servers = [lead for lead in job.leads if any(phase.kind in HANDLED for phase in lead.phases)]
+    if servers:
+        # Workers share out the requests, where ranks each make every step.
+        steps = sum(server.timeline.samples[-1].steps for server in servers)
+    else:
+        counts = [stream.progress.steps for stream in job.recording.agents]
+        counts += [sample.steps for sample in job.recording.all(Sample)]
+        steps = max(counts, default=0)
+    if steps:
+        return steps
+
+    iterations = 0
+    for process in job.leads:
+        for phase in process.phases:
+            finest = phase.axes[-1]
+            if not phase.is_preparation and finest.unit != "second":
+                iterations += finest.repetitions
+    return iterations
+
+
+def _late_size(tree: Sequence[TreeSample]) -> int | None:
+    """Return the job's median size late in the run: by its steps, or else by time."""
+    if not tree:
+        return None
+    last_step = max(sample.steps for sample in tree)
+    # The samples at the very last step are mostly of the job's exit.
+    late: Sequence[TreeSample] = [
+        sample for sample in tree if _LATE_SHARE * last_step <= sample.steps < last_step
+    ]
+    if not late:
+        late = tree[int(_LATE_SHARE * len(tree)) :]
+    return median_low(sample.bytes for sample in late)
+
+
+def _describe_change(change: str, recording: Recording) -> ChangeRow:
+    """Return whether a change that was given with `--try` took effect."""
+    attempts = [tried for tried in recording.all(Tried) if tried.change == change]
+    for attempt in attempts:
+        if attempt.error:
+            return ChangeRow(change=change, applied=False, error=attempt.error)
+    # The agent records the changes that it makes. Variables and allocators are set before it runs.
+    is_variable = "=" in change and "@" not in change
+    is_loaded = any(f"lib{change}" in event.malloc for event in recording.all(TensorFlow))
+    return ChangeRow(change=change, applied=bool(attempts) or is_variable or is_loaded, error=None)
+
+
+def _describe_ending(job: Job, ended: Ended | None, exception: str | None) -> str | None:
+    """Return a sentence on how the run ended, or None if it ended normally."""
     if ended is None:
         if job.recording.is_growing:
             return "The job is still running. This is the report so far."
-        killed = "The recording has no end, so tfleak was killed too, or its disk filled up."
-        return killed + (" Memory was at the limit just before." if job.ran_out else "")
-    if job.is_attached and end != "oom-killed":
+        text = "The recording has no end, so tfleak was killed too, or its disk filled up."
+        if job.ran_out:
+            text += " Memory was at the limit just before."
+        return text
+
+    end = _classify_end(ended, exception)
+    if end == "oom-killed":
+        return "The job ran out of memory, and the kernel killed it."
+    if job.is_attached:
         return "The job ended while tfleak watched." if end == "exited" else None
     if ended.limit == "forecast":
         return "tfleak stopped the job, having seen enough."
-    meaning = _SIGNALS.get(ended.signal or "", "")
-    text = {
-        "exception": f"The job stopped with {exception} (exit code {ended.exit_code}).",
-        "interrupted": "The job was interrupted.",
-        "limit": f"tfleak stopped the job at --max-{ended.limit}."
-        if ended.limit
-        else "tfleak stopped the job at the limit that it was given.",
-        "oom-killed": "The job ran out of memory, and the kernel killed it.",
-        "signal": f"The job was ended by {ended.signal}{meaning}.",
-        "exited": f"The job exited with code {ended.exit_code}." if ended.exit_code else None,
-    }.get(end or "")
-    if ended.oom_kill and end != "oom-killed" and ended.exit_code:
-        return f"{text} While it ran, the kernel killed a process for lack of memory."
-    return text
+    cause = _describe_cause_of_end(end, ended, exception)
+    if ended.oom_kill and ended.exit_code:
+        return f"{cause} While it ran, the kernel killed a process for lack of memory."
+    return cause
+
+
+def _describe_cause_of_end(end: str, ended: Ended, exception: str | None) -> str | None:
+    match end:
+        case "exception":
+            return f"The job stopped with {exception} (exit code {ended.exit_code})."
+        case "interrupted":
+            return "The job was interrupted."
+        case "limit" if ended.limit:
+            return f"tfleak stopped the job at --max-{ended.limit}."
+        case "limit":
+            return "tfleak stopped the job at the limit that it was given."
+        case "signal":
+            meaning = _SIGNAL_MEANINGS.get(ended.signal or "", "")
+            return f"The job was ended by {ended.signal}{meaning}."
+        case "exited" if ended.exit_code:
+            return f"The job exited with code {ended.exit_code}."
+    return None
 
 
 def describe_cgroup(recording: Recording) -> Cgroup | None:
-    peak = max(recording.all(CgroupSample), key=lambda s: s.anonymous + s.shared, default=None)
-    if peak is None:
+    """Return the cgroup's sizes when it had the most memory that the kernel cannot reclaim."""
+    samples = recording.all(CgroupSample)
+    if not samples:
         return None
+    peak = max(samples, key=lambda sample: sample.anonymous + sample.shared)
     return Cgroup(anonymous_bytes=peak.anonymous, shared_bytes=peak.shared, file_bytes=peak.files)
 
 
 def describe_environment(job: Job) -> dict[str, str]:
-    recording, processes, environment = job.recording, job.processes, {}
-    if recording.launch:
-        environment = {
-            "tfleak": recording.launch.tfleak_version,
-            "platform": recording.launch.platform,
-        }
-        environment.update(recording.launch.environment)
-        if cpus := recording.launch.usable_cpus or recording.launch.cpus:
+    """Return the versions, variables and settings that bear on the job's memory."""
+    environment: dict[str, str] = {}
+    launch = job.recording.launch
+    if launch:
+        environment["tfleak"] = launch.tfleak_version
+        environment["platform"] = launch.platform
+        environment.update(launch.environment)
+        cpus = launch.usable_cpus or launch.cpus
+        if cpus:
             environment["cpus"] = str(cpus)
-    main = next((process for process in processes if process.tensorflow), None)
-    interpreter = main.stream.last(Interpreter) if main else recording.last(Interpreter)
+
+    main = next((process for process in job.processes if process.tensorflow), None)
+    interpreter = main.stream.last(Interpreter) if main else job.recording.last(Interpreter)
     if interpreter:
         environment["python"] = interpreter.version
     if main and main.tensorflow:
@@ -188,8 +280,9 @@ def _process_notes(space: Space) -> list[notes.Note]:
     """Return the notes on the process whose host memory this is."""
     process = space.process
     found: list[notes.Note] = []
-    if not process.lead:
-        found += map(notes.Remark, earlier_stalls(process))
+    stall = None if process.lead else describe_earlier_stall(process)
+    if stall:
+        found.append(notes.Remark(stall))
     if process.tensorflow:
         found += _allocator_notes(process.tensorflow)
 
@@ -206,7 +299,7 @@ def _process_notes(space: Space) -> list[notes.Note]:
         if usage.bound == "fixed" and not usage.known and any(usage.iterators)
     ]
     if unsized:
-        found.append(notes.UnsizedElements(tuple(unsized[:3])))
+        found.append(notes.UnsizedElements(tuple(unsized[:_MOST_UNSIZED_NAMED])))
     return found
 
 

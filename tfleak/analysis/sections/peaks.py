@@ -1,4 +1,4 @@
-"""What each device's fullest moment was made of."""
+"""Describes what the peak of live tensors on each device was made of."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,9 +7,18 @@ from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.space import Space
 from tfleak.analysis.sections import savings
-from tfleak.recording import events as e
+from tfleak.recording import events
 from tfleak.report import Finding, Peak, PeakHolder, Role, Verdict
 from tfleak.report.peaks import ROUNDING, XLA_BLOCK
+
+# Blocks that are not tensors are listed apart if they are under this share of the peak. The peak is
+# then TensorFlow's own figure, and can be checked against `get_memory_info`.
+_SEPARATE_BLOCKS_SHARE = 0.25
+# The level of later steps is mentioned if it is under this share of the peak.
+_LOWER_LEVEL_SHARE = 0.75
+_WORTHWHILE_SAVING_SHARE = 0.1  # of the peak
+# Tensors are a leak's if they are on its line, and their size is within this factor of the leak's.
+_SAME_SIZE_FACTOR = 2
 
 _NOTES = {
     "rounding": ROUNDING,
@@ -22,85 +31,122 @@ _ROLES = {role.value: role for role in Role}
 
 
 def describe(job: Job, findings: Sequence[Finding]) -> list[Peak]:
-    """The fullest first, as a share of its limit."""
-    spaces = [*job.hosts.values(), *job.gpus]
-    leaks = [each for each in findings if each.verdict is Verdict.LEAK]
-    found = [(space, peak) for space in spaces if (peak := _peak_of(space, leaks))]
-    has_limits = all(space.limit for space, _ in found)
-    found.sort(key=lambda each: -each[1].live_bytes / ((has_limits and each[0].limit) or 1))
-    return [peak for _, peak in found]
+    """Return the peaks, the fullest first: as a share of its limit, if every device has one."""
+    leaks = [finding for finding in findings if finding.verdict is Verdict.LEAK]
+    peaks: list[tuple[Peak, int | None]] = []
+    for space in (*job.hosts.values(), *job.gpus):
+        peak = _describe_peak(space, leaks)
+        if peak:
+            peaks.append((peak, space.limit))
+    has_limits = all(limit for _, limit in peaks)
+
+    def fullness(entry: tuple[Peak, int | None]) -> float:
+        peak, limit = entry
+        return peak.live_bytes / limit if has_limits and limit else peak.live_bytes
+
+    return [peak for peak, _ in sorted(peaks, key=fullness, reverse=True)]
 
 
 def holders_of(
-    process: Process, parts: Sequence[e.Part], frames: Sequence[e.Frame]
+    process: Process, parts: Sequence[events.Part], frames: Sequence[events.Frame]
 ) -> list[PeakHolder]:
-    """A stage is several of the ledger's holders, which are joined here."""
-    alike: dict[object, PeakHolder] = {}
+    """Return the holders of recorded parts, largest first. The parts of one stage are joined."""
+    holders: dict[object, PeakHolder] = {}
     for number, part in enumerate(parts):
-        holder = _holder(process, part, frames)
+        holder = _describe_part(process, part, frames)
         key = (holder.stage, holder.place, holder.note) if part.stage else number
-        alike[key] = replace(holder, bytes=holder.bytes + (alike[key].bytes if key in alike else 0))
-    return sorted(alike.values(), key=lambda holder: -holder.bytes)
+        if key in holders:
+            holder = replace(holder, bytes=holder.bytes + holders[key].bytes)
+        holders[key] = holder
+    return sorted(holders.values(), key=lambda holder: -holder.bytes)
 
 
-def _peak_of(space: Space, leaks: Sequence[Finding]) -> Peak | None:
-    process, policy = space.process, space.process.policy
-    recorded = [each for each in process.timeline.all(e.Peak) if each.device == space.device]
+def _describe_peak(space: Space, leaks: Sequence[Finding]) -> Peak | None:
+    process = space.process
+    recorded = [peak for peak in process.timeline.all(events.Peak) if peak.device == space.device]
     if not recorded:
         return None
     peak = recorded[-1]
-    whole = sum(part.bytes for part in peak.parts)
-    beside = sum(part.bytes for part in peak.parts if part.kind == "blocks")
-    # Otherwise the figure is TensorFlow's own, and can be checked against `get_memory_info`.
-    beside = beside if beside < policy.tolerance * whole else 0
-    parts = [part for part in peak.parts if not beside or part.kind != "blocks"]
+    total = sum(part.bytes for part in peak.parts)
+
+    parts, separate_bytes = peak.parts, 0
+    block_bytes = sum(part.bytes for part in parts if part.kind == "blocks")
+    if 0 < block_bytes < _SEPARATE_BLOCKS_SHARE * total:
+        parts = [part for part in parts if part.kind != "blocks"]
+        separate_bytes = block_bytes
+
     device = space.pool.label if space.pool else "host"
-    leaks = [each for each in leaks if (each.pid, each.device) == (process.pid, device)]
-    holders = [
-        replace(each, role=Role.OTHER) if _has_leaked(each, leaks, policy.most) else each
-        for each in holders_of(process, parts, peak.frames)
-    ]
-    later = _later(space, peak.step)
-    later = later if later is not None and later < (1 - policy.tolerance) * whole else None
-    worthwhile = max(policy.minor * whole, policy.least_retained)
+    own_leaks = [leak for leak in leaks if leak.pid == process.pid and leak.device == device]
+    holders = []
+    for holder in holders_of(process, parts, peak.frames):
+        # Outputs that pile up are not a step's activations, and a smaller batch is no cure.
+        has_leaked = holder.role is Role.ACTIVATIONS and _is_a_leak(holder, own_leaks)
+        holders.append(replace(holder, role=Role.OTHER) if has_leaked else holder)
+
+    later = _peak_of_later_steps(space, peak.step)
+    if later is not None and later >= _LOWER_LEVEL_SHARE * total:
+        later = None
+    step = None
+    if process.timeline.samples[-1].steps:
+        # A peak from before the first step is put down to that step, unless the steps stay lower.
+        step = max(peak.step, 1) if later is None else peak.step
+
+    least_saving = max(_WORTHWHILE_SAVING_SHARE * total, process.policy.least_retained)
+    possible = savings.possible(space, holders)
     return Peak(
         device=device,
         pid=process.pid,
         rank=process.rank,
-        live_bytes=whole - beside,
-        step=max(peak.step, int(later is None)) if process.timeline.samples[-1].steps else None,
+        live_bytes=total - separate_bytes,
+        step=step,
         holders=holders,
-        beside_bytes=beside or None,
+        beside_bytes=separate_bytes or None,
         later_bytes=later,
-        savings=[each for each in savings.possible(space, holders) if each.bytes >= worthwhile],
+        savings=[saving for saving in possible if saving.bytes >= least_saving],
     )
 
 
-def _has_leaked(holder: PeakHolder, leaks: Sequence[Finding], most: float) -> bool:
-    """Outputs that pile up are not a step's activations, and a smaller batch is no cure."""
-    alike = (each for each in leaks if (each.file, each.line) == (holder.file, holder.line))
-    return holder.role is Role.ACTIVATIONS and any(
-        most * holder.bytes <= (each.held_bytes or 0) <= holder.bytes / most for each in alike
-    )
+def _is_a_leak(holder: PeakHolder, leaks: Sequence[Finding]) -> bool:
+    smallest, largest = holder.bytes / _SAME_SIZE_FACTOR, holder.bytes * _SAME_SIZE_FACTOR
+    for leak in leaks:
+        is_same_line = leak.file == holder.file and leak.line == holder.line
+        if is_same_line and smallest <= (leak.held_bytes or 0) <= largest:
+            return True
+    return False
 
 
-def _later(space: Space, step: int) -> int | None:
-    """The most since two steps after the peak, which leaves out the sample that saw it."""
+def _peak_of_later_steps(space: Space, peak_step: int) -> int | None:
+    """Return the most that was live from two steps after the peak, if enough steps followed."""
     samples = space.process.timeline.samples
-    levels = [s.peak for s in space.pool.states] if space.pool else [s.live_peak for s in samples]
-    if samples[-1].steps < step + space.process.policy.fewest_repetitions:
+    if samples[-1].steps < peak_step + space.process.policy.fewest_repetitions:
         return None
-    pairs = zip(samples, levels[1:], strict=False)
-    return max((level for s, level in pairs if s.steps > step + 1 and level), default=None)
+    levels = []
+    # A sample has the peak since the previous one, so that one must be late enough too.
+    for index in range(1, len(samples)):
+        level = space.pool.states[index].peak if space.pool else samples[index].live_peak
+        if level and samples[index - 1].steps > peak_step + 1:
+            levels.append(level)
+    return max(levels, default=None)
 
 
-def _holder(process: Process, part: e.Part, frames: Sequence[e.Frame]) -> PeakHolder:
-    frame = frames[part.frame] if part.frame is not None and part.frame < len(frames) else None
-    topology, stage = process.topology, None
-    if node := topology.nodes.get(topology.holder_nodes.get(part.stage or 0, 0)):
+def _describe_part(
+    process: Process, part: events.Part, frames: Sequence[events.Frame]
+) -> PeakHolder:
+    frame = None
+    if part.frame is not None and part.frame < len(frames):
+        frame = frames[part.frame]
+
+    stage = None
+    topology = process.topology
+    node = topology.nodes.get(topology.holder_nodes.get(part.stage or 0, 0))
+    if node and not topology.stages[node.stage].added_by_tensorflow:
         call = process.call_of(node)
-        if not topology.stages[node.stage].added_by_tensorflow:
-            stage, frame = call.library_call or call.name, next(iter(call.frames), None)
+        stage = call.library_call or call.name
+        frame = call.frames[0] if call.frames else None
+
+    note = _NOTES.get(part.kind or "")
+    if part.stage and not stage:
+        note = "in a stage that TensorFlow added"
     return PeakHolder(
         bytes=part.bytes,
         role=_ROLES.get(part.role, Role.OTHER),
@@ -112,7 +158,5 @@ def _holder(process: Process, part: e.Part, frames: Sequence[e.Frame]) -> PeakHo
         file=process.places.file(frame) if frame else None,
         line=frame.line if frame else None,
         stage=stage,
-        note="in a stage that TensorFlow added"
-        if part.stage and not stage
-        else _NOTES.get(part.kind or ""),
+        note=note,
     )

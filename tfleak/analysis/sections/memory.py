@@ -1,0 +1,215 @@
+"""Splits the host's memory by holder: at the job's peak, and over the run for the chart."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from math import ceil
+
+from tfleak.analysis.accounts.account import Account, Holder
+from tfleak.analysis.accounts.books import Books
+from tfleak.analysis.model.job import Job
+from tfleak.analysis.model.process import Process
+from tfleak.analysis.model.timeline import Series, total
+from tfleak.recording.events import Sample
+from tfleak.report import Band, EpochStart, History, Memory, Method, Split
+from tfleak.report.words import MIB
+
+# The chart's limits.
+MOST_POINTS = 200
+_MOST_HOLDERS = 6
+_MOST_EPOCHS = 50
+_SMALLEST_BAND_SHARE = 0.005  # of the peak. A thinner band would not be visible
+
+# Sizes that are within this share of the peak count as equal when the peak's sample is chosen.
+_NEAR_PEAK_SHARE = 0.05
+
+
+def find_main_process(all_books: Sequence[Books]) -> Books | None:
+    """Return the host accounts of the largest process, preferring one that runs a loop.
+
+    The rest of the process tree is one part of those accounts.
+    """
+
+    def importance(books: Books) -> tuple[bool, int]:
+        process = books.space.process
+        return bool(process.phases), max(sample.rss or 0 for sample in process.timeline.samples)
+
+    hosts = [books for books in all_books if not books.space.pool and all(books.total)]
+    return max(hosts, key=importance, default=None)
+
+
+def describe_peak(books: Books) -> Memory:
+    """Return the split at the job's peak, and how much each part had grown since the imports."""
+    process = books.space.process
+    peak_index = _find_peak_sample(books)
+    at_start = _parts_at(books, process.timeline.start)
+    at_peak = _parts_at(books, peak_index)
+    gained = {part: held - at_start[part] for part, held in at_peak.items()}
+    is_measured = process.has_ledger or (books.space.has_lines and not books.stages)
+    return Memory(
+        peak=_make_split(books, at_peak),
+        growth=_make_split(books, gained),
+        method=Method.MEASURED if is_measured else Method.ESTIMATED,
+        pinned_bytes=process.timeline.samples[peak_index].pinned_size or None,
+    )
+
+
+def _find_peak_sample(books: Books) -> int:
+    """Return the sample with the most resident, or one nearly as large with far more in use.
+
+    What a job frees stays resident, so its largest moment may come after its fullest.
+    """
+    peak, in_use = max(books.total), books.in_use[0]
+    largest = books.total.index(peak)
+    threshold = (1 - _NEAR_PEAK_SHARE) * peak
+    near_peak = [index for index, resident in enumerate(books.total) if resident >= threshold]
+    fullest = max(near_peak, key=lambda index: in_use[index])
+    if in_use[fullest] - in_use[largest] > _NEAR_PEAK_SHARE * peak:
+        return fullest
+    return largest
+
+
+def _parts_at(books: Books, index: int) -> dict[str, int]:
+    """Map each part of the split to its resident bytes at a sample. They add up to the total."""
+    exact = dict.fromkeys((holder.part for holder in Holder), 0.0)
+    for account in books.accounts:
+        exact[account.part] += account.resident[index]
+    parts = {part: round(held) for part, held in exact.items()}
+    rounding_error = round(books.total[index]) - sum(parts.values())
+    largest = max(parts, key=lambda part: parts[part])
+    parts[largest] += rounding_error
+    return parts
+
+
+def _make_split(books: Books, parts: Mapping[str, int]) -> Split:
+    """Return a split in which the parts that were not measured are None, and not 0."""
+    split = Split(total=sum(parts.values()), **parts)
+    if not books.space.has_lines:
+        split = replace(split, lines=None)
+    if not books.space.process.timeline.live and not parts["allocator_slack"]:
+        split = replace(split, allocator_slack=None)
+    return split
+
+
+@dataclass(frozen=True)
+class _ChartedHolder:
+    band: Band  # without its bytes
+    resident: Series
+    is_leaking: bool
+
+
+def describe_history(job: Job, books: Books, leaking: Collection[Account]) -> History:
+    """Return memory over the run, by holder, at few enough samples to draw."""
+    process = books.space.process
+    samples = process.timeline.samples
+    start_time = job.recording.streams[0].opened.time
+    # The import itself is left out, unless the job had begun its work before it.
+    first = min([process.timeline.start, *(phase.indices[0] for phase in process.phases)])
+    chosen = [first + index for index in _choose_samples(samples[first:], books.total[first:])]
+
+    splits = [_parts_at(books, index) for index in chosen]
+    totals = [sum(split.values()) for split in splits]
+    least_bytes = max(_SMALLEST_BAND_SHARE * max(totals), MIB)
+
+    # Each named holder is taken out of its part, and what is left of each part is one more band.
+    bands = []
+    for holder in _largest_holders(books, leaking, least_bytes):
+        sizes = []
+        for index, split in zip(chosen, splits, strict=True):
+            held = min(int(holder.resident[index]), split[holder.band.part])
+            split[holder.band.part] -= held
+            sizes.append(held)
+        bands.append(replace(holder.band, bytes=sizes))
+    for part in splits[0]:
+        bands.append(Band(part=part, bytes=[split[part] for split in splits]))
+
+    return History(
+        seconds=[round(samples[index].time - start_time, 3) for index in chosen],
+        steps=[samples[index].steps for index in chosen],
+        total_bytes=totals,
+        bands=[band for band in bands if any(band.bytes)],
+        epochs=_epoch_starts(process, start_time),
+    )
+
+
+def _choose_samples(samples: Sequence[Sample], totals: Series) -> list[int]:
+    """Return the indices of the first and last samples, and of each slice's lowest and highest."""
+    if len(samples) <= MOST_POINTS:
+        return list(range(len(samples)))
+    slice_numbers = _assign_slices(samples, MOST_POINTS // 2 - 1)
+    chosen = {0, len(samples) - 1}
+    for _, members in groupby(range(len(samples)), lambda index: slice_numbers[index]):
+        indices = list(members)
+        chosen.add(min(indices, key=lambda index: totals[index]))
+        chosen.add(max(indices, key=lambda index: totals[index]))
+    return sorted(chosen)
+
+
+def _assign_slices(samples: Sequence[Sample], count: int) -> list[int]:
+    """Cut the run into `count` slices, and return the number of each sample's slice.
+
+    Time and steps count alike, so that neither a hang nor a fast loop is left with few points.
+    """
+    first, last = samples[0], samples[-1]
+    numbers = []
+    number = 0
+    for sample in samples:
+        share = (sample.time - first.time) / (last.time - first.time or 1)
+        if last.steps > first.steps:
+            share_of_steps = (sample.steps - first.steps) / (last.steps - first.steps)
+            share = (share + share_of_steps) / 2
+        number = max(number, min(int(share * count), count - 1))
+        numbers.append(number)
+    return numbers
+
+
+def _largest_holders(
+    books: Books, leaking: Collection[Account], least_bytes: float
+) -> list[_ChartedHolder]:
+    """Return the lines and stages that get a band of their own, with those that leak first."""
+    by_place: dict[tuple[str, str | None, str, int], list[Account]] = {}
+    for account in books.accounts:
+        if account.call and account.call.frames:
+            frame = account.call.frames[0]
+            file = account.space.process.places.file(frame)
+            stage = account.stage.name if account.stage else None
+            by_place.setdefault((account.part, stage, file, frame.line), []).append(account)
+
+    holders = []
+    for (part, stage, file, line), accounts in by_place.items():
+        resident = total((account.resident for account in accounts), len(books.total))
+        if max(resident) >= least_bytes:
+            band = Band(part=part, stage=stage, file=file, line=line, bytes=[])
+            is_leaking = any(account in leaking for account in accounts)
+            holders.append(_ChartedHolder(band, resident, is_leaking))
+    holders.sort(key=lambda holder: (not holder.is_leaking, -max(holder.resident)))
+    return holders[:_MOST_HOLDERS]
+
+
+def _epoch_starts(process: Process, start_time: float) -> list[EpochStart]:
+    """Return when each epoch began, or every nth if there are many."""
+    starts = [
+        EpochStart(epoch=epoch, step=sample.steps, seconds=round(sample.time - start_time, 3))
+        for epoch, sample in sorted(_first_sample_of_epochs(process).items())
+    ]
+    stride = max(ceil(len(starts) / _MOST_EPOCHS), 1)
+    return starts[::stride]
+
+
+def _first_sample_of_epochs(process: Process) -> dict[int, Sample]:
+    """Map each epoch of `fit`, or else of the job's own last epoch loop, to its first sample."""
+    samples = process.timeline.samples
+    firsts: dict[int, Sample] = {}
+    for sample in samples:
+        if sample.epochs:
+            firsts.setdefault(sample.epochs, sample)
+    if firsts:
+        return firsts
+
+    for phase in reversed(process.phases):
+        for axis in reversed(phase.axes):
+            if axis.unit == "epoch":
+                for index, value in zip(phase.indices, axis.values, strict=True):
+                    firsts.setdefault(round(value - axis.values[0]) + 1, samples[index])
+                return firsts
+    return firsts

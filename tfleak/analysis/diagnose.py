@@ -6,7 +6,6 @@ from functools import cached_property
 
 from tfleak.analysis import arbiter, shortages, trials, verdict
 from tfleak.analysis.accounts.books import Books, keep_books
-from tfleak.analysis.accounts.segmenter import is_climbing
 from tfleak.analysis.diagnosis import Diagnosis
 from tfleak.analysis.findings import write_findings
 from tfleak.analysis.forecast import assemble, pending
@@ -30,6 +29,7 @@ from tfleak.analysis.sections import (
     read_ahead,
     stalls,
 )
+from tfleak.analysis.trend import is_climbing
 from tfleak.recording.events import Trial
 from tfleak.recording.streams import Recording
 from tfleak.report import Finding, Report, Stall

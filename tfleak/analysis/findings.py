@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
 
-from tfleak.analysis.accounts.segmenter import Form
+from tfleak.analysis.accounts.shapes import Form
 from tfleak.analysis.arbiter import Candidate, Group, threat
 from tfleak.report import Finding, Growth, Kind, Method, NativeFrame, Run, Verdict
 from tfleak.report.fix_wording import describe_fixes

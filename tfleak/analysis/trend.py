@@ -24,20 +24,22 @@ from tfleak.report.words import MIB
 
 Point = tuple[float, float]
 
-MOST_FLOORS = 48  # a long series is reduced to this many points before its shape is judged
+_MOST_FLOORS = 48  # a long series is reduced to this many points before its shape is judged
 
 # The window's length, as a share of the series. One jump then spoils under a third of the windows.
 _WINDOW_SHARE = 0.2
 _FEWEST_WINDOWS = 3  # for a median that one jump cannot spoil
-# A rise counts as a step of a staircase if it is above this share of the mean rise between points.
-_STEP_SHARE = 0.25
+# A rise is a stair if it is above this share of the mean rise between points. A series needs
+# several stairs before their spacing is taken for its period.
+_STAIR_SHARE = 0.25
+_FEWEST_STAIRS = 4
 # The windows have missed part of a steady leak if their rate is under this share of the leak's.
 MISSED_RATE_SHARE = 0.75
 # A rate that falls by less than this factor over a third of the series shows no ceiling.
 SLOWEST_DECAY = 0.9
 
 # Growth has stopped if its last stretch has under this share of the rate. That stretch is at least
-# a share of the series, and some times its longest earlier pause.
+# a share of the series, and a multiple of its longest earlier pause.
 _STOPPED_RATE_SHARE = 0.25
 _LAST_STRETCH_SHARE = 0.1
 OVERDUE_FACTOR = 1.5
@@ -50,6 +52,12 @@ _NOISE_SHARE = 0.5
 # A rate is accelerating if it has risen by this many times its scatter, and by a noticeable amount.
 _ACCELERATION_SIGNIFICANCE = 4
 _LEAST_ACCELERATION = MIB  # more in a late window than in an early one
+
+# For `is_climbing`. A series is empty below the first share of its peak, and near its peak from the
+# second on. It is climbing if its last quarter took it this far above all earlier values.
+_EMPTY_SHARE = 0.01
+_NEAR_PEAK_SHARE = 0.9
+_CLIMBING_FACTOR = 1.025
 
 
 @dataclass(frozen=True)
@@ -111,7 +119,7 @@ def fit_in_loop(series: Series, progress: Progress, since: int = 0) -> Trend:
     """Fit a trend for extrapolation, to a series' values in a loop from sample `since` on.
 
     The windows follow the iterations of an outer loop, if more than two were seen. The result has
-    an acceleration only if the evidence for it is clear, and likewise an end.
+    an acceleration, or a finite `to_come`, only if the evidence for that is clear.
     """
     policy = progress.process.policy
     points = _points_in_loop(series, progress, since)
@@ -197,11 +205,31 @@ def is_still_rising(envelope: Sequence[Point], rate: float) -> bool:
 
     That stretch is longer than any earlier pause, so that a pause is not mistaken for the end.
     """
-    steps = _step_positions(envelope, rate * span(envelope))
-    longest_pause = max((after - before for before, after in pairwise(steps)), default=0)
+    stairs = _stair_positions(envelope, rate * span(envelope))
+    longest_pause = max((after - before for before, after in pairwise(stairs)), default=0)
     stretch = max(_LAST_STRETCH_SHARE * span(envelope), OVERDUE_FACTOR * longest_pause)
     end, level = envelope[-1]
     return level - interpolate(envelope, end - stretch) >= _STOPPED_RATE_SHARE * rate * stretch
+
+
+def is_climbing(series: Series, policy: Policy) -> bool:
+    """Return whether a series was near its peak and still rising when it was last not empty.
+
+    This needs no positions. It is for a stage's buffer, which fills at its own pace and may be
+    emptied at any time.
+    """
+    peak = max(series)
+    nonempty = [value for value in series if value > _EMPTY_SHARE * peak]
+    if len(nonempty) < policy.fewest_rises or nonempty[-1] < _NEAR_PEAK_SHARE * peak:
+        return False
+    earlier = nonempty[: len(nonempty) * 3 // 4]
+    return nonempty[-1] > _CLIMBING_FACTOR * max(earlier)
+
+
+def sustained_level(series: Series, policy: Policy) -> float:
+    """Return the highest level that a series kept for several samples in a row."""
+    windows = zip(*(series[skipped:] for skipped in range(policy.fewest_rises)), strict=False)
+    return max(map(min, windows), default=min(series, default=0))
 
 
 def _points_in_loop(series: Series, progress: Progress, since: int) -> list[Point]:
@@ -258,15 +286,15 @@ def _staircase_spacing(points: Sequence[Point]) -> float | None:
     if len(points) < 2:
         return None
     envelope = lower_envelope(points)
-    steps = _step_positions(envelope, envelope[-1][1] - envelope[0][1])
-    if not _FEWEST_WINDOWS < len(steps) <= len(points) / 2:
+    stairs = _stair_positions(envelope, envelope[-1][1] - envelope[0][1])
+    if not _FEWEST_STAIRS <= len(stairs) <= len(points) / 2:
         return None
-    return (steps[-1] - steps[0]) / (len(steps) - 1)
+    return (stairs[-1] - stairs[0]) / (len(stairs) - 1)
 
 
-def _step_positions(envelope: Sequence[Point], gained: float) -> list[float]:
+def _stair_positions(envelope: Sequence[Point], gained: float) -> list[float]:
     """Return the positions at which the envelope rose by more than a trickle."""
-    least = _STEP_SHARE * gained / (len(envelope) - 1)
+    least = _STAIR_SHARE * gained / (len(envelope) - 1)
     return [position for position, rise in rises(envelope) if rise > least]
 
 
@@ -323,9 +351,8 @@ def _tails_off(trend: Trend, usual: float, policy: Policy) -> bool:
     """Return whether the rate falls twice running, or by as much all at once at the end."""
     if trend.late < policy.slowing**2 * usual:
         return True
-    return (
-        trend.middle < policy.slowing * trend.early and trend.late < policy.slowing * trend.middle
-    )
+    slowed_first = trend.middle < policy.slowing * trend.early
+    return slowed_first and trend.late < policy.slowing * trend.middle
 
 
 def _find_acceleration(steady: Trend, windows: _Windows) -> Trend | None:
@@ -361,14 +388,14 @@ def _median_point(points: Sequence[Point]) -> Point:
 
 
 def find_floors(points: Sequence[Point]) -> list[Point]:
-    """Return the lowest point at each position, or in each of `MOST_FLOORS` bins if there are more.
+    """Return the lowest point at each position, or in each of some bins if there are many.
 
     The temporaries of a step do not raise them.
     """
-    start, width = points[0][0], span(points) / MOST_FLOORS
+    start, width = points[0][0], span(points) / _MOST_FLOORS
     lowest: dict[float, Point] = {}
     for point in points:
-        key = min((point[0] - start) // width, MOST_FLOORS - 1) if width else 0
+        key = min((point[0] - start) // width, _MOST_FLOORS - 1) if width else 0
         if key not in lowest or point[1] < lowest[key][1]:
             lowest[key] = point
     return sorted(lowest.values())

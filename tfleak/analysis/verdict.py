@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from tfleak.analysis.accounts import segmenter
+from tfleak.analysis import trend
 from tfleak.analysis.accounts.account import Account, Holder
 from tfleak.analysis.arbiter import Group, Judgement
 from tfleak.analysis.model.long_calls import LongCall
@@ -333,7 +333,7 @@ def _growth_since_imports(judgement: Judgement) -> float:
     else:
         files = [account.bytes for account in books.accounts if account.holder is Holder.FILES]
         in_use = minus(books.total, process.timeline.total(files))
-    return segmenter.lasting(in_use, process.policy) - in_use[process.timeline.start]
+    return trend.sustained_level(in_use, process.policy) - in_use[process.timeline.start]
 
 
 def _watched_phases(judgements: Sequence[Judgement]) -> list[WatchedPhase]:
@@ -367,7 +367,7 @@ def _bytes_added_by(account: Account) -> float:
     if account.stage:
         return account.peak
     process = account.space.process
-    held = segmenter.lasting(account.resident, process.policy)
+    held = trend.sustained_level(account.resident, process.policy)
     if account.holder is Holder.IMPORTS:
         held -= account.resident[process.timeline.start]
     return held

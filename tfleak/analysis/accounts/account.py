@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from functools import cached_property
 
-from tfleak.analysis.accounts import segmenter
-from tfleak.analysis.accounts.segmenter import Shape
+from tfleak.analysis.accounts import shapes
+from tfleak.analysis.accounts.shapes import Shape
 from tfleak.analysis.model.lines import LineUsage
 from tfleak.analysis.model.phases import Phase
 from tfleak.analysis.model.space import Space
@@ -140,17 +140,17 @@ class Account:
         return [0 if index is None else own[index] for index in self.clock]
 
     def _classify(self, series: Series) -> Shape:
-        return segmenter.over_the_run(series, self.phases, *self.life)
+        return shapes.classify(series, self.phases, *self.life)
 
     def _growth_of_drained_stage(self) -> Shape | None:
         """Find growth in a stage that is emptied, whether once or after each epoch."""
         peaks = self.reported or self.bytes
-        shapes = [self._shape_until_drained()]
-        shapes.extend(segmenter.classify_peaks(peaks, phase) for phase in self.phases)
-        growing = [shape for shape in shapes if shape.grows]
+        candidates = [self._shape_until_drained()]
+        candidates.extend(shapes.classify_peaks(peaks, phase) for phase in self.phases)
+        growing = [shape for shape in candidates if shape.grows]
         if not growing:
             return None
-        return segmenter.most_significant(growing, self.space.process.policy)
+        return shapes.most_significant(growing, self.space.process.policy)
 
     def _shape_until_drained(self) -> Shape:
         """Return a stage's shape up to its peak, if it then drained and did not refill.
@@ -167,7 +167,7 @@ class Account:
                 return Shape()
         if lowest > _DRAINED_SHARE * peak:
             return Shape()
-        return segmenter.over_the_run(self.bytes, self.phases, self.life[0], peak_index)
+        return shapes.classify(self.bytes, self.phases, self.life[0], peak_index)
 
 
 def joined(accounts: Sequence[Account]) -> Account:

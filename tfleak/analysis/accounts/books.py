@@ -9,12 +9,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 
-from tfleak.analysis.accounts import segmenter
+from tfleak.analysis.accounts import shapes
 from tfleak.analysis.accounts.account import Account, Holder
 from tfleak.analysis.accounts.holders import apply_estimates, measured_accounts, new_account
 from tfleak.analysis.accounts.piles import Pile, find_piles
 from tfleak.analysis.accounts.residency import untouched_parts
-from tfleak.analysis.accounts.segmenter import Shape
+from tfleak.analysis.accounts.shapes import Shape
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.phases import Phase
 from tfleak.analysis.model.process import Process
@@ -60,7 +60,7 @@ class Books:
                 phases = [shape.phase]
                 if shape.onset > max(shape.phase.indices[0], first):
                     first = shape.onset
-            found = segmenter.over_the_run(account.on_clock(series), phases, first, last)
+            found = shapes.classify(account.on_clock(series), phases, first, last)
             # The cache keeps the series alive, so that its id cannot be reused.
             self._shapes[key] = series, found
         return self._shapes[key][1]
@@ -74,7 +74,7 @@ class Books:
     def more_children(self) -> Shape:
         """Return how the number of the job's other processes changed over the run."""
         phases = self.space.process.phases
-        return segmenter.over_the_run(self.children, phases, 0, len(self.total) - 1)
+        return shapes.classify(self.children, phases, 0, len(self.total) - 1)
 
     @cached_property
     def in_use(self) -> list[Series]:
@@ -109,7 +109,7 @@ class Books:
             if not account.line or account.is_worker:
                 continue
             below_peak = [account.peak - size for size in account.bytes]
-            fall = segmenter.over_the_run(below_peak, account.phases, *account.life)
+            fall = shapes.classify(below_peak, account.phases, *account.life)
             if fall.has_risen:
                 shrunk.append((account, fall))
         return shrunk

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tfleak.analysis.accounts import segmenter
+from tfleak.analysis.accounts import shapes
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.topology import Topology, reach
 from tfleak.recording.events import Call, Node
@@ -68,5 +68,5 @@ def piling_up(process: Process, subject: int) -> int:
     if peak < process.policy.fewest_rises:
         return 0
     alive = process.timeline.alive(subject)
-    shape = segmenter.over_the_run(alive, process.phases, 0, len(alive) - 1)
+    shape = shapes.classify(alive, process.phases, 0, len(alive) - 1)
     return peak if shape.grows else 0

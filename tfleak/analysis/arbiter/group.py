@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import median_low
 
-from tfleak.analysis.accounts import segmenter
+from tfleak.analysis import trend
 from tfleak.analysis.accounts.account import Account, Holder, joined
 from tfleak.analysis.accounts.books import Books
-from tfleak.analysis.accounts.segmenter import Form
+from tfleak.analysis.accounts.shapes import Form
 from tfleak.analysis.model.timeline import total
 from tfleak.analysis.policy import Policy
 from tfleak.analysis.rules.rule import Case, Explanation, Footprint
@@ -127,7 +127,7 @@ class Group:
             return shape.gained
         if shape.form is Form.SAWTOOTH:
             return account.peak
-        sustained = segmenter.lasting(account.resident, self._policy)
+        sustained = trend.sustained_level(account.resident, self._policy)
         return max(shape.gained, sustained, account.resident[-1])
 
     def _peak_of_stages(self) -> float:
@@ -160,7 +160,7 @@ class Group:
         account = self.account
         if account.holder is not Holder.STAGE and account.phases:
             return account.shape.form in (Form.GROWING, Form.FILLING, Form.UNEVEN)
-        if not segmenter.is_climbing(account.bytes, self._policy):
+        if not trend.is_climbing(account.bytes, self._policy):
             return False
         if self._proven_ceiling is not None:
             return True

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from tfleak.analysis.accounts.account import Account, Holder
 from tfleak.analysis.accounts.mapped import newly_mapped_share
-from tfleak.analysis.accounts.segmenter import Form, Shape, over_the_run
+from tfleak.analysis.accounts.shapes import Form, Shape, classify
 from tfleak.analysis.arbiter import Group, Judgement
 from tfleak.analysis.forecast import buffers
 from tfleak.analysis.forecast.assumptions import (
@@ -25,7 +25,7 @@ from tfleak.analysis.model.lines import place_of
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.progress import Progress
 from tfleak.analysis.rules import keepers
-from tfleak.analysis.trend import Trend, fit_in_loop
+from tfleak.analysis.trend import MISSED_RATE_SHARE, Trend, fit_in_loop
 from tfleak.recording.events import Keeper
 from tfleak.report import Verdict
 
@@ -39,8 +39,6 @@ _FILL_RATE_ERROR = 0.1  # of a holder that is filling towards a known ceiling
 _FRAGMENTATION = 0.1  # of an iteration's growth: the next may not fit into all that this one frees
 _WORKER_PEAK_ERROR = 0.25  # workers are not all replaced at the same size
 
-# A fitted rate under this share of the rate that the finding states has missed the leak.
-_MISSED_LEAK_SHARE = 0.75
 # Growth takes no RAM if more than this share of it has never been written.
 _UNWRITTEN_SHARE = 0.5
 # Growth is certain to recur once it has shown in more iterations than this.
@@ -134,7 +132,7 @@ class _GroupProjector:
         # The forecast then goes by the rate that the finding states.
         stated = shape.growth.bytes * (progress.pace(shape.growth.per) or 0)
         is_in_lumps = shape.growth.per != progress.phase.axes[-1].unit and not trend.periods
-        is_missed = trend.rate < _MISSED_LEAK_SHARE * stated
+        is_missed = trend.rate < MISSED_RATE_SHARE * stated
         if not (stated and (is_in_lumps or is_missed)):
             return trend
         low, high = min(max(trend.low, 0), stated), max(trend.high, stated)
@@ -207,7 +205,7 @@ class _GroupProjector:
         shape = self._fault.shape
         if shape.phase is not progress.phase and (shape.grows or self._fault.is_filling):
             # It gained the most in an earlier loop, and may or may not go on in this one.
-            shape = over_the_run(account.bytes, [progress.phase], *account.life)
+            shape = classify(account.bytes, [progress.phase], *account.life)
         is_current = shape.phase is progress.phase
         rate = trend.mean if is_current and shape.form is Form.UNEVEN else trend.rate
 

@@ -12,7 +12,7 @@ from enum import IntEnum, auto
 
 from tfleak.analysis.accounts.account import Account, Holder
 from tfleak.analysis.accounts.books import Books
-from tfleak.analysis.accounts.segmenter import Form, Shape
+from tfleak.analysis.accounts.shapes import Form, Shape
 from tfleak.analysis.model.activities import Repeat
 from tfleak.analysis.model.lines import Place, Stacks
 from tfleak.analysis.model.process import Process

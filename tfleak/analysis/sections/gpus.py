@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -43,10 +43,11 @@ class _ProcessPool:
 def describe(job: Job) -> list[GpuRow]:
     """Return a row for each card, and then one for each pool whose card is unknown."""
     pools = [_ProcessPool(space.process, space.pool) for space in job.gpus if space.pool]
+    variables: Mapping[str, str] = {}
     if job.processes:
         variables = job.processes[0].variables
-    else:
-        variables = job.launch.environment if job.launch else {}
+    elif job.launch:
+        variables = job.launch.environment
     visible_gpus = visible(job.cards.gpus, variables)
 
     rows = []

@@ -24,7 +24,7 @@ _LAST_SECONDS = 2
 
 def leaking_accounts(judgements: Sequence[Judgement]) -> set[Account]:
     """Return the accounts that are part of a leak, and have themselves risen."""
-    leaking = set()
+    leaking: set[Account] = set()
     for judgement in judgements:
         for group in judgement.findings:
             if group.verdict is Verdict.LEAK:

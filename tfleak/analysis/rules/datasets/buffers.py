@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import replace
 
-from tfleak.analysis.accounts import segmenter
+from tfleak.analysis import trend
 from tfleak.analysis.model.arithmetic import BATCHES, INTERLEAVES, MAPS, READERS, SHUFFLES
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.stages import Usage
@@ -375,4 +375,4 @@ def _rise_after_first_read(case: Case, usage: Usage) -> float | None:
         return None
     resident = case.account.resident
     baseline = min(resident[first_read - 1 : first_read + 1])
-    return segmenter.lasting(resident[first_read:], case.policy) - baseline
+    return trend.sustained_level(resident[first_read:], case.policy) - baseline

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from itertools import groupby
 
-from tfleak.analysis.accounts.segmenter import is_climbing
 from tfleak.analysis.model.arithmetic import MAPS
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.stages import Usage
@@ -27,6 +26,7 @@ from tfleak.analysis.rules.rule import (
     rule,
     stage_site,
 )
+from tfleak.analysis.trend import is_climbing
 from tfleak.recording.events import ENDLESS, Node
 from tfleak.report import Kind
 from tfleak.report.fixes import CacheFlaw, Effect, Fix, MoveStage, RemoveCache, SetArgument, either

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from tfleak.analysis.accounts.segmenter import Form
+from tfleak.analysis.accounts.shapes import Form
 from tfleak.analysis.model.keepers import Kept
 from tfleak.analysis.model.lines import place_of
 from tfleak.analysis.model.timeline import Series

@@ -2,9 +2,9 @@
 
 import re
 
-from tfleak.analysis.accounts import segmenter
+from tfleak.analysis import trend
 from tfleak.analysis.accounts.account import Holder
-from tfleak.analysis.accounts.segmenter import Form
+from tfleak.analysis.accounts.shapes import Form
 from tfleak.analysis.model.stages import Usage
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import Case, Explanation, Strength, rule
@@ -125,7 +125,7 @@ def _total_stayed_flat(case: Case) -> bool:
     """Return whether every measure of total memory in use hardly rose while this account did."""
     shape, policy = case.shape, case.policy
     for total in case.books.in_use:
-        level = segmenter.lasting(total[shape.onset : shape.end + 1], policy)
+        level = trend.sustained_level(total[shape.onset : shape.end + 1], policy)
         baseline = min(total[max(shape.onset - 1, 0) : shape.end + 1])
         if level - baseline >= _FLAT_TOTAL_SHARE * shape.gained:
             return False

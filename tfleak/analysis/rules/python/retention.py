@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 
-from tfleak.analysis.accounts.segmenter import Form
+from tfleak.analysis.accounts.shapes import Form
 from tfleak.analysis.model import remedies
 from tfleak.analysis.model.keepers import Kept
 from tfleak.analysis.model.lines import LineUsage, Place, place_of

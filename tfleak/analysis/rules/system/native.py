@@ -1,6 +1,6 @@
 """Memory from native code that no Python object refers to."""
 
-from tfleak.analysis.accounts.segmenter import Form
+from tfleak.analysis.accounts.shapes import Form
 from tfleak.analysis.model import remedies
 from tfleak.analysis.model.lines import LineUsage
 from tfleak.analysis.rules import keepers

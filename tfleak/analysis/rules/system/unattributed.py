@@ -6,7 +6,7 @@ from itertools import pairwise
 from tfleak.analysis import trend
 from tfleak.analysis.accounts.account import Holder
 from tfleak.analysis.accounts.mapped import newly_mapped_share
-from tfleak.analysis.accounts.segmenter import Form
+from tfleak.analysis.accounts.shapes import Form
 from tfleak.analysis.model.timeline import Series
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import AcrossRules, Case, Description, Explanation, Strength, rule

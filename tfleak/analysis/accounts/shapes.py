@@ -42,12 +42,6 @@ _NEGLIGIBLE_SHARE = 0.1  # a rise this small beside the level, or beside the gai
 _FEWEST_INNER_REPETITIONS = 3
 _INNER_GROWTH_SHARE = 0.25
 
-# For `is_climbing`. A series is empty below the first share of its peak, and near its peak from the
-# second on. It is climbing if its last quarter took it this far above all earlier values.
-_EMPTY_SHARE = 0.01
-_NEAR_PEAK_SHARE = 0.9
-_CLIMBING_FACTOR = 1.025
-
 
 class Form(Enum):
     LEVEL = auto()
@@ -94,7 +88,7 @@ def most_significant(shapes: Iterable[Shape], policy: Policy) -> Shape:
     return max(shapes, key=rank, default=Shape())
 
 
-def over_the_run(series: Series, phases: Sequence[Phase], first: int, last: int) -> Shape:
+def classify(series: Series, phases: Sequence[Phase], first: int, last: int) -> Shape:
     """Classify a series in each phase, and return the most significant shape.
 
     The series is known from sample `first` to sample `last`, inclusive.
@@ -161,25 +155,6 @@ def classify_peaks(peaks: Series, phase: Phase) -> Shape:
         end=phase.indices[-1],
         growth=_growth(rate, axis, axis, phase),
     )
-
-
-def is_climbing(series: Series, policy: Policy) -> bool:
-    """Return whether a series was near its peak and still rising when it was last not empty.
-
-    This works without a count of steps.
-    """
-    peak = max(series)
-    nonempty = [value for value in series if value > _EMPTY_SHARE * peak]
-    if len(nonempty) < policy.fewest_rises or nonempty[-1] < _NEAR_PEAK_SHARE * peak:
-        return False
-    earlier = nonempty[: len(nonempty) * 3 // 4]
-    return nonempty[-1] > _CLIMBING_FACTOR * max(earlier)
-
-
-def lasting(series: Series, policy: Policy) -> float:
-    """Return the highest level that a series kept for several samples in a row."""
-    windows = zip(*(series[skipped:] for skipped in range(policy.fewest_rises)), strict=False)
-    return max(map(min, windows), default=min(series, default=0))
 
 
 def _trim_final_release(series: Series, phase: Phase) -> Phase:
@@ -270,7 +245,7 @@ def _confirm_late_growth(
     if len(earlier) < policy.fewest_rises or trend.fit(earlier).rate >= rate:
         return None
     # It must reach new highs, or it may be the last tooth of a sawtooth.
-    above_earlier = envelope[-1][1] - lasting(values[: onset + 1], policy)
+    above_earlier = envelope[-1][1] - trend.sustained_level(values[: onset + 1], policy)
     if above_earlier < _NEW_HIGH_SHARE * shape.gained:
         return None
     if tail.judging_axis.seen < policy.fewest_repetitions:
@@ -395,7 +370,7 @@ def _classify_settling(values: Series, phase: Phase, baseline: float) -> Shape:
     floors = _lowest_per_position(points)
     envelope = [(position, min(value, level)) for position, value in trend.lower_envelope(floors)]
     gained = level - envelope[0][1]
-    has_drained = level < _KEPT_SHARE * lasting(values, policy)
+    has_drained = level < _KEPT_SHARE * trend.sustained_level(values, policy)
     if has_drained or not trend.is_gradual(envelope, gained, policy):
         return _classify_one_off(envelope, level, policy)
 

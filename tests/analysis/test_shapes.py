@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import MIB
 
-from tfleak.analysis.accounts.segmenter import Form, over_the_run
+from tfleak.analysis.accounts.shapes import Form, classify
 from tfleak.analysis.model.phases import Axis, Phase
 from tfleak.analysis.policy import DEFAULT
 
@@ -25,7 +25,7 @@ def shape_of(mebibytes, places=None):
         at_steps=[True] * len(places),
         policy=DEFAULT,
     )
-    return over_the_run(series, [phase], 0, len(series) - 1)
+    return classify(series, [phase], 0, len(series) - 1)
 
 
 def leaks(mebibytes):

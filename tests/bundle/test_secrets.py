@@ -8,9 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sharing import bundled, everything_in, leaking, saved
 
-from tfleak.agent.python import frames
 from tfleak.bundle import arguments, source_lines
 from tfleak.recording import events as e
+from tfleak.resolve.call_sites import frame_at
+from tfleak.source.index import SourceFile
 
 # In each, § stands for the secret.
 ARGUMENTS = [
@@ -85,11 +86,10 @@ def code(line):
 
 
 def quoted(folder, name, statement):
-    """Each of its lines, as the agent records it."""
+    """Return the Frame of each of a statement's lines, as a resolved recording has it."""
     ast.parse(statement)
-    path = folder / f"{name}.py"
-    path.write_text(statement + "\n")
-    return [frames.describe(str(path), n, "f") for n in range(1, statement.count("\n") + 2)]
+    file = SourceFile(str(folder / f"{name}.py"), statement + "\n")
+    return [frame_at(file, line, "f") for line in range(1, statement.count("\n") + 2)]
 
 
 @pytest.mark.parametrize("line", COMMANDS)

@@ -11,12 +11,12 @@ from tfleak.recording.events import Loop
 STOPPED = {"end": "limit", "exit_code": 143}
 
 
-def rank(number, mib_at, *, planned=60, ending=None, limit=2 * GIB, **launch):
+def rank(number, mib_at, *, steps=60, planned=60, ending=None, limit=2 * GIB, **launch):
     """A rank has 100 MiB of imports and 200 MiB of libraries, beside what `mib_at` gives it."""
     job = Job(limit=limit)
     line, loop = job.line(7), job.new_id()
     job.events.append(Loop(loop, "loop", frame(90)))
-    for step in range(60):
+    for step in range(steps):
         held = {line: mib_at(step)}
         job.step(holding=held, line_bytes=int(held[line] * MIB), loops=[[loop, step, planned]])
     recording = job.recording(**(ending or {}))
@@ -69,6 +69,14 @@ def test_one_rank_is_not_told_that_it_fits_more_than_its_share():
     assert report.forecast.fits is None
     assert "May not fit: 3 ranks like this one need 2.3 GiB" in report.headline
     assert alone(rank(0, level(200))).forecast.fits is True
+
+
+def test_the_nodes_answer_is_shown_even_if_the_run_is_too_short_for_a_forecast():
+    diagnosis = rank(0, level(500), steps=3, ending=STOPPED)
+    assert not any("fit" in str(detail) for detail in diagnosis.report.details)
+    report = alone(diagnosis)
+    assert report.verdict == "inconclusive"
+    assert str(report.details[0]).startswith("May not fit: 3 ranks like this one need 2.3 GiB")
 
 
 def test_ranks_on_other_nodes_do_not_count():

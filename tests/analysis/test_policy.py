@@ -100,11 +100,11 @@ def fewest_repetitions(steps):
 @sides((3, "inconclusive"), (4, "leak"))
 def fewest_rises(rises):
     at = [30 + 60 * number // (rises - 1) for number in range(rises)]
-    return one_line(50 * sum(step >= each for each in at) for step in range(100)).verdict
+    return one_line(50 * sum(step >= rise for rise in at) for step in range(100)).verdict
 
 
 @sides((2, "inconclusive"), (3, "healthy"))
-def again_and_again(epochs):
+def fewest_epochs_begun(epochs):
     job = Job()
     job.begin("fit")
     for step in range(20 * epochs - 10):
@@ -161,14 +161,14 @@ def shortest_onset(share):
 
 
 @sides((0.09, "leak"), (0.12, "retained"))
-def minor(share):
+def stopped_filling(share):
     """A buffer that stopped filling for this share of the run."""
     last = 1000 * (1 - 0.75 * share)
     return one_line(min(step, last) for step in range(1000)).verdict
 
 
 @sides((0.23, ["line-growth"]), (0.27, ["line-growth", "unexplained"]))
-def tolerance(share):
+def side_effect_of_a_leak(share):
     job = Job()
     line = job.line(20)
     for step in range(100):
@@ -176,12 +176,15 @@ def tolerance(share):
     return kinds(job)
 
 
-def with_a_keeper(job, lines, share=1.0, each=MIB):
+def with_a_keeper(job, lines, share=1.0, bytes_per_step=MIB):
     for step in range(1, 101):
         if step in (40, 80):
             job.counts.append(e.Survey(True))
             for number, line in enumerate(lines):
-                held, name = round(share * step * each), e.Reference(f"kept{number}", "global")
+                held, name = (
+                    round(share * step * bytes_per_step),
+                    e.Reference(f"kept{number}", "global"),
+                )
                 job.counts.append(
                     e.Keeper(900 + number, name, "list", held, {str(line): held}, items=step)
                 )
@@ -219,7 +222,7 @@ def fewest_collections(collections):
 
 
 @sides((0.87, False), (0.93, True))
-def nearly_all(share):
+def still_filling(share):
     """Of its peak, which a cache must still have to be filling."""
     job = Job()
     cache = job.stage("cache", "Cache", job.source())
@@ -283,10 +286,11 @@ def least_work(kib):
     return job.report().verdict
 
 
-SIDES["most"] = SIDES["cause_share"]
+def test_every_threshold_of_the_policy_has_a_case():
+    assert {field.name for field in dataclasses.fields(Policy)} <= SIDES.keys()
 
 
-@pytest.mark.parametrize("threshold", [field.name for field in dataclasses.fields(Policy)])
+@pytest.mark.parametrize("threshold", SIDES)
 def test_both_sides_of(threshold):
     job, expected = SIDES[threshold]
     assert [(value, job(value)) for value, _ in expected] == list(expected)

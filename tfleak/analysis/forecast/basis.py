@@ -21,6 +21,9 @@ from tfleak.analysis.forecast.pending import EarlyEnd, Pending
 from tfleak.analysis.forecast.projection import Projection
 from tfleak.analysis.model.progress import Level, Progress
 
+# The first iteration is warm-up, so a loop must have run for more than this many to show a trend.
+_ITERATIONS_TO_COMPARE = 2
+
 _MOST_LISTED = 5  # of the assumptions about growth, and again of those about pending work
 _LEAST_LISTED_SHARE = 0.01  # of the peak. Smaller growth is listed only if it is a finding
 
@@ -134,7 +137,7 @@ def _find_unseen_iterations(progress: Progress) -> tuple[str, float] | None:
     Return the name of its iterations and how many are left, or None if at most one is.
     """
     for level, period in zip(progress.levels, progress.periods, strict=False):
-        if progress.span <= 2 * period and level.planned != 1:
+        if progress.span <= _ITERATIONS_TO_COMPARE * period and level.planned != 1:
             left = math.inf if progress.left is None else progress.left / period
             return (_unit_name(progress, level), left) if left > 1 else None
     if len(progress.levels) > 1 and not progress.is_placed:

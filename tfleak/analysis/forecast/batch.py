@@ -16,6 +16,11 @@ from tfleak.report import BatchRow, Forecast
 from tfleak.report.fix_wording import SMALLER_BATCH
 from tfleak.report.words import size
 
+# After running out of memory, shrink the batch by this factor, as there are only a few reruns.
+_SHRINK_FACTOR = 4
+# Batch sizes that are closer than this factor cannot show that memory does not depend on them.
+_FAR_APART_FACTOR = 2
+
 MOST_TRIED = 4  # reruns
 
 # The share of the limit that the largest batch may use, since two runs of one job differ.
@@ -104,7 +109,7 @@ class Need:
     def depends_on_batch(self) -> bool:
         """Return True unless sizes far apart have shown that little depends on the batch."""
         smallest, largest = min(self.sizes), max(self.sizes)
-        if largest < 2 * smallest:
+        if largest < _FAR_APART_FACTOR * smallest:
             return True
         return self.curve.fixed < (1 - _LEAST_BATCH_SHARE) * self.curve.at(largest)
 
@@ -235,7 +240,7 @@ def next_size(batch: Batch, needs: Sequence[Need], reruns: Sequence[Resized]) ->
     tried = {batch.size, *(rerun.batch_size for rerun in reruns)}
     ran = needs[0].sizes
     if not ran:  # every size so far ran out of memory
-        return None if 1 in tried else max(min(tried) // 4, 1)
+        return None if 1 in tried else max(min(tried) // _SHRINK_FACTOR, 1)
     shares = _shares_of_limit(needs).values()
     is_close = any(_CLOSE_ENOUGH_SHARE <= share <= _FULLEST_SAFE_SHARE for share in shares)
     if is_close and len(ran) > 1:

@@ -15,6 +15,9 @@ from tfleak.analysis.model.timeline import Series, Timeline
 from tfleak.analysis.model.topology import Topology, reach
 from tfleak.recording.events import AUTOTUNE, ENDLESS, Flow, Node
 
+# `enumerate` and `counter` count to 2**63, so a range of more than this length is endless.
+_LONGEST_RANGE = 1 << 61
+
 SHUFFLES = ("Shuffle", "ShuffleAndRepeat")
 SOURCES = ("TensorSlice", "Tensor")
 READERS = ("TFRecord", "TextLine", "FixedLengthRecord")
@@ -202,7 +205,7 @@ def _range_length(start: int | None, stop: int | None, step: int | None) -> int 
     if start is None or stop is None or not step:
         return None
     length = max(-((start - stop) // step), 0)
-    return ENDLESS if length > 1 << 61 else length  # enumerate and counter count to 2**63
+    return ENDLESS if length > _LONGEST_RANGE else length
 
 
 def _repeated(once: int | None, count: int | None) -> int | None:

@@ -28,6 +28,10 @@ from tfleak.recording.events import (
 )
 from tfleak.recording.streams import Recording, Stream
 
+# Writable mappings are the steadier measure, so use all mappings only if they gained this many
+# times as much.
+_TOTAL_MAPPED_FACTOR = 2
+
 
 @dataclass(frozen=True, eq=False)
 class Job:
@@ -285,5 +289,5 @@ def _address_space(tree: Sequence[TreeSample]) -> list[int | None]:
     def gain(series: list[int | None]) -> int:
         return (series[-1] or 0) - (series[0] or 0)
 
-    is_total_larger = gain(total) > 2 * max(gain(writable), 0)
+    is_total_larger = gain(total) > _TOTAL_MAPPED_FACTOR * max(gain(writable), 0)
     return total if is_total_larger else writable

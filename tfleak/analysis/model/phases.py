@@ -14,6 +14,13 @@ from tfleak.analysis.policy import Policy
 from tfleak.recording import events
 from tfleak.recording.events import StepLabel
 
+# A helper's loop depends on a phase only if it ran this many times as long after it as before.
+_LATER_WORK_FACTOR = 3
+# Building a model or loading its weights updates variables once or twice. Training does so more.
+_FEWEST_UPDATES = 3
+# From this many seconds on, a rate per minute is easier to read than one per second.
+_COUNT_MINUTES_FROM = 300
+
 # A loop variable is the user's word for a repetition only when it is one of these.
 _UNIT_NAMES = re.compile(
     r"(?:\w*_)?(epoch|episode|trial|fold|round|run|generation|step|iteration)(?:_?(?:i|idx|index|id|no|num))?"
@@ -162,7 +169,7 @@ def _samples_by_phase(counters: Counters) -> list[tuple[int | None, list[int]]]:
 def by_the_clock(timeline: Timeline, policy: Policy) -> Phase:
     """Return the whole run as one timed phase, for a job whose repetitions cannot be seen."""
     seconds = timeline.times[-1] - timeline.times[0]
-    unit, length = ("minute", 60) if seconds >= 300 else ("second", 1)
+    unit, length = ("minute", 60) if seconds >= _COUNT_MINUTES_FROM else ("second", 1)
     axis = Axis(unit, [time / length for time in timeline.times], max(round(seconds / length), 1))
     indices = range(len(timeline.samples))
     at_steps = [False for _ in indices]
@@ -187,7 +194,7 @@ def _prepares(phase: Phase, later: Sequence[Phase], timeline: Timeline) -> bool:
         seconds = work.seconds
         if work.indices[0] < phase.indices[0]:
             before, after = _seconds_before_and_after(work, phase, timeline)
-            if after < phase.policy.again_and_again * before:
+            if after < _LATER_WORK_FACTOR * before:
                 continue
             seconds = after
         if _has_epochs(work):
@@ -297,7 +304,7 @@ def _build_phase(
         epochs=epochs.repetitions,
         iterations=iterations.repetitions,
         is_nested=inner_iterations[indices[-1]] > span.count_before(inner_iterations),
-        trains=updates >= policy.again_and_again or kind == "fit",
+        trains=updates >= _FEWEST_UPDATES or kind == "fit",
         seen_from_start=span.is_seen_from_start,
     )
     return _without_last_repetition(phase)

@@ -30,6 +30,11 @@ from tfleak.recording.events import (
 )
 from tfleak.recording.streams import Stream
 
+# A graph may be extended once after its first run, as for a saver. With this many sizes, it grows.
+_FEWEST_GRAPH_SIZES = 3
+# A pair, such as a model and its best copy, is not a collection that accumulates.
+_FEWEST_ITEMS = 3
+
 
 def was_injected(launch: Launch | None) -> bool:
     return bool(launch and launch.injected_after)
@@ -116,7 +121,7 @@ class Process:
     @cached_property
     def graph_grows(self) -> bool:
         """Return whether the TF1 graph kept changing size after a Session first ran it."""
-        return len(set(self.timeline.graph_nodes)) >= self.policy.again_and_again
+        return len(set(self.timeline.graph_nodes)) >= _FEWEST_GRAPH_SIZES
 
     @cached_property
     def topology(self) -> Topology:
@@ -147,7 +152,7 @@ class Process:
     def holder_of(self, subjects: set[int]) -> Keeper | None:
         """Return the user's collection that keeps several instances of these census subjects."""
         found = self.heap.holder_of(subjects)
-        return found if found and (found.items or 0) >= self.policy.again_and_again else None
+        return found if found and (found.items or 0) >= _FEWEST_ITEMS else None
 
     @cached_property
     def stacks(self) -> dict[int, Stacks]:

@@ -13,6 +13,9 @@ from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.timeline import Series
 from tfleak.recording.events import ENDLESS, Loop, Node, Sample
 
+# An iteration that is sampled at more positions than this has a rise and fall of its own.
+_POSITIONS_PER_LONG_ITERATION = 2
+
 _TIME_TO_END = 1.0  # seconds that a job may take to exit once it is told to
 _LEFT_SHARE = 0.1  # of a phase's duration. A job that has been outside it for longer has left it
 STEPS_AT_THE_ENDS = 2.5  # a sample may come before a step is counted, or after
@@ -73,7 +76,7 @@ class Progress:
     @property
     def _has_long_iterations(self) -> bool:
         sampled_iterations = {int(position) for position in self.positions}
-        return len(set(self.positions)) > 2 * len(sampled_iterations)
+        return len(set(self.positions)) > _POSITIONS_PER_LONG_ITERATION * len(sampled_iterations)
 
     def iterations_done(self, depth: int) -> list[int]:
         """Return, for each of `indices`, how many iterations the loop at this depth has finished.

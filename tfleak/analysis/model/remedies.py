@@ -4,11 +4,14 @@ from tfleak.analysis.model.process import Process
 from tfleak.recording.events import Frame, Remedy
 from tfleak.report.fixes import InsertCall, NewCall, Site
 
+# A job may clear its session once at the start and once at the end. More often, it is in a loop.
+_FEWEST_CLEARS = 3
+
 
 def find_clear_session_call(process: Process) -> Frame | None:
     """Return the line at which the job calls `clear_session` repeatedly, if it does."""
     for repeat in process.repeats:
-        if repeat.kind == "clear_session" and repeat.count >= process.policy.again_and_again:
+        if repeat.kind == "clear_session" and repeat.count >= _FEWEST_CLEARS:
             return repeat.frame
     return None
 
@@ -34,7 +37,7 @@ def clear_session_before(process: Process, site: Site) -> InsertCall:
 def find_gc_call(process: Process) -> Frame | None:
     """Return the line of the job's `gc.collect` call, if several full collections have run."""
     counts = [sample.full_collections or 0 for sample in process.timeline.samples]
-    has_run = counts[-1] - counts[0] >= process.policy.again_and_again
+    has_run = counts[-1] - counts[0] >= process.policy.fewest_collections
     return find_in_source(process, "gc.collect") if has_run else None
 
 

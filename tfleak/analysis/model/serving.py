@@ -16,6 +16,12 @@ from tfleak.analysis.policy import Policy
 from tfleak.recording import events
 from tfleak.recording.events import Frame, Listening, StepLabel, UserText
 
+# A handler repeats if its count of ended calls has this many values: zero, and three more.
+_FEWEST_END_COUNTS = 4
+# Middleware is called about as often as its view. An inner handler with this many times as many
+# calls is the real unit of work.
+_INNER_CALLS_FACTOR = 3
+
 _NOWHERE = Frame(UserText(""), 0, UserText(""), UserText(""))
 _MAIN_HANDLER_SHARE = 0.1  # of the heaviest handler's weight, for another's calls to be counted
 _REQUESTS_PER_ITERATION = 0.5  # a loop during which more are served is the one that sends them
@@ -106,7 +112,7 @@ class _Server:
 
         Threads that each run a loop also make many calls, but those all end together.
         """
-        return handler.is_counted and len(set(handler.ended)) > self._policy.again_and_again
+        return handler.is_counted and len(set(handler.ended)) >= _FEWEST_END_COUNTS
 
     def _enclosing(self, handler: _Handler) -> Iterator[_Handler]:
         """Yield the handlers within whose calls this one runs, innermost first."""
@@ -164,7 +170,7 @@ class _Server:
                 outer.append(handler)
         inner_calls = sum(handler.begun[-1] for handler in inner)
         outer_calls = sum(handler.begun[-1] for handler in outer)
-        if inner and inner_calls >= self._policy.again_and_again * outer_calls:
+        if inner and inner_calls >= _INNER_CALLS_FACTOR * outer_calls:
             return inner
         return outer
 

@@ -26,6 +26,10 @@ from tfleak.analysis.model.topology import Topology
 from tfleak.recording.events import Frame, Holding, Node, Stage
 from tfleak.report import Method
 
+# If arithmetic expects this many times the measured bytes, the ledger could not see the stage's
+# data.
+_MISSED_FACTOR = 2
+
 _ACCURACY = 0.05  # a figure with a larger unseen share than this is labelled as estimated
 _MOST_FOREIGN = 0.9  # caps the scaling that makes up for the unseen share
 _OVERHEAD_PER_TENSOR = 200  # the Tensor, its buffer object and their mallocs
@@ -224,8 +228,8 @@ def _stage_peaks(changes: _Changes, timeline: Timeline) -> Series:
 
 
 def _estimate_if_missed(usage: _NodeUsage, expected: Series | None) -> _NodeUsage:
-    """Replace a measurement with the `expected` bytes if the ledger saw under half of them."""
-    if expected and max(expected) > 2 * usage.peak:
+    """Replace a measurement with the `expected` bytes if the ledger missed most of them."""
+    if expected and max(expected) > _MISSED_FACTOR * usage.peak:
         return replace(usage, bytes=expected, peaks=expected, method=Method.ESTIMATED)
     return usage
 

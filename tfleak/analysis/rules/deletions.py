@@ -11,6 +11,9 @@ from tfleak.analysis.rules.rule import Case
 from tfleak.recording.events import Deleted, Frame, Keeper
 from tfleak.report.words import MIB, size, with_article
 
+# One sentence cannot name more than this.
+_MOST_REFERRERS = 3
+
 # A `del` has failed if the stage still holds this share of its peak afterwards.
 _STILL_HELD_SHARE = 0.5
 # Nobody would look for a fall in RAM after deleting less than this.
@@ -47,7 +50,7 @@ def stage_outlives(case: Case, usage: Usage) -> tuple[str, list[Keeper]] | None:
             is_other_name = keeper.reference.expression != deleted.name
             if is_other_name and subjects.intersection(keeper.subjects):
                 referrers.append(keeper)
-        referrers = referrers[:3]
+        referrers = referrers[:_MOST_REFERRERS]
         if referrers:
             reason = _describe_referrers(referrers)
         elif usage.node.graph_mode:

@@ -31,6 +31,11 @@ from tfleak.report.fixes import (
 )
 from tfleak.report.words import size
 
+# An element with more parts than this takes too long to describe.
+_MOST_COMPONENTS = 3
+# Moving a stage is worth the trouble only if its elements would be this many times smaller.
+_LEAST_ENLARGEMENT = 2
+
 # Bounded buffers
 
 # Batching is worth suggesting once bookkeeping adds this share of the elements' own bytes.
@@ -113,7 +118,7 @@ def describe_elements(process: Process, usage: Usage) -> str:
     for component in usage.node.element:
         shape = "x".join(str(length or "?") for length in component.shape or ())
         components.append(" ".join(word for word in (component.dtype, shape) if word))
-    if 0 < len(components) <= 3:
+    if 0 < len(components) <= _MOST_COMPONENTS:
         text += f" ({', '.join(components)})"
     return text
 
@@ -136,10 +141,20 @@ def cheaper_place(process: Process, usage: Usage, ops: Collection[str]) -> Cheap
         inputs = process.topology.inputs(node)
         before = process.arithmetic.element_bytes(inputs[0]) if inputs else None
         after = process.arithmetic.element_bytes(node)
-        if node.op in ops and before and after and after >= 2 * before and usage.element_bytes:
+        if (
+            node.op in ops
+            and before
+            and after
+            and after >= _LEAST_ENLARGEMENT * before
+            and usage.element_bytes
+        ):
             factor = usage.element_bytes / before
             is_users = process.call_of(node).library is None
-            return CheaperPlace(node, factor, crossed) if is_users and factor >= 2 else None
+            return (
+                CheaperPlace(node, factor, crossed)
+                if is_users and factor >= _LEAST_ENLARGEMENT
+                else None
+            )
     return None
 
 

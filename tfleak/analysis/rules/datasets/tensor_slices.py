@@ -23,6 +23,9 @@ from tfleak.report import Kind
 from tfleak.report.fixes import Advice, BuildOnCpu, Effect, FeedPlaceholder, Fix, StreamData, either
 from tfleak.report.words import size
 
+# An argument of more characters than this is too long to quote in a sentence.
+_LONGEST_NAME = 60
+
 # On the host
 
 
@@ -101,7 +104,7 @@ def data_name(usage: Usage) -> str:
     if not call.frames or call.library is not None:
         return "the data"
     argument = _first_argument(call.frames[0].source, call.name)
-    if not argument or len(argument) > 60:
+    if not argument or len(argument) > _LONGEST_NAME:
         return "the data"
     return f"`{argument}`"
 

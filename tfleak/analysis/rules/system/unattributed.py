@@ -14,6 +14,9 @@ from tfleak.report import Kind
 from tfleak.report.fixes import Advice, Effect, either
 from tfleak.report.words import size
 
+# An estimate of TensorFlow's bookkeeping can fall short by this many times its own size.
+_OVERHEAD_ERROR_FACTOR = 2
+
 # What is left when the stages and lines have been counted
 
 # Headers, padding and sampling error add up to this share of the growth that has a holder.
@@ -32,8 +35,10 @@ def bookkeeping(case: Case) -> Explanation | None:
         return None
     other_growth = case.books.grown.get(shape.phase, 0)
     # Where TensorFlow's bookkeeping for a stage is not measured, the estimate may be well short.
-    stages = case.books.stages.values()
-    margin = sum(2 * usage.peak_overhead for usage in stages if not usage.is_overhead_measured)
+    margin = 0
+    for usage in case.books.stages.values():
+        if not usage.is_overhead_measured and not usage.is_graph_constant:
+            margin += _OVERHEAD_ERROR_FACTOR * usage.peak_overhead
     if other_growth and shape.gained <= _BOOKKEEPING_SHARE * other_growth + margin:
         return Explanation(Strength.OWN_CALL)
     return None

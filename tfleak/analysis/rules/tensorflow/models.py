@@ -28,6 +28,9 @@ from tfleak.report import Kind
 from tfleak.report.fixes import Advice, Effect, Fix, Hoist, Hoisted, either
 from tfleak.report.words import size
 
+# A graph that has grown by this factor has gained at least one more model.
+_GRAPH_GROWTH = 2
+
 # Keras models that are built or loaded in every repetition
 
 _OWN_PROCESS = Advice(
@@ -105,7 +108,7 @@ def _describe_keras_models(
 
 def _why_dropped_models_stay(process: Process) -> str:
     nodes = process.timeline.graph_nodes
-    if process.graph_grows and nodes[-1] > 2 * nodes[0]:
+    if process.graph_grows and nodes[-1] > _GRAPH_GROWTH * nodes[0]:
         return f"Each adds its ops to the one graph: {nodes[0]:,} -> {max(nodes):,} nodes."
     return (
         "Your code is not seen to refer to them. TensorFlow keeps what it traced and compiled for"

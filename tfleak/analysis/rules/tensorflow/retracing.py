@@ -18,6 +18,9 @@ from tfleak.recording.events import Argument
 from tfleak.report import Kind
 from tfleak.report.words import size, with_article
 
+# A library traces its own functions a few times in any job, so it needs this many times as many.
+_LIBRARY_TRACES_FACTOR = 3
+
 # A function that is traced again and again
 
 # An argument is named if it changed this often, relative to the one that changed most.
@@ -129,8 +132,9 @@ def traced_shapes(case: Case) -> Explanation | None:
     ]
     repeats = traces_of_own_function(case, retraced)
     traces = repeats[0].traces if repeats else None
-    # A library traces its own functions a few times in any job.
-    min_traces = case.policy.fewest_rises * (1 if traces and traces.defined else 3)
+    min_traces = case.policy.fewest_rises
+    if not (traces and traces.defined):
+        min_traces *= _LIBRARY_TRACES_FACTOR
     if sum(repeat.count for repeat in repeats) < min_traces:
         return None
     return Explanation(

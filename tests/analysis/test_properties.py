@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from madeup import Job
 from support import MIB
 
-from tfleak.analysis.accounts.books import keep_books
+from tfleak.analysis.accounts.breakdown import build_breakdowns
 from tfleak.analysis.diagnose import diagnose, policy_for
 from tfleak.analysis.model.job import Job as Model
 from tfleak.analysis.rules import RULES
@@ -103,11 +103,11 @@ def test_a_small_fault_does_not_move_a_large_finding(large, small, mib):
 
 @few
 @given(faults, st.floats(0, 0.9))
-def test_the_books_balance_whatever_is_resident(faults, untouched):
+def test_the_accounts_add_up_whatever_is_resident(faults, untouched):
     recording = job_with(faults, untouched).recording()
-    [books] = keep_books(Model(recording, policy_for(recording)))
-    for at, sample in enumerate(books.space.process.timeline.samples):
-        parts = [account.resident[at] for account in books.accounts]
+    [breakdown] = build_breakdowns(Model(recording, policy_for(recording)))
+    for at, sample in enumerate(breakdown.space.process.timeline.samples):
+        parts = [account.resident[at] for account in breakdown.accounts]
         assert min(parts) >= -1 and sum(parts) == pytest.approx(sample.rss, abs=1)
 
 

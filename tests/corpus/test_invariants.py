@@ -9,7 +9,7 @@ import pytest
 from archives import report_of
 from runs import RUNS
 
-from tfleak.analysis.accounts.books import keep_books
+from tfleak.analysis.accounts.breakdown import build_breakdowns
 from tfleak.analysis.diagnose import diagnose, policy_for
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.rules import RULES
@@ -37,16 +37,18 @@ def test_no_recording_has_a_path_of_the_machine_that_made_it(name):
 
 
 @every_run
-def test_the_books_balance_at_every_sample(name):
+def test_the_accounts_add_up_at_every_sample(name):
     recording = archives.load(name)
     job = Job(recording, policy_for(recording))
-    for books in keep_books(job):
-        for at, whole in enumerate(books.total):
-            parts = [account.resident[at] for account in books.accounts]
+    for breakdown in build_breakdowns(job):
+        for at, whole in enumerate(breakdown.total):
+            parts = [account.resident[at] for account in breakdown.accounts]
             assert min(parts) >= -1 and sum(parts) == pytest.approx(whole, abs=1)
-        if not books.space.pool and all(look.processes <= 1 for look in job.tree):
-            samples = books.space.process.timeline.samples
-            assert books.total == [sample.rss + (sample.line_detached or 0) for sample in samples]
+        if not breakdown.space.pool and all(look.processes <= 1 for look in job.tree):
+            samples = breakdown.space.process.timeline.samples
+            assert breakdown.total == [
+                sample.rss + (sample.line_detached or 0) for sample in samples
+            ]
 
 
 @every_run

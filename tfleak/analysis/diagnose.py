@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tfleak.analysis import arbiter, shortages, trials, verdict
-from tfleak.analysis.accounts.books import Books, keep_books
+from tfleak.analysis.accounts.breakdown import Breakdown, build_breakdowns
 from tfleak.analysis.diagnosis import Diagnosis
 from tfleak.analysis.findings import write_findings
 from tfleak.analysis.forecast import assemble, pending
@@ -69,16 +69,16 @@ class Analysis:
     @cached_property
     def diagnosis(self) -> Diagnosis:
         """The result in a form that can be merged with those of other ranks."""
-        return _diagnose_job(self._job, self._books, self._rules)
+        return _diagnose_job(self._job, self._breakdowns, self._rules)
 
     def evidence_for(self, finding: Finding) -> Evidence | None:
         """Return the evidence behind a finding, or None if its process had no agent."""
         process = next((one for one in self._job.processes if one.pid == finding.pid), None)
         if process is None:
             return None
-        for books in self._books:
-            if books.space.process is process and not books.space.pool and books.stages:
-                return Evidence(process, books.stages)
+        for breakdown in self._breakdowns:
+            if breakdown.space.process is process and not breakdown.space.pool and breakdown.stages:
+                return Evidence(process, breakdown.stages)
         return Evidence(process, self._job.hosts[process].stages)
 
     def batch_sizing(self) -> BatchSizing | None:
@@ -102,8 +102,8 @@ class Analysis:
         return seconds
 
     @cached_property
-    def _books(self) -> list[Books]:
-        return keep_books(self._job)
+    def _breakdowns(self) -> list[Breakdown]:
+        return build_breakdowns(self._job)
 
 
 def diagnose(
@@ -122,17 +122,17 @@ def policy_for(recording: Recording) -> Policy:
     return replace(policy, least_retained=launch.min_retained_bytes)
 
 
-def _diagnose_job(job: Job, all_books: Sequence[Books], rules: Sequence[Rule]) -> Diagnosis:
+def _diagnose_job(job: Job, breakdowns: Sequence[Breakdown], rules: Sequence[Rule]) -> Diagnosis:
     judgements = []
     if job.processes or job.is_attached:
-        judgements = [arbiter.judge(books, rules) for books in all_books]
+        judgements = [arbiter.judge(breakdown, rules) for breakdown in breakdowns]
 
     run = outcome.describe_run(job)
     was_cut_short = (run.end, run.exit_code) != ("exited", 0)
     pause = stalls.find_last_pause(job) if was_cut_short else None
     last_holders = []
     if was_cut_short or job.ran_out:
-        last_holders = holders.holders_at_end(job, all_books)
+        last_holders = holders.holders_at_end(job, breakdowns)
 
     selected = arbiter.select(
         judgements, shortages.exhausted_pools(job), shortages.largest_holder(job, last_holders)
@@ -140,8 +140,8 @@ def _diagnose_job(job: Job, all_books: Sequence[Books], rules: Sequence[Rule]) -
     findings = write_findings(selected, run, LeakProjector(job, judgements, run).growth)
     conclusion = verdict.decide(findings, judgements, run, pause)
 
-    hosts = [judgement for judgement in judgements if not judgement.books.space.pool]
-    largest = memory.find_main_process(all_books)
+    hosts = [judgement for judgement in judgements if not judgement.breakdown.space.pool]
+    largest = memory.find_main_process(breakdowns)
     leaking = holders.leaking_accounts(hosts)
     devices = gpus.describe(job)
     latest_trials = {trial.change: trial for trial in job.recording.all(Trial)}
@@ -152,7 +152,7 @@ def _diagnose_job(job: Job, all_books: Sequence[Books], rules: Sequence[Rule]) -
         run=run,
         findings=findings,
         stages=[row for host in hosts for row in holders.stage_rows(host, judgements)],
-        in_flight=[row for host in hosts for row in read_ahead.describe(host.books)],
+        in_flight=[row for host in hosts for row in read_ahead.describe(host.breakdown)],
         lines=holders.line_rows(job, hosts),
         memory=memory.describe_peak(largest) if largest and job.processes else None,
         history=memory.describe_history(job, largest, leaking) if largest else None,

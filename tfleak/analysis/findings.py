@@ -68,7 +68,9 @@ def _summary(candidate: Candidate) -> str:
     """Return the rule's summary. That of a bounded holder must also say how large it gets."""
     description, group = candidate.description, candidate.group
     if group and group.verdict is Verdict.RETAINED and not description.states_size:
-        return f"{description.summary}, up to {size(group.fault.ceiling or group.fault.held)}"
+        return (
+            f"{description.summary}, up to {size(group.footprint.ceiling or group.footprint.held)}"
+        )
     return description.summary
 
 
@@ -93,7 +95,7 @@ def _native_stack(candidate: Candidate) -> list[NativeFrame] | None:
     group = candidate.group
     if group is None or candidate.description.kept_by:
         return None
-    least_bytes = group.lead.case.policy.mention_share * group.fault.held
+    least_bytes = group.lead.case.policy.mention_share * group.footprint.held
     for claim in group.claims:
         if claim.case.account.peak >= least_bytes:
             stack = claim.case.stacks.typical()
@@ -113,11 +115,11 @@ def _method(group: Group) -> Method:
 
 def _growth_evidence(group: Group) -> Iterator[str]:
     """Yield a sentence if steady growth began late, and one if most of it is not resident."""
-    account, shape = group.account, group.fault.shape
+    account, shape = group.account, group.footprint.shape
     if not shape.grows:
         return
     phase = shape.phase
-    if phase and shape.onset > max(phase.indices[0], account.life[0]):
+    if phase and shape.onset > max(phase.indices[0], account.lifetime[0]):
         unit = phase.axes[-1].unit
         passed = round(phase.repetitions_between(unit, 0, shape.onset))
         yield f"It began late, after {counted(passed, unit)}."
@@ -130,18 +132,18 @@ def _growth_evidence(group: Group) -> Iterator[str]:
 def _worker_evidence(group: Group) -> Iterator[str]:
     """Yield sentences about the worker processes that the fault is in, if any."""
     cases = [claim.case for claim in group.claims]
-    lives = {case.process: case.account.life for case in cases if case.account.is_worker}
+    lives = {case.process: case.account.lifetime for case in cases if case.account.is_worker}
     if not lives or group.lead.kind is Kind.CHILDREN_PILE_UP:
         return
     at_once = _most_at_once(lives.values())
     if at_once > 1:
         yield (
             f"This happens in each of {at_once} worker processes, not in the main one. Together"
-            f" they hold {size(group.fault.held)}."
+            f" they hold {size(group.footprint.held)}."
         )
     else:
         yield "This happens in a worker process, not in the main one."
-    if group.fault.shape.form is Form.SAWTOOTH and len(lives) > at_once:
+    if group.footprint.shape.form is Form.SAWTOOTH and len(lives) > at_once:
         yield "The workers are replaced from time to time, which frees it."
 
 

@@ -234,7 +234,7 @@ def _reason_without_findings(
 
 
 def _processes(judgements: Sequence[Judgement]) -> list[Process]:
-    return list(dict.fromkeys(judgement.books.space.process for judgement in judgements))
+    return list(dict.fromkeys(judgement.breakdown.space.process for judgement in judgements))
 
 
 def _harmless_groups(judgements: Sequence[Judgement]) -> list[Group]:
@@ -271,11 +271,11 @@ def _largest_doubt(judgements: Sequence[Judgement]) -> Doubt | None:
     groups = [group for judgement in judgements for group in judgement.doubts]
     if not groups:
         return None
-    group = max(groups, key=lambda group: group.fault.shape.gained)
+    group = max(groups, key=lambda group: group.footprint.shape.gained)
     if group.lead.explanation.doubt:
         return AmbiguousGrowth(group.lead.explanation.doubt)
 
-    shape, account, policy = group.fault.shape, group.lead.case.account, group.lead.case.policy
+    shape, account, policy = group.footprint.shape, group.lead.case.account, group.lead.case.policy
     growth = shape.growth
     assert growth  # The arbiter doubts nothing else.
     shortest_run = max(
@@ -283,7 +283,7 @@ def _largest_doubt(judgements: Sequence[Judgement]) -> Doubt | None:
     )
     began_late = False
     if shape.phase:
-        began_late = shape.onset > max(shape.phase.indices[0], account.life[0])
+        began_late = shape.onset > max(shape.phase.indices[0], account.lifetime[0])
     return BriefGrowth(
         gained_bytes=shape.gained,
         growth=growth,
@@ -326,13 +326,13 @@ def _check_outer_loop(process: Process, run: Run, length: Length) -> TooFewEpoch
 
 def _growth_since_imports(judgement: Judgement) -> float:
     """Return how much a memory space grew, leaving out mapped files and a GPU's idle memory."""
-    books = judgement.books
-    process = books.space.process
-    if books.space.pool:
-        in_use = books.in_use[0]
+    breakdown = judgement.breakdown
+    process = breakdown.space.process
+    if breakdown.space.pool:
+        in_use = breakdown.in_use[0]
     else:
-        files = [account.bytes for account in books.accounts if account.holder is Holder.FILES]
-        in_use = minus(books.total, process.timeline.total(files))
+        files = [account.bytes for account in breakdown.accounts if account.holder is Holder.FILES]
+        in_use = minus(breakdown.total, process.timeline.total(files))
     return trend.sustained_level(in_use, process.policy) - in_use[process.timeline.start]
 
 
@@ -379,18 +379,18 @@ def _loaded_data(judgements: Sequence[Judgement], beside_findings: bool) -> Load
     if not groups:
         return None
     policy = groups[0].lead.case.policy
-    total = sum(group.fault.held for group in groups)
+    total = sum(group.footprint.held for group in groups)
     threshold = policy.least_retained if beside_findings else policy.least_leak
     if total < threshold:
         return None
 
-    groups.sort(key=lambda group: -group.fault.held)
+    groups.sort(key=lambda group: -group.footprint.held)
     worth_a_mention = policy.mention_share * total
     named = [groups[0]]
     for group in groups[1:_MOST_LISTED_HOLDERS]:
-        if group.fault.held >= worth_a_mention:
+        if group.footprint.held >= worth_a_mention:
             named.append(group)
-    other_bytes = total - sum(group.fault.held for group in named)
+    other_bytes = total - sum(group.footprint.held for group in named)
     if other_bytes < worth_a_mention:
         other_bytes = 0
     return LoadedData([_loaded_holder(group) for group in named], other_bytes)
@@ -400,11 +400,11 @@ def _loaded_holder(group: Group) -> LoadedHolder:
     account, case = group.account, group.lead.case
     keeper = None
     for history, share in keepers.shares(case).items():
-        if history.is_users and share >= case.policy.cause_share:
+        if history.is_user_owned and share >= case.policy.cause_share:
             keeper = history.keeper.reference.expression
             break
     return LoadedHolder(
-        account.name, case.on_gpu, group.fault.held, is_line=bool(account.line), keeper=keeper
+        account.name, case.on_gpu, group.footprint.held, is_line=bool(account.line), keeper=keeper
     )
 
 
@@ -417,18 +417,18 @@ def _remarks(findings: Sequence[Finding], judgements: Sequence[Judgement]) -> li
     # An `allocator` finding already explains why freed memory is still resident.
     if not any(finding.verdict is Verdict.ALLOCATOR for finding in findings):
         for judgement in judgements:
-            if not judgement.books.space.pool:
-                remarks.extend(freed_but_resident(judgement.books))
+            if not judgement.breakdown.space.pool:
+                remarks.extend(freed_but_resident(judgement.breakdown))
     return remarks
 
 
 def _remark_on_bounded_growth(group: Group) -> str | None:
     """Return what the group's rule has to say about growth that ends too small for a finding."""
-    describe, fault = group.lead.explanation.describe, group.fault
+    describe, footprint = group.lead.explanation.describe, group.footprint
     if describe is None or group.account.stage or group.account.holder.is_slack:
         return None
-    if fault.held < group.lead.case.policy.least_noticeable:
+    if footprint.held < group.lead.case.policy.least_noticeable:
         return None
-    if fault.shape.growth and not group.ends:
+    if footprint.shape.growth and not group.ends:
         return None
-    return describe(fault).remark
+    return describe(footprint).remark

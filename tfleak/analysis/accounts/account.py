@@ -53,8 +53,8 @@ class Holder(Enum):
 class Account:
     """One holder's memory over time.
 
-    Each series has a value for each sample of the process whose books the account is in. A
-    worker's account is in the books of its lead process.
+    Each series has a value for each sample of the process whose breakdown the account is in. A
+    worker's account is in the breakdown of its lead process.
     """
 
     holder: Holder
@@ -67,14 +67,14 @@ class Account:
     stage: Usage | None = None
     line: LineUsage | None = None
     library: str | None = None
-    # For a worker: the index of its own sample at each sample of the books, or None if not alive.
-    clock: Sequence[int | None] | None = None
-    own: Series | None = None  # a worker's bytes at its own samples
+    # For a worker, the index of its own sample at each of the lead's, or None if it is not alive.
+    own_sample_indices: Sequence[int | None] | None = None
+    own_bytes: Series | None = None  # a worker's bytes at its own samples
 
     @property
     def is_worker(self) -> bool:
         """Return whether the memory is in a worker process."""
-        return bool(self.clock)
+        return bool(self.own_sample_indices)
 
     @property
     def part(self) -> str:
@@ -111,9 +111,11 @@ class Account:
         return max(self.reported or self.bytes)
 
     @cached_property
-    def life(self) -> tuple[int, int]:
+    def lifetime(self) -> tuple[int, int]:
         """Return the first and last samples at which the account's size is known."""
-        known = [index for index, own in enumerate(self.clock or ()) if own is not None]
+        known = [
+            index for index, own in enumerate(self.own_sample_indices or ()) if own is not None
+        ]
         if known:
             return known[0], known[-1]
         return 0, len(self.bytes) - 1
@@ -133,14 +135,14 @@ class Account:
             return self._classify(self.resident)
         return shape
 
-    def on_clock(self, own: Series) -> Series:
-        """Resample a series of the account's own process at the samples of the books."""
-        if not self.clock:
+    def resample(self, own: Series) -> Series:
+        """Resample a series of the account's own process at the breakdown's samples."""
+        if not self.own_sample_indices:
             return own
-        return [0 if index is None else own[index] for index in self.clock]
+        return [0 if index is None else own[index] for index in self.own_sample_indices]
 
     def _classify(self, series: Series) -> Shape:
-        return shapes.classify(series, self.phases, *self.life)
+        return shapes.classify(series, self.phases, *self.lifetime)
 
     def _growth_of_drained_stage(self) -> Shape | None:
         """Find growth in a stage that is emptied, whether once or after each epoch."""
@@ -167,20 +169,20 @@ class Account:
                 return Shape()
         if lowest > _DRAINED_SHARE * peak:
             return Shape()
-        return shapes.classify(self.bytes, self.phases, self.life[0], peak_index)
+        return shapes.classify(self.bytes, self.phases, self.lifetime[0], peak_index)
 
 
-def joined(accounts: Sequence[Account]) -> Account:
+def sum_accounts(accounts: Sequence[Account]) -> Account:
     """Return the sum of several accounts, under the name of the first."""
     first = accounts[0]
     if len(accounts) == 1:
         return first
     length = len(first.bytes)
-    clock = None
+    sample_indices = None
     if any(account.is_worker for account in accounts):
         # The sum is known from the first worker's start on: a worker that has exited holds nothing.
-        start = min(account.life[0] for account in accounts)
-        clock = [None if index < start else index for index in range(length)]
+        start = min(account.lifetime[0] for account in accounts)
+        sample_indices = [None if index < start else index for index in range(length)]
     same_part = all(account.holder.part == first.holder.part for account in accounts)
     untouched = [account.untouched for account in accounts if account.untouched]
     return replace(
@@ -189,5 +191,5 @@ def joined(accounts: Sequence[Account]) -> Account:
         bytes=total((account.bytes for account in accounts), length),
         untouched=total(untouched, length),
         reported=total((account.reported or account.bytes for account in accounts), length),
-        clock=clock,
+        own_sample_indices=sample_indices,
     )

@@ -150,7 +150,9 @@ def _share_for_stages(donor: Account, stage_places: set[Place | None]) -> float:
     kept_by_user: float = 0
     if line.place not in stage_places:
         keepers = donor.space.process.heap.by_line.get(line.id, [])
-        kept_by_user = sum(bytes_from(kept.keeper, line) for kept in keepers if kept.is_users)
+        kept_by_user = sum(
+            bytes_from(history.keeper, line) for history in keepers if history.is_user_owned
+        )
     tensorflow_share = line.tensor_share + line.framework_share
     return max(min(tensorflow_share, 1 - kept_by_user / line.peak), 0)
 

@@ -10,8 +10,8 @@ from functools import cached_property
 from statistics import median_low
 
 from tfleak.analysis import trend
-from tfleak.analysis.accounts.account import Account, Holder, joined
-from tfleak.analysis.accounts.books import Books
+from tfleak.analysis.accounts.account import Account, Holder, sum_accounts
+from tfleak.analysis.accounts.breakdown import Breakdown
 from tfleak.analysis.accounts.shapes import Form
 from tfleak.analysis.model.timeline import total
 from tfleak.analysis.policy import Policy
@@ -45,7 +45,7 @@ class Group:
     @cached_property
     def account(self) -> Account:
         """Return the sum of the group's accounts."""
-        return joined([claim.case.account for claim in self.claims])
+        return sum_accounts([claim.case.account for claim in self.claims])
 
     @cached_property
     def ends(self) -> bool:
@@ -60,7 +60,7 @@ class Group:
         return self.lead.explanation.ends
 
     @cached_property
-    def fault(self) -> Footprint:
+    def footprint(self) -> Footprint:
         """Return the figures that the verdict and the finding's text are based on."""
         held = self._held_bytes()
         ceiling = self._ceiling_bytes(held)
@@ -74,14 +74,14 @@ class Group:
 
     @cached_property
     def verdict(self) -> Verdict:
-        fault, explanation = self.fault, self.lead.explanation
+        footprint, explanation = self.footprint, self.lead.explanation
         if explanation.doubt:
-            is_large = max(fault.shape.gained, fault.held) >= self._policy.least_leak
+            is_large = max(footprint.shape.gained, footprint.held) >= self._policy.least_leak
             return Verdict.INCONCLUSIVE if is_large else Verdict.HEALTHY
         if explanation.describe is None:
             return Verdict.HEALTHY
         if self.account.holder.is_slack:
-            return Verdict.ALLOCATOR if fault.held else Verdict.HEALTHY
+            return Verdict.ALLOCATOR if footprint.held else Verdict.HEALTHY
         if self._grows_without_bound:
             return self._judge_unbounded_growth()
         if explanation.is_intended:
@@ -102,13 +102,13 @@ class Group:
         """Return the largest sum of the ceilings of accounts that exist at the same time."""
         if self.lead.explanation.ceiling is None:
             return None
-        last_samples = {claim.case.account.life[1] for claim in self.claims}
+        last_samples = {claim.case.account.lifetime[1] for claim in self.claims}
         return max(self._sum_ceilings_at(sample) for sample in last_samples)
 
     def _sum_ceilings_at(self, sample: int) -> float:
         ceilings = []
         for claim in self.claims:
-            first, last = claim.case.account.life
+            first, last = claim.case.account.lifetime
             if first <= sample <= last:
                 ceilings.append(claim.explanation.ceiling or claim.case.account.peak)
         return sum(ceilings)
@@ -118,7 +118,7 @@ class Group:
         account = self.account
         shape = account.shape
         if account.holder.is_slack:
-            return _wasted_slack(account, self.lead.case.books)
+            return _wasted_slack(account, self.lead.case.breakdown)
         if account.holder is Holder.STAGE:
             return self._peak_of_stages()
         # A catch-all account has a baseline that is no part of the fault.
@@ -133,7 +133,7 @@ class Group:
     def _peak_of_stages(self) -> float:
         """Return the most that the stages held at once. They may peak at different times."""
         accounts = [claim.case.account for claim in self.claims]
-        buffers = [account.on_clock(account.stage.bytes) for account in accounts if account.stage]
+        buffers = [account.resample(account.stage.bytes) for account in accounts if account.stage]
         combined = total(buffers, len(self.account.bytes))
         return max(*combined, *(account.peak for account in accounts))
 
@@ -169,7 +169,7 @@ class Group:
         return account.bytes[last_sample] > _EMPTIED_SHARE * held
 
     def _judge_unbounded_growth(self) -> Verdict:
-        shape, policy = self.fault.shape, self._policy
+        shape, policy = self.footprint.shape, self._policy
         if shape.grows and shape.gained >= policy.least_leak:
             return Verdict.LEAK
         threshold = policy.least_noticeable if shape.grows else policy.least_leak
@@ -177,28 +177,32 @@ class Group:
 
     def _would_exceed_limit(self) -> bool:
         """Return whether the job would pass its memory limit with the group at its ceiling."""
-        needed = max(self.lead.case.books.total) + (self.fault.ceiling or 0) - self.fault.held
+        needed = (
+            max(self.lead.case.breakdown.total)
+            + (self.footprint.ceiling or 0)
+            - self.footprint.held
+        )
         return needed > (self.account.space.limit or math.inf)
 
     def _bytes_at_stake(self) -> float:
         """Return how much memory a bounded group costs the job, now or once it is full."""
-        fault = self.fault
-        size: float = fault.held
+        footprint = self.footprint
+        size: float = footprint.held
         if self.account.stage:
             size = max(size, max(self.account.bytes))
-        if not fault.is_filling:
+        if not footprint.is_filling:
             return size
         if self._proven_ceiling == math.inf and size >= self._policy.least_leak:
             return math.inf
-        return max(size, fault.ceiling or 0)
+        return max(size, footprint.ceiling or 0)
 
 
-def _wasted_slack(account: Account, books: Books) -> float:
+def _wasted_slack(account: Account, breakdown: Breakdown) -> float:
     """Return the typical slack if it is large for most of the run or is growing, or else 0."""
     process = account.space.process
     policy, times, start = process.policy, process.timeline.times, process.timeline.start
     if account.space.pool:
-        share, totals = policy.idle_gpu_share, books.total
+        share, totals = policy.idle_gpu_share, breakdown.total
     else:
         share, totals = policy.slack_share, [sample.rss or 0 for sample in process.timeline.samples]
     idle = list(map(min, account.reported or account.bytes, account.resident))

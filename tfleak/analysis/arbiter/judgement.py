@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
 from tfleak.analysis.accounts.account import Account
-from tfleak.analysis.accounts.books import Books
+from tfleak.analysis.accounts.breakdown import Breakdown
 from tfleak.analysis.arbiter.group import Claim, Group
 from tfleak.analysis.model.lines import place_of
 from tfleak.analysis.model.timeline import Series, minus, total
@@ -23,21 +23,21 @@ _CallPath = tuple[Hashable, ...]
 class Judgement:
     """The groups of one memory space, by verdict. Each list has the largest first."""
 
-    books: Books
+    breakdown: Breakdown
     findings: list[Group] = field(default_factory=list)
     doubts: list[Group] = field(default_factory=list)  # growth that may turn out to be a leak
     harmless: list[Group] = field(default_factory=list)
 
 
-def judge(books: Books, rules: Sequence[Rule]) -> Judgement:
+def judge(breakdown: Breakdown, rules: Sequence[Rule]) -> Judgement:
     """Explain, group and judge all the accounts of one memory space."""
-    cases = [Case(account, books) for account in books.accounts if account.peak]
+    cases = [Case(account, breakdown) for account in breakdown.accounts if account.peak]
     claims = [_strongest_claim(case, rules) for case in cases]
     groups = _largest_first(_group_by_cause(claims))
     groups = _discount_freed_slack(groups)
     groups = _merge_scattered_growth(groups)
 
-    judgement = Judgement(books)
+    judgement = Judgement(breakdown)
     for group in groups:
         if group.verdict is Verdict.HEALTHY:
             judgement.harmless.append(group)
@@ -148,11 +148,11 @@ def _account_size(account: Account) -> float:
 
 
 def _gained(group: Group) -> float:
-    return group.fault.shape.gained
+    return group.footprint.shape.gained
 
 
 def _largest_first(groups: Sequence[Group]) -> list[Group]:
-    return sorted(groups, key=lambda group: max(group.fault.held, _gained(group)), reverse=True)
+    return sorted(groups, key=lambda group: max(group.footprint.held, _gained(group)), reverse=True)
 
 
 def _merge_scattered_growth(groups: list[Group]) -> list[Group]:
@@ -171,8 +171,8 @@ def _merge_scattered_growth(groups: list[Group]) -> list[Group]:
         merged = Group(claims, largest.lead)
 
     # A little scattered growth beside a leak is only a side effect of that leak.
-    leaked = sum(group.fault.held for group in groups if group.verdict is Verdict.LEAK)
-    if not merged.fault.shape.grows or gained <= _SIDE_EFFECT_SHARE * leaked:
+    leaked = sum(group.footprint.held for group in groups if group.verdict is Verdict.LEAK)
+    if not merged.footprint.shape.grows or gained <= _SIDE_EFFECT_SHARE * leaked:
         return groups
     if merged.verdict is Verdict.HEALTHY:
         return groups
@@ -209,7 +209,7 @@ def _discount_freed_slack(groups: list[Group]) -> list[Group]:
             slack = group.account
             freed = total(map(_freed_since_peak, retained), len(slack.bytes))
             remaining = minus(slack.reported or slack.bytes, freed)
-            case = Case(replace(slack, reported=remaining), group.lead.case.books)
+            case = Case(replace(slack, reported=remaining), group.lead.case.breakdown)
             group = _make_group([replace(group.lead, case=case)])
         result.append(group)
     return result

@@ -64,7 +64,7 @@ class Candidate:
 
     @property
     def still_filling(self) -> bool:
-        return self.group is not None and self.group.fault.is_filling
+        return self.group is not None and self.group.footprint.is_filling
 
     @property
     def limit_bytes(self) -> int | None:
@@ -126,14 +126,14 @@ def _candidate_for(group: Group) -> Candidate:
     kind, describe = group.lead.kind, group.lead.explanation.describe
     assert kind and describe  # Any other group is harmless, or in doubt.
     space = group.lead.case.account.space
-    description = describe(group.fault)
+    description = describe(group.footprint)
     return Candidate(
         kind=kind,
         space=space,
         description=description,
         location=locate(space.process, description),
-        held_bytes=group.fault.held,
-        ceiling_bytes=group.fault.ceiling,
+        held_bytes=group.footprint.held,
+        ceiling_bytes=group.footprint.ceiling,
         group=group,
     )
 

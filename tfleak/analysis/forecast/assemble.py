@@ -251,7 +251,7 @@ def _project_fullest_gpu(judgements: Sequence[Judgement]) -> tuple[Projection, i
     """Return the projection and the limit of the pool that will come nearest to its limit."""
     pools = []
     for judgement in judgements:
-        space = judgement.books.space
+        space = judgement.breakdown.space
         if space.pool and space.pool.peak:
             pools.append((devices.project_gpu(judgement, judgements), space.limit))
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import StatisticsError, linear_regression
 
-from tfleak.analysis.model.arithmetic import BATCHES
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.progress import dataset_of
 from tfleak.recording.events import ENDLESS, Frame, Loop, Node, Pool, Resized
+from tfleak.recording.events.pipelines import BATCHES
 from tfleak.report import BatchRow, Forecast
 from tfleak.report.fix_wording import SMALLER_BATCH
 from tfleak.report.words import size

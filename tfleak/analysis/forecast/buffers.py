@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tfleak.analysis.accounts.account import Account
-from tfleak.analysis.accounts.books import Books
+from tfleak.analysis.accounts.breakdown import Breakdown
 from tfleak.analysis.forecast.assumptions import (
     CacheFills,
     Missing,
@@ -11,12 +11,12 @@ from tfleak.analysis.forecast.assumptions import (
     UnreadBufferFills,
 )
 from tfleak.analysis.forecast.projection import Contribution, Curve, jump
-from tfleak.analysis.model.arithmetic import BATCHES, MAPS, READERS, SHUFFLES, SOURCES
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.progress import Progress, dataset_of
 from tfleak.analysis.model.stages import Usage
 from tfleak.analysis.trend import Trend
 from tfleak.recording.events import ENDLESS, Node
+from tfleak.recording.events.pipelines import BATCHES, MAPS, READERS, SHUFFLES, SOURCES
 
 _LENGTH_ERROR = 0.1  # the relative error of a dataset's length where that is only estimated
 _NOTABLE_OVERHEAD = 0.1  # a cache's bookkeeping is mentioned if it adds more than this share
@@ -46,17 +46,19 @@ def project_cache(account: Account, trend: Trend, progress: Progress | None) -> 
     return Contribution(likely.scaled(1 - error), likely, likely.scaled(1 + error), assumption)
 
 
-def project_unread_buffers(books: Books, progress: Progress | None) -> Iterator[Contribution]:
+def project_unread_buffers(
+    breakdown: Breakdown, progress: Progress | None
+) -> Iterator[Contribution]:
     """Project the buffers that have been built and not yet read, such as those for validation."""
-    process = books.space.process
+    process = breakdown.space.process
     delay = 0.0
     if progress:  # they are assumed to be read when the outermost loop's iteration ends
         delay = min(progress.left_of_iteration(0) or 0, progress.left or 0)
-    for usage in books.stages.values():
+    for usage in breakdown.stages.values():
         if not _is_unread_buffer(usage, process):
             continue
         name = process.mention(usage.node)
-        full = _bytes_when_full(books, usage)
+        full = _bytes_when_full(breakdown, usage)
         if full is not None:
             filling = jump(full, delay)
             is_certain = progress and _is_validation_data(progress, usage.node)
@@ -109,19 +111,19 @@ def _has_its_own_data(process: Process, node: Node) -> bool:
     return True
 
 
-def _bytes_when_full(books: Books, usage: Usage) -> float | None:
-    element_bytes = usage.element_bytes or _element_bytes_of_similar_stage(books, usage.node)
+def _bytes_when_full(breakdown: Breakdown, usage: Usage) -> float | None:
+    element_bytes = usage.element_bytes or _element_bytes_of_similar_stage(breakdown, usage.node)
     elements = None
     if usage.node.op == "Cache":
-        elements = _elements_in_one_pass(books.space.process, usage.node)
+        elements = _elements_in_one_pass(breakdown.space.process, usage.node)
     if not elements and usage.capacity:
         elements = usage.capacity.elements
     return elements * element_bytes if elements and element_bytes else None
 
 
-def _element_bytes_of_similar_stage(books: Books, node: Node) -> float | None:
+def _element_bytes_of_similar_stage(breakdown: Breakdown, node: Node) -> float | None:
     """Return the element size of a stage that has been read, and has the same op and spec."""
-    for other in books.stages.values():
+    for other in breakdown.stages.values():
         is_similar = other.node.op == node.op and other.node.element == node.element
         if is_similar and other.peak and other.element_bytes:
             return other.element_bytes

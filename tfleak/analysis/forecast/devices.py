@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
 
-from tfleak.analysis.accounts.books import Books
+from tfleak.analysis.accounts.breakdown import Breakdown
 from tfleak.analysis.arbiter import Judgement
 from tfleak.analysis.forecast import buffers
 from tfleak.analysis.forecast.assumptions import General
@@ -17,7 +17,6 @@ from tfleak.analysis.forecast.projection import (
     Projection,
     Range,
 )
-from tfleak.analysis.model.arithmetic import SOURCES
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.progress import Progress, find_progress, progress_in
@@ -25,6 +24,7 @@ from tfleak.analysis.model.space import Space
 from tfleak.analysis.model.timeline import Series, total
 from tfleak.analysis.trend import Trend, fit_in_loop
 from tfleak.recording.events import Peak
+from tfleak.recording.events.pipelines import SOURCES
 from tfleak.report import Verdict
 from tfleak.report.words import MIB
 
@@ -42,20 +42,20 @@ def project_host(
     With `loop`, the job is assumed to stay in that loop, even if it has since left it.
     """
     turnover = WorkerTurnover(judgements)
-    in_ram: dict[Books, ProcessGrowth] = {}
+    in_ram: dict[Breakdown, ProcessGrowth] = {}
     copied_from_gpus = []
     for judgement in judgements:
         growth = _project_process(judgement, turnover, loop)
-        if judgement.books.space.pool:
+        if judgement.breakdown.space.pool:
             copied_from_gpus.append(growth.filtered(lambda item: item.is_host_copy))
         else:
-            in_ram[judgement.books] = growth
+            in_ram[judgement.breakdown] = growth
     if not in_ram:
         return None
 
-    def importance(books: Books) -> tuple[bool, bool, float]:
-        progress = in_ram[books].progress
-        return loop is not None and progress is loop, progress is not None, max(books.total)
+    def importance(breakdown: Breakdown) -> tuple[bool, bool, float]:
+        progress = in_ram[breakdown].progress
+        return loop is not None and progress is loop, progress is not None, max(breakdown.total)
 
     main = max(in_ram, key=importance)
     first, last = _recent_samples(in_ram[main].progress)
@@ -64,9 +64,9 @@ def project_host(
     levels += [sample.peak_bytes for sample in job.tree if sample.time > recent_since]
 
     processes = [in_ram[main]]
-    for books, growth in in_ram.items():
-        is_running = books.space.process.timeline.times[-1] >= recent_since
-        if books is not main and is_running:
+    for breakdown, growth in in_ram.items():
+        is_running = breakdown.space.process.timeline.times[-1] >= recent_since
+        if breakdown is not main and is_running:
             processes.append(growth)
     return Projection(peak, min(max(levels), peak), [*processes, *copied_from_gpus])
 
@@ -75,7 +75,7 @@ def project_gpu(
     judgement: Judgement, judgements: Sequence[Judgement], loop: Progress | None = None
 ) -> Projection:
     """Project the live bytes in the GPU pool of `judgement`. `loop` is as in `project_host`."""
-    pool = judgement.books.space.pool
+    pool = judgement.breakdown.space.pool
     assert pool
     growth = _project_process(judgement, WorkerTurnover(judgements), loop)
     first, _ = _recent_samples(growth.progress)
@@ -107,11 +107,11 @@ def _project_process(
     judgement: Judgement, turnover: WorkerTurnover, loop: Progress | None
 ) -> ProcessGrowth:
     """Return all that one process will add to the device of `judgement`."""
-    space = judgement.books.space
+    space = judgement.breakdown.space
     progress = _progress_during(space.process, loop) if loop else find_progress(space.process)
     contributions, rate = project_accounts(judgement, progress, turnover)
     if not space.pool:
-        contributions += buffers.project_unread_buffers(judgement.books, progress)
+        contributions += buffers.project_unread_buffers(judgement.breakdown, progress)
     if progress:
         contributions += _project_overhead(judgement, progress, contributions, rate)
     return ProcessGrowth(progress, contributions)
@@ -146,15 +146,15 @@ def _project_overhead(
     `growth` is what the accounts will add, and `rate` is how fast they grow together. Overhead that
     grows beside them is assumed to stay in proportion, and so to stop when they do.
     """
-    books = judgement.books
+    breakdown = judgement.breakdown
     slack = Trend()
     usual_slack_weight = 0.0
-    if not books.space.pool:
-        free_space = (account.resident for account in books.accounts if account.holder.is_slack)
-        slack = _lasting_trend(total(free_space, len(books.total)), progress)
+    if not breakdown.space.pool:
+        free_space = (account.resident for account in breakdown.accounts if account.holder.is_slack)
+        slack = _lasting_trend(total(free_space, len(breakdown.total)), progress)
         usual_slack_weight = min(_GROWTH_THAT_SHOWS_SLACK / (rate * progress.span or 1), 1)
-    step_peaks = _lasting_trend(_highest_step_peaks(books, progress), progress)
-    measured = _overhead_rates(books, progress, rate, slack, step_peaks)
+    step_peaks = _lasting_trend(_highest_step_peaks(breakdown, progress), progress)
+    measured = _overhead_rates(breakdown, progress, rate, slack, step_peaks)
 
     def share(item: Contribution, measured_rate: float, usual: float) -> float:
         is_gradual = rate and item.likely.rate < math.inf
@@ -183,11 +183,11 @@ def _project_overhead(
 
 
 def _overhead_rates(
-    books: Books, progress: Progress, rate: float, slack: Trend, step_peaks: Trend
+    breakdown: Breakdown, progress: Progress, rate: float, slack: Trend, step_peaks: Trend
 ) -> Range:
     """Return how fast memory grows beyond `rate`, which is that of the accounts."""
     # Free space also rises when a buffer drains, which adds nothing to the job's size.
-    unexplained = max(fit_in_loop(books.total, progress).rate - rate, 0)
+    unexplained = max(fit_in_loop(breakdown.total, progress).rate - rate, 0)
     # Temporaries take up free space while they last, so the two do not add.
     return Range(
         max(min(slack.low, unexplained), step_peaks.low - rate),
@@ -206,9 +206,9 @@ def _lasting_trend(series: Series, progress: Progress) -> Trend:
     return Trend()
 
 
-def _highest_step_peaks(books: Books, progress: Progress) -> Series:
+def _highest_step_peaks(breakdown: Breakdown, progress: Progress) -> Series:
     """Return, for each sample, the most that has been live within any step since warm-up."""
-    space = books.space
+    space = breakdown.space
     if space.pool:
         peaks = [state.peak for state in space.pool.states]
     else:

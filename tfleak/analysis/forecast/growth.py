@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import cached_property
 
 from tfleak.analysis.accounts.account import Account, Holder
-from tfleak.analysis.accounts.mapped import newly_mapped_share
 from tfleak.analysis.accounts.shapes import Form, Shape, classify
 from tfleak.analysis.arbiter import Group, Judgement
 from tfleak.analysis.forecast import buffers
@@ -70,7 +69,7 @@ def project_accounts(
             catch_alls.append((contributions[0], projector.trend))
             named += contributions[1:]
             continue
-        if group.verdict is Verdict.LEAK or group.fault.is_filling:
+        if group.verdict is Verdict.LEAK or group.footprint.is_filling:
             is_finding = group in judgement.findings
             contributions = [replace(item, is_finding=is_finding) for item in contributions]
         named += contributions
@@ -96,7 +95,7 @@ class _GroupProjector:
     def __init__(self, group: Group, progress: Progress | None) -> None:
         self._group = group
         self._account = group.account
-        self._fault = group.fault
+        self._footprint = group.footprint
         self._policy = group.lead.case.policy
         self._is_tensors = group.lead.case.has_tensors
         self._progress = progress
@@ -149,14 +148,14 @@ class _GroupProjector:
     @cached_property
     def _keeper(self) -> Keeper | None:
         """Return the first of the user's own objects that keeps the group's memory."""
-        for kept in keepers.shares(self._group.lead.case):
-            if kept.is_users:
-                return kept.keeper
+        for history in keepers.shares(self._group.lead.case):
+            if history.is_user_owned:
+                return history.keeper
         return None
 
     def _bounded_growth(self) -> Contribution | None:
         """Project growth that is known to end. Return None if it must be extrapolated."""
-        group, account, fault = self._group, self._account, self._fault
+        group, account, footprint = self._group, self._account, self._footprint
         is_cache = account.stage is not None and account.stage.node.op == "Cache"
         if is_cache and len(group.claims) == 1:
             full_cache = buffers.project_cache(account, self.trend, self._progress)
@@ -164,16 +163,16 @@ class _GroupProjector:
                 return full_cache
         if not group.ends:
             return None
-        if fault.ceiling is not None:
-            return self._growth_to_ceiling(fault.ceiling)
+        if footprint.ceiling is not None:
+            return self._growth_to_ceiling(footprint.ceiling)
         if is_cache:
             return None  # it fills for as long as its first pass lasts
-        if fault.is_filling and fault.held >= self._policy.least_noticeable:
+        if footprint.is_filling and footprint.held >= self._policy.least_noticeable:
             return self._growth_to_unknown_ceiling(self.trend)
         return Contribution()
 
     def _growth_to_ceiling(self, ceiling: float) -> Contribution:
-        to_come = ceiling - self._fault.held if self._fault.is_filling else 0
+        to_come = ceiling - self._footprint.held if self._footprint.is_filling else 0
         if self.trend.rate > 0 and not self._account.stage:
             curve = Curve(self.trend.rate, ceiling=to_come)
         else:
@@ -198,14 +197,14 @@ class _GroupProjector:
         """Project a group that no rule has proven to have a ceiling."""
         account, trend, progress = self._account, self.trend, self._progress
         if progress is None:
-            if self._fault.is_filling:
+            if self._footprint.is_filling:
                 return Contribution(unknown=UnknownAboutHolder(account.name, Missing.END_OF_GROWTH))
             return Contribution()
 
-        shape = self._fault.shape
-        if shape.phase is not progress.phase and (shape.grows or self._fault.is_filling):
+        shape = self._footprint.shape
+        if shape.phase is not progress.phase and (shape.grows or self._footprint.is_filling):
             # It gained the most in an earlier loop, and may or may not go on in this one.
-            shape = classify(account.bytes, [progress.phase], *account.life)
+            shape = classify(account.bytes, [progress.phase], *account.lifetime)
         is_current = shape.phase is progress.phase
         rate = trend.mean if is_current and shape.form is Form.UNEVEN else trend.rate
 
@@ -221,7 +220,7 @@ class _GroupProjector:
         return self._bound_by_iteration(contribution, progress)
 
     def _extrapolate(self, rate: float, shape: Shape) -> Contribution:
-        group, fault, trend = self._group, self._fault, self.trend
+        group, footprint, trend = self._group, self._footprint, self.trend
         likely = Curve(rate, trend.acceleration, math.inf if shape.grows else trend.to_come)
 
         high_acceleration = trend.acceleration or trend.possible_acceleration
@@ -236,9 +235,9 @@ class _GroupProjector:
             low_rate = max(min(trend.low, rate * (1 - _RATE_ERROR)), 0)
             low = Curve(low_rate, trend.acceleration / 2, trend.to_come)
 
-        if group.verdict is Verdict.RETAINED and fault.ceiling is not None:
+        if group.verdict is Verdict.RETAINED and footprint.ceiling is not None:
             # The finding's ceiling is estimated from how the growth slows, so `high` may pass it.
-            to_come = fault.ceiling - fault.held
+            to_come = footprint.ceiling - footprint.held
             low, likely = low.capped(to_come), replace(likely, ceiling=to_come)
 
         course = Course.STEADY
@@ -257,9 +256,9 @@ class _GroupProjector:
                 assumption=assume_growth(account, Course.NOT_RESIDENT),
                 unknown=UnknownAboutHolder(account.name, Missing.RESIDENT_SIZE),
             )
-        if verdict is Verdict.LEAK and self._fault.shape.phase is not progress.phase:
+        if verdict is Verdict.LEAK and self._footprint.shape.phase is not progress.phase:
             return Contribution(assumption=assume_growth(account, Course.ENDED_WITH_LOOP))
-        if verdict is Verdict.LEAK or (verdict is Verdict.RETAINED and self._fault.is_filling):
+        if verdict is Verdict.LEAK or (verdict is Verdict.RETAINED and self._footprint.is_filling):
             return self._growth_to_unknown_ceiling(Trend())
         if self.trend.low > 0:
             return Contribution(high=Curve(self.trend.rate, ceiling=self.trend.to_come))
@@ -407,7 +406,7 @@ def _share_in_new_mappings(group: Group, process: Process) -> float | None:
     is_in_doubt = group.lead.explanation.doubt
     if not (is_attached or is_in_doubt):
         return None
-    share = newly_mapped_share(account, group.lead.case.books)
+    share = group.lead.case.breakdown.newly_mapped_share(account)
     if share is None or share >= _ALL_NEWLY_MAPPED_SHARE:
         return None
     return 0 if is_in_doubt else share
@@ -427,7 +426,7 @@ class WorkerTurnover:
         # The accounts in all workers, by device and holder.
         self._accounts: dict[tuple[str, str], list[Account]] = defaultdict(list)
         for judgement in judgements:
-            for account in judgement.books.accounts:
+            for account in judgement.breakdown.accounts:
                 process = account.space.process
                 if _is_worker(process) and account.peak >= process.policy.least_noticeable:
                     self._accounts[account.space.device, account.name].append(account)
@@ -451,7 +450,7 @@ class WorkerTurnover:
             if not earlier or account in earlier:
                 continue
             ceiling = (1 + _WORKER_PEAK_ERROR) * max(other.peak for other in earlier)
-            now = (account.own or account.bytes)[-1]
+            now = (account.own_bytes or account.bytes)[-1]
             if now > ceiling + group.lead.case.policy.least_leak:
                 return None  # this worker has outlived the others, and may never be replaced
             room += max(ceiling - now, 0)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tfleak.analysis.accounts.books import Books
+from tfleak.analysis.accounts.breakdown import Breakdown
 from tfleak.analysis.arbiter import Group, Judgement
 from tfleak.analysis.forecast import devices
 from tfleak.analysis.forecast.projection import Projection
@@ -20,19 +20,19 @@ class LeakProjector:
     def __init__(self, job: Job, judgements: Sequence[Judgement], run: Run) -> None:
         self._job = job
         self._judgements = judgements
-        self._judgement_of = {judgement.books: judgement for judgement in judgements}
+        self._judgement_of = {judgement.breakdown: judgement for judgement in judgements}
         self._peak_host_bytes = run.peak_host_bytes or 0
-        self._projections: dict[tuple[Books, Phase], Projection | None] = {}
+        self._projections: dict[tuple[Breakdown, Phase], Projection | None] = {}
 
     def growth(self, leak: Group) -> Growth | None:
         """Return a leak's rate, that of all leaks in its loop, and when the limit is reached."""
-        growth, phase = leak.fault.shape.growth, leak.fault.shape.phase
+        growth, phase = leak.footprint.shape.growth, leak.footprint.shape.phase
         if growth is None or phase is None:
             return growth
-        judgement = self._judgement_of[leak.lead.case.books]
+        judgement = self._judgement_of[leak.lead.case.breakdown]
         growth = replace(growth, total_bytes=_rate_of_all_leaks(judgement, phase, growth))
 
-        limit = judgement.books.space.limit
+        limit = judgement.breakdown.space.limit
         projection = self._project(judgement, phase)
         if not limit or projection is None or projection.progress is None:
             return growth
@@ -58,9 +58,9 @@ class LeakProjector:
         )
 
     def _project(self, judgement: Judgement, phase: Phase) -> Projection | None:
-        key = (judgement.books, phase)
+        key = (judgement.breakdown, phase)
         if key not in self._projections:
-            space = judgement.books.space
+            space = judgement.breakdown.space
             loop = progress_in(space.process, phase)
             if space.pool:
                 self._projections[key] = devices.project_gpu(judgement, self._judgements, loop)
@@ -75,7 +75,7 @@ def _rate_of_all_leaks(judgement: Judgement, phase: Phase, growth: Growth) -> in
     """Return the bytes that all steady growth in a phase adds in one repetition of `growth`."""
     total = 0.0
     for group in (*judgement.findings, *judgement.doubts):
-        shape = group.fault.shape
+        shape = group.footprint.shape
         is_small_leak = group.verdict is Verdict.INCONCLUSIVE and not group.lead.explanation.doubt
         is_counted = group.verdict is Verdict.LEAK or is_small_leak
         if not (is_counted and shape.grows and shape.growth and shape.phase is phase):

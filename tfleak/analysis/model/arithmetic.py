@@ -14,16 +14,11 @@ from statistics import mean
 from tfleak.analysis.model.timeline import Series, Timeline
 from tfleak.analysis.model.topology import Topology, reach
 from tfleak.recording.events import AUTOTUNE, ENDLESS, Flow, Node
+from tfleak.recording.events.pipelines import BATCHES, INTERLEAVES, MAPS, READERS, SHUFFLES, SOURCES
 
 # `enumerate` and `counter` count to 2**63, so a range of more than this length is endless.
 _LONGEST_RANGE = 1 << 61
 
-SHUFFLES = ("Shuffle", "ShuffleAndRepeat")
-SOURCES = ("TensorSlice", "Tensor")
-READERS = ("TFRecord", "TextLine", "FixedLengthRecord")
-BATCHES = ("Batch", "ParallelBatch", "PaddedBatch", "MapAndBatch", "DenseToSparseBatch")
-MAPS = ("Map", "ParallelMap")
-INTERLEAVES = ("Interleave", "ParallelInterleave")
 _WRAPPERS = ("Options", "Optimize", "Model", "Prefetch", "Cache", "Shuffle", "Snapshot")
 _ONE_FOR_ONE = (*MAPS, *_WRAPPERS, "Scan", "CopyToDevice", "Restructured", "DenseToRagged")
 _MAY_STOP_EARLY = ("TakeWhile", "Unique")

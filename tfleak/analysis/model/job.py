@@ -28,8 +28,7 @@ from tfleak.recording.events import (
 )
 from tfleak.recording.streams import Recording, Stream
 
-# Writable mappings are the steadier measure, so use all mappings only if they gained this many
-# times as much.
+# All address space is used in place of its writable part if it gained this many times as much.
 _TOTAL_MAPPED_FACTOR = 2
 
 

@@ -12,7 +12,7 @@ Sighting = tuple[int, Keeper]  # with the sample at which it was seen
 
 
 @dataclass(frozen=True, eq=False)
-class Kept:
+class KeeperHistory:
     """The history of one keeper: an object that keeps memory from being freed."""
 
     sightings: list[Sighting]
@@ -27,7 +27,7 @@ class Kept:
         return max(self.sightings, key=fullness)
 
     @property
-    def at(self) -> int:
+    def fullest_sample(self) -> int:
         """Return the index of the sample at which the keeper was fullest."""
         return self._fullest[0]
 
@@ -39,7 +39,7 @@ class Kept:
     @property
     def earlier(self) -> Sighting | None:
         """Return the first sighting, unless that was also the fullest."""
-        return self.sightings[0] if self.sightings[0][0] < self.at else None
+        return self.sightings[0] if self.sightings[0][0] < self.fullest_sample else None
 
     @property
     def is_unread(self) -> bool:
@@ -50,7 +50,7 @@ class Kept:
         return any(keeper.use == "unread" for _, keeper in self.sightings[-2:])
 
     @property
-    def is_users(self) -> bool:
+    def is_user_owned(self) -> bool:
         return self.keeper.reference.scope not in ("library", "native", "garbage")
 
 
@@ -59,23 +59,23 @@ def bytes_from(keeper: Keeper, line: LineUsage) -> int:
     return keeper.lines.get(str(line.id), 0)
 
 
-def _without_early_members(found: list[Kept]) -> list[Kept]:
+def _without_early_members(found: list[KeeperHistory]) -> list[KeeperHistory]:
     """Drop the keepers that are items of a container which a later survey named as a whole.
 
     While a list has only an item or two, a survey names those items instead of the list.
     """
-    by_name: dict[tuple[object, str], Kept] = {}
-    for kept in found:
-        reference = kept.keeper.reference
-        by_name[reference.owner, reference.expression] = kept
+    by_name: dict[tuple[object, str], KeeperHistory] = {}
+    for history in found:
+        reference = history.keeper.reference
+        by_name[reference.owner, reference.expression] = history
 
-    def is_early_member(kept: Kept) -> bool:
-        reference = kept.keeper.reference
+    def is_early_member(history: KeeperHistory) -> bool:
+        reference = history.keeper.reference
         container = by_name.get((reference.owner, reference.expression.rpartition("[")[0]))
-        last_seen, _ = kept.sightings[-1]
-        return container is not None and container.at > last_seen
+        last_seen, _ = history.sightings[-1]
+        return container is not None and container.fullest_sample > last_seen
 
-    return [kept for kept in found if not is_early_member(kept)]
+    return [history for history in found if not is_early_member(history)]
 
 
 class Heap:
@@ -93,17 +93,20 @@ class Heap:
             sightings[keeper.id].append((at, keeper))
             self._by_survey[at].append(keeper)
         found = [
-            Kept(seen, self.containers.pop(keeper_id, [])) for keeper_id, seen in sightings.items()
+            KeeperHistory(seen, self.containers.pop(keeper_id, []))
+            for keeper_id, seen in sightings.items()
         ]
-        found.sort(key=lambda kept: -kept.keeper.bytes)
+        found.sort(key=lambda history: -history.keeper.bytes)
         self.garbage = next(
-            (kept for kept in found if kept.keeper.reference.scope == "garbage"), None
+            (history for history in found if history.keeper.reference.scope == "garbage"), None
         )
-        self.kept = _without_early_members([kept for kept in found if kept is not self.garbage])
-        self.by_line: dict[int, list[Kept]] = {}
-        for kept in self.kept:
-            for line_id in kept.keeper.lines:
-                self.by_line.setdefault(int(line_id), []).append(kept)
+        self.histories = _without_early_members(
+            [history for history in found if history is not self.garbage]
+        )
+        self.by_line: dict[int, list[KeeperHistory]] = {}
+        for history in self.histories:
+            for line_id in history.keeper.lines:
+                self.by_line.setdefault(int(line_id), []).append(history)
 
     def seen_since(self, index: int) -> tuple[int, list[Keeper]]:
         """Return the sample and the keepers of the first survey at or after sample `index`."""
@@ -114,8 +117,8 @@ class Heap:
         """Return the user's object that keeps the most instances of these census subjects."""
         found = (
             keeper
-            for kept in self.kept
-            for _, keeper in kept.sightings
-            if kept.is_users and subjects.intersection(keeper.subjects)
+            for history in self.histories
+            for _, keeper in history.sightings
+            if history.is_user_owned and subjects.intersection(keeper.subjects)
         )
         return max(found, key=lambda keeper: (keeper.items or 0, keeper.bytes), default=None)

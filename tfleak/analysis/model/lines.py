@@ -16,7 +16,6 @@ from tfleak.report.locations import CELL, at
 Place = tuple[str, int]
 
 Stack = tuple[NativeFrame, ...]
-XLA = r"DeviceCompiler|XlaCompilationCache|xla::"  # matches the functions of XLA
 
 
 @dataclass(frozen=True, eq=False)

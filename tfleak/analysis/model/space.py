@@ -48,7 +48,7 @@ class Space:
 
     @cached_property
     def stages(self) -> dict[int, Usage]:
-        """Map each stage id to its usage. `Books.stages` has the estimates in their final form."""
+        """Map each stage id to its usage. `Breakdown.stages` has the final estimates."""
         process = self.process
         is_measured = self.pool.states[-1].by_holder if self.pool else process.has_ledger
         version = process.tensorflow.version if process.tensorflow else ""

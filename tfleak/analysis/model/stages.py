@@ -12,18 +12,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import mean, median_low
 
-from tfleak.analysis.model.arithmetic import (
-    READERS,
-    SHUFFLES,
-    SOURCES,
-    Arithmetic,
-    Capacity,
-    Estimates,
-)
+from tfleak.analysis.model.arithmetic import Arithmetic, Capacity, Estimates
 from tfleak.analysis.model.lines import Places
 from tfleak.analysis.model.timeline import Series, Timeline
 from tfleak.analysis.model.topology import Topology
 from tfleak.recording.events import Frame, Holding, Node, Stage
+from tfleak.recording.events.pipelines import READERS, SHUFFLES, SOURCES
 from tfleak.report import Method
 
 # If arithmetic expects this many times the measured bytes, the ledger could not see the stage's

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from tfleak.analysis.accounts.books import Books
+from tfleak.analysis.accounts.breakdown import Breakdown
 from tfleak.analysis.model.lines import Place, place_of
 from tfleak.analysis.model.stages import Usage
 from tfleak.analysis.rules import keepers
@@ -61,12 +61,12 @@ def stage_outlives(case: Case, usage: Usage) -> tuple[str, list[Keeper]] | None:
     return None
 
 
-def freed_but_resident(books: Books) -> Iterator[str]:
+def freed_but_resident(breakdown: Breakdown) -> Iterator[str]:
     """Yield a sentence for each `del` that freed memory which the allocator then kept."""
-    process = books.space.process
+    process = breakdown.space.process
     samples = process.timeline.samples
     accounts_at = defaultdict(list)
-    for account in books.accounts:
+    for account in breakdown.accounts:
         if account.call and not account.is_worker:
             for frame in account.call.frames:
                 accounts_at[place_of(frame)].append(account)

@@ -1,6 +1,6 @@
 """Finds the Python objects that keep an account's memory alive, and describes them in words."""
 
-from tfleak.analysis.model.keepers import Kept, bytes_from
+from tfleak.analysis.model.keepers import KeeperHistory, bytes_from
 from tfleak.analysis.model.lines import LineUsage, call_at
 from tfleak.analysis.rules.rule import Case
 from tfleak.recording.events import Call, Frame, Keeper, Line, Reference
@@ -23,24 +23,24 @@ _TENSORFLOW_TYPES = (
 )  # fmt: skip
 
 
-def shares(case: Case) -> dict[Kept, float]:
+def shares(case: Case) -> dict[KeeperHistory, float]:
     """Map each keeper to the fraction of the account that it was seen to hold, largest first."""
     line, heap = case.account.line, case.process.heap
-    share_of: dict[Kept, float] = {}
+    share_of: dict[KeeperHistory, float] = {}
     if case.covers_all_lines:
-        for kept in heap.kept:
-            share_of[kept] = _share_of_growth(case, kept)
+        for history in heap.histories:
+            share_of[history] = _share_of_growth(case, history)
     elif line:
         share_of = _shares_of_line(case, line)
         if sum(share_of.values()) < case.policy.cause_share and not case.allocated_by_tensorflow:
-            for kept in heap.kept:
-                if _has_enough_unattributed_bytes(case, kept):
-                    share_of[kept] = 1
-    positive = [(kept, share) for kept, share in share_of.items() if share > 0]
+            for history in heap.histories:
+                if _has_enough_unattributed_bytes(case, history):
+                    share_of[history] = 1
+    positive = [(history, share) for history, share in share_of.items() if share > 0]
     return dict(sorted(positive, key=lambda pair: -pair[1]))
 
 
-def _shares_of_line(case: Case, line: LineUsage) -> dict[Kept, float]:
+def _shares_of_line(case: Case, line: LineUsage) -> dict[KeeperHistory, float]:
     """Map each keeper of a line's memory to its fraction of what the line had gained by then.
 
     An early survey can catch a temporary, such as a tuple that only a running call refers to, while
@@ -49,69 +49,82 @@ def _shares_of_line(case: Case, line: LineUsage) -> dict[Kept, float]:
     """
     seen = case.process.heap.by_line.get(line.id, [])
 
-    def share(kept: Kept, sample: int) -> float:
-        return bytes_from(kept.keeper, line) / max(case.gained_by(sample), 1)
+    def share(history: KeeperHistory, sample: int) -> float:
+        return bytes_from(history.keeper, line) / max(case.gained_by(sample), 1)
 
     explained_at = 0
-    for kept in seen:
-        if kept.is_users and share(kept, kept.at) >= case.policy.cause_share:
-            explained_at = max(explained_at, kept.at)
+    for history in seen:
+        if (
+            history.is_user_owned
+            and share(history, history.fullest_sample) >= case.policy.cause_share
+        ):
+            explained_at = max(explained_at, history.fullest_sample)
     share_of = {}
-    for kept in seen:
-        if kept.is_users and kept.earlier:
-            share_of[kept] = share(kept, kept.at)
+    for history in seen:
+        if history.is_user_owned and history.earlier:
+            share_of[history] = share(history, history.fullest_sample)
         else:
-            share_of[kept] = share(kept, max(kept.at, explained_at))
+            share_of[history] = share(history, max(history.fullest_sample, explained_at))
     return share_of
 
 
-def _share_of_growth(case: Case, kept: Kept) -> float:
+def _share_of_growth(case: Case, history: KeeperHistory) -> float:
     """Return the keeper's growth as a fraction of the account's growth over the same period."""
-    if kept.earlier:
-        earlier_sample, earlier_keeper = kept.earlier
-        account_growth = case.bytes_at(kept.at) - case.bytes_at(earlier_sample)
-        return (kept.keeper.bytes - earlier_keeper.bytes) / max(account_growth, 1)
-    if kept.keeper.stores or kept.limits or not case.shape.has_risen:
-        return kept.keeper.bytes / max(case.gained_by(kept.at), 1)
+    if history.earlier:
+        earlier_sample, earlier_keeper = history.earlier
+        account_growth = case.bytes_at(history.fullest_sample) - case.bytes_at(earlier_sample)
+        return (history.keeper.bytes - earlier_keeper.bytes) / max(account_growth, 1)
+    if history.keeper.stores or history.limits or not case.shape.has_risen:
+        return history.keeper.bytes / max(case.gained_by(history.fullest_sample), 1)
     return 0
 
 
-def _has_enough_unattributed_bytes(case: Case, kept: Kept) -> bool:
+def _has_enough_unattributed_bytes(case: Case, history: KeeperHistory) -> bool:
     """Return whether the keeper's bytes that no line accounts for cover most of the growth.
 
     A survey attributes small objects to lines by sampling, which can miss a line. The keeper then
     has more bytes than its own lines held.
     """
-    keeper = kept.keeper
-    gained = case.gained_by(kept.at)
-    if not (case.shape.has_risen and kept.is_users and may_be_growing(case, kept) and keeper.lines):
+    keeper = history.keeper
+    gained = case.gained_by(history.fullest_sample)
+    if not (
+        case.shape.has_risen
+        and history.is_user_owned
+        and may_be_growing(case, history)
+        and keeper.lines
+    ):
         return False
     lines = case.account.space.line_by_id
     attributed: float = 0
     for line_id, size in keeper.lines.items():
         if int(line_id) in lines:
-            attributed += min(size, lines[int(line_id)].bytes[kept.at])
+            attributed += min(size, lines[int(line_id)].bytes[history.fullest_sample])
     return keeper.bytes - attributed >= case.policy.cause_share * gained > 0
 
 
-def may_be_growing(case: Case, kept: Kept) -> bool:
+def may_be_growing(case: Case, history: KeeperHistory) -> bool:
     """Return True unless two or more surveys saw the keeper and it did not grow between them."""
-    if len(kept.sightings) < 2:
+    if len(history.sightings) < 2:
         return True
-    _, first = kept.sightings[0]
-    fullest = kept.keeper
+    _, first = history.sightings[0]
+    fullest = history.keeper
     is_longer = (fullest.items or 0) > (first.items or 0)
     is_larger = fullest.bytes > _KEEPER_GROWTH * first.bytes
     return is_longer or is_larger
 
 
-def opaque_collections(case: Case) -> list[Kept]:
+def opaque_collections(case: Case) -> list[KeeperHistory]:
     """Return the user's growing collections whose items may hold more than a survey can see."""
     collections = []
-    for kept in case.process.heap.kept:
-        is_long = (kept.keeper.items or 0) >= case.policy.fewest_rises
-        if is_long and kept.is_users and may_be_growing(case, kept) and _is_opaque(kept.keeper):
-            collections.append(kept)
+    for history in case.process.heap.histories:
+        is_long = (history.keeper.items or 0) >= case.policy.fewest_rises
+        if (
+            is_long
+            and history.is_user_owned
+            and may_be_growing(case, history)
+            and _is_opaque(history.keeper)
+        ):
+            collections.append(history)
     return collections
 
 
@@ -129,18 +142,18 @@ def holds_part_of_account(case: Case, keeper: Keeper | None) -> bool:
     return bytes_from(keeper, line) > _NEGLIGIBLE_SHARE * line.peak
 
 
-def holds_tensorflow_object(kept: Kept) -> bool:
+def holds_tensorflow_object(history: KeeperHistory) -> bool:
     """Return whether the keeper is, or leads to, a TensorFlow object such as a model or graph."""
-    keeper = kept.keeper
+    keeper = history.keeper
     if keeper.type in _TENSORFLOW_TYPES:
         return True
     return keeper.link == "library" and keeper.payload_type in _TENSORFLOW_TYPES
 
 
-def is_in_tensorflow(kept: Kept) -> bool:
+def is_in_tensorflow(history: KeeperHistory) -> bool:
     """Return whether the keeper is among the globals of TensorFlow or Keras."""
-    name = kept.keeper.reference.expression
-    return not kept.is_users and name.startswith(("tensorflow", "keras", "tf_keras"))
+    name = history.keeper.reference.expression
+    return not history.is_user_owned and name.startswith(("tensorflow", "keras", "tf_keras"))
 
 
 def is_notebook_output(keeper: Keeper) -> bool:

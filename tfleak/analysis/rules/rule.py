@@ -11,7 +11,7 @@ from dataclasses import KW_ONLY, dataclass
 from enum import IntEnum, auto
 
 from tfleak.analysis.accounts.account import Account, Holder
-from tfleak.analysis.accounts.books import Books
+from tfleak.analysis.accounts.breakdown import Breakdown
 from tfleak.analysis.accounts.shapes import Form, Shape
 from tfleak.analysis.model.activities import Repeat
 from tfleak.analysis.model.lines import Place, Stacks
@@ -47,7 +47,7 @@ class Case:
     """The account that a rule is asked to explain, with access to the rest of the evidence."""
 
     account: Account
-    books: Books
+    breakdown: Breakdown
 
     @property
     def process(self) -> Process:
@@ -116,7 +116,7 @@ class Case:
 
     def bytes_at(self, sample: int) -> float:
         """Return the account's bytes at a sample of its own process, such as a survey's sample."""
-        return (self.account.own or self.account.bytes)[sample]
+        return (self.account.own_bytes or self.account.bytes)[sample]
 
     def gained_by(self, sample: int) -> float:
         """Return the bytes that the account gained from the start of its rise to this sample."""
@@ -128,7 +128,7 @@ class Case:
 
     def keeps_pace(self, counts: Series) -> bool:
         """Return whether a series from the account's process rises as long as the account does."""
-        counts_shape = self.books.shape_beside(self.account, counts)
+        counts_shape = self.breakdown.shape_during_rise(self.account, counts)
         if counts_shape.form in (Form.GROWING, Form.UNEVEN):
             return True
         return counts_shape.has_risen and not self.shape.grows

@@ -48,9 +48,9 @@ def describe_other_growth(case: Case) -> list[str]:
     nodes = process.timeline.graph_nodes
     if process.graph_grows:
         sentences.append(f"The graph grows too, from {nodes[0]:,} to {max(nodes):,} nodes.")
-    for pile in case.books.piles(process)[:1]:
-        things = "iterators" if pile.of_iterators else "datasets"
+    for instances in case.breakdown.live_instances(process)[:1]:
+        things = "iterators" if instances.are_iterators else "datasets"
         sentences.append(
-            f"{pile.alive:,} {things} made at {process.places.of(pile.call)} still exist."
+            f"{instances.alive:,} {things} made at {process.places.of(instances.call)} still exist."
         )
     return sentences

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from tfleak.analysis.accounts.account import Account
-from tfleak.analysis.accounts.books import Books
+from tfleak.analysis.accounts.breakdown import Breakdown
 from tfleak.analysis.arbiter import Judgement
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.lines import Place
@@ -35,15 +35,15 @@ def leaking_accounts(judgements: Sequence[Judgement]) -> set[Account]:
 
 def stage_rows(host: Judgement, judgements: Sequence[Judgement]) -> Iterator[StageRow]:
     """Yield a row for each stage of `host`'s process, on the device where it holds the most."""
-    process = host.books.space.process
-    own = [judgement for judgement in judgements if judgement.books.space.process is process]
+    process = host.breakdown.space.process
+    own = [judgement for judgement in judgements if judgement.breakdown.space.process is process]
     leaking_stages = set()
     for account in leaking_accounts(own):
         if account.stage and not account.is_worker:
             leaking_stages.add(account.stage.stage.id)
 
-    devices = [judgement.books for judgement in own]
-    for pipeline in host.books.space.pipelines:
+    devices = [judgement.breakdown for judgement in own]
+    for pipeline in host.breakdown.space.pipelines:
         for position, usage in enumerate(pipeline.usages):
             row = _stage_row(pipeline, position, devices)
             if usage.stage.id in leaking_stages:
@@ -54,9 +54,9 @@ def stage_rows(host: Judgement, judgements: Sequence[Judgement]) -> Iterator[Sta
             yield row
 
 
-def _stage_row(pipeline: Pipeline, position: int, devices: Sequence[Books]) -> StageRow:
+def _stage_row(pipeline: Pipeline, position: int, devices: Sequence[Breakdown]) -> StageRow:
     stage_id = pipeline.usages[position].stage.id
-    fullest = max(devices, key=lambda books: books.stages[stage_id].peak)
+    fullest = max(devices, key=lambda breakdown: breakdown.stages[stage_id].peak)
     usage, process, pool = fullest.stages[stage_id], fullest.space.process, fullest.space.pool
     frame = usage.frame
 
@@ -91,14 +91,16 @@ def line_rows(job: Job, judgements: Sequence[Judgement]) -> list[LineRow]:
     """Return each process's largest lines. A line's row sums all the call paths that reach it."""
     by_line: dict[tuple[Process, Place], list[Account]] = {}
     for judgement in judgements:
-        for account in judgement.books.accounts:
+        for account in judgement.breakdown.accounts:
             if account.line:
                 by_line.setdefault((account.space.process, account.line.place), []).append(account)
 
     leaking = leaking_accounts(judgements)
     by_process: dict[Process, list[LineRow]] = {process: [] for process in job.processes}
     for (process, _), accounts in by_line.items():
-        peak = max(process.timeline.total(account.own or account.bytes for account in accounts))
+        peak = max(
+            process.timeline.total(account.own_bytes or account.bytes for account in accounts)
+        )
         if peak < _LEAST_LISTED_BYTES:
             continue
         largest_path = max(accounts, key=lambda account: account.peak).line
@@ -123,10 +125,12 @@ def line_rows(job: Job, judgements: Sequence[Judgement]) -> list[LineRow]:
     return table
 
 
-def holders_at_end(job: Job, all_books: Sequence[Books]) -> list[HolderRow]:
+def holders_at_end(job: Job, breakdowns: Sequence[Breakdown]) -> list[HolderRow]:
     """Return the largest holders in RAM, summed over the processes that lasted to the end."""
     end_time = max((process.timeline.times[-1] for process in job.processes), default=0)
-    host_books = {books.space.process: books for books in all_books if not books.space.pool}
+    host_books = {
+        breakdown.space.process: breakdown for breakdown in breakdowns if not breakdown.space.pool
+    }
     merged: dict[object, HolderRow] = {}
     for process, space in job.hosts.items():
         has_lasted = process.timeline.times[-1] > end_time - _LAST_SECONDS

@@ -6,7 +6,7 @@ from itertools import groupby
 from math import ceil
 
 from tfleak.analysis.accounts.account import Account, Holder
-from tfleak.analysis.accounts.books import Books
+from tfleak.analysis.accounts.breakdown import Breakdown
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.timeline import Series, total
@@ -24,69 +24,71 @@ _SMALLEST_BAND_SHARE = 0.005  # of the peak. A thinner band would not be visible
 _NEAR_PEAK_SHARE = 0.05
 
 
-def find_main_process(all_books: Sequence[Books]) -> Books | None:
+def find_main_process(breakdowns: Sequence[Breakdown]) -> Breakdown | None:
     """Return the host accounts of the largest process, preferring one that runs a loop.
 
     The rest of the process tree is one part of those accounts.
     """
 
-    def importance(books: Books) -> tuple[bool, int]:
-        process = books.space.process
+    def importance(breakdown: Breakdown) -> tuple[bool, int]:
+        process = breakdown.space.process
         return bool(process.phases), max(sample.rss or 0 for sample in process.timeline.samples)
 
-    hosts = [books for books in all_books if not books.space.pool and all(books.total)]
+    hosts = [
+        breakdown for breakdown in breakdowns if not breakdown.space.pool and all(breakdown.total)
+    ]
     return max(hosts, key=importance, default=None)
 
 
-def describe_peak(books: Books) -> Memory:
+def describe_peak(breakdown: Breakdown) -> Memory:
     """Return the split at the job's peak, and how much each part had grown since the imports."""
-    process = books.space.process
-    peak_index = _find_peak_sample(books)
-    at_start = _parts_at(books, process.timeline.start)
-    at_peak = _parts_at(books, peak_index)
+    process = breakdown.space.process
+    peak_index = _find_peak_sample(breakdown)
+    at_start = _parts_at(breakdown, process.timeline.start)
+    at_peak = _parts_at(breakdown, peak_index)
     gained = {part: held - at_start[part] for part, held in at_peak.items()}
-    is_measured = process.has_ledger or (books.space.has_lines and not books.stages)
+    is_measured = process.has_ledger or (breakdown.space.has_lines and not breakdown.stages)
     return Memory(
-        peak=_make_split(books, at_peak),
-        growth=_make_split(books, gained),
+        peak=_make_split(breakdown, at_peak),
+        growth=_make_split(breakdown, gained),
         method=Method.MEASURED if is_measured else Method.ESTIMATED,
         pinned_bytes=process.timeline.samples[peak_index].pinned_size or None,
     )
 
 
-def _find_peak_sample(books: Books) -> int:
+def _find_peak_sample(breakdown: Breakdown) -> int:
     """Return the sample with the most resident, or one nearly as large with far more in use.
 
     What a job frees stays resident, so its largest moment may come after its fullest.
     """
-    peak, in_use = max(books.total), books.in_use[0]
-    largest = books.total.index(peak)
+    peak, in_use = max(breakdown.total), breakdown.in_use[0]
+    largest = breakdown.total.index(peak)
     threshold = (1 - _NEAR_PEAK_SHARE) * peak
-    near_peak = [index for index, resident in enumerate(books.total) if resident >= threshold]
+    near_peak = [index for index, resident in enumerate(breakdown.total) if resident >= threshold]
     fullest = max(near_peak, key=lambda index: in_use[index])
     if in_use[fullest] - in_use[largest] > _NEAR_PEAK_SHARE * peak:
         return fullest
     return largest
 
 
-def _parts_at(books: Books, index: int) -> dict[str, int]:
+def _parts_at(breakdown: Breakdown, index: int) -> dict[str, int]:
     """Map each part of the split to its resident bytes at a sample. They add up to the total."""
     exact = dict.fromkeys((holder.part for holder in Holder), 0.0)
-    for account in books.accounts:
+    for account in breakdown.accounts:
         exact[account.part] += account.resident[index]
     parts = {part: round(held) for part, held in exact.items()}
-    rounding_error = round(books.total[index]) - sum(parts.values())
+    rounding_error = round(breakdown.total[index]) - sum(parts.values())
     largest = max(parts, key=lambda part: parts[part])
     parts[largest] += rounding_error
     return parts
 
 
-def _make_split(books: Books, parts: Mapping[str, int]) -> Split:
+def _make_split(breakdown: Breakdown, parts: Mapping[str, int]) -> Split:
     """Return a split in which the parts that were not measured are None, and not 0."""
     split = Split(total=sum(parts.values()), **parts)
-    if not books.space.has_lines:
+    if not breakdown.space.has_lines:
         split = replace(split, lines=None)
-    if not books.space.process.timeline.live and not parts["allocator_slack"]:
+    if not breakdown.space.process.timeline.live and not parts["allocator_slack"]:
         split = replace(split, allocator_slack=None)
     return split
 
@@ -98,22 +100,22 @@ class _ChartedHolder:
     is_leaking: bool
 
 
-def describe_history(job: Job, books: Books, leaking: Collection[Account]) -> History:
+def describe_history(job: Job, breakdown: Breakdown, leaking: Collection[Account]) -> History:
     """Return memory over the run, by holder, at few enough samples to draw."""
-    process = books.space.process
+    process = breakdown.space.process
     samples = process.timeline.samples
     start_time = job.recording.streams[0].opened.time
     # The import itself is left out, unless the job had begun its work before it.
     first = min([process.timeline.start, *(phase.indices[0] for phase in process.phases)])
-    chosen = [first + index for index in _choose_samples(samples[first:], books.total[first:])]
+    chosen = [first + index for index in _choose_samples(samples[first:], breakdown.total[first:])]
 
-    splits = [_parts_at(books, index) for index in chosen]
+    splits = [_parts_at(breakdown, index) for index in chosen]
     totals = [sum(split.values()) for split in splits]
     least_bytes = max(_SMALLEST_BAND_SHARE * max(totals), MIB)
 
     # Each named holder is taken out of its part, and what is left of each part is one more band.
     bands = []
-    for holder in _largest_holders(books, leaking, least_bytes):
+    for holder in _largest_holders(breakdown, leaking, least_bytes):
         sizes = []
         for index, split in zip(chosen, splits, strict=True):
             held = min(int(holder.resident[index]), split[holder.band.part])
@@ -164,11 +166,11 @@ def _assign_slices(samples: Sequence[Sample], count: int) -> list[int]:
 
 
 def _largest_holders(
-    books: Books, leaking: Collection[Account], least_bytes: float
+    breakdown: Breakdown, leaking: Collection[Account], least_bytes: float
 ) -> list[_ChartedHolder]:
     """Return the lines and stages that get a band of their own, with those that leak first."""
     by_place: dict[tuple[str, str | None, str, int], list[Account]] = {}
-    for account in books.accounts:
+    for account in breakdown.accounts:
         if account.call and account.call.frames:
             frame = account.call.frames[0]
             file = account.space.process.places.file(frame)
@@ -177,7 +179,7 @@ def _largest_holders(
 
     holders = []
     for (part, stage, file, line), accounts in by_place.items():
-        resident = total((account.resident for account in accounts), len(books.total))
+        resident = total((account.resident for account in accounts), len(breakdown.total))
         if max(resident) >= least_bytes:
             band = Band(part=part, stage=stage, file=file, line=line, bytes=[])
             is_leaking = any(account in leaking for account in accounts)

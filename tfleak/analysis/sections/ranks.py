@@ -109,14 +109,14 @@ def rows_in_one_recording(
     """Return a row for each rank that one tfleak watched, as when it started their launcher."""
     by_rank: dict[int, list[Judgement]] = {}
     for judgement in judgements:
-        rank = judgement.books.space.process.rank
+        rank = judgement.breakdown.space.process.rank
         if rank is not None:
             by_rank.setdefault(rank, []).append(judgement)
     rows = []
     for rank, own in sorted(by_rank.items()):
         samples = []
         for judgement in own:
-            samples += judgement.books.space.process.timeline.samples
+            samples += judgement.breakdown.space.process.timeline.samples
         rows.append(
             RankRow(
                 rank=rank,
@@ -135,7 +135,7 @@ def _rank_verdict(rank: int, own: Sequence[Judgement], findings: Sequence[Findin
     if any(judgement.doubts for judgement in own):
         return Verdict.INCONCLUSIVE
     for judgement in own:
-        if any(phase.long_enough for phase in judgement.books.space.process.phases):
+        if any(phase.long_enough for phase in judgement.breakdown.space.process.phases):
             return Verdict.HEALTHY
     return Verdict.INCONCLUSIVE
 

@@ -7,14 +7,14 @@ AUTOTUNE may grow its buffers past the job's memory limit.
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from tfleak.analysis.accounts.books import Books
+from tfleak.analysis.accounts.breakdown import Breakdown
 from tfleak.analysis.model.api import Api
-from tfleak.analysis.model.arithmetic import BATCHES, INTERLEAVES, READERS, SHUFFLES, SOURCES
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.stages import Pipeline, Usage
 from tfleak.analysis.model.topology import reach
 from tfleak.recording.events import AUTOTUNE, Node
+from tfleak.recording.events.pipelines import BATCHES, INTERLEAVES, READERS, SHUFFLES, SOURCES
 from tfleak.report import InFlight, InFlightStage
 from tfleak.report.words import counted, round_down, size
 
@@ -32,20 +32,20 @@ _ADVISED_BUDGET_SHARE = 0.25  # of the limit
 _NOTABLE_PREFETCH_SHARE = 0.05
 
 
-def describe(books: Books) -> Iterator[InFlight]:
+def describe(breakdown: Breakdown) -> Iterator[InFlight]:
     """Yield the records in flight in each pipeline that is read.
 
     A pipeline that only feeds another is counted in that one.
     """
-    process = books.space.process
+    process = breakdown.space.process
     topology = process.topology
     read_stages = set()
     for consumer in topology.consumers:
         if consumer.node in topology.nodes:
             read_stages.add(topology.nodes[consumer.node].stage)
 
-    counter = _RecordCounter(process, books.stages)
-    for pipeline in books.space.pipelines:
+    counter = _RecordCounter(process, breakdown.stages)
+    for pipeline in breakdown.space.pipelines:
         nodes = [topology.members[usage.stage.id][-1] for usage in pipeline.usages]
         feeds_nothing = nodes[-1].outer is None and not topology.outputs[nodes[-1].id]
         if feeds_nothing or any(usage.stage.id in read_stages for usage in pipeline.usages):

@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass
 
 from tfleak.analysis import Usage
-from tfleak.analysis.model.arithmetic import BATCHES, SHUFFLES, SOURCES
 from tfleak.experiments.repro import elements
 from tfleak.experiments.repro.elements import Element
 from tfleak.experiments.repro.script import Original
 from tfleak.recording.events import Node
+from tfleak.recording.events.pipelines import BATCHES, SHUFFLES, SOURCES
 
 MAX_ELEMENTS = 2_000_000  # in one stage: more would take minutes to fill
 # These ops pass their elements on unchanged.

@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass
 
 from tfleak.analysis import DEFAULT_POLICY, Usage
-from tfleak.analysis.model.arithmetic import SOURCES
 from tfleak.experiments.repro.dataset_code import DatasetCode, divide_count
 from tfleak.experiments.repro.measurements import MAX_ELEMENTS, Target
 from tfleak.experiments.repro.script import (
@@ -17,6 +16,7 @@ from tfleak.experiments.repro.script import (
 )
 from tfleak.experiments.repro.stage_writer import NEVER_COMPLETE, Request, StageWriter
 from tfleak.recording.events import Consumer, Node
+from tfleak.recording.events.pipelines import SOURCES
 from tfleak.report.words import MIB, size
 
 _STEPS = 48

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from tfleak.analysis.model.arithmetic import BATCHES, INTERLEAVES, MAPS, SHUFFLES, SOURCES
 from tfleak.experiments.repro import elements
 from tfleak.experiments.repro.dataset_code import (
     ENDLESS,
@@ -23,6 +22,7 @@ from tfleak.experiments.repro.measurements import (
 from tfleak.experiments.repro.script import CannotRebuild, Original, indented
 from tfleak.experiments.repro.source_writer import SourceWriter, is_reader
 from tfleak.recording.events import AUTOTUNE, Node
+from tfleak.recording.events.pipelines import BATCHES, INTERLEAVES, MAPS, SHUFFLES, SOURCES
 from tfleak.report.words import size
 
 NEVER_COMPLETE = ("endless-cache", "unfinished-cache")

@@ -8,6 +8,14 @@ from tfleak.recording.events.common import Call, UserText
 # Values of a cardinality or a buffer size, as tf.data writes them.
 ENDLESS = AUTOTUNE = -1
 
+# The values of `Node.op`, by what the datasets do.
+SHUFFLES = ("Shuffle", "ShuffleAndRepeat")
+SOURCES = ("TensorSlice", "Tensor")
+READERS = ("TFRecord", "TextLine", "FixedLengthRecord")
+BATCHES = ("Batch", "ParallelBatch", "PaddedBatch", "MapAndBatch", "DenseToSparseBatch")
+MAPS = ("Map", "ParallelMap")
+INTERLEAVES = ("Interleave", "ParallelInterleave")
+
 
 @dataclass
 class Stage:

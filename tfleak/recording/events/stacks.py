@@ -5,6 +5,8 @@ from typing import List
 
 from tfleak.recording.events.common import UserText
 
+XLA = r"DeviceCompiler|XlaCompilationCache|xla::"  # matches the names of XLA's functions
+
 
 @dataclass
 class NativeFunction:

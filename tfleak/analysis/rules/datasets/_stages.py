@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import NamedTuple
 
-from tfleak.analysis.model.arithmetic import BATCHES, INTERLEAVES, MAPS, SHUFFLES
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.stages import Usage
 from tfleak.analysis.model.topology import reach
@@ -18,6 +17,7 @@ from tfleak.analysis.rules.rule import (
     stage_site,
 )
 from tfleak.recording.events import Node
+from tfleak.recording.events.pipelines import BATCHES, INTERLEAVES, MAPS, SHUFFLES
 from tfleak.report.fix_wording import SMALLER_BATCH
 from tfleak.report.fixes import (
     Advice,

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Hashable
 from dataclasses import replace
 
 from tfleak.analysis import trend
-from tfleak.analysis.model.arithmetic import BATCHES, INTERLEAVES, MAPS, READERS, SHUFFLES
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.stages import Usage
 from tfleak.analysis.rules.datasets._stages import (
@@ -24,6 +23,7 @@ from tfleak.analysis.rules.rule import (
     rule,
     stage_site,
 )
+from tfleak.recording.events.pipelines import BATCHES, INTERLEAVES, MAPS, READERS, SHUFFLES
 from tfleak.report import Kind
 from tfleak.report.fix_wording import SMALLER_BATCH, SMALLER_BATCH_OR_DTYPE
 from tfleak.report.fixes import (
@@ -319,7 +319,7 @@ def _responsible_stage(case: Case, usage: Usage) -> Usage:
         return usage
     batch_bytes = case.process.arithmetic.element_bytes(outputs[0]) or 0
     if batch_bytes >= _FUSED_BATCH_SHARE * usage.peak:
-        return case.books.stages.get(outputs[0].stage, usage)
+        return case.breakdown.stages.get(outputs[0].stage, usage)
     return usage
 
 

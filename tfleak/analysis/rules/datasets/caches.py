@@ -3,7 +3,6 @@
 from dataclasses import replace
 from itertools import groupby
 
-from tfleak.analysis.model.arithmetic import MAPS
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.stages import Usage
 from tfleak.analysis.rules.datasets._stages import (
@@ -28,6 +27,7 @@ from tfleak.analysis.rules.rule import (
 )
 from tfleak.analysis.trend import is_climbing
 from tfleak.recording.events import ENDLESS, Node
+from tfleak.recording.events.pipelines import MAPS
 from tfleak.report import Kind
 from tfleak.report.fixes import CacheFlaw, Effect, Fix, MoveStage, RemoveCache, SetArgument, either
 from tfleak.report.words import roughly

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from tfleak.analysis.accounts.piles import Pile, piling_up
-from tfleak.analysis.model.arithmetic import SOURCES
+from tfleak.analysis.accounts.live_datasets import LiveInstances, count_if_accumulating
 from tfleak.analysis.model.lines import place_of
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.stages import Usage
@@ -21,6 +20,7 @@ from tfleak.analysis.rules.rule import (
     line_site,
     rule,
 )
+from tfleak.recording.events.pipelines import SOURCES
 from tfleak.report import Kind
 from tfleak.report.fixes import Advice, Effect, Hoist, Hoisted
 from tfleak.report.words import size
@@ -36,48 +36,58 @@ from tfleak.report.words import size
 def pipeline_rebuilt(case: Case) -> Explanation | None:
     if not (case.shape.has_risen and case.process.graph_grows):
         return None
-    piles = [pile for pile in case.books.piles(case.process) if pile.graph_mode]
+    accumulating = [
+        instances
+        for instances in case.breakdown.live_instances(case.process)
+        if instances.graph_mode
+    ]
     usage = case.account.stage
     if usage:
-        if not any(usage.stage.id in pile.stages for pile in piles):
+        if not any(usage.stage.id in instances.stages for instances in accumulating):
             return None
         strength = Strength.FLAW
     # Most of the growth is in the graph's and the session's copies, which belong to no stage.
-    elif not piles or not (case.allocated_by_tensorflow or case.covers_all_lines):
+    elif not accumulating or not (case.allocated_by_tensorflow or case.covers_all_lines):
         return None
-    elif _line_builds_pipeline(case, piles):
+    elif _line_builds_pipeline(case, accumulating):
         strength = Strength.SEEN
     elif case.calls_at_line(case.repeated("graph-op")):
         strength = Strength.ALONGSIDE  # The line adds other ops to the graph.
     else:
         strength = Strength.COUNTED
-    return Explanation(strength, partial(_describe_rebuilt_pipeline, piles), group_keys=[SAME_KIND])
+    return Explanation(
+        strength, partial(_describe_rebuilt_pipeline, accumulating), group_keys=[SAME_KIND]
+    )
 
 
-def _line_builds_pipeline(case: Case, piles: Sequence[Pile]) -> bool:
+def _line_builds_pipeline(case: Case, accumulating: Sequence[LiveInstances]) -> bool:
     """Return whether the account's line makes one of the accumulating iterators or stages."""
     line = case.account.line
     if not line:
         return False
     calls = []
-    for pile in piles:
-        calls.append(pile.call)
-        calls.extend(case.account.space.stages[stage_id].stage.call for stage_id in pile.stages)
+    for instances in accumulating:
+        calls.append(instances.call)
+        calls.extend(
+            case.account.space.stages[stage_id].stage.call for stage_id in instances.stages
+        )
     return any(call.frames and place_of(call.frames[0]) == line.place for call in calls)
 
 
-def _describe_rebuilt_pipeline(piles: Sequence[Pile], footprint: Footprint) -> Description:
+def _describe_rebuilt_pipeline(
+    accumulating: Sequence[LiveInstances], footprint: Footprint
+) -> Description:
     process = footprint.main_case.process
     stages = footprint.main_case.account.space.stages
 
-    def importance(pile: Pile) -> tuple[float, bool]:
-        return sum(stages[stage_id].peak for stage_id in pile.stages), pile.of_iterators
+    def importance(instances: LiveInstances) -> tuple[float, bool]:
+        return sum(stages[stage_id].peak for stage_id in instances.stages), instances.are_iterators
 
-    pile = max(piles, key=importance)
-    usages = [stages[stage_id] for stage_id in sorted(pile.stages)]
+    instances = max(accumulating, key=importance)
+    usages = [stages[stage_id] for stage_id in sorted(instances.stages)]
     largest = max(usages, key=lambda usage: usage.peak)
     nodes = process.timeline.graph_nodes
-    call = pile.call if pile.of_iterators else largest.stage.call
+    call = instances.call if instances.are_iterators else largest.stage.call
     has_data = any(usage.node.op in SOURCES for usage in usages)
     build_once = Hoist(
         site=line_site(process, call.frames[0], call.name) if call.frames else None,
@@ -88,7 +98,7 @@ def _describe_rebuilt_pipeline(piles: Sequence[Pile], footprint: Footprint) -> D
         summary=f"the input pipeline is added to the graph again in every {footprint.unit}",
         evidence=[
             f"Each {footprint.unit} adds {_describe_addition(process, usages)}. There are now"
-            f" {pile.alive:,}.",
+            f" {instances.alive:,}.",
             f"Graph: {nodes[0]:,} -> {max(nodes):,} nodes. A graph never drops a node, so `del` and"
             " `gc.collect()` cannot free them.",
         ],
@@ -99,7 +109,7 @@ def _describe_rebuilt_pipeline(piles: Sequence[Pile], footprint: Footprint) -> D
 
 
 def _describe_addition(process: Process, usages: Sequence[Usage]) -> str:
-    if not any(piling_up(process, usage.node.id) for usage in usages):
+    if not any(count_if_accumulating(process, usage.node.id) for usage in usages):
         return "an iterator to the graph, with buffers of its own"
     sources = [
         usage
@@ -141,27 +151,28 @@ def _explain_kept(case: Case, thing: str) -> Explanation | None:
     usage, process = case.account.stage, case.process
     if not (usage and case.shape.grows):
         return None
-    pile = next((pile for pile in case.books.piles(process) if usage.stage.id in pile.stages), None)
-    if pile is None:
+    instances = case.breakdown.live_instances_with(process, usage)
+    if instances is None:
         return None
-    usages = [case.account.space.stages[stage_id] for stage_id in pile.stages]
+    usages = [case.account.space.stages[stage_id] for stage_id in instances.stages]
     largest = max(usages, key=lambda usage: usage.peak)
     # The data of a source or a cache belongs to the dataset. Other buffers belong to the iterator.
-    in_dataset = largest.node.op in (*SOURCES, "Cache") and piling_up(process, largest.node.id)
-    owner = "iterator" if pile.of_iterators and not in_dataset else "dataset"
+    is_shared_by_iterators = largest.node.op in (*SOURCES, "Cache")
+    in_dataset = is_shared_by_iterators and count_if_accumulating(process, largest.node.id)
+    owner = "iterator" if instances.are_iterators and not in_dataset else "dataset"
     if thing != owner:
         return None
     return Explanation(
-        Strength.SEEN, partial(_describe_kept, pile, thing), group_keys=[pile.subject]
+        Strength.SEEN, partial(_describe_kept, instances, thing), group_keys=[instances.subject]
     )
 
 
-def _describe_kept(pile: Pile, thing: str, footprint: Footprint) -> Description:
+def _describe_kept(instances: LiveInstances, thing: str, footprint: Footprint) -> Description:
     case = footprint.main_case
     largest, stages = case.account.stage, case.account.space.stages
     assert largest
-    node_ids = [stages[stage_id].node.id for stage_id in pile.stages]
-    keeper = case.process.holder_of({pile.subject, *node_ids})
+    node_ids = [stages[stage_id].node.id for stage_id in instances.stages]
+    keeper = case.process.holder_of({instances.subject, *node_ids})
     reason = "something in the program refers to them or to something built from them"
     store_less = Advice(
         f"Find the list, dict or object that stores each {thing}, and store only the results that"
@@ -183,11 +194,11 @@ def _describe_kept(pile: Pile, thing: str, footprint: Footprint) -> Description:
     return Description(
         summary=f"a new {thing} is made in every {footprint.unit}, and the old ones are kept",
         evidence=[
-            f"{pile.alive:,} {thing}s made by this line still exist, because {reason}.",
-            f"Each keeps {size(footprint.held / pile.alive)}, mostly in {case.account.name}.",
+            f"{instances.alive:,} {thing}s made by this line still exist, because {reason}.",
+            f"Each keeps {size(footprint.held / instances.alive)}, mostly in {case.account.name}.",
         ],
         fixes=[store_less, make_once],
-        call=pile.call if thing == "iterator" else largest.stage.call,
+        call=instances.call if thing == "iterator" else largest.stage.call,
         stage=largest,
         kept_by=keeper.reference.expression if keeper else None,
     )

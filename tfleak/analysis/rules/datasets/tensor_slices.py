@@ -4,7 +4,6 @@ import re
 from functools import partial
 from statistics import median
 
-from tfleak.analysis.model.arithmetic import SOURCES
 from tfleak.analysis.model.devices import DevicePool
 from tfleak.analysis.model.lines import place_of
 from tfleak.analysis.model.process import Process
@@ -19,6 +18,7 @@ from tfleak.analysis.rules.rule import (
     rule,
     stage_site,
 )
+from tfleak.recording.events.pipelines import SOURCES
 from tfleak.report import Kind
 from tfleak.report.fixes import Advice, BuildOnCpu, Effect, FeedPlaceholder, Fix, StreamData, either
 from tfleak.report.words import size

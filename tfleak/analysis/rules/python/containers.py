@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tfleak.analysis.accounts.shapes import Form
-from tfleak.analysis.model.keepers import Kept
+from tfleak.analysis.model.keepers import KeeperHistory
 from tfleak.analysis.model.lines import place_of
 from tfleak.analysis.model.timeline import Series
 from tfleak.analysis.rules import keepers
@@ -92,8 +92,8 @@ def _unbounded_share(case: Case) -> float:
     """Return the fraction of the account that is in growing keepers with no limit."""
     return sum(
         share
-        for kept, share in keepers.shares(case).items()
-        if not kept.limits and keepers.may_be_growing(case, kept)
+        for history, share in keepers.shares(case).items()
+        if not history.limits and keepers.may_be_growing(case, history)
     )
 
 
@@ -102,13 +102,13 @@ def _find_bounds(case: Case) -> list[_Bound]:
     bounds = []
     shares = keepers.shares(case)
     if not shares and case.shape.has_risen:
-        for kept in keepers.opaque_collections(case):
-            if _is_fed_by_account(case, kept):
-                shares[kept] = 1
-    for kept, share in shares.items():
-        if kept.limits and _limit_bounds_bytes(case, kept):
-            sample, container = _first_at_fullest(kept.limits)
-            bounds.append(_Bound(sample, container, kept.keeper, share))
+        for history in keepers.opaque_collections(case):
+            if _is_fed_by_account(case, history):
+                shares[history] = 1
+    for history, share in shares.items():
+        if history.limits and _limit_bounds_bytes(case, history):
+            sample, container = _first_at_fullest(history.limits)
+            bounds.append(_Bound(sample, container, history.keeper, share))
     if not case.shape.has_risen:
         return bounds
     # A recording from before there were surveys does not say which line fills a container. So a
@@ -126,18 +126,20 @@ def _first_at_fullest(states: Sequence[tuple[int, Container]]) -> tuple[int, Con
     return max(states, key=lambda state: (state[1].items, -state[0]))
 
 
-def _is_fed_by_account(case: Case, kept: Kept) -> bool:
+def _is_fed_by_account(case: Case, history: KeeperHistory) -> bool:
     """Return whether the account's line stores into the keeper, or its library is in it."""
     line = case.account.line
-    stores_here = line and not line.places.isdisjoint(map(place_of, kept.keeper.stores))
-    return bool(stores_here) or case.account.library in kept.keeper.libraries
+    stores_here = line and not line.places.isdisjoint(map(place_of, history.keeper.stores))
+    return bool(stores_here) or case.account.library in history.keeper.libraries
 
 
-def _limit_bounds_bytes(case: Case, kept: Kept) -> bool:
+def _limit_bounds_bytes(case: Case, history: KeeperHistory) -> bool:
     """Return whether the keeper's limit on items also limits its bytes."""
-    first, last = kept.limits[0][1], kept.limits[-1][1]
+    first, last = history.limits[0][1], history.limits[-1][1]
     if first.kind == "slots":  # any list can have a None in it
-        return len(kept.sightings) > 1 and len({seen.items for _, seen in kept.sightings}) == 1
+        return (
+            len(history.sightings) > 1 and len({seen.items for _, seen in history.sightings}) == 1
+        )
     capacity_grows = (last.capacity or 0) > _CAPACITY_GROWTH * (first.capacity or math.inf)
     items_grow = last.item_bytes > _ITEM_GROWTH * first.item_bytes and case.shape.grows
     return not (capacity_grows or items_grow)
@@ -265,9 +267,11 @@ def filled_container(case: Case) -> Explanation | None:
         return None
     shares = keepers.shares(case) if shape.has_risen or shape.jumps > 1 else {}
     containers = [
-        kept for kept in shares if kept.keeper.items and not keepers.is_in_tensorflow(kept)
+        history
+        for history in shares
+        if history.keeper.items and not keepers.is_in_tensorflow(history)
     ]
-    if sum(shares[kept] for kept in containers) < case.policy.cause_share:
+    if sum(shares[history] for history in containers) < case.policy.cause_share:
         return None
     keeper = containers[0].keeper
 
@@ -290,7 +294,7 @@ def filled_container(case: Case) -> Explanation | None:
     else:
         template = "filled as the job ran, and stopped at {held}."
     strength = Strength.COUNTED if keepers.holds_tensorflow_object(containers[0]) else Strength.SEEN
-    group_keys = [kept.keeper.id for kept in containers]
+    group_keys = [history.keeper.id for history in containers]
     return Explanation(strength, partial(_describe_filled, keeper, template), group_keys=group_keys)
 
 

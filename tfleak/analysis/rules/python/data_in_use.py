@@ -5,7 +5,6 @@ import re
 from tfleak.analysis import trend
 from tfleak.analysis.accounts.account import Holder
 from tfleak.analysis.accounts.shapes import Form
-from tfleak.analysis.model.stages import Usage
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import Case, Explanation, Strength, rule
 
@@ -39,12 +38,13 @@ def loaded(case: Case) -> Explanation | None:
         return None
     if not (shape.phase.is_preparation or _precedes_training(case) or _is_read_by_a_loop(case)):
         return None
-    if account.stage and not _is_piled_up(case, account.stage):
+    # A stage holds loaded data only if it is built many times, as with one dataset for each class.
+    if account.stage and not case.breakdown.live_instances_with(case.process, account.stage):
         return None
     shares = keepers.shares(case)
-    unread_share = sum(share for kept, share in shares.items() if kept.is_unread)
+    unread_share = sum(share for history, share in shares.items() if history.is_unread)
     is_unreachable = not shares and _looks_like_lost_native_memory(case)
-    has_limit = any(kept.limits and kept.limits[-1][1].kind != "slots" for kept in shares)
+    has_limit = any(history.limits and history.limits[-1][1].kind != "slots" for history in shares)
     if unread_share >= case.policy.cause_share or is_unreachable or has_limit:
         return None
     return Explanation(Strength.PURPOSE, is_loaded=True)
@@ -68,12 +68,12 @@ def _is_read_by_a_loop(case: Case) -> bool:
         return False
     headers = [
         later.code.frame.source
-        for later in case.books.space.process.phases
+        for later in case.breakdown.space.process.phases
         if later.code and later.long_enough and later.indices[0] > phase.indices[-1]
     ]
     read = 0.0
-    for kept, share in keepers.shares(case).items():
-        name = re.escape(kept.keeper.reference.expression.rpartition(".")[2])
+    for history, share in keepers.shares(case).items():
+        name = re.escape(history.keeper.reference.expression.rpartition(".")[2])
         if any(re.search(rf"\bin\b.*\b{name}(?!\w)", header) for header in headers):
             read += share
     return read >= case.policy.cause_share
@@ -84,7 +84,7 @@ def _precedes_training(case: Case) -> bool:
 
     This finds loading within one loop, such as the loop over a single seed or fold.
     """
-    shape, samples = case.shape, case.books.space.process.timeline.samples
+    shape, samples = case.shape, case.breakdown.space.process.timeline.samples
     if shape.form is not Form.FILLED or case.account.stage:
         return False
 
@@ -93,11 +93,6 @@ def _precedes_training(case: Case) -> bool:
 
     when_filled = training_done(shape.end)
     return training_done(shape.onset) == when_filled and training_done(-1) != when_filled
-
-
-def _is_piled_up(case: Case, usage: Usage) -> bool:
-    """Return whether the stage is built many times, as with one small dataset for each class."""
-    return any(usage.stage.id in pile.stages for pile in case.books.piles(case.process))
 
 
 @rule(None, "It only takes the place of other memory, as when a replay buffer is overwritten.")
@@ -116,7 +111,7 @@ def turnover(case: Case) -> Explanation | None:
 def _others_fell_as_much(case: Case) -> bool:
     """Return whether one other account, or all together, lost about as much as this one gained."""
     shape = case.shape
-    falls = [fall.gained for _, fall in case.books.shrunk if fall.phase is shape.phase]
+    falls = [fall.gained for _, fall in case.breakdown.shrinking_lines if fall.phase is shape.phase]
     allowed_error = _MOVE_TOLERANCE * shape.gained
     return any(abs(fall - shape.gained) <= allowed_error for fall in (*falls, sum(falls)))
 
@@ -124,7 +119,7 @@ def _others_fell_as_much(case: Case) -> bool:
 def _total_stayed_flat(case: Case) -> bool:
     """Return whether every measure of total memory in use hardly rose while this account did."""
     shape, policy = case.shape, case.policy
-    for total in case.books.in_use:
+    for total in case.breakdown.in_use:
         level = trend.sustained_level(total[shape.onset : shape.end + 1], policy)
         baseline = min(total[max(shape.onset - 1, 0) : shape.end + 1])
         if level - baseline >= _FLAT_TOTAL_SHARE * shape.gained:

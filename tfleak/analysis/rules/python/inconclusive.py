@@ -20,12 +20,12 @@ def first_epoch_cache(case: Case) -> Explanation | None:
     if not shape.growth or shape.gained < policy.least_leak or not _grew_in_first_epoch(case):
         return None
     limit = case.account.space.limit
-    if limit and max(case.books.total) >= policy.at_the_limit * limit:
+    if limit and max(case.breakdown.total) >= policy.at_the_limit * limit:
         return None  # the job would not live to see the cache stop
     caches = {
-        kept: share
-        for kept, share in keepers.shares(case).items()
-        if kept.keeper.use == "cache" and not keepers.holds_tensorflow_object(kept)
+        history: share
+        for history, share in keepers.shares(case).items()
+        if history.keeper.use == "cache" and not keepers.holds_tensorflow_object(history)
     }
     if sum(caches.values()) < policy.cause_share:
         return None
@@ -45,16 +45,16 @@ def made_anew_each_round(case: Case) -> Explanation | None:
     shape, policy = case.shape, case.policy
     if not shape.growth or shape.gained < policy.least_leak or case.account.is_worker:
         return None
-    for kept, share in keepers.shares(case).items():
-        name = kept.keeper.reference.expression.rpartition(".")[2]
+    for history, share in keepers.shares(case).items():
+        name = history.keeper.reference.expression.rpartition(".")[2]
         found = _unfinished_round(case, name) if share >= policy.cause_share else None
         if found is None:
             continue
         loop, part_done = found
         at_round_end, limit = shape.gained / part_done, case.account.space.limit
-        if limit and max(case.books.total) - shape.gained + at_round_end >= limit:
+        if limit and max(case.breakdown.total) - shape.gained + at_round_end >= limit:
             return None  # the job would not live to see the round end
-        subject = keepers.describe_as_subject(kept.keeper.reference)
+        subject = keepers.describe_as_subject(history.keeper.reference)
         doubt = (
             f"{subject} gains {size(shape.growth.bytes)} per"
             f" {shape.growth.per} from {case.account.name}, but the loop at"
@@ -62,7 +62,7 @@ def made_anew_each_round(case: Case) -> Explanation | None:
             f" about {size(at_round_end)} when this one ends. Run two rounds to see whether that"
             " is freed."
         )
-        return Explanation(Strength.PURPOSE, group_keys=[kept.keeper.id], doubt=doubt)
+        return Explanation(Strength.PURPOSE, group_keys=[history.keeper.id], doubt=doubt)
     return None
 
 
@@ -87,7 +87,7 @@ def _grew_in_first_epoch(case: Case) -> bool:
     phase = case.shape.phase
     if phase is None:
         return False
-    counters = case.books.space.process.counters
+    counters = case.breakdown.space.process.counters
     if phase.kind == "fit":
         counter = counters.epochs
     elif phase.kind == "loop" and (phase.unit == "epoch" or phase.is_nested):
@@ -115,8 +115,8 @@ _OWN_GROWTH_SHARE = 0.25
 def replaced(case: Case) -> Explanation | None:
     if not case.shape.growth or not case.account.line:
         return None
-    variables = [kept for kept in keepers.shares(case) if kept.is_users]
-    if not variables or any(kept.keeper.use != "afresh" for kept in variables):
+    variables = [history for history in keepers.shares(case) if history.is_user_owned]
+    if not variables or any(history.keeper.use != "afresh" for history in variables):
         return None
     # A queue, say, may keep the earlier ones. Then the variable itself does not grow.
     grown = variables[0].keeper.bytes - variables[0].sightings[0][1].bytes

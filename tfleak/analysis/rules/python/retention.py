@@ -7,7 +7,7 @@ from functools import partial
 
 from tfleak.analysis.accounts.shapes import Form
 from tfleak.analysis.model import remedies
-from tfleak.analysis.model.keepers import Kept
+from tfleak.analysis.model.keepers import KeeperHistory
 from tfleak.analysis.model.lines import LineUsage, Place, place_of
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.python._keeper_fixes import advise_on_keeper, is_mostly_pinned, kind_of
@@ -43,8 +43,8 @@ def _retention_rule(kind: Kind, cause: str, fix: str) -> Rule:
             return None
         describe = partial(_describe_retention, found)
         keys: list[Hashable] = []
-        for kept in found:
-            keys.extend(_grouping_keys(case, kept))
+        for history in found:
+            keys.extend(_grouping_keys(case, history))
         is_waste = kind in (Kind.STORED_EXCEPTIONS, Kind.PINNED_VIEWS) and strength is Strength.SEEN
         phase = case.shape.phase
         if is_waste and phase is not None and phase.is_preparation:
@@ -75,53 +75,57 @@ ever_more_views = _retention_rule(
 )
 
 
-def _find_keepers(case: Case) -> tuple[list[Kept], Strength]:
+def _find_keepers(case: Case) -> tuple[list[KeeperHistory], Strength]:
     """Return the growing keepers of the account, main one first, and the evidence's strength."""
     policy, line = case.policy, case.account.line
     shares = {
-        kept: share
-        for kept, share in keepers.shares(case).items()
-        if keepers.may_be_growing(case, kept) and not keepers.is_in_tensorflow(kept)
+        history: share
+        for history, share in keepers.shares(case).items()
+        if keepers.may_be_growing(case, history) and not keepers.is_in_tensorflow(history)
     }
     if sum(shares.values()) >= policy.cause_share:
         min_share = _LESSER_KEEPER_SHARE * max(shares.values())
-        found = [kept for kept, share in shares.items() if share >= min_share]
-        found.sort(key=lambda kept: bool(kept.limits))  # Those with no limit come first.
+        found = [history for history, share in shares.items() if share >= min_share]
+        found.sort(key=lambda history: bool(history.limits))  # Those with no limit come first.
         strength = Strength.SEEN if _holds_plain_user_data(case, found[0]) else Strength.COUNTED
         return found, strength
     # A survey sees only the Python side of a library's objects, so go by their growing number.
-    for kept in keepers.opaque_collections(case):
-        stores_here = line and not line.places.isdisjoint(map(place_of, kept.keeper.stores))
-        if kept in shares or stores_here or case.account.library in kept.keeper.libraries:
-            return [kept], Strength.COUNTED
-    for kept in keepers.opaque_collections(case):
+    for history in keepers.opaque_collections(case):
+        stores_here = line and not line.places.isdisjoint(map(place_of, history.keeper.stores))
+        if history in shares or stores_here or case.account.library in history.keeper.libraries:
+            return [history], Strength.COUNTED
+    for history in keepers.opaque_collections(case):
         if case.covers_all_lines or (
-            case.allocated_by_tensorflow and keepers.holds_tensorflow_object(kept)
+            case.allocated_by_tensorflow and keepers.holds_tensorflow_object(history)
         ):
-            return [kept], Strength.BY_ELIMINATION
+            return [history], Strength.BY_ELIMINATION
     return [], Strength.PRESUMED
 
 
-def _holds_plain_user_data(case: Case, kept: Kept) -> bool:
+def _holds_plain_user_data(case: Case, history: KeeperHistory) -> bool:
     """Return whether the keeper is the user's, and no library or TensorFlow object is involved."""
-    if not kept.is_users or kept.keeper.inside or keepers.holds_tensorflow_object(kept):
+    if (
+        not history.is_user_owned
+        or history.keeper.inside
+        or keepers.holds_tensorflow_object(history)
+    ):
         return False
-    return not (kept.keeper.link == "library" and case.allocated_by_tensorflow)
+    return not (history.keeper.link == "library" and case.allocated_by_tensorflow)
 
 
-def _grouping_keys(case: Case, kept: Kept) -> Iterator[Hashable]:
+def _grouping_keys(case: Case, history: KeeperHistory) -> Iterator[Hashable]:
     """Yield the keys by which accounts are grouped into one finding for this keeper.
 
     Containers of one type and length on nearby lines, such as states and actions, are one record.
     """
-    keeper = kept.keeper
+    keeper = history.keeper
     yield keeper.id
     if keeper.items:
         for place in case.nearby_lines:
-            yield keeper.type, kept.at, keeper.items, place
+            yield keeper.type, history.fullest_sample, keeper.items, place
 
 
-def _describe_retention(found: Sequence[Kept], footprint: Footprint) -> Description:
+def _describe_retention(found: Sequence[KeeperHistory], footprint: Footprint) -> Description:
     case = footprint.main_case
     keeper = found[0].keeper
     name = keeper.reference.expression
@@ -151,9 +155,9 @@ def _describe_other_keepers(cases: Sequence[Case], main_name: str) -> list[str]:
     names = []
     for case in cases:
         found, _ = _find_keepers(case)
-        for kept in found:
-            name = kept.keeper.reference.expression
-            if kept.keeper.items and name != main_name and name not in names:
+        for history in found:
+            name = history.keeper.reference.expression
+            if history.keeper.items and name != main_name and name not in names:
                 names.append(name)
     if not names:
         return []
@@ -171,8 +175,8 @@ def _describe_other_lines(cases: Sequence[Case], main_name: str) -> list[str]:
     return [f"It also keeps {size(gained)} from {name}." for name, gained in largest]
 
 
-def _describe_main_keeper(case: Case, kept: Kept, footprint: Footprint) -> str:
-    keeper = kept.keeper
+def _describe_main_keeper(case: Case, history: KeeperHistory, footprint: Footprint) -> str:
+    keeper = history.keeper
     name = keepers.describe_reference(keeper.reference)
     contents = keepers.describe_contents(keeper)
     if keeper.inside:
@@ -182,20 +186,20 @@ def _describe_main_keeper(case: Case, kept: Kept, footprint: Footprint) -> str:
         return f"{subject} is {contents} that gets larger."
     if keeper.link == "chain":
         return f"It is kept by {name}: {contents}."
-    pace = _describe_pace(case, kept, footprint.unit)
-    if _to_lead_sample(case, kept.at) >= case.shape.end:
+    pace = _describe_pace(case, history, footprint.unit)
+    if _to_lead_sample(case, history.fullest_sample) >= case.shape.end:
         return f"{subject} is {contents}{pace}."
     return f"{subject} was {contents} when last seen{pace}."
 
 
-def _describe_pace(case: Case, kept: Kept, per: str) -> str:
+def _describe_pace(case: Case, history: KeeperHistory, per: str) -> str:
     """Return a clause such as ", and gains 1 each step", or "" if that rate is unknown."""
     phase = case.shape.phase
     if not phase or all(axis.unit != per for axis in phase.axes):
         return ""
-    items_gained = kept.keeper.items or 0
-    if kept.earlier:
-        earlier_sample, earlier_keeper = kept.earlier
+    items_gained = history.keeper.items or 0
+    if history.earlier:
+        earlier_sample, earlier_keeper = history.earlier
         start = _to_lead_sample(case, earlier_sample)
         items_gained -= earlier_keeper.items or 0
     elif case.account.is_worker or not phase.seen_from_start:
@@ -204,7 +208,9 @@ def _describe_pace(case: Case, kept: Kept, per: str) -> str:
         start = max(case.shape.onset - 1, 0)
     if items_gained <= 0:
         return ""
-    repetitions = phase.repetitions_between(per, start, _to_lead_sample(case, kept.at))
+    repetitions = phase.repetitions_between(
+        per, start, _to_lead_sample(case, history.fullest_sample)
+    )
     if not repetitions:
         return ""
     repetitions_per_item = round(repetitions / items_gained)
@@ -216,7 +222,7 @@ def _describe_pace(case: Case, kept: Kept, per: str) -> str:
 def _to_lead_sample(case: Case, sample: int) -> int:
     """Convert a sample index of the account's own process to one of the lead process."""
     time = case.process.timeline.times[sample]
-    return bisect_left(case.books.space.process.timeline.times, time)
+    return bisect_left(case.breakdown.space.process.timeline.times, time)
 
 
 # Small slices that keep large arrays alive, and are no longer added to
@@ -250,10 +256,12 @@ def pinned_views(case: Case) -> Explanation | None:
 
 def _find_keeper_of_views(case: Case) -> Keeper | None:
     """Return the user's unbounded container that holds most of the account through views."""
-    for kept, share in keepers.shares(case).items():
-        is_candidate = share >= case.policy.cause_share and kept.is_users and not kept.limits
-        if is_candidate and is_mostly_pinned(kept.keeper):
-            return kept.keeper
+    for history, share in keepers.shares(case).items():
+        is_candidate = (
+            share >= case.policy.cause_share and history.is_user_owned and not history.limits
+        )
+        if is_candidate and is_mostly_pinned(history.keeper):
+            return history.keeper
     return None
 
 

@@ -98,7 +98,7 @@ def _explain_slack(allocator: str, why: str, fixes: Sequence[Fix]) -> Explanatio
                 f"The process has up to {size(peak)} in RAM, of which {size(footprint.held)} has"
                 " been freed. This is not a leak: the job can reuse it.",
                 why,
-                *freed_but_resident(case.books),
+                *freed_but_resident(case.breakdown),
             ],
             fixes=fixes,
             states_size=True,

@@ -29,7 +29,7 @@ def _is_unreferenced(case: Case, line: LineUsage) -> bool:
     candidates = list(heap.by_line.get(line.id, ()))
     if heap.garbage:
         candidates.append(heap.garbage)
-    is_kept = any(keepers.holds_part_of_account(case, kept.keeper) for kept in candidates)
+    is_kept = any(keepers.holds_part_of_account(case, history.keeper) for history in candidates)
     return line.id in heap.searched and not is_kept and case.outlasts_the_job
 
 

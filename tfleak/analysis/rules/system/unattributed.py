@@ -5,7 +5,6 @@ from itertools import pairwise
 
 from tfleak.analysis import trend
 from tfleak.analysis.accounts.account import Holder
-from tfleak.analysis.accounts.mapped import newly_mapped_share
 from tfleak.analysis.accounts.shapes import Form
 from tfleak.analysis.model.timeline import Series
 from tfleak.analysis.rules import keepers
@@ -33,10 +32,10 @@ def bookkeeping(case: Case) -> Explanation | None:
     shape = case.shape
     if case.account.holder not in _REMAINDERS or not shape.has_risen or not shape.phase:
         return None
-    other_growth = case.books.grown.get(shape.phase, 0)
+    other_growth = case.breakdown.named_growth.get(shape.phase, 0)
     # Where TensorFlow's bookkeeping for a stage is not measured, the estimate may be well short.
     margin = 0
-    for usage in case.books.stages.values():
+    for usage in case.breakdown.stages.values():
         if not usage.is_overhead_measured and not usage.is_graph_constant:
             margin += _OVERHEAD_ERROR_FACTOR * usage.peak_overhead
     if other_growth and shape.gained <= _BOOKKEEPING_SHARE * other_growth + margin:
@@ -65,7 +64,7 @@ def reserved_earlier(case: Case) -> Explanation | None:
 
 def _is_in_old_mappings(case: Case) -> bool:
     """Return whether nearly all of the growth is in address space that was mapped earlier."""
-    new_share = newly_mapped_share(case.account, case.books)
+    new_share = case.breakdown.newly_mapped_share(case.account)
     return new_share is not None and new_share < _NEW_MAPPINGS_SHARE
 
 
@@ -184,11 +183,11 @@ def children_pile_up(case: Case) -> Explanation | None:
     is_steady_worker = case.account.is_worker and not case.shape.growth
     if case.account.holder is not Holder.CHILDREN and not is_steady_worker:
         return None
-    count_shape = case.books.more_children
+    count_shape = case.breakdown.child_count_shape
     if not (count_shape and count_shape.grows and count_shape.gained >= case.policy.fewest_rises):
         return None
-    lead = case.books.space.process
-    count = round(max(case.books.children))
+    lead = case.breakdown.space.process
+    count = round(max(case.breakdown.child_counts))
     starts = [repeat for repeat in lead.repeats if repeat.kind == "process"]
     return Explanation(
         Strength.COUNTED,
@@ -225,7 +224,7 @@ def child_processes(case: Case) -> Explanation | None:
         return None
     # Some growth is normal. A child's resident memory creeps up as it touches inherited pages, and
     # tfleak starts to watch it only late.
-    attributed_bytes = sum(account.peak for account in case.books.accounts if account.is_worker)
+    attributed_bytes = sum(account.peak for account in case.breakdown.accounts if account.is_worker)
     if case.shape.gained < max(case.policy.least_retained, attributed_bytes):
         return Explanation(Strength.BY_ELIMINATION)
     fix = Advice(
@@ -263,13 +262,14 @@ def replaces_older(case: Case) -> Explanation | None:
     if not (case.process.is_injected and has_grown and (account.line or account.stage)):
         return None
     own_rise = _steady_rise(case, account.bytes)
-    total_rise = max(_steady_rise(case, series) for series in case.books.in_use)
+    total_rise = max(_steady_rise(case, series) for series in case.breakdown.in_use)
     # Where the accounts rose by more than the process did, older memory must have been freed.
     freed = _attributed_rise(case) - total_rise
     if own_rise <= 0 or freed < policy.cause_share * own_rise:
         return None
     keeper_grew = any(
-        kept.earlier and keepers.may_be_growing(case, kept) for kept in keepers.shares(case)
+        history.earlier and keepers.may_be_growing(case, history)
+        for history in keepers.shares(case)
     )
     if keeper_grew and total_rise >= policy.cause_share * own_rise:
         return None
@@ -289,9 +289,11 @@ def _attributed_rise(case: Case) -> float:
 
     Those of constant size count only if this account is one of them.
     """
-    accounts = [account for account in case.books.accounts if account.line or account.stage]
+    accounts = [account for account in case.breakdown.accounts if account.line or account.stage]
     if not _has_constant_size(case):
-        accounts = [other for other in accounts if not _has_constant_size(Case(other, case.books))]
+        accounts = [
+            other for other in accounts if not _has_constant_size(Case(other, case.breakdown))
+        ]
     return sum(_steady_rise(case, account.bytes) for account in accounts)
 
 
@@ -314,6 +316,6 @@ def _has_constant_size(case: Case) -> bool:
         return case.account.stage.bound in ("fixed", "autotuned")
     shares = keepers.shares(case)
     constant_share = sum(
-        share for kept, share in shares.items() if not keepers.may_be_growing(case, kept)
+        share for history, share in shares.items() if not keepers.may_be_growing(case, history)
     )
     return constant_share >= case.policy.cause_share

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from tfleak.analysis.model.activities import Repeat
-from tfleak.analysis.model.lines import XLA
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import Case, Strength
 from tfleak.recording.events import Keeper
+from tfleak.recording.events.stacks import XLA
 from tfleak.report import Kind
 
 # Repeated calls

@@ -153,9 +153,9 @@ def saved_models(case: Case) -> Explanation | None:
 
 def _find_collection(case: Case) -> Keeper | None:
     """Return a growing collection of the user's that holds part of the account."""
-    for kept in keepers.opaque_collections(case):
-        if keepers.holds_part_of_account(case, kept.keeper):
-            return kept.keeper
+    for history in keepers.opaque_collections(case):
+        if keepers.holds_part_of_account(case, history.keeper):
+            return history.keeper
     return None
 
 

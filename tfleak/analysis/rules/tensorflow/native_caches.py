@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from tfleak.analysis.model import remedies
-from tfleak.analysis.model.lines import XLA, LineUsage
+from tfleak.analysis.model.lines import LineUsage
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import (
@@ -20,6 +20,7 @@ from tfleak.analysis.rules.rule import (
 from tfleak.analysis.rules.tensorflow._links import KERNELS, ONEDNN, grows_in, has_known_cache
 from tfleak.analysis.rules.unexplained import describe_other_growth
 from tfleak.recording.events import Keeper
+from tfleak.recording.events.stacks import XLA
 from tfleak.report import Kind
 from tfleak.report.fix_wording import PADDING
 from tfleak.report.fixes import (
@@ -210,8 +211,8 @@ def inside_tensorflow(case: Case) -> Explanation | None:
         _, last_survey = heap.surveys[-1]
         if not last_survey.complete:
             return None
-    for kept in keepers.opaque_collections(case):
-        if kept.earlier and kept.keeper.link == "library":
+    for history in keepers.opaque_collections(case):
+        if history.earlier and history.keeper.link == "library":
             return None
     registry = _find_tensorflow_global(case)
     was_searched = (
@@ -228,9 +229,9 @@ def inside_tensorflow(case: Case) -> Explanation | None:
 
 def _find_tensorflow_global(case: Case) -> Keeper | None:
     """Return a global of TensorFlow's or Keras's that holds most of the account."""
-    for kept, share in keepers.shares(case).items():
-        if keepers.is_in_tensorflow(kept) and share >= case.policy.cause_share:
-            return kept.keeper
+    for history, share in keepers.shares(case).items():
+        if keepers.is_in_tensorflow(history) and share >= case.policy.cause_share:
+            return history.keeper
     return None
 
 

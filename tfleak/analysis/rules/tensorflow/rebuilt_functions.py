@@ -206,10 +206,10 @@ def _find_registry_keeper(case: Case, registered: Repeat) -> Keeper | None:
     if not line:
         return None
     candidates = []
-    for kept in case.process.heap.by_line.get(line.id, ()):
-        keeper = kept.keeper
+    for history in case.process.heap.by_line.get(line.id, ()):
+        keeper = history.keeper
         is_registered = registered.activity.id in keeper.subjects
-        if not kept.is_users or is_registered or keeper.reference.scope in _FUNCTION_SCOPES:
+        if not history.is_user_owned or is_registered or keeper.reference.scope in _FUNCTION_SCOPES:
             candidates.append(keeper)
     return max(candidates, key=lambda keeper: bytes_from(keeper, line), default=None)
 

@@ -5,48 +5,51 @@ from dataclasses import dataclass
 from tfleak.analysis.accounts import shapes
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.topology import Topology, reach
-from tfleak.recording.events import Call, Node
+from tfleak.recording.events import Call, Consumer, Node
 
 
 @dataclass(frozen=True, eq=False)
-class Pile:
+class LiveInstances:
     """The live instances of a dataset or iterator that the job creates again and again."""
 
     subject: int  # the id of the dataset's node or of the iterator's consumer
     call: Call  # where they are created
-    of_iterators: bool
+    are_iterators: bool
     graph_mode: bool
     alive: int
-    stages: set[int]  # the stages that each instance keeps, except those of an earlier pile
+    stages: set[int]  # the stages that each instance keeps, except those that an earlier entry has
 
 
-def find_piles(process: Process) -> list[Pile]:
-    """Return the datasets and iterators that pile up, with each stage in one pile at most.
+def find_live_instances(process: Process) -> list[LiveInstances]:
+    """Return the datasets and iterators that accumulate, with each stage in one entry at most.
 
     Iterators are tried first, and then datasets from the end of each pipeline, so that the first
-    pile that covers a fault takes in all of its stages.
+    entry that covers a fault takes in all of its stages.
     """
     topology = process.topology
-    candidates = [
-        (consumer.id, consumer.call, consumer.node, consumer.graph_mode, True)
-        for consumer in topology.consumers
-    ]
-    for node in reversed(topology.nodes.values()):
-        candidates.append((node.id, process.call_of(node), node.id, node.graph_mode, False))
-
-    piles = []
+    candidates: list[Consumer | Node] = [*topology.consumers, *reversed(topology.nodes.values())]
+    accumulating = []
     taken: set[int] = set()
-    for subject, call, last_node, graph_mode, of_iterators in candidates:
+    for candidate in candidates:
+        last_node = candidate.node if isinstance(candidate, Consumer) else candidate.id
         if last_node not in topology.nodes or last_node in taken:
             continue
-        alive = piling_up(process, subject)
+        alive = count_if_accumulating(process, candidate.id)
         if not alive:
             continue
         nodes = _nodes_kept_by(topology.nodes[last_node], topology, taken)
         taken.update(node.id for node in nodes)
-        stages = {node.stage for node in nodes}
-        piles.append(Pile(subject, call, of_iterators, graph_mode, alive, stages))
-    return piles
+        call = candidate.call if isinstance(candidate, Consumer) else process.call_of(candidate)
+        instances = LiveInstances(
+            subject=candidate.id,
+            call=call,
+            are_iterators=isinstance(candidate, Consumer),
+            graph_mode=candidate.graph_mode,
+            alive=alive,
+            stages={node.stage for node in nodes},
+        )
+        accumulating.append(instances)
+    return accumulating
 
 
 def _nodes_kept_by(last: Node, topology: Topology, taken: set[int]) -> list[Node]:
@@ -61,7 +64,7 @@ def _nodes_kept_by(last: Node, topology: Topology, taken: set[int]) -> list[Node
     return nodes + [node for node in outputs if topology.stages[node.stage].added_by_tensorflow]
 
 
-def piling_up(process: Process, subject: int) -> int:
+def count_if_accumulating(process: Process, subject: int) -> int:
     """Return the peak number of live instances if that number grows steadily, or else 0."""
     censuses = process.timeline.censuses.get(subject, [])
     peak = max((census.alive for _, census in censuses), default=0)

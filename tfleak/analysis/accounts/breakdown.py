@@ -1,4 +1,4 @@
-"""Builds the books of each memory space: a set of accounts that covers all of its memory.
+"""Breaks each memory space down into a set of accounts that covers all of its memory.
 
 At every sample, the accounts add up to the total that the kernel or the GPU's pool reports.
 """
@@ -12,7 +12,7 @@ from itertools import pairwise
 from tfleak.analysis.accounts import shapes
 from tfleak.analysis.accounts.account import Account, Holder
 from tfleak.analysis.accounts.holders import apply_estimates, measured_accounts, new_account
-from tfleak.analysis.accounts.piles import Pile, find_piles
+from tfleak.analysis.accounts.live_datasets import LiveInstances, find_live_instances
 from tfleak.analysis.accounts.residency import untouched_parts
 from tfleak.analysis.accounts.shapes import Shape
 from tfleak.analysis.model.job import Job
@@ -30,15 +30,15 @@ _SHORTEST_GRACE = 0.2
 
 
 @dataclass(frozen=True, eq=False)
-class Books:
+class Breakdown:
     """All the accounts of one memory space, and their total at each sample."""
 
     space: Space
     total: Series
     accounts: Sequence[Account]
-    children: Series = ()  # how many other processes the job has
+    child_counts: Series = ()  # how many other processes the job has
     _shapes: dict[object, tuple[Series, Shape]] = field(default_factory=dict)
-    _piles: dict[Process, list[Pile]] = field(default_factory=dict)
+    _live_instances: dict[Process, list[LiveInstances]] = field(default_factory=dict)
 
     @cached_property
     def stages(self) -> dict[int, Usage]:
@@ -49,32 +49,60 @@ class Books:
                 stages[account.stage.stage.id] = account.stage
         return stages
 
-    def shape_beside(self, account: Account, series: Series) -> Shape:
+    def shape_during_rise(self, account: Account, series: Series) -> Shape:
         """Classify another series of an account's process, over the time that the account rose."""
         shape = account.shape
-        key = (id(series), shape.phase, shape.onset, account.life)
+        key = (id(series), shape.phase, shape.onset, account.lifetime)
         if key not in self._shapes:
-            first, last = account.life
+            first, last = account.lifetime
             phases = account.phases
             if shape.phase:
                 phases = [shape.phase]
                 if shape.onset > max(shape.phase.indices[0], first):
                     first = shape.onset
-            found = shapes.classify(account.on_clock(series), phases, first, last)
+            found = shapes.classify(account.resample(series), phases, first, last)
             # The cache keeps the series alive, so that its id cannot be reused.
             self._shapes[key] = series, found
         return self._shapes[key][1]
 
-    def piles(self, process: Process) -> list[Pile]:
-        if process not in self._piles:
-            self._piles[process] = find_piles(process)
-        return self._piles[process]
+    def newly_mapped_share(self, account: Account) -> float | None:
+        """Return the share of an account's growth for which its process took more address space.
+
+        It is near 0 while a preallocated array is filled in, and near 1 for an ordinary leak. It is
+        None if address space was not recorded.
+        """
+        process, gained = account.space.process, account.shape.gained
+        timeline = process.timeline
+        if not gained or all(sample.mapped is None for sample in timeline.samples):
+            return None
+        measures = [timeline.reserved, timeline.live or timeline.reserved]
+        if process.is_injected:
+            # An array from before the agent came may be filling beside a leak that has a line.
+            named = timeline.total(
+                other.bytes for other in self.accounts if other.line and not other.is_worker
+            )
+            measures = [minus(measure, named) for measure in measures]
+        mapped = max(self.shape_during_rise(account, measure).gained for measure in measures)
+        return min(mapped / gained, 1)
+
+    def live_instances(self, process: Process) -> list[LiveInstances]:
+        """Return the process's datasets and iterators whose instances accumulate."""
+        if process not in self._live_instances:
+            self._live_instances[process] = find_live_instances(process)
+        return self._live_instances[process]
+
+    def live_instances_with(self, process: Process, usage: Usage) -> LiveInstances | None:
+        """Return the accumulating datasets or iterators that each have a copy of this stage."""
+        for instances in self.live_instances(process):
+            if usage.stage.id in instances.stages:
+                return instances
+        return None
 
     @cached_property
-    def more_children(self) -> Shape:
+    def child_count_shape(self) -> Shape:
         """Return how the number of the job's other processes changed over the run."""
         phases = self.space.process.phases
-        return shapes.classify(self.children, phases, 0, len(self.total) - 1)
+        return shapes.classify(self.child_counts, phases, 0, len(self.total) - 1)
 
     @cached_property
     def in_use(self) -> list[Series]:
@@ -91,7 +119,7 @@ class Books:
         return measures
 
     @cached_property
-    def grown(self) -> dict[Phase | None, float]:
+    def named_growth(self) -> dict[Phase | None, float]:
         """Map each phase to the bytes that the named accounts gained gradually in it."""
         grown: dict[Phase | None, float] = {}
         for account in self.accounts:
@@ -102,27 +130,27 @@ class Books:
         return grown
 
     @cached_property
-    def shrunk(self) -> list[tuple[Account, Shape]]:
+    def shrinking_lines(self) -> list[tuple[Account, Shape]]:
         """Return the accounts of lines that shrank gradually, each with the shape of its fall."""
         shrunk = []
         for account in self.accounts:
             if not account.line or account.is_worker:
                 continue
             below_peak = [account.peak - size for size in account.bytes]
-            fall = shapes.classify(below_peak, account.phases, *account.life)
+            fall = shapes.classify(below_peak, account.phases, *account.lifetime)
             if fall.has_risen:
                 shrunk.append((account, fall))
         return shrunk
 
 
-def keep_books(job: Job) -> list[Books]:
-    """Return the books of host memory for each process that is not a worker, then those of GPUs."""
+def build_breakdowns(job: Job) -> list[Breakdown]:
+    """Return a breakdown of host memory for each process that is not a worker, then of each GPU."""
     workers_of: dict[Process | None, list[Process]] = {}
     for process in job.processes:
         workers_of.setdefault(process.lead, []).append(process)
     active_leads = [lead for lead in job.leads if lead.tensorflow or lead.phases]
 
-    books = []
+    breakdowns = []
     for lead in job.leads:
         workers = workers_of.get(lead, [])
         start_times = sorted(worker.stream.opened.time for worker in workers)
@@ -131,13 +159,15 @@ def keep_books(job: Job) -> list[Books]:
             worker_accounts += _worker_accounts(job.hosts[worker], lead, start_times)
         has_peers = any(other is not lead for other in active_leads)
         others_holder = Holder.PEERS if has_peers else Holder.CHILDREN
-        books.append(_host_books(job.hosts[lead], job.tree, worker_accounts, others_holder))
+        breakdowns.append(
+            _host_breakdown(job.hosts[lead], job.tree, worker_accounts, others_holder)
+        )
     for space in (*job.from_outside, *job.gpus):
-        books.append(_gpu_books(space) if space.pool else _host_books(space))
-    return books
+        breakdowns.append(_gpu_breakdown(space) if space.pool else _host_breakdown(space))
+    return breakdowns
 
 
-def _gpu_books(space: Space) -> Books:
+def _gpu_breakdown(space: Space) -> Breakdown:
     assert space.pool
     states = space.pool.states
     live = [state.live for state in states]
@@ -149,16 +179,16 @@ def _gpu_books(space: Space) -> Books:
     unexplained = new_account(space, Holder.UNEXPLAINED, minus(live, named_bytes))
     accounts = _fit_to_resident(apply_estimates([*named, unexplained]), live)
     free = new_account(space, Holder.FREE_POOL, minus(reserved, live), reported=idle)
-    return Books(space, reserved, [*accounts, free])
+    return Breakdown(space, reserved, [*accounts, free])
 
 
-def _host_books(
+def _host_breakdown(
     space: Space,
     tree: Sequence[TreeSample] = (),
     worker_accounts: Sequence[Account] = (),
     others_holder: Holder = Holder.PEERS,
-) -> Books:
-    """Return a process's books. `others_holder` gets the rest of the other processes' memory."""
+) -> Breakdown:
+    """Return a process's breakdown. `others_holder` gets the rest of other processes' memory."""
     timeline = space.process.timeline
     samples = timeline.samples
     shared, files, in_others, child_counts = [], [], [], []
@@ -189,7 +219,7 @@ def _host_books(
         *_fit_to_resident([*worker_accounts, rest_of_others], others),
     ]
     whole = timeline.total([resident, unclaimed_shared, files, others])
-    return Books(space, whole, accounts, child_counts)
+    return Breakdown(space, whole, accounts, child_counts)
 
 
 def _own_accounts(space: Space, resident: Series) -> list[Account]:
@@ -291,20 +321,26 @@ def _bytes_in_other_processes(sample: Sample, shared: int, nearby: Sequence[Tree
 
 def _worker_accounts(space: Space, lead: Process, start_times: Series) -> list[Account]:
     """Return the accounts of a worker's holders, resampled at the samples of its lead process."""
-    clock = _worker_clock(space.process, lead, start_times)
-    if all(index is None for index in clock):
+    sample_indices = _worker_sample_indices(space.process, lead, start_times)
+    if all(index is None for index in sample_indices):
         return []
     accounts = []
-    for own in _host_books(space).accounts:
+    for own in _host_breakdown(space).accounts:
         stands_for_lines = own.holder is Holder.UNEXPLAINED and not space.has_lines
         if own.peak and (own.stage or own.line or own.library or stands_for_lines):
-            moved = replace(own, phases=lead.phases, clock=clock, own=own.bytes, untouched=None)
-            reported = moved.on_clock(own.reported) if own.reported else None
-            accounts.append(replace(moved, bytes=moved.on_clock(own.bytes), reported=reported))
+            moved = replace(
+                own,
+                phases=lead.phases,
+                own_sample_indices=sample_indices,
+                own_bytes=own.bytes,
+                untouched=None,
+            )
+            reported = moved.resample(own.reported) if own.reported else None
+            accounts.append(replace(moved, bytes=moved.resample(own.bytes), reported=reported))
     return accounts
 
 
-def _worker_clock(worker: Process, lead: Process, start_times: Series) -> list[int | None]:
+def _worker_sample_indices(worker: Process, lead: Process, start_times: Series) -> list[int | None]:
     """Return the worker's latest sample at each of the lead's, or None while it is not alive.
 
     `start_times` has the times at which the lead's workers started, in order.

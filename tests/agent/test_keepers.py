@@ -1,8 +1,14 @@
 """What keeps Python's memory alive is found on real heaps. These jobs need no TensorFlow."""
 
+from collections import deque
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support import MIB, line_of, script, watch, watch_job
 
+from tfleak.agent.heap import edges
+from tfleak.agent.heap.classes import Classes
 from tfleak.recording.events import Sample
 from tfleak.recording.reader import read_recording
 
@@ -197,3 +203,12 @@ def test_flat_memory_is_sampled_less_than_growing_memory(tmp_path):
         return sum(s.at_step for s in read_recording(str(folder / "recording")).all(Sample))
 
     assert samples("flat", 0) < 48 and samples("growing", MIB) == 64
+
+
+@given(st.sampled_from([list, tuple, deque, set]), st.integers(0, 5000), st.integers(0, 600))
+def test_a_sample_is_bounded_and_stands_for_the_whole(kind, count, most):
+    whole = kind(range(count))
+    members, stands_for = edges.sample_members(whole, Classes().of(whole), most)
+    assert len({value for _, _, value in members}) == len(members) <= max(most, 8)
+    assert len(members) * stands_for == pytest.approx(count)
+    assert not count or members[-1][2] == count - 1

@@ -11,10 +11,9 @@ import sys
 from types import ModuleType
 
 from tfleak.agent import settings, startup
-from tfleak.agent.heap import trims, uses
 from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.library import TemporaryLedger
-from tfleak.agent.python import collector, plans, source, threads
+from tfleak.agent.python import collector, files, threads
 from tfleak.agent.python.imports import ImportWatcher
 from tfleak.agent.tensorflow import hooks
 from tfleak.agent.tensorflow.adoption import AdoptingPipelines
@@ -96,11 +95,7 @@ class Block:
                 self.journal.write(last)
 
     def _start(self, given: settings.Settings) -> None:
-        source.forget()
-        plans.forget()
-        uses.uses_of.cache_clear()
-        uses.is_made_afresh.cache_clear()
-        trims.source_of.cache_clear()
+        files.forget()  # a notebook's user edits files while the process lives
         self.journal = journal = Journal(given.recording)
         self._undo.callback(journal.close)
         self._ledger = startup.load_ledger(TemporaryLedger, journal, settings.from_environment())

@@ -30,8 +30,9 @@ _PEAK_FIELDS = (
 )  # fmt: skip
 # These are large and cannot be thinned, so they must not take the samples' room.
 _COPIES = ("SourceText", "FrameValues")
-_SURVEY_EVENTS = ("Survey", "Keeper", "Container")
+_SURVEY_EVENTS = ("Survey", "Keeper", "KeeperFacts", "Container")
 # The samples of these events are always kept.
+_PEAK_EVENTS = ("Peak", "Tallies")
 _MILESTONES = ("Survey", "ClearedVariable", "Deleted", "Shortage", "TensorFlow")
 _MOST_BINS, _FEWEST_BINS = 512, 32
 # How many of the first samples, the first samples taken at a step, and the surveys are kept.
@@ -100,17 +101,19 @@ def _drop_middle_surveys(groups: list[Group]) -> None:
 
 
 def _drop_lower_peaks(groups: list[Group]) -> None:
-    """Keep only each device's last Peak event, which is its highest."""
-    highest = {}
+    """Keep only each device's last Peak, which is its highest, and its last Tallies of each kind.
+
+    An earlier Shortage loses its parts with its Tallies. The analysis only counts those.
+    """
+    latest = {}
     for group in groups:
         for event in group:
-            if event["event"] == "Peak":
-                highest[event.get("device")] = event
+            if event["event"] in _PEAK_EVENTS:
+                latest[event["event"], event.get("device"), "request" in event] = id(event)
+    kept = set(latest.values())
     for group in groups:
         group[:] = [
-            event
-            for event in group
-            if event["event"] != "Peak" or highest[event.get("device")] is event
+            event for event in group if event["event"] not in _PEAK_EVENTS or id(event) in kept
         ]
 
 

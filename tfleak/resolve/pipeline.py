@@ -28,7 +28,8 @@ def resolve(recording: Recording) -> Recording:
 def _run_steps(stream: Stream, texts: dict[str, str]) -> None:
     """Run the steps in order. One that fails becomes a note, so that there is still a report."""
     # LibCST takes a third of a second and 20 MiB to import, so it waits until it is needed.
-    from tfleak.resolve import call_sites, loops, pending_work
+    from tfleak.resolve import call_sites, keepers, loops, pending_work
+    from tfleak.resolve.peaks import naming
     from tfleak.source.index import Sources
 
     steps = [
@@ -40,6 +41,8 @@ def _run_steps(stream: Stream, texts: dict[str, str]) -> None:
         call_sites.place_adopted_stages,
         call_sites.find_cleanups,
         call_sites.count_handlers_loop_bytes,
+        keepers.describe_keepers,
+        naming.name_tensors,
     ]
     sources = Sources(texts)
     for step in steps:

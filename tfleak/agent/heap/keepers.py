@@ -1,252 +1,316 @@
-"""Picks out of a tree the objects in which its memory collects, and describes them."""
+"""Picks out of a tree the objects in which its memory collects, and describes them as Keepers."""
 
 from __future__ import annotations
 
 from collections import Counter
-from itertools import takewhile
 from typing import Any, Iterator, NamedTuple
 
-from tfleak.agent.heap import classes as c
-from tfleak.agent.heap import names, parts
+from tfleak.agent.heap import classes, edges
+from tfleak.agent.heap.classes import Class
+from tfleak.agent.heap.names import PathName
 from tfleak.agent.heap.tree import SAMPLED_BELOW, Node, Tree
+from tfleak.agent.heap.walk import GARBAGE
 from tfleak.recording.events import Keeper, Reference, UserText
 
-_SMALLEST = 256 << 10
-_FEWEST_MEMBERS, _MOST_FIELDS = 3, 12
-_DOMINANT = 0.7
-_MOST_LAYERS = 100
-# How much of what is below a node its keeper stands for. ALONE is for one that a Census counts.
+_SMALLEST = 256 << 10  # a smaller keeper is reported only if it is notable
+_MOST_LARGE, _MOST_NOTABLE = 16, 24  # keepers in one survey
+_MOST_LINES, _MOST_SUBJECTS, _MOST_LIBRARIES = 12, 32, 12  # that one Keeper lists
+_LONGEST_EXPRESSION = 160
+_FEWEST_MEMBERS = 3  # of a collection
+_MOST_FIELDS = 12  # a tuple, or a dict with string keys, up to this length is a record
+_DOMINANT_SHARE = 0.7  # of a collection's bytes, in one member
+_HEAVY_SHARE = 1 / 3  # of its parent's bytes, for a child to be on the heavy path
+_LONGEST_HEAVY_PATH = 40
+_FEWEST_LINKS = 4  # objects of one class, each under the last, that make a chain
+_MOST_LAYERS = 100  # a longer list of layers is a pile of them, and not a model's structure
+
+# What a keeper stands for: all that is below its node, the same for a chain of like objects, or the
+# node alone, which is reported because a Census counts it.
 _WHOLE, _CHAIN, _ALONE = "whole", "chain", "alone"
-_LINKS_IN_A_CHAIN, _DEEPEST = 4, 40
-_MOST_BY_SIZE, _MOST_NOTABLE = 16, 24
 
 
 class Found(NamedTuple):
     keeper: Keeper
-    node: Node
-    named: names.Named
+    node: Node  # where the memory collects
+    name: PathName
 
 
 def find(tree: Tree) -> list[Found]:
-    in_library: set[int] = set()
-    for node in tree.nodes:
-        if (node.cls.is_librarys and node.parent) or id(node.parent) in in_library:
-            in_library.add(id(node))
-        # What these hold may be out of sight, so a pile of them is of note, however small it seems.
-        opaque = node.cls.is_librarys or node.cls.shape == c.TENSOR
-        node.notable = opaque and node.parent is not None and id(node.parent) not in in_library
+    """Return the tree's large keepers, largest first, and then the user's notable small ones."""
+    _mark_opaque_objects(tree)
     tree.add_up()
-    roots = [node for node in tree.nodes if node.parent is None and node.key != "garbage"]
-    merged: dict[int, Found] = {}
-    for node, extent in (found for root in roots for found in _descend(root)):
-        named = names.name(node.path())
-        if named.reference.expression.startswith("tfleak."):
+    by_named_node: dict[int, Found] = {}
+    for root in tree.nodes:
+        if root.parent is not None or root.key == GARBAGE:
             continue
-        keeper = _describe(tree, node, named, extent)
-        earlier = merged.setdefault(id(named.node), Found(keeper, node, named)).keeper
-        if earlier is not keeper:
-            merge(earlier, keeper)
-    found = sorted(merged.values(), key=lambda each: -each.keeper.bytes)
-    large = [each for each in found[:_MOST_BY_SIZE] if each.keeper.bytes >= _SMALLEST]
-    rest = (each for each in found[len(large) :] if each.keeper.subjects or each.keeper.items)
-    own = [each for each in rest if each.keeper.reference.scope != "library"]
-    return large + own[:_MOST_NOTABLE]
+        for node, extent in _collecting_nodes(root):
+            name = PathName(node.path())
+            if name.reference.expression.startswith("tfleak."):
+                continue
+            keeper = _describe(tree, node, name, extent)
+            if id(name.node) in by_named_node:  # two private parts of one library's object
+                merge(by_named_node[id(name.node)].keeper, keeper)
+            else:
+                by_named_node[id(name.node)] = Found(keeper, node, name)
 
-
-def garbage(tree: Tree, leaves: list[tuple[Node, list[Any]]]) -> Keeper:
-    """All of it as one, described by its largest part."""
-    leaf, cycle = max(leaves, key=lambda found: found[0].size)
-    members = [tree.classes.of(thing) for thing in cycle] or [node.cls for node in leaf.path()]
-    telling = max(
-        members, key=lambda cls: (cls.is_users, cls.is_exception, bool(cls.role), cls.is_librarys)
-    )
-    nodes = list({id(node): node for node, _ in leaves}.values())
-    payload = names.name(leaf.path()).reference
-    return Keeper(
-        id=0,
-        reference=Reference(UserText(_cycle(tree, cycle, telling)), "garbage"),
-        type=UserText(telling.noun),
-        bytes=sum(node.size for node in nodes),
-        lines=_lines(tree, nodes),
-        link="exception" if telling.is_exception else "own" if telling.is_users else None,
-        payload=payload if payload.scope != "garbage" else None,
-    )
-
-
-def _cycle(tree: Tree, cycle: list[Any], start: c.Class) -> str:
-    """The attributes that lead from one of the user's objects back to itself."""
-    inside = set(map(id, cycle))
-    own = (thing for thing in cycle if tree.classes.of(thing).is_users and start.is_users)
-    links = (
-        f"{tree.classes.of(thing).name}.{key}"
-        for thing in own
-        for _, key, part in parts.named(thing, tree.classes.of(thing))
-        if key and id(part) in inside
-    )
-    return " -> ".join(dict.fromkeys(links))[:160]
-
-
-def _descend(root: Node) -> Iterator[tuple[Node, str]]:
-    """Goes down through fields until it meets a collection, a leaf, or a chain of like objects."""
-    stack = [root]
-    while stack:
-        node = stack.pop()
-        onward = [child for child in node.children if child.total >= _SMALLEST or child.notable]
-        if node is root and type(node.thing) is parts.Scope:
-            stack += onward
-        elif _starts_chain(node):
-            yield node, _CHAIN
-        elif not onward or _collects(node):
-            if node is not root or node.total:
-                yield node, _WHOLE
-        else:
-            stack += onward
-            if node.subject is not None:
-                yield node, _ALONE
-
-
-def _is_collection(node: Node) -> bool:
-    count = parts.length(node.thing, node.cls)
-    if count is None or node.cls.shape == c.CACHE:
-        return count is not None
-    has_fields = node.cls.base is tuple or (
-        node.cls.shape == c.MAPPING
-        and all(type(child.key) is str for child in node.children if child.way == parts.ITEM)
-    )
-    return count > _MOST_FIELDS if has_fields else count >= _FEWEST_MEMBERS
-
-
-def _collects(node: Node) -> bool:
-    if node.cls.shape == c.ARRAY:
-        return True
-    if not _is_collection(node) or _is_part_of_a_model(node):
-        return False
-    # Unless nearly all of it is in one member, and there in a longer collection.
-    heaviest = node.heaviest_child()
-    if not heaviest or heaviest.total < _DOMINANT * node.total or node.cls.shape == c.CACHE:
-        return True
-    own = takewhile(lambda each: not each.cls.role or each.cls.is_users, _heavy_path(heaviest))
-    lengths = (parts.length(each.thing, each.cls) or 0 for each in own if _is_collection(each))
-    return heaviest.stands_for > 1 or max(lengths, default=0) <= (
-        parts.length(node.thing, node.cls) or 0
-    )
-
-
-def _is_part_of_a_model(node: Node) -> bool:
-    """A list of layers or callbacks, one of which may be the user's and be hoarding."""
-    roles = {child.cls.role for child in node.children if child.way == parts.ITEM}
-    of_keras = roles & {"Keras layer", "Keras callback", "Keras metric"}
-    return (
-        bool(of_keras)
-        and any(each.cls.role for each in node.path())
-        and len(node.children) <= _MOST_LAYERS
-    )
-
-
-def _heavy_path(node: Node | None) -> list[Node]:
-    path: list[Node] = []
-    while node and len(path) < _DEEPEST:
-        path.append(node)
-        child = node.heaviest_child()
-        node = child if child and (child.total >= node.total / 3 or not node.total) else None
-    return path
-
-
-def _starts_chain(node: Node) -> bool:
-    path = _heavy_path(node)
-    if node.cls.shape in (c.INSTANCE, c.FUNCTION) and (node.cls.is_users or node.cls.is_exception):
-        return sum(link.cls is node.cls for link in path) >= _LINKS_IN_A_CHAIN
-    return len(path) == _DEEPEST and not any(
-        each.cls.is_users or each.cls.is_librarys for each in path
-    )
-
-
-def _describe(tree: Tree, node: Node, named: names.Named, extent: str) -> Keeper:
-    below = [node] if extent == _ALONE else list(node.below())
-    keeper = Keeper(
-        id=0,
-        reference=named.reference,
-        type=UserText(named.node.cls.noun),
-        bytes=round(node.size if extent == _ALONE else node.total),
-        inside=named.node is not node or (node.cls.is_librarys and bool(node.children)),
-        lines=_lines(tree, below),
-        subjects=sorted({each.subject for each in below if each.subject is not None})[:32],
-    )
-    packages = {each.cls.module.partition(".")[0] for each in below if each.cls.is_librarys}
-    keeper.libraries = [UserText(name) for name in sorted(packages)[:_MOST_FIELDS]]
-    pinned = [each for each in below if each.used is not None and not each.children]
-    keeper.pinned_bytes = round(sum(each.count * each.size for each in pinned))
-    keeper.shown_bytes = round(sum(each.count * (each.used or 0) for each in pinned))
-    members = [child for child in node.children if child.way in (parts.ITEM, parts.KEY)]
-    if extent == _CHAIN:
-        keeper.link, keeper.items = "chain", sum(each.cls is node.cls for each in below)
-        keeper.item_type = UserText(node.cls.noun)
-    elif not keeper.inside:
-        keeper.items = parts.length(node.thing, node.cls)
-        if members:
-            _describe_members(keeper, node, members)
-    return keeper
-
-
-def _describe_members(keeper: Keeper, node: Node, members: list[Node]) -> None:
-    weights: Counter[int] = Counter()
-    for member in members:
-        weights[id(member.cls)] += round(member.total) + 1
-    typical = max(members, key=lambda member: (weights[id(member.cls)], member.total))
-    keeper.item_type = UserText(typical.cls.noun)
-    path = _heavy_path(typical)
-    library = next((each for each in path if each.cls.is_librarys or each.cls.role), None)
-    if any(each.cls.is_exception or each.cls.shape == c.TRACEBACK for each in path):
-        keeper.link = "exception"
-    elif (
-        any(each.way in (parts.CLOSURE, parts.DEFAULT, parts.LOCAL) for each in path[1:])
-        and not library
-    ):
-        keeper.link = "closure"
-    elif library:
-        keeper.link = "library"
-        path = path[: path.index(library) + 1] if library.cls.role else path
-        keeper.payload_type = UserText(library.cls.role or library.cls.noun)
-    elif typical.way == parts.KEY:
-        keeper.link = "key"
-    if len(path) > 1 and path[-1].way == parts.BASE:
-        path.pop()
-    if len(path) > 1:
-        keeper.payload = names.name(node.path() + path, typical).reference
-        keeper.payload_type = keeper.payload_type or UserText(path[-1].cls.noun)
-
-
-def _lines(tree: Tree, nodes: list[Node]) -> dict[str, int]:
-    """The small objects' bytes are shared out by the votes of those that are recorded."""
-    exact: Counter[int] = Counter()
-    votes: Counter[int] = Counter()
-    small = 0.0
-    for node in nodes:
-        count = node.count or 1
-        if node.is_exact:
-            exact[node.holder] += round(count * node.size)
-        else:
-            small += (
-                count * node.size
-                if node.size <= SAMPLED_BELOW
-                or node.cls.shape == c.TENSOR
-                or tree.origins.new_lines
-                else 0
-            )
-            votes[node.holder] += round(count * node.recorded)
-    voters = sum(votes.values())
-    for holder, vote in votes.items():
-        exact[holder] += round(small * vote / voters) if vote else 0
-    lines = (
-        (tree.origins.lines.get(holder), size) for holder, size in exact.most_common(12) if size
-    )
-    return {str(line): size for line, size in lines if line}
+    ranked = sorted(by_named_node.values(), key=lambda found: -found.keeper.bytes)
+    large = [found for found in ranked[:_MOST_LARGE] if found.keeper.bytes >= _SMALLEST]
+    notable = []
+    for found in ranked[len(large) :]:
+        keeper = found.keeper
+        if (keeper.subjects or keeper.items) and keeper.reference.scope != "library":
+            notable.append(found)
+    return large + notable[:_MOST_NOTABLE]
 
 
 def merge(keeper: Keeper, other: Keeper) -> None:
+    """Add another keeper's memory to this one."""
     keeper.bytes += other.bytes
     keeper.inside |= other.inside
     keeper.pinned_bytes += other.pinned_bytes
     keeper.shown_bytes += other.shown_bytes
     keeper.lines = dict(Counter(keeper.lines) + Counter(other.lines))
     keeper.subjects = sorted({*keeper.subjects, *other.subjects})
+
+
+def _mark_opaque_objects(tree: Tree) -> None:
+    """Mark as notable the tensors and libraries' objects that are outside any library's object.
+
+    What they hold may be out of sight, so a pile of them matters, however small it seems.
+    """
+    in_library: set[int] = set()
+    for node in tree.nodes:
+        if node.parent is None:
+            continue
+        if id(node.parent) in in_library:
+            in_library.add(id(node))
+        elif node.cls.is_librarys:
+            in_library.add(id(node))
+            node.is_notable = True
+        elif node.cls.kind == classes.TENSOR:
+            node.is_notable = True
+
+
+def _collecting_nodes(root: Node) -> Iterator[tuple[Node, str]]:
+    """Go down through fields, and yield each collection, leaf or chain with what it stands for."""
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        onward = [child for child in node.children if child.total >= _SMALLEST or child.is_notable]
+        if node is root and type(node.obj) is edges.Scope:
+            pending += onward
+        elif _starts_chain(node):
+            yield node, _CHAIN
+        elif not onward or _memory_collects_in(node):
+            if node is not root or node.total:
+                yield node, _WHOLE
+        else:
+            pending += onward
+            if node.subject is not None:
+                yield node, _ALONE
+
+
+def _is_collection(node: Node) -> bool:
+    """Return whether a node has many like members, and not a few fields."""
+    count = edges.length(node.obj, node.cls)
+    if count is None:
+        return False
+    if node.cls.kind == classes.CACHE:
+        return True
+    may_be_record = node.cls.base is tuple
+    if node.cls.kind == classes.MAPPING:
+        keys = [child.key for child in node.children if child.access == edges.ITEM]
+        may_be_record = all(type(key) is str for key in keys)
+    return count > _MOST_FIELDS if may_be_record else count >= _FEWEST_MEMBERS
+
+
+def _memory_collects_in(node: Node) -> bool:
+    """Return whether a node is the keeper of what is below it, so the descent should stop."""
+    if node.cls.kind == classes.ARRAY:
+        return True
+    if not _is_collection(node) or _is_part_of_a_model(node):
+        return False
+    heaviest = node.heaviest_child()
+    if heaviest is None or node.cls.kind == classes.CACHE:
+        return True
+    if heaviest.total < _DOMINANT_SHARE * node.total or heaviest.stands_for > 1:
+        return True
+    # Nearly all of it is in one member. A longer collection in there is the better answer.
+    own_length = edges.length(node.obj, node.cls) or 0
+    for inner in _heavy_path(heaviest):
+        if inner.cls.role and not inner.cls.is_users:
+            break
+        if _is_collection(inner) and (edges.length(inner.obj, inner.cls) or 0) > own_length:
+            return False
+    return True
+
+
+def _is_part_of_a_model(node: Node) -> bool:
+    """Return whether a node is a model's list of layers, callbacks or metrics.
+
+    The descent goes on through such a list, since a member may be the user's and be hoarding.
+    """
+    roles = {child.cls.role for child in node.children if child.access == edges.ITEM}
+    if roles.isdisjoint(("Keras layer", "Keras callback", "Keras metric")):
+        return False
+    return len(node.children) <= _MOST_LAYERS and any(above.cls.role for above in node.path())
+
+
+def _heavy_path(node: Node) -> list[Node]:
+    """Return a node, its heaviest child and so on, while each has a good share of the bytes."""
+    path = [node]
+    while len(path) < _LONGEST_HEAVY_PATH:
+        child = node.heaviest_child()
+        if child is None or child.total < _HEAVY_SHARE * node.total:
+            break
+        path.append(child)
+        node = child
+    return path
+
+
+def _starts_chain(node: Node) -> bool:
+    """Return whether a node is the head of a linked list, of objects or of plain containers."""
+    path, cls = _heavy_path(node), node.cls
+    if cls.kind in (classes.INSTANCE, classes.FUNCTION) and (cls.is_users or cls.is_exception):
+        return sum(link.cls is cls for link in path) >= _FEWEST_LINKS
+    if len(path) < _LONGEST_HEAVY_PATH:
+        return False
+    return not any(link.cls.is_users or link.cls.is_librarys for link in path)
+
+
+def _describe(tree: Tree, node: Node, name: PathName, extent: str) -> Keeper:
+    """Return the Keeper for a node. The survey gives it its id."""
+    if extent == _ALONE:
+        kept, size = [node], node.size
+    else:
+        kept, size = node.subtree(), round(node.total)
+    subjects = {below.subject for below in kept if below.subject is not None}
+    packages = {below.cls.module.partition(".")[0] for below in kept if below.cls.is_librarys}
+    pinned = [below for below in kept if below.shown is not None and not below.children]
+    keeper = Keeper(
+        id=0,
+        reference=name.reference,
+        type=UserText(name.node.cls.noun),
+        bytes=size,
+        inside=name.node is not node or (node.cls.is_librarys and bool(node.children)),
+        lines=_bytes_by_line(tree, kept),
+        pinned_bytes=round(sum(base.count * base.size for base in pinned)),
+        shown_bytes=round(sum(base.count * (base.shown or 0) for base in pinned)),
+        subjects=sorted(subjects)[:_MOST_SUBJECTS],
+        libraries=[UserText(package) for package in sorted(packages)[:_MOST_LIBRARIES]],
+    )
+    if extent == _CHAIN:
+        keeper.link = "chain"
+        keeper.items = sum(below.cls is node.cls for below in kept)
+        keeper.item_type = UserText(node.cls.noun)
+    elif not keeper.inside:
+        keeper.items = edges.length(node.obj, node.cls)
+        member = _typical_member(node)
+        if member:
+            _describe_member(keeper, node, member)
+    return keeper
+
+
+def _typical_member(node: Node) -> Node | None:
+    """Return the heaviest member, among those of the class that has the most bytes."""
+    members = [child for child in node.children if child.access in (edges.ITEM, edges.KEY)]
+    by_class: Counter[int] = Counter()
+    for member in members:
+        by_class[id(member.cls)] += round(member.total) + 1
+    return max(members, key=lambda member: (by_class[id(member.cls)], member.total), default=None)
+
+
+def _describe_member(keeper: Keeper, node: Node, member: Node) -> None:
+    """Fill in what a keeper's members are, and where and how they hold their bytes."""
+    keeper.item_type = UserText(member.cls.noun)
+    path = _heavy_path(member)
+    library = next((step for step in path if step.cls.is_librarys or step.cls.role), None)
+    if any(step.cls.is_exception or step.cls.kind == classes.TRACEBACK for step in path):
+        keeper.link = "exception"
+    elif library:
+        keeper.link = "library"
+        keeper.payload_type = UserText(library.cls.role or library.cls.noun)
+        if library.cls.role:
+            path = path[: path.index(library) + 1]
+    elif any(step.access in (edges.CLOSURE, edges.DEFAULT, edges.LOCAL) for step in path[1:]):
+        keeper.link = "closure"
+    elif member.access == edges.KEY:
+        keeper.link = "key"
+    if len(path) > 1 and path[-1].access == edges.BASE:
+        path.pop()
+    if len(path) > 1:
+        keeper.payload = PathName(node.path() + path, member).reference
+        keeper.payload_type = keeper.payload_type or UserText(path[-1].cls.noun)
+
+
+def _bytes_by_line(tree: Tree, nodes: list[Node]) -> dict[str, int]:
+    """Return the bytes of these nodes, by the id of the Line that allocated them.
+
+    The ledger records a small block only by chance, so each recorded one is a vote for its line,
+    and the small objects' bytes are shared out by the votes. With tracemalloc, every object votes.
+    """
+    by_account: Counter[int] = Counter()
+    votes: Counter[int] = Counter()
+    to_share = 0.0
+    is_traced = bool(tree.origins.new_lines)
+    for node in nodes:
+        count = node.count or 1
+        if node.is_exact:
+            by_account[node.account] += round(count * node.size)
+            continue
+        votes[node.account] += round(count * node.recorded)
+        if is_traced or node.size <= SAMPLED_BELOW or node.cls.kind == classes.TENSOR:
+            to_share += count * node.size
+    all_votes = sum(votes.values())
+    for account, vote in votes.items():
+        if vote:
+            by_account[account] += round(to_share * vote / all_votes)
+
+    by_line = {}
+    for account, size in by_account.most_common(_MOST_LINES):
+        line = tree.origins.lines.get(account)
+        if line and size:
+            by_line[str(line)] = size
+    return by_line
+
+
+def describe_garbage(tree: Tree, leaves: list[tuple[Node, list[Any]]]) -> Keeper:
+    """Return one Keeper for all the garbage that a search found, named after its largest piece."""
+    leaf, cycle = max(leaves, key=lambda found: found[0].size)
+    in_cycle = [tree.classes.of(obj) for obj in cycle] or [node.cls for node in leaf.path()]
+    main_class = max(in_cycle, key=_interest)
+    nodes = list({id(node): node for node, _ in leaves}.values())
+    expression = _cycle_attributes(tree, cycle) if main_class.is_users else ""
+    keeper = Keeper(
+        id=0,
+        reference=Reference(UserText(expression), GARBAGE),
+        type=UserText(main_class.noun),
+        bytes=sum(node.size for node in nodes),
+        lines=_bytes_by_line(tree, nodes),
+    )
+    if main_class.is_exception:
+        keeper.link = "exception"
+    elif main_class.is_users:
+        keeper.link = "own"
+    payload = PathName(leaf.path()).reference
+    if payload.scope != GARBAGE:
+        keeper.payload = payload
+    return keeper
+
+
+def _interest(cls: Class) -> tuple[bool, ...]:
+    """Rank a class by how much its name would tell the user about a cycle."""
+    return cls.is_users, cls.is_exception, bool(cls.role), cls.is_librarys
+
+
+def _cycle_attributes(tree: Tree, cycle: list[Any]) -> str:
+    """Return the attributes of the user's objects that form a cycle, as "A.child -> B.parent"."""
+    in_cycle = set(map(id, cycle))
+    links = []
+    for obj in cycle:
+        cls = tree.classes.of(obj)
+        if cls.is_users:
+            for _, name, target in edges.fields(obj, cls):
+                if name and id(target) in in_cycle:
+                    links.append(f"{cls.name}.{name}")
+    return " -> ".join(dict.fromkeys(links))[:_LONGEST_EXPRESSION]

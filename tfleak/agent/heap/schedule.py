@@ -6,91 +6,114 @@ from typing import Container, Hashable, Mapping
 
 from tfleak.recording.writer import now
 
-_FIRST_GROWTH = 5 << 20
-_FEWEST_RISES, _SAMPLES_TO_SETTLE = 3, 4
-_FREE_SECONDS, _TIME_PER_COST = 1.5, 20
+_FIRST_GROWTH = 5 << 20  # this much growth earns the first survey
+_SMALLEST_RISE = _FIRST_GROWTH // 32
+_FEWEST_RISES = 3  # fewer are a jump, and not growth
+# A size has settled once it has stayed within 1/50 of itself for this many samples.
+_SAMPLES_TO_SETTLE, _SETTLED_WITHIN = 4, 50
+# All surveys together may take this many seconds, and this share of the run.
+_FREE_SECONDS, _SHARE_OF_RUN = 1.5, 0.05
 
 
 class _Level:
-    """The bytes of one line, or of the whole process where lines are not measured."""
+    """The history of the bytes of one line, or of the whole process if lines are not measured."""
 
     def __init__(self, start: int) -> None:
-        self.start = self._surveyed = self._highest = self._settled_at = self.size = start
-        self._when_last_settled = start
-        self._rises = self._still = self._times_settled = 0
+        self.start = self.size = start
+        self._surveyed_size = start
+        self._highest = start
+        self._rises = 0  # since the last survey
+        self._steady_size = start
+        self._steady_samples = 0
+        self._settled_size = start
+        self._times_settled = 0
 
     def update(self, size: int, may_rise: bool) -> None:
         self.size = size
-        if may_rise and size > self._highest + _FIRST_GROWTH // 32:
-            self._highest, self._rises = size, self._rises + 1
-        moved = abs(size - self._settled_at) > size // 50
-        self._settled_at, self._still = (size, 0) if moved else (self._settled_at, self._still + 1)
+        if may_rise and size > self._highest + _SMALLEST_RISE:
+            self._highest = size
+            self._rises += 1
+        if abs(size - self._steady_size) > size // _SETTLED_WITHIN:
+            self._steady_size, self._steady_samples = size, 0
+        else:
+            self._steady_samples += 1
 
     def has_grown_by(self, least: int) -> bool:
-        return self._rises >= _FEWEST_RISES and self.size - self._surveyed >= least
+        """Return whether it has risen several times since its last survey, by `least` in all."""
+        return self._rises >= _FEWEST_RISES and self.size - self._surveyed_size >= least
 
     def has_doubled(self) -> bool:
-        return self.has_grown_by(max(_FIRST_GROWTH, self._surveyed - self.start))
+        return self.has_grown_by(max(_FIRST_GROWTH, self._surveyed_size - self.start))
 
-    def has_just_settled(self) -> bool:
-        # What settles again and again is growing in stairs, and must double like any growth.
-        least = self.size // (10 if self._times_settled < 2 else 2)
-        # Whatever was surveyed while it grew: a list has no name until it has been built.
-        if self._still != _SAMPLES_TO_SETTLE or self.size - self._when_last_settled <= least:
+    def check_settled(self) -> bool:
+        """Return True once for each clearly higher size at which the level comes to rest.
+
+        Surveys during the growth do not count, because a list has no name until it has been built.
+        """
+        if self._steady_samples != _SAMPLES_TO_SETTLE:
             return False
-        self._when_last_settled, self._times_settled = self.size, self._times_settled + 1
+        # What settles again and again is growing in stairs, and must double like any growth.
+        least_gain = self.size // 10 if self._times_settled < 2 else self.size // 2
+        if self.size - self._settled_size <= least_gain:
+            return False
+        self._settled_size = self.size
+        self._times_settled += 1
         return True
 
-    def was_surveyed(self) -> None:
-        # Unless it was for another line's sake, and came too early to say much of this one.
-        if self.size - self.start >= _FIRST_GROWTH // 2 and self.size > self._surveyed:
-            self._surveyed, self._rises = self.size, 0
+    def mark_surveyed(self) -> None:
+        # A survey for another line's sake may have come too early to say much about this one.
+        if self.size - self.start >= _FIRST_GROWTH // 2 and self.size > self._surveyed_size:
+            self._surveyed_size, self._rises = self.size, 0
 
 
 class Schedule:
-    """Growth earns a survey each time that it doubles, and a large amount once it has settled."""
+    """Asks for a survey each time that growth doubles, and when a large amount has settled."""
 
     def __init__(self, large: int) -> None:
         self._large = large
         self._levels: dict[Hashable, _Level] = {}
         self._began = now()
-        self._spent = 0.0
+        self._seconds_spent = 0.0
         self._progress = 0
-        self._requested = False
+        self._is_requested = False
 
     def update(
         self,
         sizes: Mapping[Hashable, int],
         from_zero: bool,
         progress: int,
-        traced: Container[Hashable],
+        in_tensorflow: Container[Hashable],
     ) -> None:
-        """Call it at every sample. Unless `from_zero`, a size counts from when it is first seen.
+        """Take in the sizes of one sample. Unless `from_zero`, each counts from its first value.
 
-        Every job's first trace grows and settles, so what is `traced` counts only with progress.
+        Every job's first trace grows and then settles. So the sizes that are mostly TensorFlow's
+        own memory count only while the job makes progress.
         """
-        advanced, self._progress = progress != self._progress, progress
+        has_advanced = progress != self._progress
+        self._progress = progress
         for key, size in sizes.items():
             if key not in self._levels:
                 self._levels[key] = _Level(0 if from_zero else size)
             level = self._levels[key]
-            level.update(size, advanced or key not in traced)
-            is_large = size - level.start >= self._large and key not in traced
-            if level.has_doubled() or (is_large and level.has_just_settled()):
+            level.update(size, has_advanced or key not in in_tensorflow)
+            is_large = size - level.start >= self._large and key not in in_tensorflow
+            if level.has_doubled() or (is_large and level.check_settled()):
                 self.request()
 
     def request(self) -> None:
-        self._requested = True
+        self._is_requested = True
 
     def is_due(self) -> bool:
-        allowed = _FREE_SECONDS + (now() - self._began) / _TIME_PER_COST
-        return self._requested and self._spent <= allowed
+        allowed = _FREE_SECONDS + _SHARE_OF_RUN * (now() - self._began)
+        return self._is_requested and self._seconds_spent <= allowed
 
     def growing(self) -> set[Hashable]:
+        """Return the keys of the sizes that have grown since they were last surveyed."""
         return {key for key, level in self._levels.items() if level.has_grown_by(_FIRST_GROWTH)}
 
     def surveyed(self, seconds: float) -> None:
-        self._spent += seconds
-        self._requested = False
+        """Note that a survey was made, and how long it took."""
+        self._seconds_spent += seconds
+        self._is_requested = False
         for level in self._levels.values():
-            level.was_surveyed()
+            level.mark_surveyed()

@@ -1,20 +1,19 @@
-"""Surveys the heap when that is due, and writes what keeps the memory."""
+"""Surveys the heap when that is due, and returns the events that say what keeps the memory."""
 
 from __future__ import annotations
 
 import contextlib
 import sys
-from collections import deque
-from typing import Hashable, Mapping
+from collections import Counter, deque
+from typing import Hashable, Mapping, NamedTuple
 
-from tfleak.agent.heap import keepers, parts
-from tfleak.agent.heap.bounds import Bounds
+from tfleak.agent.heap import edges, keepers
 from tfleak.agent.heap.classes import Classes, is_users_module, module_globals
+from tfleak.agent.heap.containers import FactRecorder
 from tfleak.agent.heap.origins import LedgerOrigins, Origins, TracedOrigins
 from tfleak.agent.heap.schedule import Schedule
-from tfleak.agent.heap.search import MOST_BLOCKS, Search
 from tfleak.agent.heap.tree import Tree
-from tfleak.agent.heap.walk import Walk
+from tfleak.agent.heap.walk import GARBAGE, Search, Walk
 from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.blocks import Blocks
 from tfleak.agent.python import gil
@@ -24,14 +23,26 @@ from tfleak.agent.sampling.process_memory import peak_resident_bytes
 from tfleak.recording.events import Event, Keeper, Sample, Survey
 from tfleak.recording.writer import now
 
-_WORTH_A_SEARCH = 10 << 20
-_SHORTEST_WINDOW, _LONGEST_WINDOW = 0.05, 0.5
-_WARM_UP = 3
+_WORTH_A_SEARCH = 10 << 20  # bytes for which the walk found no keeper
+_MOST_PYTHON_BLOCKS = 6_000_000  # a search takes time for each, so a larger heap is not searched
+# Without the ledger, tracemalloc runs for this many iterations before a survey, within these times.
+_TRACED_ITERATIONS, _SHORTEST_TRACING, _LONGEST_TRACING = 3, 0.05, 0.5
+# Without the ledger, the process's growth counts after this many iterations of a phase, and its
+# size is the lowest of this many samples.
+_WARM_UP_ITERATIONS, _FLOOR_SAMPLES = 3, 3
 _MOST_IDS = 2000
 
 
+class _Tracing(NamedTuple):
+    """A period in which tracemalloc runs."""
+
+    origins: TracedOrigins
+    start_time: float
+    start_progress: int
+
+
 class Surveyor:
-    """With `blocks`, the ledger knows each object's line."""
+    """Makes the surveys of one process. `blocks` is None if the ledger does not see lines."""
 
     def __init__(
         self,
@@ -47,16 +58,18 @@ class Surveyor:
         self._blocks = blocks
         self._min_retained = min_retained
         self._schedule = Schedule(min_retained // 3)
-        self._ids: dict[Hashable, int] = {}
-        self._phases_began: dict[int | None, int] = {}
-        self._in_use: deque[int] = deque(maxlen=_WARM_UP)
-        self._searched: dict[int, int] = {}
+        self._keeper_ids: dict[Hashable, int] = {}
+        self._mentions_by_name: dict[str, list[str]] = {}
+        self._phase_starts: dict[int | None, int] = {}
+        self._recent_sizes: deque[int] = deque(maxlen=_FLOOR_SAMPLES)
+        self._searched_bytes: dict[int, int] = {}  # what the last search looked for, by account
+        self._tracing: _Tracing | None = None
         self.on_devices = 0  # the live bytes of all GPUs
-        self.wanted_at_end = False  # however little has grown
-        self.unkept: list[int] = []  # the growing accounts for which the last found no keeper
-        self._window: tuple[TracedOrigins, float, int] | None = None
+        self.wanted_at_end = False  # if true, there is a last survey however little has grown
+        self.unkept: list[int] = []  # the growing accounts for which a survey found no keeper
 
     def events(self, sample: Sample) -> list[Event]:
+        """Survey the heap if that is due. Call this at every sample."""
         self._update_schedule(sample)
         if not self._schedule.is_due():
             return []
@@ -66,138 +79,159 @@ class Surveyor:
         began = now()
         try:
             with gil.pause_other_threads(for_long=True):
-                return self._survey(origins)
+                return self._survey(origins, may_search=True)
         finally:
             self.close()
             self._schedule.surveyed(now() - began)
 
     def look_again(self, sample: Sample) -> None:
-        """After a `del`, if there is enough for it to matter."""
+        """Ask for a survey after a `del`, if the job has enough memory for that to matter."""
         if (sample.line_bytes or 0) + (sample.stage_bytes or 0) >= self._min_retained:
             self._schedule.request()
 
     def last_events(self, sample: Sample) -> list[Event]:
-        """At exit, for the final sizes. What the job's functions had is garbage by now."""
+        """Survey the heap at exit, for the final sizes of what was still growing.
+
+        There is no search, since whatever the job's functions had is garbage by now.
+        """
         self.close()
         self._update_schedule(sample)
         if not (self.wanted_at_end or (self._blocks and self._schedule.growing())):
             return []
         with gil.pause_other_threads(for_long=True):
             origins = LedgerOrigins(self._blocks, self._accounts) if self._blocks else Origins()
-            return self._survey(origins, search_all=False)
+            return self._survey(origins, may_search=False)
 
     def forget_parent(self) -> None:
         self.close()
 
     def close(self) -> None:
-        if self._window:
-            self._window[0].close()
-            self._window = None
+        """Stop tracemalloc, if it is running for a survey."""
+        if self._tracing:
+            self._tracing.origins.close()
+            self._tracing = None
 
     def _update_schedule(self, sample: Sample) -> None:
         progress = sample.steps + sample.rounds + sample.inner_rounds
-        traced = self._accounts.places_mostly_in_tensorflow()
-        self._schedule.update(self._sizes(sample), self._blocks is not None, progress, traced)
+        in_tensorflow = self._accounts.places_mostly_in_tensorflow()
+        sizes = self._accounts.lines_by_place() if self._blocks else self._process_size(sample)
+        self._schedule.update(sizes, self._blocks is not None, progress, in_tensorflow)
 
-    def _sizes(self, sample: Sample) -> dict[Hashable, int]:
-        if self._blocks:
-            return dict(self._accounts.lines_by_place())
+    def _process_size(self, sample: Sample) -> dict[Hashable, int]:
+        """Return {phase: bytes in use} for the whole process, or {} while the phase warms up."""
         progress = sample.steps + sample.rounds
-        if progress < self._phases_began.setdefault(sample.phase, progress) + _WARM_UP:
-            self._in_use.clear()
+        phase_start = self._phase_starts.setdefault(sample.phase, progress)
+        if progress < phase_start + _WARM_UP_ITERATIONS:
+            self._recent_sizes.clear()
             return {}
-        # Its floor, since an epoch's buffers fill before the last one's are freed.
         resident = sample.anonymous or peak_resident_bytes()
-        self._in_use.append(resident - (sample.heap_free or 0) + self.on_devices)
-        return {sample.phase: min(self._in_use)}
+        self._recent_sizes.append(resident - (sample.heap_free or 0) + self.on_devices)
+        # The lowest counts, since an epoch's buffers fill before the last one's are freed.
+        return {sample.phase: min(self._recent_sizes)}
 
     def _origins(self, sample: Sample) -> Origins | None:
-        """None while tracemalloc has yet to see a few repetitions."""
+        """Return the source of objects' lines, or None while tracemalloc has yet to see enough."""
         if self._blocks:
             return LedgerOrigins(self._blocks, self._accounts)
         progress = sample.steps + sample.rounds
-        if self._window is None:
-            # A job that starts it meanwhile would have it stopped again.
-            if any("tracemalloc" in module_globals(sys.modules.get(n)) for n in _users_modules()):
+        if self._tracing is None:
+            if _job_imports_tracemalloc():  # if it started tracing meanwhile, we would stop that
                 return Origins()
-            self._window = TracedOrigins(self._journal.new_id), now(), progress
-        origins, opened, then = self._window
-        enough = progress >= then + _WARM_UP and now() - opened >= _SHORTEST_WINDOW
-        return origins if enough or now() - opened >= _LONGEST_WINDOW else None
+            self._tracing = _Tracing(TracedOrigins(self._journal.new_id), now(), progress)
+        seconds = now() - self._tracing.start_time
+        has_iterated = progress >= self._tracing.start_progress + _TRACED_ITERATIONS
+        if (has_iterated and seconds >= _SHORTEST_TRACING) or seconds >= _LONGEST_TRACING:
+            return self._tracing.origins
+        return None
 
-    def _survey(self, origins: Origins, search_all: bool = True) -> list[Event]:
+    def _survey(self, origins: Origins, may_search: bool) -> list[Event]:
         survey = Survey(complete=False)
-        if self._window:  # before the survey allocates anything itself
-            traced, opened, _ = self._window
-            survey.traced_bytes, survey.traced_since = traced.gained(), round(opened, 4)
-        classes, scopes = Classes(), parts.scopes(_users_modules())
-        bounds = Bounds(classes, scopes)
+        if self._tracing:  # before the survey allocates anything itself
+            survey.traced_bytes = self._tracing.origins.gained()
+            survey.traced_since = round(self._tracing.start_time, 4)
+        classes, scopes = Classes(), edges.find_scopes(_users_modules())
+        recorder = FactRecorder(classes, scopes, self._mentions_by_name)
         with contextlib.closing(Tree(classes, origins)) as tree:
             survey.complete = Walk(tree, self._object_counter.subject_of).run(scopes)
-            events = self._describe(tree, bounds, {})
-        missing = self._not_found(events) if search_all else []
+            events = self._describe_keepers(tree, recorder, {})
+
+        missing = self._accounts_to_search(events) if may_search else []
         if self._blocks and missing:
             survey.searched = sorted(filter(None, map(origins.lines.get, missing)))
             with contextlib.closing(Tree(classes, origins)) as tree:
                 search = Search(tree, scopes)
-                search.run(self._blocks, missing, sum(self._accounts.level(a) for a in missing))
+                search.run(self._blocks, missing, sum(map(self._accounts.level, missing)))
                 walked = {event.id: event for event in events if isinstance(event, Keeper)}
-                events += self._describe(tree, bounds, walked)
+                events += self._describe_keepers(tree, recorder, walked)
                 if search.garbage:
-                    garbage = keepers.garbage(tree, search.garbage)
-                    garbage.id = self._id("garbage")
+                    garbage = keepers.describe_garbage(tree, search.garbage)
+                    garbage.id = self._keeper_id(GARBAGE)
                     events.append(garbage)
+
         growing = self._accounts.accounts_at(self._schedule.growing())
-        self.unkept = sorted(self._unseen(events).keys() & growing, key=self._accounts.level)[::-1]
+        unkept = self._bytes_without_keeper(events).keys() & growing
+        self.unkept = sorted(unkept, key=self._accounts.level, reverse=True)
         return [*origins.new_lines, survey, *events]
 
-    def _describe(self, tree: Tree, bounds: Bounds, known: Mapping[int, Keeper]) -> list[Event]:
+    def _describe_keepers(
+        self, tree: Tree, recorder: FactRecorder, walked: Mapping[int, Keeper]
+    ) -> list[Event]:
+        """Return the events for a tree's keepers. Those that the walk found only gain lines."""
         events: list[Event] = []
         described: dict[int, Keeper] = {}
         for found in keepers.find(tree):
             keeper, name = found.keeper, found.keeper.reference
-            keeper.id = self._id((name.scope, name.owner, name.instance, name.expression))
+            keeper.id = self._keeper_id((name.scope, name.owner, name.instance, name.expression))
             if keeper.id in described:  # the same attribute of two objects, say
                 keepers.merge(described[keeper.id], keeper)
-            elif keeper.id in known:  # the walk's sample of it missed these lines
-                known[keeper.id].lines.update(keeper.lines)
+            elif keeper.id in walked:  # the walk's sample of it missed these lines
+                walked[keeper.id].lines.update(keeper.lines)
             else:
                 described[keeper.id] = keeper
-                nearby = [file for line in keeper.lines for file in tree.origins.files[int(line)]]
-                keeper.stores = [] if keeper.inside else bounds.stores(found, nearby)
-                keeper.use = bounds.use(found, nearby)
-                events += filter(None, (keeper, bounds.container(found, nearby)))
+                files = [file for line in keeper.lines for file in tree.origins.files[int(line)]]
+                events.append(keeper)
+                events += recorder.events(found, files)
         return events
 
-    def _unseen(self, events: list[Event]) -> dict[int, int]:
-        """What no keeper has, of each account that they have less than half of."""
-        seen: dict[int, int] = {}
-        for keeper in (event for event in events if isinstance(event, Keeper)):
-            for line, size in keeper.lines.items():
-                seen[int(line)] = seen.get(int(line), 0) + size
-        return {
-            account: self._accounts.level(account) - seen.get(line, 0)
-            for account, line in self._accounts.line_accounts().items()
-            if seen.get(line, 0) < self._accounts.level(account) // 2
-        }
+    def _bytes_without_keeper(self, events: list[Event]) -> dict[int, int]:
+        """Return the bytes that no keeper has, for each account where that is more than half."""
+        kept: Counter[str] = Counter()
+        for event in events:
+            if isinstance(event, Keeper):
+                kept.update(event.lines)
+        missing = {}
+        for account, line in self._accounts.line_accounts().items():
+            level = self._accounts.level(account)
+            if kept[str(line)] < level // 2:
+                missing[account] = level - kept[str(line)]
+        return missing
 
-    def _not_found(self, events: list[Event]) -> list[int]:
-        """The ledger's accounts for which the whole heap is worth searching."""
-        if not self._blocks or sys.getallocatedblocks() > MOST_BLOCKS:
+    def _accounts_to_search(self, events: list[Event]) -> list[int]:
+        """Return the accounts for which the whole heap is worth searching after this walk."""
+        if not self._blocks or sys.getallocatedblocks() > _MOST_PYTHON_BLOCKS:
             return []
-        unseen = self._unseen(events)
-        # The same memory is not searched for twice.
-        news = sum(max(size - 2 * self._searched.get(a, 0), 0) for a, size in unseen.items())
-        if news < _WORTH_A_SEARCH:
+        missing = self._bytes_without_keeper(events)
+        # The same memory is not searched for twice: it counts again only once it has doubled.
+        new_bytes = 0
+        for account, size in missing.items():
+            new_bytes += max(size - 2 * self._searched_bytes.get(account, 0), 0)
+        if new_bytes < _WORTH_A_SEARCH:
             return []
-        self._searched.update(unseen)
-        return list(unseen)
+        self._searched_bytes.update(missing)
+        return list(missing)
 
-    def _id(self, key: Hashable) -> int:
-        if len(self._ids) >= _MOST_IDS:
-            self._ids.clear()
-        return self._ids.get(key) or self._ids.setdefault(key, self._journal.new_id())
+    def _keeper_id(self, key: Hashable) -> int:
+        if len(self._keeper_ids) >= _MOST_IDS:
+            self._keeper_ids.clear()
+            self._mentions_by_name.clear()
+        if key not in self._keeper_ids:
+            self._keeper_ids[key] = self._journal.new_id()
+        return self._keeper_ids[key]
 
 
 def _users_modules() -> list[str]:
     return [name for name in list(sys.modules) if type(name) is str and is_users_module(name)]
+
+
+def _job_imports_tracemalloc() -> bool:
+    return any("tracemalloc" in module_globals(sys.modules.get(name)) for name in _users_modules())

@@ -1,39 +1,52 @@
-"""Objects, each under the one that keeps it alive, with what they weigh."""
+"""A spanning tree of the heap: each object stands under one that keeps it alive, with its size."""
 
 from __future__ import annotations
 
-from typing import Any, Iterator
+from typing import Any
 
-from tfleak.agent.heap import classes as c
-from tfleak.agent.heap.origins import Origins, pointer_in
-from tfleak.agent.ledger.blocks import split
+from tfleak.agent.heap import classes
+from tfleak.agent.heap.classes import Class, Classes
+from tfleak.agent.heap.origins import UNKNOWN, Origins, read_pointer
 from tfleak.agent.tensorflow import datasets
 
-SAMPLED_BELOW = 2048  # mirrors buffers.h
-_SHARED_BY_MANY = 8
-_TENSOR_OBJECT = 600  # with its handle: all that can be seen of one whose data is out of sight
-_ARRAY_DATA, _MAPPED_DATA, _HEADER = 16, 16, 16
+SAMPLED_BELOW = 2048  # the ledger records only a sample of the blocks up to this size
+_SHARED_BY_MANY = 8  # an object that is met this often is one object, and stands for no others
+_TENSOR_OBJECT = 600  # with its handle: all that can be seen of a tensor whose data is elsewhere
+_ALIGNMENT = _GC_HEADER = 16
+# The pointer to the data comes straight after the object's header, in NumPy's PyArrayObject and in
+# https://github.com/python/cpython/blob/v3.11.0/Modules/mmapmodule.c
+_DATA_POINTER = 16
 
 
 class Node:
+    """An object in the tree. If it is a sampled member of a collection, it stands for others."""
+
     __slots__ = (
-        "children", "cls", "count", "holder", "key", "met", "notable", "parent", "recorded", "size",
-        "stands_for", "subject", "thing", "total", "used", "way",
+        "access", "account", "children", "cls", "count", "is_notable", "key", "obj", "parent",
+        "recorded", "shown", "size", "stands_for", "subject", "times_met", "total",
     )  # fmt: skip
 
-    def __init__(self, parent: Node | None, way: int, key: Any, thing: Any, cls: c.Class) -> None:
-        self.parent, self.way, self.key, self.thing, self.cls = parent, way, key, thing, cls
+    def __init__(self, parent: Node | None, access: int, key: Any, obj: Any, cls: Class) -> None:
+        self.parent = parent
+        self.access = access  # with `key`, this is the edge from the parent
+        self.key = key
+        self.obj = obj
+        self.cls = cls
         self.children: list[Node] = []
-        self.stands_for = 1.0  # of its parent's members
-        self.met = 1
+        self.stands_for = 1.0  # how many of its parent's members
+        self.times_met = 1
         self.size = 0
-        self.holder = self.recorded = 0
-        self.used: int | None = None  # the part of it that views show, if only they keep it
-        self.subject: int | None = None
-        self.count = self.total = 0.0  # how many like it there are; their bytes with all below
-        self.notable = False
+        self.account = 0  # the ledger's account that allocated it
+        self.recorded = 0  # the bytes that the ledger has for that allocation
+        self.shown: int | None = None  # the bytes that views cover, if only views keep it
+        self.subject: int | None = None  # the Census that counts it
+        self.is_notable = False  # it is worth reporting, however small it seems
+        # `Tree.add_up` sets these two.
+        self.count = 0.0  # how many objects in the whole heap it stands for
+        self.total = 0.0  # the bytes of those, with all that is below them
 
     def path(self) -> list[Node]:
+        """Return the nodes from the root down to this one."""
         nodes: list[Node] = []
         node: Node | None = self
         while node:
@@ -41,120 +54,144 @@ class Node:
             node = node.parent
         return nodes[::-1]
 
-    def below(self) -> Iterator[Node]:
-        queue = [self]
-        for node in queue:
-            yield node
-            queue += node.children
+    def subtree(self) -> list[Node]:
+        """Return this node and all that are below it, breadth first."""
+        nodes = [self]
+        for node in nodes:  # the list grows meanwhile
+            nodes += node.children
+        return nodes
 
     def heaviest_child(self) -> Node | None:
         return max(self.children, key=lambda child: child.total, default=None)
 
     @property
     def is_exact(self) -> bool:
-        """A small block is recorded only by chance, so its holder is a vote for its like."""
+        """Return whether the ledger records every block of this size, and not just a sample."""
         return self.recorded > SAMPLED_BELOW
 
 
 class Tree:
-    """Close it: it refers to the job's objects, and its nodes to each other."""
+    """The nodes of one walk or search. Close it: it has cycles, and refers to the job's objects."""
 
-    def __init__(self, classes: c.Classes, origins: Origins) -> None:
-        self.classes = classes
+    def __init__(self, known_classes: Classes, origins: Origins) -> None:
+        self.classes = known_classes
         self.origins = origins
-        self.nodes: list[Node] = []
-        self.known: dict[int, Node] = {}
-        self._data_seen: dict[int, Node] = {}
+        self.nodes: list[Node] = []  # a parent comes before its children
+        self.known: dict[int, Node] = {}  # by the id of the object
+        self._tensors_by_address: dict[int, Node] = {}
 
-    def add(self, parent: Node | None, way: int, key: Any, thing: Any) -> Node:
-        node = self.known[id(thing)] = Node(parent, way, key, thing, self.classes.of(thing))
+    def add(self, parent: Node | None, access: int, key: Any, obj: Any) -> Node:
+        node = self.known[id(obj)] = Node(parent, access, key, obj, self.classes.of(obj))
         self.nodes.append(node)
         if parent:
             parent.children.append(node)
         return node
 
-    def weigh(self, node: Node) -> None:
-        thing, cls = node.thing, node.cls
-        if cls.shape == c.TENSOR:
-            self._weigh_tensor(node)
+    def measure(self, node: Node) -> None:
+        """Fill in a node's size, and the account that allocated it."""
+        obj, cls = node.obj, node.cls
+        if cls.kind == classes.TENSOR:
+            self._measure_tensor(node)
             return
-        node.size = (cls.size_of(thing) + _HEADER - 1) // _HEADER * _HEADER
-        if cls.shape == c.ARRAY:
-            self._weigh_array(node)
+        node.size = (cls.size_of(obj) + _ALIGNMENT - 1) // _ALIGNMENT * _ALIGNMENT
+        if cls.kind == classes.ARRAY:
+            self._measure_array(node)
         elif cls.module == "mmap":
-            node.holder, node.recorded = self.origins.of_data(
-                thing, pointer_in(thing, _MAPPED_DATA)
-            )
+            address = read_pointer(obj, _DATA_POINTER)
+            node.account, node.recorded = self.origins.data_origin(obj, address)
             node.size += node.recorded
         elif node.size > SAMPLED_BELOW and not cls.is_one_block:
-            node.holder, node.recorded = self.origins.of_buffer(thing, cls.fixed_size)
+            node.account, node.recorded = self.origins.buffer_origin(obj, cls.fixed_size)
         else:
-            node.size += 0 if cls.shape == c.ATOM else _HEADER
-            node.holder, node.recorded = self.origins.of_object(thing)
+            if cls.kind != classes.ATOM:
+                node.size += _GC_HEADER
+            node.account, node.recorded = self.origins.object_origin(obj)
 
     def add_up(self) -> None:
+        """Set each node's `count` and `total`, and mark the ancestors of notable nodes."""
         for node in self.nodes:
-            above = node.parent.count if node.parent and node.met < _SHARED_BY_MANY else 1
-            node.count = above * (node.stands_for if node.met < _SHARED_BY_MANY else 1)
+            if node.times_met >= _SHARED_BY_MANY:
+                node.count = 1
+            elif node.parent:
+                node.count = node.parent.count * node.stands_for
+            else:
+                node.count = node.stands_for
             node.total = node.count * node.size
         for node in reversed(self.nodes):
-            node.notable = node.notable or node.subject is not None
+            if node.subject is not None:
+                node.is_notable = True
             if node.parent:
                 node.parent.total += node.total
-                node.parent.notable |= node.notable
+                node.parent.is_notable |= node.is_notable
 
     def close(self) -> None:
         for node in self.nodes:
-            node.parent = node.thing = node.key = None
+            node.parent = node.obj = node.key = None
             node.children = []
-        self.nodes, self.known, self._data_seen = [], {}, {}
+        self.nodes, self.known, self._tensors_by_address = [], {}, {}
 
-    def _weigh_array(self, node: Node) -> None:
-        array, plain = node.thing, node.cls.base
-        base = plain.base.__get__(array)
-        # A base of any other kind, such as a capsule, is all that there is to see of the owner.
-        owners = (c.ARRAY, c.TENSOR, c.ATOM)
-        lent = base is not None and (
-            self.classes.of(base).shape in owners
-            or self.classes.of(base).name in ("mmap", "memoryview")
-        )
-        if lent:
-            node.holder, node.recorded = self.origins.of_object(array)
-        else:
-            node.size += 0 if base is None else plain.nbytes.__get__(array)
-            node.holder, node.recorded = self.origins.of_data(array, pointer_in(array, _ARRAY_DATA))
+    def _measure_array(self, node: Node) -> None:
+        array, ndarray = node.obj, node.cls.base
+        base = ndarray.base.__get__(array)
+        if base is not None and self._can_be_measured(base):  # the base will get the data's bytes
+            node.account, node.recorded = self.origins.object_origin(array)
+            return
+        if base is not None:  # such as a capsule. `__sizeof__` has left the data out
+            node.size += ndarray.nbytes.__get__(array)
+        address = read_pointer(array, _DATA_POINTER)
+        node.account, node.recorded = self.origins.data_origin(array, address)
 
-    def _weigh_variable(self, handle: Node, variable: dict[str, Any]) -> None:
-        """Its address cannot be had without running an op, so any tensor of its size stands in."""
-        shape, dtype = variable.get("_shape"), variable.get("_dtype")
-        if shape is not None and dtype is not None:
-            handle.size = (shape.num_elements() or 0) * dtype.size
-            handle.holder, handle.recorded = self.origins.take_tensor_of(handle.size)
+    def _can_be_measured(self, base: Any) -> bool:
+        cls = self.classes.of(base)
+        is_buffer = cls.name in ("mmap", "memoryview")
+        return is_buffer or cls.kind in (classes.ARRAY, classes.TENSOR, classes.ATOM)
 
-    def _weigh_tensor(self, node: Node) -> None:
-        tensor = node.thing
-        if node.parent and node.parent.cls.role == "variable" and tensor.dtype.name == "resource":
-            self._weigh_variable(node, node.parent.cls.attributes(node.parent.thing))
+    def _measure_tensor(self, node: Node) -> None:
+        tensor, parent = node.obj, node.parent
+        if parent and parent.cls.role == "variable" and tensor.dtype.name == "resource":
+            self._measure_variable(node, parent.cls.attributes(parent.obj))
             return
         try:
-            shown = tensor._num_elements() * tensor.dtype.size
+            data_bytes = tensor._num_elements() * tensor.dtype.size
             address = datasets.host_address(tensor)
         except Exception:  # its op failed, or its device has no plain memory
             return
-        node.size = shown + _TENSOR_OBJECT * (tensor.dtype.name in ("string", "variant"))
-        node.holder, node.recorded = self.origins.of_data(tensor, address)
-        if address is None and tensor.dtype.name != "string":  # on a GPU, so known only by its size
-            node.holder, node.recorded = self.origins.take_tensor_of(shown)
-        if not node.recorded and address is None:
-            node.holder, node.recorded = self.origins.of_object(tensor)
-        whole = self.origins.around(address) if address else None
-        if whole:
-            address, (node.holder, node.recorded) = whole[0], split(whole[1])
+        node.size = data_bytes
+        if tensor.dtype.name in ("string", "variant"):
+            node.size += _TENSOR_OBJECT
+        node.account, node.recorded = self.origins.data_origin(tensor, address)
+        if address is None:
+            if tensor.dtype.name != "string":  # it is on a GPU, so it is known only by its size
+                node.account, node.recorded = self.origins.origin_by_size(data_bytes)
+            if not node.recorded:
+                node.account, node.recorded = self.origins.object_origin(tensor)
+        elif address:
+            self._charge_whole_buffer(node, address, data_bytes)
+
+    def _measure_variable(self, handle: Node, variable: dict[str, Any]) -> None:
+        """Give a variable's handle the size of its value, and the origin of a tensor of that size.
+
+        The address of the value cannot be had without running an op.
+        """
+        shape, dtype = variable.get("_shape"), variable.get("_dtype")
+        if shape is not None and dtype is not None:
+            handle.size = (shape.num_elements() or 0) * dtype.size
+            handle.account, handle.recorded = self.origins.origin_by_size(handle.size)
+
+    def _charge_whole_buffer(self, node: Node, address: int, data_bytes: int) -> None:
+        """Give a buffer's bytes to the first tensor that points into it, and none to the others."""
+        enclosing = self.origins.enclosing_tensor(address)
+        if enclosing:
+            address, (node.account, node.recorded) = enclosing
             node.size = node.recorded
-            node.used = shown if shown < node.size else None
-        first = self._data_seen.setdefault(address, node) if address else node
-        if first is not node:  # tensors can share one buffer
-            first.met += 1
-            first.used = None if first.used is None or node.used is None else first.used + shown
-            node.size = node.holder = node.recorded = 0
-            node.used = None
+            node.shown = data_bytes if data_bytes < node.size else None
+        first = self._tensors_by_address.setdefault(address, node)
+        if first is node:
+            return
+        first.times_met += 1
+        if first.shown is None or node.shown is None:
+            first.shown = None
+        else:
+            first.shown += data_bytes
+        node.account, node.recorded = UNKNOWN
+        node.size, node.shown = 0, None

@@ -1,123 +1,236 @@
-"""Walks outward from the job's own variables, within a budget of objects and time."""
+"""The two ways to fill a Tree: a walk from the job's variables, and a search of the whole heap."""
 
 from __future__ import annotations
 
 import sys
 from collections import deque
-from typing import Any, Callable
+from typing import Any, Callable, Deque, Iterable, Tuple
 
-from tfleak.agent.heap import classes as c
-from tfleak.agent.heap import parts
+from tfleak.agent.heap import classes, edges
+from tfleak.agent.heap.classes import module_globals
+from tfleak.agent.heap.edges import Scope
 from tfleak.agent.heap.tree import Node, Tree
+from tfleak.agent.ledger.blocks import FROM_CYCLE, FROM_NATIVE, Blocks, Found
 from tfleak.agent.python import frames
 from tfleak.recording.writer import now
 
 _MOST_OBJECTS, _MOST_SECONDS = 40_000, 0.25
 _MOST_IN_LIBRARIES = 12_000
-_HAVE_WEIGHTS = ("Keras model", "Keras layer", "Keras callback", "optimizer", "variable")
-_MOST_MEMBERS, _FEW_MEMBERS = 512, 12
+_MOST_MEMBERS = 512  # that are sampled of one collection
+_FEW_MEMBERS = 12  # these are like a record's fields, and need not share their budget
+_ROLES_WITH_WEIGHTS = ("Keras model", "Keras layer", "Keras callback", "optimizer", "variable")
+_COLLECTIONS = (classes.SEQUENCE, classes.MAPPING, classes.CACHE, classes.ARRAY)
+
+# Nodes that wait to be expanded, each with how many like it must share the budget of members.
+_Queue = Deque[Tuple[Node, int]]
 
 
 class Walk:
-    """The job's own data comes first. What libraries' objects hold gets the rest of the budget."""
+    """Walks breadth first from the job's variables, within a budget of objects and of time.
+
+    The job's own data comes first. Models, and then other libraries' objects, get what is left.
+    """
 
     def __init__(self, tree: Tree, subject_of: Callable[[Any], int | None]) -> None:
         self._tree = tree
         self._subject_of = subject_of
-        # Each node, with how many like it the walk has to share its budget between.
-        self._own: deque[tuple[Node, int]] = deque()
-        self._models: deque[tuple[Node, int]] = deque()
-        self._libraries: deque[tuple[Node, int]] = deque()
-        self._views: list[Node] = []
-        self._module_globals = {id(c.module_globals(m)) for m in list(sys.modules.values())}
+        self._own: _Queue = deque()
+        self._models: _Queue = deque()
+        self._libraries: _Queue = deque()
+        self._arrays: list[Node] = []
+        self._module_globals = {id(module_globals(module)) for module in list(sys.modules.values())}
         self._deadline = now() + _MOST_SECONDS
 
-    def run(self, scopes: list[parts.Scope]) -> bool:
-        """Returns whether it saw all of the job's own data."""
+    def run(self, scopes: list[Scope]) -> bool:
+        """Fill the tree, and return whether all of the job's own data was seen."""
         tree = self._tree
         for scope in scopes:
-            root = tree.add(None, parts.UNNAMED, None, scope)
-            (self._own if scope.is_users else self._libraries).append((root, 1))
-            self._drain_own(len(tree.nodes) + _MOST_OBJECTS // 2)
-        self._drain_own(_MOST_OBJECTS)
-        complete = not self._own
-        most = min(len(tree.nodes) + _MOST_IN_LIBRARIES, _MOST_OBJECTS)
-        while (self._models or self._libraries) and self._within(most):
-            queue = self._models or self._libraries
-            self._expand(*queue.popleft(), queue)
-            self._drain_own(most)
-        self._add_bases()
-        return complete
+            root = tree.add(None, edges.UNNAMED, None, scope)
+            queue = self._own if scope.is_users else self._libraries
+            queue.append((root, 1))
+            self._expand_own(len(tree.nodes) + _MOST_OBJECTS // 2)  # so later scopes get a turn
+        self._expand_own(_MOST_OBJECTS)
+        is_complete = not self._own
 
-    def _within(self, most: int) -> bool:
-        return len(self._tree.nodes) < min(most, _MOST_OBJECTS) and now() < self._deadline
+        most_nodes = len(tree.nodes) + _MOST_IN_LIBRARIES
+        while (self._models or self._libraries) and self._has_budget(most_nodes):
+            self._expand_next(self._models or self._libraries)
+            self._expand_own(most_nodes)
+        self._add_array_bases()
+        return is_complete
 
-    def _drain_own(self, most: int) -> None:
-        while self._own and self._within(most):
-            self._expand(*self._own.popleft(), self._own)
+    def _has_budget(self, most_nodes: int) -> bool:
+        return len(self._tree.nodes) < min(most_nodes, _MOST_OBJECTS) and now() < self._deadline
 
-    def _expand(self, node: Node, breadth: int, queue: deque[tuple[Node, int]]) -> None:
-        if node.cls.shape in (c.SEQUENCE, c.MAPPING, c.CACHE, c.ARRAY):
-            members, stands_for = parts.members(node.thing, node.cls, _MOST_MEMBERS // breadth)
-            wider = breadth * len(members) if len(members) > _FEW_MEMBERS else breadth
-            for part in members:
-                self._meet(node, part, stands_for, wider, queue)
-        for part in parts.named(node.thing, node.cls):
-            self._meet(node, part, 1.0, breadth, queue)
+    def _expand_own(self, most_nodes: int) -> None:
+        while self._own and self._has_budget(most_nodes):
+            self._expand_next(self._own)
 
-    def _meet(
-        self,
-        parent: Node,
-        part: parts.Part,
-        stands_for: float,
-        breadth: int,
-        queue: deque[tuple[Node, int]],
-    ) -> None:
-        tree, thing = self._tree, part[2]
-        known = tree.known.get(id(thing))
+    def _expand_next(self, queue: _Queue) -> None:
+        node, peers = queue.popleft()
+        if node.cls.kind in _COLLECTIONS:
+            members, stands_for = edges.sample_members(node.obj, node.cls, _MOST_MEMBERS // peers)
+            members_peers = peers * len(members) if len(members) > _FEW_MEMBERS else peers
+            for edge in members:
+                child = self._add(node, edge)
+                if child:
+                    child.stands_for = stands_for
+                    self._enqueue(child, members_peers, queue)
+        for edge in edges.fields(node.obj, node.cls):
+            child = self._add(node, edge)
+            if child:
+                self._enqueue(child, peers, queue)
+
+    def _add(self, parent: Node, edge: edges.Edge) -> Node | None:
+        """Add the object that an edge leads to, unless it is known or is not the job's data."""
+        tree, obj = self._tree, edge[2]
+        known = tree.known.get(id(obj))
         if known:
-            known.met += 1
-            return
-        cls = tree.classes.of(thing)
-        if cls.shape == c.MODULE or id(thing) in self._module_globals:
-            return
-        if cls.shape == c.CLASS and not tree.classes.described(thing).is_users:
-            return
-        node = tree.add(parent, *part)
-        node.stands_for = stands_for
-        tree.weigh(node)
-        if cls.shape == c.ARRAY:
-            self._views.append(node)
-            if parts.holds_objects(thing, cls):
-                queue.append((node, breadth))
-        elif cls.shape != c.ATOM:
-            node.subject = self._subject_of(thing)
-            code = parts.code_of(thing, cls)
-            if cls.is_users or (code and frames.is_users(code.co_filename)):
-                queue = self._own
-            elif cls.role in _HAVE_WEIGHTS:
-                queue = self._models
-            elif cls.is_librarys or code:
-                queue = self._libraries
-            if cls.shape != c.TENSOR:
-                queue.append((node, breadth))
+            known.times_met += 1
+            return None
+        kind = tree.classes.of(obj).kind
+        if kind == classes.MODULE or id(obj) in self._module_globals:
+            return None
+        if kind == classes.CLASS and not tree.classes.describe(obj).is_users:
+            return None
+        node = tree.add(parent, *edge)
+        tree.measure(node)
+        if kind == classes.ARRAY:
+            self._arrays.append(node)
+        elif kind != classes.ATOM:
+            node.subject = self._subject_of(obj)
+        return node
 
-    def _add_bases(self) -> None:
-        """Last, so that an array is charged to its views only if nothing else refers to it."""
+    def _enqueue(self, node: Node, peers: int, parents_queue: _Queue) -> None:
+        """Put a node in the queue that it belongs to, if it can refer to anything."""
+        cls, queue = node.cls, parents_queue
+        if cls.kind in (classes.ATOM, classes.TENSOR):
+            return
+        if cls.kind == classes.ARRAY:
+            if edges.is_object_array(node.obj, cls):
+                queue.append((node, peers))
+            return
+        code = edges.code_of(node.obj, cls)
+        if cls.is_users or (code and frames.is_users(code.co_filename)):
+            queue = self._own
+        elif cls.role in _ROLES_WITH_WEIGHTS:
+            queue = self._models
+        elif cls.is_librarys or code:
+            queue = self._libraries
+        queue.append((node, peers))
+
+    def _add_array_bases(self) -> None:
+        """Add the objects that own the data of views.
+
+        This comes last, so that an array is charged to its views only if nothing else refers to it.
+        """
         tree = self._tree
-        for view in self._views:
-            base = view.cls.base.base.__get__(view.thing)
+        for view in self._arrays:  # the list grows meanwhile
+            ndarray = view.cls.base
+            base = ndarray.base.__get__(view.obj)
             if base is None:
                 continue
             node = tree.known.get(id(base))
             if node is None:
-                node = tree.add(view, parts.BASE, None, base)
-                tree.weigh(node)
-                node.used = 0
-                if node.cls.shape == c.ARRAY:
-                    self._views.append(node)  # its data may be a bytes object's in turn
+                node = tree.add(view, edges.BASE, None, base)
+                tree.measure(node)
+                node.shown = 0
+                if node.cls.kind == classes.ARRAY:
+                    self._arrays.append(node)  # its data may be a bytes object's in turn
             else:
-                node.met += 1
-            if node.way == parts.BASE:
-                shown = view.used if view.way == parts.BASE else None
-                node.used = (node.used or 0) + (shown or view.cls.base.nbytes.__get__(view.thing))
+                node.times_met += 1
+            if node.access == edges.BASE:
+                shown = view.shown if view.access == edges.BASE else None
+                node.shown = (node.shown or 0) + (shown or ndarray.nbytes.__get__(view.obj))
+
+
+# A search's root has one of these as its key, if the job's variables and modules do not lead to it.
+GARBAGE, NATIVE = "garbage", "native"
+_LONGEST_KEYED = 2000  # the members of a longer collection are not looked up for their keys
+_MOST_SKIPPED = 2  # a function's variable is in a cell, in a tuple, and neither has a name
+_SURELY_RECORDED = 1 << 40  # makes `Node.is_exact` true
+
+
+class Search:
+    """Has the ledger search the whole heap for the memory of some accounts.
+
+    The ledger returns a sample of that memory, each piece with a chain of objects that keeps it.
+    """
+
+    def __init__(self, tree: Tree, scopes: list[Scope]) -> None:
+        self._tree = tree
+        self._scopes = {id(scope.variables): scope for scope in scopes}
+        self._edges: dict[int, dict[int, tuple[int, Any]]] = {}  # by the id of the node
+        self.garbage: list[tuple[Node, list[Any]]] = []  # a leaf, and the cycle that it hangs on
+
+    def run(self, blocks: Blocks, accounts: Iterable[int], size: int) -> None:
+        """Fill the tree with a sample of the `size` bytes that these accounts have."""
+        accounts = set(accounts)
+        roots: list[Any] = [scope.variables for scope in self._scopes.values()]
+        roots += [module for module in list(sys.modules.values()) if module_globals(module)]
+        array, tensor = classes.array_type(), classes.tensor_type()
+        for found in blocks.search(roots, array, tensor, accounts, size):
+            chain, cycle = _split_off_cycle(found)
+            leaf = self._insert(chain, found.anchor)
+            if found.tensors:
+                self._tree.measure(leaf)
+                leaf.size = leaf.size * found.tensors if leaf.account in accounts else 0
+            else:
+                leaf.account = found.holder
+                leaf.size += found.bytes
+            leaf.recorded, leaf.shown = _SURELY_RECORDED, None
+            if found.anchor == FROM_CYCLE and leaf.size:
+                self.garbage.append((leaf, cycle))
+        self._edges = {}
+
+    def _insert(self, chain: list[Any], anchor: int) -> Node:
+        """Add a chain of objects to the tree, and return the node of the last."""
+        position, node = self._attachment(chain, anchor)
+        last = len(chain) - 1
+        while position < last:
+            known_edges = self._edges_from(node)
+            furthest = min(position + 1 + _MOST_SKIPPED, last)
+            named = (at for at in range(furthest, position, -1) if id(chain[at]) in known_edges)
+            position = next(named, position + 1)
+            is_collection = node.cls.kind in (classes.SEQUENCE, classes.MAPPING)
+            unnamed = (edges.ITEM if is_collection else edges.UNNAMED, None)
+            access, key = known_edges.get(id(chain[position]), unnamed)
+            node = self._tree.add(node, access, key, chain[position])
+        return node
+
+    def _attachment(self, chain: list[Any], anchor: int) -> tuple[int, Node]:
+        """Return the position and node of a chain's last object in the tree, or of a new root."""
+        tree = self._tree
+        # A chain may have been cut short, or may meet one that is there already.
+        for position in reversed(range(len(chain))):
+            if id(chain[position]) in tree.known:
+                return position, tree.known[id(chain[position])]
+        first = self._scopes.get(id(chain[0]), chain[0])
+        root = tree.known.get(id(first)) or tree.add(None, edges.UNNAMED, None, first)
+        root.key = {FROM_CYCLE: GARBAGE, FROM_NATIVE: NATIVE}.get(anchor)
+        return 0, root
+
+    def _edges_from(self, node: Node) -> dict[int, tuple[int, Any]]:
+        """Map the id of each object that a node refers to, to the first access and key for it."""
+        if id(node) not in self._edges:
+            found = edges.fields(node.obj, node.cls)
+            if 0 < (edges.length(node.obj, node.cls) or 0) <= _LONGEST_KEYED:
+                members, _ = edges.sample_members(node.obj, node.cls, _LONGEST_KEYED)
+                found += members
+            self._edges[id(node)] = {id(obj): (access, key) for access, key, obj in reversed(found)}
+        return self._edges[id(node)]
+
+
+def _split_off_cycle(found: Found) -> tuple[list[Any], list[Any]]:
+    """Return a chain without repetitions, and the cycle that it starts in, if there is one.
+
+    The chain of a piece of garbage goes round its cycle again and again. Only the last lap is kept.
+    """
+    positions: dict[int, int] = {}
+    chain = found.objects
+    for position in reversed(range(len(chain))):
+        repeated_at = positions.get(id(chain[position]))
+        if repeated_at is not None:
+            return chain[position + 1 :], chain[position + 1 : repeated_at + 1]
+        positions[id(chain[position])] = position
+    return chain, []

@@ -1,1 +1,1 @@
-"""Takes apart what was live at the fullest moment: by role, layer, op and line."""
+"""Records what was live at each device's fullest moment. `tfleak.resolve.peaks` names it."""

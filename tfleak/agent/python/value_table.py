@@ -21,7 +21,7 @@ from types import (
     MethodType,
     ModuleType,
 )
-from typing import Any, Iterable, Iterator
+from typing import Any, Callable, Iterable, Iterator
 
 from tfleak.agent.python import bytecode, frames, variables
 from tfleak.recording.events import raw
@@ -101,9 +101,13 @@ def read(frame: FrameType, mentions: Iterable[str | int]) -> Values:
     return builder.finish()
 
 
-def read_objects(objects: dict[str, Any], mentions: Iterable[str | int]) -> Values:
-    """Return a table whose variables are these objects."""
-    builder = _Builder(mentions)
+def read_objects(
+    objects: dict[str, Any],
+    mentions: Iterable[str | int],
+    is_wanted: Callable[[Any], bool] | None = None,
+) -> Values:
+    """Return a table whose variables are these objects, without any that `is_wanted` rejects."""
+    builder = _Builder(mentions, is_wanted)
     for name, found in objects.items():
         builder.add(raw.ROOT, "variable", name, found)
     return builder.finish()
@@ -124,7 +128,10 @@ def _is_free(name: str) -> bool:
 class _Builder:
     """Adds entries breadth first, until no mentioned name leads to a new one."""
 
-    def __init__(self, mentions: Iterable[str | int]) -> None:
+    def __init__(
+        self, mentions: Iterable[str | int], is_wanted: Callable[[Any], bool] | None = None
+    ) -> None:
+        self._is_wanted = is_wanted
         self._mentions: list[str | int] = []
         self._known_mentions: set[str | int] = set()
         self._mention([*mentions, "__call__"])  # a call of an object does not mention that
@@ -135,6 +142,8 @@ class _Builder:
         self._mentions_tried: dict[int, int] = {}  # how many, for each of those entries
 
     def add(self, parent: int, access: str, name: str, found: Any) -> None:
+        if self._is_wanted and not self._is_wanted(found):
+            return
         if len(self._entries) >= _MOST_ENTRIES:
             self._is_complete = False
             return
@@ -188,8 +197,8 @@ class _Builder:
             names = [name for name in mentions if type(name) is str]
             names += [*owner.__code__.co_freevars, *_defaults(owner)]
             return [("variable", name) for name in dict.fromkeys(names)]
-        if type(owner) in _WRAPPERS:
-            return [("attribute", name) for name in _WRAPPERS[type(owner)]]
+        if _wrapper_attributes(owner):
+            return [("attribute", name) for name in _wrapper_attributes(owner)]
         accesses = []
         if value.kind not in ("function", "class", "module") and value.package is not None:
             accesses.append(("class", ""))
@@ -206,7 +215,7 @@ def _mentioned_accesses(
         for mention in mentions:
             if dict.__contains__(owner, mention):
                 yield ("key" if type(mention) is str else "index", str(mention))
-    if value.kind == "function" or value.package is None or type(owner) in _WRAPPERS:
+    if value.kind == "function" or value.package is None or _wrapper_attributes(owner):
         return
     if value.kind == "class":
         namespaces = [_class_dict(base) for base in _class_bases(owner) or ()]
@@ -319,7 +328,7 @@ def attribute(owner: Any, name: str) -> Any:
     """Return an attribute of a class, or one that an instance has in its own dict or slots."""
     if issubclass(type(owner), type):
         return _class_attribute(owner, name)
-    if name in _WRAPPERS.get(type(owner), ()):
+    if name in _wrapper_attributes(owner):
         return getattr(owner, name)
     found = dict.get(_instance_dict(owner), name, _MISSING)
     if found is not _MISSING:
@@ -334,6 +343,13 @@ def attribute(owner: Any, name: str) -> Any:
         except (AttributeError, TypeError):
             return _MISSING
     return _MISSING
+
+
+def _wrapper_attributes(owner: Any) -> tuple[str, ...]:
+    cls = type(owner)
+    if type(cls) is not type:  # a lookup would run its metaclass's `__hash__`
+        return ()
+    return _WRAPPERS.get(cls, ())
 
 
 def _class_attribute(cls: type, name: str) -> Any:

@@ -161,9 +161,9 @@ def _traits(
 ) -> Iterator[tuple[str, _Trait]]:
     """Yield an expression and a trait for an argument, and for each of its parts."""
     cls = classes.of(value)
-    if cls.shape in (TENSOR, ARRAY):
+    if cls.kind in (TENSOR, ARRAY):
         # The class's own descriptors are used, so that no code of a subclass of ndarray runs.
-        plain_class: Any = cls.base if cls.shape == ARRAY else cls.cls
+        plain_class: Any = cls.base if cls.kind == ARRAY else cls.cls
         shape = tuple(plain_class.shape.__get__(value))
         dtype = plain_class.dtype.__get__(value).name
         yield name, _Trait("shape", shape, str(shape))
@@ -174,10 +174,10 @@ def _traits(
         yield name, _Trait("number", value, str(value)[:20])
     elif cls.cls in (str, bytes):
         yield name, _Trait("string", hash(value), "")
-    elif cls.shape in (SEQUENCE, MAPPING) and depth < _DEEPEST_PART:
+    elif cls.kind in (SEQUENCE, MAPPING) and depth < _DEEPEST_PART:
         length = cls.base.__len__(value)
         yield name, _Trait("length", length, str(length))
-        items = dict.items(value) if cls.shape == MAPPING else enumerate(cls.base.__iter__(value))
+        items = dict.items(value) if cls.kind == MAPPING else enumerate(cls.base.__iter__(value))
         for key, item in islice(items, _MOST_PARTS):
             yield from _traits(_item_name(name, key, cls.base), item, classes, depth + 1)
     elif cls.module.startswith("numpy"):

@@ -85,6 +85,8 @@ Event = Union[
     raw.AdoptedStage,
     raw.AllocationPath,
     raw.HandlerAllocations,
+    raw.KeeperFacts,
+    raw.Tallies,
     raw.FrameValues,
     raw.LoopContext,
     raw.LoopStates,

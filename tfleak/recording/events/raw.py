@@ -4,9 +4,12 @@ They hold the user's source text and values. `resolve` replaces them with ordina
 never reach the analysis, a report or a bundle.
 """
 
+import re
 import zlib
 from dataclasses import dataclass, field
 from typing import Dict, List, Optional
+
+from tfleak.recording.events.common import Frame
 
 
 class RawFact:
@@ -216,6 +219,109 @@ class LoopContext(RawFact):
     last_line: int = 0
     has_begun: bool = True  # otherwise it is a `fit` that has yet to start its first epoch
     first_input: Optional[Value] = None  # of Keras: `x`, or the first thing in it
+
+
+@dataclass
+class KeeperFacts(RawFact):
+    """What is needed to find a keeper in the user's source. It follows its Keeper."""
+
+    keeper: int
+    name: str  # the last variable or attribute in its expression
+    files: List[str]  # those that can refer to it by that name, the likeliest first
+    all_files: Optional[List[str]]  # all the user's source, or None if that is not known
+    items: int
+    item_bytes: int
+    is_inside: bool  # its memory is in the private parts of a library's object
+    is_array: bool  # or a tensor
+    is_lru_cache: bool
+    has_reusable_keys: bool  # it is a dict or a cache whose keys are integers or strings
+    # The variables around it, with `self` for the object that has it. They are recorded only for a
+    # container that has no built-in limit.
+    values: Optional[Values] = None
+
+
+@dataclass
+class Tally:
+    """The live bytes of like tensors, as the ledger labelled them."""
+
+    bytes: int
+    size: int  # of each
+    op: Optional[str] = None
+    shape: Optional[List[int]] = None
+    dtype: Optional[str] = None
+    # What was on the stack: layer, gradient, optimizer, initial-value or optimizer-state. Or else
+    # what it is: element (of a dataset), not-a-tensor or rounding (a pool's).
+    purpose: Optional[str] = None
+    layer: Optional[str] = None
+    place: Optional[int] = None  # where that layer was made, if no line of the user's ran inside it
+    caller: Optional[int] = None  # the user's line that was running
+    stage: Optional[int] = None  # a holder's id, if a dataset's stage has it
+    shaped_later: Optional[bool] = None  # it became a tensor after it was allocated
+
+
+@dataclass
+class Variables:
+    """Variables that are alike in every field."""
+
+    count: int
+    role: str  # weights or optimizer
+    size: int
+    shape: List[int]
+    dtype: Optional[str]
+    layer: Optional[str]
+    place: Optional[int]  # where that layer was made, or else the weight
+    made_at: Optional[int]  # the user's line that was running
+    is_doubtful: Optional[bool]  # they have died, perhaps before the moment
+
+
+@dataclass
+class TracedOps:
+    """The ops of one graph that were traced from the same layer and line."""
+
+    names: List[str]
+    purpose: Optional[str]  # as in a Tally
+    layer: Optional[str]
+    place: Optional[int]
+
+
+@dataclass
+class GraphCaller:
+    """The graphs that one line of the user's may run."""
+
+    place: Optional[int]
+    graphs: List[int]  # indexes into `Tallies.graphs`
+
+
+@dataclass
+class Tallies(RawFact):
+    """What was live at the moment of the Peak or Shortage that it follows.
+
+    It needs no other event, so that thinning can drop all but the last. Each place or caller in it
+    is an index into `places`.
+    """
+
+    device: str
+    bytes: int
+    tallies: List[Tally]
+    uses_xla: bool
+    request: Optional[Tally] = None  # what a Shortage could not allocate
+    variables: List[Variables] = field(default_factory=list)
+    graphs: List[List[TracedOps]] = field(default_factory=list)  # only ops that may have a tally
+    callers: List[GraphCaller] = field(default_factory=list)
+    xla_plans: List[str] = field(default_factory=list)  # XLA's own listings of its blocks
+    places: List[Frame] = field(default_factory=list)
+
+
+_XLA_BLOCK = re.compile(r"preallocated temp allocation:\s*([\d.]+)([MGT])iB")
+
+
+def is_plan_for(xla_plan: str, size: int) -> bool:
+    """Return whether one of XLA's listings is of a block of this size. It gives two decimals."""
+    block = _XLA_BLOCK.search(xla_plan)
+    if block is None:
+        return False
+    unit: int = 1024 ** "BKMGT".index(block[2])
+    return abs(size / unit - float(block[1])) <= 0.0051
 
 
 def digest(text: str) -> int:

@@ -1,14 +1,13 @@
-"""Limits are read from the user's source, and so are samples of large containers."""
-
-from collections import deque
+"""What the user's source says about a container: its limit, and whether it is read."""
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-from support import script
 
-from tfleak.agent.heap import limits, parts, trims, uses
-from tfleak.agent.heap.classes import Classes
+from tfleak.agent.python import value_table
+from tfleak.source import containers
+from tfleak.source.capacity import UnknownCapacity, capacity
+from tfleak.source.evaluate import Table
+from tfleak.source.index import SourceFile
+from tfleak.source.trims import find_trims
 
 UNKNOWN = "a limit that cannot be read"
 
@@ -18,21 +17,18 @@ class Owner:
         self.memory, self.capacity, self.count = [0] * 10, 60, 10
 
 
-def capacities(folder, text):
-    """Of `memory`, which has ten items, as has all that grows with it."""
+def capacities(text):
+    """Return the limits on `memory`, which has ten items, as has all that grows with it."""
     values = {"size": 50, "config": {"size": 70}, "step": 10, "episode": 2, "self": Owner()}
     values.update(memory=[0] * 10, rewards=[0] * 10, labels=[0] * 300, used=1000)
-    source = trims.source_of("memory", str(script(folder, text)))
-    reader = limits.Limits(
-        source,
-        lambda owner, name: values.get(name) if owner is None else vars(owner).get(name),
-        lambda thing: len(thing) if type(thing) is list else None,
-    )
+    mentions = value_table.mentions_in(compile(text, "job.py", "exec"))
+    table = Table(value_table.read_objects(values, mentions))
+    file = SourceFile("job.py", text)
     found = set()
-    for trim in source.trims:
+    for trim in find_trims(file, "memory"):
         try:
-            found.add(reader.capacity(trim, 10))
-        except limits.Unreadable:
+            found.add(capacity(file, "memory", trim, table, 10))
+        except UnknownCapacity:
             found.add(UNKNOWN)
     return found - {None}
 
@@ -79,8 +75,8 @@ def capacities(folder, text):
         ("if len(memory) > budget(machine):\n    memory.pop(0)", UNKNOWN),
     ],
 )
-def test_a_limit_is_read_however_it_is_written(tmp_path, text, expected):
-    assert capacities(tmp_path, text) == {expected}
+def test_a_limit_is_read_however_it_is_written(text, expected):
+    assert capacities(text) == {expected}
 
 
 @pytest.mark.parametrize(
@@ -100,8 +96,8 @@ def test_a_limit_is_read_however_it_is_written(tmp_path, text, expected):
         "for step in steps:\n    if step > 5:\n        memory.append(x)",
     ],
 )
-def test_these_are_no_limits(tmp_path, text):
-    assert capacities(tmp_path, text) == set()
+def test_these_are_no_limits(text):
+    assert capacities(text) == set()
 
 
 @pytest.mark.parametrize(
@@ -117,8 +113,8 @@ def test_these_are_no_limits(tmp_path, text):
         ("rows = np.stack(memory)", True, True),
     ],
 )
-def test_whether_a_container_is_ever_read(tmp_path, text, is_read, is_joined):
-    found = uses.uses_of("memory", str(script(tmp_path, text)))
+def test_whether_a_container_is_ever_read(text, is_read, is_joined):
+    found = containers.find_uses(SourceFile("job.py", text), "memory")
     assert (bool(found.reads), bool(found.joins)) == (is_read, is_joined)
 
 
@@ -135,14 +131,5 @@ def test_whether_a_container_is_ever_read(tmp_path, text, is_read, is_joined):
         ("memory = empty(0)\nmemory.resize(n)", False),
     ],
 )
-def test_whether_an_array_owes_anything_to_its_last_value(tmp_path, text, expected):
-    assert uses.is_made_afresh("memory", str(script(tmp_path, text)), "add") is expected
-
-
-@given(st.sampled_from([list, tuple, deque, set]), st.integers(0, 5000), st.integers(0, 600))
-def test_a_sample_is_bounded_and_stands_for_the_whole(kind, count, most):
-    whole = kind(range(count))
-    members, stands_for = parts.members(whole, Classes().of(whole), most)
-    assert len({value for _, _, value in members}) == len(members) <= max(most, 8)
-    assert len(members) * stands_for == pytest.approx(count)
-    assert not count or members[-1][2] == count - 1
+def test_whether_an_array_owes_anything_to_its_last_value(text, expected):
+    assert containers.is_made_afresh(SourceFile("job.py", text), "memory", "add") is expected

@@ -7,7 +7,7 @@ import pytest
 from support import ENVIRONMENT, run, script, tfleak, watch
 
 from tfleak import __version__
-from tfleak.session.sizes import parse_size
+from tfleak.report.words import parse_size
 
 # Each prints what the shell offers for the line in $LINE, with the script that click writes.
 SHELLS = {

@@ -21,7 +21,7 @@ for epoch in itertools.count():
         sys.stdout.flush()
         time.sleep(0.005)
     print(" done")
-    if os.path.exists("enough"):
+    if epoch >= 20 and os.path.exists("enough"):  # more epochs than the terminal has rows
         break
 """
 

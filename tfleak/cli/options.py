@@ -12,7 +12,7 @@ from click.shell_completion import CompletionItem
 
 from tfleak.agent.trials import changes
 from tfleak.report import Verdict
-from tfleak.session.sizes import parse_size
+from tfleak.report.words import parse_size
 
 if TYPE_CHECKING:
     from tfleak.session.commands import Command

@@ -8,13 +8,11 @@ from dataclasses import dataclass
 
 from tfleak.agent.block import Block
 from tfleak.analysis import DEFAULT_POLICY, fit_trend
-from tfleak.integrations.block_report import BlockReport
-from tfleak.integrations.watching import Watching
+from tfleak.integrations.watching import BlockReport, Watching
 from tfleak.recording.writer import now
 from tfleak.render import wording
 from tfleak.report import Finding
-from tfleak.report.words import MIB, size, upper_first
-from tfleak.session.sizes import parse_size
+from tfleak.report.words import MIB, parse_size, size, upper_first
 
 _WARM_UP_CALLS = 2
 _MIN_CALLS = 16

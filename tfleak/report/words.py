@@ -1,8 +1,13 @@
-"""Formats sizes, counts, durations and device names for people to read."""
+"""Formats sizes, counts, durations and device names for people to read, and parses sizes."""
+
+import re
 
 MIB = 1 << 20
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
+
+_SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(?:i?b?)|(b))\s*", re.IGNORECASE)
+_UNIT_BYTES = {"b": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
 
 
 def size(count: float) -> str:
@@ -66,3 +71,17 @@ def duration(seconds: float) -> str:
         if seconds >= 2 * length:
             return counted(round(seconds / length), unit)
     return counted(max(round(seconds), 1), "second")
+
+
+def parse_size(given: int | str) -> int:
+    """Return a size in bytes. Every unit is binary, as in schedulers and container runtimes."""
+    byte_count = given if isinstance(given, int) else 0
+    match = _SIZE.fullmatch(str(given))
+    if match:
+        unit = match[2] or match[3]
+        byte_count = int(float(match[1]) * _UNIT_BYTES[unit.lower()])
+    if byte_count <= 0:
+        raise ValueError(
+            f"{given!r} is not a size. Write a number and a unit, such as 200M or 2GiB."
+        )
+    return byte_count

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -12,9 +11,9 @@ import psutil
 from tfleak.recording import secrets
 from tfleak.recording.events import Note, UserText
 from tfleak.recording.events.supervisor import MIN_RETAINED_BYTES
-from tfleak.session import folders, node
+from tfleak.session import folders
 from tfleak.session.errors import Misuse
-from tfleak.session.status import StatusLine
+from tfleak.session.run import StatusLine, shared_limit_facts
 from tfleak.supervisor.injection import Refusal
 from tfleak.supervisor.supervise import Job, follow
 
@@ -66,10 +65,10 @@ def record(
             "ledger": inject,
             "injected_after": age if inject else None,
             "secret_checksums": secrets.in_environment(environment),
-            **node.facts(environment, pid),
+            **shared_limit_facts(environment, pid),
         }
         job = Job(command, {}, MIN_RETAINED_BYTES, max_seconds, directory=directory, facts=facts)
-        with StatusLine(sys.stderr) as line:
+        with StatusLine() as line:
             follow(process, job, folder / folders.RECORDING, line.show, notes)
     return folder
 

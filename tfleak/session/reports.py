@@ -11,6 +11,7 @@ from pathlib import Path
 from tfleak.analysis import Analysis, Diagnosis, report_for_ranks, report_for_run
 from tfleak.bundle import archive
 from tfleak.bundle.redaction import Redactor
+from tfleak.recording import status_file
 from tfleak.recording.events import Ended, Launch, Sample, TreeSample
 from tfleak.recording.reader import RecordingError, read_launch, read_recording
 from tfleak.recording.snapshot import SharedStream
@@ -18,9 +19,10 @@ from tfleak.recording.streams import Recording
 from tfleak.recording.writer import now
 from tfleak.render.formats import FILES
 from tfleak.report import Report
+from tfleak.report.notes import describe_write_error
 from tfleak.resolve import local_files
 from tfleak.resolve.pipeline import resolve
-from tfleak.session import completeness, folders
+from tfleak.session import folders
 from tfleak.session.errors import Misuse
 from tfleak.supervisor.supervise import Outcome
 
@@ -92,7 +94,7 @@ def of_ended_run(
         except Misuse as problem:
             gaps.append(str(problem))
             raise
-        gap = completeness.find_gap(run, recording, outcome)
+        gap = _gap_in_recording(run, recording, outcome)
         if gap:
             gaps.append(gap)
         own = Analysis(recording).diagnosis
@@ -120,7 +122,7 @@ def find_gap(attempt: Path) -> str | None:
     """Return a clause that says what the recording of any rank lacks, or None if all are whole."""
     for run in folders.runs_in(attempt):
         try:
-            gap = completeness.find_gap(run, read(run))
+            gap = _gap_in_recording(run, read(run))
         except Misuse as problem:
             return str(problem)
         if gap:
@@ -274,3 +276,30 @@ def _write_atomically(path: Path, data: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _gap_in_recording(
+    folder: Path, recording: Recording, outcome: Outcome | None = None
+) -> str | None:
+    """Return a clause that says what a run's recording lacks, or None if it lacks nothing.
+
+    A gate may rely only on a complete recording. `folder` is the run's folder. `outcome` is how
+    the run ended, if it has just ended.
+    """
+    if outcome and outcome.left_work_running:
+        return "the command has ended, but the job is still running in the background"
+    for stream in recording.streams:
+        if stream.progress.write_error:
+            reason = describe_write_error(stream.progress.write_error)
+            return f"the recording stops early, as {reason}"
+    if recording.launch is None:
+        return "the start of the recording is missing"
+    if recording.is_growing:
+        return "the job is still running"
+    if recording.last(Ended) is None:
+        return "the recording has no end"
+    if not recording.agents and not recording.launch.attached:
+        return "no Python process could be watched"
+    if (folder / folders.RECORDING / status_file.START_FAILED).exists():
+        return "tfleak's agent failed to start in a Python process, which ran unwatched"
+    return None

@@ -1,8 +1,9 @@
-"""Runs one job under the agent and the supervisor."""
+"""Runs one job under the agent and the supervisor, and shows its status while it runs."""
 
 import contextlib
 import functools
 import os
+import shlex
 import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -15,14 +16,20 @@ from tfleak.agent.trials.changes import Change
 from tfleak.recording import secrets
 from tfleak.recording.events import VARIABLES
 from tfleak.recording.events.supervisor import MIN_RETAINED_BYTES
+from tfleak.render.progress import ProgressLine
+from tfleak.render.wording import printable
+from tfleak.report.words import size
 from tfleak.resolve.local_files import DataFileWatcher
-from tfleak.session import changes, folders, node, preload
+from tfleak.session import changes, folders, preload
 from tfleak.session.commands import Command
 from tfleak.session.errors import Misuse
-from tfleak.session.status import StatusLine
 from tfleak.supervisor.file_server import FileServer
+from tfleak.supervisor.limits import MemoryLimit
 from tfleak.supervisor.supervise import Job, Outcome, supervise
 from tfleak.supervisor.watcher import Status
+
+# Hosts can have the same name, as containers do, so the launcher's number for the node counts too.
+_NODE_NUMBERS = ("SLURM_NODEID", "GROUP_RANK")
 
 
 @dataclass(frozen=True)
@@ -60,60 +67,130 @@ class Options:
 
 def record(command: Command, options: Options) -> tuple[Path, Outcome]:
     """Run and record a job. Return the run's folder and how the job ended."""
-    base_environment = changes.applied_to(options.environment or os.environ, options.changes)
-    rank = None if options.log else ranks.find(base_environment)
+    environment = changes.applied_to(options.environment or os.environ, options.changes)
+    # Only reruns have a log. A rerun is no rank, even if tfleak itself was started by a launcher.
+    rank = None if options.log else ranks.find(environment)
     folder = folders.claim(options.output or folders.default_folder(command.name, rank), rank)
     recording = (folder / folders.RECORDING).absolute()
-    change_names = [str(change) for change in options.changes]
-    settings = Settings(
-        str(recording),
-        options.ledger,
-        options.max_steps,
-        options.min_retained,
-        change_names,
-        options.max_rounds,
-        call_positions=changes.call_positions(options.changes, command.words, options.directory),
-        may_be_stopped=options.has_limit,
-    )
-    facts = {
-        "ledger": options.ledger,
-        "changes": change_names,
-        "rank": rank.number if rank else None,
-        "ranks": rank.size if rank else None,
-        "given_limit_bytes": options.limit,
-        "given_gpu_limit_bytes": options.gpu_limit,
-        "environment": {
-            name: base_environment[name] for name in VARIABLES if name in base_environment
-        },
-        "secret_checksums": secrets.in_environment(base_environment),
-        **(node.facts(base_environment) if rank else {}),
-    }
-    log = open(folder / options.log, "wb") if options.log else contextlib.nullcontext()  # noqa: SIM115
-    ledger_check = preload.ledger_for(command.words[0], base_environment, options.ledger)
-    server = FileServer(recording)
-    with log as output, StatusLine(sys.stderr) as status_line, ledger_check as ledger, server:
-        environment = settings._replace(ledger_error=ledger.error).applied_to(
-            base_environment, ledger.path
+
+    with contextlib.ExitStack() as stack:
+        log = stack.enter_context(open(folder / options.log, "wb")) if options.log else None
+        status_line = stack.enter_context(StatusLine(folder, rank.number if rank else None))
+        ledger = stack.enter_context(
+            preload.ledger_for(command.words[0], environment, options.ledger)
         )
-        environment.update(server.variables)
+        file_server = stack.enter_context(FileServer(recording))
+        settings = _agent_settings(command, options, recording, ledger.error)
         job = Job(
-            command.words,
-            environment,
-            options.min_retained,
-            options.max_seconds,
-            options.max_memory,
-            options.directory,
-            output,
-            facts,
-            functools.partial(options.is_enough, folder) if options.is_enough else None,
+            command=command.words,
+            environment={**settings.applied_to(environment, ledger.path), **file_server.variables},
+            min_retained_bytes=options.min_retained,
+            max_seconds=options.max_seconds,
+            max_memory=options.max_memory,
+            directory=options.directory,
+            output=log,
+            facts=_launch_facts(options, environment, rank),
+            is_enough=functools.partial(options.is_enough, folder) if options.is_enough else None,
             has_step_limit=bool(options.max_steps or options.max_rounds),
             announce_save=status_line.announce_save,
         )
-        status_line.rank = rank.number if rank else None
-        status_line.folder = folder
-        try:
-            with DataFileWatcher(recording):
-                return folder, supervise(job, recording, status_line.show)
-        except OSError as error:
-            shutil.rmtree(recording, ignore_errors=True)
-            raise Misuse(f"Cannot start {command.words[0]}: {error.strerror}.") from error
+        return folder, _supervise(job, recording, status_line)
+
+
+def _supervise(job: Job, recording: Path, status_line: "StatusLine") -> Outcome:
+    """Run the job to its end. If it cannot start, remove its recording and raise Misuse."""
+    try:
+        with DataFileWatcher(recording):
+            return supervise(job, recording, status_line.show)
+    except OSError as error:
+        shutil.rmtree(recording, ignore_errors=True)
+        raise Misuse(f"Cannot start {job.command[0]}: {error.strerror}.") from error
+
+
+def _agent_settings(
+    command: Command, options: Options, recording: Path, ledger_error: str | None
+) -> Settings:
+    return Settings(
+        recording=str(recording),
+        ledger=options.ledger,
+        max_steps=options.max_steps,
+        min_retained=options.min_retained,
+        changes=[str(change) for change in options.changes],
+        max_rounds=options.max_rounds,
+        ledger_error=ledger_error,
+        call_positions=changes.call_positions(options.changes, command.words, options.directory),
+    )
+
+
+def _launch_facts(
+    options: Options, environment: Mapping[str, str], rank: ranks.Rank | None
+) -> dict[str, object]:
+    """Return the fields of the recording's Launch that the supervisor cannot find by itself."""
+    facts: dict[str, object] = {
+        "ledger": options.ledger,
+        "changes": [str(change) for change in options.changes],
+        "given_limit_bytes": options.limit,
+        "given_gpu_limit_bytes": options.gpu_limit,
+        "environment": {name: environment[name] for name in VARIABLES if name in environment},
+        "secret_checksums": secrets.in_environment(environment),
+    }
+    if rank:
+        facts.update(rank=rank.number, ranks=rank.size, **shared_limit_facts(environment))
+    return facts
+
+
+def shared_limit_facts(environment: Mapping[str, str], pid: int | None = None) -> dict[str, object]:
+    """Return the fields of a Launch that say whether other ranks share this one's memory limit.
+
+    `pid` is that of a job that is already running.
+    """
+    rank = ranks.find(environment)
+    if rank is None or rank.on_node == 1:
+        return {}
+    limit = MemoryLimit(pid=pid)
+    if not limit.is_shared(rank.variable):
+        return {}
+    numbers = (environment.get(variable, "") for variable in _NODE_NUMBERS)
+    node = next(filter(str.isdecimal, numbers), "0")
+    return {"shared_limit": f"{limit.source} of node {node}", "ranks_on_node": rank.on_node}
+
+
+class StatusLine(ProgressLine):
+    """Shows progress and memory warnings on stderr while the job runs."""
+
+    def __init__(self, folder: Path | None = None, rank: int | None = None) -> None:
+        super().__init__(sys.stderr)
+        self._folder = folder
+        self._rank = rank
+
+    def show(self, status: Status) -> None:
+        held, holder = status.holders[0] if status.holders else (0, "")
+        self.update(status.steps, status.memory.bytes, holder.partition("  ")[0], held)
+        if status.percent_reached:
+            with contextlib.suppress(OSError):
+                print(self._warning(status), file=self.stream, flush=True)
+
+    def announce_save(self, path: str) -> None:
+        text = f"tfleak: waiting for the job to finish writing {printable(path)} before it stops."
+        with contextlib.suppress(OSError):
+            print(text, file=self.stream, flush=True)
+
+    def _warning(self, status: Status) -> str:
+        """Return the warning that memory is near its limit, with the largest holders.
+
+        A container's OOM kill also ends tfleak and discards its disk, so this text in the log may
+        be all that the user gets.
+        """
+        usage = (
+            f"{status.percent_reached}% of the memory limit is in use at step {status.steps:,}: "
+            f"{size(status.in_use)} of {size(status.limit)}."
+        )
+        heading = "The largest holders:" if status.holders else "No holder is known."
+        lines = [f"{usage} {heading}"]
+        for held, label in status.holders:
+            lines.append(f"{size(held):>10}  {printable(label)}")
+        if status.kills_all and self._folder:
+            command = f"tfleak report {printable(shlex.quote(str(self._folder)))}"
+            lines.append(f"A kill here takes tfleak too. If its disk is left, run: {command}")
+        prefix = "tfleak" if self._rank is None else f"tfleak (rank {self._rank})"
+        return "\n".join(f"{prefix}: {line}" for line in lines)

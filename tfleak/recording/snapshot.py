@@ -1,4 +1,7 @@
-"""The last line of a stream in a bundle. It replaces the status file, which is not bundled."""
+"""The last line of a stream in a bundle. It replaces the status file, which is not bundled.
+
+Redaction finds user text by the types of these fields, so their annotations must not be deferred.
+"""
 
 from dataclasses import dataclass
 from typing import List, Optional

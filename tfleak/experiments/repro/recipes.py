@@ -7,7 +7,7 @@ from collections import Counter
 from tfleak.experiments.repro.script import CannotRebuild, Draft, Original, indented, loop
 from tfleak.experiments.repro.signature import OWN_CODE
 from tfleak.recording.events import Argument
-from tfleak.recording.events.stacks import XLA
+from tfleak.recording.events.surveys import XLA
 
 _TRACES = 150
 # Enough ops for a trace to be seen among the noise.

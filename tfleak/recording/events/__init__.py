@@ -53,7 +53,6 @@ from tfleak.recording.events.progress import (
 )
 from tfleak.recording.events.raw import SourceText
 from tfleak.recording.events.reruns import Resized, Trial, Tried
-from tfleak.recording.events.stacks import NativeFunction, NativeStacks, Symbol
 from tfleak.recording.events.supervisor import (
     VARIABLES,
     CgroupSample,
@@ -66,7 +65,15 @@ from tfleak.recording.events.supervisor import (
     NoGpu,
     TreeSample,
 )
-from tfleak.recording.events.surveys import Container, Keeper, Reference, Survey
+from tfleak.recording.events.surveys import (
+    Container,
+    Keeper,
+    NativeFunction,
+    NativeStacks,
+    Reference,
+    Survey,
+    Symbol,
+)
 
 FORMAT_VERSION = 2
 

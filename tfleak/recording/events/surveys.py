@@ -1,9 +1,15 @@
-"""Events about the objects that keep Python's memory alive."""
+"""Events about why memory stays alive.
+
+A survey finds the Python objects that keep it. Where there are none, the agent records the native
+call stacks that allocated it.
+"""
 
 from dataclasses import dataclass, field
 from typing import Dict, List, Optional
 
 from tfleak.recording.events.common import Frame, UserText
+
+XLA = r"DeviceCompiler|XlaCompilationCache|xla::"  # matches the names of XLA's functions
 
 
 @dataclass
@@ -66,3 +72,32 @@ class Container:
     capacity: Optional[int]
     item_bytes: int
     trimmed_at: Optional[Frame] = None
+
+
+@dataclass
+class NativeFunction:
+    """A function on a native stack, known by its place in a library."""
+
+    library: int  # an index into the event's libraries
+    offset: int  # of its first instruction, from the library's start
+
+
+@dataclass
+class NativeStacks:
+    """A sample of a line's surviving blocks. It replaces the one before it for that line."""
+
+    line: int
+    blocks: int
+    libraries: List[UserText]
+    functions: List[NativeFunction]
+    stacks: List[List[int]]  # indexes into `functions`, innermost first
+    votes: List[int]  # for each stack, in proportion to its bytes
+
+
+@dataclass
+class Symbol:
+    """The name of a NativeFunction, looked up outside the job. It is empty if it has none."""
+
+    library: UserText
+    offset: int
+    name: UserText

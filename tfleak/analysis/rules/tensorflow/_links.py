@@ -6,7 +6,7 @@ from tfleak.analysis.model.activities import Repeat
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import Case, Strength
 from tfleak.recording.events import Keeper
-from tfleak.recording.events.stacks import XLA
+from tfleak.recording.events.surveys import XLA
 from tfleak.report import Kind
 
 # Repeated calls

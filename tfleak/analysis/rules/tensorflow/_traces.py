@@ -7,7 +7,7 @@ from tfleak.analysis.model.lines import Place, place_of
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.rules.rule import Case, Footprint, line_site, repeat_site
 from tfleak.recording.events import Argument
-from tfleak.recording.events.stacks import XLA
+from tfleak.recording.events.surveys import XLA
 from tfleak.report.fix_wording import PADDING
 from tfleak.report.fixes import (
     AddSignature,

@@ -20,7 +20,7 @@ from tfleak.analysis.rules.rule import (
 from tfleak.analysis.rules.tensorflow._links import KERNELS, ONEDNN, grows_in, has_known_cache
 from tfleak.analysis.rules.unexplained import describe_other_growth
 from tfleak.recording.events import Keeper
-from tfleak.recording.events.stacks import XLA
+from tfleak.recording.events.surveys import XLA
 from tfleak.report import Kind
 from tfleak.report.fix_wording import PADDING
 from tfleak.report.fixes import (

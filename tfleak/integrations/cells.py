@@ -16,7 +16,7 @@ from tfleak.agent.notebook.cells import blank_lines_before
 from tfleak.agent.python.files import lines_in_memory
 from tfleak.recording.events import Frame, Holding, Sample, UserText
 from tfleak.recording.streams import Stream
-from tfleak.report.locations import CELL
+from tfleak.report.words import CELL
 
 _MAGIC_LINE = re.compile(r"\A(\s*)%%.*")
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from tfleak.render import wording
 from tfleak.report import Forecast, GpuRow, RankRow, Report, StageRow
-from tfleak.report.locations import at
-from tfleak.report.words import counted, size
+from tfleak.report.words import at, counted, size
 
 ABOUT_GPUS = (
     "The whole device and this job are what nvidia-smi shows. They include all that TensorFlow has"

@@ -21,9 +21,8 @@ from tfleak.report import (
     Stall,
     ThreadRow,
 )
-from tfleak.report.locations import at
 from tfleak.report.notes import Note
-from tfleak.report.words import counted, device_name, duration, size, upper_first
+from tfleak.report.words import at, counted, device_name, duration, size, upper_first
 
 NATIVE_STACK_TITLE = "The native code that allocated it, innermost first:"
 ESTIMATE_LEGEND = "~ marks an estimate; other figures are measured."

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from tfleak.report.locations import at
+from tfleak.report.words import at
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,7 @@ from typing import Annotated
 from tfleak.report.enums import Role
 from tfleak.report.fixes import Fix
 from tfleak.report.json_values import NOT_IN_JSON
-from tfleak.report.locations import at
-from tfleak.report.words import size
+from tfleak.report.words import at, size
 
 # Values of `PeakHolder.note` that other code recognizes.
 ROUNDING = "padding in TensorFlow's pool"

@@ -1,4 +1,4 @@
-"""Formats sizes, counts, durations and device names for people to read, and parses sizes."""
+"""Formats sizes, counts, durations, devices and source locations for people, and parses sizes."""
 
 import re
 
@@ -8,6 +8,9 @@ _UNITS = ("B", "KiB", "MiB", "GiB", "TiB", "PiB")
 
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(?:i?b?)|(b))\s*", re.IGNORECASE)
 _UNIT_BYTES = {"b": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
+
+# Matches what stands for a file name in a notebook: "cell 3" or "train.ipynb, cell 3".
+CELL = re.compile(r"(^|\.(?i:ipynb), )cell \d+$")
 
 
 def size(count: float) -> str:
@@ -85,3 +88,8 @@ def parse_size(given: int | str) -> int:
             f"{given!r} is not a size. Write a number and a unit, such as 200M or 2GiB."
         )
     return byte_count
+
+
+def at(file: str, line: int | None) -> str:
+    """Return a location such as "train.py:7" or, in a notebook, "cell 3, line 7"."""
+    return f"{file}, line {line}" if CELL.search(file) else f"{file}:{line}"

@@ -10,7 +10,7 @@ from statistics import StatisticsError, linear_regression
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.progress import dataset_of
-from tfleak.recording.events import ENDLESS, Frame, Loop, Node, Pool, Resized
+from tfleak.recording.events import ENDLESS, Frame, Node, Pool, Resized
 from tfleak.recording.events.pipelines import BATCHES
 from tfleak.report import BatchRow, Forecast
 from tfleak.report.fix_wording import SMALLER_BATCH
@@ -167,12 +167,12 @@ def main_process(job: Job) -> Process | None:
 
 def find_batch(process: Process) -> Batch | None:
     """Return the batch of the loop that was sampled most often, or else of any pipeline read."""
-    loops = {loop.id: loop for loop in process.timeline.all(Loop)}
+    loops = {}
     times_sampled: Counter[int] = Counter()
-    for sample in process.timeline.samples:
-        for state in sample.loops or ():
-            if state and state[0] is not None and state[0] in loops:
-                times_sampled[state[0]] += 1
+    for index in range(len(process.timeline.samples)):
+        for counter in process.counters.running_at(index):
+            loops[counter.loop.id] = counter.loop
+            times_sampled[counter.loop.id] += 1
 
     for loop_id in sorted(times_sampled, key=lambda loop_id: (-times_sampled[loop_id], loop_id)):
         loop = loops[loop_id]

@@ -11,7 +11,7 @@ from itertools import groupby
 from tfleak.analysis.model.timeline import Series, Timeline
 from tfleak.recording.events import Call, Frame, Holding, Line, NativeStacks, Symbol, UserText
 from tfleak.report import NativeFrame
-from tfleak.report.locations import CELL, at
+from tfleak.report.words import CELL, at
 
 Place = tuple[str, int]
 

@@ -39,8 +39,7 @@ from tfleak.report.fixes import (
     NewCall,
     either,
 )
-from tfleak.report.locations import CELL
-from tfleak.report.words import counted, size
+from tfleak.report.words import CELL, counted, size
 
 # Objects that are caught in a cycle, and wait for the collector
 

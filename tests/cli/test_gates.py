@@ -6,6 +6,8 @@ from textwrap import dedent
 import pytest
 from support import script, slow, tfleak, watch
 
+from tfleak.session import reports
+
 LEVEL = """
 import glob, shutil, time, tfleak
 for step in range(30):
@@ -77,6 +79,22 @@ def test_a_run_that_is_stopped_before_its_peak_is_known_fails(tmp_path):
     assert early.returncode == 10 and "stopped before its peak was known" in early.stderr
     later = watch(tmp_path / "later", "--max-steps", "28", "--fail-over", "10G", path).done
     assert later.returncode == 0, later.stderr
+
+
+def test_one_reading_of_the_recording_serves_the_reports_and_the_gates(tmp_path, monkeypatch):
+    folder = watch(tmp_path, "--max-steps", "20", script(tmp_path, LEVEL)).folder
+    readings = []
+    read_recording = reports.read_recording
+
+    def counted_read(path):
+        readings.append(path)
+        return read_recording(path)
+
+    monkeypatch.setattr(reports, "read_recording", counted_read)
+    result = reports.of_ended_run(folder, gate_limit=123 << 20)
+    assert len(readings) == 1 and result.gap is None
+    assert result.at_gate_limit.forecast.limit_bytes == 123 << 20
+    assert result.own.forecast.limit_bytes == result.shared.forecast.limit_bytes != 123 << 20
 
 
 @pytest.mark.parametrize(("steps", "exit_code"), [(2, 10), (80, 0)])

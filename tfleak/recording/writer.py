@@ -9,6 +9,7 @@ import os
 import time
 
 from tfleak.recording.events import FORMAT_VERSION, Event, Opened, Sample, TreeSample
+from tfleak.recording.events.kinds import StreamRole
 from tfleak.recording.parts import STREAM_SUFFIX, part_path
 from tfleak.recording.private_files import OwnFile
 from tfleak.recording.system_calls import write
@@ -52,7 +53,7 @@ class StreamWriter:
     A failed write ends the stream, and never the job.
     """
 
-    def __init__(self, folder: str, role: str, began: float | None = None) -> None:
+    def __init__(self, folder: str, role: StreamRole, began: float | None = None) -> None:
         flags = os.O_APPEND | os.O_CREAT | os.O_EXCL
         for repeat in itertools.count():  # a pid recurs after exec, and on other machines
             self.stem = os.path.join(folder, f"{role}-{os.getpid()}-{repeat}")

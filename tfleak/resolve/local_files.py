@@ -12,12 +12,13 @@ from pathlib import Path
 
 from tfleak.recording import origin, parts
 from tfleak.recording.events import Event
+from tfleak.recording.events.kinds import StreamRole
 from tfleak.recording.events.raw import DataFiles
 from tfleak.recording.streams import Recording
 from tfleak.recording.writer import StreamWriter
 from tfleak.resolve import data_files, symbols
 
-ROLE = "symbols"  # of the streams that have what was found
+ROLE: StreamRole = "symbols"  # of the streams that have what was found
 _POLL_SECONDS = 0.5
 _DATA_FILES_LINE = b'{"event":"DataFiles",'
 

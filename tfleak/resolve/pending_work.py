@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from tfleak.recording.events import Branch, Condition, Event, Loop, Work
+from tfleak.recording.events.kinds import WorkKind
 from tfleak.recording.streams import Stream
 from tfleak.resolve.call_sites import frame_at
 from tfleak.resolve.loops import SeenLoop, samples_in_loops, seen_loops
@@ -120,7 +121,7 @@ class _WorkFinder:
 
     def _find_later_work(self, loop: SeenLoop) -> list[Work]:
         """Return the first work of each kind after a loop, up to the end of the one around it."""
-        found: dict[str, Work] = {}
+        found: dict[WorkKind, Work] = {}
         for caller in loop.callers:
             last_line = None
             if loop.enclosing and caller is loop.callers[-1] and loop.enclosing.node:

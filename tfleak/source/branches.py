@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import libcst as cst
 
+from tfleak.recording.events.kinds import WorkKind
 from tfleak.recording.events.progress import KERAS_RUNS
 from tfleak.source import costs, evaluate
 from tfleak.source.bindings import variable_key
@@ -19,7 +20,7 @@ from tfleak.source.reachable import Guard, Lines, Statement, StatementReader, en
 class CostlyBranch:
     """Costly work that runs only at some points of a loop's progress."""
 
-    kind: str  # as in a Work event
+    kind: WorkKind
     site: Lines  # the statement that a report names
     guard: Guard  # the innermost test that depends on progress
     depth: int  # of the loop whose body has it, where the loop that was read is 0
@@ -59,7 +60,7 @@ def find_work(
     file: SourceFile,
     running: Sequence[cst.CSTNode],
     following: Sequence[cst.CSTNode],
-) -> dict[str, Lines]:
+) -> dict[WorkKind, Lines]:
     """Map each kind of costly work in the `following` statements to its first site.
 
     They begin when the `running` ones have ended, so those can still change their tests.
@@ -67,7 +68,7 @@ def find_work(
     reader = StatementReader(sources, table)
     statements = reader.read(file, following)
     conditions = None
-    sites: dict[str, Lines] = {}
+    sites: dict[WorkKind, Lines] = {}
     for statement in statements:
         context = statement.context
         kind = costs.kind_of_work(statement, table, is_after_loop=True)

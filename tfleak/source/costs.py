@@ -9,6 +9,7 @@ import re
 
 import libcst as cst
 
+from tfleak.recording.events.kinds import WorkKind
 from tfleak.recording.events.progress import KERAS_RUNS
 from tfleak.source import evaluate, index
 from tfleak.source.bindings import Expression
@@ -46,12 +47,14 @@ _LARGE_ARRAY_ELEMENTS = 1000
 _LONG_SEQUENCE_ITEMS = 100_000
 
 
-def kind_of_work(statement: Statement, table: Table, is_after_loop: bool = False) -> str | None:
+def kind_of_work(
+    statement: Statement, table: Table, is_after_loop: bool = False
+) -> WorkKind | None:
     """Return the `kind` of a Work event for a costly statement, and None for a cheap one."""
     if isinstance(statement.node, cst.Raise | cst.Assert):
         return None
     is_logging = _is_logging(statement)
-    kinds = []
+    kinds: list[WorkKind] = []
     for call in statement.opaque_calls:
         is_join = call.called_name in _JOINING_FUNCTIONS and bool(call.arguments)
         if is_join and is_logging:
@@ -100,12 +103,15 @@ def _is_cheap(call: Expression) -> bool:
     return bool(_LOGGING.fullmatch(name) or _CHEAP.fullmatch(name))
 
 
-def _kind_of_call(call: Expression) -> str:
+def _kind_of_call(call: Expression) -> WorkKind:
     name = call.called_name or ""
     if name in KERAS_RUNS:
         return KERAS_RUNS[name]
-    if name in ("validation", "callback"):  # as `keras_fit` writes them
-        return name
+    # `keras_fit.write_out` writes these two calls in place of Keras's own work.
+    if name == "validation":
+        return "validation"
+    if name == "callback":
+        return "callback"
     if name == "write" or _CHECKPOINT.search(name):
         return "checkpoint"
     return "call"

@@ -15,6 +15,7 @@ from typing import Any
 import libcst as cst
 
 from tfleak.recording.events import raw
+from tfleak.recording.events.kinds import ValueKind
 from tfleak.source import index
 
 
@@ -108,7 +109,7 @@ class JobObject:
     table: Table = field(compare=False)
 
     @property
-    def kind(self) -> str:
+    def kind(self) -> ValueKind:
         return self.value.kind
 
     @property

@@ -10,9 +10,10 @@ from tfleak.agent.heap.tree import Node
 from tfleak.agent.heap.walk import GARBAGE, NATIVE
 from tfleak.agent.python import frames
 from tfleak.recording.events import Reference, UserText
+from tfleak.recording.events.kinds import ReferenceScope
 
 # The accesses that read a variable, with the value of `Reference.scope` for each.
-_VARIABLE_SCOPES = {
+_VARIABLE_SCOPES: dict[int, ReferenceScope] = {
     edges.GLOBAL: "global", edges.LOCAL: "local", edges.CLOSURE: "closure",
     edges.DEFAULT: "default",
 }  # fmt: skip

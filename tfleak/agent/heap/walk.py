@@ -12,6 +12,7 @@ from tfleak.agent.heap.edges import Scope
 from tfleak.agent.heap.tree import Node, Tree
 from tfleak.agent.ledger.blocks import FROM_CYCLE, FROM_NATIVE, Blocks, Found
 from tfleak.agent.python import frames
+from tfleak.recording.events.kinds import ReferenceScope
 from tfleak.recording.writer import now
 
 _MOST_OBJECTS, _MOST_SECONDS = 40_000, 0.25
@@ -145,7 +146,8 @@ class Walk:
 
 
 # A search's root has one of these as its key, if the job's variables and modules do not lead to it.
-GARBAGE, NATIVE = "garbage", "native"
+GARBAGE: ReferenceScope = "garbage"
+NATIVE: ReferenceScope = "native"
 _LONGEST_KEYED = 2000  # the members of a longer collection are not looked up for their keys
 _MOST_SKIPPED = 2  # a function's variable is in a cell, in a tuple, and neither has a name
 _SURELY_RECORDED = 1 << 40  # makes `Node.is_exact` true

@@ -7,6 +7,7 @@ from types import FrameType
 
 from tfleak.agent.ledger.handlers import Handlers
 from tfleak.agent.python import frames
+from tfleak.recording.events.kinds import HandlerUnit
 
 _SERVERS = re.compile(
     r"/(http/server|socketserver|xmlrpc/server|bottle|grpc/(aio/)?_server|gevent/pywsgi)\.py"
@@ -22,7 +23,7 @@ _QUEUES = re.compile(
 )
 
 
-def unit_of(callers: str) -> str:
+def unit_of(callers: str) -> HandlerUnit:
     """Return what a report calls one call of a handler, given the paths of its callers' files.
 
     This affects only the word. Calls are counted alike, whatever library makes them.

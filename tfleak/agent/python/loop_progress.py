@@ -15,6 +15,7 @@ from tfleak.agent.journal import Journal
 from tfleak.agent.python import bytecode, frames, value_table, variables
 from tfleak.agent.python.code_loops import CodeLoop, loops_at
 from tfleak.recording.events import Loop, raw
+from tfleak.recording.events.kinds import KerasRunKind, LoopKind
 from tfleak.recording.events.progress import KERAS_RUNS
 from tfleak.recording.events.raw import LoopState
 
@@ -51,7 +52,7 @@ class KerasRun(NamedTuple):
     frame: FrameType  # Keras's
 
     @property
-    def kind(self) -> str:
+    def kind(self) -> KerasRunKind:
         return KERAS_RUNS[self.frame.f_code.co_name]
 
 
@@ -229,7 +230,9 @@ class LoopRecorder:
         changes = table.watcher.changes(run.frame) if table else None
 
         dataset = self._dataset(run, "x")
-        levels = [("fit", None), ("epoch", dataset)] if run.kind == "fit" else [(run.kind, dataset)]
+        levels: list[tuple[LoopKind, int | None]] = [(run.kind, dataset)]
+        if run.kind == "fit":
+            levels = [("fit", None), ("epoch", dataset)]
         for kind, dataset in levels:
             state = LoopState(0, table.id if table else None, changes)
             loop_key = (site.key, kind, dataset, has_begun)
@@ -253,7 +256,7 @@ class LoopRecorder:
     def _is_new(self, key: Hashable) -> bool:
         return key not in self._loop_ids and len(self._loop_ids) < _MOST_LOOPS
 
-    def _new_loop(self, key: Hashable, kind: str, site: _Site, dataset: int | None) -> Loop:
+    def _new_loop(self, key: Hashable, kind: LoopKind, site: _Site, dataset: int | None) -> Loop:
         code = site.frame.f_code
         self._loop_ids[key] = self._journal.new_id()
         place = frames.describe(code.co_filename, site.line, code.co_name)

@@ -25,6 +25,7 @@ from typing import Any, Callable, Iterable, Iterator
 
 from tfleak.agent.python import bytecode, frames, variables
 from tfleak.recording.events import raw
+from tfleak.recording.events.kinds import ValueKind
 from tfleak.recording.events.raw import ChangedValue, Entry, Value, Values
 
 _MOST_ENTRIES = 1500
@@ -36,7 +37,7 @@ _LONGEST_SCANNED, _MOST_INTEGERS = 2000, 16  # for `Entry.smallest_integers`
 _LARGEST_NUMBER = 1e29
 _MISSING = object()
 
-_CONTAINERS: tuple[tuple[Any, str], ...] = (
+_CONTAINERS: tuple[tuple[Any, ValueKind], ...] = (
     (list, "list"), (tuple, "tuple"), (dict, "dict"), (set, "set"), (frozenset, "set"),
     (collections.deque, "deque"),
 )  # fmt: skip

@@ -10,6 +10,7 @@ from typing import Any, Hashable
 from tfleak.agent.journal import Journal
 from tfleak.agent.python import calls, frames
 from tfleak.recording.events import Activity, Census, Event, Frame, OpCounts, Sample, UserText
+from tfleak.recording.events.kinds import ActivityKind
 
 _MAX_ACTIVITIES = 1000
 _PATH_DEPTH = 4
@@ -84,11 +85,11 @@ class Activities:
         self._ids: dict[Hashable, int] = {}
         self._ops: dict[int, Counter[str]] = {}
         self._with_new_ops: set[int] = set()
-        self.kinds: set[str] = set()
+        self.kinds: set[ActivityKind] = set()
 
     def count(
         self,
-        kind: str,
+        kind: ActivityKind,
         start: FrameType,
         thing: Any = None,
         apart: Hashable = None,

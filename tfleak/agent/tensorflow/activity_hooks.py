@@ -19,6 +19,7 @@ from tfleak.agent.python.imports import ImportWatcher
 from tfleak.agent.sampling.probes import Probes
 from tfleak.agent.tensorflow import hooks
 from tfleak.agent.tensorflow.hooks import find, hooked_caller
+from tfleak.recording.events.kinds import ActivityKind, KerasRunKind
 from tfleak.recording.events.progress import KERAS_RUNS
 
 # A model's constructor calls one of these once: in Keras 3, in Keras 2, and before TensorFlow 2.3.
@@ -36,7 +37,7 @@ _PROCESS_STARTERS = {
     "subprocess": ("Popen", "_execute_child"),
     "multiprocessing.process": ("BaseProcess", "start"),
 }
-_RUNS_BY_CALLBACK = {
+_RUNS_BY_CALLBACK: dict[str, KerasRunKind] = {
     "on_train_begin": "fit",
     "on_test_begin": "evaluate",
     "on_predict_begin": "predict",
@@ -101,7 +102,7 @@ class ActivityHooks:
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(before=self._guard(self._forking))
 
-    def _counting_listener(self, kind: str) -> Callable[[Any], object]:
+    def _counting_listener(self, kind: ActivityKind) -> Callable[[Any], object]:
         """Return a listener that only counts the call, as an activity of this kind."""
         return self._guard(lambda _: self._count(kind, hooked_caller()))
 
@@ -237,7 +238,7 @@ class ActivityHooks:
     def _compiling(self, _: Any) -> None:
         self._count("compile", sys._getframe())
 
-    def _keras_run_began(self, kind: str, _: Any) -> None:
+    def _keras_run_began(self, kind: KerasRunKind, _: Any) -> None:
         for frame in frames.outward(sys._getframe()):
             if frames.owner(frame) == frames.KERAS and frame.f_code.co_name in KERAS_RUNS:
                 if not _is_validation(frame):

@@ -16,6 +16,7 @@ from tfleak.agent.heap.classes import ARRAY, MAPPING, SEQUENCE, TENSOR, Classes
 from tfleak.agent.python import frames, variables
 from tfleak.agent.sampling.activities import Activities
 from tfleak.recording.events import Argument, Event, Sample, Traces, UserText
+from tfleak.recording.events.kinds import ArgumentKind
 
 # The functions that build a ConcreteFunction from a trace, in newer and in older versions.
 _TRACERS = ("_create_concrete_function", "_create_graph_function")
@@ -32,7 +33,7 @@ _MOST_ARGUMENTS = 8
 class _Trait(NamedTuple):
     """One property of an argument, or of a part of one, that a trace depends on."""
 
-    kind: str  # as in Argument
+    kind: ArgumentKind
     value: Any
     example: str  # the value as a report may show it
 

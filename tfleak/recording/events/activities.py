@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Dict, List, Optional
 
 from tfleak.recording.events.common import Frame, UserText
+from tfleak.recording.events.kinds import ActivityKind, ArgumentKind
 
 
 @dataclass
@@ -23,9 +24,7 @@ class Activity:
     """A place where the job does something that leaks if a loop repeats it. A Census counts it."""
 
     id: int
-    # trace, graph-op, session, partial-run, model, saved-model, fit, evaluate, predict, compile,
-    # gradient, py_function, table, enqueue, insert, process, out-of-memory or clear_session
-    kind: str
+    kind: ActivityKind
     frames: List[Frame]  # the user's own, innermost first
     name: UserText  # what the innermost of them called
     capacity: Optional[int] = None  # of the queue that it enqueues to
@@ -37,7 +36,7 @@ class Argument:
     """An argument, or a part of one, that differed from one trace to the next."""
 
     name: UserText
-    kind: str  # what differed: number, string, shape, dtype, length or object
+    kind: ArgumentKind
     changes: int
     examples: List[UserText]
 

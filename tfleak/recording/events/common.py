@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import List, NewType, Optional
 
+from tfleak.recording.events.kinds import StreamRole
+
 # Text that came from the user's code, files or machine. A shared report must be able to drop it.
 UserText = NewType("UserText", str)
 
@@ -48,7 +50,7 @@ class Opened:
     """The first event of every stream."""
 
     format: int
-    role: str  # supervisor, agent, verify, forecast or symbols
+    role: StreamRole
     pid: int
     parent_pid: int
     time: float

@@ -1,12 +1,13 @@
 """Events about how far the job has come, and what it has yet to do."""
 
 from dataclasses import dataclass, field
-from typing import List, Optional
+from typing import Dict, List, Optional
 
 from tfleak.recording.events.common import Frame, UserText
+from tfleak.recording.events.kinds import HandlerUnit, KerasRunKind, LoopKind, WorkKind
 
 # The kind of Phase or Loop that each of these methods of a Keras model makes.
-KERAS_RUNS = {
+KERAS_RUNS: Dict[str, KerasRunKind] = {
     "fit": "fit", "evaluate": "evaluate", "predict": "predict",
     "fit_generator": "fit", "evaluate_generator": "evaluate", "predict_generator": "predict",
 }  # fmt: skip
@@ -20,7 +21,7 @@ class Phase:
     """A part of the job that repeats: its outermost loop, or a Keras call outside any loop."""
 
     id: int
-    kind: str  # loop, fit, evaluate or predict
+    kind: str  # a PhaseKind
     frame: Frame
     variable: Optional[UserText] = None
     planned: Optional[int] = None  # rounds of the loop, or epochs of the fit
@@ -31,7 +32,7 @@ class Phase:
 class Work:
     """A statement that has not run yet."""
 
-    kind: str  # fit, evaluate, predict, validation, checkpoint, callback, loop or call
+    kind: WorkKind
     frame: Frame
 
 
@@ -52,7 +53,7 @@ class Condition:
 class Branch:
     """Costly work in a loop that runs only at some points of the loop's progress."""
 
-    kind: str  # as in Work
+    kind: WorkKind
     frame: Frame
     depth: int  # of the loop whose body has it, as in `Sample.loops`
     alternatives: List[List[Condition]]  # it runs when all the conditions of any one hold
@@ -64,7 +65,7 @@ class Loop:
     """One of the user's loops, or of Keras's. A Sample says how far through it the job is."""
 
     id: int
-    kind: str  # loop, fit, epoch (the steps of one), evaluate or predict
+    kind: LoopKind
     frame: Frame
     dataset: Optional[int] = None  # the Consumer or Node that it goes through
     validation: Optional[int] = None  # the Node that `fit` will validate on
@@ -83,7 +84,7 @@ class Handler:
 
     id: int
     frame: Frame
-    unit: str  # request, task or call, by the library
+    unit: HandlerUnit
     within: Optional[int] = None  # the Handler that was running then, which may go unrecorded
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Dict, List, Optional
 
 from tfleak.recording.events.common import Frame
+from tfleak.recording.events.kinds import ValueKind
 
 
 class RawFact:
@@ -117,7 +118,7 @@ class Value:
     module, object                 `package` and `name`, which for an object are those of its class
     """
 
-    kind: str
+    kind: ValueKind
     number: Optional[float] = None
     length: Optional[int] = None
     digest: Optional[int] = None

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Dict, List, Optional
 
 from tfleak.recording.events.common import Frame, UserText
+from tfleak.recording.events.kinds import ReferenceScope
 
 XLA = r"DeviceCompiler|XlaCompilationCache|xla::"  # matches the names of XLA's functions
 
@@ -28,9 +29,7 @@ class Reference:
     """An expression by which code reaches an object."""
 
     expression: UserText
-    # Where the expression starts: global, local, closure, default (an argument's), self, library,
-    # native (only native code refers to it) or garbage.
-    scope: str
+    scope: ReferenceScope
     owner: Optional[UserText] = None  # the module or function that has the variable
     instance: Optional[UserText] = None  # the class of the last of the user's objects on the way
     role: Optional[str] = None  # what that class or function is, such as a Keras callback
@@ -66,8 +65,7 @@ class Container:
     """How full a bounded Python container is. Its id may be a Keeper's."""
 
     id: int
-    # deque, lru_cache, queue, trimmed, or slots (a list or array that is being filled in)
-    kind: str
+    kind: str  # a ContainerKind
     items: int
     capacity: Optional[int]
     item_bytes: int

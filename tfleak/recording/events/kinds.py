@@ -1,0 +1,51 @@
+"""The values that the events' string fields can have.
+
+mypy sees each of these as a Literal, so it rejects a misspelt value in the code that writes an
+event and in the code that tests one. At run time each is `str`: Python 3.7 has no Literal, and the
+reader must accept a value that a later release has added.
+"""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from typing import Literal
+
+    StreamRole = Literal["supervisor", "agent", "verify", "forecast", "symbols"]
+
+    ActivityKind = Literal[
+        "trace", "graph-op", "session", "partial-run", "model", "saved-model", "fit", "evaluate",
+        "predict", "compile", "gradient", "py_function", "table", "enqueue", "insert", "process",
+        "out-of-memory", "clear_session",
+    ]  # fmt: skip
+
+    # What differed between two traces of a function.
+    ArgumentKind = Literal["number", "string", "shape", "dtype", "length", "object"]
+
+    KerasRunKind = Literal["fit", "evaluate", "predict"]
+    # "epoch" is the loop over the steps of one epoch.
+    LoopKind = Literal["loop", KerasRunKind, "epoch"]
+    WorkKind = Literal["loop", KerasRunKind, "validation", "checkpoint", "callback", "call"]
+
+    # What one call of a Handler is, judged by the library that calls it.
+    HandlerUnit = Literal["request", "task", "call"]
+
+    # No recording has a Phase with a handler's unit. The analysis makes one from a period of calls.
+    PhaseKind = Literal["loop", KerasRunKind, HandlerUnit]
+
+    # Where a Reference's expression starts. "default" is a parameter's default value, and "native"
+    # means that only native code refers to the object.
+    ReferenceScope = Literal[
+        "global", "local", "closure", "default", "self", "library", "native", "garbage"
+    ]
+
+    # "trimmed" is one that the job's code cuts back. "slots" is a list or array being filled in.
+    ContainerKind = Literal["deque", "lru_cache", "queue", "trimmed", "slots"]
+
+    # `raw.Value` says which fields each of these has.
+    ValueKind = Literal[
+        "missing", "none", "bool", "int", "float", "str", "range", "list", "tuple", "dict", "set",
+        "deque", "array", "clock", "function", "class", "module", "object",
+    ]  # fmt: skip
+else:
+    StreamRole = ActivityKind = ArgumentKind = KerasRunKind = PhaseKind = LoopKind = str
+    WorkKind = HandlerUnit = ReferenceScope = ContainerKind = ValueKind = str

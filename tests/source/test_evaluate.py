@@ -12,6 +12,7 @@ import pytest
 
 from tfleak.agent.python import value_table
 from tfleak.recording.writer import encode
+from tfleak.source import keras_fit
 from tfleak.source.evaluate import UNKNOWN, Scope, Table, Text
 
 EVERY = 50
@@ -113,3 +114,9 @@ def test_the_text_of_a_string_is_not_recorded():
     values = value_table.read_objects({"settings": {"password": "hunter2"}}, ["password"])
     assert "hunter" not in json.dumps(json.loads(encode(values)))
     assert Table(values).variable("settings").item(Text.of("password")) == Text.of("hunter2")
+
+
+@pytest.mark.parametrize(("count", "fewest_epochs"), [(2, None), (40, 0)])
+def test_callbacks_that_are_too_many_to_record_may_stop_a_fit(count, fewest_epochs):
+    values = value_table.read_objects({"callbacks": [Trainer() for _ in range(count)]}, [])
+    assert keras_fit.write_out(Table(values)).fewest_epochs == fewest_epochs

@@ -58,7 +58,11 @@ def write_out(table: Table) -> Fit:
     after_epoch = _validation(table)
     after_training: list[str] = []
     patiences = []
-    for name, callback in _callbacks(table).items():
+    callbacks = _callbacks(table)
+    if callbacks is None:  # any of them may be costly, or stop the job
+        after_epoch.append("callback()")
+        patiences.append(0)
+    for name, callback in (callbacks or {}).items():
         after_batch += _calls_of_users_hooks(callback, name, _BATCH_HOOKS, f"{step}, logs")
         after_epoch += _calls_of_users_hooks(callback, name, _EPOCH_HOOKS, "epoch, logs")
         after_training += _calls_of_users_hooks(callback, name, ("on_train_end",), "logs")
@@ -91,15 +95,17 @@ def _block(lines: list[str], depth: int) -> str:
     return textwrap.indent("\n".join(lines or ["pass"]), "    " * depth)
 
 
-def _callbacks(table: Table) -> dict[str, JobObject]:
-    """Map an expression for each callback to the callback."""
+def _callbacks(table: Table) -> dict[str, JobObject] | None:
+    """Map an expression for each callback to the callback. Return None if they are too many."""
     name, listed = "callbacks", table.variable("callbacks")
     if not (isinstance(listed, JobObject) and listed.kind == "list"):
         # From TensorFlow 2.2 on, the variable is a CallbackList.
         name, listed = "callbacks.callbacks", evaluate.attribute(listed, "callbacks")
-    items = listed.items() if isinstance(listed, JobObject) else None
+    items = listed.items() if isinstance(listed, JobObject) else ()
+    if items is None:
+        return None
     callbacks = {}
-    for position, callback in enumerate(items or ()):
+    for position, callback in enumerate(items):
         if isinstance(callback, JobObject):
             callbacks[f"{name}[{position}]"] = callback
     return callbacks

@@ -169,7 +169,9 @@ def follow(
     limit = MemoryLimit(pid=pid)
     gpus = Gpus()
     writer = StreamWriter(str(recording), "supervisor")
-    writer.write(_launch(job, limit, None), *gpus.describe(), *notes)
+    # Only an injected agent names libraries and data files, which may then be looked up here.
+    mark = origin.stamp(str(recording)) if job.facts.get("ledger") else None
+    writer.write(_launch(job, limit, mark), *gpus.describe(), *notes)
     watcher = Watcher(process, recording, writer, gpus, limit)
     end = None
     with SignalRelay() as signals, Housekeeper(recording):

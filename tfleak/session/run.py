@@ -119,6 +119,7 @@ def _agent_settings(
         max_rounds=options.max_rounds,
         ledger_error=ledger_error,
         call_positions=changes.call_positions(options.changes, command.words, options.directory),
+        may_be_stopped=options.has_limit,
     )
 
 

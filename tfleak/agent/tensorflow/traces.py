@@ -10,7 +10,7 @@ import functools
 import weakref
 from itertools import islice
 from types import CodeType, FrameType, FunctionType, MethodType
-from typing import Any, Dict, Iterator, NamedTuple
+from typing import Any, Dict, Iterator, NamedTuple, Tuple
 
 from tfleak.agent.heap.classes import ARRAY, MAPPING, SEQUENCE, TENSOR, Classes
 from tfleak.agent.python import frames, variables
@@ -23,6 +23,9 @@ _TRACERS = ("_create_concrete_function", "_create_graph_function")
 # The methods through which the job causes a trace.
 _ENTRY_POINTS = ("__call__", "get_concrete_function", "__init__")
 _RELAXING_OPTIONS = ("_reduce_retracing", "_experimental_relax_shapes")
+# A tracer is at most this near the top of the stack, when the ConcreteFunction is its own.
+_FRAMES_DOWN_TO_TRACER = 3
+_LONGEST_NUMBER, _LONGEST_KEY = 20, 40  # characters that a report shows
 _MOST_WRAPPERS = 10
 _MOST_PARTS = 64  # of one argument
 _DEEPEST_PART = 3
@@ -33,12 +36,14 @@ _MOST_ARGUMENTS = 8
 class _Trait(NamedTuple):
     """One property of an argument, or of a part of one, that a trace depends on."""
 
-    kind: ArgumentKind
+    label: str  # an expression such as `batch["image"]`. All the items of a list are `x[i]`
+    kind: ArgumentKind | None  # None if the value is None
     value: Any
     example: str  # the value as a report may show it
 
 
-Signature = Dict[str, _Trait]  # by an expression such as `batch["image"]`
+_Path = Tuple[Any, ...]  # an argument's name, and then what identifies each part on the way down
+Signature = Dict[_Path, _Trait]
 
 
 class _TracedCall(NamedTuple):
@@ -48,6 +53,8 @@ class _TracedCall(NamedTuple):
 
 
 class TraceWatcher:
+    """Counts the traces of each function, and works out which arguments have caused them."""
+
     def __init__(self, activities: Activities) -> None:
         self._activities = activities
         self._signatures: weakref.WeakKeyDictionary[Any, Signature] = weakref.WeakKeyDictionary()
@@ -90,8 +97,9 @@ class TraceWatcher:
 
 
 def _is_outermost_trace(stack: list[FrameType]) -> bool:
+    """Return whether a trace is just ending, and it is not part of another function's trace."""
     names = [frame.f_code.co_name for frame in stack]
-    is_trace = any(name in _TRACERS for name in names[:3])
+    is_trace = any(name in _TRACERS for name in names[:_FRAMES_DOWN_TO_TRACER])
     # This trace's own `func_graph_from_py_func` has returned, so one on the stack is another's.
     return is_trace and "func_graph_from_py_func" not in names
 
@@ -106,6 +114,7 @@ def _new_event(activity: int, code: CodeType | None) -> Traces:
 
 
 def _find_traced_call(stack: list[FrameType]) -> _TracedCall:
+    """Return the function that is being traced and its arguments, from TensorFlow's frames."""
     for frame in stack:
         if frames.owner(frame) != frames.TENSORFLOW:
             break
@@ -146,6 +155,7 @@ def _innermost_code(function: Any) -> CodeType | None:
 def _signature(
     code: CodeType | None, arguments: tuple[Any, ...], keywords: dict[str, Any]
 ) -> Signature:
+    """Return the traits of a call's arguments. `code` gives the names of the positional ones."""
     names = list(code.co_varnames[: code.co_argcount]) if code else []
     if names[:1] == ["self"] and len(arguments) + len(keywords) < len(names):
         del names[0]
@@ -153,78 +163,108 @@ def _signature(
     classes = Classes()
     signature: Signature = {}
     for name, value in (*zip(names, arguments), *keywords.items()):
-        signature.update(islice(_traits(name, value, classes), _MOST_PARTS))
+        signature.update(islice(_traits((name,), name, value, classes), _MOST_PARTS))
     return signature
 
 
 def _traits(
-    name: str, value: Any, classes: Classes, depth: int = 0
-) -> Iterator[tuple[str, _Trait]]:
-    """Yield an expression and a trait for an argument, and for each of its parts."""
+    path: _Path, label: str, value: Any, classes: Classes
+) -> Iterator[tuple[_Path, _Trait]]:
+    """Yield the path and the trait of an argument, and those of each of its parts."""
     cls = classes.of(value)
-    if cls.kind in (TENSOR, ARRAY):
+    if value is None:
+        yield path, _Trait(label, None, None, "")
+    elif cls.kind in (TENSOR, ARRAY):
         # The class's own descriptors are used, so that no code of a subclass of ndarray runs.
         plain_class: Any = cls.base if cls.kind == ARRAY else cls.cls
         shape = tuple(plain_class.shape.__get__(value))
         dtype = plain_class.dtype.__get__(value).name
-        yield name, _Trait("shape", shape, str(shape))
-        yield name + ".dtype", _Trait("dtype", dtype, dtype)
+        yield path, _Trait(label, "shape", shape, str(shape))
+        yield (*path, "dtype"), _Trait(label + ".dtype", "dtype", dtype, dtype)
     elif cls.cls is float:
-        yield name, _Trait("number", value, f"{value:.4g}")
+        yield path, _Trait(label, "number", value, f"{value:.4g}")
     elif cls.cls in (bool, int):
-        yield name, _Trait("number", value, str(value)[:20])
+        yield path, _Trait(label, "number", value, str(value)[:_LONGEST_NUMBER])
     elif cls.cls in (str, bytes):
-        yield name, _Trait("string", hash(value), "")
-    elif cls.kind in (SEQUENCE, MAPPING) and depth < _DEEPEST_PART:
+        yield path, _Trait(label, "string", hash(value), "")
+    elif cls.kind in (SEQUENCE, MAPPING) and len(path) <= _DEEPEST_PART:
         length = cls.base.__len__(value)
-        yield name, _Trait("length", length, str(length))
+        yield path, _Trait(label, "length", length, str(length))
         items = dict.items(value) if cls.kind == MAPPING else enumerate(cls.base.__iter__(value))
-        for key, item in islice(items, _MOST_PARTS):
-            yield from _traits(_item_name(name, key, cls.base), item, classes, depth + 1)
-    elif cls.module.startswith("numpy"):
-        return  # TensorFlow takes a NumPy scalar as a tensor
-    elif value is not None:
-        # A new object may have a dead one's id, so its identity cannot be relied on to differ.
-        yield name, _Trait("object", id(value), cls.noun)
+        for position, (key, item) in enumerate(islice(items, _MOST_PARTS)):
+            # Hashing any other type of key could run the job's code.
+            part = hash(key) if type(key) is str or type(key) is int else position
+            yield from _traits((*path, part), _item_label(label, key, cls.base), item, classes)
+    elif not cls.module.startswith("numpy"):  # TensorFlow takes a NumPy scalar as a tensor
+        yield path, _Trait(label, "object", id(value), cls.noun)
 
 
-def _item_name(name: str, key: Any, container: type) -> str:
+def _item_label(container_label: str, key: Any, container: type) -> str:
+    """Return how a report writes an item. Items that are alike, as a list's are, share `x[i]`."""
     if type(key) is str:
-        return f'{name}["{key[:40]}"]'
+        return f'{container_label}["{key[:_LONGEST_KEY]}"]'
     if type(key) is int and container is tuple:
-        return f"{name}[{key}]"
-    return f"{name}[i]"
+        return f"{container_label}[{key}]"
+    return f"{container_label}[i]"
+
+
+class _Change(NamedTuple):
+    """A trait at two successive traces. If one of them had no value, both sides are the other's."""
+
+    kind: ArgumentKind
+    old: _Trait
+    new: _Trait
 
 
 def _count_changes(traces: Traces, before: Signature, after: Signature) -> None:
     """Count the arguments that caused a new trace in `traces.arguments`."""
-    for name in _likely_causes(before, after):
-        trait = after[name]
-        argument = _find_argument(traces, name, trait.kind)
+    counted = set()
+    for kind, old, new in _likely_causes(before, after):
+        if (new.label, kind) in counted:  # several items of one list have changed
+            continue
+        counted.add((new.label, kind))
+        argument = _find_argument(traces, new.label, kind)
         if argument is None:
             if len(traces.arguments) >= _MOST_ARGUMENTS:
                 continue
-            first_example = UserText(before.get(name, trait).example)
-            argument = Argument(UserText(name), trait.kind, 0, [first_example])
+            argument = Argument(UserText(new.label), kind, 0, [UserText(old.example)])
             traces.arguments.append(argument)
         argument.changes += 1
-        if len(argument.examples) < _MOST_EXAMPLES and trait.example not in argument.examples:
-            argument.examples.append(UserText(trait.example))
+        if len(argument.examples) < _MOST_EXAMPLES and new.example not in argument.examples:
+            argument.examples.append(UserText(new.example))
 
 
-def _likely_causes(before: Signature, after: Signature) -> list[str]:
-    """Return the names of the traits that best explain why a function was traced again.
+def _likely_causes(before: Signature, after: Signature) -> list[_Change]:
+    """Return the changes that best explain why a function was traced again.
 
-    Iterators and datasets are traced by their type, so an object is blamed only as a last resort.
+    A changed value always causes a trace. Another object may not, since iterators and datasets are
+    traced by their type. Nor may a new argument or key, since it may only spell out a default.
     """
-    changed = []
-    for name, trait in after.items():
-        old = before.get(name)
-        if old and (old.kind, old.value) != (trait.kind, trait.value):
-            changed.append(name)
-    changed_values = [name for name in changed if after[name].kind != "object"]
-    objects = [name for name in after if after[name].kind == "object"]
-    return changed_values or changed or objects[:1]
+    values: list[_Change] = []
+    objects: list[_Change] = []
+    additions: list[_Change] = []
+    for path, new in after.items():
+        old = before.get(path)
+        if old is None:
+            if new.kind:
+                additions.append(_Change(new.kind, new, new))
+        elif old.kind and new.kind:
+            if (old.kind, old.value) != (new.kind, new.value):
+                changes = objects if new.kind == "object" else values
+                changes.append(_Change(new.kind, old, new))
+        elif new.kind:  # it was None
+            values.append(_Change(new.kind, new, new))
+        elif old.kind:  # it has become None
+            values.append(_Change(old.kind, old, old))
+    return values or objects or additions[:1] or _first_object(after)
+
+
+def _first_object(signature: Signature) -> list[_Change]:
+    """Blame an object when nothing seems to differ, since a new one may have a dead one's id."""
+    for trait in signature.values():
+        if trait.kind == "object":
+            return [_Change("object", trait, trait)]
+    return []
 
 
 def _find_argument(traces: Traces, name: str, kind: str) -> Argument | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import gc
+import os
 import sys
 from types import FrameType, ModuleType
 from typing import Any, Callable
@@ -18,8 +19,12 @@ from tfleak.agent.trials.changes import CallPosition, Change
 from tfleak.recording.events import Tried, UserText
 from tfleak.recording.writer import now
 
+_LONGEST_ERROR = 200  # characters
+
 
 class Trials:
+    """Applies the changes of one run, by wrapping methods or by making calls between steps."""
+
     def __init__(self, journal: Journal, settings: Settings) -> None:
         self._journal = journal
         self._changes = [changes.parse(text) for text in settings.changes]
@@ -33,6 +38,7 @@ class Trials:
         self._next_cleanup = 0.0
 
     def attach_to_tensorflow(self) -> None:
+        """Wrap each dataset method or reader class that a change names."""
         for change in self._changes:
             if change.name not in (*changes.SIZE_ARGUMENTS, *changes.CAN_BE_BYPASSED):
                 continue
@@ -42,6 +48,7 @@ class Trials:
                 self._wrap(find("data.ops.dataset_ops", "DatasetV2"), change.name, change)
 
     def watch_keras(self, module: ModuleType) -> None:
+        """Wrap each method of a Keras module's `Model` that a change names."""
         model_class = vars(module).get("Model")
         if isinstance(model_class, type) and model_class not in self._model_classes:
             self._model_classes.append(model_class)
@@ -60,10 +67,10 @@ class Trials:
         for change in list(self._cleanups):
             try:
                 if _clean_up(change.name, on_jobs_thread):
-                    self._took_effect(change)
+                    self._record_applied(change)
             except Exception as error:
                 self._cleanups.remove(change)
-                detail = UserText(f"{type(error).__name__}: {error}"[:200])
+                detail = UserText(f"{type(error).__name__}: {error}"[:_LONGEST_ERROR])
                 self._journal.write(Tried(UserText(str(change)), detail))
         self._next_cleanup = now() + (now() - began)
 
@@ -78,7 +85,7 @@ class Trials:
         def changed(*args: Any, **kwargs: Any) -> Any:
             if not self._is_chosen_call(change):
                 return method(*args, **kwargs)
-            self._took_effect(change)
+            self._record_applied(change)
             if change.value is None:  # the stage is bypassed
                 return args[0]
             bound = signature.bind(*args, **kwargs)
@@ -93,18 +100,19 @@ class Trials:
         setattr(owner, attribute, replacement)
 
     def _is_chosen_call(self, change: Change) -> bool:
+        """Return whether the running call comes from the file and line that a change names."""
         callers = calls.CallPath(sys._getframe(), change.name).callers()
         if not callers:
             return False
         file, line, _ = frames.origin(callers[0])
-        if not change.is_in(frames.absolute(file)):
+        if not change.is_in(frames.absolute(file), frames.absolute(os.curdir)):
             return False
         position = self._positions.get(change)
         if position is None:  # the file was not found, or the line calls a library that does it
             return line == change.line
         return _is_at(callers[0], change.name, position)
 
-    def _took_effect(self, change: Change) -> None:
+    def _record_applied(self, change: Change) -> None:
         if change not in self._applied:
             self._applied.add(change)
             self._journal.write(Tried(UserText(str(change))))
@@ -117,10 +125,13 @@ def _is_at(frame: FrameType, name: str, position: CallPosition) -> bool:
     if line not in lines or position.in_lambda not in (None, function == "<lambda>"):
         return False
     lookups = sum(lookup in lines for lookup in calls.lookup_lines(frame, name))
-    return position.is_chosen[min(max(lookups, 1), len(position.is_chosen)) - 1]
+    # The statement's nth call of this name is running once the name has been looked up n times.
+    call_number = min(max(lookups, 1), len(position.is_chosen))
+    return position.is_chosen[call_number - 1]
 
 
 def _set_size(arguments: dict[str, Any], method: str, size: int) -> None:
+    """Change a call's bound arguments so that its buffer, batch or source has this size."""
     parameter = "batch_size" if method in changes.KERAS_CALLS else changes.SIZE_ARGUMENTS[method]
     if parameter == "tensors":
         arguments[parameter] = _first_rows(arguments[parameter], size)

@@ -52,13 +52,21 @@ class Change(NamedTuple):
     line: int = 0
 
     def __str__(self) -> str:
+        """Return the text that `parse` reads. Tried and Trial events store a change as this."""
         if self.file:
             return f"{self.name}@{self.file}:{self.line}={self.value or 'off'}"
         return f"{self.name}={self.value}" if self.value else self.name
 
-    def is_in(self, file: str) -> bool:
-        """Return whether a path ends with this change's file, which a report may have shortened."""
-        return file.endswith(os.sep + os.path.normpath(self.file).lstrip(os.sep))
+    def is_in(self, file: str, job_directory: str) -> bool:
+        """Return whether an absolute path is that of this change's file.
+
+        It is enough that the path ends with that name, which a report may have shortened. A name
+        that starts with `..` is no path's end, and is taken from where the job was started.
+        """
+        name = os.path.normpath(self.file)
+        if name.startswith(os.pardir + os.sep):
+            return os.path.realpath(os.path.join(job_directory, name)) == os.path.realpath(file)
+        return file.endswith(os.sep + name.lstrip(os.sep))
 
     @property
     def in_words(self) -> str:

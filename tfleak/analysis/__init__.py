@@ -9,10 +9,10 @@ the way in, and the other classes are those that it takes or returns.
 from tfleak.analysis.diagnose import Analysis, Evidence
 from tfleak.analysis.diagnosis import Diagnosis
 from tfleak.analysis.forecast.batch import BatchSizing
-from tfleak.analysis.model.activities import Repeat
+from tfleak.analysis.model.activities import RepeatedCall
 from tfleak.analysis.model.attached import keep_only_the_block
 from tfleak.analysis.model.process import Process
-from tfleak.analysis.model.stages import Usage
+from tfleak.analysis.model.stages import StageUsage
 from tfleak.analysis.policy import DEFAULT as DEFAULT_POLICY
 from tfleak.analysis.policy import Policy
 from tfleak.analysis.sections.ranks import report_for_ranks, report_for_run
@@ -27,8 +27,8 @@ __all__ = [
     "Evidence",
     "Policy",
     "Process",
-    "Repeat",
-    "Usage",
+    "RepeatedCall",
+    "StageUsage",
     "describe_trial",
     "fit_trend",
     "keep_only_the_block",

@@ -15,7 +15,7 @@ from tfleak.analysis.model import attached, remedies
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.progress import find_progress
-from tfleak.analysis.model.stages import Usage
+from tfleak.analysis.model.stages import StageUsage
 from tfleak.analysis.policy import DEFAULT, FROM_OUTSIDE, Policy
 from tfleak.analysis.rules import RULES
 from tfleak.analysis.rules.rule import Rule
@@ -40,9 +40,9 @@ class Evidence:
     """What was recorded of the process in which a finding was made."""
 
     process: Process
-    stages: Mapping[int, Usage]  # by stage id
+    stages: Mapping[int, StageUsage]  # by stage id
 
-    def is_climbing(self, usage: Usage) -> bool:
+    def is_climbing(self, usage: StageUsage) -> bool:
         """Return whether a stage was still growing when the recording ended."""
         return is_climbing(usage.bytes, self.process.policy)
 
@@ -79,7 +79,7 @@ class Analysis:
         for breakdown in self._breakdowns:
             if breakdown.space.process is process and not breakdown.space.pool and breakdown.stages:
                 return Evidence(process, breakdown.stages)
-        return Evidence(process, self._job.hosts[process].stages)
+        return Evidence(process, self._job.host_spaces[process].stages)
 
     def batch_sizing(self) -> BatchSizing | None:
         """Return a guide for reruns at other batch sizes, or None if the job sets no such size."""

@@ -142,7 +142,7 @@ def _state_finding(finding: Finding) -> str:
     growth = finding.growth
     if growth is None:
         return f"{finding.summary}{estimated}."
-    where = "" if finding.device == "host" else f" on {finding.place_of_memory}"
+    where = "" if finding.device == "host" else f" on {finding.device_in_words}"
     per = f"per {growth.per}{where}{estimated}"
     rate = f"{size(growth.bytes)} {per}"
     if growth.total_bytes and size(growth.total_bytes) != size(growth.bytes):
@@ -205,9 +205,9 @@ def _describe_length(length: Length) -> str:
 
 def _describe_phase(phase: WatchedPhase) -> str:
     counts = ", ".join(counted(count.number, count.unit) for count in phase.counts)
-    if phase.place is None:
+    if phase.location is None:
         return counts
-    return f"{phase.kind} at {phase.place} ({counts})"
+    return f"{phase.kind} at {phase.location} ({counts})"
 
 
 def _name_holder(holder: HolderSize) -> str:

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tfleak.analysis.arbiter import Candidate, Location, locate
-from tfleak.analysis.model.activities import Repeat
+from tfleak.analysis.model.activities import RepeatedCall
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.lines import call_at
 from tfleak.analysis.model.process import Process
-from tfleak.analysis.model.space import Space
+from tfleak.analysis.model.space import MemorySpace
 from tfleak.analysis.rules.rule import Description
 from tfleak.analysis.sections import peaks, savings
 from tfleak.recording.events import Call, Frame, Line, Shortage
@@ -62,7 +62,9 @@ def largest_holder(job: Job, holders_at_end: Sequence[HolderRow]) -> Candidate |
     )
     return Candidate(
         kind=Kind.LARGEST_AT_THE_END,
-        space=next(space for process, space in job.hosts.items() if process.pid == holder.pid),
+        space=next(
+            space for process, space in job.host_spaces.items() if process.pid == holder.pid
+        ),
         description=description,
         location=Location(holder.file, holder.line, holder.source, stage=holder.stage),
         held_bytes=holder.bytes,
@@ -71,12 +73,12 @@ def largest_holder(job: Job, holders_at_end: Sequence[HolderRow]) -> Candidate |
 
 def exhausted_pools(job: Job) -> list[Candidate]:
     """Return the last failed request in each memory space, even if the job caught the error."""
-    gpus_of: dict[Process, list[Space]] = {}
-    for space in job.gpus:
+    gpus_of: dict[Process, list[MemorySpace]] = {}
+    for space in job.gpu_spaces:
         gpus_of.setdefault(space.process, []).append(space)
 
     candidates = []
-    for process, host in job.hosts.items():
+    for process, host in job.host_spaces.items():
         gpus = gpus_of.get(process, [])
         fullest = max(gpus, key=_pool_peak, default=host)
         for space in (host, *gpus):
@@ -86,7 +88,7 @@ def exhausted_pools(job: Job) -> list[Candidate]:
     return candidates
 
 
-def _pool_peak(space: Space) -> int:
+def _pool_peak(space: MemorySpace) -> int:
     return space.pool.peak if space.pool else 0
 
 
@@ -94,10 +96,10 @@ def _pool_peak(space: Space) -> int:
 class _Failure:
     """A request for memory that failed, and the state of its pool at that moment."""
 
-    space: Space
+    space: MemorySpace
     shortage: Shortage
     times: int  # how many requests failed in all
-    raised: Repeat | None  # the job's `ResourceExhaustedError`s
+    raised: RepeatedCall | None  # the job's `ResourceExhaustedError`s
     others_bytes: int  # what other processes had of the card
 
     @property
@@ -168,9 +170,11 @@ class _Failure:
         return any(part.kind == kind for part in self.shortage.request)
 
 
-def _last_failure(job: Job, space: Space, is_fullest: bool) -> _Failure | None:
+def _last_failure(job: Job, space: MemorySpace, is_fullest: bool) -> _Failure | None:
     process = space.process
-    raised = next((repeat for repeat in process.repeats if repeat.kind == "out-of-memory"), None)
+    raised = next(
+        (repeated for repeated in process.repeated_calls if repeated.kind == "out-of-memory"), None
+    )
     recorded = process.timeline.all(Shortage)
     shortages = [shortage for shortage in recorded if shortage.device == space.device]
     # An error that the ledger did not see is taken to be the fullest pool's.
@@ -181,12 +185,12 @@ def _last_failure(job: Job, space: Space, is_fullest: bool) -> _Failure | None:
 
     others_bytes = 0
     if space.pool and space.pool.gpu:
-        others_bytes = job.cards.taken_by_others(space.pool.gpu) or 0
+        others_bytes = job.nvml.taken_by_others(space.pool.gpu) or 0
     times = max(len(shortages), raised.count if raised else 0)
     return _Failure(space, shortages[-1], times, raised, others_bytes)
 
 
-def _shortage_from_sample(space: Space, raised: Repeat) -> Shortage:
+def _shortage_from_sample(space: MemorySpace, raised: RepeatedCall) -> Shortage:
     """Return what the sample after an error shows of it. The size of the request is unknown."""
     sample = raised.made.index(raised.count)
     if space.pool:
@@ -214,7 +218,7 @@ def _unlabelled_holder(process: Process, holder_id: int, held: int) -> PeakHolde
     if not call or not call.frames:
         return PeakHolder(bytes=held, role=Role.OTHER, note="TensorFlow's own")
     frame = call.frames[0]
-    file, note = process.places.file(frame), f"`{frame.source}`"
+    file, note = process.locations.file(frame), f"`{frame.source}`"
     return PeakHolder(bytes=held, role=Role.OTHER, file=file, line=frame.line, note=note)
 
 
@@ -240,8 +244,8 @@ def _call_to_blame(failure: _Failure) -> Call | None:
     suspects = failure.notable_holders
     if failure.is_request_to_blame or failure.is_fragmented:
         suspects = failure.requested
-    places = failure.process.places
-    frames = {places.line(frame): frame for frame in _known_frames(failure)}
+    locations = failure.process.locations
+    frames = {locations.line(frame): frame for frame in _known_frames(failure)}
     if suspects and suspects[0].place in frames:
         return call_at([frames[suspects[0].place]])
     return failure.requesting_call
@@ -308,7 +312,7 @@ def _describe_purpose(failure: _Failure) -> str | None:
 
 def _describe_request(failure: _Failure) -> str:
     shortage, call = failure.shortage, failure.requesting_call
-    where = f" at {failure.process.places.of(call)}" if call else ""
+    where = f" at {failure.process.locations.of_call(call)}" if call else ""
     how_often = f" ({counted(failure.times, 'time')})" if failure.times > 1 else ""
     if not shortage.requested:
         return (
@@ -349,7 +353,11 @@ def _fixes_for_fragmentation(failure: _Failure) -> Iterator[Fix]:
     )
     process = failure.process
     allocator = process.api.name("cuda_malloc_async")
-    if failure.space.pool and allocator and process.variables.get("TF_GPU_ALLOCATOR") != allocator:
+    if (
+        failure.space.pool
+        and allocator
+        and process.environment.get("TF_GPU_ALLOCATOR") != allocator
+    ):
         yield SetVariable(name="TF_GPU_ALLOCATOR", value=allocator, tunes_allocator=True)
 
 

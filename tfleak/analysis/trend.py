@@ -112,7 +112,7 @@ class _Windows:
 def fit(points: Sequence[Point], warm_up: int = 0) -> Trend:
     """Fit a trend to points in order of position, leaving out the first `warm_up` of them."""
     windows = _slide(points, points[warm_up][0])
-    return _summarise(windows) if windows else Trend()
+    return _summarize(windows) if windows else Trend()
 
 
 def fit_in_loop(series: Series, progress: Progress, since: int = 0) -> Trend:
@@ -129,7 +129,7 @@ def fit_in_loop(series: Series, progress: Progress, since: int = 0) -> Trend:
     windows = _slide(points, points[0][0] + max(policy.warm_up * span(points), period), period)
     if windows is None:
         return Trend()
-    trend = replace(_summarise(windows), periods=windows.span / period if period else 0)
+    trend = replace(_summarize(windows), periods=windows.span / period if period else 0)
     steady = replace(trend, to_come=math.inf)
 
     has_few_periods = 0 < trend.periods < policy.fewest_rises
@@ -145,7 +145,7 @@ def fit_in_loop(series: Series, progress: Progress, since: int = 0) -> Trend:
     if accelerating is None:
         return steady
     # Against a clock, growth also speeds up whenever the job gets more of the CPU.
-    is_by_clock = not progress.is_placed and progress.phase.axes[-1].unit in CLOCKS
+    is_by_clock = not progress.counts_iterations and progress.phase.axes[-1].unit in CLOCKS
     if is_by_clock or len(windows.rates) <= policy.fewest_repetitions:
         high = max(steady.high, accelerating.high)
         return replace(steady, high=high, possible_acceleration=accelerating.acceleration)
@@ -298,7 +298,7 @@ def _stair_positions(envelope: Sequence[Point], gained: float) -> list[float]:
     return [position for position, rise in rises(envelope) if rise > least]
 
 
-def _summarise(windows: _Windows) -> Trend:
+def _summarize(windows: _Windows) -> Trend:
     rates = [rate for _, rate in windows.rates]
     low = usual = high = rates[0]
     if len(rates) > 1:

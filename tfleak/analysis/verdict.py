@@ -123,7 +123,7 @@ Reason = Finding | NoJobSeen | Doubt | TooShort | EndedInPause | TooFewEpochs | 
 @dataclass(frozen=True)
 class WatchedPhase:
     kind: str | None
-    place: str | None
+    location: str | None
     counts: Sequence[Count]  # coarsest first
 
 
@@ -341,9 +341,9 @@ def _watched_phases(judgements: Sequence[Judgement]) -> list[WatchedPhase]:
     watched = []
     for process, phase in phases[:_MOST_LISTED_PHASES]:
         if process.has_agent:
-            place = process.places.line(phase.code.frame) if phase.code else None
+            location = process.locations.line(phase.code.frame) if phase.code else None
             counts = [Count(axis.repetitions, axis.unit) for axis in phase.axes]
-            watched.append(WatchedPhase(phase.kind, place, counts))
+            watched.append(WatchedPhase(phase.kind, location, counts))
     return watched
 
 

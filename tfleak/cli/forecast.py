@@ -12,7 +12,7 @@ from tfleak.cli import options
 from tfleak.cli.messages import exit_code_of, say, show_report
 
 if TYPE_CHECKING:
-    from tfleak.experiments.batch_search import Plan
+    from tfleak.experiments.batch_search import BatchSearchPlan
 
 
 @click.command(cls=options.JobCommand)
@@ -66,7 +66,7 @@ def forecast(
     ctx.exit(exit_code)
 
 
-def _confirm_reruns(plan: "Plan", yes: bool) -> bool:
+def _confirm_reruns(plan: "BatchSearchPlan", yes: bool) -> bool:
     """Describe the reruns, and return whether the user agrees to them."""
     _say("")
     count = plan.sizing.max_reruns

@@ -21,11 +21,11 @@ _AFTER_DASHES = "tfleak.after_dashes"
 _SIZE_IN_TWO_WORDS = re.compile(r"(--[a-z-]+=)?[\d.]+ ([kmgt]i?b?|b)", re.IGNORECASE)
 
 
-class Value(click.ParamType):  # type: ignore[type-arg]
+class ParameterType(click.ParamType):  # type: ignore[type-arg]
     """The base of tfleak's types. Older versions of click take no type argument here."""
 
 
-class Size(Value):
+class Size(ParameterType):
     name = "size"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
@@ -48,7 +48,7 @@ class Seconds(click.FloatRange):
         return seconds
 
 
-class Verdicts(Value):
+class Verdicts(ParameterType):
     """A comma-separated set of verdicts. `also` names further words to accept."""
 
     name = "verdict[,...]"
@@ -74,7 +74,7 @@ class Verdicts(Value):
         return _starting_with(incomplete, (typed + comma + name for name in remaining))
 
 
-class Changes(Value):
+class Changes(ParameterType):
     """A change to apply to the job, as given to --try."""
 
     name = "change"

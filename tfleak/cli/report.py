@@ -45,18 +45,18 @@ def report(runs: Sequence[Path], form: str, no_source: bool, verbose: bool) -> N
                 say(f"tfleak: showing the latest attempt, {latest}", err=True)
         is_redacted = form != "terminal" or no_source
         if is_redacted:
-            diagnosis = reports.shareable(*attempts, no_source=no_source)
+            merged = reports.shareable(*attempts, no_source=no_source)
         else:
-            diagnosis = reports.merge(attempts)
+            merged = reports.merge(attempts)
         if form == "terminal":
             closing = [] if verbose else ["Add --verbose for the whole report."]
-            print_report(diagnosis, Console(), verbose, closing)
+            print_report(merged, Console(), verbose, closing)
         else:
-            click.echo(reports.as_bytes(FORMATS[form](diagnosis)), nl=False)
+            click.echo(reports.as_bytes(FORMATS[form](merged)), nl=False)
     # A run that is still going will write its own report files when it ends.
-    if len(runs) == 1 and not folders.is_bundle(runs[0]) and not diagnosis.run.is_running:
+    if len(runs) == 1 and not folders.is_bundle(runs[0]) and not merged.run.is_running:
         # The saved files are redacted but keep the source, so only such a report can be reused.
-        reusable = diagnosis if is_redacted and not no_source else None
+        reusable = merged if is_redacted and not no_source else None
         try:
             reports.save(latest, reusable)
         except OSError as error:

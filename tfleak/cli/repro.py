@@ -11,8 +11,8 @@ from tfleak.cli.messages import say
 from tfleak.session.errors import Misuse
 
 if TYPE_CHECKING:
-    from tfleak.experiments.repro.check import Outcome
-    from tfleak.experiments.repro.plan import Plan, Script
+    from tfleak.experiments.repro.check import CheckResult
+    from tfleak.experiments.repro.plan import ReproPlan, Script
     from tfleak.report import Finding
 
 # Exit codes.
@@ -78,7 +78,7 @@ def repro(
     context.exit(0 if outcome.in_common else _NOT_REPRODUCED)
 
 
-def _explain_no_script(planned: "Plan", run: Path) -> None:
+def _explain_no_script(planned: "ReproPlan", run: Path) -> None:
     if not planned.skipped:
         say(f"The run is {planned.verdict}: it has no finding, so there is nothing to rebuild.")
         return
@@ -116,7 +116,7 @@ def _already_exists_error(path: Path) -> Misuse:
     return Misuse(f"{path} already exists. Give -o the name of a new file.")
 
 
-def _print_outcome(script: "Script", outcome: "Outcome") -> None:
+def _print_outcome(script: "Script", outcome: "CheckResult") -> None:
     def version_suffix(version: str | None) -> str:
         return f", on TensorFlow {version}" if version else ""
 
@@ -142,5 +142,5 @@ def _describe(finding: "Finding") -> str:
 
     stage = f" in `{finding.stage}`" if finding.stage else ""
     held = f", {size(finding.held_bytes)}" if finding.held_bytes else ""
-    device = "" if finding.device == "host" else f" on {finding.place_of_memory}"
+    device = "" if finding.device == "host" else f" on {finding.device_in_words}"
     return f"{finding.verdict}, {finding.kind}{stage}{held}{device}"

@@ -10,7 +10,7 @@ import click
 
 from tfleak.cli import options
 from tfleak.cli.messages import closing_lines, say
-from tfleak.cli.options import Size, Value
+from tfleak.cli.options import ParameterType, Size
 from tfleak.experiments.scenarios import catalogue
 from tfleak.experiments.scenarios.catalogue import Family, Variant
 from tfleak.session.errors import Misuse
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _FACTORS = {"small": "1", "medium": "4", "large": "16"}
 
 
-class _Scale(Value):
+class _Scale(ParameterType):
     name = "size"
 
     def convert(
@@ -177,7 +177,7 @@ def _supported_families(
     return supported
 
 
-def _show_results(family: Family, results: Sequence["Result"], mib: float) -> None:
+def _show_results(family: Family, results: Sequence["Result"], size_mib: float) -> None:
     """Print and save a family's table, or print the whole report if only one variant ran."""
     from rich.console import Console
 
@@ -190,7 +190,7 @@ def _show_results(family: Family, results: Sequence["Result"], mib: float) -> No
     if len(results) == 1:
         print_report(results[0].report, console, closing=[*closing_lines(folder), ""])
         return
-    table = summarize(family, results, mib)
+    table = summarize(family, results, size_mib)
     print_summary(table, console)
     closing = [
         f"For the diagnosis of {results[0].variant.name}: tfleak report {shlex.quote(str(folder))}",

@@ -14,7 +14,7 @@ from tfleak.cli.options import Changes
 from tfleak.session.errors import Misuse
 
 if TYPE_CHECKING:
-    from tfleak.experiments.verify import Plan
+    from tfleak.experiments.verify import VerifyPlan
 
 
 @click.command()
@@ -75,7 +75,7 @@ def verify(folder: Path, yes: bool, chosen: Sequence[Change], max_steps: int | N
     say(f"Added to {plan.job.folder / 'report.md'}", err=True)
 
 
-def _describe_plan(plan: "Plan") -> list[str]:
+def _describe_plan(plan: "VerifyPlan") -> list[str]:
     options = plan.options
     changes = "; ".join(candidate.change.in_words for candidate in plan.candidates)
     if options.max_steps:

@@ -24,7 +24,7 @@ _RERUN_MEMORY_SHARE = 0.8  # the fraction of this machine's free memory that a r
 
 
 @dataclass(frozen=True)
-class Plan:
+class BatchSearchPlan:
     """What is needed to run the job again at other batch sizes."""
 
     first: Rerun  # the run at the job's own batch size
@@ -37,7 +37,7 @@ class Plan:
         return self.options.max_steps or 0
 
 
-def plan(folder: Path) -> Plan | str:
+def plan(folder: Path) -> BatchSearchPlan | str:
     """Plan the reruns at other batch sizes, or return a sentence on why there can be none."""
     first = Rerun(folder, Analysis(reports.read(folder)))
     launch, report, run = first.recording.launch, first.report, first.report.run
@@ -57,10 +57,10 @@ def plan(folder: Path) -> Plan | str:
         limit=launch.given_limit_bytes,
         gpu_limit=launch.given_gpu_limit_bytes,
     )
-    return Plan(first, Command(launch.command, ""), options, sizing)
+    return BatchSearchPlan(first, Command(launch.command, ""), options, sizing)
 
 
-def run(plan: Plan) -> Iterator[str]:
+def run(plan: BatchSearchPlan) -> Iterator[str]:
     """Run the job at other batch sizes. Yield a line for each rerun, and then the conclusion."""
     writer = StreamWriter(str(plan.first.folder / folders.RECORDING), "forecast")
     results = [_memory_needed(plan.sizing.batch.size, plan.first, plan.first.report)]
@@ -82,7 +82,7 @@ def run(plan: Plan) -> Iterator[str]:
         yield "No other batch size could be tried here."
 
 
-def _next_size(plan: Plan, results: list[Resized]) -> int | None:
+def _next_size(plan: BatchSearchPlan, results: list[Resized]) -> int | None:
     """Return the next batch size to try within this machine's memory, or None when done."""
     # The needs are those of the whole job, but a short rerun is spared the growth still to come.
     host_bytes = _rerun_memory_limit() + _remaining_growth(plan.first.report)
@@ -100,9 +100,9 @@ def _remaining_growth(report: Report) -> int:
     return max((report.forecast.peak_host_bytes or 0) - (report.run.peak_host_bytes or 0), 0)
 
 
-def _run_at_size(plan: Plan, batch_size: int) -> Rerun:
+def _run_at_size(plan: BatchSearchPlan, batch_size: int) -> Rerun:
     changes = [
-        Change(name, batch_size, frame.file, frame.line) for name, frame in plan.sizing.batch.places
+        Change(name, batch_size, frame.file, frame.line) for name, frame in plan.sizing.batch.calls
     ]
     output = plan.first.folder / f"batch-{batch_size}"
     options = replace(

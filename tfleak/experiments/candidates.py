@@ -29,7 +29,7 @@ _SMALL_BUFFER = 10  # elements, for a buffer whose length is unknown
 
 
 @dataclass(frozen=True)
-class Candidate:
+class CandidateChange:
     """A change to try, and what it has to do with the report."""
 
     change: Change
@@ -37,9 +37,9 @@ class Candidate:
     target: Finding | None = None  # the finding whose stage it changes
 
 
-def for_findings(report: Report) -> list[Candidate]:
+def for_findings(report: Report) -> list[CandidateChange]:
     """Return one change for each of the worst findings that can be tested from outside."""
-    by_change: dict[Change, Candidate] = {}
+    by_change: dict[Change, CandidateChange] = {}
     for finding in report.findings:
         candidate = for_finding(finding, report)
         if candidate:
@@ -47,17 +47,17 @@ def for_findings(report: Report) -> list[Candidate]:
     return list(by_change.values())[:_MAX_FINDINGS]
 
 
-def for_finding(finding: Finding, report: Report) -> Candidate | None:
+def for_finding(finding: Finding, report: Report) -> CandidateChange | None:
     """Return the first of a finding's fixes that `--try` can express, or else a stand-in."""
     recommended = _recommended_changes(finding, report)
     if recommended:
         change = recommended[0]
-        return Candidate(change, RECOMMENDED, finding if change.file else None)
+        return CandidateChange(change, RECOMMENDED, finding if change.file else None)
     stand_in = _shrink_stage(finding, report)
-    return Candidate(stand_in, STAND_IN, finding) if stand_in else None
+    return CandidateChange(stand_in, STAND_IN, finding) if stand_in else None
 
 
-def for_chosen_changes(chosen: Sequence[Change], report: Report) -> list[Candidate]:
+def for_chosen_changes(chosen: Sequence[Change], report: Report) -> list[CandidateChange]:
     """Return a candidate for each change that the user named with `--try`."""
     recommended = set()
     for finding in report.findings:
@@ -65,7 +65,7 @@ def for_chosen_changes(chosen: Sequence[Change], report: Report) -> list[Candida
     candidates = []
     for change in chosen:
         basis = RECOMMENDED if change in recommended else None
-        candidates.append(Candidate(change, basis, _finding_at(change, report)))
+        candidates.append(CandidateChange(change, basis, _finding_at(change, report)))
     return candidates
 
 

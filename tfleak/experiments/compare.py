@@ -94,7 +94,7 @@ def same_findings(finding: Finding, report: Report, *, same_program: bool = True
 
 
 @dataclass(frozen=True)
-class Saving:
+class MeasuredSaving:
     """One figure for the host memory of a job, without a change and with it."""
 
     measure: str  # "peak" or "late in the run"
@@ -106,14 +106,14 @@ class Saving:
         return self.before_bytes - self.after_bytes
 
 
-def measure_saving(before: Report, after: Report, expected_bytes: float) -> Saving:
+def measure_saving(before: Report, after: Report, expected_bytes: float) -> MeasuredSaving:
     """Return the figure that best shows a change's effect on host memory.
 
     That is the peak, unless it fell by less than `expected_bytes`. The peak can come from loading,
     before the fault begins, and the level at which the job settles then says more.
     """
-    peak = Saving("peak", before.run.peak_host_bytes or 0, after.run.peak_host_bytes or 0)
-    late = Saving(
+    peak = MeasuredSaving("peak", before.run.peak_host_bytes or 0, after.run.peak_host_bytes or 0)
+    late = MeasuredSaving(
         "late in the run", before.run.late_host_bytes or 0, after.run.late_host_bytes or 0
     )
     if peak.bytes < expected_bytes and late.bytes > max(2 * peak.bytes, NOISE_BYTES):

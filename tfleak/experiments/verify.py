@@ -8,7 +8,7 @@ from pathlib import Path
 from tfleak.agent.trials import changes as change_types
 from tfleak.agent.trials.changes import Change
 from tfleak.experiments import candidates, compare
-from tfleak.experiments.candidates import Candidate
+from tfleak.experiments.candidates import CandidateChange
 from tfleak.experiments.rerun import RecordedJob, new_folder, ran_without_failing, rerun
 from tfleak.recording.events import Trial, UserText, reruns
 from tfleak.recording.writer import StreamWriter
@@ -25,15 +25,15 @@ _LEAST_SHARE_OF_STEPS = 0.9  # with fewer of the unchanged run's steps, a trial 
 
 
 @dataclass(frozen=True)
-class Plan:
+class VerifyPlan:
     job: RecordedJob
     options: Options
-    candidates: list[Candidate]
+    candidates: list[CandidateChange]
     left_out: list[Trial]  # common remedies that will not be tried, with the reasons
     needs_edit: list[Finding]  # findings that no change from outside the job can test
 
 
-def plan(folder: Path, chosen: Sequence[Change], max_steps: int | None) -> Plan:
+def plan(folder: Path, chosen: Sequence[Change], max_steps: int | None) -> VerifyPlan:
     """Plan the reruns of a recorded job, with the `chosen` changes or else the likely ones."""
     job = RecordedJob.load(folder)
     report = job.report
@@ -42,7 +42,7 @@ def plan(folder: Path, chosen: Sequence[Change], max_steps: int | None) -> Plan:
     changes.applied_to({}, chosen)  # refuses an allocator that is not installed
     options = job.options(max_steps)
     if chosen:
-        return Plan(job, options, candidates.for_chosen_changes(chosen, report), [], [])
+        return VerifyPlan(job, options, candidates.for_chosen_changes(chosen, report), [], [])
 
     to_try = candidates.for_findings(report)
     recommended = {candidate.change for candidate in to_try}
@@ -54,16 +54,16 @@ def plan(folder: Path, chosen: Sequence[Change], max_steps: int | None) -> Plan:
         if reason:
             left_out.append(_not_tried(change, reason))
         else:
-            to_try.append(Candidate(change))
+            to_try.append(CandidateChange(change))
     needs_edit = [
         finding
         for finding in report.findings
         if finding.line and not candidates.for_finding(finding, report)
     ]
-    return Plan(job, options, to_try, left_out, needs_edit)
+    return VerifyPlan(job, options, to_try, left_out, needs_edit)
 
 
-def run(plan: Plan) -> Iterator[Trial]:
+def run(plan: VerifyPlan) -> Iterator[Trial]:
     """Run the job unchanged and then with each change. Save and yield each trial as it ends."""
     job = plan.job
     runs = new_folder(job.folder, "verify")
@@ -103,7 +103,7 @@ def _not_tried(change: Change, reason: str) -> Trial:
     return Trial(UserText(str(change)), description, reruns.NOT_TRIED, UserText(reason))
 
 
-def judge(candidate: Candidate, before: Report, after: Report) -> Trial:
+def judge(candidate: CandidateChange, before: Report, after: Report) -> Trial:
     """Return the outcome of a change, given the reports of the reruns without it and with it."""
     change = candidate.change
     trial = Trial(

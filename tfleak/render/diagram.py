@@ -25,7 +25,7 @@ Graph = dict[StageKey, list[StageKey]]  # the producers that each stage reads fr
 
 
 @dataclass
-class Node:
+class DiagramNode:
     """A stage's row in a diagram. Positions are in pixels from the left of the gutter."""
 
     stage: StageRow
@@ -47,7 +47,7 @@ class Node:
 class Diagram:
     title: str
     gutter_width: int
-    nodes: list[Node]
+    nodes: list[DiagramNode]
     in_flight: list[InFlight]
 
     @property
@@ -111,13 +111,13 @@ class _Layout:
         in_flight = [self._in_flight[key] for key in pipelines if key in self._in_flight]
         return Diagram(title, _lane_x(last_lane, gap) + _GUTTER_MARGIN, nodes, in_flight)
 
-    def _node(self, stage: StageRow, lanes: _RowLanes, gap: float) -> Node:
+    def _node(self, stage: StageRow, lanes: _RowLanes, gap: float) -> DiagramNode:
         arriving = []
         for lane, producer_id in lanes.arriving:
             is_inner = producer_id not in stage.inputs
             arriving.append((_lane_x(lane, gap), is_inner))
         verdict = self._verdicts.get((stage.file, stage.line, stage.name))
-        return Node(
+        return DiagramNode(
             stage=stage,
             x=_lane_x(lanes.own, gap),
             share=(stage.peak_bytes or 0) / self._scale_bytes,

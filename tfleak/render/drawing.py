@@ -37,7 +37,7 @@ def draw(plot: Plot) -> Markup:
     layers = _painting_order(plot)
     for series, edge in layers:
         points = [(x, y) for x, y in zip(plot.xs, edge, strict=True) if y is not None]
-        chart.add("", points, fill=series.shape != "line")
+        chart.add("", points, fill=series.style != "line")
     # This diagonal is removed again. Where pygal puts its ends reveals the scale of each axis.
     chart.add("", [(x_min, 0), (plot.right, y_max)])
 
@@ -81,7 +81,7 @@ def _painting_order(plot: Plot) -> list[Layer]:
     filled = []
     lines = []
     for series, edge in reversed(list(plot.layers())):
-        if series.shape == "line":
+        if series.style == "line":
             lines.append((series, edge))
         else:
             filled.append((series, edge))

@@ -49,7 +49,7 @@ class Series:
     label: str
     colour: str  # a class in chart.css
     values: tuple[int | None, ...]
-    shape: str = "band"  # a band is stacked on those before it; an "area" or a "line" is not
+    style: str = "band"  # a band is stacked on those before it; an "area" or a "line" is not
     known_peak: int | None = None  # the true peak, which may have come between two values
     source: str | None = None
 
@@ -77,7 +77,7 @@ class Plot:
         """Yield each series with its upper edge, which for a band includes the bands below it."""
         top = [0] * len(self.xs)
         for series in self.series:
-            if series.shape == "band":
+            if series.style == "band":
                 top = [below + (own or 0) for below, own in zip(top, series.values, strict=True)]
                 yield series, top
             else:
@@ -111,7 +111,7 @@ class Plot:
             entries.append(Series("forecast", "ahead", likely, "line"))
             entries.append(Series(f"its range, from {size(max(lows))} to", "range", highs, "area"))
         for series in reversed(self.series):
-            if series.shape != "band" or series.peak >= _MIN_VISIBLE_FRACTION * self.highest:
+            if series.style != "band" or series.peak >= _MIN_VISIBLE_FRACTION * self.highest:
                 entries.append(series)
         return entries
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tfleak.render import wording
 from tfleak.report import Forecast, GpuRow, RankRow, Report, StageRow
-from tfleak.report.words import at, counted, size
+from tfleak.report.words import counted, format_location, size
 
 ABOUT_GPUS = (
     "The whole device and this job are what nvidia-smi shows. They include all that TensorFlow has"
@@ -73,7 +73,7 @@ def compact_stages(title: str, pipeline: Sequence[StageRow], file: str | None) -
 def lines(report: Report) -> Table:
     rows = []
     for line in report.lines:
-        call_chain = ", from ".join([at(line.file, line.line), *line.called_from])
+        call_chain = ", from ".join([format_location(line.file, line.line), *line.called_from])
         held = size(line.peak_bytes)
         if line.grows:
             held += ", grows"
@@ -84,7 +84,7 @@ def lines(report: Report) -> Table:
 def last_holders(report: Report) -> Table:
     rows = []
     for holder in report.last_holders:
-        location = at(holder.file, holder.line)
+        location = format_location(holder.file, holder.line)
         if holder.stage:
             location += f" ({holder.stage})"
         rows.append((location, size(holder.bytes), holder.source or ""))

@@ -22,7 +22,7 @@ from tfleak.report import (
     ThreadRow,
 )
 from tfleak.report.notes import Note
-from tfleak.report.words import at, counted, device_name, duration, size, upper_first
+from tfleak.report.words import counted, device_name, duration, format_location, size, upper_first
 
 NATIVE_STACK_TITLE = "The native code that allocated it, innermost first:"
 ESTIMATE_LEGEND = "~ marks an estimate; other figures are measured."
@@ -114,7 +114,7 @@ def size_or_unknown(byte_count: int | None) -> str:
 
 def location(row: Finding | StageRow | Band) -> str | None:
     """Return the file and line as text, or None if the row has no file."""
-    return at(row.file, row.line) if row.file else None
+    return format_location(row.file, row.line) if row.file else None
 
 
 def paragraph(*sentences: str) -> str:
@@ -215,7 +215,7 @@ def finding_title(finding: Finding) -> str:
     if finding.ranks:
         remarks.append(f"in {_rank_list(finding.ranks)}")
     if finding.device != "host":
-        remarks.append(f"on {finding.place_of_memory}")
+        remarks.append(f"on {finding.device_in_words}")
     if remarks:
         text += f" ({', '.join(remarks)})"
     return text

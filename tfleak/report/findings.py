@@ -76,6 +76,6 @@ class Finding:
     ] = None
 
     @property
-    def place_of_memory(self) -> str:
+    def device_in_words(self) -> str:
         """The device in words, such as "the host" or "GPU 0"."""
         return device_name(self.device)

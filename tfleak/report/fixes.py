@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from tfleak.report.words import at
+from tfleak.report.words import format_location
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Site:
 
     @property
     def location(self) -> str:
-        return at(self.file, self.line) if self.file is not None else "an unknown line"
+        return format_location(self.file, self.line) if self.file is not None else "an unknown line"
 
 
 class Effect(Enum):

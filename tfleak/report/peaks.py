@@ -6,7 +6,7 @@ from typing import Annotated
 from tfleak.report.enums import Role
 from tfleak.report.fixes import Fix
 from tfleak.report.json_values import NOT_IN_JSON
-from tfleak.report.words import at, size
+from tfleak.report.words import format_location, size
 
 # Values of `PeakHolder.note` that other code recognizes.
 ROUNDING = "padding in TensorFlow's pool"
@@ -33,7 +33,7 @@ class PeakHolder:
 
     @property
     def place(self) -> str | None:
-        return at(self.file, self.line) if self.file else None
+        return format_location(self.file, self.line) if self.file else None
 
     @property
     def what(self) -> str:

@@ -90,6 +90,6 @@ def parse_size(given: int | str) -> int:
     return byte_count
 
 
-def at(file: str, line: int | None) -> str:
+def format_location(file: str, line: int | None) -> str:
     """Return a location such as "train.py:7" or, in a notebook, "cell 3, line 7"."""
     return f"{file}, line {line}" if CELL.search(file) else f"{file}:{line}"

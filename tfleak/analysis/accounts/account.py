@@ -9,8 +9,8 @@ from tfleak.analysis.accounts import shapes
 from tfleak.analysis.accounts.shapes import Shape
 from tfleak.analysis.model.lines import LineUsage
 from tfleak.analysis.model.phases import Phase
-from tfleak.analysis.model.space import Space
-from tfleak.analysis.model.stages import Usage
+from tfleak.analysis.model.space import MemorySpace
+from tfleak.analysis.model.stages import StageUsage
 from tfleak.analysis.model.timeline import Series, total
 from tfleak.recording.events import Call
 from tfleak.report import Method
@@ -58,13 +58,13 @@ class Account:
     """
 
     holder: Holder
-    space: Space  # for a worker's account, the worker's
+    space: MemorySpace  # for a worker's account, the worker's
     phases: Sequence[Phase]
     bytes: Series  # allocated
     untouched: Series | None = None  # the part of that which is not resident
     # What to report in place of `bytes`: a stage's peaks without overhead, or a pool's idle bytes.
     reported: Series | None = None
-    stage: Usage | None = None
+    stage: StageUsage | None = None
     line: LineUsage | None = None
     library: str | None = None
     # For a worker, the index of its own sample at each of the lead's, or None if it is not alive.
@@ -93,11 +93,11 @@ class Account:
 
     @property
     def name(self) -> str:
-        places = self.space.process.places
+        locations = self.space.process.locations
         if self.stage:
-            return f"`{self.stage.name}` at {places.of(self.stage.stage.call)}"
+            return f"`{self.stage.name}` at {locations.of_call(self.stage.stage.call)}"
         if self.line:
-            return places.of(self.line.call)
+            return locations.of_call(self.line.call)
         return f"the pool of `{self.library}`" if self.library else self.holder.value[1]
 
     @cached_property

@@ -18,8 +18,8 @@ from tfleak.analysis.accounts.shapes import Shape
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.phases import Phase
 from tfleak.analysis.model.process import Process
-from tfleak.analysis.model.space import Space
-from tfleak.analysis.model.stages import Usage
+from tfleak.analysis.model.space import MemorySpace
+from tfleak.analysis.model.stages import StageUsage
 from tfleak.analysis.model.timeline import Series, minus
 from tfleak.recording.events import Sample, TreeSample
 
@@ -33,7 +33,7 @@ _SHORTEST_GRACE = 0.2
 class Breakdown:
     """All the accounts of one memory space, and their total at each sample."""
 
-    space: Space
+    space: MemorySpace
     total: Series
     accounts: Sequence[Account]
     child_counts: Series = ()  # how many other processes the job has
@@ -41,7 +41,7 @@ class Breakdown:
     _live_instances: dict[Process, list[LiveInstances]] = field(default_factory=dict)
 
     @cached_property
-    def stages(self) -> dict[int, Usage]:
+    def stages(self) -> dict[int, StageUsage]:
         """Map each stage id to its usage, with estimates cut down to fit the measured total."""
         stages = dict(self.space.stages)
         for account in self.accounts:
@@ -91,7 +91,7 @@ class Breakdown:
             self._live_instances[process] = find_live_instances(process)
         return self._live_instances[process]
 
-    def live_instances_with(self, process: Process, usage: Usage) -> LiveInstances | None:
+    def live_instances_with(self, process: Process, usage: StageUsage) -> LiveInstances | None:
         """Return the accumulating datasets or iterators that each have a copy of this stage."""
         for instances in self.live_instances(process):
             if usage.stage.id in instances.stages:
@@ -156,18 +156,18 @@ def build_breakdowns(job: Job) -> list[Breakdown]:
         start_times = sorted(worker.stream.opened.time for worker in workers)
         worker_accounts = []
         for worker in workers:
-            worker_accounts += _worker_accounts(job.hosts[worker], lead, start_times)
+            worker_accounts += _worker_accounts(job.host_spaces[worker], lead, start_times)
         has_peers = any(other is not lead for other in active_leads)
         others_holder = Holder.PEERS if has_peers else Holder.CHILDREN
         breakdowns.append(
-            _host_breakdown(job.hosts[lead], job.tree, worker_accounts, others_holder)
+            _host_breakdown(job.host_spaces[lead], job.tree, worker_accounts, others_holder)
         )
-    for space in (*job.from_outside, *job.gpus):
+    for space in (*job.from_outside, *job.gpu_spaces):
         breakdowns.append(_gpu_breakdown(space) if space.pool else _host_breakdown(space))
     return breakdowns
 
 
-def _gpu_breakdown(space: Space) -> Breakdown:
+def _gpu_breakdown(space: MemorySpace) -> Breakdown:
     assert space.pool
     states = space.pool.states
     live = [state.live for state in states]
@@ -183,7 +183,7 @@ def _gpu_breakdown(space: Space) -> Breakdown:
 
 
 def _host_breakdown(
-    space: Space,
+    space: MemorySpace,
     tree: Sequence[TreeSample] = (),
     worker_accounts: Sequence[Account] = (),
     others_holder: Holder = Holder.PEERS,
@@ -222,7 +222,7 @@ def _host_breakdown(
     return Breakdown(space, whole, accounts, child_counts)
 
 
-def _own_accounts(space: Space, resident: Series) -> list[Account]:
+def _own_accounts(space: MemorySpace, resident: Series) -> list[Account]:
     """Return the accounts of a process's own memory, those most likely to be untouched first."""
     timeline = space.process.timeline
     slack = _slack_accounts(space)
@@ -250,7 +250,7 @@ def _own_accounts(space: Space, resident: Series) -> list[Account]:
     ]
 
 
-def _slack_accounts(space: Space) -> list[Account]:
+def _slack_accounts(space: MemorySpace) -> list[Account]:
     """Return the accounts of the free memory that malloc and TensorFlow's host pools keep."""
     samples = space.process.timeline.samples
     pool_resident = [sample.pool_resident or 0 for sample in samples]
@@ -319,7 +319,7 @@ def _bytes_in_other_processes(sample: Sample, shared: int, nearby: Sequence[Tree
     return max(min(estimates, default=0), 0)
 
 
-def _worker_accounts(space: Space, lead: Process, start_times: Series) -> list[Account]:
+def _worker_accounts(space: MemorySpace, lead: Process, start_times: Series) -> list[Account]:
     """Return the accounts of a worker's holders, resampled at the samples of its lead process."""
     sample_indices = _worker_sample_indices(space.process, lead, start_times)
     if all(index is None for index in sample_indices):

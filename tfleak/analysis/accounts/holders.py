@@ -11,18 +11,18 @@ from typing import Any
 from tfleak.analysis.accounts.account import Account, Holder
 from tfleak.analysis.model.keepers import bytes_from
 from tfleak.analysis.model.lines import Place, place_of
-from tfleak.analysis.model.space import Space
-from tfleak.analysis.model.stages import Usage
+from tfleak.analysis.model.space import MemorySpace
+from tfleak.analysis.model.stages import StageUsage
 from tfleak.analysis.model.timeline import Series, minus
 from tfleak.recording.events import Reserve
 from tfleak.report import Method
 
 
-def new_account(space: Space, holder: Holder, series: Series, **fields: Any) -> Account:
+def new_account(space: MemorySpace, holder: Holder, series: Series, **fields: Any) -> Account:
     return Account(holder=holder, space=space, phases=space.process.phases, bytes=series, **fields)
 
 
-def measured_accounts(space: Space) -> list[Account]:
+def measured_accounts(space: MemorySpace) -> list[Account]:
     """Return the accounts of stages, lines and library pools, with their measured bytes only."""
     stages = [
         new_account(space, Holder.STAGE, _measured_part(usage), stage=usage, reported=usage.peaks)
@@ -44,12 +44,12 @@ def measured_accounts(space: Space) -> list[Account]:
     ]
 
 
-def _library_pool_accounts(space: Space) -> list[Account]:
+def _library_pool_accounts(space: MemorySpace) -> list[Account]:
     timeline = space.process.timeline
     by_library: dict[str, list[Series]] = {}
     for reserve in timeline.all(Reserve):
         changes = timeline.holdings_on("host").get(reserve.id, [])
-        series = timeline.spread(changes, lambda holding: holding.bytes)
+        series = timeline.to_series(changes, lambda holding: holding.bytes)
         by_library.setdefault(reserve.library, []).append(series)
     return [
         new_account(space, Holder.RESERVE, timeline.total(pools), library=library)
@@ -58,7 +58,7 @@ def _library_pool_accounts(space: Space) -> list[Account]:
 
 
 def _remainder_account(
-    space: Space, holder: Holder, whole: Series, named: list[Account]
+    space: MemorySpace, holder: Holder, whole: Series, named: list[Account]
 ) -> Account:
     """Return an account for the part of `whole` that is in none of the `named` accounts."""
     named_bytes = space.process.timeline.total(account.bytes for account in named)
@@ -121,19 +121,19 @@ def _fill_estimate(account: Account, available: dict[Account, list[float]]) -> A
     return replace(account, bytes=held, reported=usage.peaks, stage=usage)
 
 
-def _measured_part(usage: Usage) -> Series:
+def _measured_part(usage: StageUsage) -> Series:
     if usage.method is Method.ESTIMATED:
         return [0] * len(usage.bytes)
     return _with_overhead(usage) if usage.is_overhead_measured else usage.bytes
 
 
-def _estimated_part(usage: Usage) -> Series:
+def _estimated_part(usage: StageUsage) -> Series:
     if usage.method is Method.ESTIMATED:
         return _with_overhead(usage)
     return [] if usage.is_overhead_measured else usage.overhead
 
 
-def _with_overhead(usage: Usage) -> Series:
+def _with_overhead(usage: StageUsage) -> Series:
     return [data + overhead for data, overhead in zip(usage.bytes, usage.overhead, strict=True)]
 
 
@@ -157,12 +157,12 @@ def _share_for_stages(donor: Account, stage_places: set[Place | None]) -> float:
     return max(min(tensorflow_share, 1 - kept_by_user / line.peak), 0)
 
 
-def _built_at(usage: Usage) -> Place | None:
+def _built_at(usage: StageUsage) -> Place | None:
     frames = usage.stage.call.frames
     return place_of(frames[0]) if frames else None
 
 
-def _donor_order(usage: Usage, stage_grows: bool, donor: Account) -> tuple[float, ...]:
+def _donor_order(usage: StageUsage, stage_grows: bool, donor: Account) -> tuple[float, ...]:
     """Return a sort key that puts first the donors most likely to have a stage's bytes.
 
     The order is: unnamed stages, the line that built the stage, other lines, and the rest. A

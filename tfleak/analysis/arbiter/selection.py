@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from tfleak.analysis.arbiter.group import Group
 from tfleak.analysis.arbiter.judgement import Judgement
 from tfleak.analysis.model.process import Process
-from tfleak.analysis.model.space import Space
+from tfleak.analysis.model.space import MemorySpace
 from tfleak.analysis.rules.rule import Description
 from tfleak.report import Finding, Kind, Verdict
 
@@ -38,8 +38,8 @@ def locate(process: Process, description: Description) -> Location:
     if call is None or not call.frames:
         return Location(stage=stage)
     frame = call.frames[0]
-    callers = tuple(process.places.callers(call.frames))
-    return Location(process.places.file(frame), frame.line, frame.source or None, callers, stage)
+    callers = tuple(process.locations.callers(call.frames))
+    return Location(process.locations.file(frame), frame.line, frame.source or None, callers, stage)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -47,14 +47,14 @@ class Candidate:
     """A fault that becomes a finding, unless it turns out to be part of another."""
 
     kind: Kind
-    space: Space
+    space: MemorySpace
     description: Description
     location: Location
     held_bytes: int | None
     ceiling_bytes: int | None = None
     group: Group | None = None  # None if the candidate is a moment at which memory ran out
     # The bytes that the same fault holds in other processes and on other devices, worst first.
-    elsewhere: Sequence[tuple[Space, int]] = ()
+    elsewhere: Sequence[tuple[MemorySpace, int]] = ()
     shortages: Sequence["Candidate"] = ()  # the out-of-memory errors that it caused
 
     @property

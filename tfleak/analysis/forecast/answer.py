@@ -136,13 +136,13 @@ def _describe_time_to_limit(projection: Projection, limit: Limit) -> str:
 
     parts = []
     position, step = progress.now + ahead, projection.step_at(ahead)
-    is_fit = progress.is_placed and progress.levels[0].loop.kind == "fit"
+    is_fit = progress.counts_iterations and progress.levels[0].loop.kind == "fit"
     unit = "epoch" if is_fit else progress.phase.unit
-    if progress.is_placed and unit not in ("iteration", "step") and position >= 2:
+    if progress.counts_iterations and unit not in ("iteration", "step") and position >= 2:
         parts.append(f"near {unit} {roughly(position + 1):,}")
     elif step:
         parts.append(f"near {unit if unit in HANDLED else 'step'} {roughly(step):,}")
-    elif progress.is_placed and progress.phase.axes[-1].unit not in CLOCKS:
+    elif progress.counts_iterations and progress.phase.axes[-1].unit not in CLOCKS:
         # A loop that is measured by the clock has no count of its iterations.
         parts.append(f"after about {counted(roughly(position), 'round')}")
     pace = progress.pace("second")

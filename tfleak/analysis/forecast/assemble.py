@@ -101,7 +101,7 @@ def _judge_host(job: Job, run: Run, host: Projection, basis: Basis | None) -> An
 
 
 def _host_limit(job: Job, run: Run, peak: float, is_other_machine: bool) -> Limit:
-    has_gpu = job.gpus or (job.launch and job.launch.given_gpu_limit_bytes)
+    has_gpu = job.gpu_spaces or (job.launch and job.launch.given_gpu_limit_bytes)
     where = " in RAM" if has_gpu else ""
     address_space = max((sample.address_bytes or 0 for sample in job.tree), default=0)
     if run.limit_bytes and address_space and not is_other_machine:
@@ -166,7 +166,7 @@ def _add_remaining_course(forecast: Forecast, job: Job, host: Projection, basis:
     pending = [
         PendingWork(
             reason=work.reason.clause(),
-            file=progress.process.places.file(work.frame),
+            file=progress.process.locations.file(work.frame),
             line=work.frame.line,
             due_in_seconds=work.seconds,
         )
@@ -307,7 +307,7 @@ def _possible_workspace(job: Job) -> int:
     Without the ledger, that is all that came and went between two samples.
     """
     most = 0
-    for space in job.gpus:
+    for space in job.gpu_spaces:
         if space.pool and not space.pool.states[-1].by_holder:
             at_samples = max(state.live for state in space.pool.states)
             most = max(most, space.pool.peak - at_samples)

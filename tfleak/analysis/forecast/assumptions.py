@@ -78,10 +78,10 @@ class NotRunYet:
     """Work, such as validation, whose memory has never been measured."""
 
     kind: str
-    place: str
+    location: str
 
     def clause(self) -> str:
-        return f"{_name_work(self.kind, self.place)} has not run yet"
+        return f"{_name_work(self.kind, self.location)} has not run yet"
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class RunTooRarely:
     """Work that has run too few times to show in a trend, and that may need too much."""
 
     kind: str
-    place: str
+    location: str
     runs: int
     bytes: float
     is_kept: bool  # each run keeps `bytes`. Otherwise it needs them only while it runs
@@ -100,11 +100,11 @@ class RunTooRarely:
             risk = f"keep {size(self.bytes)} more each time"
         else:
             risk = f"need {size(self.bytes)} again on top of the growth"
-        return f"{_name_work(self.kind, self.place)} has run only {how_often}, and may {risk}"
+        return f"{_name_work(self.kind, self.location)} has run only {how_often}, and may {risk}"
 
 
-def _name_work(kind: str, place: str) -> str:
-    return f"{_WORK_NAMES.get(kind, 'the call')} at {place}"
+def _name_work(kind: str, location: str) -> str:
+    return f"{_WORK_NAMES.get(kind, 'the call')} at {location}"
 
 
 class General(Enum):
@@ -203,10 +203,10 @@ class UnreadBufferFills:
 
 @dataclass(frozen=True)
 class NoKnownEnd:
-    place: str | None  # of the outermost loop
+    location: str | None  # of the outermost loop
 
     def sentence(self) -> str:
-        where = f" at {self.place}" if self.place else ""
+        where = f" at {self.location}" if self.location else ""
         return f"The job's loop{where} has no known end."
 
 
@@ -221,7 +221,7 @@ class PlannedLength:
     """The job ends when its outermost loop has made its planned iterations."""
 
     kind: str  # "loop", or a Keras call such as "fit"
-    place: str
+    location: str
     lengths: tuple[LoopLength, ...]  # of the nested loops, outermost first
     percent_seen: int  # 0 for under 1%
 
@@ -232,7 +232,9 @@ class PlannedLength:
             counts.append(f"about {count}" if length.is_estimated else count)
         subject = "The loop" if self.kind == "loop" else f"`{self.kind}`"
         seen = f"{self.percent_seen}%" if self.percent_seen else "Under 1%"
-        return f"{subject} at {self.place} runs for {' of '.join(counts)}. {seen} of that was seen."
+        return (
+            f"{subject} at {self.location} runs for {' of '.join(counts)}. {seen} of that was seen."
+        )
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from tfleak.analysis.forecast.assumptions import (
 )
 from tfleak.analysis.forecast.pending import EarlyEnd, Pending
 from tfleak.analysis.forecast.projection import Projection
-from tfleak.analysis.model.progress import Level, Progress
+from tfleak.analysis.model.progress import LoopLevel, Progress
 
 # The first iteration is warm-up, so a loop must have run for more than this many to show a trend.
 _ITERATIONS_TO_COMPARE = 2
@@ -87,9 +87,9 @@ def _assume_length(progress: Progress) -> Assumption:
     if not progress.levels:
         return NoKnownEnd(None)
     outermost = progress.levels[0].loop
-    place = progress.process.places.line(outermost.frame)
+    location = progress.process.locations.line(outermost.frame)
     if progress.left is None:
-        return NoKnownEnd(place)
+        return NoKnownEnd(location)
     lengths = tuple(
         LoopLength(level.planned, _unit_name(progress, level), level.is_estimated)
         for level in progress.levels
@@ -97,10 +97,10 @@ def _assume_length(progress: Progress) -> Assumption:
     )
     percent_seen = progress.now / (progress.now + progress.left or 1) * 100
     whole_percent = round(percent_seen) if percent_seen >= 1 else 0
-    return PlannedLength(outermost.kind, place, lengths, whole_percent)
+    return PlannedLength(outermost.kind, location, lengths, whole_percent)
 
 
-def _unit_name(progress: Progress, level: Level) -> str:
+def _unit_name(progress: Progress, level: LoopLevel) -> str:
     """Return what the report calls one iteration of this loop."""
     if level.loop.kind == "fit":
         return "epoch"
@@ -140,7 +140,7 @@ def _find_unseen_iterations(progress: Progress) -> tuple[str, float] | None:
         if progress.span <= _ITERATIONS_TO_COMPARE * period and level.planned != 1:
             left = math.inf if progress.left is None else progress.left / period
             return (_unit_name(progress, level), left) if left > 1 else None
-    if len(progress.levels) > 1 and not progress.is_placed:
+    if len(progress.levels) > 1 and not progress.counts_iterations:
         outermost = progress.levels[0]
         if outermost.planned != 1:
             return _unit_name(progress, outermost), outermost.planned or math.inf

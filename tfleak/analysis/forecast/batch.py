@@ -51,7 +51,7 @@ class Batch:
     """The job's batch size, and the calls that set it."""
 
     size: int
-    places: list[tuple[str, Frame]]  # each call that has this size, the main loop's first
+    calls: list[tuple[str, Frame]]  # each call that has this size, the main loop's first
     examples: int | None
 
 
@@ -83,7 +83,7 @@ class Need:
     points: Sequence[tuple[int, float]]  # (batch size, bytes)
     limit: float
     fixed: float  # what it is known to need whatever the batch
-    here: float = math.inf  # what a rerun can have on this machine
+    available_here: float = math.inf  # what a rerun can have on this machine
 
     @property
     def sizes(self) -> list[int]:
@@ -117,7 +117,7 @@ class Need:
     def safe_size(self) -> float:
         """Return a size that fits here even if all that is not fixed grows with its square."""
         batch_size, bytes = max(self.points)
-        factor = (self.here - self.fixed) / max(bytes - self.fixed, 1)
+        factor = (self.available_here - self.fixed) / max(bytes - self.fixed, 1)
         return batch_size * math.sqrt(max(factor, 1))
 
 
@@ -143,8 +143,8 @@ class BatchSizing:
     @property
     def where(self) -> str:
         """The call that sets the batch size, and its file and line."""
-        name, frame = self.batch.places[0]
-        return f"`{name}` at {self.process.places.line(frame)}"
+        name, frame = self.batch.calls[0]
+        return f"`{name}` at {self.process.locations.line(frame)}"
 
     def next_size(
         self, results: Sequence[Resized], host_bytes: int, gpu_share: float
@@ -156,7 +156,10 @@ class BatchSizing:
         host, *gpus = needs(self.process, self.forecast, results)
         pool_limits = [state.limit for state in self.process.timeline.all(Pool) if state.limit]
         gpu_bytes = gpu_share * min(pool_limits, default=math.inf)
-        limited = [replace(host, here=host_bytes), *(replace(gpu, here=gpu_bytes) for gpu in gpus)]
+        limited = [
+            replace(host, available_here=host_bytes),
+            *(replace(gpu, available_here=gpu_bytes) for gpu in gpus),
+        ]
         return next_size(self.batch, limited, results[1:])
 
 
@@ -200,15 +203,15 @@ def _find_batch_stage(process: Process, dataset: Node | None) -> Batch | None:
     else:
         return None
 
-    places = {}
+    calls = {}
     for node in (main, *topology.nodes.values()):
         if _resizable_batch_size(process, node) == batch_size:
             call = process.call_of(node)
             frame = call.frames[0]
-            places[call.name, frame.file, frame.line] = (call.name, frame)
+            calls[call.name, frame.file, frame.line] = (call.name, frame)
     inputs = topology.inputs(main)
-    examples = process.lengths.cardinality(inputs[0]) if inputs else None
-    return Batch(batch_size, list(places.values()), None if examples == ENDLESS else examples)
+    examples = process.likely_sizes.cardinality(inputs[0]) if inputs else None
+    return Batch(batch_size, list(calls.values()), None if examples == ENDLESS else examples)
 
 
 def _resizable_batch_size(process: Process, node: Node) -> int | None:
@@ -302,8 +305,8 @@ def add_largest_batch(forecast: Forecast, process: Process, reruns: Sequence[Res
     batch = find_batch(process) if len(reruns) > 1 else None
     if batch is None:
         return forecast
-    name, frame = batch.places[0]
-    call = f"`{name}` at {process.places.line(frame)}"
+    name, frame = batch.calls[0]
+    call = f"`{name}` at {process.locations.line(frame)}"
     found, summary = _judge_reruns(batch, call, needs(process, forecast, reruns), reruns)
     if found and found < batch.size and any(phase.trains for phase in process.phases):
         summary += f" {SMALLER_BATCH}"

@@ -13,7 +13,7 @@ from tfleak.analysis.forecast.assumptions import (
 from tfleak.analysis.forecast.projection import Contribution, Curve, jump
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.progress import Progress, dataset_of
-from tfleak.analysis.model.stages import Usage
+from tfleak.analysis.model.stages import StageUsage
 from tfleak.analysis.trend import Trend
 from tfleak.recording.events import ENDLESS, Node
 from tfleak.recording.events.pipelines import BATCHES, MAPS, READERS, SHUFFLES, SOURCES
@@ -39,7 +39,7 @@ def project_cache(account: Account, trend: Trend, progress: Progress | None) -> 
     else:
         likely = jump(full - now)
 
-    is_exact = process.arithmetic.cardinality(usage.node) is not None
+    is_exact = process.exact_sizes.cardinality(usage.node) is not None
     error = 0 if is_exact else _LENGTH_ERROR
     has_overhead = usage.ceiling and full > (1 + _NOTABLE_OVERHEAD) * usage.ceiling
     assumption = CacheFills(account.name, length, is_exact, full if has_overhead else None)
@@ -68,7 +68,7 @@ def project_unread_buffers(
             yield Contribution(unknown=UnknownAboutHolder(name, Missing.UNREAD_SIZE))
 
 
-def _is_unread_buffer(usage: Usage, process: Process) -> bool:
+def _is_unread_buffer(usage: StageUsage, process: Process) -> bool:
     node = usage.node
     if node.op not in ("Cache", *SHUFFLES) or not usage.capacity or node.outer is not None:
         return False
@@ -83,7 +83,7 @@ def _is_alive(process: Process, node: Node) -> bool:
     return any(process.timeline.alive(dataset.id)[-1] for dataset in datasets)
 
 
-def _is_being_read(usage: Usage, process: Process) -> bool:
+def _is_being_read(usage: StageUsage, process: Process) -> bool:
     """Return whether an iterator is filling the buffer, and has not only peeked at one element."""
     if usage.bytes[-1] > 0:
         return True
@@ -111,7 +111,7 @@ def _has_its_own_data(process: Process, node: Node) -> bool:
     return True
 
 
-def _bytes_when_full(breakdown: Breakdown, usage: Usage) -> float | None:
+def _bytes_when_full(breakdown: Breakdown, usage: StageUsage) -> float | None:
     element_bytes = usage.element_bytes or _element_bytes_of_similar_stage(breakdown, usage.node)
     elements = None
     if usage.node.op == "Cache":
@@ -132,16 +132,16 @@ def _element_bytes_of_similar_stage(breakdown: Breakdown, node: Node) -> float |
 
 def _elements_in_one_pass(process: Process, node: Node) -> int | None:
     """Return how many of a dataset's elements one pass reads, allowing for any later `take`."""
-    lengths, outputs = process.lengths, process.topology.outputs
-    length = lengths.cardinality(node)
+    sizes, outputs = process.likely_sizes, process.topology.outputs
+    length = sizes.cardinality(node)
     if length is None or length == ENDLESS:
         return None
     seen = {node.id}
     while len(outputs[node.id]) == 1 and outputs[node.id][0].id not in seen:
-        before = lengths.cardinality(node)
+        before = sizes.cardinality(node)
         node = outputs[node.id][0]
         seen.add(node.id)
-        after = lengths.cardinality(node)
+        after = sizes.cardinality(node)
         if node.op == "Repeat" or not before or after is None:
             break
         if node.op == "Take":

@@ -20,7 +20,7 @@ from tfleak.analysis.forecast.projection import (
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.progress import Progress, find_progress, progress_in
-from tfleak.analysis.model.space import Space
+from tfleak.analysis.model.space import MemorySpace
 from tfleak.analysis.model.timeline import Series, total
 from tfleak.analysis.trend import Trend, fit_in_loop
 from tfleak.recording.events import Peak
@@ -85,13 +85,13 @@ def project_gpu(
 
 def estimate_gpu_from_cpu(host: Projection, job: Job) -> Projection | None:
     """Project what a job that ran on a CPU would hold on a GPU, if its tensors were measured."""
-    peak = max(map(_bytes_that_a_gpu_would_hold, job.hosts.values()), default=0)
+    peak = max(map(_bytes_that_a_gpu_would_hold, job.host_spaces.values()), default=0)
     if not peak:
         return None
     return Projection(peak, peak, [host.processes[0].filtered(lambda item: item.is_tensors)])
 
 
-def _bytes_that_a_gpu_would_hold(space: Space) -> int:
+def _bytes_that_a_gpu_would_hold(space: MemorySpace) -> int:
     """Return the peak's tensors outside the pipelines, plus the arrays in their sources."""
     peaks = space.process.timeline.all(Peak)
     if not peaks:

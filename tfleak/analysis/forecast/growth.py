@@ -275,7 +275,7 @@ class _GroupProjector:
             high = growth.high
             if not self._group.ends:
                 high = high.stopped_at(left + _FRAGMENTATION * progress.periods[depth])
-            loop = progress.process.places.line(progress.levels[depth].loop.frame)
+            loop = progress.process.locations.line(progress.levels[depth].loop.frame)
             return replace(
                 growth,
                 low=growth.low.stopped_at(left),

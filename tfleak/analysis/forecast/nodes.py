@@ -40,13 +40,13 @@ def judge_shared_limits(diagnoses: Sequence[Diagnosis]) -> list[Diagnosis]:
         count = max(run.ranks_on_node or len(members) + unseen, len(members))
         if count == 1:
             continue
-        answer = _Node(members, count, run.limit_bytes or 0).judge()
+        answer = _ClusterNode(members, count, run.limit_bytes or 0).judge()
         for index in indices:
             judged[index] = _apply_answer(diagnoses[index], answer)
     return judged
 
 
-class _Node:
+class _ClusterNode:
     """The ranks that share one limit. `count` includes those that are not among `members`."""
 
     def __init__(self, members: Sequence[Diagnosis], count: int, limit: int) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tfleak.analysis.forecast.assumptions import NotRunYet, RunTooRarely, Unknown
-from tfleak.analysis.model.branches import History, find_histories, is_inside
+from tfleak.analysis.model.branches import BranchHistory, find_histories, is_inside
 from tfleak.analysis.model.lines import find_lines
 from tfleak.analysis.model.progress import Progress
 from tfleak.recording.events import Frame
@@ -45,12 +45,12 @@ def find_early_end(progress: Progress) -> EarlyEnd | None:
         return None
     loop = progress.levels[depths[0]].loop
     soonest = progress.left_of_iteration(depths[-1]) or 0
-    if depths == [0] and progress.is_placed:
+    if depths == [0] and progress.counts_iterations:
         soonest = max(soonest, loop.fewest_rounds - progress.now)
     if progress.left is not None and soonest >= progress.left:
         return None
     name = "the loop" if loop.kind == "loop" else "`fit`"
-    return EarlyEnd(f"{name} at {progress.process.places.line(loop.frame)}", soonest)
+    return EarlyEnd(f"{name} at {progress.process.locations.line(loop.frame)}", soonest)
 
 
 def find_work(progress: Progress, room: float | None) -> list[Pending]:
@@ -109,7 +109,7 @@ def _work_in_branches(progress: Progress, room: float | None) -> Iterator[Pendin
             yield _not_run_yet(progress, history.branch.kind, history.branch.frame, history.next_in)
 
 
-def _place(history: History) -> tuple[str, int]:
+def _place(history: BranchHistory) -> tuple[str, int]:
     return history.branch.frame.file, history.branch.frame.line
 
 
@@ -120,7 +120,9 @@ def _may_come_before_the_end(ahead: float | None, progress: Progress) -> bool:
     return ahead < math.inf and ahead <= left * (1 + _DISTANCE_ERROR) + 1
 
 
-def _check_rare_branch(history: History, progress: Progress, room: float | None) -> Pending | None:
+def _check_rare_branch(
+    history: BranchHistory, progress: Progress, room: float | None
+) -> Pending | None:
     """Return a branch as pending if it has run too rarely to be counted, and may not fit."""
     runs, branch = len(history.runs), history.branch
     if room is None or not 0 < runs < _RUNS_FOR_A_TREND:
@@ -132,15 +134,15 @@ def _check_rare_branch(history: History, progress: Progress, room: float | None)
         kept_by_the_end = kept * left / history.spacing
     if kept_by_the_end + spike <= room:
         return None
-    place = progress.process.places.line(branch.frame)
+    location = progress.process.locations.line(branch.frame)
     if spike > kept_by_the_end:
-        reason = RunTooRarely(branch.kind, place, runs, spike, is_kept=False)
+        reason = RunTooRarely(branch.kind, location, runs, spike, is_kept=False)
     else:
-        reason = RunTooRarely(branch.kind, place, runs, kept, is_kept=True)
+        reason = RunTooRarely(branch.kind, location, runs, kept, is_kept=True)
     return Pending(branch.kind, branch.frame, reason, _to_seconds(progress, history.next_in))
 
 
-def _kept_by_each_run(history: History, progress: Progress) -> float:
+def _kept_by_each_run(history: BranchHistory, progress: Progress) -> float:
     """Return the bytes that one run of a branch leaves on its lines, or 0 if that is little."""
     timeline, runs = progress.process.timeline, history.runs
     in_branch = []
@@ -154,7 +156,7 @@ def _kept_by_each_run(history: History, progress: Progress) -> float:
     return per_run if per_run >= _LEAST_KEPT_BY_A_RUN else 0
 
 
-def _uncounted_spike(history: History, progress: Progress) -> float:
+def _uncounted_spike(history: BranchHistory, progress: Progress) -> float:
     """Return what a branch took for a moment, if it last ran in the first half of what was seen.
 
     The forecast adds growth to the highest level of the second half. So it leaves out an evaluation
@@ -172,7 +174,7 @@ def _uncounted_spike(history: History, progress: Progress) -> float:
 
 
 def _not_run_yet(progress: Progress, kind: str, frame: Frame, ahead: float | None) -> Pending:
-    reason = NotRunYet(kind, progress.process.places.line(frame))
+    reason = NotRunYet(kind, progress.process.locations.line(frame))
     return Pending(kind, frame, reason, _to_seconds(progress, ahead))
 
 

@@ -10,7 +10,7 @@ _TRACES_OF_A_NEW_FUNCTION = 2  # one that makes variables is traced again withou
 
 
 @dataclass(frozen=True, eq=False)
-class Repeat:
+class RepeatedCall:
     """One activity, with how many of its objects had been made and were alive at each sample."""
 
     activity: Activity
@@ -54,14 +54,14 @@ class Repeat:
         return functions > 1 and functions * _TRACES_OF_A_NEW_FUNCTION >= self.count
 
 
-def find_repeats(timeline: Timeline) -> list[Repeat]:
+def find_repeated_calls(timeline: Timeline) -> list[RepeatedCall]:
     """Return the process's repeated activities, the most frequent first."""
     traces = {event.activity: event for event in timeline.all(Traces)}
     ops = {event.activity: event.types for event in timeline.all(OpCounts)}
-    repeats = [
-        Repeat(
+    repeated_calls = [
+        RepeatedCall(
             activity,
-            timeline.spread(timeline.censuses[activity.id], lambda census: census.made),
+            timeline.to_series(timeline.censuses[activity.id], lambda census: census.made),
             timeline.alive(activity.id),
             traces.get(activity.id),
             ops.get(activity.id, {}),
@@ -69,4 +69,4 @@ def find_repeats(timeline: Timeline) -> list[Repeat]:
         for activity in timeline.all(Activity)
         if activity.frames and activity.id in timeline.censuses
     ]
-    return sorted(repeats, key=lambda repeat: -repeat.count)
+    return sorted(repeated_calls, key=lambda repeated: -repeated.count)

@@ -28,7 +28,7 @@ SPELLINGS: dict[str, dict[tuple[int, int], str]] = {
 
 
 @dataclass(frozen=True)
-class Api:
+class ApiNames:
     version: str | None  # an unknown one is taken for the newest
     has_keras_3: bool
 

@@ -22,7 +22,7 @@ _START = -1  # stands for the loop's first iteration, before any sample
 
 
 @dataclass(frozen=True)
-class History:
+class BranchHistory:
     """What one branch has done. Distances are positions, as in Progress."""
 
     branch: Branch
@@ -79,7 +79,7 @@ class _Run:
     iteration: int  # the iterations that the branch's loop had finished by then
 
 
-def find_histories(progress: Progress) -> list[History]:
+def find_histories(progress: Progress) -> list[BranchHistory]:
     """Return the history of each branch of the loops that the job is in."""
     finder = _HistoryFinder(progress)
     histories = map(finder.history, progress.process.timeline.all(Branch))
@@ -95,7 +95,7 @@ class _HistoryFinder:
             for condition_id, reading in progress.process.counters.conditions_at(index):
                 self._readings.setdefault(condition_id, {})[number] = reading
 
-    def history(self, branch: Branch) -> History | None:
+    def history(self, branch: Branch) -> BranchHistory | None:
         """Return a branch's history, or None if it does not depend on the loop's progress."""
         alternatives = [
             self._history_of_alternative(branch, conditions) for conditions in branch.alternatives
@@ -112,11 +112,11 @@ class _HistoryFinder:
         if len(distances) < len(found) and next_in == math.inf:
             next_in = None
         spacing = min((history.spacing for history in found if history.spacing), default=None)
-        return History(branch, has_run or bool(runs), runs, next_in, spacing)
+        return BranchHistory(branch, has_run or bool(runs), runs, next_in, spacing)
 
     def _history_of_alternative(
         self, branch: Branch, conditions: list[Condition]
-    ) -> History | None:
+    ) -> BranchHistory | None:
         """Return the history of one way into a branch, on which all `conditions` must hold."""
         tracks = []
         for condition in conditions:
@@ -124,7 +124,7 @@ class _HistoryFinder:
                 return None  # it belongs to another loop
             track = self._build_track(condition, branch)
             if track is None and condition.is_certain:
-                return History(branch, has_run=False)
+                return BranchHistory(branch, has_run=False)
             if track and (condition.is_certain or len(set(track.values.values())) > 1):
                 tracks.append(track)
         if not tracks:
@@ -147,12 +147,12 @@ class _HistoryFinder:
                 rate = self._rate(track)
                 if rate:
                     spacings.append(track.period / abs(rate))
-        return History(branch, bool(runs), runs, next_in, max(spacings, default=None))
+        return BranchHistory(branch, bool(runs), runs, next_in, max(spacings, default=None))
 
-    def _history_from_resets(self, branch: Branch, resets: list[int]) -> History:
+    def _history_from_resets(self, branch: Branch, resets: list[int]) -> BranchHistory:
         """Return the history of a branch whose counters restart, taking each reset as a run."""
         if not resets:
-            return History(branch, has_run=True)
+            return BranchHistory(branch, has_run=True)
         positions = self._progress.positions
         spacing = (positions[resets[-1]] - positions[0]) / len(resets)
         next_in = max(positions[resets[-1]] + spacing - self._progress.now, 0)
@@ -163,7 +163,7 @@ class _HistoryFinder:
             after = self._sample_after_iteration(reset, branch)
             if after:
                 runs.append(indices[after])
-        return History(branch, bool(runs), runs, next_in if runs else 0, spacing or None)
+        return BranchHistory(branch, bool(runs), runs, next_in if runs else 0, spacing or None)
 
     def _build_track(self, condition: Condition, branch: Branch) -> _Track | None:
         """Return a condition's counter over time, or None if its numbers could not be read."""
@@ -292,9 +292,9 @@ class _HistoryFinder:
     def _seen_running(self, branch: Branch) -> list[int]:
         """Return the first sample after a run that was seen to allocate, loop or call Keras."""
         timeline, indices = self._progress.process.timeline, self._progress.indices
-        seen = [(at, [loop.frame]) for at, loop in timeline.of(Loop)]
-        seen += [(at, line.frames) for at, line in timeline.of(Line)]
-        seen += [(at, activity.frames) for at, activity in timeline.of(Activity)]
+        seen = [(at, [loop.frame]) for at, loop in timeline.indexed(Loop)]
+        seen += [(at, line.frames) for at, line in timeline.indexed(Line)]
+        seen += [(at, activity.frames) for at, activity in timeline.indexed(Activity)]
         inside = [at for at, frames in seen if any(is_inside(frame, branch) for frame in frames)]
         if not inside:
             return []

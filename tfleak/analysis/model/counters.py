@@ -163,7 +163,7 @@ def _total(kind: str, counts: Iterable[int], parent: Counter | None = None) -> C
 def handler_changes(timeline: Timeline) -> dict[int, list[tuple[int, Handled]]]:
     """Map each handler's id to its running totals, each with the index of its sample."""
     changes = defaultdict(list)
-    for at, handled in timeline.of(Handled):
+    for at, handled in timeline.indexed(Handled):
         changes[handled.handler].append((at, handled))
     return dict(changes)
 
@@ -175,7 +175,7 @@ def _read_handlers(timeline: Timeline) -> dict[int, Counter]:
     # A handler's id is higher than that of the handler within whose calls it runs.
     for handler in sorted(timeline.all(Handler), key=lambda handler: handler.id):
         if handler.id in changes:
-            ended = timeline.spread(changes[handler.id], lambda handled: handled.ended)
+            ended = timeline.to_series(changes[handler.id], lambda handled: handled.ended)
             parent = counters.get(handler.within or 0)
             counts = dict(enumerate(map(int, ended)))
             counters[handler.id] = Counter(handler.unit, counts, handler.frame, parent)

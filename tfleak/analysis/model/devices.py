@@ -12,7 +12,7 @@ _ON_DEMAND_SHARE = 0.75  # a pool that begins below this share of its limit grow
 
 
 @dataclass(frozen=True)
-class Cards:
+class NvmlReadings:
     """The GPUs that NVML listed, and its readings of them."""
 
     gpus: list[Gpu]
@@ -38,7 +38,7 @@ class DevicePool:
 
     @property
     def label(self) -> str:
-        return f"gpu:{card_of(self.gpu)}" if self.gpu else "gpu"
+        return f"gpu:{physical_index(self.gpu)}" if self.gpu else "gpu"
 
     @cached_property
     def peak(self) -> int:
@@ -62,14 +62,16 @@ class DevicePool:
         return bool(first and self.limit and first < _ON_DEMAND_SHARE * self.limit)
 
 
-def card_of(gpu: Gpu) -> int:
+def physical_index(gpu: Gpu) -> int:
     """Return the index of the physical card, of which `gpu` may be a part."""
     return gpu.index if gpu.part_of is None else gpu.part_of
 
 
-def find_pools(timeline: Timeline, cards: Cards, variables: Mapping[str, str]) -> list[DevicePool]:
+def find_pools(
+    timeline: Timeline, nvml: NvmlReadings, environment: Mapping[str, str]
+) -> list[DevicePool]:
     changes: dict[str, dict[int, Pool]] = defaultdict(dict)
-    for at, state in timeline.of(Pool):
+    for at, state in timeline.indexed(Pool):
         changes[state.device][at] = state
     for at, sample in enumerate(timeline.samples):  # format 1 had the live bytes in its samples
         for name, live in (sample.device_used or {}).items():
@@ -82,24 +84,24 @@ def find_pools(timeline: Timeline, cards: Cards, variables: Mapping[str, str]) -
         states = [changed.get(0, Pool(name, 0, 0))]
         for at in range(1, len(timeline.samples)):
             states.append(changed.get(at, states[-1]))
-        gpu = _gpu_of(devices.get(name), len(changes), cards, variables)
+        gpu = _gpu_of(devices.get(name), len(changes), nvml, environment)
         pools.append(DevicePool(name, gpu, states))
     return pools
 
 
-def visible(gpus: list[Gpu], variables: Mapping[str, str]) -> list[Gpu] | None:
+def visible(gpus: list[Gpu], environment: Mapping[str, str]) -> list[Gpu] | None:
     """Return the GPUs that CUDA can see, in its order, or None if that cannot be known."""
     # CUDA puts the fastest first, unless it is told not to or they are all alike.
     alike = len({gpu.name for gpu in gpus}) == 1 and all(gpu.part_of is None for gpu in gpus)
-    in_order = alike or variables.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
-    if "CUDA_VISIBLE_DEVICES" not in variables:
+    in_order = alike or environment.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+    if "CUDA_VISIBLE_DEVICES" not in environment:
         return gpus if in_order else None
     found = []
-    for entry in (word.strip() for word in variables["CUDA_VISIBLE_DEVICES"].split(",")):
+    for entry in (word.strip() for word in environment["CUDA_VISIBLE_DEVICES"].split(",")):
         if entry.isdecimal() and not in_order:
             return None
         if entry.isdecimal():
-            matches = [gpu for gpu in gpus if card_of(gpu) == int(entry)]
+            matches = [gpu for gpu in gpus if physical_index(gpu) == int(entry)]
         else:
             named = entry.startswith(("GPU-", "MIG-"))
             matches = [gpu for gpu in gpus if named and (gpu.uuid or "").startswith(entry)]
@@ -110,18 +112,18 @@ def visible(gpus: list[Gpu], variables: Mapping[str, str]) -> list[Gpu] | None:
 
 
 def _gpu_of(
-    device: Device | None, pools: int, cards: Cards, variables: Mapping[str, str]
+    device: Device | None, pools: int, nvml: NvmlReadings, environment: Mapping[str, str]
 ) -> Gpu | None:
     """Return the card that one of TensorFlow's devices is on, if that can be known."""
-    gpus = cards.gpus
+    gpus = nvml.gpus
     if device and device.uuid:
         return next((gpu for gpu in gpus if (gpu.uuid or "").endswith(device.uuid)), None)
     used = [
-        gpu for gpu in gpus if any(reading.process_bytes for reading in cards.readings[gpu.index])
+        gpu for gpu in gpus if any(reading.process_bytes for reading in nvml.readings[gpu.index])
     ]
     if len(gpus) == 1:
         return gpus[0]
     if pools == 1 and len(used) == 1:
         return used[0]
-    order = visible(gpus, variables) or []
+    order = visible(gpus, environment) or []
     return order[device.ordinal] if device and device.ordinal < len(order) else None

@@ -8,11 +8,11 @@ from functools import cached_property
 
 from tfleak.analysis.model import serving
 from tfleak.analysis.model.counters import Counters
-from tfleak.analysis.model.devices import Cards, DevicePool, find_pools
-from tfleak.analysis.model.lines import Places
+from tfleak.analysis.model.devices import DevicePool, NvmlReadings, find_pools
+from tfleak.analysis.model.lines import LocationFormatter
 from tfleak.analysis.model.phases import Phase, by_the_clock, find_phases
 from tfleak.analysis.model.process import Process, was_injected
-from tfleak.analysis.model.space import Space
+from tfleak.analysis.model.space import MemorySpace
 from tfleak.analysis.model.timeline import Timeline
 from tfleak.analysis.policy import Policy
 from tfleak.recording import events as e
@@ -46,17 +46,19 @@ class Job:
         return self.recording.all(TreeSample)
 
     @cached_property
-    def cards(self) -> Cards:
+    def nvml(self) -> NvmlReadings:
         readings = defaultdict(list)
         for reading in self.recording.all(GpuSample):
             readings[reading.index].append(reading)
-        return Cards(self.recording.all(e.Gpu), readings, self.is_attached)
+        return NvmlReadings(self.recording.all(e.Gpu), readings, self.is_attached)
 
     @cached_property
     def processes(self) -> list[Process]:
         """Return the processes that an agent sampled, parents first."""
         agents = self.recording.agents
-        places = Places(self.launch.directory if self.launch else None, _frames(self.recording))
+        locations = LocationFormatter(
+            self.launch.directory if self.launch else None, _frames(self.recording)
+        )
         parents = {stream.opened.pid: stream.opened.parent_pid for stream in agents}
         by_pid: dict[int, Process] = {}
         processes = []
@@ -65,7 +67,7 @@ class Job:
                 continue
             ancestor_pids = _ancestors(stream.opened.pid, parents)
             ancestors = [by_pid[pid] for pid in ancestor_pids if pid in by_pid]
-            process = self._build_process(stream, ancestors, places)
+            process = self._build_process(stream, ancestors, locations)
             processes.append(process)
             by_pid[stream.opened.pid] = process
         return processes
@@ -76,23 +78,23 @@ class Job:
         return [process for process in self.processes if not process.lead]
 
     @cached_property
-    def hosts(self) -> dict[Process, Space]:
-        return {process: Space(process) for process in self.processes}
+    def host_spaces(self) -> dict[Process, MemorySpace]:
+        return {process: MemorySpace(process) for process in self.processes}
 
     @cached_property
-    def gpus(self) -> list[Space]:
+    def gpu_spaces(self) -> list[MemorySpace]:
         return [
-            Space(process, pool)
+            MemorySpace(process, pool)
             for process in self.processes
-            for pool in find_pools(process.timeline, self.cards, process.variables)
+            for pool in find_pools(process.timeline, self.nvml, process.environment)
         ]
 
     @cached_property
-    def from_outside(self) -> list[Space]:
+    def from_outside(self) -> list[MemorySpace]:
         """Return the host and GPU spaces that the supervisor saw, if the job had no agent."""
         if self.processes:
             return []
-        return _spaces_without_agent(self.launch, self.tree, self.cards, self.policy)
+        return _spaces_without_agent(self.launch, self.tree, self.nvml, self.policy)
 
     @property
     def is_attached(self) -> bool:
@@ -131,7 +133,7 @@ class Job:
         return self.recording.all(Symbol)
 
     def _build_process(
-        self, stream: Stream, ancestors: Sequence[Process], places: Places
+        self, stream: Stream, ancestors: Sequence[Process], locations: LocationFormatter
     ) -> Process:
         """Build the model of one process. `ancestors` has the nearest first."""
         timeline = Timeline(stream, () if ancestors else self.tree)
@@ -150,7 +152,7 @@ class Job:
             timeline=timeline,
             counters=counters,
             phases=phases,
-            places=places,
+            locations=locations,
             launch=self.launch,
             policy=self.policy,
             inherited=_inherited_bytes(stream, timeline, ancestors[0]) if ancestors else {},
@@ -237,8 +239,8 @@ def _ancestors(pid: int, parents: dict[int, int]) -> Iterator[int]:
 
 
 def _spaces_without_agent(
-    launch: Launch | None, tree: Sequence[TreeSample], cards: Cards, policy: Policy
-) -> list[Space]:
+    launch: Launch | None, tree: Sequence[TreeSample], nvml: NvmlReadings, policy: Policy
+) -> list[MemorySpace]:
     """Return the spaces of a job that has no agent, from what the supervisor saw of it."""
     tree = [reading for reading in tree if reading.bytes]
     if not tree:
@@ -256,13 +258,20 @@ def _spaces_without_agent(
     timeline = Timeline(stream)
     phases = [by_the_clock(timeline, policy)]
     process = Process(
-        stream, timeline, Counters(timeline), phases, Places(None, []), launch, policy, {}
+        stream,
+        timeline,
+        Counters(timeline),
+        phases,
+        LocationFormatter(None, []),
+        launch,
+        policy,
+        {},
     )
-    found = [Space(process)]
-    for gpu in cards.gpus:
-        readings = [sample for sample in cards.readings[gpu.index] if sample.process_bytes]
+    found = [MemorySpace(process)]
+    for gpu in nvml.gpus:
+        readings = [sample for sample in nvml.readings[gpu.index] if sample.process_bytes]
         if readings:
-            found.append(Space(process, DevicePool("", gpu, _pool_states(readings, samples))))
+            found.append(MemorySpace(process, DevicePool("", gpu, _pool_states(readings, samples))))
     return found
 
 

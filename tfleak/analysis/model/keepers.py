@@ -82,14 +82,14 @@ class Heap:
     """The results of all of one process's surveys."""
 
     def __init__(self, timeline: Timeline) -> None:
-        self.surveys = timeline.of(Survey)
+        self.surveys = timeline.indexed(Survey)
         self.searched = {line for _, survey in self.surveys for line in survey.searched}
         self.containers: dict[int, list[tuple[int, Container]]] = defaultdict(list)
-        for at, container in timeline.of(Container):
+        for at, container in timeline.indexed(Container):
             self.containers[container.id].append((at, container))
         sightings: dict[int, list[Sighting]] = defaultdict(list)
         self._by_survey: dict[int, list[Keeper]] = defaultdict(list)
-        for at, keeper in timeline.of(Keeper):
+        for at, keeper in timeline.indexed(Keeper):
             sightings[keeper.id].append((at, keeper))
             self._by_survey[at].append(keeper)
         found = [
@@ -113,7 +113,7 @@ class Heap:
         first = next((at for at, _ in self.surveys if at >= index), None)
         return (index, []) if first is None else (first, self._by_survey.get(first, []))
 
-    def holder_of(self, subjects: set[int]) -> Keeper | None:
+    def keeper_of(self, subjects: set[int]) -> Keeper | None:
         """Return the user's object that keeps the most instances of these census subjects."""
         found = (
             keeper

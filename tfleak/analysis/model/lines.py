@@ -11,7 +11,7 @@ from itertools import groupby
 from tfleak.analysis.model.timeline import Series, Timeline
 from tfleak.recording.events import Call, Frame, Holding, Line, NativeStacks, Symbol, UserText
 from tfleak.report import NativeFrame
-from tfleak.report.words import CELL, at
+from tfleak.report.words import CELL, format_location
 
 Place = tuple[str, int]
 
@@ -79,11 +79,11 @@ def _usage(
     peak = max(fullest.bytes, 1)
     with_room = None
     if any(holding.room for _, holding in changes):
-        with_room = timeline.spread(changes, lambda holding: holding.bytes + (holding.room or 0))
+        with_room = timeline.to_series(changes, lambda holding: holding.bytes + (holding.room or 0))
     return LineUsage(
         id=line.id,
         frames=line.frames,
-        bytes=timeline.spread(changes, lambda holding: max(holding.bytes - inherited, 0)),
+        bytes=timeline.to_series(changes, lambda holding: max(holding.bytes - inherited, 0)),
         tensor_share=(fullest.tensor_bytes or 0) / peak if fullest.device == "host" else 1,
         framework_share=(fullest.framework_bytes or 0) / peak,
         kernels=changes[-1][1].kernels or 0,
@@ -93,7 +93,7 @@ def _usage(
 
 
 @dataclass(frozen=True)
-class Stacks:
+class AllocationStacks:
     """The native stacks under which a line's surviving memory was allocated."""
 
     votes: Mapping[Stack, int]
@@ -125,7 +125,9 @@ class Stacks:
         return max(left, key=left.__getitem__, default=())
 
 
-def find_stacks(events: Sequence[NativeStacks], symbols: Sequence[Symbol]) -> dict[int, Stacks]:
+def find_stacks(
+    events: Sequence[NativeStacks], symbols: Sequence[Symbol]
+) -> dict[int, AllocationStacks]:
     """Map each line id to the native stacks last recorded for it, with their function names."""
     names = {(symbol.library, symbol.offset): symbol.name for symbol in symbols}
     latest = {event.line: event for event in events}
@@ -139,11 +141,11 @@ def find_stacks(events: Sequence[NativeStacks], symbols: Sequence[Symbol]) -> di
         votes: Counter[Stack] = Counter()
         for stack, count in zip(event.stacks, event.votes, strict=True):
             votes[tuple(frames[number] for number in stack)] += count
-        found[line_id] = Stacks(votes)
+        found[line_id] = AllocationStacks(votes)
     return found
 
 
-class Places:
+class LocationFormatter:
     """Formats files and lines for the report, with paths as short as can still be told apart."""
 
     def __init__(self, directory: str | None, frames: Iterable[Frame]) -> None:
@@ -164,7 +166,7 @@ class Places:
         return frame.file
 
     def line(self, frame: Frame) -> str:
-        return at(self.file(frame), frame.line)
+        return format_location(self.file(frame), frame.line)
 
     def quoted(self, frame: Frame) -> str:
         return f"`{frame.source}` at {self.line(frame)}"
@@ -176,7 +178,7 @@ class Places:
         lines = [line for line, _ in groupby(map(self.line, shown))]
         return lines[1:]
 
-    def of(self, call: Call) -> str:
+    def of_call(self, call: Call) -> str:
         """Return the file and line of a call."""
         return self.line(call.frames[0]) if call.frames else "an unknown line"
 

@@ -85,7 +85,7 @@ def describe_work(process: Process, pause: Stalled | Frozen, seconds: float) -> 
         work = "computing"
     stack = _first_thread_frames(pause)
     own = [frame for frame in stack if not _LIBRARY_FILE.search(frame.file)]
-    where = f", at {process.places.line(own[0])}" if own else ""
+    where = f", at {process.locations.line(own[0])}" if own else ""
     return (
         f"The job made no step in its last {duration(seconds)}, but it was at work. It was last"
         f" seen {work}{where}."

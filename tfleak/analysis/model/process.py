@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from tfleak.analysis.model.activities import Repeat, find_repeats
-from tfleak.analysis.model.api import Api
-from tfleak.analysis.model.arithmetic import Arithmetic, Lengths
+from tfleak.analysis.model.activities import RepeatedCall, find_repeated_calls
+from tfleak.analysis.model.api import ApiNames
 from tfleak.analysis.model.counters import Counters
+from tfleak.analysis.model.dataset_sizes import ExactSizes, LikelySizes
 from tfleak.analysis.model.keepers import Heap
-from tfleak.analysis.model.lines import Places, Stacks, find_stacks
+from tfleak.analysis.model.lines import AllocationStacks, LocationFormatter, find_stacks
 from tfleak.analysis.model.phases import Phase
 from tfleak.analysis.model.stages import measured_inputs
 from tfleak.analysis.model.timeline import Timeline
@@ -46,7 +46,7 @@ class Process:
     timeline: Timeline
     counters: Counters
     phases: Sequence[Phase]
-    places: Places
+    locations: LocationFormatter
     launch: Launch | None
     policy: Policy
     inherited: Mapping[int, float]  # by line id, the bytes that it was forked with
@@ -68,7 +68,7 @@ class Process:
 
     @property
     def has_exited(self) -> bool:
-        return bool(self.timeline.of(Exit))
+        return bool(self.timeline.indexed(Exit))
 
     @cached_property
     def settings(self) -> dict[str, str]:
@@ -91,8 +91,8 @@ class Process:
         return "tf_keras" not in versions and not versions.get("keras", "2.").startswith("2.")
 
     @property
-    def api(self) -> Api:
-        return Api(self.tensorflow.version if self.tensorflow else None, self.has_keras_3)
+    def api(self) -> ApiNames:
+        return ApiNames(self.tensorflow.version if self.tensorflow else None, self.has_keras_3)
 
     @property
     def malloc(self) -> str:
@@ -100,16 +100,16 @@ class Process:
         return self.tensorflow.malloc if self.tensorflow else self.settings.get("malloc", "")
 
     @cached_property
-    def variables(self) -> dict[str, str]:
+    def environment(self) -> dict[str, str]:
         """Return the recorded environment variables. Those at TensorFlow's import win."""
-        variables: dict[str, str] = {}
+        environment: dict[str, str] = {}
         for event in (self.launch, self.tensorflow):
             if event:
-                variables.update(event.environment.items())
-        return variables
+                environment.update(event.environment.items())
+        return environment
 
     @cached_property
-    def pools(self) -> int:
+    def gpu_count(self) -> int:
         """Return the number of GPUs that the process uses."""
         return len({pool.device for pool in self.timeline.all(Pool) if pool.live})
 
@@ -133,29 +133,29 @@ class Process:
         return measured_inputs(self.topology, self.timeline)
 
     @cached_property
-    def arithmetic(self) -> Arithmetic:
-        return Arithmetic(self.topology, self.input_sizes)
+    def exact_sizes(self) -> ExactSizes:
+        return ExactSizes(self.topology, self.input_sizes)
 
     @cached_property
-    def lengths(self) -> Lengths:
+    def likely_sizes(self) -> LikelySizes:
         flow = next(reversed(self.timeline.all(Flow)), Flow({}))
-        return Lengths(self.topology, self.input_sizes, flow)
+        return LikelySizes(self.topology, self.input_sizes, flow)
 
     @cached_property
-    def repeats(self) -> list[Repeat]:
-        return find_repeats(self.timeline)
+    def repeated_calls(self) -> list[RepeatedCall]:
+        return find_repeated_calls(self.timeline)
 
     @cached_property
     def heap(self) -> Heap:
         return Heap(self.timeline)
 
-    def holder_of(self, subjects: set[int]) -> Keeper | None:
+    def keeper_of(self, subjects: set[int]) -> Keeper | None:
         """Return the user's collection that keeps several instances of these census subjects."""
-        found = self.heap.holder_of(subjects)
+        found = self.heap.keeper_of(subjects)
         return found if found and (found.items or 0) >= _FEWEST_ITEMS else None
 
     @cached_property
-    def stacks(self) -> dict[int, Stacks]:
+    def stacks(self) -> dict[int, AllocationStacks]:
         return find_stacks(self.timeline.all(NativeStacks), self.symbols)
 
     def call_of(self, node: Node) -> Call:
@@ -164,4 +164,4 @@ class Process:
     def mention(self, node: Node) -> str:
         """Return a node's name and place for use in a sentence: "`map` at train.py:12"."""
         call = self.call_of(node)
-        return f"`{call.library_call or call.name}` at {self.places.of(call)}"
+        return f"`{call.library_call or call.name}` at {self.locations.of_call(call)}"

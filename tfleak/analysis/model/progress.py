@@ -22,7 +22,7 @@ STEPS_AT_THE_ENDS = 2.5  # a sample may come before a step is counted, or after
 
 
 @dataclass(frozen=True)
-class Level:
+class LoopLevel:
     """One of a set of nested loops."""
 
     loop: Loop
@@ -38,8 +38,8 @@ class Progress:
     phase: Phase
     indices: Sequence[int]  # of samples
     positions: Series
-    levels: Sequence[Level] = ()  # outermost first
-    is_placed: bool = False  # otherwise positions are only steps or seconds
+    levels: Sequence[LoopLevel] = ()  # outermost first
+    counts_iterations: bool = False  # otherwise positions are only steps or seconds
     _iterations_by_depth: dict[int, list[int]] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -53,7 +53,7 @@ class Progress:
     @property
     def left(self) -> float | None:
         """Return the distance to the planned end, or None if that is unknown."""
-        planned = self.levels[0].planned if self.is_placed else None
+        planned = self.levels[0].planned if self.counts_iterations else None
         return None if planned is None else max(planned - self.now, 0)
 
     @cached_property
@@ -62,7 +62,7 @@ class Progress:
 
         A single loop is included if its iterations are long enough to be sampled several times.
         """
-        if not self.is_placed:
+        if not self.counts_iterations:
             return []
         lengths = [1.0]
         for level in self.levels[1:]:
@@ -138,7 +138,7 @@ class Progress:
     @property
     def _innermost_iterations(self) -> int:
         """Return the innermost loop's iterations in one of the outermost's, or 0 if unknown."""
-        if not self.is_placed:
+        if not self.counts_iterations:
             return 0
         return math.prod(level.planned or 0 for level in self.levels[1:])
 
@@ -223,7 +223,7 @@ def progress_in(process: Process, phase: Phase) -> Progress:
     if positions is None:
         return Progress(process, phase, phase.indices, phase.axes[-1].values, levels)
     positions = list(accumulate(positions, max))
-    return Progress(process, phase, indices, positions, levels, is_placed=True)
+    return Progress(process, phase, indices, positions, levels, counts_iterations=True)
 
 
 def _is_in_phase(sample: Sample, phase: Phase) -> bool:
@@ -268,7 +268,7 @@ class _LoopNest:
         has_steps = steps[samples[-1]] > steps[samples[0]]
         self._clock = steps if has_steps else process.timeline.times
 
-    def levels(self) -> Iterator[Level]:
+    def levels(self) -> Iterator[LoopLevel]:
         """Yield the loop that the job was in most often at each depth, outermost first."""
         for depth in range(max(self._depth_at(at) for at in self._samples)):
             in_loop = self._in_main_loop(self._samples, depth)
@@ -352,17 +352,17 @@ class _LoopNest:
             return None
         return {at: stand_in.counts[at] - stand_in.counts[first] for at in samples}
 
-    def _level(self, at: int, depth: int) -> Level:
+    def _level(self, at: int, depth: int) -> LoopLevel:
         """Return a loop with its planned count, or its dataset's likely length if that is less."""
         counter = self._loop_at(at, depth)
         loop, planned = counter.loop, counter.planned.get(at)
         node = dataset_of(self._process, loop)
         if node is None:
-            return Level(loop, planned)
-        likely = self._process.lengths.cardinality(node)
+            return LoopLevel(loop, planned)
+        likely = self._process.likely_sizes.cardinality(node)
         if likely is None or likely == ENDLESS or (planned and planned <= likely):
-            return Level(loop, planned)
-        return Level(loop, likely, self._process.arithmetic.cardinality(node) != likely)
+            return LoopLevel(loop, planned)
+        return LoopLevel(loop, likely, self._process.exact_sizes.cardinality(node) != likely)
 
 
 def dataset_of(process: Process, loop: Loop) -> Node | None:

@@ -10,9 +10,9 @@ _FEWEST_CLEARS = 3
 
 def find_clear_session_call(process: Process) -> Frame | None:
     """Return the line at which the job calls `clear_session` repeatedly, if it does."""
-    for repeat in process.repeats:
-        if repeat.kind == "clear_session" and repeat.count >= _FEWEST_CLEARS:
-            return repeat.frame
+    for repeated in process.repeated_calls:
+        if repeated.kind == "clear_session" and repeated.count >= _FEWEST_CLEARS:
+            return repeated.frame
     return None
 
 
@@ -51,7 +51,7 @@ def find_in_source(process: Process, name: str) -> Frame | None:
 
 def has_set(process: Process, variable: str, value: str | None = None) -> bool:
     """Return whether an environment variable is set, and to `value` if that is given."""
-    found = process.variables.get(variable)
+    found = process.environment.get(variable)
     return found is not None and value in (None, found)
 
 
@@ -75,7 +75,9 @@ def describe_useless_calls(process: Process) -> list[str]:
         "gc.collect()": find_gc_call(process),
         "clear_session()": find_clear_session_call(process),
     }
-    calls = [f"`{name}` at {process.places.line(frame)}" for name, frame in frames.items() if frame]
+    calls = [
+        f"`{name}` at {process.locations.line(frame)}" for name, frame in frames.items() if frame
+    ]
     if not calls:
         return []
     return [f"The job already calls {' and '.join(calls)}, which cannot free this."]

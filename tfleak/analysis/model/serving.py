@@ -70,7 +70,7 @@ def with_handlers_as_steps(
     `loops` has the phases that were found in the timeline as it is.
     """
     timeline = counters.timeline
-    if timeline.of(StepLabel):
+    if timeline.indexed(StepLabel):
         return timeline
     periods: list[_Period] = []
     for period in _Server(counters, loops, policy).periods(is_injected):
@@ -230,7 +230,7 @@ class _Server:
         if unit != "call":
             return not steps_follow
         share = (times[indices[-1]] - times[indices[0]]) / (times[-1] - times[self._timeline.start])
-        fills_the_run = share > _MAIN_WORK_SHARE or not self._timeline.of(events.Exit)
+        fills_the_run = share > _MAIN_WORK_SHARE or not self._timeline.indexed(events.Exit)
         return fills_the_run and not steps_follow and not self._trained_until
 
     def _background_period(self) -> Iterator[_Period]:
@@ -260,7 +260,7 @@ class _Server:
     def _uncounted_period(self, is_injected: bool) -> Iterator[_Period]:
         """Yield a period for a server with no known handler, or an injected job with no loop."""
         samples = self._timeline.samples
-        listening = self._timeline.of(Listening)
+        listening = self._timeline.indexed(Listening)
         if listening:
             first, _ = listening[0]
         elif is_injected and not any(loop.long_enough for loop in self._loops):
@@ -284,10 +284,10 @@ def _read_handlers(counters: Counters) -> Iterator[_Handler]:
             yield _Handler(
                 event,
                 calls=counters.handlers[event.id],
-                begun=timeline.spread(changes, lambda handled: handled.begun),
-                allocated=timeline.spread(changes, lambda handled: handled.allocated),
-                kept=timeline.spread(changes, lambda handled: handled.kept),
-                in_loop=timeline.spread(changes, lambda handled: handled.allocated_in_loop),
+                begun=timeline.to_series(changes, lambda handled: handled.begun),
+                allocated=timeline.to_series(changes, lambda handled: handled.allocated),
+                kept=timeline.to_series(changes, lambda handled: handled.kept),
+                in_loop=timeline.to_series(changes, lambda handled: handled.allocated_in_loop),
                 is_counted=changes[-1][1].is_counted,
             )
 

@@ -6,11 +6,11 @@ from functools import cached_property
 from tfleak.analysis.model.devices import DevicePool
 from tfleak.analysis.model.lines import LineUsage, find_lines
 from tfleak.analysis.model.process import Process
-from tfleak.analysis.model.stages import Pipeline, Usage, find_pipelines, find_usages
+from tfleak.analysis.model.stages import Pipeline, StageUsage, find_pipelines, find_usages
 
 
 @dataclass(frozen=True, eq=False)
-class Space:
+class MemorySpace:
     process: Process
     pool: DevicePool | None = None
 
@@ -47,18 +47,18 @@ class Space:
         return any(sample.line_bytes is not None for sample in self.process.timeline.samples)
 
     @cached_property
-    def stages(self) -> dict[int, Usage]:
+    def stages(self) -> dict[int, StageUsage]:
         """Map each stage id to its usage. `Breakdown.stages` has the final estimates."""
         process = self.process
         is_measured = self.pool.states[-1].by_holder if self.pool else process.has_ledger
         version = process.tensorflow.version if process.tensorflow else ""
         return find_usages(
-            process.timeline, process.arithmetic, self.device, is_measured, self.has_lines, version
+            process.timeline, process.exact_sizes, self.device, is_measured, self.has_lines, version
         )
 
     @cached_property
     def pipelines(self) -> list[Pipeline]:
-        return find_pipelines(self.process.topology, self.stages, self.process.places)
+        return find_pipelines(self.process.topology, self.stages, self.process.locations)
 
     @cached_property
     def pipeline_of(self) -> dict[int, str]:

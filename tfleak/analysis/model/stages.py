@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import mean, median_low
 
-from tfleak.analysis.model.arithmetic import Arithmetic, Capacity, Estimates
-from tfleak.analysis.model.lines import Places
+from tfleak.analysis.model.dataset_sizes import ByteEstimates, Capacity, ExactSizes
+from tfleak.analysis.model.lines import LocationFormatter
 from tfleak.analysis.model.timeline import Series, Timeline
 from tfleak.analysis.model.topology import Topology
 from tfleak.recording.events import Frame, Holding, Node, Stage
@@ -52,7 +52,7 @@ class _NodeUsage:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Usage:
+class StageUsage:
     """What one stage held over the run, and what it could hold."""
 
     stage: Stage
@@ -126,15 +126,15 @@ class Usage:
 
 def find_usages(
     timeline: Timeline,
-    arithmetic: Arithmetic,
+    exact_sizes: ExactSizes,
     device: str,
     is_measured: bool,
     has_lines: bool,
     version: str,
-) -> dict[int, Usage]:
+) -> dict[int, StageUsage]:
     """Map each stage id to what the stage held on one device. `version` is TensorFlow's."""
-    topology = arithmetic.topology
-    estimates = Estimates(timeline, arithmetic)
+    topology = exact_sizes.topology
+    estimates = ByteEstimates(timeline, exact_sizes)
     holdings = timeline.holdings_on(device)
     ambiguous = {node_id for ids in topology.mixed_holders.values() for node_id in ids}
     holders_of: dict[int, list[_Changes]] = {node_id: [] for node_id in topology.nodes}
@@ -149,7 +149,7 @@ def find_usages(
     def host_usage(node: Node) -> _NodeUsage:
         is_unseen = node.op == "ParallelMap" and version.startswith(_HIDES_ITS_THREAD_POOL)
         if not is_measured or is_unseen or node.id in ambiguous:
-            held = estimates.of(node)
+            held = estimates.bytes_held(node)
             return _NodeUsage(node, Method.ESTIMATED, estimates.iterators(node), held, held)
         usage = _measured_usage(node, holders_of[node.id], timeline)
         if not topology.named:
@@ -157,9 +157,9 @@ def find_usages(
         # The ledger cannot see a source's data in a graph, or a reader's buffer without malloc.
         is_shared = node.data_origin in ("tensor", "variable") and not node.graph_mode
         if node.op in SOURCES and not is_shared:
-            return _estimate_if_missed(usage, estimates.of(node))
+            return _estimate_if_missed(usage, estimates.bytes_held(node))
         if node.op in READERS and not has_lines:
-            buffer_bytes = _capacity_bytes(arithmetic.capacity(node))
+            buffer_bytes = _capacity_bytes(exact_sizes.capacity(node))
             if buffer_bytes:
                 expected = [buffer_bytes * count for count in usage.iterators]
                 return _estimate_if_missed(usage, expected)
@@ -167,13 +167,17 @@ def find_usages(
 
     def gpu_usage(node: Node) -> _NodeUsage:
         usage = _measured_usage(node, holders_of[node.id], timeline)
-        return _estimate_if_missed(usage, estimates.of(node)) if node.device == device else usage
+        return (
+            _estimate_if_missed(usage, estimates.bytes_held(node))
+            if node.device == device
+            else usage
+        )
 
     usage_of = host_usage if device == "host" else gpu_usage
     usages = {}
     for stage_id, nodes in topology.members.items():
         parts = [usage_of(node) for node in nodes]
-        usages[stage_id] = _combine_nodes(topology.stages[stage_id], parts, timeline, arithmetic)
+        usages[stage_id] = _combine_nodes(topology.stages[stage_id], parts, timeline, exact_sizes)
     return usages
 
 
@@ -197,7 +201,7 @@ def _measured_usage(node: Node, holders: list[_Changes], timeline: Timeline) -> 
     """Add up the ledger's figures for the holders that belong to one node."""
 
     def sum_of(value: Callable[[Holding], float], among: list[_Changes] = holders) -> Series:
-        return timeline.total(timeline.spread(changes, value) for changes in among)
+        return timeline.total(timeline.to_series(changes, value) for changes in among)
 
     latest = [changes[-1][1] for changes in holders]
     # Unless it is preloaded, the ledger cannot see memory borrowed from NumPy, only its share.
@@ -218,7 +222,7 @@ def _measured_usage(node: Node, holders: list[_Changes], timeline: Timeline) -> 
 
 
 def _stage_peaks(changes: _Changes, timeline: Timeline) -> Series:
-    return timeline.spread(changes, lambda holding: holding.stage_peak_bytes or 0)
+    return timeline.to_series(changes, lambda holding: holding.stage_peak_bytes or 0)
 
 
 def _estimate_if_missed(usage: _NodeUsage, expected: Series | None) -> _NodeUsage:
@@ -229,16 +233,16 @@ def _estimate_if_missed(usage: _NodeUsage, expected: Series | None) -> _NodeUsag
 
 
 def _combine_nodes(
-    stage: Stage, parts: list[_NodeUsage], timeline: Timeline, arithmetic: Arithmetic
-) -> Usage:
+    stage: Stage, parts: list[_NodeUsage], timeline: Timeline, exact_sizes: ExactSizes
+) -> StageUsage:
     """Return a stage's usage from those of its datasets. The largest one describes the stage."""
-    main = max(parts, key=lambda part: (part.peak, arithmetic.capacity(part.node) is not None))
+    main = max(parts, key=lambda part: (part.peak, exact_sizes.capacity(part.node) is not None))
     held = timeline.total(part.bytes for part in parts if part.bytes)
-    variants = arithmetic.topology.variants[main.node.id]
-    node = max(variants, key=lambda variant: _capacity_bytes(arithmetic.capacity(variant)))
+    variants = exact_sizes.topology.variants[main.node.id]
+    node = max(variants, key=lambda variant: _capacity_bytes(exact_sizes.capacity(variant)))
     is_shared_by_iterators = node.op in (*SOURCES, "Cache")
     copies = 1 if is_shared_by_iterators else _count_copies(main, held)
-    usage = Usage(
+    usage = StageUsage(
         stage=stage,
         node=node,
         method=main.method,
@@ -248,9 +252,9 @@ def _combine_nodes(
         overhead=timeline.total(part.overhead for part in parts if part.overhead),
         is_overhead_measured=main.overhead is not None,
         iterators=main.iterators,
-        element_bytes=arithmetic.element_bytes(node),
+        element_bytes=exact_sizes.element_bytes(node),
         counted_elements=main.peak_elements,
-        capacity=_total_capacity([arithmetic.capacity(variant) for variant in variants], copies),
+        capacity=_total_capacity([exact_sizes.capacity(variant) for variant in variants], copies),
         copies=copies,
     )
     if usage.is_graph_constant:
@@ -316,13 +320,15 @@ def _total_capacity(variants: list[Capacity | None], copies: int) -> Capacity | 
 @dataclass(frozen=True)
 class Pipeline:
     label: str
-    usages: list[Usage]
+    usages: list[StageUsage]
 
 
-def find_pipelines(topology: Topology, usages: dict[int, Usage], places: Places) -> list[Pipeline]:
+def find_pipelines(
+    topology: Topology, usages: dict[int, StageUsage], locations: LocationFormatter
+) -> list[Pipeline]:
     """Return the pipelines that the stages form, each with a unique label."""
     chains = _find_chains(topology, usages)
-    paths = [_call_path(chain[0], topology, places) for chain in chains]
+    paths = [_call_path(chain[0], topology, locations) for chain in chains]
     prefix_counts: Counter[tuple[str, ...]] = Counter()
     for distinct in set(map(tuple, paths)):
         prefix_counts.update(distinct[: depth + 1] for depth in range(len(distinct)))
@@ -338,9 +344,9 @@ def find_pipelines(topology: Topology, usages: dict[int, Usage], places: Places)
     return pipelines
 
 
-def _find_chains(topology: Topology, usages: dict[int, Usage]) -> list[list[Usage]]:
-    chains: list[list[Usage]] = []
-    chain_of: dict[int, list[Usage]] = {}
+def _find_chains(topology: Topology, usages: dict[int, StageUsage]) -> list[list[StageUsage]]:
+    chains: list[list[StageUsage]] = []
+    chain_of: dict[int, list[StageUsage]] = {}
     for stage_id, usage in usages.items():
         feeders = feeding_stages(topology, stage_id)
         chain = chain_of.get(feeders[0]) if len(feeders) == 1 else None
@@ -355,7 +361,7 @@ def _find_chains(topology: Topology, usages: dict[int, Usage]) -> list[list[Usag
     return chains
 
 
-def _insert_added_stage(chain: list[Usage], added: Usage, feeder: Usage) -> None:
+def _insert_added_stage(chain: list[StageUsage], added: StageUsage, feeder: StageUsage) -> None:
     """Insert a stage that TensorFlow added after its feeder."""
     position = len(chain) - operator.indexOf(reversed(chain), feeder)
     # Skip any stages that TensorFlow fused into the feeder, which therefore never run.
@@ -370,21 +376,21 @@ def feeding_stages(topology: Topology, stage: int) -> list[int]:
     return list(dict.fromkeys(feeder for feeder in feeders if feeder != stage))
 
 
-def _last_user_stage(chain: list[Usage]) -> Usage:
+def _last_user_stage(chain: list[StageUsage]) -> StageUsage:
     for usage in reversed(chain):
         if not usage.stage.added_by_tensorflow:
             return usage
     return chain[-1]
 
 
-def _call_path(first: Usage, topology: Topology, places: Places) -> list[str]:
+def _call_path(first: StageUsage, topology: Topology, locations: LocationFormatter) -> list[str]:
     """Return the line at which a pipeline starts, and then the callers of that line."""
     call = first.stage.call
-    path = [places.line(frame) for frame in call.frames] or [call.name]
+    path = [locations.line(frame) for frame in call.frames] or [call.name]
     outer = topology.nodes.get(first.node.outer or 0)
     if outer and outer.stage != first.stage.id:
         around = topology.stages[outer.stage].call
-        path[0] += f" inside {around.name} at {places.of(around)}"
+        path[0] += f" inside {around.name} at {locations.of_call(around)}"
     return path
 
 

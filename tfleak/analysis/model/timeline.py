@@ -52,20 +52,22 @@ class Timeline:
         """
         other = copy(self)
         other.samples = samples
-        other._events = {**self._events, Phase: [*self.of(Phase), (0, phase)]}
+        other._events = {**self._events, Phase: [*self.indexed(Phase), (0, phase)]}
         return other
 
-    def of(self, kind: type[E]) -> list[tuple[int, E]]:
+    def indexed(self, kind: type[E]) -> list[tuple[int, E]]:
         """Return the events of one type, each with the index of the sample that it follows."""
         return self._events.get(kind, [])
 
     def all(self, kind: type[E]) -> list[E]:
-        return [event for _, event in self.of(kind)]
+        return [event for _, event in self.indexed(kind)]
 
     def holdings_on(self, device: str) -> Holdings:
         return self._holdings.get(device, {})
 
-    def spread(self, changes: Sequence[tuple[int, E]], value: Callable[[E], float]) -> list[float]:
+    def to_series(
+        self, changes: Sequence[tuple[int, E]], value: Callable[[E], float]
+    ) -> list[float]:
         """Turn (sample index, event) pairs into a series of `value(event)`.
 
         Each value lasts until the next change, and the series is 0 before the first.
@@ -83,7 +85,7 @@ class Timeline:
     def alive(self, subject: int) -> Series:
         """Return how many instances of a census subject exist at each sample."""
         if subject not in self._alive:
-            self._alive[subject] = self.spread(self.censuses.get(subject, []), lambda c: c.alive)
+            self._alive[subject] = self.to_series(self.censuses.get(subject, []), lambda c: c.alive)
         return self._alive[subject]
 
     @cached_property

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from tfleak.analysis.accounts.breakdown import Breakdown
 from tfleak.analysis.model.lines import Place, place_of
-from tfleak.analysis.model.stages import Usage
+from tfleak.analysis.model.stages import StageUsage
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import Case
 from tfleak.recording.events import Deleted, Frame, Keeper
@@ -28,7 +28,7 @@ def assigns(deleted: Deleted, frames: Sequence[Frame]) -> bool:
     return any(frame.file == file and frame.line in deleted.assigned for frame in frames)
 
 
-def stage_outlives(case: Case, usage: Usage) -> tuple[str, list[Keeper]] | None:
+def stage_outlives(case: Case, usage: StageUsage) -> tuple[str, list[Keeper]] | None:
     """Look for a `del` of a dataset with this stage that did not free the stage's memory.
 
     Return a sentence of evidence and up to three keepers that still refer to the dataset, or None.
@@ -41,7 +41,7 @@ def stage_outlives(case: Case, usage: Usage) -> tuple[str, list[Keeper]] | None:
     consumer_ids = {consumer.id for consumer in topology.consumers if consumer.node in datasets}
     subjects = datasets.keys() | consumer_ids
 
-    for sample, deleted in process.timeline.of(Deleted):
+    for sample, deleted in process.timeline.indexed(Deleted):
         deletes_dataset = any((deleted.frame.file, line) in built_at for line in deleted.assigned)
         if not deletes_dataset or usage.bytes[sample] < _STILL_HELD_SHARE * usage.peak:
             continue
@@ -57,7 +57,7 @@ def stage_outlives(case: Case, usage: Usage) -> tuple[str, list[Keeper]] | None:
             reason = "its ops and data are part of the graph"
         else:
             continue
-        return f"{process.places.quoted(deleted.frame)} did not free it: {reason}.", referrers
+        return f"{process.locations.quoted(deleted.frame)} did not free it: {reason}.", referrers
     return None
 
 
@@ -71,7 +71,7 @@ def freed_but_resident(breakdown: Breakdown) -> Iterator[str]:
             for frame in account.call.frames:
                 accounts_at[place_of(frame)].append(account)
 
-    for sample, deleted in process.timeline.of(Deleted):
+    for sample, deleted in process.timeline.indexed(Deleted):
         accounts = set()
         for line in deleted.assigned:
             accounts.update(accounts_at[deleted.frame.file, line])
@@ -83,7 +83,7 @@ def freed_but_resident(breakdown: Breakdown) -> Iterator[str]:
         returned = (samples[last_peak].anonymous or 0) - (samples[sample].anonymous or 0)
         if freed >= _LEAST_DELETED and returned < _RETURNED_SHARE * freed:
             yield (
-                f"{process.places.quoted(deleted.frame)} did free {size(freed)}. The allocator"
+                f"{process.locations.quoted(deleted.frame)} did free {size(freed)}. The allocator"
                 " keeps the pages for reuse, so the job's RAM did not fall."
             )
 

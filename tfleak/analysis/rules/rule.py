@@ -13,10 +13,10 @@ from enum import IntEnum, auto
 from tfleak.analysis.accounts.account import Account, Holder
 from tfleak.analysis.accounts.breakdown import Breakdown
 from tfleak.analysis.accounts.shapes import Form, Shape
-from tfleak.analysis.model.activities import Repeat
-from tfleak.analysis.model.lines import Place, Stacks
+from tfleak.analysis.model.activities import RepeatedCall
+from tfleak.analysis.model.lines import AllocationStacks, Place
 from tfleak.analysis.model.process import Process
-from tfleak.analysis.model.stages import Usage
+from tfleak.analysis.model.stages import StageUsage
 from tfleak.analysis.model.timeline import Series
 from tfleak.analysis.policy import Policy
 from tfleak.recording.events import Call, Frame, Node
@@ -85,14 +85,14 @@ class Case:
         return bool(self.account.line and self.account.line.tensor_share >= self.policy.cause_share)
 
     @property
-    def stacks(self) -> Stacks:
+    def stacks(self) -> AllocationStacks:
         """Return the stacks that allocated the line's memory.
 
         They are empty unless the line grew with no Python object to keep its memory.
         """
         line = self.account.line
         stacks = self.process.stacks.get(line.id) if line else None
-        return stacks or Stacks({})
+        return stacks or AllocationStacks({})
 
     @property
     def outlasts_the_job(self) -> bool:
@@ -133,23 +133,23 @@ class Case:
             return True
         return counts_shape.has_risen and not self.shape.grows
 
-    def repeated(self, *kinds: str) -> list[Repeat]:
+    def repeated(self, *kinds: str) -> list[RepeatedCall]:
         """Return the calls of these kinds that recurred as the account rose, commonest first."""
         if not self.shape.has_risen or not (self.account.line or self.covers_all_lines):
             return []
-        repeats = []
-        for repeat in self.process.repeats:
-            is_frequent = repeat.count >= self.policy.fewest_rises
-            if is_frequent and repeat.kind in kinds and self.keeps_pace(repeat.made):
-                repeats.append(repeat)
-        return repeats
+        repeated_calls = []
+        for repeated in self.process.repeated_calls:
+            is_frequent = repeated.count >= self.policy.fewest_rises
+            if is_frequent and repeated.kind in kinds and self.keeps_pace(repeated.made):
+                repeated_calls.append(repeated)
+        return repeated_calls
 
-    def calls_at_line(self, repeats: Sequence[Repeat]) -> list[Repeat]:
+    def calls_at_line(self, repeated_calls: Sequence[RepeatedCall]) -> list[RepeatedCall]:
         """Return those of the repeated calls that the account's line makes or runs within."""
         line = self.account.line
         if not line:
             return []
-        return [repeat for repeat in repeats if repeat.place in line.places]
+        return [repeated for repeated in repeated_calls if repeated.place in line.places]
 
 
 @dataclass(frozen=True)
@@ -192,7 +192,7 @@ class Description:
     fixes: Sequence[Fix]  # the best first
     call: Call | None = None  # The source location to show.
     states_size: bool = False  # The summary gives the size, so none has to be added to it.
-    stage: Usage | None = None
+    stage: StageUsage | None = None
     kept_by: str | None = None
     remark: str | None = None  # Used if the memory has a ceiling and is too small for a finding.
 
@@ -257,7 +257,7 @@ def rule(
 
 def line_site(process: Process, frame: Frame, name: str = "") -> Site:
     """Return the site of a fix at a line, with the name of the function that is meant there."""
-    return Site(process.places.file(frame), frame.line, name)
+    return Site(process.locations.file(frame), frame.line, name)
 
 
 def stage_site(process: Process, node: Node) -> Site:
@@ -267,9 +267,9 @@ def stage_site(process: Process, node: Node) -> Site:
     if not call.frames:
         return Site(None, None, name, node.op, call.library)
     frame = call.frames[0]
-    return Site(process.places.file(frame), frame.line, name, node.op, call.library)
+    return Site(process.locations.file(frame), frame.line, name, node.op, call.library)
 
 
-def repeat_site(process: Process, repeat: Repeat) -> Site:
+def repeated_call_site(process: Process, repeated: RepeatedCall) -> Site:
     """Return the site of a fix at a call that the job makes again and again."""
-    return line_site(process, repeat.frame, repeat.activity.name)
+    return line_site(process, repeated.frame, repeated.activity.name)

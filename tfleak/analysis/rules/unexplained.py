@@ -28,7 +28,7 @@ def _describe(footprint: Footprint) -> Description:
         parts = [f"{size(part.shape.gained)} in {part.account.name}" for part in largest]
         evidence.append(f"The most is {', '.join(parts)}.")
     if shape.phase and shape.phase.code:
-        evidence.append(f"It grows during {process.places.quoted(shape.phase.code.frame)}.")
+        evidence.append(f"It grows during {process.locations.quoted(shape.phase.code.frame)}.")
     fix = Advice(
         "Look in that loop for results appended to a list or dict, and for models, "
         "`tf.function`s or graph ops created on every pass. Remove half of the loop's body "
@@ -50,7 +50,6 @@ def describe_other_growth(case: Case) -> list[str]:
         sentences.append(f"The graph grows too, from {nodes[0]:,} to {max(nodes):,} nodes.")
     for instances in case.breakdown.live_instances(process)[:1]:
         things = "iterators" if instances.are_iterators else "datasets"
-        sentences.append(
-            f"{instances.alive:,} {things} made at {process.places.of(instances.call)} still exist."
-        )
+        location = process.locations.of_call(instances.call)
+        sentences.append(f"{instances.alive:,} {things} made at {location} still exist.")
     return sentences

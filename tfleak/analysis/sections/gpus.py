@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from tfleak.analysis.model.devices import DevicePool, card_of, visible
+from tfleak.analysis.model.devices import DevicePool, physical_index, visible
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.process import Process
 from tfleak.recording.events import Gpu, GpuLost, GpuSample
@@ -42,33 +42,33 @@ class _ProcessPool:
 
 def describe(job: Job) -> list[GpuRow]:
     """Return a row for each card, and then one for each pool whose card is unknown."""
-    pools = [_ProcessPool(space.process, space.pool) for space in job.gpus if space.pool]
-    variables: Mapping[str, str] = {}
+    pools = [_ProcessPool(space.process, space.pool) for space in job.gpu_spaces if space.pool]
+    environment: Mapping[str, str] = {}
     if job.processes:
-        variables = job.processes[0].variables
+        environment = job.processes[0].environment
     elif job.launch:
-        variables = job.launch.environment
-    visible_gpus = visible(job.cards.gpus, variables)
+        environment = job.launch.environment
+    visible_gpus = visible(job.nvml.gpus, environment)
 
     rows = []
-    for gpu in job.cards.gpus:
-        row = _card_row(job, gpu, [owned for owned in pools if owned.pool.gpu is gpu])
+    for gpu in job.nvml.gpus:
+        row = _gpu_row(job, gpu, [entry for entry in pools if entry.pool.gpu is gpu])
         if visible_gpus is not None:
             row = replace(row, visible=gpu in visible_gpus)
         rows.append(row)
-    rows += [_pools_row([owned], readings=[]) for owned in pools if owned.pool.gpu is None]
+    rows += [_pools_row([entry], readings=[]) for entry in pools if entry.pool.gpu is None]
     return rows
 
 
-def _card_row(job: Job, gpu: Gpu, pools: Sequence[_ProcessPool]) -> GpuRow:
+def _gpu_row(job: Job, gpu: Gpu, pools: Sequence[_ProcessPool]) -> GpuRow:
     losses = [lost for lost in job.recording.all(GpuLost) if lost.index == gpu.index]
     return replace(
-        _pools_row(pools, job.cards.readings[gpu.index]),
-        index=card_of(gpu),
+        _pools_row(pools, job.nvml.readings[gpu.index]),
+        index=physical_index(gpu),
         name=gpu.name,
         is_mig_instance=gpu.part_of is not None,
         total_bytes=gpu.total_bytes,
-        others_bytes=job.cards.taken_by_others(gpu),
+        others_bytes=job.nvml.taken_by_others(gpu),
         lost_at_step=losses[0].steps if losses else None,
     )
 
@@ -76,10 +76,10 @@ def _card_row(job: Job, gpu: Gpu, pools: Sequence[_ProcessPool]) -> GpuRow:
 def _pools_row(pools: Sequence[_ProcessPool], readings: Sequence[GpuSample]) -> GpuRow:
     """Return a row with the sizes from TensorFlow and NVML, and nothing about the card itself."""
     live = workspace = reserved = 0
-    for owned in pools:
-        live += owned.pool.peak
-        workspace += owned.pool.peak_workspace
-        reserved += _known_max(state.reserved for state in owned.pool.states) or 0
+    for entry in pools:
+        live += entry.pool.peak
+        workspace += entry.pool.peak_workspace
+        reserved += _known_max(state.reserved for state in entry.pool.states) or 0
     return GpuRow(
         index=None,
         name=None,
@@ -114,7 +114,7 @@ def _chart_points(readings: Sequence[GpuSample], pools: Sequence[_ProcessPool]) 
     points = []
     for step, (start, end) in zip(chosen, intervals, strict=True):
         reading = _reading_at(readings, start)
-        levels = list(filter(None, (owned.live_between(start, end) for owned in pools)))
+        levels = list(filter(None, (entry.live_between(start, end) for entry in pools)))
         points.append(
             GpuPoint(
                 step=step,
@@ -153,7 +153,7 @@ def remarks(job: Job, rows: Sequence[GpuRow]) -> Iterator[str]:
     """Yield the sentences about the GPUs that belong under the headline."""
     in_use = [row for row in rows if row.in_use]
     for row in in_use:
-        yield from _remark_on_card(job, row)
+        yield from _remark_on_gpu(job, row)
 
     index_bytes, saving = _pool_index_saving(job)
     is_index_large = saving >= job.policy.least_slack
@@ -176,7 +176,7 @@ def remarks(job: Job, rows: Sequence[GpuRow]) -> Iterator[str]:
         )
 
 
-def _remark_on_card(job: Job, row: GpuRow) -> Iterator[str]:
+def _remark_on_gpu(job: Job, row: GpuRow) -> Iterator[str]:
     name, others = _name(row), row.others_bytes or 0
     if row.lost_at_step is not None:
         yield f"{name} was lost at step {row.lost_at_step:,}: the driver can no longer reach it."
@@ -211,7 +211,7 @@ def _pool_index_saving(job: Job) -> tuple[int, int]:
     """
     index_bytes = best_saving = 0
     for process in job.processes:
-        pools = [space.pool for space in job.gpus if space.pool and space.process is process]
+        pools = [space.pool for space in job.gpu_spaces if space.pool and space.process is process]
         if not pools or any(pool.grows_on_demand for pool in pools):
             continue
         largest = max(process.timeline.samples, key=lambda sample: sample.pool_index or 0)

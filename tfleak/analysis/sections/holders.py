@@ -9,8 +9,8 @@ from tfleak.analysis.arbiter import Judgement
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.lines import Place
 from tfleak.analysis.model.process import Process
-from tfleak.analysis.model.space import Space
-from tfleak.analysis.model.stages import Pipeline, Usage, feeding_stages
+from tfleak.analysis.model.space import MemorySpace
+from tfleak.analysis.model.stages import Pipeline, StageUsage, feeding_stages
 from tfleak.recording.events import Frame, UserText
 from tfleak.report import HolderRow, LineRow, StageRow, Verdict
 from tfleak.report.words import MIB
@@ -68,7 +68,7 @@ def _stage_row(pipeline: Pipeline, position: int, devices: Sequence[Breakdown]) 
     return StageRow(
         pipeline=pipeline.label,
         name=usage.name,
-        file=process.places.file(frame) if frame else None,
+        file=process.locations.file(frame) if frame else None,
         line=frame.line if frame else None,
         source=frame.source if frame else None,
         pid=process.pid,
@@ -108,10 +108,10 @@ def line_rows(job: Job, judgements: Sequence[Judgement]) -> list[LineRow]:
         frame = largest_path.frames[0]
         by_process[process].append(
             LineRow(
-                file=process.places.file(frame),
+                file=process.locations.file(frame),
                 line=frame.line,
                 source=frame.source,
-                called_from=process.places.callers(largest_path.frames),
+                called_from=process.locations.callers(largest_path.frames),
                 pid=process.pid,
                 peak_bytes=round(peak),
                 grows=not leaking.isdisjoint(accounts),
@@ -128,15 +128,15 @@ def line_rows(job: Job, judgements: Sequence[Judgement]) -> list[LineRow]:
 def holders_at_end(job: Job, breakdowns: Sequence[Breakdown]) -> list[HolderRow]:
     """Return the largest holders in RAM, summed over the processes that lasted to the end."""
     end_time = max((process.timeline.times[-1] for process in job.processes), default=0)
-    host_books = {
+    host_breakdowns = {
         breakdown.space.process: breakdown for breakdown in breakdowns if not breakdown.space.pool
     }
     merged: dict[object, HolderRow] = {}
-    for process, space in job.hosts.items():
+    for process, space in job.host_spaces.items():
         has_lasted = process.timeline.times[-1] > end_time - _LAST_SECONDS
         if not (has_lasted or process.stream.progress.surge):
             continue
-        stages = host_books[process].stages if process in host_books else space.stages
+        stages = host_breakdowns[process].stages if process in host_breakdowns else space.stages
         for row in _last_holders_in(space, stages.values()):
             key = (row.file, row.line, row.stage)
             if key in merged:
@@ -148,7 +148,7 @@ def holders_at_end(job: Job, breakdowns: Sequence[Breakdown]) -> list[HolderRow]
     return rows[:_MOST_LAST_HOLDERS]
 
 
-def _last_holders_in(space: Space, stages: Iterable[Usage]) -> Iterator[HolderRow]:
+def _last_holders_in(space: MemorySpace, stages: Iterable[StageUsage]) -> Iterator[HolderRow]:
     process = space.process
     # A job that exits has let go of its functions' variables by its last sample.
     last = -2 if process.has_exited and len(process.timeline.samples) > 1 else -1
@@ -162,7 +162,7 @@ def _last_holders_in(space: Space, stages: Iterable[Usage]) -> Iterator[HolderRo
             yield _holder_row(process, usage.stage.call.frames[0], usage.bytes[last], usage.name)
 
 
-def _surge_row(space: Space, last: int) -> HolderRow | None:
+def _surge_row(space: MemorySpace, last: int) -> HolderRow | None:
     """Return what one line gained after sample `last`, which only the status file has recorded."""
     surge = space.process.stream.progress.surge
     if not surge:
@@ -182,7 +182,7 @@ def _surge_row(space: Space, last: int) -> HolderRow | None:
 
 def _holder_row(process: Process, frame: Frame, held: float, stage: str | None = None) -> HolderRow:
     return HolderRow(
-        file=process.places.file(frame),
+        file=process.locations.file(frame),
         line=frame.line,
         source=frame.source or None,
         stage=stage,

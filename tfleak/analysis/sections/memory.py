@@ -173,7 +173,7 @@ def _largest_holders(
     for account in breakdown.accounts:
         if account.call and account.call.frames:
             frame = account.call.frames[0]
-            file = account.space.process.places.file(frame)
+            file = account.space.process.locations.file(frame)
             stage = account.stage.name if account.stage else None
             by_place.setdefault((account.part, stage, file, frame.line), []).append(account)
 

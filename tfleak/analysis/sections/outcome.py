@@ -6,7 +6,7 @@ from statistics import median_low
 
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.phases import HANDLED
-from tfleak.analysis.model.space import Space
+from tfleak.analysis.model.space import MemorySpace
 from tfleak.analysis.sections.stalls import describe_earlier_stall
 from tfleak.recording.events import (
     CgroupSample,
@@ -245,7 +245,7 @@ def collect_notes(job: Job) -> list[notes.Note]:
     for recorded in recording.all(Note):
         found.append(notes.RecordedNote(recorded.text, recorded.detail))
     found += _coverage_notes(job)
-    for space in job.hosts.values():
+    for space in job.host_spaces.values():
         found += _process_notes(space)
     damaged = sum(stream.damaged_lines for stream in recording.streams)
     if damaged:
@@ -257,7 +257,7 @@ def _gpu_notes(job: Job) -> list[notes.Note]:
     absences = job.recording.all(NoGpu)
     if absences:
         return [notes.NoGpuFound(absence.reason) for absence in absences]
-    if job.tree and not job.cards.gpus:
+    if job.tree and not job.nvml.gpus:
         return [notes.NvmlNotStarted()]
     return []
 
@@ -276,7 +276,7 @@ def _coverage_notes(job: Job) -> list[notes.Note]:
     return found
 
 
-def _process_notes(space: Space) -> list[notes.Note]:
+def _process_notes(space: MemorySpace) -> list[notes.Note]:
     """Return the notes on the process whose host memory this is."""
     process = space.process
     found: list[notes.Note] = []

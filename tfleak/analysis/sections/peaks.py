@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.process import Process
-from tfleak.analysis.model.space import Space
+from tfleak.analysis.model.space import MemorySpace
 from tfleak.analysis.sections import savings
 from tfleak.recording import events
 from tfleak.report import Finding, Peak, PeakHolder, Role, Verdict
@@ -34,7 +34,7 @@ def describe(job: Job, findings: Sequence[Finding]) -> list[Peak]:
     """Return the peaks, the fullest first: as a share of its limit, if every device has one."""
     leaks = [finding for finding in findings if finding.verdict is Verdict.LEAK]
     peaks: list[tuple[Peak, int | None]] = []
-    for space in (*job.hosts.values(), *job.gpus):
+    for space in (*job.host_spaces.values(), *job.gpu_spaces):
         peak = _describe_peak(space, leaks)
         if peak:
             peaks.append((peak, space.limit))
@@ -61,7 +61,7 @@ def holders_of(
     return sorted(holders.values(), key=lambda holder: -holder.bytes)
 
 
-def _describe_peak(space: Space, leaks: Sequence[Finding]) -> Peak | None:
+def _describe_peak(space: MemorySpace, leaks: Sequence[Finding]) -> Peak | None:
     process = space.process
     recorded = [peak for peak in process.timeline.all(events.Peak) if peak.device == space.device]
     if not recorded:
@@ -115,7 +115,7 @@ def _is_a_leak(holder: PeakHolder, leaks: Sequence[Finding]) -> bool:
     return False
 
 
-def _peak_of_later_steps(space: Space, peak_step: int) -> int | None:
+def _peak_of_later_steps(space: MemorySpace, peak_step: int) -> int | None:
     """Return the most that was live from two steps after the peak, if enough steps followed."""
     samples = space.process.timeline.samples
     if samples[-1].steps < peak_step + space.process.policy.fewest_repetitions:
@@ -155,7 +155,7 @@ def _describe_part(
         shape=part.shape,
         dtype=part.dtype,
         count=part.count,
-        file=process.places.file(frame) if frame else None,
+        file=process.locations.file(frame) if frame else None,
         line=frame.line if frame else None,
         stage=stage,
         note=note,

@@ -150,7 +150,7 @@ def add_rank_table(diagnosis: Diagnosis, rows: Sequence[RankRow]) -> Diagnosis:
     return replace(
         diagnosis,
         draft=replace(diagnosis.draft, findings=findings, ranks=table),
-        rank_summary=_summarise_differences(differences, len(rows), findings),
+        rank_summary=_summarize_differences(differences, len(rows), findings),
     )
 
 
@@ -188,7 +188,7 @@ def _find_differences(rows: Sequence[RankRow], findings: Sequence[Finding]) -> d
     return differences
 
 
-def _summarise_differences(
+def _summarize_differences(
     differences: Mapping[int, str], count: int, findings: Sequence[Finding]
 ) -> str:
     """Name the ranks that differ as the worst finding's rank does, or else in the commonest way."""

@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from tfleak.analysis.accounts.breakdown import Breakdown
-from tfleak.analysis.model.api import Api
+from tfleak.analysis.model.api import ApiNames
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.process import Process
-from tfleak.analysis.model.stages import Pipeline, Usage
+from tfleak.analysis.model.stages import Pipeline, StageUsage
 from tfleak.analysis.model.topology import reach
 from tfleak.recording.events import AUTOTUNE, Node
 from tfleak.recording.events.pipelines import BATCHES, INTERLEAVES, READERS, SHUFFLES, SOURCES
@@ -60,7 +60,7 @@ class _RecordCounter:
     A record is an element of the innermost source. The file names that feed that are not records.
     """
 
-    def __init__(self, process: Process, stages: Mapping[int, Usage]) -> None:
+    def __init__(self, process: Process, stages: Mapping[int, StageUsage]) -> None:
         self._process = process
         self._stages = stages
         self._topology = process.topology
@@ -68,7 +68,7 @@ class _RecordCounter:
         for node in self._topology.nodes.values():  # in build order, so inputs come first
             self._per_element[node.id] = self._count_records_per_element(node)
 
-    def stages_with_records(self, pipeline: Sequence[Node]) -> list[Usage]:
+    def stages_with_records(self, pipeline: Sequence[Node]) -> list[StageUsage]:
         """Return the stages that a pipeline's records pass through, in that order."""
         last_first = []
         for node in reversed(pipeline):
@@ -79,7 +79,7 @@ class _RecordCounter:
         stage_ids = dict.fromkeys(node.stage for node in reversed(nodes))
         return [self._stages[stage_id] for stage_id in stage_ids]
 
-    def records_in(self, usage: Usage) -> int | None:
+    def records_in(self, usage: StageUsage) -> int | None:
         """Return how many records a stage holds for one iterator.
 
         The result is None where TensorFlow chooses the number, and nothing measured it.
@@ -87,7 +87,7 @@ class _RecordCounter:
         node = usage.node
         if node.op in (*SOURCES, "Cache") or self._was_merged_away(usage):
             return 0
-        capacity = self._process.arithmetic.capacity(node)
+        capacity = self._process.exact_sizes.capacity(node)
         per_element = self._records_per_element(node)
         if capacity and capacity.elements is not None:
             copies = usage.copies if node.outer else 1
@@ -104,7 +104,7 @@ class _RecordCounter:
         # A plain batch or map works only while its consumer waits, and keeps nothing in between.
         return 0
 
-    def _records_from_bytes(self, usage: Usage) -> int:
+    def _records_from_bytes(self, usage: StageUsage) -> int:
         """Return a stage's records, from its peak and the size of the elements that it buffers."""
         node = usage.node
         inner, inputs = self._topology.inner(node), self._topology.inputs(node)
@@ -113,7 +113,7 @@ class _RecordCounter:
             buffered = inner[-1]
         elif node.op not in READERS and inputs:
             buffered = inputs[0]
-        element_bytes = self._process.arithmetic.element_bytes(buffered)
+        element_bytes = self._process.exact_sizes.element_bytes(buffered)
         if not element_bytes:
             return 0
         return round(usage.peak // element_bytes * self._records_per_element(buffered))
@@ -125,7 +125,7 @@ class _RecordCounter:
             return inner_output
         return self._topology.inputs(node) + inner_output
 
-    def _was_merged_away(self, usage: Usage) -> bool:
+    def _was_merged_away(self, usage: StageUsage) -> bool:
         """Return whether TensorFlow fused a parallel stage into another, as a map into a batch."""
         is_parallel = usage.node.op.startswith("Parallel")
         return is_parallel and self._process.has_ledger and not any(usage.iterators)
@@ -150,8 +150,8 @@ class _RecordCounter:
         is_window = "Window" in node.op
         if inner and inputs and is_window and self._records_per_element(inner[-1]) == 1:
             # Each bucket has a batch size of its own, which only the running graph knows.
-            output_bytes = self._process.arithmetic.element_bytes(node)
-            input_bytes = self._process.arithmetic.element_bytes(inputs[0])
+            output_bytes = self._process.exact_sizes.element_bytes(node)
+            input_bytes = self._process.exact_sizes.element_bytes(inputs[0])
             if output_bytes and input_bytes:
                 return per_input * max(output_bytes / input_bytes, 1)
             return per_input
@@ -168,7 +168,7 @@ class _RecordCounter:
 
 
 def _describe_pipeline(
-    process: Process, label: str, records: Mapping[Usage, int | None]
+    process: Process, label: str, records: Mapping[StageUsage, int | None]
 ) -> InFlight:
     """Describe one pipeline, given the records in each of its stages in order."""
     usages = list(records)
@@ -184,23 +184,23 @@ def _describe_pipeline(
         pid=process.pid,
         records=total,
         stages=stages,
-        summary=_summarise(total, stages, may_have_prefetch),
+        summary=_summarize(total, stages, may_have_prefetch),
         flush=_advise_on_flushing(holding, usages, may_have_prefetch, process.api),
     )
 
 
-def _describe_stage(process: Process, usage: Usage, records: int | None) -> InFlightStage:
+def _describe_stage(process: Process, usage: StageUsage, records: int | None) -> InFlightStage:
     frame = usage.frame
     return InFlightStage(
         name=usage.name,
-        file=process.places.file(frame) if frame else None,
+        file=process.locations.file(frame) if frame else None,
         line=frame.line if frame else None,
         added_by=usage.added_by,
         records=records,
     )
 
 
-def _summarise(total: int | None, stages: Sequence[InFlightStage], may_have_prefetch: bool) -> str:
+def _summarize(total: int | None, stages: Sequence[InFlightStage], may_have_prefetch: bool) -> str:
     if total is not None and not stages:
         return "Nothing is read ahead: each record is read when your loop asks for it."
     name_counts = Counter(stage.name for stage in stages if not stage.added_by)
@@ -223,7 +223,10 @@ def _summarise(total: int | None, stages: Sequence[InFlightStage], may_have_pref
 
 
 def _advise_on_flushing(
-    holding: Sequence[Usage], usages: Sequence[Usage], may_have_prefetch: bool, api: Api
+    holding: Sequence[StageUsage],
+    usages: Sequence[StageUsage],
+    may_have_prefetch: bool,
+    api: ApiNames,
 ) -> str | None:
     """Say how to drop the records in `holding`, which are some of a pipeline's `usages`."""
     if all(usage.stage.call.library for usage in usages):
@@ -263,7 +266,7 @@ def autotune_remarks(job: Job) -> Iterator[str]:
     budget, limit = _AUTOTUNE_SHARE * free, launch.limit_bytes
     if budget <= limit:
         return
-    for process, space in job.hosts.items():
+    for process, space in job.host_spaces.items():
         usage = _find_uncapped_stage(space.pipelines, limit)
         if usage is None:
             continue
@@ -280,7 +283,7 @@ def autotune_remarks(job: Job) -> Iterator[str]:
         )
 
 
-def _find_uncapped_stage(pipelines: Sequence[Pipeline], limit: int) -> Usage | None:
+def _find_uncapped_stage(pipelines: Sequence[Pipeline], limit: int) -> StageUsage | None:
     """Return the first autotuned stage whose pipeline has no budget within the limit."""
     for pipeline in pipelines:
         if any(_caps_autotune(usage.node, limit) for usage in pipeline.usages):

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tfleak.analysis.model.process import Process
-from tfleak.analysis.model.space import Space
+from tfleak.analysis.model.space import MemorySpace
 from tfleak.recording.events import LayerTraits
 from tfleak.report import PeakHolder, Role, Saving
 from tfleak.report.fix_wording import describe_fixes
@@ -48,7 +48,10 @@ class _Scaling(NamedTuple):
 
 
 def possible(
-    space: Space, holders: Sequence[PeakHolder], room: int | None = None, is_whole: bool = True
+    space: MemorySpace,
+    holders: Sequence[PeakHolder],
+    room: int | None = None,
+    is_whole: bool = True,
 ) -> list[Saving]:
     """Return the changes that would lower a peak with these holders, the largest saving first.
 
@@ -72,7 +75,7 @@ def possible(
 class _Step:
     """The tensors that were live at a peak. The fields are the arguments of `possible`."""
 
-    space: Space
+    space: MemorySpace
     holders: Sequence[PeakHolder]
     room: int | None
     is_whole: bool
@@ -182,7 +185,7 @@ def _lower_batch_size(step: _Step) -> Saving | None:
     smaller, saved = step.shrink(batch_size, scalings)
 
     text = f"lower the batch size from {batch_size:,} to {smaller:,}"
-    if step.space.pool and step.process.pools > 1:
+    if step.space.pool and step.process.gpu_count > 1:
         text += " on each GPU"
     consequence = None
     if any(scaling.power > 1 for scaling in scalings):
@@ -250,7 +253,7 @@ def _keras_scales_the_loss(step: _Step) -> bool:
         return False
     if any(phase.trains and phase.kind != "fit" for phase in step.process.phases):
         return False
-    return any(repeat.kind == "fit" for repeat in step.process.repeats)
+    return any(repeated.kind == "fit" for repeated in step.process.repeated_calls)
 
 
 def _use_lighter_optimizer(step: _Step) -> Saving | None:
@@ -297,7 +300,9 @@ def _avoid_captured_copies(step: _Step) -> Saving | None:
     """
     process = step.process
     nodes = process.topology.nodes.values()
-    map_places = {process.places.of(process.call_of(node)) for node in nodes if "Map" in node.op}
+    map_places = {
+        process.locations.of_call(process.call_of(node)) for node in nodes if "Map" in node.op
+    }
     if not map_places:
         return None
     # A source's data is copied too, which a variable would not change.

@@ -55,7 +55,9 @@ def describe_earlier_stall(process: Process) -> str | None:
     """Return a sentence on the longest stall, if it was long and the job then made more steps."""
     samples = process.timeline.samples
     # A stall is recorded again as it goes on, so keep the last event of each.
-    latest = {stalled.since: (index, stalled) for index, stalled in process.timeline.of(Stalled)}
+    latest = {
+        stalled.since: (index, stalled) for index, stalled in process.timeline.indexed(Stalled)
+    }
     if not latest:
         return None
 
@@ -87,12 +89,12 @@ def _find_unended_pause(process: Process, frozen: Frozen | None) -> Stalled | Fr
     if frozen and frozen.since >= last_running.time - _CLOCK_TOLERANCE:
         return frozen
 
-    stalls = process.timeline.of(Stalled)
+    stalls = process.timeline.indexed(Stalled)
     if not stalls:
         return None
     index, stalled = stalls[-1]
     # A pool waits ten seconds for room before it fails, and the job then ends of that.
-    ran_out = any(later >= index for later, _ in process.timeline.of(Shortage))
+    ran_out = any(later >= index for later, _ in process.timeline.indexed(Shortage))
     if (process.has_exited and ran_out) or _is_harmless_wait(process, stalled):
         return None
     if process.counters.has_advanced(index, len(samples) - 1):
@@ -129,7 +131,7 @@ def _thread_row(process: Process, thread: Thread) -> ThreadRow:
     stack = []
     for frame in thread.frames:
         # Leave out the folder in which a library is installed.
-        file = process.places.file(frame).rpartition("-packages/")[2].rpartition("/lib/")[2]
+        file = process.locations.file(frame).rpartition("-packages/")[2].rpartition("/lib/")[2]
         stack.append(f"{file}:{frame.line} in {frame.function}")
     return ThreadRow(pid=process.pid, name=thread.name, stack=stack)
 

@@ -27,7 +27,7 @@ _MAX_SIZE_RATIO = {"leak": 2.0, "retained": 1.5}
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CheckResult:
     """The result of running a generated script."""
 
     in_common: str | None  # the shared holder or native stack; None if the findings differ
@@ -54,7 +54,7 @@ def _memory_for(budget: int) -> int:
     return _TENSORFLOW_BYTES + _COPIES * budget
 
 
-def run(script: Script, python: str, budget: int) -> Outcome:
+def run(script: Script, python: str, budget: int) -> CheckResult:
     """Record the script with the interpreter `python` and compare its finding with the job's."""
     # Run a copy: Python imports from a script's folder first, and that folder may be untrusted.
     with tempfile.TemporaryDirectory(prefix="tfleak-repro-") as scratch:
@@ -72,7 +72,7 @@ def run(script: Script, python: str, budget: int) -> Outcome:
     return judge(script, result, last_output)
 
 
-def judge(script: Script, result: Rerun, last_output: str) -> Outcome:
+def judge(script: Script, result: Rerun, last_output: str) -> CheckResult:
     """Compare the findings of the script's run with the one that it should reproduce."""
     report = result.report
     candidates = same_findings(script.finding, report, same_program=False)
@@ -91,7 +91,7 @@ def judge(script: Script, result: Rerun, last_output: str) -> Outcome:
         if _size_ratio(closest, script) <= max_ratio:
             in_common = script.signature.in_common(signature)
     tensorflow = report.environment.get("tensorflow")
-    return Outcome(in_common, finding, signature, report.verdict, tensorflow, failure)
+    return CheckResult(in_common, finding, signature, report.verdict, tensorflow, failure)
 
 
 def _size_ratio(found: Finding, script: Script) -> float:

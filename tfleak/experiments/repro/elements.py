@@ -19,7 +19,7 @@ _UNMEASURED_BYTES = 1024  # the bytes assumed for a tensor whose size is unknown
 
 
 @dataclass(frozen=True)
-class Part:
+class SyntheticTensor:
     """One tensor of an element, with a fully known dtype and shape."""
 
     dtype: str
@@ -32,12 +32,12 @@ class Part:
         index = 8 * len(self.shape) if self.layout == "sparse" else 0
         return math.prod(self.shape) * (_ITEM_BYTES[self.dtype] + self.length + index)
 
-    def stacked(self, rows: int) -> "Part":
+    def stacked(self, rows: int) -> "SyntheticTensor":
         return replace(self, shape=(rows, *self.shape))
 
 
-Element = tuple[Part, ...]
-INDEX: Element = (Part("int64", ()),)
+Element = tuple[SyntheticTensor, ...]
+INDEX: Element = (SyntheticTensor("int64", ()),)
 
 
 def bytes_of(element: Element) -> int:
@@ -105,7 +105,7 @@ def _shape(component: Component, batch: int | None) -> list[int | None]:
     return shape
 
 
-def _smallest_part(component: Component, shape: list[int | None]) -> Part:
+def _smallest_part(component: Component, shape: list[int | None]) -> SyntheticTensor:
     """Return the smallest tensor for a component, using 1 for each unknown length.
 
     For a sparse tensor, this also marks the last axis of `shape` as unknown, in place.
@@ -119,10 +119,10 @@ def _smallest_part(component: Component, shape: list[int | None]) -> Part:
         shape[-1] = None  # the dense shape says nothing of how many values there are
     smallest_shape = tuple(1 if n is None else n for n in shape)
     string_length = 1 if dtype == "string" else 0
-    return Part(dtype, smallest_shape, layout, string_length)
+    return SyntheticTensor(dtype, smallest_shape, layout, string_length)
 
 
-def _grow_part(part: Part, shape: list[int | None], wanted: float) -> Part:
+def _grow_part(part: SyntheticTensor, shape: list[int | None], wanted: float) -> SyntheticTensor:
     """Enlarge a tensor's strings, or its unknown axes evenly, to take about `wanted` bytes."""
     if part.dtype == "string":
         length = wanted / max(math.prod(part.shape), 1) - _STRING_HEADER
@@ -138,7 +138,7 @@ def _grow_part(part: Part, shape: list[int | None], wanted: float) -> Part:
 def as_tensors(element: Element) -> str:
     """Return code that allocates the element anew each time a dataset's function runs."""
 
-    def make(part: Part) -> str:
+    def make(part: SyntheticTensor) -> str:
         if part.dtype == "string":
             return _apply_layout(part, f"text({list(part.shape)}, {part.length})")
         dtype = "" if part.dtype == "float32" else f", tf.{part.dtype}"
@@ -150,7 +150,7 @@ def as_tensors(element: Element) -> str:
 def as_arrays(element: Element) -> str:
     """Return code that creates the element from NumPy arrays."""
 
-    def make(part: Part) -> str:
+    def make(part: SyntheticTensor) -> str:
         if part.dtype == "string":
             array = f'np.full({list(part.shape)}, b"x" * {part.length}, object)'
         else:
@@ -177,13 +177,13 @@ def as_placeholders(element: Element) -> str:
     return _join_parts(element, lambda part: f"tf.placeholder(tf.{part.dtype}, {list(part.shape)})")
 
 
-def _apply_layout(part: Part, dense: str) -> str:
+def _apply_layout(part: SyntheticTensor, dense: str) -> str:
     """Wrap the code for a dense tensor in a conversion, if the part is ragged or sparse."""
     wrappers = {"ragged": "tf.RaggedTensor.from_tensor", "sparse": "tf.sparse.from_dense"}
     return f"{wrappers[part.layout]}({dense})" if part.layout in wrappers else dense
 
 
-def _join_parts(element: Element, make: Callable[[Part], str]) -> str:
+def _join_parts(element: Element, make: Callable[[SyntheticTensor], str]) -> str:
     """Return the code for an element's only part, or for a tuple of all its parts."""
     if len(element) == 1:
         return make(element[0])

@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass
 
-from tfleak.analysis import Usage
+from tfleak.analysis import StageUsage
 from tfleak.experiments.repro import elements
 from tfleak.experiments.repro.elements import Element
-from tfleak.experiments.repro.script import Original
+from tfleak.experiments.repro.script import RecordedFinding
 from tfleak.recording.events import Node
 from tfleak.recording.events.pipelines import BATCHES, SHUFFLES, SOURCES
 
@@ -23,7 +23,7 @@ _MAX_SEARCH_DEPTH = 8  # how many stages downstream to search for a measurement
 class Target:
     """The stage that the finding is about."""
 
-    usage: Usage
+    usage: StageUsage
     share: float = 1.0  # the fraction of its recorded size that fits in the script's budget
     pipelines: int = 1  # the number of whole pipelines that its figures are summed over
     unattributed: int = 0  # the bytes that each pipeline leaks but no stage was seen to hold
@@ -33,20 +33,20 @@ class Target:
 class Measurements:
     """Answers questions about the recorded size of each stage, and scales it for the script."""
 
-    def __init__(self, original: Original, target: Target) -> None:
-        self._process = original.process
-        self._budget = original.budget
+    def __init__(self, recorded: RecordedFinding, target: Target) -> None:
+        self._process = recorded.process
+        self._budget = recorded.budget
         self._target = target
-        self._stages = original.stages
-        self._topology = original.process.topology
-        self._input_sizes = original.process.input_sizes
+        self._stages = recorded.stages
+        self._topology = recorded.process.topology
+        self._input_sizes = recorded.process.input_sizes
 
-    def node(self, node_id: int) -> Node:
+    def largest_variant(self, node_id: int) -> Node:
         """Return the node with this id, in its largest variant if one call built several."""
         main = self.usage(self._topology.nodes[node_id]).node
         return main if main.id == node_id else self._topology.nodes[node_id]
 
-    def usage(self, node: Node) -> Usage:
+    def usage(self, node: Node) -> StageUsage:
         return self._stages[node.stage]
 
     def is_target(self, node: Node) -> bool:
@@ -54,7 +54,7 @@ class Measurements:
 
     def element(self, node: Node) -> Element:
         """Return a synthetic element like those that the node produced."""
-        batch = self._process.arithmetic.batch_size(node)
+        batch = self._process.exact_sizes.batch_size(node)
         return elements.fit_element(node.element, self.bytes_out(node), batch)
 
     def bytes_in(self, node: Node) -> int | None:
@@ -71,22 +71,22 @@ class Measurements:
         if own_size or depth > _MAX_SEARCH_DEPTH:
             return own_size
         outer = self._topology.nodes.get(node.outer or 0)
-        readers = self._topology.outputs[node.id]
-        if not readers and outer:
-            readers = [outer]
-        for reader in readers[:3]:
-            if reader is outer or reader.op in (*PASS_THROUGH_OPS, "DirectedInterleave"):
-                size = self.bytes_out(reader, depth + 1) or self.bytes_in(reader)
-            elif reader.op == "GroupByWindow":  # its own measurement includes the batches it makes
-                inner_sizes = map(self.bytes_in, self._topology.inner(reader))
+        outputs = self._topology.outputs[node.id]
+        if not outputs and outer:
+            outputs = [outer]
+        for output in outputs[:3]:
+            if output is outer or output.op in (*PASS_THROUGH_OPS, "DirectedInterleave"):
+                size = self.bytes_out(output, depth + 1) or self.bytes_in(output)
+            elif output.op == "GroupByWindow":  # its own measurement includes the batches it makes
+                inner_sizes = map(self.bytes_in, self._topology.inner(output))
                 size = next(filter(None, inner_sizes), None)
-            elif reader.op in BATCHES and not self.bytes_in(reader):
-                rows = max(reader.arguments.get("batch_size") or 1, 1)
-                size = (self.bytes_out(reader, depth + 1) or 0) // rows
-            elif self._topology.inner(reader):
+            elif output.op in BATCHES and not self.bytes_in(output):
+                rows = max(output.arguments.get("batch_size") or 1, 1)
+                size = (self.bytes_out(output, depth + 1) or 0) // rows
+            elif self._topology.inner(output):
                 size = None
             else:
-                size = self.bytes_in(reader)
+                size = self.bytes_in(output)
             if size:
                 return size
         return None

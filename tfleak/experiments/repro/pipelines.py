@@ -3,18 +3,18 @@
 import math
 from dataclasses import dataclass
 
-from tfleak.analysis import DEFAULT_POLICY, Usage
+from tfleak.analysis import DEFAULT_POLICY, StageUsage
 from tfleak.experiments.repro.dataset_code import DatasetCode, divide_count
 from tfleak.experiments.repro.measurements import MAX_ELEMENTS, Target
 from tfleak.experiments.repro.script import (
     CannotRebuild,
     Draft,
-    Original,
+    RecordedFinding,
     indented,
     loop,
     report_lines,
 )
-from tfleak.experiments.repro.stage_writer import NEVER_COMPLETE, Request, StageWriter
+from tfleak.experiments.repro.stage_writer import NEVER_COMPLETE, InputRequest, StageWriter
 from tfleak.recording.events import Consumer, Node
 from tfleak.recording.events.pipelines import SOURCES
 from tfleak.report.words import MIB, size
@@ -60,36 +60,36 @@ class _Pipeline:
         return list(self.code.lines)
 
 
-def one_stage(original: Original) -> Draft:
+def one_stage(recorded: RecordedFinding) -> Draft:
     """Write a script in which one stage of a pipeline fills up and holds its memory."""
-    finding, usage = original.finding, _find_stage(original)
-    wanted = original.held
+    finding, usage = recorded.finding, _find_stage(recorded)
+    wanted = recorded.held
     if finding.still_filling and finding.ceiling_bytes and usage.node.op != "Cache":
         wanted = max(int(finding.ceiling_bytes), 1)
-    share = min(original.budget / wanted, 1)
+    share = min(recorded.budget / wanted, 1)
     if usage.node.op not in SOURCES:
-        count = (usage.peak_elements or 1) * wanted / original.held
+        count = (usage.peak_elements or 1) * wanted / recorded.held
         share = min(share, MAX_ELEMENTS / max(count, 1))
-    last = _find_last_dataset(original, usage.node)
-    pipeline = _rebuild(original, Target(usage, share), last)
+    last = _find_last_dataset(recorded, usage.node)
+    pipeline = _rebuild(recorded, Target(usage, share), last)
     expected = round(wanted * share)
-    wait = _step_delay(original, usage, share, expected, pipeline.steps)
+    wait = _step_delay(recorded, usage, share, expected, pipeline.steps)
     # Inside an interleave, the copies of a stage come from the interleave and not from iterators.
     iterators = 1 if usage.node.outer else round(usage.copies / max(pipeline.code.copies, 1))
     reading = _read_loop(pipeline, wait, min(iterators, _MAX_ITERATORS))
     if finding.kind == "unfinished-cache":
         reading = ["for epoch in range(3):", *indented(reading)]
-    elif _iterators_made(original, last) > max(iterators, 1) and not (wait or pipeline.graph_mode):
+    elif _iterators_made(recorded, last) > max(iterators, 1) and not (wait or pipeline.graph_mode):
         reading = ["for epoch in range(2):", *indented(reading)]
     body = [*pipeline.setup, *pipeline.build_lines, 'report("built")', "", *_session(pipeline)]
     return Draft(_TITLES[finding.kind], [*body, *reading], expected, pipeline.graph_mode)
 
 
 def _step_delay(
-    original: Original, usage: Usage, share: float, expected_bytes: int, steps: int
+    recorded: RecordedFinding, usage: StageUsage, share: float, expected_bytes: int, steps: int
 ) -> list[str]:
     """Return a sleep for each step, if the stage needs time to fill or to be seen growing."""
-    finding = original.finding
+    finding = recorded.finding
     if usage.node.op in _RUN_AHEAD or usage.node.outer:
         seconds = 2 + expected_bytes / (150 * MIB) + (usage.peak_elements or 0) * share / 3000
     elif finding.kind in NEVER_COMPLETE or (finding.kind == "cache" and finding.still_filling):
@@ -102,48 +102,48 @@ def _step_delay(
     return [f"time.sleep({pause})  # stands for the work of a step"]
 
 
-def growing_stage(original: Original) -> Draft:
+def growing_stage(recorded: RecordedFinding) -> Draft:
     """Write a script in which one stage is given more data in every epoch."""
-    usage = _find_stage(original)
+    usage = _find_stage(recorded)
     if usage.node.op not in ("Shuffle", "Prefetch", "Cache") or usage.node.outer:
         raise CannotRebuild("the recording does not say what makes that stage grow")
     in_all_epochs = max(usage.peak_elements or 1, 1) * _MIN_EPOCHS
-    share = min(original.budget / original.held, MAX_ELEMENTS / in_all_epochs, 1)
+    share = min(recorded.budget / recorded.held, MAX_ELEMENTS / in_all_epochs, 1)
     target = Target(usage, share, grows_over=_MIN_EPOCHS)
-    pipeline = _rebuild(original, target, _find_last_dataset(original, usage.node))
+    pipeline = _rebuild(recorded, target, _find_last_dataset(recorded, usage.node))
     wait = [] if usage.node.op == "Cache" else ["time.sleep(0.01)"]
     epoch = [*pipeline.build_lines, *_read_loop(pipeline, wait, is_quiet=True)]
     return Draft(
         "A tf.data stage is given more data in every epoch, and holds all of it.",
         [*pipeline.setup, *_session(pipeline), *loop("epoch", _MIN_EPOCHS, epoch)],
-        round(original.held * target.share),
+        round(recorded.held * target.share),
         pipeline.graph_mode,
     )
 
 
-def kept_every_epoch(original: Original) -> Draft:
+def kept_every_epoch(recorded: RecordedFinding) -> Draft:
     """Write a script in which the job or the graph keeps a new iterator or dataset every epoch."""
-    topology = original.process.topology
+    topology = recorded.process.topology
     consumers = [
         consumer
         for consumer in topology.consumers
-        if _is_finding_consumer(consumer, original) and consumer.node in topology.nodes
+        if _is_finding_consumer(consumer, recorded) and consumer.node in topology.nodes
     ]
-    last, alive = _find_kept_pipeline(original, consumers)
+    last, alive = _find_kept_pipeline(recorded, consumers)
 
-    usages = [original.stages[node.stage] for node in topology.upstream(last)]
+    usages = [recorded.stages[node.stage] for node in topology.upstream(last)]
     usage = max(usages, key=lambda usage: usage.peak)
-    job_epoch_bytes = max(original.held // alive, 1)
-    epochs = _choose_epochs(original, alive, job_epoch_bytes)
-    epoch_bytes = min(job_epoch_bytes, original.budget // epochs)
+    job_epoch_bytes = max(recorded.held // alive, 1)
+    epochs = _choose_epochs(recorded, alive, job_epoch_bytes)
+    epoch_bytes = min(job_epoch_bytes, recorded.budget // epochs)
     explained = _explained_bytes(usages)
     unattributed = 0
-    if explained < _EXPLAINED_SHARE * original.held:
+    if explained < _EXPLAINED_SHARE * recorded.held:
         unattributed = max(epoch_bytes - explained // alive, 0)
     target = Target(usage, epoch_bytes / job_epoch_bytes, max(alive, 2), unattributed)
-    pipeline = _rebuild(original, target, last, steps=4)
+    pipeline = _rebuild(recorded, target, last, steps=4)
 
-    is_rebuilt = _peak_alive(original, last.id) >= alive / 2
+    is_rebuilt = _peak_alive(recorded, last.id) >= alive / 2
     before_loop: list[str] = []
     epoch: list[str] = []
     if is_rebuilt:
@@ -155,7 +155,7 @@ def kept_every_epoch(original: Original) -> Draft:
     expected: int | None = epochs * epoch_bytes
     if pipeline.graph_mode:
         title = "A tf.data pipeline that joins the graph anew in every epoch is never freed."
-        shared = not consumers and is_rebuilt and not _iterators_made(original, last)
+        shared = not consumers and is_rebuilt and not _iterators_made(recorded, last)
         if is_rebuilt and unattributed and not pipeline.feed:
             # The rest is in what the job's own functions refer to.
             expected = None
@@ -164,7 +164,7 @@ def kept_every_epoch(original: Original) -> Draft:
         before_loop, epoch = _add_graph_iterator(
             pipeline, before_loop, epoch, shared, _is_one_shot(consumers)
         )
-    elif original.finding.kind == "iterators-kept":
+    elif recorded.finding.kind == "iterators-kept":
         title = "Each tf.data iterator that is kept also keeps its buffers."
         before_loop = [*before_loop, "kept = []"]
         epoch += ["iterator = iter(dataset)", *_partial_read(pipeline, "next(iterator)")]
@@ -177,31 +177,31 @@ def kept_every_epoch(original: Original) -> Draft:
     return Draft(title, body, expected, pipeline.graph_mode)
 
 
-def _find_kept_pipeline(original: Original, consumers: list[Consumer]) -> tuple[Node, int]:
+def _find_kept_pipeline(recorded: RecordedFinding, consumers: list[Consumer]) -> tuple[Node, int]:
     """Return the last dataset of the pipeline that is kept, and how many copies were alive."""
     if consumers:
-        last = original.process.topology.nodes[consumers[0].node or 0]
-        alive = sum(_peak_alive(original, consumer.id) for consumer in consumers)
+        last = recorded.process.topology.nodes[consumers[0].node or 0]
+        alive = sum(_peak_alive(recorded, consumer.id) for consumer in consumers)
     else:
-        node = _find_stage(original).node
-        last = _find_last_dataset(original, node)
-        alive = _peak_alive(original, node.id)
-    if not alive and original.finding.growth:
-        alive = original.finding.growth.repetitions
+        node = _find_stage(recorded).node
+        last = _find_last_dataset(recorded, node)
+        alive = _peak_alive(recorded, node.id)
+    if not alive and recorded.finding.growth:
+        alive = recorded.finding.growth.repetitions
     return last, max(alive, 1)
 
 
-def _choose_epochs(original: Original, recorded: int, epoch_bytes: int) -> int:
+def _choose_epochs(recorded: RecordedFinding, job_epochs: int, epoch_bytes: int) -> int:
     """Choose a number of epochs that is quick and fits the budget, but adds up to a leak."""
     enough = math.ceil(_MIN_LEAK_BYTES / epoch_bytes)
     if enough > 30 * _MAX_EPOCHS:
         raise CannotRebuild(f"at {size(epoch_bytes)} a time, it would take too long to show")
-    min_epochs = min(max(recorded, DEFAULT_POLICY.fewest_repetitions + 2), _MIN_EPOCHS)
-    count = min(recorded, max(_MAX_EPOCHS, enough), original.budget // epoch_bytes)
-    return max(count, min_epochs, min(enough, 2 * recorded))
+    min_epochs = min(max(job_epochs, DEFAULT_POLICY.fewest_repetitions + 2), _MIN_EPOCHS)
+    count = min(job_epochs, max(_MAX_EPOCHS, enough), recorded.budget // epoch_bytes)
+    return max(count, min_epochs, min(enough, 2 * job_epochs))
 
 
-def _explained_bytes(usages: list[Usage]) -> int:
+def _explained_bytes(usages: list[StageUsage]) -> int:
     """Return the bytes that these stages account for, including the copies of graph constants."""
     total = 0
     for usage in set(usages):
@@ -239,27 +239,29 @@ def _add_graph_iterator(
     return [*before_loop, *_session(pipeline)], [*epoch, *iterator_lines, *read_lines]
 
 
-def _rebuild(original: Original, target: Target, last: Node, steps: int = _STEPS) -> _Pipeline:
+def _rebuild(
+    recorded: RecordedFinding, target: Target, last: Node, steps: int = _STEPS
+) -> _Pipeline:
     """Write the pipeline that ends at `last`, with enough data to fill the target stage.
 
     It is written twice: the first pass finds the number of steps, and the length of the sources
     depends on that.
     """
-    trial = StageWriter(original, target)
-    target_elements = trial.write(last, Request("dataset", steps)).target_elements
+    trial = StageWriter(recorded, target)
+    target_elements = trial.write(last, InputRequest("dataset", steps)).target_elements
     if trial.to_fill and target_elements:
         if trial.to_fill / target_elements > _MAX_STEPS:
             raise CannotRebuild("filling its cache would take too many steps")
         steps = math.ceil(trial.to_fill / target_elements)
-        if original.finding.kind not in NEVER_COMPLETE:
+        if recorded.finding.kind not in NEVER_COMPLETE:
             steps += 1  # a cache is complete once it has been read past its end
-    stages = StageWriter(original, target)
-    code = stages.write(last, Request("dataset", steps))
+    stages = StageWriter(recorded, target)
+    code = stages.write(last, InputRequest("dataset", steps))
     if code.window:
         code = code.then("flat_map", f"lambda *w: tf.data.Dataset.zip(w).batch({code.window})")
     feeds = stages.sources.feeds
     feed = ", {" + ", ".join(feeds) + "}" if feeds else ""
-    graph_mode = any(node.graph_mode for node in original.process.topology.upstream(last))
+    graph_mode = any(node.graph_mode for node in recorded.process.topology.upstream(last))
     return _Pipeline(stages.sources.setup, code, steps, feed, graph_mode)
 
 
@@ -301,23 +303,23 @@ def _session(pipeline: _Pipeline) -> list[str]:
     return ["session = tf.Session()"] if pipeline.graph_mode else []
 
 
-def _find_stage(original: Original) -> Usage:
+def _find_stage(recorded: RecordedFinding) -> StageUsage:
     """Return the stage that the finding names. Of several, return the closest in size."""
-    finding = original.finding
+    finding = recorded.finding
     found = []
-    for usage in original.stages.values():
+    for usage in recorded.stages.values():
         frames = usage.stage.call.frames
         line = frames[0].line if frames else None
         if (usage.name, line) == (finding.stage, finding.line):
             found.append(usage)
     if not found:
         raise CannotRebuild("the recording does not describe its pipeline")
-    return min(found, key=lambda usage: abs(usage.peak - original.held))
+    return min(found, key=lambda usage: abs(usage.peak - recorded.held))
 
 
-def _find_last_dataset(original: Original, node: Node) -> Node:
+def _find_last_dataset(recorded: RecordedFinding, node: Node) -> Node:
     """Return the nearest dataset downstream that the job iterated over, or else the furthest."""
-    topology = original.process.topology
+    topology = recorded.process.topology
     read = {consumer.node for consumer in topology.consumers}
     queue, seen = [node], {node.id}
     for current in queue:
@@ -335,23 +337,25 @@ def _find_last_dataset(original: Original, node: Node) -> Node:
     return top_level[-1] if top_level else queue[-1]
 
 
-def _iterators_made(original: Original, node: Node) -> int:
-    process = original.process
-    readers = (consumer.id for consumer in process.topology.consumers if consumer.node == node.id)
-    censuses = filter(None, map(process.timeline.censuses.get, readers))
+def _iterators_made(recorded: RecordedFinding, node: Node) -> int:
+    process = recorded.process
+    consumer_ids = (
+        consumer.id for consumer in process.topology.consumers if consumer.node == node.id
+    )
+    censuses = filter(None, map(process.timeline.censuses.get, consumer_ids))
     return sum(changes[-1][1].made for changes in censuses)
 
 
-def _is_finding_consumer(consumer: Consumer, original: Original) -> bool:
+def _is_finding_consumer(consumer: Consumer, recorded: RecordedFinding) -> bool:
     """Return whether the finding is about this consumer: it names no stage, and has its line."""
     lines = [frame.line for frame in consumer.call.frames[:1]]
-    return original.finding.stage is None and lines == [original.finding.line]
+    return recorded.finding.stage is None and lines == [recorded.finding.line]
 
 
 def _is_one_shot(consumers: list[Consumer]) -> bool:
     return any(consumer.call.name == "make_one_shot_iterator" for consumer in consumers)
 
 
-def _peak_alive(original: Original, subject: int) -> int:
+def _peak_alive(recorded: RecordedFinding, subject: int) -> int:
     """Return the peak number of live objects that a consumer or dataset node created."""
-    return max(round(max(original.process.timeline.alive(subject), default=0)), 0)
+    return max(round(max(recorded.process.timeline.alive(subject), default=0)), 0)

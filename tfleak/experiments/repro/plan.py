@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tfleak.analysis import DEFAULT_POLICY, Analysis
 from tfleak.experiments.repro import pipelines, recipes
-from tfleak.experiments.repro.script import CannotRebuild, Draft, Original, full_text
+from tfleak.experiments.repro.script import CannotRebuild, Draft, RecordedFinding, full_text
 from tfleak.experiments.repro.signature import Signature
 from tfleak.recording.events.supervisor import MIN_RETAINED_BYTES
 from tfleak.recording.streams import Recording
@@ -14,7 +14,7 @@ from tfleak.report import Finding
 from tfleak.report.words import size
 from tfleak.session import folders, reports
 
-_RECIPES: dict[str, Callable[[Original], Draft]] = {
+_RECIPES: dict[str, Callable[[RecordedFinding], Draft]] = {
     **dict.fromkeys(pipelines.ONE_STAGE_KINDS, pipelines.one_stage),
     "growing-stage": pipelines.growing_stage,
     "pipeline-rebuilt": pipelines.kept_every_epoch,
@@ -53,7 +53,7 @@ class Script:
 
 
 @dataclass(frozen=True)
-class Plan:
+class ReproPlan:
     verdict: str
     script: Script | None
     skipped: list[tuple[Finding, str]]  # findings that cannot be rebuilt, with the reasons
@@ -69,7 +69,7 @@ def read_worst_recording(folder: Path) -> Recording:
     return reports.read(ranks.get(worst or 0) or ranks[min(ranks)])
 
 
-def plan(recording: Recording, budget: int) -> Plan:
+def plan(recording: Recording, budget: int) -> ReproPlan:
     """Write a script for the worst finding that can be rebuilt, within `budget` bytes."""
     analysis = Analysis(recording)
     report = analysis.report
@@ -80,36 +80,36 @@ def plan(recording: Recording, budget: int) -> Plan:
             skipped.append((finding, _reason_for_no_recipe(finding)))
             continue
         try:
-            script = _write_script(Original(finding, evidence, budget))
+            script = _write_script(RecordedFinding(finding, evidence, budget))
         except CannotRebuild as reason:
             skipped.append((finding, str(reason)))
         else:
-            return Plan(report.verdict, script, skipped)
-    return Plan(report.verdict, None, skipped)
+            return ReproPlan(report.verdict, script, skipped)
+    return ReproPlan(report.verdict, None, skipped)
 
 
-def _write_script(original: Original) -> Script:
-    if not (original.signature.holders or original.signature.functions):
+def _write_script(recorded: RecordedFinding) -> Script:
+    if not (recorded.signature.holders or recorded.signature.functions):
         raise CannotRebuild(
             "the recording has neither its holder nor its native stack to check a script against"
         )
-    draft = _RECIPES[original.finding.kind](original)
+    draft = _RECIPES[recorded.finding.kind](recorded)
     expected, resized = draft.expected_bytes, None
-    min_retained = min(original.process.policy.least_retained, MIN_RETAINED_BYTES)
+    min_retained = min(recorded.process.policy.least_retained, MIN_RETAINED_BYTES)
     if expected is None:
         resized = "It has the cause alone, which leaks at its own size and not at the job's."
         min_retained = min(min_retained, DEFAULT_POLICY.least_leak)
-    elif expected < 0.9 * original.held:
+    elif expected < 0.9 * recorded.held:
         resized = f"It is scaled down to about {size(expected)}, to be small and quick."
-    elif expected > 1.1 * original.held:
+    elif expected > 1.1 * recorded.held:
         resized = f"It goes further than the job did, to about {size(expected)}."
     return Script(
-        full_text(draft, original, resized),
-        original.finding,
-        original.signature,
+        full_text(draft, recorded, resized),
+        recorded.finding,
+        recorded.signature,
         expected,
         resized,
-        "{}.{}".format(*original.version) if original.version else None,
+        "{}.{}".format(*recorded.version) if recorded.version else None,
         max(round(min_retained), 1),
     )
 

@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 
-from tfleak.experiments.repro.script import CannotRebuild, Draft, Original, indented, loop
+from tfleak.experiments.repro.script import CannotRebuild, Draft, RecordedFinding, indented, loop
 from tfleak.experiments.repro.signature import OWN_CODE
 from tfleak.recording.events import Argument
 from tfleak.recording.events.surveys import XLA
@@ -40,13 +40,13 @@ _SEQUENCE = [
 # Functions that are repeatedly traced or registered, and gradient tapes
 
 
-def retracing(original: Original) -> Draft:
+def retracing(recorded: RecordedFinding) -> Draft:
     """Write a script that calls one tf.function with an argument that keeps changing."""
-    repeats = original.repeats("trace")
-    traces = repeats[0].traces
+    repeated_calls = recorded.repeated_calls("trace")
+    traces = repeated_calls[0].traces
     arguments = traces.arguments if traces else []
     argument = max(arguments, key=lambda argument: argument.changes, default=None)
-    is_bounded = original.finding.kind == "traced-shapes"
+    is_bounded = recorded.finding.kind == "traced-shapes"
     kind = argument.kind if argument else "number"
     index = f"step % {_TRACES}" if is_bounded else "step"
     setup: list[str] = []
@@ -100,29 +100,32 @@ def _growing_shape(argument: Argument | None, index: str) -> str:
     return f"[{', '.join(lengths)}]"
 
 
-def function_rebuilt(original: Original) -> Draft:
+def function_rebuilt(recorded: RecordedFinding) -> Draft:
     """Write a script that creates a new tf.function or Dataset.map in every step."""
     setup = ["", "", "def compute(x):", *indented([*_TRACED_OPS, "return x"]), "", ""]
-    if any(repeat.traces and repeat.traces.for_dataset for repeat in original.repeats("trace")):
+    if any(
+        repeated.traces and repeated.traces.for_dataset
+        for repeated in recorded.repeated_calls("trace")
+    ):
         title = "Dataset.map is called in every step, and each call keeps its own graph."
-        variants = original.process.topology.variants.values()
+        variants = recorded.process.topology.variants.values()
         is_chained = any(node.id in node.inputs for nodes in variants for node in nodes)
         name, count = ("source", _TRACES // 3) if is_chained else ("dataset", _TRACES)
         setup.append("source = tf.data.Dataset.from_tensor_slices(tf.ones([4]))")
         step = [f"{name} = source.map(compute)", f"for element in {name}:", "    pass"]
     else:
         title = "A new tf.function is made in every step, and something of each is kept."
-        is_compiled = any(re.search(XLA, function) for function in original.signature.functions)
-        options = f", {original.jit_compile}=True" if is_compiled else ""
+        is_compiled = any(re.search(XLA, function) for function in recorded.signature.functions)
+        options = f", {recorded.jit_compile}=True" if is_compiled else ""
         name, count = "function", _TRACES
         step = [f"function = tf.function(lambda x: compute(x){options})", "function(tf.ones([]))"]
-    if OWN_CODE in original.signature.holders:
+    if OWN_CODE in recorded.signature.holders:
         setup.append("kept = []")
         step.append(f"kept.append({name})")
     return Draft(title, [*setup, *loop("step", count, step)])
 
 
-def gradient_registry(original: Original) -> Draft:
+def gradient_registry(recorded: RecordedFinding) -> Draft:
     """Write a script that repeatedly traces a tf.custom_gradient."""
     body = [
         "",
@@ -142,14 +145,14 @@ def gradient_registry(original: Original) -> Draft:
     return Draft(title, body)
 
 
-def py_function_rebuilt(original: Original) -> Draft:
+def py_function_rebuilt(recorded: RecordedFinding) -> Draft:
     """Write a script that calls from_generator or py_function in every step."""
-    first, graph_mode = original.repeats("py_function")[0], original.has_one_graph
+    first, graph_mode = recorded.repeated_calls("py_function")[0], recorded.has_one_graph
     step = ["rows = np.ones([512, 512], np.float32)  # what the function refers to"]
     if "generator" in first.activity.name and not graph_mode:
         title = "Each from_generator registers its function for good, with all that it refers to."
         signature = "output_signature=tf.TensorSpec([512], tf.float32)"
-        if original.is_before(2, 4):
+        if recorded.is_before(2, 4):
             signature = "tf.float32"
         step += [
             f"dataset = tf.data.Dataset.from_generator(lambda rows=rows: rows[:4], {signature})",
@@ -171,7 +174,7 @@ def py_function_rebuilt(original: Original) -> Draft:
     return Draft(title, [*setup, *loop("step", 60, step)], graph_mode=graph_mode)
 
 
-def open_tape(original: Original) -> Draft:
+def open_tape(recorded: RecordedFinding) -> Draft:
     step = [
         "loss = tf.reduce_sum(tf.tanh(variable))",
         "time.sleep(0.02)  # stands for the rest of a step",
@@ -188,11 +191,11 @@ def open_tape(original: Original) -> Draft:
 # TF1 graphs and sessions that grow
 
 
-def graph_growth(original: Original) -> Draft:
+def graph_growth(recorded: RecordedFinding) -> Draft:
     """Write a script that adds the same sort of op to the graph as the job did, in every step."""
     op_counts: Counter[str] = Counter()
-    for repeat in original.repeats("graph-op"):
-        op_counts += Counter(repeat.ops)
+    for repeated in recorded.repeated_calls("graph-op"):
+        op_counts += Counter(repeated.ops)
 
     def has_op(*prefixes: str) -> bool:
         return any(name.startswith(prefixes) for name in op_counts)
@@ -219,17 +222,17 @@ def graph_growth(original: Original) -> Draft:
     return Draft(title, [*setup, *_SESSION, *loop("step", 120, step)], graph_mode=True)
 
 
-def open_sessions(original: Original) -> Draft:
+def open_sessions(recorded: RecordedFinding) -> Draft:
     setup = ["variable = tf.Variable(tf.random.uniform([512, 512]))"]
     step = ["session = tf.InteractiveSession()", "session.run(variable.initializer)"]
-    if "Interactive" not in original.repeats("session")[0].activity.name:
+    if "Interactive" not in recorded.repeated_calls("session")[0].activity.name:
         setup.append("kept = []")
         step = ["session = tf.Session()", step[1], "kept.append(session)"]
     title = "Each session that is left open keeps its own copy of every variable."
     return Draft(title, [*setup, *loop("step", 60, step)], graph_mode=True)
 
 
-def open_partial_runs(original: Original) -> Draft:
+def open_partial_runs(recorded: RecordedFinding) -> Draft:
     step = [
         "handle = session.partial_run_setup([first, second], [x, y])",
         "session.partial_run(handle, first, {x: 1.0})  # `second` is never run",
@@ -248,17 +251,17 @@ def open_partial_runs(original: Original) -> Draft:
 # Memory that TensorFlow's native code keeps: kernels, XLA programs and tables
 
 
-def kernel_cache(original: Original) -> Draft:
-    steps = 16_000 if original.is_before(2, 5) else 2000  # kernels were far smaller before 2.5
+def kernel_cache(recorded: RecordedFinding) -> Draft:
+    steps = 16_000 if recorded.is_before(2, 5) else 2000  # kernels were far smaller before 2.5
     return Draft(
         "Eager execution caches a kernel for each new value of an op's attribute.",
         loop("step", steps, ["tf.random.uniform([2], seed=step)"]),
     )
 
 
-def xla_shapes(original: Original) -> Draft:
+def xla_shapes(recorded: RecordedFinding) -> Draft:
     body = [
-        f"@tf.function(input_signature=[tf.TensorSpec([None, 16])], {original.jit_compile}=True)",
+        f"@tf.function(input_signature=[tf.TensorSpec([None, 16])], {recorded.jit_compile}=True)",
         "def compute(x):",
         "    for _ in range(8):",
         "        x = tf.nn.softmax(tf.matmul(tf.matmul(x, x, transpose_b=True), x))",
@@ -270,7 +273,7 @@ def xla_shapes(original: Original) -> Draft:
     return Draft("XLA compiles a function for each new shape, and keeps every program.", body)
 
 
-def onednn_cache(original: Original) -> Draft:
+def onednn_cache(recorded: RecordedFinding) -> Draft:
     body = [
         "kernels = [tf.ones([3, 3, width, width + 1]) for width in range(1, 7)]",
         "",
@@ -288,8 +291,8 @@ def onednn_cache(original: Original) -> Draft:
     return Draft(title, body, environment={"TF_ENABLE_ONEDNN_OPTS": "1"})
 
 
-def lookup_tables(original: Original) -> Draft:
-    if not any(repeat.kind == "table" for repeat in original.process.repeats):
+def lookup_tables(recorded: RecordedFinding) -> Draft:
+    if not any(repeated.kind == "table" for repeated in recorded.process.repeated_calls):
         raise CannotRebuild("the recording does not say what sort of resource it is")
     body = [
         'keys = tf.constant(["word %d" % number for number in range(20000)])',
@@ -309,31 +312,31 @@ def lookup_tables(original: Original) -> Draft:
 # Memory that Keras leaves behind when it is called in a loop
 
 
-def keras_models(original: Original) -> Draft:
+def keras_models(recorded: RecordedFinding) -> Draft:
     trial = [*_BUILD_MODEL, _COMPILE_MODEL, "model.fit(data, data, verbose=0)"]
-    if OWN_CODE in original.signature.holders:
+    if OWN_CODE in recorded.signature.holders:
         body = [_KERAS_DATA, "kept = []", *loop("trial", 12, [*trial, "kept.append(model)"])]
     else:
         body = [_KERAS_DATA, *loop("trial", 20, [*trial, "gc.collect()"])]
     return Draft(
         "Each Keras model that is built in a loop leaves memory behind.",
         body,
-        graph_mode=original.has_one_graph,
+        graph_mode=recorded.has_one_graph,
     )
 
 
-def compile_in_loop(original: Original) -> Draft:
+def compile_in_loop(recorded: RecordedFinding) -> Draft:
     trial = [_COMPILE_MODEL, "model.train_on_batch(data, data)", "gc.collect()"]
     return Draft(
         "Each time that a Keras model is compiled, some of its old step is left behind.",
         [_KERAS_DATA, *_BUILD_MODEL, *loop("trial", 50, trial)],
-        graph_mode=original.has_one_graph,
+        graph_mode=recorded.has_one_graph,
     )
 
 
-def keras_call_in_loop(original: Original) -> Draft:
-    name = original.repeats("fit", "evaluate", "predict")[0].kind
-    if not any(repeat.kind == "py_function" for repeat in original.process.repeats):
+def keras_call_in_loop(recorded: RecordedFinding) -> Draft:
+    name = recorded.repeated_calls("fit", "evaluate", "predict")[0].kind
+    if not any(repeated.kind == "py_function" for repeated in recorded.process.repeated_calls):
         raise CannotRebuild("what the call leaves depends on the model and its data")
     return Draft(
         f"Each call of a Keras model's {name}() on a Sequence registers functions for good.",

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from tfleak.analysis import Evidence, Process, Repeat, Usage
+from tfleak.analysis import Evidence, Process, RepeatedCall, StageUsage
 from tfleak.experiments.repro.signature import Signature, signature_of
 from tfleak.report import Finding
 from tfleak.report.words import size
@@ -74,7 +74,7 @@ class Draft:
 
 
 @dataclass(frozen=True)
-class Original:
+class RecordedFinding:
     """The finding to reproduce, and the recorded process in which it was found."""
 
     finding: Finding
@@ -86,7 +86,7 @@ class Original:
         return self.evidence.process
 
     @property
-    def stages(self) -> Mapping[int, Usage]:
+    def stages(self) -> Mapping[int, StageUsage]:
         return self.evidence.stages
 
     @property
@@ -122,15 +122,17 @@ class Original:
         """Return whether the job's TensorFlow is known to be older than this version."""
         return self.version is not None and self.version < (major, minor)
 
-    def is_filling(self, usage: Usage) -> bool:
+    def is_filling(self, usage: StageUsage) -> bool:
         """Return whether a stage is still growing and has not neared its ceiling."""
         is_below_ceiling = usage.ceiling is None or usage.peak < _FULL_SHARE * usage.ceiling
         return is_below_ceiling and self.evidence.is_climbing(usage)
 
-    def repeats(self, *kinds: str) -> list[Repeat]:
+    def repeated_calls(self, *kinds: str) -> list[RepeatedCall]:
         """Return the repeated calls of these kinds on the finding's line, most frequent first."""
-        of_kind = (repeat for repeat in self.process.repeats if repeat.activity.kind in kinds)
-        found = [repeat for repeat in of_kind if repeat.frame.line == self.finding.line]
+        of_kind = (
+            repeated for repeated in self.process.repeated_calls if repeated.activity.kind in kinds
+        )
+        found = [repeated for repeated in of_kind if repeated.frame.line == self.finding.line]
         if not found:
             raise CannotRebuild("the recording does not say what its line did")
         return found
@@ -157,7 +159,7 @@ def report_lines(variable: str, count: int) -> list[str]:
     return [f"if {variable} % {every} == 0:", f"    {call}"]
 
 
-def full_text(draft: Draft, original: Original, resized: str | None) -> str:
+def full_text(draft: Draft, recorded: RecordedFinding, resized: str | None) -> str:
     """Return the script: a docstring, imports, the helpers that it calls, and the draft's code."""
     body = "\n".join(draft.body)
     helpers = [text.strip() for name, text in _HELPERS.items() if re.search(rf"\b{name}\(", body)]
@@ -166,16 +168,16 @@ def full_text(draft: Draft, original: Original, resized: str | None) -> str:
         start.insert(0, "folder = tempfile.TemporaryDirectory()")
     code = "\n\n\n".join([*helpers, "\n".join([*start, "", body])])
     code = re.sub(r"\n{4,}", "\n\n\n", code)
-    docstring = _docstring(draft, original, resized)
-    return f"{docstring}\n\n{_imports(code, draft, original)}\n\n\n{code}\n"
+    docstring = _docstring(draft, recorded, resized)
+    return f"{docstring}\n\n{_imports(code, draft, recorded)}\n\n\n{code}\n"
 
 
-def _docstring(draft: Draft, original: Original, resized: str | None) -> str:
-    version = " on TensorFlow {}.{}".format(*original.version) if original.version else ""
-    verb = "grew by" if original.finding.verdict == "leak" else "held"
+def _docstring(draft: Draft, recorded: RecordedFinding, resized: str | None) -> str:
+    version = " on TensorFlow {}.{}".format(*recorded.version) if recorded.version else ""
+    verb = "grew by" if recorded.finding.verdict == "leak" else "held"
     origin = (
         f"Written by `tfleak repro` from the recording of a job that {verb} "
-        f"{size(original.held)} this way{version}. The data is synthetic. It prints its resident "
+        f"{size(recorded.held)} this way{version}. The data is synthetic. It prints its resident "
         "memory (RSS, on Linux) as it runs."
     )
     if resized:
@@ -183,7 +185,7 @@ def _docstring(draft: Draft, original: Original, resized: str | None) -> str:
     return f'"""{textwrap.fill(draft.title, 88)}\n\n{textwrap.fill(origin, 88)}\n"""'
 
 
-def _imports(code: str, draft: Draft, original: Original) -> str:
+def _imports(code: str, draft: Draft, recorded: RecordedFinding) -> str:
     lines = [f"import {name}" for name in _MODULES if re.search(rf"\b{name}\.\w", code)]
     for name, value in draft.environment.items():
         lines += ["", f'os.environ["{name}"] = "{value}"']
@@ -192,7 +194,7 @@ def _imports(code: str, draft: Draft, original: Original) -> str:
         lines.append("import numpy as np")
     if draft.graph_mode:
         lines += ["import tensorflow.compat.v1 as tf", "", "tf.disable_eager_execution()"]
-    elif original.is_before(2, 0):
+    elif recorded.is_before(2, 0):
         lines += ["import tensorflow as tf", "", "tf.compat.v1.enable_eager_execution()"]
     else:
         lines.append("import tensorflow as tf")

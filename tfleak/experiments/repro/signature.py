@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from tfleak.analysis import Process, Repeat
+from tfleak.analysis import Process, RepeatedCall
 from tfleak.report import Finding
 
 OWN_CODE = "a collection in the Python code"
@@ -61,30 +61,30 @@ class Signature:
 
 
 def signature_of(finding: Finding, process: Process) -> Signature:
-    on_line = [repeat for repeat in process.repeats if finding.line in _lines(repeat)]
-    python_holder = process.holder_of({repeat.activity.id for repeat in on_line})
-    holders = [OWN_CODE] if finding.kept_by or python_holder else []
+    on_line = [repeated for repeated in process.repeated_calls if finding.line in _lines(repeated)]
+    keeper = process.keeper_of({repeated.activity.id for repeated in on_line})
+    holders = [OWN_CODE] if finding.kept_by or keeper else []
     if finding.kind in _HOLDER_BY_FINDING_KIND:
         holders.append(_HOLDER_BY_FINDING_KIND[finding.kind])
     elif finding.stage:
         holders.append(f"the stage `{finding.stage}`")
     # A model's gradients are registered where it is trained, and not where it is built.
-    gradients = [repeat for repeat in process.repeats if repeat.kind == "gradient"]
+    gradients = [repeated for repeated in process.repeated_calls if repeated.kind == "gradient"]
     accumulating = {
-        repeat.kind for repeat in (*on_line, *gradients) if _accumulates(process, repeat)
+        repeated.kind for repeated in (*on_line, *gradients) if _accumulates(process, repeated)
     }
     holders += [name for kind, name in _HOLDER_BY_ACTIVITY.items() if kind in accumulating]
     return Signature(holders, _allocating_functions(finding, process))
 
 
-def _accumulates(process: Process, repeat: Repeat) -> bool:
+def _accumulates(process: Process, repeated: RepeatedCall) -> bool:
     """Return whether most of the objects that a repeated call created stayed alive."""
-    least_alive = max(process.policy.fewest_rises, _ALIVE_SHARE * repeat.count)
-    return max(repeat.alive) >= least_alive
+    least_alive = max(process.policy.fewest_rises, _ALIVE_SHARE * repeated.count)
+    return max(repeated.alive) >= least_alive
 
 
-def _lines(repeat: Repeat) -> set[int]:
-    return {repeat.frame.line, repeat.written_call.frames[0].line}
+def _lines(repeated: RepeatedCall) -> set[int]:
+    return {repeated.frame.line, repeated.written_call.frames[0].line}
 
 
 def _allocating_functions(finding: Finding, process: Process) -> list[str]:

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from tfleak.experiments.repro import elements
 from tfleak.experiments.repro.dataset_code import ENDLESS, DatasetCode, source
-from tfleak.experiments.repro.elements import INDEX, Element, Part
+from tfleak.experiments.repro.elements import INDEX, Element, SyntheticTensor
 from tfleak.experiments.repro.measurements import Measurements, positive_argument
-from tfleak.experiments.repro.script import Original
+from tfleak.experiments.repro.script import RecordedFinding
 from tfleak.recording import events
 from tfleak.recording.events import Node
 from tfleak.report.words import MIB
@@ -28,16 +28,16 @@ class SourceWriter:
     In every method, `need` is the number of elements to produce if the recording does not say.
     """
 
-    def __init__(self, original: Original, measurements: Measurements) -> None:
-        self._original, self._measurements = original, measurements
+    def __init__(self, recorded: RecordedFinding, measurements: Measurements) -> None:
+        self._recorded, self._measurements = recorded, measurements
         self.setup: list[str] = []  # code that goes before the pipeline and any loop around it
         self.feeds: list[str] = []  # the entries of the initializer's feed_dict
         self._names_used = 0
 
     def indices(self, node: Node, name: str, need: int) -> DatasetCode:
         """Write a Dataset.range that is as long as the recorded dataset."""
-        process = self._original.process
-        lengths = [process.arithmetic.cardinality(n) for n in process.topology.variants[node.id]]
+        process = self._recorded.process
+        lengths = [process.exact_sizes.cardinality(n) for n in process.topology.variants[node.id]]
         if events.ENDLESS in lengths:
             endless = source(name, "Dataset.range", 1000, element=INDEX, count=ENDLESS)
             return endless.then("repeat")
@@ -88,7 +88,7 @@ class SourceWriter:
             "",
         ]
         signature = [f"output_signature={elements.as_specs(element)}"]
-        if self._original.is_before(2, 4):
+        if self._recorded.is_before(2, 4):
             signature = [elements.as_dtypes(element), elements.as_shapes(element)]
         return source(
             name, "Dataset.from_generator", function, *signature, element=element, count=need
@@ -113,7 +113,7 @@ class SourceWriter:
         if buffer:
             if measurements.is_target(reader):
                 buffer = measurements.scaled(reader, buffer, 1)
-            buffer = min(buffer, self._original.budget)
+            buffer = min(buffer, self._recorded.budget)
             arguments.append(f"buffer_size={buffer}")
             if measurements.is_target(reader):
                 # Only the filled part of a buffer is resident, so the file must be as large.
@@ -131,7 +131,7 @@ class SourceWriter:
             dataset,
             path if files == 1 else f"[{path}] * {files}",
             *arguments,
-            element=(Part("string", (), length=length),),
+            element=(SyntheticTensor("string", (), length=length),),
             count=records * files,
         )
 

@@ -19,7 +19,7 @@ from tfleak.experiments.repro.measurements import (
     Target,
     positive_argument,
 )
-from tfleak.experiments.repro.script import CannotRebuild, Original, indented
+from tfleak.experiments.repro.script import CannotRebuild, RecordedFinding, indented
 from tfleak.experiments.repro.source_writer import SourceWriter, is_reader
 from tfleak.recording.events import AUTOTUNE, Node
 from tfleak.recording.events.pipelines import BATCHES, INTERLEAVES, MAPS, SHUFFLES, SOURCES
@@ -40,7 +40,7 @@ _LARGER_THAN_RECORDED = 1.2  # a shuffle that held this many times its size was 
 
 
 @dataclass(frozen=True)
-class Request:
+class InputRequest:
     """What a stage requires of the dataset that it reads from."""
 
     name: str  # the variable to assign the dataset to
@@ -53,14 +53,14 @@ class Request:
 class StageWriter:
     """Writes a pipeline recursively, from its last stage back to its sources."""
 
-    def __init__(self, original: Original, target: Target) -> None:
-        self._original, self._target = original, target
-        self._topology = original.process.topology
-        self._measurements = Measurements(original, target)
-        self.sources = SourceWriter(original, self._measurements)
+    def __init__(self, recorded: RecordedFinding, target: Target) -> None:
+        self._recorded, self._target = recorded, target
+        self._topology = recorded.process.topology
+        self._measurements = Measurements(recorded, target)
+        self.sources = SourceWriter(recorded, self._measurements)
         self.to_fill = 0  # how many elements must be read to fill the target, if it is a cache
         self._written = self._branches = 0
-        self._writers: dict[str, Callable[[Node, Request], DatasetCode]] = {
+        self._writers: dict[str, Callable[[Node, InputRequest], DatasetCode]] = {
             **dict.fromkeys(PASS_THROUGH_OPS, self._pass_through),
             **dict.fromkeys((*MAPS, "Scan"), self._map),
             **dict.fromkeys(SHUFFLES, self._shuffle),
@@ -74,20 +74,20 @@ class StageWriter:
             "GroupByWindow": self._group_by_window,
         }
 
-    def write(self, node: Node, request: Request) -> DatasetCode:
+    def write(self, node: Node, request: InputRequest) -> DatasetCode:
         """Return the code for `node` and everything upstream of it."""
         self._written += 1
         if self._written > _MAX_STAGES:
             raise CannotRebuild(f"its pipeline has more than {_MAX_STAGES} stages")
         request = replace(request, need=max(request.need, 1), path=(*request.path, node.id))
         code = self._write_stage(node, request)
-        if bytes_of(code.element) > 1.1 * self._original.budget:
+        if bytes_of(code.element) > 1.1 * self._recorded.budget:
             raise CannotRebuild(f"one element alone takes {size(bytes_of(code.element))}")
         if self._measurements.is_target(node) and not code.copies:
             code = code.as_target()
         return code
 
-    def _write_stage(self, node: Node, request: Request) -> DatasetCode:
+    def _write_stage(self, node: Node, request: InputRequest) -> DatasetCode:
         if node.op in SOURCES:
             return self.sources.arrays(node, request.name, request.need, request.given)
         if node.op in ("Range", "Random"):
@@ -98,7 +98,9 @@ class StageWriter:
             raise CannotRebuild("tfleak cannot write a stage of that sort")
         return self._match_recorded_element(node, self._write_input(node, request))
 
-    def _write_input(self, node: Node, request: Request, need: float | None = None) -> DatasetCode:
+    def _write_input(
+        self, node: Node, request: InputRequest, need: float | None = None
+    ) -> DatasetCode:
         """Write the node's input, or a synthetic source if no input was recorded."""
         if need is not None:
             request = replace(request, need=math.ceil(need))
@@ -116,7 +118,7 @@ class StageWriter:
         code = self.sources.indices(node, request.name, request.need)
         return self._match_recorded_element(node, code) if node.op in PASS_THROUGH_OPS else code
 
-    def _inputs(self, node: Node, request: Request) -> list[Node]:
+    def _inputs(self, node: Node, request: InputRequest) -> list[Node]:
         """Return the node's inputs that have not been visited yet.
 
         The graph can have cycles: a loop can build a dataset on the one that the same line built
@@ -126,7 +128,7 @@ class StageWriter:
             usable = []
             for node_id in ids:
                 if node_id in self._topology.nodes and node_id not in request.path:
-                    usable.append(self._measurements.node(node_id))
+                    usable.append(self._measurements.largest_variant(node_id))
             if usable:
                 return usable
         return []
@@ -149,7 +151,7 @@ class StageWriter:
     def _option(self, node: Node, name: str) -> list[str]:
         """Return the code for a keyword argument in a list, which is empty if it was not set."""
         if node.arguments.get(name) == AUTOTUNE:
-            module = "tf.data.experimental" if self._original.is_before(2, 4) else "tf.data"
+            module = "tf.data.experimental" if self._recorded.is_before(2, 4) else "tf.data"
             return [f"{name}={module}.AUTOTUNE"]
         value = positive_argument(node, name)
         return [f"{name}={min(value, _MAX_KEYS)}"] if value else []
@@ -165,7 +167,7 @@ class StageWriter:
             return code.then("take", f"{max(count // epochs, 1)} * (epoch + 1)", count=count)
         return code.cut_to(count)
 
-    def _map(self, node: Node, request: Request) -> DatasetCode:
+    def _map(self, node: Node, request: InputRequest) -> DatasetCode:
         measurements, element = self._measurements, self._measurements.element(node)
         options = self._option(node, "num_parallel_calls")
         calls = 0
@@ -176,7 +178,7 @@ class StageWriter:
             options = [f"num_parallel_calls={calls}"]
         return self._write_input(node, request, request.need + calls).mapped(element, *options)
 
-    def _pass_through(self, node: Node, request: Request) -> DatasetCode:
+    def _pass_through(self, node: Node, request: InputRequest) -> DatasetCode:
         """Write a stage that passes on, drops or repeats elements without buffering them."""
         count = positive_argument(node, "count")
         if node.op == "Take" and count:
@@ -210,7 +212,7 @@ class StageWriter:
         # reflect the elements that they drop.
         return code
 
-    def _shuffle(self, node: Node, request: Request) -> DatasetCode:
+    def _shuffle(self, node: Node, request: InputRequest) -> DatasetCode:
         is_target = self._measurements.is_target(node)
         capacity, filled = self._shuffle_sizes(node, request)
         ran_out_of_data = filled < _FULL_SHARE * capacity
@@ -230,7 +232,7 @@ class StageWriter:
         fused = f"tf.data.experimental.shuffle_and_repeat({buffer_size}, {times})"
         return code.then("apply", fused, count=max(code.count, 1) * (times or ENDLESS))
 
-    def _shuffle_sizes(self, node: Node, request: Request) -> tuple[int, int]:
+    def _shuffle_sizes(self, node: Node, request: InputRequest) -> tuple[int, int]:
         """Return the job's buffer size for a shuffle, and how many elements it comes to hold."""
         held = self._measurements.held_elements(node)
         capacity = positive_argument(node, "buffer_size")
@@ -239,7 +241,7 @@ class StageWriter:
         capacity = capacity or request.need
         if not self._is_filling_to_a_ceiling(node):
             return capacity, min(held or capacity, capacity)
-        ceiling = self._original.process.arithmetic.capacity(node)
+        ceiling = self._recorded.process.exact_sizes.capacity(node)
         if ceiling and ceiling.elements:
             return capacity, ceiling.elements
         return capacity, capacity
@@ -259,13 +261,13 @@ class StageWriter:
 
     def _is_filling_to_a_ceiling(self, node: Node) -> bool:
         usage = self._measurements.usage(node)
-        return self._original.is_filling(usage) and bool(usage.ceiling)
+        return self._recorded.is_filling(usage) and bool(usage.ceiling)
 
     def _scaled_count(self, node: Node, count: int) -> int:
         """Return how many elements the script's stage should hold where the job's held `count`."""
         return self._measurements.scaled(node, count, self._element_bytes(node))
 
-    def _prefetch(self, node: Node, request: Request) -> DatasetCode:
+    def _prefetch(self, node: Node, request: InputRequest) -> DatasetCode:
         is_target = self._measurements.is_target(node)
         requested = positive_argument(node, "buffer_size")
         if not requested and not is_target:
@@ -287,7 +289,7 @@ class StageWriter:
             code = code.with_comment(f"The job asked for {requested or 'AUTOTUNE'}.")
         return code
 
-    def _cache(self, node: Node, request: Request) -> DatasetCode:
+    def _cache(self, node: Node, request: InputRequest) -> DatasetCode:
         measurements = self._measurements
         if node.arguments.get("to_file"):  # it holds no memory
             return self._write_input(node, request)
@@ -299,13 +301,13 @@ class StageWriter:
             # The bytes of tiny elements are mostly the allocator's rounding, so go by their count.
             held = measurements.held_elements(node) or held
         self.to_fill = count = measurements.scaled(node, held, 1)
-        is_complete = self._original.finding.kind not in NEVER_COMPLETE
-        if self._target.grows_over or (is_complete and not self._original.is_filling(usage)):
+        is_complete = self._recorded.finding.kind not in NEVER_COMPLETE
+        if self._target.grows_over or (is_complete and not self._recorded.is_filling(usage)):
             code = self._write_input(node, request, count)
             return self._limit_target_input(node, code, count).then("cache")
         return self._write_input(node, request, 2 * count).then("cache")
 
-    def _batch(self, node: Node, request: Request) -> DatasetCode:
+    def _batch(self, node: Node, request: InputRequest) -> DatasetCode:
         measurements = self._measurements
         window = request.given.window if request.given else 0
         rows = self._batch_size(node) or window or _DEFAULT_BATCH_SIZE
@@ -319,7 +321,7 @@ class StageWriter:
             fused = f"tf.data.experimental.map_and_batch({function}, {calls})"
             return replace(code, element=element, is_flat=True).batched(rows, "apply", fused)
         is_dense = all(part.layout == "dense" for part in code.element)
-        if node.op == "PaddedBatch" and is_dense and not self._original.is_before(2, 2):
+        if node.op == "PaddedBatch" and is_dense and not self._recorded.is_before(2, 2):
             return self._match_recorded_element(
                 node, code.batched(rows, "padded_batch", rows, *options)
             )
@@ -327,7 +329,7 @@ class StageWriter:
         code = code.batched(rows, "batch", rows, *options)
         return self._match_recorded_element(node, code) if node.op == "PaddedBatch" else code
 
-    def _unbatch(self, node: Node, request: Request) -> DatasetCode:
+    def _unbatch(self, node: Node, request: InputRequest) -> DatasetCode:
         code = self._write_input(node, request)
         leading = {part.shape[:1] for part in code.element}
         if len(leading) > 1 or leading <= {(), (0,)}:
@@ -342,7 +344,7 @@ class StageWriter:
         rows = max(round((self._measurements.bytes_out(node) or 0) / bytes_of(element)), 1)
         return code.batched(rows, "batch", rows)
 
-    def _window(self, node: Node, request: Request) -> DatasetCode:
+    def _window(self, node: Node, request: InputRequest) -> DatasetCode:
         requested = positive_argument(node, "size") or _DEFAULT_BATCH_SIZE
         length = self._measurements.scaled(node, requested, 1)
         shift = max((positive_argument(node, "shift") or requested) * length // requested, 1)
@@ -360,7 +362,7 @@ class StageWriter:
             window=length,
         )
 
-    def _group_by_window(self, node: Node, request: Request) -> DatasetCode:
+    def _group_by_window(self, node: Node, request: InputRequest) -> DatasetCode:
         """Write a group_by_window or bucket_by_sequence_length stage."""
         keys, window_size = self._keys_and_window_size(node, request)
         code = self._write_input(node, request, (request.need + keys) * window_size)
@@ -371,7 +373,7 @@ class StageWriter:
             code = code.as_target()
         return self._match_recorded_element(node, code.then("map", "lambda index, batch: batch"))
 
-    def _keys_and_window_size(self, node: Node, request: Request) -> tuple[int, int]:
+    def _keys_and_window_size(self, node: Node, request: InputRequest) -> tuple[int, int]:
         """Return the number of keys and the window size with which a grouping holds as much.
 
         Neither is recorded. The script cycles through its keys, which fills all windows together,
@@ -405,17 +407,17 @@ class StageWriter:
             method = "group_by_window"
             reduce = f"lambda key, window: window.batch({window_size})"
             arguments = [f"lambda index, _: index % {keys}", reduce, str(window_size)]
-        if self._original.is_before(2, 6):
+        if self._recorded.is_before(2, 6):
             return "apply", [f"tf.data.experimental.{method}({', '.join(arguments)})"]
         return method, arguments
 
-    def _interleave(self, node: Node, request: Request) -> DatasetCode:
+    def _interleave(self, node: Node, request: InputRequest) -> DatasetCode:
         """Write an interleave or flat_map, or a generator or file dataset built on one."""
         inner = [child for child in self._topology.inner(node) if child.id not in request.path]
         if not inner:
             code = self._write_input(node, request)
             return code.mapped(self._measurements.element(node))
-        last = self._measurements.node(inner[-1].id)
+        last = self._measurements.largest_variant(inner[-1].id)
         if last.op == "Generator":
             return self.sources.generator(node, request.name, request.need)
         if is_reader(last):
@@ -423,15 +425,17 @@ class StageWriter:
             return self.sources.files(node, last, request.name, request.need, files)
         return self._interleave_with_function(node, last, request)
 
-    def _count_files(self, node: Node, request: Request) -> int:
+    def _count_files(self, node: Node, request: InputRequest) -> int:
         """Return how many files a file dataset reads, and at least as many as it keeps open."""
         files = positive_argument(node, "cycle_length") or 1
         inputs = self._inputs(node, request)
         if inputs:
-            files = max(files, self._original.process.arithmetic.cardinality(inputs[0]) or 0)
+            files = max(files, self._recorded.process.exact_sizes.cardinality(inputs[0]) or 0)
         return files
 
-    def _interleave_with_function(self, node: Node, last: Node, request: Request) -> DatasetCode:
+    def _interleave_with_function(
+        self, node: Node, last: Node, request: InputRequest
+    ) -> DatasetCode:
         """Write an interleave or flat_map whose function builds the pipeline ending at `last`."""
         cycle = positive_argument(node, "cycle_length") or 1
         if node.op != "FlatMap" and self._measurements.is_target(node):
@@ -440,7 +444,7 @@ class StageWriter:
         self._branches += 1
         function = f"open_input{self._branches}"
         need = max(math.ceil(request.need / max(min(outer.count, cycle), 1)), _DEFAULT_BATCH_SIZE)
-        inner_code = self.write(last, Request("inner", need, outer, request.path))
+        inner_code = self.write(last, InputRequest("inner", need, outer, request.path))
         definition = [f"def {function}(*element):", *indented([*inner_code.lines, "return inner"])]
         outer = replace(outer, lines=(*outer.lines, "", "", *definition, "", ""))
         if node.op == "FlatMap":
@@ -468,7 +472,7 @@ class StageWriter:
         options += self._option(node, "num_parallel_calls")
         return options
 
-    def _merge(self, node: Node, request: Request) -> DatasetCode:
+    def _merge(self, node: Node, request: InputRequest) -> DatasetCode:
         """Write a zip, concatenate or sample_from_datasets stage, and each of its inputs."""
         inputs = self._inputs(node, request)
         if node.op == "DirectedInterleave":  # the first input only chooses among the others
@@ -512,7 +516,7 @@ class StageWriter:
             if not first.target_elements:
                 target_elements *= _second_input_share(branches)
         else:
-            module = "experimental" if self._original.is_before(2, 7) else "Dataset"
+            module = "experimental" if self._recorded.is_before(2, 7) else "Dataset"
             function = f"{module}.sample_from_datasets"
             merged = source(name, function, f"[{names}]", element=first.element, count=count)
             target_elements /= len(branches)

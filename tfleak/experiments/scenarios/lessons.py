@@ -57,9 +57,9 @@ class _Runs:
         return self[name].report.verdict == "leak"
 
 
-def lesson(family: str, results: Sequence[Result], mib: float) -> list[str]:
+def lesson(family: str, results: Sequence[Result], size_mib: float) -> list[str]:
     """Return a family's answer, up to the first sentence that needs a variant that did not run."""
-    runs = _Runs({result.variant.name: result for result in results if result.ran}, mib * MIB)
+    runs = _Runs({result.variant.name: result for result in results if result.ran}, size_mib * MIB)
     sentences = []
     try:
         for sentence in _LESSONS[family](runs):

@@ -33,27 +33,29 @@ class Scale:
 def data_mib(family: Family, scale: Scale) -> float:
     """Return a family's data size in MiB. Raise Misuse if it is too small or would not fit."""
     default = family.default_mib
-    mib = scale.bytes / MIB if scale.bytes else default * scale.factor
-    if mib < default / _MAX_REDUCTION:
+    size_mib = scale.bytes / MIB if scale.bytes else default * scale.factor
+    if size_mib < default / _MAX_REDUCTION:
         raise Misuse(
             f"{family.name} needs a --size of at least {size(default * MIB / _MAX_REDUCTION)}."
         )
     free_disk = shutil.disk_usage(tempfile.gettempdir()).free
     free_memory = MemoryLimit().free()
-    _check_room(family, mib, "memory", family.memory_factor, _TENSORFLOW_BYTES, free_memory)
-    _check_room(family, mib, f"space in {tempfile.gettempdir()}", family.disk_factor, 0, free_disk)
-    return mib
+    _check_room(family, size_mib, "memory", family.memory_factor, _TENSORFLOW_BYTES, free_memory)
+    _check_room(
+        family, size_mib, f"space in {tempfile.gettempdir()}", family.disk_factor, 0, free_disk
+    )
+    return size_mib
 
 
 def _check_room(
-    family: Family, mib: float, resource: str, factor: int, fixed_bytes: int, free_bytes: int
+    family: Family, size_mib: float, resource: str, factor: int, fixed_bytes: int, free_bytes: int
 ) -> None:
     """Raise Misuse unless `fixed_bytes` and `factor` times the data fit in `free_bytes`."""
-    needed = fixed_bytes + factor * mib * MIB
+    needed = fixed_bytes + factor * size_mib * MIB
     if needed <= free_bytes:
         return
     message = (
-        f"With {size(mib * MIB)} of data, {family.name} needs about {size(needed)} of"
+        f"With {size(size_mib * MIB)} of data, {family.name} needs about {size(needed)} of"
         f" {resource}, and {size(free_bytes)} is free."
     )
     largest = (free_bytes - fixed_bytes) / factor
@@ -76,11 +78,11 @@ def tensorflow_version(python: str) -> tuple[int, ...]:
 def run_family(
     family: Family,
     python: str,
-    mib: float,
+    size_mib: float,
     output: Path | None,
     on_start: Callable[[Variant], None],
 ) -> Iterator[Result]:
-    """Run each variant with `mib` MiB of data, and yield its result.
+    """Run each variant with `size_mib` MiB of data, and yield its result.
 
     The first variant's folder is the family's folder, and the others' folders are inside it.
     """
@@ -89,16 +91,16 @@ def run_family(
         on_start(variant)
         if family_folder is None:
             result = _run_variant(
-                variant, python, mib, output or folders.default_folder(family.name)
+                variant, python, size_mib, output or folders.default_folder(family.name)
             )
             family_folder = result.folder
         else:
-            result = _run_variant(variant, python, mib, family_folder / variant.name)
+            result = _run_variant(variant, python, size_mib, family_folder / variant.name)
         yield result
 
 
-def _run_variant(variant: Variant, python: str, mib: float, output: Path) -> Result:
-    arguments = [] if mib == variant.default_mib else [f"{mib:g}"]
+def _run_variant(variant: Variant, python: str, size_mib: float, output: Path) -> Result:
+    arguments = [] if size_mib == variant.default_mib else [f"{size_mib:g}"]
     command = Command([python, variant.script.name, *arguments], variant.name)
     options = Options(output, max_memory=MemoryLimit().free(), directory=str(variant.script.parent))
     run = rerun(command, options)

@@ -48,32 +48,37 @@ _GPU_COLUMNS: dict[str, Callable[[Result], str | None]] = {
 }
 
 
-def summarize(family: Family, results: Sequence[Result], mib: float) -> Summary:
-    figures = {}
-    for name, figure in _COLUMNS.items():
+def summarize(family: Family, results: Sequence[Result], size_mib: float) -> Summary:
+    formatters = {}
+    for name, format_cell in _COLUMNS.items():
         if name not in _FAMILIES_BY_COLUMN or family.name in _FAMILIES_BY_COLUMN[name]:
-            figures[name] = figure
-    rows = [_row(result, figures.values()) for result in results]
+            formatters[name] = format_cell
+    rows = [_row(result, formatters.values()) for result in results]
     version = results[0].report.environment.get("tensorflow", "of an unknown version")
     return Summary(
         title=f"{family.name}: {family.question}",
-        setting=f"TensorFlow {version}, {size(mib * MIB)} of data. Peak is what the job added to"
-        " the process after importing TensorFlow.",
-        columns=("variant", "", "verdict", *figures),
+        setting=f"TensorFlow {version}, {size(size_mib * MIB)} of data. Peak is what the job added"
+        " to the process after importing TensorFlow.",
+        columns=("variant", "", "verdict", *formatters),
         rows=rows,
         variants=[f"`{variant.name}`: {variant.summary}" for variant in family.variants],
-        lesson=lesson(family.name, results, mib),
+        lesson=lesson(family.name, results, size_mib),
         surprises=[_describe_surprise(result) for result in results if not result.is_as_expected],
         gpu=_gpu_side(results) if family.name == "tensor-slices" else None,
     )
 
 
-def _row(result: Result, figures: Iterable[Callable[[Result], str | None]]) -> tuple[str, ...]:
+def _row(result: Result, formatters: Iterable[Callable[[Result], str | None]]) -> tuple[str, ...]:
     name = result.variant.name
     role = "trap" if result.variant.is_trap else "remedy"
     if not result.ran:
-        return (name, role, "failed", *("-" for _ in figures))
-    return (name, role, result.report.verdict, *(figure(result) or "-" for figure in figures))
+        return (name, role, "failed", *("-" for _ in formatters))
+    return (
+        name,
+        role,
+        result.report.verdict,
+        *(format_cell(result) or "-" for format_cell in formatters),
+    )
 
 
 def _gpu_side(results: Sequence[Result]) -> GpuSide | None:
@@ -89,7 +94,10 @@ def _gpu_side(results: Sequence[Result]) -> GpuSide | None:
         " nvidia-smi shows. Early is the first half of the steps, and late is the last quarter.",
         columns=("variant", *_GPU_COLUMNS),
         rows=[
-            (result.variant.name, *(figure(result) or "-" for figure in _GPU_COLUMNS.values()))
+            (
+                result.variant.name,
+                *(format_cell(result) or "-" for format_cell in _GPU_COLUMNS.values()),
+            )
             for result in on_a_gpu
         ],
         lesson=gpu_lesson(results),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import NamedTuple
 
 from tfleak.analysis.model.process import Process
-from tfleak.analysis.model.stages import Usage
+from tfleak.analysis.model.stages import StageUsage
 from tfleak.analysis.model.topology import reach
 from tfleak.analysis.rules.deletions import stage_outlives
 from tfleak.analysis.rules.rule import (
@@ -42,7 +42,7 @@ _LEAST_ENLARGEMENT = 2
 _HIGH_OVERHEAD_SHARE = 0.5
 
 # A function that returns the evidence and the fixes for a stage.
-Advise = Callable[[Case, Usage], tuple[list[str], list[Fix]]]
+Advise = Callable[[Case, StageUsage], tuple[list[str], list[Fix]]]
 
 # The ops that a cache or shuffle can be moved past, on its way upstream.
 _CROSSABLE_OPS = (*MAPS, *BATCHES, "Cache", "Prefetch", "Shuffle", "Options", "Repeat")
@@ -54,7 +54,7 @@ def explain_buffer(
     advise: Advise,
     strength: Strength = Strength.ALONGSIDE,
     group_keys: Collection[Hashable] = (),
-    usage: Usage | None = None,
+    usage: StageUsage | None = None,
 ) -> Explanation | None:
     """Explain the account as a stage's bounded buffer, if the stage's op is one of `ops`.
 
@@ -74,10 +74,10 @@ def explain_buffer(
 
 
 def _describe_buffer(
-    case: Case, usage: Usage, footprint: Footprint, evidence: list[str], fixes: list[Fix]
+    case: Case, usage: StageUsage, footprint: Footprint, evidence: list[str], fixes: list[Fix]
 ) -> Description:
     where = "that TensorFlow added after" if usage.stage.added_by_tensorflow else "at"
-    place = case.process.places.of(usage.stage.call)
+    location = case.process.locations.of_call(usage.stage.call)
     if usage.copies > 1:
         evidence.append(
             f"{usage.copies} copies of this stage run at once, each with its own buffer."
@@ -96,7 +96,7 @@ def _describe_buffer(
             variables = tuple(keeper.reference.expression for keeper in referrers)
             fixes = [DeleteReferrers(variables=variables, of_dataset=True), *fixes]
     return Description(
-        summary=f"{usage.name} {where} {place} holds {footprint.describe_size()}",
+        summary=f"{usage.name} {where} {location} holds {footprint.describe_size()}",
         evidence=evidence + library_evidence(usage),
         fixes=fixes,
         states_size=True,
@@ -105,9 +105,9 @@ def _describe_buffer(
     )
 
 
-def describe_elements(process: Process, usage: Usage) -> str:
+def describe_elements(process: Process, usage: StageUsage) -> str:
     """Describe a buffer, as in "1,200 elements of 300 KiB each (float32 160x160x3, int64)"."""
-    batch_size = process.arithmetic.batch_size(usage.node)
+    batch_size = process.exact_sizes.batch_size(usage.node)
     text = f"batches of {batch_size:,} examples" if batch_size else "elements"
     if usage.peak_elements:
         text = f"{usage.peak_elements:,} {text}"
@@ -131,7 +131,7 @@ class CheaperPlace(NamedTuple):
     crossed: list[Node]  # what a move there would pass, nearest first, ending with `before`
 
 
-def cheaper_place(process: Process, usage: Usage, ops: Collection[str]) -> CheaperPlace | None:
+def cheaper_place(process: Process, usage: StageUsage, ops: Collection[str]) -> CheaperPlace | None:
     """Find the nearest stage upstream, of one of these ops, that at least doubles the elements."""
     crossed = []
     for node in process.topology.straight_upstream(usage.node):
@@ -139,8 +139,8 @@ def cheaper_place(process: Process, usage: Usage, ops: Collection[str]) -> Cheap
             return None
         crossed.append(node)
         inputs = process.topology.inputs(node)
-        before = process.arithmetic.element_bytes(inputs[0]) if inputs else None
-        after = process.arithmetic.element_bytes(node)
+        before = process.exact_sizes.element_bytes(inputs[0]) if inputs else None
+        after = process.exact_sizes.element_bytes(node)
         if (
             node.op in ops
             and before
@@ -158,7 +158,7 @@ def cheaper_place(process: Process, usage: Usage, ops: Collection[str]) -> Cheap
     return None
 
 
-def bytes_when_moved(usage: Usage, cheaper: CheaperPlace) -> tuple[int, int]:
+def bytes_when_moved(usage: StageUsage, cheaper: CheaperPlace) -> tuple[int, int]:
     """Return what the stage would hold at the cheaper place, and how much that would save."""
     now = usage.ceiling or usage.peak
     after = now / cheaper.factor
@@ -178,7 +178,7 @@ _CONTROLS = {
 }
 
 
-def library_evidence(usage: Usage) -> list[str]:
+def library_evidence(usage: StageUsage) -> list[str]:
     """Return a sentence that names the library call that built the stage, if a library did."""
     call = usage.stage.call
     if call.library is None:
@@ -188,7 +188,7 @@ def library_evidence(usage: Usage) -> list[str]:
     return [f"`{call.library_call}` in {call.library} built this `{usage.name}`{control}."]
 
 
-def library_fixes(process: Process, usage: Usage) -> list[Fix]:
+def library_fixes(process: Process, usage: StageUsage) -> list[Fix]:
     """Return the ways to shrink a stage through the library that built it, if a library did."""
     site = stage_site(process, usage.node)
     if site.library is None:

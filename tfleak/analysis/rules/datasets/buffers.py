@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tfleak.analysis import trend
 from tfleak.analysis.model.process import Process
-from tfleak.analysis.model.stages import Usage
+from tfleak.analysis.model.stages import StageUsage
 from tfleak.analysis.rules.datasets._stages import (
     CheaperPlace,
     bytes_when_moved,
@@ -51,14 +51,14 @@ def shuffle_buffer(case: Case) -> Explanation | None:
     return explain_buffer(case, SHUFFLES, _advise_on_shuffle)
 
 
-def _advise_on_shuffle(case: Case, usage: Usage) -> tuple[list[str], list[Fix]]:
+def _advise_on_shuffle(case: Case, usage: StageUsage) -> tuple[list[str], list[Fix]]:
     evidence = (
         f"A shuffle keeps its whole buffer in memory: {describe_elements(case.process, usage)}."
     )
     return [evidence], _fixes_for_shuffle(case.process, usage)
 
 
-def _fixes_for_shuffle(process: Process, usage: Usage) -> list[Fix]:
+def _fixes_for_shuffle(process: Process, usage: StageUsage) -> list[Fix]:
     smaller = _shrink_shuffle(process, usage)
     cheaper = cheaper_place(process, usage, (*MAPS, *BATCHES))
     move = _move_shuffle(process, usage, cheaper) if cheaper else None
@@ -71,7 +71,7 @@ def _fixes_for_shuffle(process: Process, usage: Usage) -> list[Fix]:
     return [replace(smaller, remark=remark)]
 
 
-def _move_shuffle(process: Process, usage: Usage, cheaper: CheaperPlace) -> MoveStage | None:
+def _move_shuffle(process: Process, usage: StageUsage, cheaper: CheaperPlace) -> MoveStage | None:
     """Return the fix that shuffles before the elements are enlarged, unless that would do harm."""
     ops = {node.op for node in cheaper.crossed}
     if ops.intersection(BATCHES):
@@ -100,7 +100,7 @@ def _move_shuffle(process: Process, usage: Usage, cheaper: CheaperPlace) -> Move
     )
 
 
-def _shrink_shuffle(process: Process, usage: Usage) -> Fix:
+def _shrink_shuffle(process: Process, usage: StageUsage) -> Fix:
     """Return the fix that makes the buffer small enough to be well short of a finding."""
     site = stage_site(process, usage.node)
     if not usage.element_bytes:
@@ -128,20 +128,20 @@ def prefetch_buffer(case: Case) -> Explanation | None:
     return explain_buffer(case, ["Prefetch", "CopyToDevice"], _advise_on_prefetch)
 
 
-def _advise_on_prefetch(case: Case, usage: Usage) -> tuple[list[str], list[Fix]]:
+def _advise_on_prefetch(case: Case, usage: StageUsage) -> tuple[list[str], list[Fix]]:
     evidence = [
         f"It reads ahead until its buffer is full: {describe_elements(case.process, usage)}."
     ]
     if case.on_gpu:
         evidence.append("Its buffer is in GPU memory.")
-    if case.process.arithmetic.batch_size(usage.node):
+    if case.process.exact_sizes.batch_size(usage.node):
         evidence.append("After a batch, its size counts whole batches, not examples.")
     if usage.bound == "autotuned":
         evidence.append("With AUTOTUNE, TensorFlow enlarges it for as long as RAM looks free.")
     return evidence, [_fix_for_prefetch(case.process, usage)]
 
 
-def _fix_for_prefetch(process: Process, usage: Usage) -> Fix:
+def _fix_for_prefetch(process: Process, usage: StageUsage) -> Fix:
     site = stage_site(process, usage.node)
     enough = _ENOUGH_PREFETCHED * usage.copies
     elements = (
@@ -295,7 +295,7 @@ def _explain_other_buffer(
     if usage is None:
         return None
 
-    def advise(case: Case, usage: Usage) -> tuple[list[str], list[Fix]]:
+    def advise(case: Case, usage: StageUsage) -> tuple[list[str], list[Fix]]:
         evidence = [why]
         if usage.node.op in READERS:
             buffer_size = usage.node.arguments.get("buffer_size")
@@ -308,7 +308,7 @@ def _explain_other_buffer(
     return explain_buffer(case, ops, advise, strength, keys, _responsible_stage(case, usage))
 
 
-def _responsible_stage(case: Case, usage: Usage) -> Usage:
+def _responsible_stage(case: Case, usage: StageUsage) -> StageUsage:
     """Return the stage to report for this stage's memory.
 
     TensorFlow fuses a plain `map` with the `batch` after it, so the map holds the batch's elements.
@@ -317,19 +317,19 @@ def _responsible_stage(case: Case, usage: Usage) -> Usage:
     is_fused = usage.node.op == "Map" and [node.op for node in outputs] == ["Batch"]
     if not is_fused or case.account.is_worker:
         return usage
-    batch_bytes = case.process.arithmetic.element_bytes(outputs[0]) or 0
+    batch_bytes = case.process.exact_sizes.element_bytes(outputs[0]) or 0
     if batch_bytes >= _FUSED_BATCH_SHARE * usage.peak:
         return case.breakdown.stages.get(outputs[0].stage, usage)
     return usage
 
 
-def _large_element_keys(case: Case, usage: Usage) -> list[Hashable]:
+def _large_element_keys(case: Case, usage: StageUsage) -> list[Hashable]:
     """Return keys that group adjacent stages which hold the same huge element in turn."""
-    arithmetic, topology = case.process.arithmetic, case.process.topology
+    exact_sizes, topology = case.process.exact_sizes, case.process.topology
     pipeline = case.account.space.pipeline_of[usage.stage.id]
     keys: list[Hashable] = []
     for node in (usage.node, *topology.inputs(usage.node), *topology.outputs[usage.node.id]):
-        element_bytes = arithmetic.element_bytes(node)
+        element_bytes = exact_sizes.element_bytes(node)
         if element_bytes and element_bytes >= _ONE_ELEMENT_SHARE * usage.peak:
             keys.append(AcrossRules(f"{pipeline} {element_bytes}"))
     return keys
@@ -365,7 +365,7 @@ def unsized_buffer(case: Case) -> Explanation | None:
     )
 
 
-def _rise_after_first_read(case: Case, usage: Usage) -> float | None:
+def _rise_after_first_read(case: Case, usage: StageUsage) -> float | None:
     """Return the account's lasting rise from the sample at which the stage was first read.
 
     Return None if the stage was never read, or was already being read at the first sample.

@@ -4,7 +4,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from tfleak.analysis.model.process import Process
-from tfleak.analysis.model.stages import Usage
+from tfleak.analysis.model.stages import StageUsage
 from tfleak.analysis.rules.datasets._stages import (
     bytes_when_moved,
     cheaper_place,
@@ -60,7 +60,7 @@ def unfinished_cache(case: Case) -> Explanation | None:
     if take is None:
         return None
 
-    def advise(case: Case, usage: Usage) -> tuple[list[str], list[Fix]]:
+    def advise(case: Case, usage: StageUsage) -> tuple[list[str], list[Fix]]:
         never = (
             f"It can never finish: {case.process.mention(take)} stops reading before the end, and "
             "TensorFlow then throws a partial cache away and fills it again."
@@ -71,16 +71,16 @@ def unfinished_cache(case: Case) -> Explanation | None:
     return explain_buffer(case, ["Cache"], advise, Strength.COUNTED)
 
 
-def _keeps_everything_evidence(case: Case, usage: Usage) -> str:
+def _keeps_everything_evidence(case: Case, usage: StageUsage) -> str:
     elements = describe_elements(case.process, usage)
     return f"With no file name, cache keeps every element in memory: {elements}."
 
 
-def _advise_on_cache(case: Case, usage: Usage) -> tuple[list[str], list[Fix]]:
+def _advise_on_cache(case: Case, usage: StageUsage) -> tuple[list[str], list[Fix]]:
     evidence = [_keeps_everything_evidence(case, usage)]
-    length = case.process.arithmetic.cardinality(usage.node)
+    length = case.process.exact_sizes.cardinality(usage.node)
     if length is None and is_climbing(usage.bytes, case.policy):
-        estimate = case.process.lengths.cardinality(usage.node)
+        estimate = case.process.likely_sizes.cardinality(usage.node)
         if estimate and estimate != ENDLESS:
             evidence.append(
                 f"It is likely to stop growing after about {roughly(estimate):,} elements."
@@ -96,32 +96,32 @@ def _advise_on_cache(case: Case, usage: Usage) -> tuple[list[str], list[Fix]]:
     return evidence, _fixes_for_large_cache(case.process, usage)
 
 
-def _find_truncating_take(process: Process, usage: Usage) -> Node | None:
+def _find_truncating_take(process: Process, usage: StageUsage) -> Node | None:
     """Return a `take` that leaves part of the cache unread, if nothing else reads all of it."""
     node, seen = usage.node, {usage.node.id}
-    length = process.arithmetic.cardinality(node)
+    length = process.exact_sizes.cardinality(node)
     read_directly = {consumer.node for consumer in process.topology.consumers}
     while length is not None and node.id not in read_directly:
         outputs = process.topology.outputs[node.id]
         if len(outputs) != 1 or outputs[0].id in seen or outputs[0].op in ("Repeat", "Shuffle"):
             break
-        before, node = process.arithmetic.cardinality(node), outputs[0]
+        before, node = process.exact_sizes.cardinality(node), outputs[0]
         seen.add(node.id)
-        after = process.arithmetic.cardinality(node)
+        after = process.exact_sizes.cardinality(node)
         if node.op == "Take" and before is not None and after != before:
             # If the cache was read only once, this was a trial run, and a full run would fill it.
             return node if _was_refilled(usage) else None
     return None
 
 
-def _was_refilled(usage: Usage) -> bool:
+def _was_refilled(usage: StageUsage) -> bool:
     """Return whether the stage rose above half of its peak more than once."""
     is_over_half = [level > usage.peak / 2 for level in usage.bytes]
     runs = [is_over for is_over, _ in groupby(is_over_half)]
     return runs.count(True) > 1
 
 
-def _fixes_for_unfinished_cache(process: Process, usage: Usage, take: Node) -> list[Fix]:
+def _fixes_for_unfinished_cache(process: Process, usage: StageUsage, take: Node) -> list[Fix]:
     site = stage_site(process, usage.node)
     remove = RemoveCache(site=site, flaw=CacheFlaw.NEVER_READ, saving=round(usage.peak))
     stages = [*stages_rerun_before(process, take), *stages_rerun_before(process, usage.node)]
@@ -139,7 +139,7 @@ def _fixes_for_unfinished_cache(process: Process, usage: Usage, take: Node) -> l
     return either(remove, move)
 
 
-def _fixes_for_large_cache(process: Process, usage: Usage) -> list[Fix]:
+def _fixes_for_large_cache(process: Process, usage: StageUsage) -> list[Fix]:
     for node in process.topology.straight_upstream(usage.node):
         if node.op == "Repeat":
             return _fixes_for_cache_after_finite_repeat(process, usage.node, node)
@@ -250,11 +250,11 @@ def endless_cache(case: Case) -> Explanation | None:
     return Explanation(Strength.OWN_CALL, describe)
 
 
-def _find_endless_source(process: Process, usage: Usage) -> Node:
+def _find_endless_source(process: Process, usage: StageUsage) -> Node:
     """Return the upstream stage at which the data becomes endless, preferring a `repeat`."""
 
     def is_endless(node: Node) -> bool:
-        return process.arithmetic.cardinality(node) == ENDLESS
+        return process.exact_sizes.cardinality(node) == ENDLESS
 
     sources = []
     for node in process.topology.upstream(usage.node):
@@ -263,7 +263,7 @@ def _find_endless_source(process: Process, usage: Usage) -> Node:
     return max(sources, key=lambda node: "Repeat" in node.op, default=usage.node)
 
 
-def _fixes_for_endless_cache(process: Process, usage: Usage, start: Node) -> list[Fix]:
+def _fixes_for_endless_cache(process: Process, usage: StageUsage, start: Node) -> list[Fix]:
     if "Repeat" in start.op:
         return _fixes_for_cache_after_repeat(process, usage.node, start)
     return [RemoveCache(site=stage_site(process, usage.node), flaw=CacheFlaw.ENDLESS_SOURCE)]

@@ -6,7 +6,7 @@ from functools import partial
 from tfleak.analysis.accounts.live_datasets import LiveInstances, count_if_accumulating
 from tfleak.analysis.model.lines import place_of
 from tfleak.analysis.model.process import Process
-from tfleak.analysis.model.stages import Usage
+from tfleak.analysis.model.stages import StageUsage
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.datasets._stages import library_evidence
 from tfleak.analysis.rules.datasets.tensor_slices import data_name
@@ -108,7 +108,7 @@ def _describe_rebuilt_pipeline(
     )
 
 
-def _describe_addition(process: Process, usages: Sequence[Usage]) -> str:
+def _describe_addition(process: Process, usages: Sequence[StageUsage]) -> str:
     if not any(count_if_accumulating(process, usage.node.id) for usage in usages):
         return "an iterator to the graph, with buffers of its own"
     sources = [
@@ -172,7 +172,7 @@ def _describe_kept(instances: LiveInstances, thing: str, footprint: Footprint) -
     largest, stages = case.account.stage, case.account.space.stages
     assert largest
     node_ids = [stages[stage_id].node.id for stage_id in instances.stages]
-    keeper = case.process.holder_of({instances.subject, *node_ids})
+    keeper = case.process.keeper_of({instances.subject, *node_ids})
     reason = "something in the program refers to them or to something built from them"
     store_less = Advice(
         f"Find the list, dict or object that stores each {thing}, and store only the results that"
@@ -257,7 +257,7 @@ def growing_stage(case: Case) -> Explanation | None:
     )
 
 
-def _is_refilled_each_repetition(case: Case, usage: Usage) -> bool:
+def _is_refilled_each_repetition(case: Case, usage: StageUsage) -> bool:
     """Return whether the stage is refilled in about every repetition of an outer loop.
 
     That excludes a buffer that fills once over many epochs, and one that autotuning enlarges.

@@ -7,7 +7,7 @@ from statistics import median
 from tfleak.analysis.model.devices import DevicePool
 from tfleak.analysis.model.lines import place_of
 from tfleak.analysis.model.process import Process
-from tfleak.analysis.model.stages import Usage
+from tfleak.analysis.model.stages import StageUsage
 from tfleak.analysis.rules.datasets._stages import explain_buffer
 from tfleak.analysis.rules.rule import (
     Case,
@@ -38,7 +38,7 @@ def tensor_slices(case: Case) -> Explanation | None:
     return explain_buffer(case, SOURCES, _advise_on_copy)
 
 
-def _advise_on_copy(case: Case, usage: Usage) -> tuple[list[str], list[Fix]]:
+def _advise_on_copy(case: Case, usage: StageUsage) -> tuple[list[str], list[Fix]]:
     data = data_name(usage)
     site = stage_site(case.process, usage.node)
     stream = StreamData(site=site, saving=round(usage.peak))
@@ -89,7 +89,7 @@ def _bytes_in_graphs(case: Case) -> float:
     )
 
 
-def _original_was_freed(process: Process, usage: Usage) -> bool:
+def _original_was_freed(process: Process, usage: StageUsage) -> bool:
     """Return whether, at some sample, the copy existed and the user's array did not."""
     original_id = -usage.node.id  # The user's array is counted under the negated node id.
     if original_id not in process.timeline.censuses:
@@ -98,7 +98,7 @@ def _original_was_freed(process: Process, usage: Usage) -> bool:
     return any(not originals and copy_bytes > usage.peak / 2 for originals, copy_bytes in samples)
 
 
-def data_name(usage: Usage) -> str:
+def data_name(usage: StageUsage) -> str:
     """Return the call's first argument as the user wrote it, or "the data" if that is unknown."""
     call = usage.stage.call
     if not call.frames or call.library is not None:
@@ -152,7 +152,7 @@ def gpu_tensor_slices(case: Case) -> Explanation | None:
     return None
 
 
-def _line_holds_stage(case: Case, usage: Usage) -> bool:
+def _line_holds_stage(case: Case, usage: StageUsage) -> bool:
     """Return whether the account's line built the stage, and most of its memory is the stage's."""
     line, frames = case.account.line, usage.stage.call.frames
     if not line or not frames or line.place != place_of(frames[0]):
@@ -161,7 +161,7 @@ def _line_holds_stage(case: Case, usage: Usage) -> bool:
     return usage.peak >= case.policy.cause_share * case.account.peak
 
 
-def _describe_gpu_copy(usage: Usage, pool: DevicePool, footprint: Footprint) -> Description:
+def _describe_gpu_copy(usage: StageUsage, pool: DevicePool, footprint: Footprint) -> Description:
     case = footprint.main_case
     series = case.account.bytes
     call = usage.stage.call
@@ -186,9 +186,9 @@ def _describe_gpu_copy(usage: Usage, pool: DevicePool, footprint: Footprint) -> 
         evidence.append(
             f"The pool grows by doubling, so {size(pool.peak)} in use shows as {size(reserved)}."
         )
-    place = case.process.places.of(call)
+    location = case.process.locations.of_call(call)
     return Description(
-        summary=f"{call.name} at {place} puts {size(footprint.held)} on the GPU",
+        summary=f"{call.name} at {location} puts {size(footprint.held)} on the GPU",
         evidence=evidence,
         fixes=_fixes_for_gpu_copy(case.process, usage, footprint.held),
         states_size=True,
@@ -197,7 +197,7 @@ def _describe_gpu_copy(usage: Usage, pool: DevicePool, footprint: Footprint) -> 
     )
 
 
-def _fixes_for_gpu_copy(process: Process, usage: Usage, held: int) -> list[Fix]:
+def _fixes_for_gpu_copy(process: Process, usage: StageUsage, held: int) -> list[Fix]:
     library_call = usage.stage.call.library_call
     if library_call:
         text = (

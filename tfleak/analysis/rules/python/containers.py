@@ -173,7 +173,7 @@ def _state_limit(case: Case, bound: _Bound) -> str:
     container, capacity = bound.container, bound.container.capacity
     subject = keepers.describe_as_subject(bound.keeper.reference) if bound.keeper else "It"
     if container.trimmed_at:
-        line = case.process.places.line(container.trimmed_at)
+        line = case.process.locations.line(container.trimmed_at)
         kept_to = f"to {capacity:,} items" if capacity else "to a length that tfleak cannot read"
         return f"{subject} is kept {kept_to} by the limit at {line}."
     if container.kind == "slots":
@@ -386,7 +386,7 @@ def _describe_preallocated(footprint: Footprint) -> Description:
     ceiling = size(footprint.ceiling or 0)
     array = "an array"
     if line:
-        array = f"the memory from {case.process.places.quoted(line.frames[0])}"
+        array = f"the memory from {case.process.locations.quoted(line.frames[0])}"
     text = (
         f"The job's RAM rose by {size(footprint.shape.gained)} as {array} was first written. That"
         f" stops at {ceiling}."

@@ -47,7 +47,7 @@ def made_anew_each_round(case: Case) -> Explanation | None:
         return None
     for history, share in keepers.shares(case).items():
         name = history.keeper.reference.expression.rpartition(".")[2]
-        found = _unfinished_round(case, name) if share >= policy.cause_share else None
+        found = _unfinished_iteration(case, name) if share >= policy.cause_share else None
         if found is None:
             continue
         loop, part_done = found
@@ -58,7 +58,7 @@ def made_anew_each_round(case: Case) -> Explanation | None:
         doubt = (
             f"{subject} gains {size(shape.growth.bytes)} per"
             f" {shape.growth.per} from {case.account.name}, but the loop at"
-            f" {case.process.places.line(loop.frame)} makes it anew in each round. It will hold"
+            f" {case.process.locations.line(loop.frame)} makes it anew in each round. It will hold"
             f" about {size(at_round_end)} when this one ends. Run two rounds to see whether that"
             " is freed."
         )
@@ -66,7 +66,7 @@ def made_anew_each_round(case: Case) -> Explanation | None:
     return None
 
 
-def _unfinished_round(case: Case, name: str) -> tuple[Loop, float] | None:
+def _unfinished_iteration(case: Case, name: str) -> tuple[Loop, float] | None:
     """Find a loop that resets this variable, and that was stopped in the round in which it grew.
 
     Return the loop, and the fraction of that round which had been done.

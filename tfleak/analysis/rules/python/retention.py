@@ -133,7 +133,7 @@ def _describe_retention(found: Sequence[KeeperHistory], footprint: Footprint) ->
     store = keepers.nearest_store(keeper, call)
     evidence = [_describe_main_keeper(case, found[0], footprint)]
     if store and call and place_of(store) != place_of(call.frames[0]):
-        evidence.append(f"{case.process.places.quoted(store)} adds to it.")
+        evidence.append(f"{case.process.locations.quoted(store)} adds to it.")
     advice, fix = advise_on_keeper(case.process, keeper, store)
     evidence.extend(advice)
     min_gain = case.policy.mention_share * footprint.held
@@ -285,7 +285,7 @@ def line_growth(case: Case) -> Explanation | None:
 
 def _describe_line_growth(line: LineUsage, footprint: Footprint) -> Description:
     case = footprint.main_case
-    places = case.process.places
+    locations = case.process.locations
     frames = {}
     gained_by_line = Counter[Place]()
     for member in footprint.cases:
@@ -297,7 +297,7 @@ def _describe_line_growth(line: LineUsage, footprint: Footprint) -> Description:
     evidence = [f"Of what it allocated over the run, {size(own_gain)} has never been freed."]
     for place, gained in gained_by_line.most_common(2):
         if gained > case.policy.mention_share * footprint.held:
-            evidence.append(f"So has {size(gained)} from {places.quoted(frames[place])}.")
+            evidence.append(f"So has {size(gained)} from {locations.quoted(frames[place])}.")
     evidence.append("tfleak did not find what keeps it.")
     evidence.extend(describe_other_growth(case))
     evidence.extend(remedies.describe_useless_calls(case.process))

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import pairwise
 
 from tfleak.analysis.model import remedies
-from tfleak.analysis.model.activities import Repeat
+from tfleak.analysis.model.activities import RepeatedCall
 from tfleak.analysis.model.keepers import bytes_from
 from tfleak.analysis.model.lines import LineUsage
 from tfleak.analysis.model.process import Process
@@ -24,7 +24,7 @@ from tfleak.analysis.rules.rule import (
     Footprint,
     Strength,
     line_site,
-    repeat_site,
+    repeated_call_site,
     rule,
 )
 from tfleak.recording.events import Deleted, Keeper
@@ -105,7 +105,7 @@ def _is_mostly_garbage(case: Case, line: LineUsage, at: int, garbage: Keeper) ->
 def _describe_garbage(garbage: Keeper, line: LineUsage, footprint: Footprint) -> Description:
     process = footprint.main_case.process
     maker = _find_cycle_maker(process)
-    where = process.places.of(line.call)
+    where = process.locations.of_call(line.call)
     text = f"{size(footprint.held)} from {where} is garbage that waits for Python's collector"
     return Description(
         summary=f"up to {text}",
@@ -134,16 +134,16 @@ def _describe_collections(case: Case) -> str:
     return f"The collector freed it {how_often}."
 
 
-def _find_cycle_maker(process: Process) -> Repeat | None:
+def _find_cycle_maker(process: Process) -> RepeatedCall | None:
     """Return a repeated call of a kind that is known to create reference cycles."""
     for kind in _MAKERS:
-        for repeat in process.repeats:
-            if repeat.kind == kind and repeat.count >= _FEWEST_CYCLE_CALLS:
-                return repeat
+        for repeated in process.repeated_calls:
+            if repeated.kind == kind and repeated.count >= _FEWEST_CYCLE_CALLS:
+                return repeated
     return None
 
 
-def _describe_cycle(process: Process, keeper: Keeper, maker: Repeat | None) -> str:
+def _describe_cycle(process: Process, keeper: Keeper, maker: RepeatedCall | None) -> str:
     held = ""
     if keeper.payload:
         held = f" The memory is in {keepers.describe_reference(keeper.payload)}."
@@ -152,7 +152,7 @@ def _describe_cycle(process: Process, keeper: Keeper, maker: Repeat | None) -> s
     if keeper.link == "own" and keeper.reference.expression:
         return f"The cycle runs through `{keeper.reference.expression}`.{held}"
     if maker and keeper.link != "own":
-        place = process.places.line(maker.frame)
+        place = process.locations.line(maker.frame)
         return (
             _MAKERS[maker.kind].format(count=maker.count, name=maker.activity.name, place=place)
             + held
@@ -160,7 +160,7 @@ def _describe_cycle(process: Process, keeper: Keeper, maker: Repeat | None) -> s
     return f"The cycle runs through {keepers.noun(keeper.type)}s.{held}"
 
 
-def _fixes_for_garbage(process: Process, keeper: Keeper, maker: Repeat | None) -> list[Fix]:
+def _fixes_for_garbage(process: Process, keeper: Keeper, maker: RepeatedCall | None) -> list[Fix]:
     collect_call = remedies.find_gc_call(process)
     avoid: Fix
     if keeper.link == "exception":
@@ -171,19 +171,19 @@ def _fixes_for_garbage(process: Process, keeper: Keeper, maker: Repeat | None) -
             " you have finished."
         )
     elif maker.kind == "model":
-        site = repeat_site(process, maker)
+        site = repeated_call_site(process, maker)
         if remedies.clear_session_would_work(process):
             return [remedies.clear_session_before(process, site)]
         if not collect_call:
             return [InsertCall(site=site, call=NewCall.COLLECT)]
         avoid = Advice("`del` each model and all that refers to it, and then collect.")
     else:
-        avoid = Hoist(site=repeat_site(process, maker), what=Hoisted.CYCLE_MAKER)
+        avoid = Hoist(site=repeated_call_site(process, maker), what=Hoisted.CYCLE_MAKER)
 
     if collect_call:
         remark = (
-            f"The `gc.collect()` at {process.places.line(collect_call)} comes too seldom, or while"
-            " the objects are still referred to."
+            f"The `gc.collect()` at {process.locations.line(collect_call)} comes too seldom, or"
+            " while the objects are still referred to."
         )
         return [replace(avoid, remark=remark)]
     return either(avoid, InsertCall(call=NewCall.COLLECT))
@@ -205,7 +205,7 @@ def outlives_del(case: Case) -> Explanation | None:
     line = case.account.line
     if not line or line.peak < case.policy.least_leak:
         return None
-    for deleted_at, deleted in case.process.timeline.of(Deleted):
+    for deleted_at, deleted in case.process.timeline.indexed(Deleted):
         if not assigns(deleted, line.frames):
             continue
         seen_at, seen = case.process.heap.seen_since(deleted_at)
@@ -232,8 +232,9 @@ def _describe_failed_del(
 ) -> Description:
     process, name = footprint.main_case.process, f"`{keeper.reference.expression}`"
     evidence = [
-        f"{process.places.quoted(deleted.frame)} removes only that name. The memory is still kept"
-        f" by {keepers.describe_reference(keeper.reference)}: {keepers.describe_contents(keeper)}."
+        f"{process.locations.quoted(deleted.frame)} removes only that name. The memory is still"
+        f" kept by {keepers.describe_reference(keeper.reference)}:"
+        f" {keepers.describe_contents(keeper)}."
     ]
     fix: Fix = DeleteReferrers(
         site=line_site(process, deleted.frame),

@@ -106,7 +106,7 @@ def library_pool(case: Case) -> Explanation | None:
         return None
     during = ""
     if phase and phase.code:
-        during = f" during {case.process.places.quoted(phase.code.frame)}"
+        during = f" during {case.process.locations.quoted(phase.code.frame)}"
     fix = Advice(
         f"Look in that loop for objects of `{library}` that are stored, and for a call that"
         " makes it give back what it does not use."

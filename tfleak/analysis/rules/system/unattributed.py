@@ -188,7 +188,7 @@ def children_pile_up(case: Case) -> Explanation | None:
         return None
     lead = case.breakdown.space.process
     count = round(max(case.breakdown.child_counts))
-    starts = [repeat for repeat in lead.repeats if repeat.kind == "process"]
+    starts = [repeated for repeated in lead.repeated_calls if repeated.kind == "process"]
     return Explanation(
         Strength.COUNTED,
         lambda footprint: Description(

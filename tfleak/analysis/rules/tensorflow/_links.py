@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tfleak.analysis.model.activities import Repeat
+from tfleak.analysis.model.activities import RepeatedCall
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import Case, Strength
 from tfleak.recording.events import Keeper
@@ -27,7 +27,7 @@ SIDE_EFFECTS_OF_MODELS = (
 
 
 def link_strength(
-    case: Case, calls: Sequence[Repeat], keeper: Keeper | None = None
+    case: Case, calls: Sequence[RepeatedCall], keeper: Keeper | None = None
 ) -> Strength | None:
     """Return how strongly the account is linked to calls that accumulate state in TensorFlow.
 
@@ -42,9 +42,9 @@ def link_strength(
     return None
 
 
-def is_side_effect_of(case: Case, repeat: Repeat, *kinds: str) -> bool:
+def is_side_effect_of(case: Case, repeated: RepeatedCall, *kinds: str) -> bool:
     """Return whether the call is a side effect of a call of these kinds on the same line."""
-    return any(other.place == repeat.place for other in case.repeated(*kinds))
+    return any(other.place == repeated.place for other in case.repeated(*kinds))
 
 
 # Native caches, which are known by the function names in a stack
@@ -71,11 +71,11 @@ def has_known_cache(case: Case) -> bool:
 # The global registry of gradient functions, each of which keeps its graph for good
 
 
-def find_registration(case: Case) -> Repeat | None:
+def find_registration(case: Case) -> RepeatedCall | None:
     """Return a repeated gradient registration whose graphs accumulate as the account rises."""
-    for repeat in case.repeated("gradient"):
-        if case.keeps_pace(repeat.alive):
-            return repeat
+    for repeated in case.repeated("gradient"):
+        if case.keeps_pace(repeated.alive):
+            return repeated
     return None
 
 
@@ -84,8 +84,9 @@ def describe_registered_gradients(case: Case) -> list[str]:
     registration = find_registration(case)
     if not registration:
         return []
+    location = case.process.locations.line(registration.written_call.frames[0])
     return [
-        f"Each time that {case.process.places.line(registration.written_call.frames[0])} is traced,"
+        f"Each time that {location} is traced,"
         f" TensorFlow puts the gradient of `{registration.activity.name}` in a global registry,"
         f" which keeps the whole graph. {round(max(registration.alive)):,} such graphs still exist."
     ]

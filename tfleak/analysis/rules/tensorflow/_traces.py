@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from tfleak.analysis.model.activities import Repeat
+from tfleak.analysis.model.activities import RepeatedCall
 from tfleak.analysis.model.lines import Place, place_of
 from tfleak.analysis.model.process import Process
-from tfleak.analysis.rules.rule import Case, Footprint, line_site, repeat_site
+from tfleak.analysis.rules.rule import Case, Footprint, line_site, repeated_call_site
 from tfleak.recording.events import Argument
 from tfleak.recording.events.surveys import XLA
 from tfleak.report.fix_wording import PADDING
@@ -26,58 +26,60 @@ from tfleak.report.words import size
 _COMPILED_SHARE = 0.1
 
 
-def traces_of_own_function(case: Case, repeats: Sequence[Repeat]) -> list[Repeat]:
+def traces_of_own_function(
+    case: Case, repeated_calls: Sequence[RepeatedCall]
+) -> list[RepeatedCall]:
     """Return the repeats of the function that the account's line traces.
 
     There can be several, because the function may be called from several lines.
     """
-    candidates = repeats if case.covers_all_lines else case.calls_at_line(repeats)
+    candidates = repeated_calls if case.covers_all_lines else case.calls_at_line(repeated_calls)
     if not candidates:
         return []
     function = function_of(candidates[0])
-    return [repeat for repeat in repeats if function_of(repeat) == function]
+    return [repeated for repeated in repeated_calls if function_of(repeated) == function]
 
 
-def function_of(repeat: Repeat) -> Place:
+def function_of(repeated: RepeatedCall) -> Place:
     """Return where the traced function is defined, or else where it is called."""
-    defined = repeat.traces.defined if repeat.traces else None
-    return place_of(defined) if defined else repeat.place
+    defined = repeated.traces.defined if repeated.traces else None
+    return place_of(defined) if defined else repeated.place
 
 
-def describe_function(process: Process, repeat: Repeat) -> str:
+def describe_function(process: Process, repeated: RepeatedCall) -> str:
     """Name the traced function, for the start of a sentence."""
-    traces = repeat.traces
+    traces = repeated.traces
     if traces and traces.defined:
-        return f"`{traces.function}` (defined at {process.places.line(traces.defined)})"
-    return f"The function behind `{repeat.activity.name}`"
+        return f"`{traces.function}` (defined at {process.locations.line(traces.defined)})"
+    return f"The function behind `{repeated.activity.name}`"
 
 
 def describe_rebuilding(
-    footprint: Footprint, repeat: Repeat, count: int, thing: str = "`tf.function`"
+    footprint: Footprint, repeated: RepeatedCall, count: int, thing: str = "`tf.function`"
 ) -> str:
     """Return a sentence on how often the function was wrapped and traced again."""
-    function = describe_function(footprint.main_case.process, repeat)
+    function = describe_function(footprint.main_case.process, repeated)
     return (
         f"{function} has been traced {count:,} times, each time for a"
         f" new {thing}, at about {size(footprint.held / count)} a time."
     )
 
 
-def hoist_function(process: Process, repeat: Repeat) -> Hoist:
+def hoist_function(process: Process, repeated: RepeatedCall) -> Hoist:
     """Return the fix that creates the traced function once, outside the loop."""
-    site = repeat_site(process, repeat)
-    if repeat.traces and repeat.traces.defined:
-        return Hoist(site=site, what=Hoisted.TF_FUNCTION, function=repeat.traces.function)
+    site = repeated_call_site(process, repeated)
+    if repeated.traces and repeated.traces.defined:
+        return Hoist(site=site, what=Hoisted.TF_FUNCTION, function=repeated.traces.function)
     return Hoist(site=site, what=Hoisted.LIBRARY_FUNCTION)
 
 
-def fixes_for_argument(case: Case, repeat: Repeat, argument: Argument | None) -> list[Fix]:
+def fixes_for_argument(case: Case, repeated: RepeatedCall, argument: Argument | None) -> list[Fix]:
     """Return the ways to stop this argument from causing new traces.
 
     They differ for a library's function, whose signature the user cannot change.
     """
-    is_users = bool(repeat.traces and repeat.traces.defined)
-    site = repeat_site(case.process, repeat)
+    is_users = bool(repeated.traces and repeated.traces.defined)
+    site = repeated_call_site(case.process, repeated)
     if argument is None:
         if is_users:
             text = "Pass it only tensors of a fixed shape, and give it an `input_signature`."
@@ -90,7 +92,7 @@ def fixes_for_argument(case: Case, repeat: Repeat, argument: Argument | None) ->
     if argument.kind in ("number", "string"):
         return [WrapExpression(site=site, wrapper=Wrapper.TO_TENSOR, destination=parameter)]
     if argument.kind == "shape":
-        return _fixes_for_shape(case, repeat, argument, name)
+        return _fixes_for_shape(case, repeated, argument, name)
     if argument.kind == "dtype":
         text = f"Cast {name} to its widest dtype before the call. A narrower one changes results."
         return [Advice(text, effect=Effect.POSSIBLE)]
@@ -106,12 +108,14 @@ def fixes_for_argument(case: Case, repeat: Repeat, argument: Argument | None) ->
     return [Advice(text, effect=Effect.POSSIBLE)]
 
 
-def _fixes_for_shape(case: Case, repeat: Repeat, argument: Argument, name: str) -> list[Fix]:
+def _fixes_for_shape(
+    case: Case, repeated: RepeatedCall, argument: Argument, name: str
+) -> list[Fix]:
     """Return the fixes for an argument whose shape varies. `name` is its name in a sentence."""
     if case.stacks.share(XLA) > _COMPILED_SHARE:
         text = f"Pad {name} to a few fixed shapes. XLA compiles for each, whatever the signature."
         return [_advise_padding(text)]
-    traces = repeat.traces
+    traces = repeated.traces
     if not (traces and traces.defined):
         return [_advise_padding(f"Pad {name} to one shape, or to a few.")]
     signature = AddSignature(

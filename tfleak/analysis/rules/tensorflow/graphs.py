@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from functools import partial
 
 from tfleak.analysis.model import remedies
-from tfleak.analysis.model.activities import Repeat
+from tfleak.analysis.model.activities import RepeatedCall
 from tfleak.analysis.rules.rule import (
     SAME_KIND,
     Case,
@@ -13,7 +13,7 @@ from tfleak.analysis.rules.rule import (
     Explanation,
     Footprint,
     Strength,
-    repeat_site,
+    repeated_call_site,
     rule,
 )
 from tfleak.analysis.rules.tensorflow._links import is_side_effect_of, link_strength
@@ -43,9 +43,9 @@ _MADE_BY_OPS = {
 )
 def graph_growth(case: Case) -> Explanation | None:
     adding = [
-        repeat
-        for repeat in case.repeated("graph-op")
-        if not is_side_effect_of(case, repeat, "py_function")
+        repeated
+        for repeated in case.repeated("graph-op")
+        if not is_side_effect_of(case, repeated, "py_function")
     ]
     if not adding or not case.keeps_pace(case.process.timeline.graph_sizes):
         return None
@@ -58,19 +58,21 @@ def graph_growth(case: Case) -> Explanation | None:
     return Explanation(strength, partial(_describe_graph_growth, adding), group_keys=[SAME_KIND])
 
 
-def _describe_graph_growth(adding: Sequence[Repeat], footprint: Footprint) -> Description:
+def _describe_graph_growth(adding: Sequence[RepeatedCall], footprint: Footprint) -> Description:
     process = footprint.main_case.process
 
-    def weight(repeat: Repeat) -> tuple[float, int]:
-        gained = sum(case.shape.gained for case in footprint.cases if case.calls_at_line([repeat]))
-        return gained, repeat.count
+    def weight(repeated: RepeatedCall) -> tuple[float, int]:
+        gained = sum(
+            case.shape.gained for case in footprint.cases if case.calls_at_line([repeated])
+        )
+        return gained, repeated.count
 
     heaviest = max(adding, key=weight)
-    same_line = [repeat for repeat in adding if repeat.place == heaviest.place]
+    same_line = [repeated for repeated in adding if repeated.place == heaviest.place]
     op_counts = Counter[str]()
-    for repeat in same_line:
-        op_counts += Counter(repeat.ops)
-    total = sum(repeat.count for repeat in same_line)
+    for repeated in same_line:
+        op_counts += Counter(repeated.ops)
+    total = sum(repeated.count for repeated in same_line)
     commonest = dict(op_counts.most_common(4))
     listed = ", ".join(f"{count:,} `{name}`" for name, count in commonest.items())
     about_constants = ""
@@ -78,8 +80,10 @@ def _describe_graph_growth(adding: Sequence[Repeat], footprint: Footprint) -> De
         about_constants = " A `Const` holds a copy of the array or number that it was made from."
     evidence = [f"This line has added {total:,} ops: {listed}.{about_constants}"]
 
-    elsewhere = [repeat for repeat in adding if repeat not in same_line]
-    other_lines = list(dict.fromkeys(process.places.line(repeat.frame) for repeat in elsewhere))
+    elsewhere = [repeated for repeated in adding if repeated not in same_line]
+    other_lines = list(
+        dict.fromkeys(process.locations.line(repeated.frame) for repeated in elsewhere)
+    )
     if other_lines:
         evidence.append(f"Ops are also added at {', '.join(other_lines[:4])}.")
     nodes = process.timeline.graph_nodes
@@ -92,7 +96,7 @@ def _describe_graph_growth(adding: Sequence[Repeat], footprint: Footprint) -> De
         evidence.append("Each new session copies the whole graph, for as long as it is open.")
 
     build_once = Hoist(
-        site=repeat_site(process, heaviest),
+        site=repeated_call_site(process, heaviest),
         what=_what_ops_make(op_counts),
         placeholder=process.api.name("placeholder"),
     )

@@ -3,7 +3,7 @@
 from functools import partial
 
 from tfleak.analysis.model import remedies
-from tfleak.analysis.model.activities import Repeat
+from tfleak.analysis.model.activities import RepeatedCall
 from tfleak.analysis.model.lines import place_of
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.rules import keepers
@@ -14,7 +14,7 @@ from tfleak.analysis.rules.rule import (
     Explanation,
     Footprint,
     Strength,
-    repeat_site,
+    repeated_call_site,
     rule,
 )
 from tfleak.analysis.rules.tensorflow._links import (
@@ -61,7 +61,7 @@ def keras_models(case: Case) -> Explanation | None:
     built = case.repeated("model")
     if not built:
         return None
-    keeper = case.process.holder_of({repeat.activity.id for repeat in built})
+    keeper = case.process.keeper_of({repeated.activity.id for repeated in built})
     strength = link_strength(case, built + case.repeated(*KERAS_RUNS, "trace", "graph-op"), keeper)
     if strength is None:
         return None
@@ -72,7 +72,7 @@ def keras_models(case: Case) -> Explanation | None:
 
 
 def _describe_keras_models(
-    first: Repeat, stored: Keeper | None, footprint: Footprint
+    first: RepeatedCall, stored: Keeper | None, footprint: Footprint
 ) -> Description:
     process = footprint.main_case.process
     verb = "loaded" if "load" in first.activity.name else "built"
@@ -116,12 +116,14 @@ def _why_dropped_models_stay(process: Process) -> str:
     )
 
 
-def _fixes_for_dropped_models(process: Process, built: Repeat, can_be_cleared: bool) -> list[Fix]:
+def _fixes_for_dropped_models(
+    process: Process, built: RepeatedCall, can_be_cleared: bool
+) -> list[Fix]:
     """Return the fixes for models that TensorFlow keeps after the job has let go of them."""
     best: Fix = _OWN_PROCESS
     if can_be_cleared:
-        best = remedies.clear_session_before(process, repeat_site(process, built))
-    if not any(repeat.kind == "fit" for repeat in process.repeats):
+        best = remedies.clear_session_before(process, repeated_call_site(process, built))
+    if not any(repeated.kind == "fit" for repeated in process.repeated_calls):
         return either(best, _SWAP_WEIGHTS)
     if process.api.name("optimizer.build") and not process.graph_grows:
         return either(best, _RESET_MODEL)
@@ -141,8 +143,12 @@ def saved_models(case: Case) -> Explanation | None:
     loads = case.repeated("saved-model")
     if not loads or case.repeated("model"):
         return None
-    here = {repeat.activity.id for repeat in case.process.repeats if repeat.place == loads[0].place}
-    keeper = case.process.holder_of(here) or _find_collection(case)
+    here = {
+        repeated.activity.id
+        for repeated in case.process.repeated_calls
+        if repeated.place == loads[0].place
+    }
+    keeper = case.process.keeper_of(here) or _find_collection(case)
     strength = link_strength(case, loads + case.repeated("trace"), keeper)
     if strength is None:
         return None
@@ -160,13 +166,13 @@ def _find_collection(case: Case) -> Keeper | None:
 
 
 def _describe_saved_models(
-    first: Repeat, keeper: Keeper | None, footprint: Footprint
+    first: RepeatedCall, keeper: Keeper | None, footprint: Footprint
 ) -> Description:
     kept = (
         "Your code is not seen to refer to them. TensorFlow keeps their functions, and resources"
         " such as lookup tables."
     )
-    site = repeat_site(footprint.main_case.process, first)
+    site = repeated_call_site(footprint.main_case.process, first)
     fixes: list[Fix] = [Hoist(site=site, what=Hoisted.SAVED_MODEL)]
     if keeper:
         kept = f"They are kept by {keepers.describe_keeper(keeper)}."
@@ -200,9 +206,9 @@ def compile_in_loop(case: Case) -> Explanation | None:
     if not compiles or not (case.allocated_by_tensorflow or case.covers_all_lines):
         return None
     steps = [
-        repeat
-        for repeat in case.repeated("trace", "graph-op")
-        if not repeat.traces or (repeat.is_made_anew and not repeat.traces.for_dataset)
+        repeated
+        for repeated in case.repeated("trace", "graph-op")
+        if not repeated.traces or (repeated.is_made_anew and not repeated.traces.for_dataset)
     ]
     if not (steps and link_strength(case, [*compiles, *steps, *case.repeated(*KERAS_RUNS)])):
         return None
@@ -211,9 +217,9 @@ def compile_in_loop(case: Case) -> Explanation | None:
     )
 
 
-def _describe_recompiling(first: Repeat, footprint: Footprint) -> Description:
+def _describe_recompiling(first: RepeatedCall, footprint: Footprint) -> Description:
     name = first.activity.name
-    site = repeat_site(footprint.main_case.process, first)
+    site = repeated_call_site(footprint.main_case.process, first)
     through = "" if name == "compile" else f", by `{name}`"
     return Description(
         summary=f"`{name}` is called in a loop",
@@ -282,14 +288,14 @@ def predictions(case: Case) -> Explanation | None:
     return Explanation(Strength.PURPOSE, is_loaded=True) if is_its_own else None
 
 
-def _describe_keras_call(first: Repeat, footprint: Footprint) -> Description:
+def _describe_keras_call(first: RepeatedCall, footprint: Footprint) -> Description:
     case, name = footprint.main_case, first.kind
     evidence = [
         f"`{name}` has been called {first.count:,} times. Each call sets up a new input pipeline, "
         f"and about {size(footprint.held / first.count)} of what it builds is never freed."
     ]
     fixes = [_FIXES_BY_METHOD[name]]
-    if any(repeat.activity.name == name for repeat in case.repeated("py_function")):
+    if any(repeated.activity.name == name for repeated in case.repeated("py_function")):
         evidence.append("For a generator or a `Sequence`, each call registers Python functions.")
         shuffling = ", which must do its own shuffling" if name == "fit" else ""
         text = f"Pass one `tf.data.Dataset.from_generator` made before the loop{shuffling}."

@@ -66,7 +66,7 @@ def _describe_kernel_cache(footprint: Footprint) -> Description:
             f" It has added at least {kernels:,}, of about {size(footprint.held / kernels)} each."
         )
     evidence = [why]
-    places = list(dict.fromkeys(process.places.of(line.call) for line in lines))
+    places = list(dict.fromkeys(process.locations.of_call(line.call) for line in lines))
     if len(places) > 1:
         evidence.append(f"The same happens at {', '.join(places[1:4])}.")
     return Description(
@@ -148,13 +148,13 @@ def _turn_xla_off(case: Case) -> Fix:
     if case.stacks.share("XlaCompileOp") >= case.policy.cause_share:
         return InsertCall(call=NewCall.STOP_AUTO_CLUSTERING, effect=Effect.ROUNDING)
     argument = process.api.name("jit_compile")
-    for repeat in case.calls_at_line(process.repeats):
-        traces = repeat.traces
+    for repeated in case.calls_at_line(process.repeated_calls):
+        traces = repeated.traces
         if argument and traces and traces.defined and not traces.for_dataset:
             site = line_site(process, traces.defined, traces.function)
             return SetArgument(site=site, argument=argument, value=False, effect=Effect.ROUNDING)
     keras_argument = process.api.name("Keras's jit_compile")
-    if keras_argument and any(repeat.kind == "model" for repeat in process.repeats):
+    if keras_argument and any(repeated.kind == "model" for repeated in process.repeated_calls):
         return SetArgument(argument=keras_argument, value=False, effect=Effect.ROUNDING)
     return Advice(
         "Look among the options of what this line calls for one that turns XLA off, which may be"
@@ -251,7 +251,7 @@ def _describe_inner_growth(
     fixes = []
     suspects = case.repeated(*_MAY_LEAK)
     if suspects:
-        call = f"`{suspects[0].activity.name}` at {case.process.places.line(suspects[0].frame)}"
+        call = f"`{suspects[0].activity.name}` at {case.process.locations.line(suspects[0].frame)}"
         text = f"As a test, which can change results, call {call} once, before the loop."
         fixes.append(Advice(text, effect=Effect.POSSIBLE))
     elif case.stacks.votes and not has_known_cache(case) and not describe_other_growth(case):

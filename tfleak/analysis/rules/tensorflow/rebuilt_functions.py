@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from tfleak.analysis.model import remedies
-from tfleak.analysis.model.activities import Repeat
+from tfleak.analysis.model.activities import RepeatedCall
 from tfleak.analysis.model.keepers import bytes_from
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.rules import keepers
@@ -15,7 +15,7 @@ from tfleak.analysis.rules.rule import (
     Explanation,
     Footprint,
     Strength,
-    repeat_site,
+    repeated_call_site,
     rule,
 )
 from tfleak.analysis.rules.tensorflow._links import (
@@ -46,17 +46,18 @@ _ALIVE_SHARE = 0.5
 )
 def function_rebuilt(case: Case) -> Explanation | None:
     rebuilt = [
-        repeat
-        for repeat in case.repeated("trace")
-        if repeat.is_made_anew and not is_side_effect_of(case, repeat, *KERAS_RUNS, "py_function")
+        repeated
+        for repeated in case.repeated("trace")
+        if repeated.is_made_anew
+        and not is_side_effect_of(case, repeated, *KERAS_RUNS, "py_function")
     ]
     # In a TF1 graph, that is one more way for the graph to grow.
     if not rebuilt or case.process.graph_grows:
         return None
-    keeper = case.process.holder_of({repeat.activity.id for repeat in rebuilt})
+    keeper = case.process.keeper_of({repeated.activity.id for repeated in rebuilt})
     strength = link_strength(case, rebuilt, keeper)
-    repeats = traces_of_own_function(case, rebuilt) or rebuilt[:1]
-    traces = repeats[0].traces
+    repeated_calls = traces_of_own_function(case, rebuilt) or rebuilt[:1]
+    traces = repeated_calls[0].traces
     # A dataset's iterator compiles the function again, on another line.
     is_linked = (
         strength is Strength.OWN_CALL or case.covers_all_lines or (traces and traces.for_dataset)
@@ -65,20 +66,20 @@ def function_rebuilt(case: Case) -> Explanation | None:
         return None
     return Explanation(
         strength,
-        partial(_describe_rebuilt_function, repeats, keeper),
-        group_keys=[function_of(repeats[0])],
+        partial(_describe_rebuilt_function, repeated_calls, keeper),
+        group_keys=[function_of(repeated_calls[0])],
     )
 
 
 def _describe_rebuilt_function(
-    repeats: Sequence[Repeat], keeper: Keeper | None, footprint: Footprint
+    repeated_calls: Sequence[RepeatedCall], keeper: Keeper | None, footprint: Footprint
 ) -> Description:
-    process, first = footprint.main_case.process, repeats[0]
+    process, first = footprint.main_case.process, repeated_calls[0]
     assert first.traces
     call = first.activity.name
     thing = f"`{call}`" if first.traces.for_dataset else "`tf.function`"
-    count = sum(repeat.count for repeat in repeats)
-    alive = round(sum(max(repeat.alive) for repeat in repeats))
+    count = sum(repeated.count for repeated in repeated_calls)
+    alive = round(sum(max(repeated.alive) for repeated in repeated_calls))
     if keeper:
         kept = f"They are kept by {keepers.describe_keeper(keeper)}."
     elif first.traces.for_dataset and _builds_on_itself(process):
@@ -92,7 +93,7 @@ def _describe_rebuilt_function(
         kept = "TensorFlow keeps compiled copies of them, even after the functions have gone."
     if first.traces.for_dataset:
         fix = Hoist(
-            site=repeat_site(process, first), what=Hoisted.DATASET, repetition=footprint.unit
+            site=repeated_call_site(process, first), what=Hoisted.DATASET, repetition=footprint.unit
         )
     else:
         fix = hoist_function(process, first)
@@ -136,7 +137,7 @@ def gradient_registry(case: Case) -> Explanation | None:
         return None
     # If something else keeps the graphs too, the registry is not the cause.
     traces = case.repeated("trace")
-    if case.process.holder_of({trace.activity.id for trace in traces}):
+    if case.process.keeper_of({trace.activity.id for trace in traces}):
         return None
     trace = next((trace for trace in traces if trace.place == registration.place), None)
     if not (trace and trace.is_made_anew and link_strength(case, [registration])):
@@ -149,7 +150,7 @@ def gradient_registry(case: Case) -> Explanation | None:
 
 
 def _describe_gradient_registry(
-    registration: Repeat, trace: Repeat, footprint: Footprint
+    registration: RepeatedCall, trace: RepeatedCall, footprint: Footprint
 ) -> Description:
     case = footprint.main_case
     name = registration.activity.name
@@ -182,13 +183,13 @@ _REGISTRARS = ("py_function", "numpy_function", "py_func", "eager_py_func")
 )
 def py_function_rebuilt(case: Case) -> Explanation | None:
     accumulating = [
-        repeat
-        for repeat in case.repeated("py_function")
-        if repeat.activity.name not in KERAS_RUNS and case.keeps_pace(repeat.alive)
+        repeated
+        for repeated in case.repeated("py_function")
+        if repeated.activity.name not in KERAS_RUNS and case.keeps_pace(repeated.alive)
     ]
     if not accumulating:
         return None
-    is_closed_over = _find_registry_keeper(case, accumulating[0]) is not None
+    is_closed_over = _find_closed_over_keeper(case, accumulating[0]) is not None
     strength = Strength.OWN_CALL if is_closed_over else link_strength(case, accumulating)
     if strength is None:
         return None
@@ -197,7 +198,7 @@ def py_function_rebuilt(case: Case) -> Explanation | None:
     )
 
 
-def _find_registry_keeper(case: Case, registered: Repeat) -> Keeper | None:
+def _find_closed_over_keeper(case: Case, registered: RepeatedCall) -> Keeper | None:
     """Return the keeper through which the registered functions hold the most of the account.
 
     What the functions close over is allocated elsewhere, and is found in TensorFlow's globals.
@@ -214,20 +215,20 @@ def _find_registry_keeper(case: Case, registered: Repeat) -> Keeper | None:
     return max(candidates, key=lambda keeper: bytes_from(keeper, line), default=None)
 
 
-def _describe_py_function(first: Repeat, footprint: Footprint) -> Description:
+def _describe_py_function(first: RepeatedCall, footprint: Footprint) -> Description:
     case = footprint.main_case
     name = "from_generator" if "generator" in first.activity.name else "py_function"
     evidence = [
         f"Each call registers a Python function with TensorFlow. {round(max(first.alive)):,} from "
         "this line are still registered, and each keeps all that it refers to."
     ]
-    keeper = _find_registry_keeper(case, first)
+    keeper = _find_closed_over_keeper(case, first)
     if keeper and case.account.line:
         variable = keeper.payload or keeper.reference
         through = ""
         if variable.scope in _FUNCTION_SCOPES:
             through = f", through {keepers.describe_reference(variable)}"
-        allocates = case.process.places.quoted(case.account.line.frames[0])
+        allocates = case.process.locations.quoted(case.account.line.frames[0])
         evidence.append(f"That includes what {allocates} allocates{through}.")
     if name == "from_generator":
         what = Hoisted.GENERATOR_DATASET
@@ -238,6 +239,6 @@ def _describe_py_function(first: Repeat, footprint: Footprint) -> Description:
     return Description(
         summary=f"`{name}` is registered anew again and again",
         evidence=evidence + remedies.describe_useless_calls(case.process),
-        fixes=[Hoist(site=repeat_site(case.process, first), what=what)],
+        fixes=[Hoist(site=repeated_call_site(case.process, first), what=what)],
         call=first.call,
     )

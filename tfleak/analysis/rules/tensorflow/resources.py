@@ -3,7 +3,7 @@
 from functools import partial
 
 from tfleak.analysis.model import remedies
-from tfleak.analysis.model.activities import Repeat
+from tfleak.analysis.model.activities import RepeatedCall
 from tfleak.analysis.model.lines import call_at
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.rules.rule import (
@@ -13,7 +13,7 @@ from tfleak.analysis.rules.rule import (
     Explanation,
     Footprint,
     Strength,
-    repeat_site,
+    repeated_call_site,
     rule,
 )
 from tfleak.analysis.rules.tensorflow._links import RESOURCES, TABLES, grows_in, link_strength
@@ -54,7 +54,7 @@ def growing_resource(case: Case) -> Explanation | None:
         ceiling = capacity * case.account.peak / first.count
 
     def describe(footprint: Footprint) -> Description:
-        put = case.process.places.quoted(first.frame)
+        put = case.process.locations.quoted(first.frame)
         summary = f"a TensorFlow {thing} keeps what this line allocates"
         return Description(
             summary=f"a TensorFlow {thing} holds {footprint.describe_size()}"
@@ -95,7 +95,7 @@ def named_resources(case: Case) -> Explanation | None:
     return None
 
 
-def _describe_tables(first: Repeat, footprint: Footprint) -> Description:
+def _describe_tables(first: RepeatedCall, footprint: Footprint) -> Description:
     case, name = footprint.main_case, first.activity.name
     table_size = size(footprint.held / first.count)
     evidence = [
@@ -103,7 +103,7 @@ def _describe_tables(first: Repeat, footprint: Footprint) -> Description:
         " TensorFlow files each under a name, and keeps it after the Python object has gone."
     ]
     fixes = [_fix_for_tables(case.process, first)]
-    keeper = case.process.holder_of({first.activity.id})
+    keeper = case.process.keeper_of({first.activity.id})
     if keeper:
         fixes.append(Advice(f"Also drop the old ones from `{keeper.reference.expression}`."))
     return Description(
@@ -114,8 +114,8 @@ def _describe_tables(first: Repeat, footprint: Footprint) -> Description:
     )
 
 
-def _fix_for_tables(process: Process, repeat: Repeat) -> Fix:
-    site = repeat_site(process, repeat)
+def _fix_for_tables(process: Process, repeated: RepeatedCall) -> Fix:
+    site = repeated_call_site(process, repeated)
     if not site.name.endswith(("HashTable", "VocabularyTable")):
         remark = "If the keys must change, run each round in a process of its own."
         return Hoist(site=site, what=Hoisted.CALL_RESULT, remark=remark)
@@ -161,7 +161,7 @@ def open_tape(case: Case) -> Explanation | None:
     if not (case.allocated_by_tensorflow or case.covers_all_lines):
         return None
     # Each event holds until the next one. An event with no frame means that no tape is open.
-    changes = timeline.of(OpenTape)
+    changes = timeline.indexed(OpenTape)
     ends = [at for at, _ in changes[1:]] + [len(timeline.samples)]
     for (opened, tape), closed in zip(changes, ends, strict=False):
         overlap = min(closed, shape.end) - max(opened, shape.onset)
@@ -179,7 +179,7 @@ def _describe_open_tape(tape: Frame, footprint: Footprint) -> Description:
         " never closed while the loop ran."
     ]
     if case.account.line:
-        line = case.process.places.quoted(case.account.line.frames[0])
+        line = case.process.locations.quoted(case.account.line.frames[0])
         evidence.append(f"The most, {size(case.shape.gained)}, comes from {line}.")
     fix = Advice(
         f"Open a new tape inside the loop, around the forward pass of one {footprint.unit}, and"

@@ -5,7 +5,7 @@ from functools import partial
 from itertools import chain
 
 from tfleak.analysis.model import remedies
-from tfleak.analysis.model.activities import Repeat
+from tfleak.analysis.model.activities import RepeatedCall
 from tfleak.analysis.rules.rule import Case, Description, Explanation, Footprint, Strength, rule
 from tfleak.analysis.rules.tensorflow._links import KERAS_RUNS, is_side_effect_of
 from tfleak.analysis.rules.tensorflow._traces import (
@@ -44,12 +44,12 @@ _CHANGES = {
 )
 def retracing(case: Case) -> Explanation | None:
     retraced = [
-        repeat
-        for repeat in case.repeated("trace")
-        if repeat.traces and not _is_made_anew(case, repeat)
+        repeated
+        for repeated in case.repeated("trace")
+        if repeated.traces and not _is_made_anew(case, repeated)
     ]
-    repeats = traces_of_own_function(case, retraced)
-    if not repeats or not case.shape.growth:
+    repeated_calls = traces_of_own_function(case, retraced)
+    if not repeated_calls or not case.shape.growth:
         return None
     # The arguments may be kept for another reason too, but the traces themselves are pure waste.
     strength = (
@@ -58,29 +58,33 @@ def retracing(case: Case) -> Explanation | None:
         else Strength.OWN_CALL
     )
     return Explanation(
-        strength, partial(_describe_retracing, repeats), group_keys=[function_of(repeats[0])]
+        strength,
+        partial(_describe_retracing, repeated_calls),
+        group_keys=[function_of(repeated_calls[0])],
     )
 
 
-def _is_made_anew(case: Case, repeat: Repeat) -> bool:
+def _is_made_anew(case: Case, repeated: RepeatedCall) -> bool:
     """Return whether the traces come from new functions, and not from new arguments.
 
     Keras's own step function is traced either for a new shape or because it is a new function.
     """
-    if repeat.is_made_anew:
+    if repeated.is_made_anew:
         return True
-    traces = repeat.traces
+    traces = repeated.traces
     if traces is None or traces.defined:
         return False
     if any(argument.kind == "shape" for argument in traces.arguments):
         return False
-    return is_side_effect_of(case, repeat, *KERAS_RUNS)
+    return is_side_effect_of(case, repeated, *KERAS_RUNS)
 
 
-def _describe_retracing(repeats: Sequence[Repeat], footprint: Footprint) -> Description:
+def _describe_retracing(
+    repeated_calls: Sequence[RepeatedCall], footprint: Footprint
+) -> Description:
     process = footprint.main_case.process
-    first = repeats[0]
-    count = sum(repeat.count for repeat in repeats)
+    first = repeated_calls[0]
+    count = sum(repeated.count for repeated in repeated_calls)
     assert first.traces
     arguments = sorted(first.traces.arguments, key=lambda argument: -argument.changes)
     min_changes = _FREQUENT_CHANGE_SHARE * (arguments[0].changes if arguments else 0)
@@ -104,8 +108,8 @@ def _describe_retracing(repeats: Sequence[Repeat], footprint: Footprint) -> Desc
     )
 
 
-def _describe_change(repeat: Repeat, argument: Argument) -> str:
-    own = repeat.traces and repeat.traces.defined
+def _describe_change(repeated: RepeatedCall, argument: Argument) -> str:
+    own = repeated.traces and repeated.traces.defined
     subject = f"The argument `{argument.name}`" if own else "Its input"
     change = _CHANGES.get(argument.kind, "changes")
     if argument.kind == "object":
@@ -128,24 +132,28 @@ def traced_shapes(case: Case) -> Explanation | None:
     if case.shape.growth or not case.allocated_by_tensorflow or case.has_tensors:
         return None
     retraced = [
-        repeat for repeat in case.process.repeats if repeat.traces and repeat.traces.arguments
+        repeated
+        for repeated in case.process.repeated_calls
+        if repeated.traces and repeated.traces.arguments
     ]
-    repeats = traces_of_own_function(case, retraced)
-    traces = repeats[0].traces if repeats else None
+    repeated_calls = traces_of_own_function(case, retraced)
+    traces = repeated_calls[0].traces if repeated_calls else None
     min_traces = case.policy.fewest_rises
     if not (traces and traces.defined):
         min_traces *= _LIBRARY_TRACES_FACTOR
-    if sum(repeat.count for repeat in repeats) < min_traces:
+    if sum(repeated.count for repeated in repeated_calls) < min_traces:
         return None
     return Explanation(
         Strength.OWN_CALL,
-        partial(_describe_traced_shapes, repeats),
-        group_keys=[function_of(repeats[0])],
+        partial(_describe_traced_shapes, repeated_calls),
+        group_keys=[function_of(repeated_calls[0])],
     )
 
 
-def _describe_traced_shapes(repeats: Sequence[Repeat], footprint: Footprint) -> Description:
-    first, count = repeats[0], sum(repeat.count for repeat in repeats)
+def _describe_traced_shapes(
+    repeated_calls: Sequence[RepeatedCall], footprint: Footprint
+) -> Description:
+    first, count = repeated_calls[0], sum(repeated.count for repeated in repeated_calls)
     assert first.traces
     argument = max(first.traces.arguments, key=lambda argument: argument.changes)
     what = "shape" if argument.kind == "shape" else "value"

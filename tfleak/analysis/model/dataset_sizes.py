@@ -1,7 +1,8 @@
 """Works out the sizes of datasets that the ledger did not measure.
 
-`Arithmetic` gives exact cardinalities and capacities from element specs and arguments. `Lengths`
-adds likely cardinalities, and `Estimates` turns capacities into bytes over time.
+`ExactSizes` gives cardinalities and capacities from element specs and arguments. `LikelySizes` adds
+likely cardinalities, and `ByteEstimates` turns capacities into bytes over time. The manual calls
+all of this "arithmetic".
 """
 
 import math
@@ -41,7 +42,7 @@ class Capacity:
     bytes: int | None = None
 
 
-class Arithmetic:
+class ExactSizes:
     """Gives each dataset's cardinality, element size and capacity, where those can be known."""
 
     def __init__(self, topology: Topology, measured_inputs: dict[int, int]) -> None:
@@ -221,7 +222,7 @@ def _shortest(counts: list[int | None], at_most: bool) -> int | None:
     return min(finite, default=ENDLESS)
 
 
-class Lengths(Arithmetic):
+class LikelySizes(ExactSizes):
     """Extends the exact cardinalities with estimates from file sizes and counts of elements."""
 
     def __init__(self, topology: Topology, measured_inputs: dict[int, int], flow: Flow) -> None:
@@ -266,31 +267,31 @@ class Lengths(Arithmetic):
         return produced / consumed if min(consumed, produced) >= _FEWEST_ELEMENTS else None
 
 
-class Estimates:
+class ByteEstimates:
     """Estimates each dataset's bytes over time from shapes and sizes, without the ledger."""
 
-    def __init__(self, timeline: Timeline, arithmetic: Arithmetic) -> None:
-        self._topology = arithmetic.topology
+    def __init__(self, timeline: Timeline, exact_sizes: ExactSizes) -> None:
+        self._topology = exact_sizes.topology
         self._timeline = timeline
-        self._arithmetic = arithmetic
+        self._exact_sizes = exact_sizes
 
     @cached_property
-    def _readers(self) -> dict[int, list[int]]:
+    def _consumers_by_node(self) -> dict[int, list[int]]:
         """Map each node id to the ids of the consumers that read it, directly or not."""
         topology = self._topology
-        readers = defaultdict(list)
+        consumers = defaultdict(list)
         for consumer in topology.consumers:
             if consumer.node in topology.nodes:
                 for node in topology.upstream(topology.nodes[consumer.node]):
-                    readers[node.id].append(consumer.id)
-        return readers
+                    consumers[node.id].append(consumer.id)
+        return consumers
 
-    def of(self, node: Node) -> Series | None:
+    def bytes_held(self, node: Node) -> Series | None:
         """Return a node's estimated bytes at each sample, or None if its size is unknown.
 
         A buffer counts as full while it is being read.
         """
-        if self._arithmetic.capacity(node) is None:
+        if self._exact_sizes.capacity(node) is None:
             return [0] * len(self._timeline.samples)
         if node.op == "Cache":
             return self._estimate_cache(node)
@@ -317,12 +318,14 @@ class Estimates:
 
     def iterators(self, node: Node) -> Series:
         """Return the estimated number of a node's iterators at each sample."""
-        readers = [self._timeline.alive(consumer) for consumer in self._readers[node.id]]
+        consumers = [
+            self._timeline.alive(consumer) for consumer in self._consumers_by_node[node.id]
+        ]
         # A TF1 initializer or a loop inside tf.function reads without a Python iterator.
-        if not readers and (node.graph_mode or not self._topology.consumers):
-            readers = [self._timeline.alive(node.id)]
-        per_reader = self._interleaved_copies(node)
-        return [count * per_reader for count in self._timeline.total(readers)]
+        if not consumers and (node.graph_mode or not self._topology.consumers):
+            consumers = [self._timeline.alive(node.id)]
+        per_consumer = self._interleaved_copies(node)
+        return [count * per_consumer for count in self._timeline.total(consumers)]
 
     def _interleaved_copies(self, node: Node) -> int:
         """Return how many copies of a node the interleaves around it keep open at once."""
@@ -337,7 +340,7 @@ class Estimates:
         return copies
 
     def _mean_capacity(self, node: Node) -> float | None:
-        capacities = map(self._arithmetic.capacity, self._topology.variants[node.id])
+        capacities = map(self._exact_sizes.capacity, self._topology.variants[node.id])
         sizes = [
             capacity.bytes for capacity in capacities if capacity and capacity.bytes is not None
         ]
@@ -354,8 +357,8 @@ class Estimates:
         start = next((index for index, count in enumerate(iterators) if count), None)
         if start is None:
             return [0.0] * len(samples)
-        element_bytes = self._arithmetic.element_bytes(node)
-        length = self._arithmetic.cardinality(node)
+        element_bytes = self._exact_sizes.element_bytes(node)
+        length = self._exact_sizes.cardinality(node)
         per_step, read_ahead = self._demand(node)
         alive = self._timeline.alive(node.id)
         steps_before = samples[max(start - 1, 0)].steps

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from madeup import Job
 
-from tfleak.analysis.model.arithmetic import Arithmetic
+from tfleak.analysis.model.dataset_sizes import ExactSizes
 from tfleak.analysis.model.topology import Topology
 from tfleak.recording.events import ENDLESS, Component, Node
 
@@ -19,7 +19,7 @@ stages = st.lists(
 
 def arithmetic_of(job):
     topology = Topology(job.recording().agents[0])
-    return topology.nodes, Arithmetic(topology, {})
+    return topology.nodes, ExactSizes(topology, {})
 
 
 def simulate(op, n, items):
@@ -38,8 +38,8 @@ def test_cardinality_matches_a_simulation(length, endless, chosen):
     for op, n in chosen:
         name = {"Batch": "batch_size", "Shard": "num_shards"}.get(op, "count")
         node, items = job.stage(op, op, node, **{name: n}), simulate(op, n, items)
-    nodes, arithmetic = arithmetic_of(job)
-    cardinality = arithmetic.cardinality(nodes[node])
+    nodes, exact_sizes = arithmetic_of(job)
+    cardinality = exact_sizes.cardinality(nodes[node])
     limit = 200 if cardinality == ENDLESS else MANY
     counted = sum(1 for _ in itertools.islice(items, limit))
     assert counted == (limit if cardinality == ENDLESS else cardinality)
@@ -51,8 +51,8 @@ def test_the_batch_dimension_is_filled_in_through_later_maps():
     for node in job.events:
         if isinstance(node, Node) and node.id == mapped:
             node.element = [Component("float32", 4, [None, 10]), Component("int64", 8, [None])]
-    nodes, arithmetic = arithmetic_of(job)
-    assert arithmetic.element_bytes(nodes[mapped]) == 32 * (40 + 8)
+    nodes, exact_sizes = arithmetic_of(job)
+    assert exact_sizes.element_bytes(nodes[mapped]) == 32 * (40 + 8)
 
 
 def test_a_size_that_arithmetic_cannot_know_is_null_and_noted():

@@ -13,7 +13,7 @@ import pytest
 
 from tfleak.agent.python import loop_progress, value_table
 from tfleak.source import branches, keras_fit, reachable
-from tfleak.source.evaluate import Table
+from tfleak.source.evaluate import ValueTable
 from tfleak.source.index import Sources
 
 
@@ -28,7 +28,7 @@ class Job:
         def record():
             frame = sys._getframe(1)
             values = value_table.read(frame, mentions or value_table.mentions_in(frame.f_code))
-            self.table, self.line = Table(values), frame.f_lineno
+            self.table, self.line = ValueTable(values), frame.f_lineno
             raise SystemExit
 
         # A partial is not followed, as a library's function is not.

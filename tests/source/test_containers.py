@@ -5,7 +5,7 @@ import pytest
 from tfleak.agent.python import value_table
 from tfleak.source import containers
 from tfleak.source.capacity import UnknownCapacity, capacity
-from tfleak.source.evaluate import Table
+from tfleak.source.evaluate import ValueTable
 from tfleak.source.index import SourceFile
 from tfleak.source.trims import find_trims
 
@@ -22,7 +22,7 @@ def capacities(text):
     values = {"size": 50, "config": {"size": 70}, "step": 10, "episode": 2, "self": Owner()}
     values.update(memory=[0] * 10, rewards=[0] * 10, labels=[0] * 300, used=1000)
     mentions = value_table.mentions_in(compile(text, "job.py", "exec"))
-    table = Table(value_table.read_objects(values, mentions))
+    table = ValueTable(value_table.read_objects(values, mentions))
     file = SourceFile("job.py", text)
     found = set()
     for trim in find_trims(file, "memory"):

@@ -13,7 +13,7 @@ import pytest
 from tfleak.agent.python import value_table
 from tfleak.recording.writer import encode
 from tfleak.source import keras_fit
-from tfleak.source.evaluate import UNKNOWN, Scope, Table, Text
+from tfleak.source.evaluate import UNKNOWN, Scope, Text, ValueTable
 
 EVERY = 50
 Sizes = collections.namedtuple("Sizes", "batch epochs")
@@ -47,7 +47,7 @@ def scope_for(expression, **variables):
     namespace = {"sys": sys, **variables}
     exec("frame = sys._getframe()", namespace)
     mentions = value_table.mentions_in(compile(expression, "job.py", "eval"))
-    return Scope(Table(value_table.read(namespace["frame"], mentions)).variable)
+    return Scope(ValueTable(value_table.read(namespace["frame"], mentions)).variable)
 
 
 def evaluate(expression, **variables):
@@ -97,12 +97,12 @@ def test_a_later_reading_has_what_changed():
     trainer, kept, clock = Trainer(), [], time.monotonic
     frame = sys._getframe()
     values = value_table.read(frame, ["step"])
-    watcher = value_table.Watcher(values)
+    watcher = value_table.ChangeReader(values)
     trainer.step += 1
     kept.append(1)
     assigned_later = 4
-    first = Scope(Table(values).variable)
-    later = Scope(Table(values).at(watcher.changes(frame)).variable)
+    first = Scope(ValueTable(values).variable)
+    later = Scope(ValueTable(values).at(watcher.changes(frame)).variable)
     expression = cst.parse_expression("(trainer.step, len(kept), assigned_later)")
     assert first.value(expression) == (7, 0, UNKNOWN)
     assert later.value(expression) == (8, 1, assigned_later)
@@ -113,10 +113,10 @@ def test_a_later_reading_has_what_changed():
 def test_the_text_of_a_string_is_not_recorded():
     values = value_table.read_objects({"settings": {"password": "hunter2"}}, ["password"])
     assert "hunter" not in json.dumps(json.loads(encode(values)))
-    assert Table(values).variable("settings").item(Text.of("password")) == Text.of("hunter2")
+    assert ValueTable(values).variable("settings").item(Text.of("password")) == Text.of("hunter2")
 
 
 @pytest.mark.parametrize(("count", "fewest_epochs"), [(2, None), (40, 0)])
 def test_callbacks_that_are_too_many_to_record_may_stop_a_fit(count, fewest_epochs):
     values = value_table.read_objects({"callbacks": [Trainer() for _ in range(count)]}, [])
-    assert keras_fit.write_out(Table(values)).fewest_epochs == fewest_epochs
+    assert keras_fit.write_out(ValueTable(values)).fewest_epochs == fewest_epochs

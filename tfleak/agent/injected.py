@@ -10,10 +10,10 @@ import contextlib
 import os
 import sys
 
-from tfleak.agent.block import Block
 from tfleak.agent.heap.classes import is_users_module, module_globals
 from tfleak.agent.python import collector, edits, files, frames, gil, threads
 from tfleak.agent.settings import Settings
+from tfleak.agent.temporary_watch import TemporaryWatch
 from tfleak.recording.events import Exit, UserText
 from tfleak.recording.status_file import ATTACH_REQUEST, ATTACHED
 from tfleak.recording.writer import now
@@ -28,7 +28,7 @@ class _InjectedAgent:
         self._recording = recording
         self._supervisor = supervisor
         self._ending = threads.ReentrantLock()
-        self._block = Block(Settings(recording, min_retained=min_retained, injected=True))
+        self._block = TemporaryWatch(Settings(recording, min_retained=min_retained, injected=True))
         self._has_adopted = False
         _agents.append(self)
         try:

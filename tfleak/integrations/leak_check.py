@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tfleak.agent.block import Block
+from tfleak.agent.temporary_watch import TemporaryWatch
 from tfleak.analysis import DEFAULT_POLICY, fit_trend
 from tfleak.integrations.watching import BlockReport, Watching
 from tfleak.recording.writer import now
@@ -98,7 +98,7 @@ def find_leak(work: Callable[[], object], tolerance: int | str, max_seconds: flo
 
 
 def _run_rounds(
-    work: Callable[[], object], block: Block, allowed: int, max_seconds: float
+    work: Callable[[], object], block: TemporaryWatch, allowed: int, max_seconds: float
 ) -> list[_Round]:
     """Call `work` in rounds until the answer is clear or there is no time for another round.
 

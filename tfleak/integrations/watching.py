@@ -16,8 +16,8 @@ from types import TracebackType
 from typing import Any
 
 from tfleak import __version__
-from tfleak.agent.block import Block
 from tfleak.agent.settings import Settings
+from tfleak.agent.temporary_watch import TemporaryWatch
 from tfleak.analysis import Analysis, Policy, keep_only_the_block
 from tfleak.integrations import cells
 from tfleak.recording import secrets
@@ -111,13 +111,13 @@ class BlockReport:
 class Watching:
     """Records memory while its block runs. `report` is available once the block has ended."""
 
-    _own_steps = False  # if true, only `Block.step` marks a step
+    _own_steps = False  # if true, only `TemporaryWatch.step` marks a step
 
     def __init__(self, min_retained: int | str | None = None) -> None:
         self._min_retained = (
             MIN_RETAINED_BYTES if min_retained is None else parse_size(min_retained)
         )
-        self._block: Block | None = None
+        self._block: TemporaryWatch | None = None
         # The report or, while there is none, the reason why.
         self._outcome: BlockReport | str = "The block has not begun: use `with tfleak.watch()`."
 
@@ -137,7 +137,7 @@ class Watching:
         self._folder = tempfile.mkdtemp(prefix="tfleak-")
         try:
             settings = Settings(self._folder, min_retained=self._min_retained, in_block=True)
-            self._block = Block(settings, self._own_steps)
+            self._block = TemporaryWatch(settings, self._own_steps)
         except BaseException:
             shutil.rmtree(self._folder, ignore_errors=True)
             raise

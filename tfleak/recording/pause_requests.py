@@ -18,13 +18,13 @@ _LAYOUT = struct.Struct("<q??")
 SIZE = _LAYOUT.size
 
 
-class Request(NamedTuple):
+class PauseRequest(NamedTuple):
     renewals: int  # stops rising if the supervisor dies, and the process then goes on
     in_any_loop: bool = False  # an inner loop's next iteration will do, not only the main loop's
     is_withdrawn: bool = False
 
 
-def write(stem: str, request: Request) -> None:
+def write(stem: str, request: PauseRequest) -> None:
     """Make or renew a request. On a full disk there is none, and the supervisor waits in vain."""
     with contextlib.suppress(OSError):
         # Truncating it would let the agent read an empty file.
@@ -43,7 +43,7 @@ def remove_all(folder: str) -> None:
                 os.remove(os.path.join(folder, name))
 
 
-def decode(contents: bytes) -> Request | None:
+def decode(contents: bytes) -> PauseRequest | None:
     if len(contents) != SIZE:
         return None
-    return Request(*_LAYOUT.unpack(contents))
+    return PauseRequest(*_LAYOUT.unpack(contents))

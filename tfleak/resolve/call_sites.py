@@ -158,7 +158,7 @@ def count_handlers_loop_bytes(stream: Stream, sources: Sources) -> None:
     for path in stream.all(raw.AllocationPath):
         for file, line in zip(path.files, path.lines, strict=True):
             if calls.is_in_loop(sources.file(file), line):
-                accounts_in_loops.add(str(path.account))
+                accounts_in_loops.add(str(path.account_id))
     latest: dict[int, Handled] = {}
     for event in stream.events:
         if isinstance(event, Handled):

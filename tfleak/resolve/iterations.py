@@ -6,8 +6,8 @@ import libcst as cst
 
 from tfleak.recording.events import raw
 from tfleak.source import evaluate, index
-from tfleak.source.evaluate import JobObject, Scope, Table, Text
-from tfleak.source.loops import Bound, Plan
+from tfleak.source.evaluate import JobObject, Scope, Text, ValueTable
+from tfleak.source.loops import Bound, LoopPlan
 
 # Each of these yields as many items as its first argument has.
 _KEEP_THE_ORDER = ("tqdm", "list", "tuple", "iter")
@@ -38,7 +38,7 @@ class _Item(NamedTuple):
 _UNKNOWN_ITEM = _Item(evaluate.UNKNOWN, {})
 
 
-def count_loop(plan: Plan, state: raw.LoopState, table: Table) -> Iterations:
+def count_loop(plan: LoopPlan, state: raw.LoopState, table: ValueTable) -> Iterations:
     """Count the iterations of one of the user's loops."""
     scope = Scope(table.variable)
     found = Iterations()
@@ -52,14 +52,14 @@ def count_loop(plan: Plan, state: raw.LoopState, table: Table) -> Iterations:
     return found.or_else(Iterations(state.drawn))
 
 
-def count_epochs(fit: Table) -> Iterations:
+def count_epochs(fit: ValueTable) -> Iterations:
     """Count the epochs of Keras's `fit`, from the table of its frame."""
     first = _integer(fit.variable("initial_epoch")) or 0
     current, end = _integer(fit.variable("epoch")), _integer(fit.variable("epochs"))
     return Iterations(None if current is None else current - first, end - first if end else end)
 
 
-def count_batches(run: Table) -> Iterations:
+def count_batches(run: ValueTable) -> Iterations:
     """Count the batches of Keras's `predict` or `evaluate`, or of an epoch of its `fit`."""
     done = _integer(run.variable("begin_step"))
     if done is None:
@@ -69,7 +69,7 @@ def count_batches(run: Table) -> Iterations:
     return Iterations(done, None if planned == -1 else planned)
 
 
-def _current_item(state: raw.LoopState, table: Table) -> _Item:
+def _current_item(state: raw.LoopState, table: ValueTable) -> _Item:
     if state.item is None:
         return _UNKNOWN_ITEM
     positions = {table.first_entry(entry): position for entry, position in state.positions or ()}

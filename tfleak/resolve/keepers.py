@@ -10,7 +10,7 @@ from tfleak.recording.streams import Stream
 from tfleak.resolve.call_sites import frame_at
 from tfleak.source import containers
 from tfleak.source.capacity import UnknownCapacity, capacity
-from tfleak.source.evaluate import Table
+from tfleak.source.evaluate import ValueTable
 from tfleak.source.index import SourceFile, Sources
 from tfleak.source.trims import find_trims
 
@@ -83,7 +83,7 @@ class _KeeperReader:
         """Yield the capacity and the line of each trim. The capacity is None if it is unknown."""
         if self._facts.values is None:
             return
-        values = Table(self._facts.values)
+        values = ValueTable(self._facts.values)
         for file in self._files:
             for trim in find_trims(file, self._name):
                 if not self._is_in_scope(file, trim.line):

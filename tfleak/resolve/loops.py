@@ -9,22 +9,22 @@ from tfleak.recording.streams import Stream
 from tfleak.resolve import iterations
 from tfleak.resolve.call_sites import frame_at
 from tfleak.resolve.iterations import Iterations
-from tfleak.source.evaluate import Table
+from tfleak.source.evaluate import ValueTable
 from tfleak.source.index import SourceFile, Sources
-from tfleak.source.loops import LoopNode, Plan, counter_of, find_loop, plan_of
+from tfleak.source.loops import LoopNode, LoopPlan, counter_of, find_loop, plan_of
 
 _MOST_RESETS = 40
 _KERAS_DEFAULT_BATCH_SIZE = 32
-_EMPTY_TABLE = Table(raw.Values([], is_complete=False))
+_EMPTY_TABLE = ValueTable(raw.Values([], is_complete=False))
 
 
 @dataclass
-class Caller:
+class WaitingCaller:
     """A user's frame that will go on from this line when a loop has ended."""
 
     file: SourceFile
     line: int
-    table: Table  # has what the rest of its code mentions
+    table: ValueTable  # has what the rest of its code mentions
 
 
 @dataclass
@@ -35,9 +35,9 @@ class SeenLoop:
     context: raw.LoopContext
     file: SourceFile
     node: LoopNode | None  # None for Keras's loops, and if the source could not be read
-    table: Table  # of its frame, or of Keras's
+    table: ValueTable  # of its frame, or of Keras's
     # Its own frame, and then the user's frames outward as far as that of the enclosing loop.
-    callers: list[Caller]
+    callers: list[WaitingCaller]
     enclosing: "SeenLoop | None"
 
     @property
@@ -63,10 +63,10 @@ class SeenLoop:
         return self.file.path, self.event.kind, self.depth, *(c.line for c in self.callers)
 
     @functools.cached_property
-    def plan(self) -> Plan | None:
+    def plan(self) -> LoopPlan | None:
         return plan_of(self.file, self.node) if self.node else None
 
-    def count(self, state: raw.LoopState, table: Table) -> Iterations:
+    def count(self, state: raw.LoopState, table: ValueTable) -> Iterations:
         """Count its iterations at one moment."""
         if self.event.kind == "fit":
             return iterations.count_epochs(table)
@@ -104,7 +104,9 @@ def seen_loops(stream: Stream, sources: Sources) -> dict[int, SeenLoop]:
             continue  # its line of the stream was damaged
         file = sources.file(event.frame.file)
         callers = [
-            Caller(sources.file(caller.file), caller.line, tables.get(caller.table, _EMPTY_TABLE))
+            WaitingCaller(
+                sources.file(caller.file), caller.line, tables.get(caller.table, _EMPTY_TABLE)
+            )
             for caller in context.callers
         ]
         node = None
@@ -120,19 +122,19 @@ def seen_loops(stream: Stream, sources: Sources) -> dict[int, SeenLoop]:
 
 def samples_in_loops(
     stream: Stream, seen: dict[int, SeenLoop]
-) -> Iterator[tuple[Sample, list[tuple[SeenLoop, Table]]]]:
+) -> Iterator[tuple[Sample, list[tuple[SeenLoop, ValueTable]]]]:
     """Yield each sample that is in a loop, with its loops and their tables, outermost first."""
     for sample, running in _states_at_samples(stream, seen):
         yield sample, [(loop, table) for loop, _, table in running]
 
 
-def _tables(stream: Stream) -> dict[int | None, Table]:
-    return {recorded.id: Table(recorded.values) for recorded in stream.all(raw.FrameValues)}
+def _tables(stream: Stream) -> dict[int | None, ValueTable]:
+    return {recorded.id: ValueTable(recorded.values) for recorded in stream.all(raw.FrameValues)}
 
 
 def _states_at_samples(
     stream: Stream, seen: dict[int, SeenLoop]
-) -> Iterator[tuple[Sample, list[tuple[SeenLoop, raw.LoopState, Table]]]]:
+) -> Iterator[tuple[Sample, list[tuple[SeenLoop, raw.LoopState, ValueTable]]]]:
     tables = _tables(stream)
     sample = None
     for event in stream.events:

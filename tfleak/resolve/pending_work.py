@@ -16,7 +16,7 @@ from tfleak.source import branches, keras_fit, reachable
 from tfleak.source.bindings import Expression
 from tfleak.source.branches import CostlyBranch, LoopReading
 from tfleak.source.conditions import Comparison
-from tfleak.source.evaluate import Table
+from tfleak.source.evaluate import ValueTable
 from tfleak.source.index import Sources
 from tfleak.source.reachable import Lines
 
@@ -78,7 +78,7 @@ class _WorkFinder:
         self._add_early_end(loop)
         return new_branches
 
-    def read_counters(self, loop: SeenLoop, table: Table) -> list[list[float | None]]:
+    def read_counters(self, loop: SeenLoop, table: ValueTable) -> list[list[float | None]]:
         """Return the id, counter, limit and period of each of a loop's conditions, for a Sample."""
         read = self._read_by_id.get(loop.event.id)
         if read is None:
@@ -180,7 +180,7 @@ def _last_line_of_body(loop: SeenLoop) -> int:
     return loop.file.last_line(loop.node.body)
 
 
-def _number(expression: Expression | None, table: Table) -> float | None:
+def _number(expression: Expression | None, table: ValueTable) -> float | None:
     number = expression.number(table) if expression else None
     if number is None or abs(number) >= _LARGEST_NUMBER:
         return None

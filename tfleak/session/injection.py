@@ -14,7 +14,7 @@ import tfleak
 from tfleak.agent import settings
 from tfleak.recording import private_files, status_file
 from tfleak.supervisor.injection import Refusal, obstacles
-from tfleak.supervisor.injection.memory import Memory
+from tfleak.supervisor.injection.memory import ProcessMemory
 from tfleak.supervisor.injection.remote_thread import RemoteThread
 
 _PACKAGE = Path(tfleak.__file__).absolute().parent
@@ -31,7 +31,7 @@ def prepare(process: psutil.Process, cleanup: contextlib.ExitStack) -> RemoteThr
     """
     obstacles.check_machine()
     with _errors_as_refusals(process):
-        memory = cleanup.enter_context(contextlib.closing(Memory(process.pid)))
+        memory = cleanup.enter_context(contextlib.closing(ProcessMemory(process.pid)))
         python = obstacles.python_of(memory)
         _check_not_watched(process)
         obstacles.check_sees(process.pid, [_PACKAGE])

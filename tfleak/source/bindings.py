@@ -12,7 +12,7 @@ from typing import Any
 import libcst as cst
 
 from tfleak.source import evaluate, index
-from tfleak.source.evaluate import UNKNOWN, JobObject, Table, Text
+from tfleak.source.evaluate import UNKNOWN, JobObject, Text, ValueTable
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,14 +121,14 @@ class Expression:
             return bool(literal == evaluate.constant(other.node))
         return index.is_same(self.node, other.node)
 
-    def value(self, table: Table) -> Any:
+    def value(self, table: ValueTable) -> Any:
         return _BoundScope(self.bindings, table, {}).value(self.node)
 
-    def number(self, table: Table, assumed: Mapping[str, Any] | None = None) -> float | None:
+    def number(self, table: ValueTable, assumed: Mapping[str, Any] | None = None) -> float | None:
         """Return the value if it is a number. `assumed` replaces some of the frame's variables."""
         return _BoundScope(self.bindings, table, assumed or {}).number(self.node)
 
-    def is_integer(self, table: Table) -> bool:
+    def is_integer(self, table: ValueTable) -> bool:
         return type(self.number(table)) is int
 
 
@@ -148,7 +148,7 @@ def variable_key(node: cst.CSTNode) -> str | None:
 
 
 class _BoundScope(evaluate.Scope):
-    def __init__(self, bindings: Bindings, table: Table, assumed: Mapping[str, Any]) -> None:
+    def __init__(self, bindings: Bindings, table: ValueTable, assumed: Mapping[str, Any]) -> None:
         super().__init__(table.variable, assumed)
         self._names = bindings
         self._table = table

@@ -10,7 +10,7 @@ from tfleak.recording.events.progress import KERAS_RUNS
 from tfleak.source import costs, evaluate
 from tfleak.source.bindings import variable_key
 from tfleak.source.conditions import Comparison, ConditionFinder
-from tfleak.source.evaluate import Scope, Table
+from tfleak.source.evaluate import Scope, ValueTable
 from tfleak.source.index import SourceFile, Sources
 from tfleak.source.loops import LoopNode, plan_of
 from tfleak.source.reachable import Guard, Lines, Statement, StatementReader, ends_the_job
@@ -36,7 +36,9 @@ class LoopReading:
     may_stop_early: set[int] = field(default_factory=set)
 
 
-def read_loop(sources: Sources, table: Table, file: SourceFile, loop: cst.CSTNode) -> LoopReading:
+def read_loop(
+    sources: Sources, table: ValueTable, file: SourceFile, loop: cst.CSTNode
+) -> LoopReading:
     """Find a loop's costly branches and early exits. `table` has the values of its frame."""
     reader = StatementReader(sources, table)
     statements = reader.read(file, [loop])
@@ -56,7 +58,7 @@ def read_loop(sources: Sources, table: Table, file: SourceFile, loop: cst.CSTNod
 
 def find_work(
     sources: Sources,
-    table: Table,
+    table: ValueTable,
     file: SourceFile,
     running: Sequence[cst.CSTNode],
     following: Sequence[cst.CSTNode],
@@ -89,7 +91,7 @@ def find_work(
 
 
 def _as_branch(
-    statement: Statement, conditions: ConditionFinder, table: Table
+    statement: Statement, conditions: ConditionFinder, table: ValueTable
 ) -> CostlyBranch | None:
     """Return a statement as a branch, or None if it is cheap or does not depend on progress."""
     context = statement.context
@@ -127,7 +129,7 @@ def _loops_ended_by(statement: Statement) -> Sequence[LoopNode]:
     return context.loops if ends_the_job(node, value) else ()
 
 
-def _is_planned_exit(statement: Statement, table: Table) -> bool:
+def _is_planned_exit(statement: Statement, table: ValueTable) -> bool:
     """Return whether an exit, such as `if step == 1000: break`, gives the loop its planned end."""
     context = statement.context
     if context.helper_depth > 0 or len(_loops_ended_by(statement)) != 1:

@@ -13,9 +13,9 @@ import libcst as cst
 
 from tfleak.source import containers, evaluate
 from tfleak.source.containers import without_subscripts
-from tfleak.source.evaluate import UNKNOWN, JobObject, Scope, Table
+from tfleak.source.evaluate import UNKNOWN, JobObject, Scope, ValueTable
 from tfleak.source.index import SourceFile, called_name, find_all, last_name
-from tfleak.source.trims import Guard, Trim, function_named
+from tfleak.source.trims import Trim, TrimGuard, function_named
 
 _DEEPEST_DEFINITION = 6  # how many definitions of names are followed, one inside the other
 _LARGEST_FACTOR = 2.0**40
@@ -33,7 +33,7 @@ class _Unreadable(Exception):
     """An expression is not a known number."""
 
 
-def capacity(file: SourceFile, name: str, trim: Trim, values: Table, items: int) -> int | None:
+def capacity(file: SourceFile, name: str, trim: Trim, values: ValueTable, items: int) -> int | None:
     """Return how many items a trim allows a container that has `items`, or None if it is no limit.
 
     Raise UnknownCapacity if it is a limit whose size cannot be worked out.
@@ -55,7 +55,7 @@ def capacity(file: SourceFile, name: str, trim: Trim, values: Table, items: int)
 
 
 def _items_when_met(
-    scope: "_ProjectedScope", guard: Guard, empties: bool, items: int
+    scope: "_ProjectedScope", guard: TrimGuard, empties: bool, items: int
 ) -> float | None:
     """Return the container's length when the last of a guard's comparisons comes true."""
     lengths = []
@@ -129,7 +129,7 @@ class _ProjectedScope(Scope):
     """
 
     def __init__(
-        self, file: SourceFile, container: str, function: cst.FunctionDef | None, values: Table
+        self, file: SourceFile, container: str, function: cst.FunctionDef | None, values: ValueTable
     ) -> None:
         super().__init__(values.variable)
         self._file = file

@@ -15,7 +15,7 @@ import libcst as cst
 
 from tfleak.source import evaluate, index, loops
 from tfleak.source.bindings import UNREADABLE, Bindings, Expression, variable_key
-from tfleak.source.evaluate import UNKNOWN, JobObject, Table
+from tfleak.source.evaluate import UNKNOWN, JobObject, ValueTable
 from tfleak.source.reachable import (
     CLOCKS,
     CONVERSIONS,
@@ -87,7 +87,7 @@ class _LoopCounter(NamedTuple):
 class _Effects:
     """What a block's statements do to its variables, each of which is known by its key."""
 
-    def __init__(self, statements: Sequence[Statement], table: Table) -> None:
+    def __init__(self, statements: Sequence[Statement], table: ValueTable) -> None:
         self.assigned: set[str] = set()
         self.called: set[str] = set()  # objects that a call may change in any way
         self.counters: set[str] = set()  # they advance in every iteration
@@ -111,7 +111,7 @@ class _Effects:
         # Nearly every loop in a method calls another method, which says little of `self.debug`.
         return owner.key != "self" and self.changes(owner)
 
-    def _add_assignments(self, statement: Statement, table: Table) -> None:
+    def _add_assignments(self, statement: Statement, table: ValueTable) -> None:
         context = statement.context
         targets = targets_of(statement.node)
         keys = set()

@@ -13,7 +13,7 @@ from tfleak.recording.events.kinds import WorkKind
 from tfleak.recording.events.progress import KERAS_RUNS
 from tfleak.source import evaluate, index
 from tfleak.source.bindings import Expression
-from tfleak.source.evaluate import JobObject, Table, Text
+from tfleak.source.evaluate import JobObject, Text, ValueTable
 from tfleak.source.reachable import Statement
 
 _LOGGING = re.compile(
@@ -48,7 +48,7 @@ _LONG_SEQUENCE_ITEMS = 100_000
 
 
 def kind_of_work(
-    statement: Statement, table: Table, is_after_loop: bool = False
+    statement: Statement, table: ValueTable, is_after_loop: bool = False
 ) -> WorkKind | None:
     """Return the `kind` of a Work event for a costly statement, and None for a cheap one."""
     if isinstance(statement.node, cst.Raise | cst.Assert):
@@ -80,7 +80,7 @@ def _is_logging(statement: Statement) -> bool:
     return bool(_LOGGING.fullmatch(statement.value.called_name or ""))
 
 
-def _is_list(expression: Expression, table: Table) -> bool:
+def _is_list(expression: Expression, table: ValueTable) -> bool:
     value = expression.value(table)
     return isinstance(value, JobObject) and value.kind == "list"
 
@@ -117,7 +117,7 @@ def _kind_of_call(call: Expression) -> WorkKind:
     return "call"
 
 
-def _is_long_sequence(expression: Expression, table: Table) -> bool:
+def _is_long_sequence(expression: Expression, table: ValueTable) -> bool:
     """Return whether an expression is like `[0] * n` or `range(n)`, with a large `n`.
 
     The `for` clause of a comprehension over something long counts too.
@@ -135,7 +135,7 @@ def _is_long_sequence(expression: Expression, table: Table) -> bool:
     return (evaluate.length(sequence.value(table)) or 0) >= _LONG_SEQUENCE_ITEMS
 
 
-def _is_long_repetition(sequence: Expression, count: Expression, table: Table) -> bool:
+def _is_long_repetition(sequence: Expression, count: Expression, table: ValueTable) -> bool:
     """Return whether `sequence * count` may be long."""
     value, times = sequence.value(table), count.number(table)
     if isinstance(value, Text):  # with an unknown count, this is most likely a progress bar
@@ -148,7 +148,7 @@ def _is_long_repetition(sequence: Expression, count: Expression, table: Table) -
     return is_sequence and (times is None or times >= _LONG_SEQUENCE_ITEMS)
 
 
-def _makes_or_keeps_array(expression: Expression, table: Table) -> bool:
+def _makes_or_keeps_array(expression: Expression, table: ValueTable) -> bool:
     node = expression.node
     if isinstance(node, cst.BinaryOperation):
         if isinstance(node.operator, cst.MatrixMultiply):
@@ -161,7 +161,7 @@ def _makes_or_keeps_array(expression: Expression, table: Table) -> bool:
     return any(_is_large_array(operand, table) for operand in operands)
 
 
-def _is_large_array(expression: Expression, table: Table) -> bool:
+def _is_large_array(expression: Expression, table: ValueTable) -> bool:
     """Return whether an expression is a large array, or a slice of one."""
     while isinstance(expression.node, cst.Subscript):
         expression = expression.part(expression.node.value)

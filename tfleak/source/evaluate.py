@@ -41,7 +41,7 @@ class Text:
         return cls(len(literal), raw.digest(literal), literal)
 
 
-class Table:
+class ValueTable:
     """A recorded table of values as it stood at one moment."""
 
     def __init__(self, values: raw.Values) -> None:
@@ -51,9 +51,9 @@ class Table:
         for position, entry in enumerate(values.entries):
             self._children.setdefault(entry.parent, {})[entry.access, entry.name] = position
 
-    def at(self, changes: Sequence[raw.ChangedValue]) -> "Table":
+    def at(self, changes: Sequence[raw.ChangedValue]) -> "ValueTable":
         """Return this table as it stood at the sample that recorded these changes."""
-        later = Table(raw.Values([]))
+        later = ValueTable(raw.Values([]))
         later._entries, later._children = self._entries, self._children
         later._changes = {change.entry: change.value for change in changes}
         return later
@@ -106,7 +106,7 @@ class JobObject:
 
     entry: int
     value: raw.Value = field(compare=False)
-    table: Table = field(compare=False)
+    table: ValueTable = field(compare=False)
 
     @property
     def kind(self) -> ValueKind:

@@ -12,7 +12,7 @@ from typing import Any
 import libcst as cst
 
 from tfleak.source import evaluate, index
-from tfleak.source.evaluate import UNKNOWN, JobObject, Table
+from tfleak.source.evaluate import UNKNOWN, JobObject, ValueTable
 from tfleak.source.index import SourceFile
 
 PATH = "<fit>"
@@ -51,7 +51,7 @@ class Fit:
     fewest_epochs: int | None
 
 
-def write_out(table: Table) -> Fit:
+def write_out(table: ValueTable) -> Fit:
     """Return the code for the `fit` whose frame has these values."""
     step = "end_step" if table.has_variable("end_step") else "step"
     after_batch: list[str] = []
@@ -95,7 +95,7 @@ def _block(lines: list[str], depth: int) -> str:
     return textwrap.indent("\n".join(lines or ["pass"]), "    " * depth)
 
 
-def _callbacks(table: Table) -> dict[str, JobObject] | None:
+def _callbacks(table: ValueTable) -> dict[str, JobObject] | None:
     """Map an expression for each callback to the callback. Return None if they are too many."""
     name, listed = "callbacks", table.variable("callbacks")
     if not (isinstance(listed, JobObject) and listed.kind == "list"):
@@ -111,7 +111,7 @@ def _callbacks(table: Table) -> dict[str, JobObject] | None:
     return callbacks
 
 
-def _validation(table: Table) -> list[str]:
+def _validation(table: ValueTable) -> list[str]:
     split = table.variable("validation_split")
     has_split = type(split) is float and split > 0
     if _is_unset(table.variable("validation_data")) and not has_split:

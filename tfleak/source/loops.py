@@ -26,7 +26,7 @@ class Bound:
 
 
 @dataclass(frozen=True)
-class Plan:
+class LoopPlan:
     """What a loop's source says about where it will end."""
 
     iterable: cst.BaseExpression | None  # None for a `while`
@@ -101,7 +101,7 @@ def incremented_by_one(statement: cst.CSTNode) -> cst.BaseExpression | None:
     return None
 
 
-def plan_of(file: SourceFile, loop: LoopNode) -> Plan:
+def plan_of(file: SourceFile, loop: LoopNode) -> LoopPlan:
     assigned = _assigned_names(loop)
     counters = _counters(loop) - assigned
     if isinstance(loop, cst.For) and counts_by_one(loop.iter):
@@ -124,7 +124,7 @@ def plan_of(file: SourceFile, loop: LoopNode) -> Plan:
             planned_exits[file.first_line(exit_statement)] = exit_bounds
 
     cleared = {index.last_name(receiver) for receiver in _receivers(loop, "clear")}
-    return Plan(
+    return LoopPlan(
         iterable=loop.iter if isinstance(loop, cst.For) else None,
         bounds=bounds,
         progress_bars=_receivers(loop, "update"),

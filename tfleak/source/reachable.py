@@ -16,7 +16,7 @@ import libcst as cst
 
 from tfleak.source import evaluate, index
 from tfleak.source.bindings import UNREADABLE, Bindings, Expression
-from tfleak.source.evaluate import UNKNOWN, JobObject, Table
+from tfleak.source.evaluate import UNKNOWN, JobObject, ValueTable
 from tfleak.source.index import SourceFile, Sources
 from tfleak.source.loops import LoopNode
 
@@ -90,7 +90,7 @@ class _Helper(NamedTuple):
 class StatementReader:
     """Reads blocks of one frame. `table` has that frame's values, which say what each call is."""
 
-    def __init__(self, sources: Sources, table: Table) -> None:
+    def __init__(self, sources: Sources, table: ValueTable) -> None:
         self.table = table
         self._sources = sources
         self._helpers_read = 0

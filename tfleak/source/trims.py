@@ -23,7 +23,7 @@ _DEEPEST_CALL = 2  # a removal is followed through this many calls of helpers
 
 
 @dataclass(frozen=True)
-class Guard:
+class TrimGuard:
     """A condition on which a statement runs."""
 
     test: cst.BaseExpression
@@ -37,7 +37,7 @@ class Trim:
 
     line: int
     function: cst.FunctionDef | None
-    guard: Guard | None = None  # the container stops growing once this is met
+    guard: TrimGuard | None = None  # the container stops growing once this is met
     size: cst.BaseExpression | None = None  # the container never has more items than this
     empties: bool = False
 
@@ -56,10 +56,10 @@ class _Context:
     """The function, conditions and loops around a statement, outermost first."""
 
     function: cst.FunctionDef | None = None
-    guards: tuple[Guard, ...] = ()
+    guards: tuple[TrimGuard, ...] = ()
     loops: tuple[cst.For | cst.While, ...] = ()
 
-    def with_guard(self, guard: Guard) -> "_Context":
+    def with_guard(self, guard: TrimGuard) -> "_Context":
         return replace(self, guards=(*self.guards, guard))
 
     def with_loop(self, loop: cst.For | cst.While) -> "_Context":
@@ -87,7 +87,7 @@ def find_trims(file: SourceFile, name: str) -> list[Trim]:
             trims += _guarded_removals(file, statement, context, name, additions)
     for _, context in additions:
         for guard in _guards_that_stop_additions(context, additions, name):
-            stops = Guard(guard.test, not guard.outcome)
+            stops = TrimGuard(guard.test, not guard.outcome)
             trims.append(Trim(file.first_line(guard.test), context.function, stops))
     return trims
 
@@ -125,7 +125,7 @@ def _simple_statements(block: Iterable[cst.CSTNode], context: _Context) -> Itera
         if isinstance(statement, cst.If):
             last_in_branch = index.flatten(statement.body)[-1]
             if isinstance(last_in_branch, _LEAVES_BLOCK):  # the rest is like an `else`
-                context = context.with_guard(Guard(statement.test, False))
+                context = context.with_guard(TrimGuard(statement.test, False))
 
 
 def _inner_blocks(
@@ -145,8 +145,10 @@ def _inner_blocks(
     if isinstance(statement, cst.For | cst.While):
         inside = context.with_loop(statement)
     if isinstance(statement, cst.If | cst.While):
-        inside = inside.with_guard(Guard(statement.test, True, isinstance(statement, cst.While)))
-        otherwise = context.with_guard(Guard(statement.test, False))
+        inside = inside.with_guard(
+            TrimGuard(statement.test, True, isinstance(statement, cst.While))
+        )
+        otherwise = context.with_guard(TrimGuard(statement.test, False))
     for child in index.children(statement):
         if isinstance(child, cst.BaseSuite):
             yield child.body, inside
@@ -292,7 +294,7 @@ def _adds_one_at_a_time(removal: _Context, additions: list[_Statement]) -> bool:
 
 def _guards_that_stop_additions(
     addition: _Context, additions: list[_Statement], name: str
-) -> list[Guard]:
+) -> list[TrimGuard]:
     """Return the guards of one addition without which the container cannot grow."""
     guards = [guard for guard in addition.guards if not guard.is_loop]
     shared = [g for g in guards if all(g in context.guards for _, context in additions)]

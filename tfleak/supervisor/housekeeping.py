@@ -45,7 +45,7 @@ class Housekeeper:
         share = _BUDGET // max(len(streams), 1)
         budget = min(max(share, _SMALLEST_HEAD), _LARGEST_HEAD)
         for stem, numbers in streams.items():
-            _thin_if_needed(stem, numbers, budget)
+            _thin_if_over_budget(stem, numbers, budget)
 
     def _run(self) -> None:
         while not self._done.wait(_INTERVAL_SECONDS):
@@ -81,7 +81,7 @@ def _delete_stream(stem: str, part_numbers: list[int]) -> None:
         os.remove(parts.part_path(stem, number))
 
 
-def _thin_if_needed(stem: str, part_numbers: list[int], budget: int) -> None:
+def _thin_if_over_budget(stem: str, part_numbers: list[int], budget: int) -> None:
     """Thin a stream if enough closed parts have piled up, or if its head is far over budget."""
     # The last part is being written. If there is room, the one before it is spared too, so that
     # the recent past stays in full.

@@ -172,13 +172,15 @@ class SafeMoment:
     def _withdraw_request(self) -> None:
         self._first_pause_at = None
         for stem in self._asked_stems:
-            pause_requests.write(stem, pause_requests.Request(self._renewals, is_withdrawn=True))
+            pause_requests.write(
+                stem, pause_requests.PauseRequest(self._renewals, is_withdrawn=True)
+            )
 
     def _request_pause(self, stems: set[str], in_any_loop: bool) -> None:
         self._renewals += 1
         self._asked_stems |= stems
         for stem in stems:
-            pause_requests.write(stem, pause_requests.Request(self._renewals, in_any_loop))
+            pause_requests.write(stem, pause_requests.PauseRequest(self._renewals, in_any_loop))
 
 
 def _agents_to_pause(status: Status) -> Mapping[str, Progress]:

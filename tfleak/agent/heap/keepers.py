@@ -256,19 +256,19 @@ def _bytes_by_line(tree: Tree, nodes: list[Node]) -> dict[str, int]:
     for node in nodes:
         count = node.count or 1
         if node.is_exact:
-            by_account[node.account] += round(count * node.size)
+            by_account[node.account_id] += round(count * node.size)
             continue
-        votes[node.account] += round(count * node.recorded)
+        votes[node.account_id] += round(count * node.recorded)
         if is_traced or node.size <= SAMPLED_BELOW or node.cls.kind == classes.TENSOR:
             to_share += count * node.size
     all_votes = sum(votes.values())
-    for account, vote in votes.items():
+    for account_id, vote in votes.items():
         if vote:
-            by_account[account] += round(to_share * vote / all_votes)
+            by_account[account_id] += round(to_share * vote / all_votes)
 
     by_line = {}
-    for account, size in by_account.most_common(_MOST_LINES):
-        line = tree.origins.lines.get(account)
+    for account_id, size in by_account.most_common(_MOST_LINES):
+        line = tree.origins.lines.get(account_id)
         if line and size:
             by_line[str(line)] = size
     return by_line

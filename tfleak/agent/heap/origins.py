@@ -56,7 +56,9 @@ class LedgerOrigins(Origins):
     def __init__(self, blocks: Blocks, accounts: Accounts) -> None:
         super().__init__()
         self.lines = accounts.line_accounts()
-        self.files = {line: accounts.files_of(account) for account, line in self.lines.items()}
+        self.files = {
+            line: accounts.files_of(account_id) for account_id, line in self.lines.items()
+        }
         self._blocks = blocks
         self._large_tensors: list[tuple[int, int]] | None = None
         self._accounts_by_size: dict[int, deque[int]] = {}
@@ -80,8 +82,8 @@ class LedgerOrigins(Origins):
         if after == 0:
             return None
         start, block = tensors[after - 1]
-        account, size = split(block)
-        return (start, (account, size)) if address < start + size else None
+        account_id, size = split(block)
+        return (start, (account_id, size)) if address < start + size else None
 
     def origin_by_size(self, size: int) -> Origin:
         self._read_large_tensors()
@@ -97,9 +99,9 @@ class LedgerOrigins(Origins):
             self._large_tensors = self._blocks.large_tensors()
             # They are shuffled, since neighbours in memory tend to come from one line.
             for _, block in sorted(self._large_tensors, key=_scrambled_address):
-                account, size = split(block)
-                if account in self.lines:
-                    self._accounts_by_size.setdefault(size, deque()).append(account)
+                account_id, size = split(block)
+                if account_id in self.lines:
+                    self._accounts_by_size.setdefault(size, deque()).append(account_id)
         return self._large_tensors
 
 

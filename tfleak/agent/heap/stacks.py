@@ -11,7 +11,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Iterable, Tuple
 
-from tfleak.agent.ledger.blocks import Stacks
+from tfleak.agent.ledger.blocks import StackSampler
 from tfleak.agent.ledger.library import LIBRARY
 from tfleak.agent.sampling.accounts import Accounts
 from tfleak.agent.sampling.process_memory import LoadedLibraries
@@ -36,7 +36,7 @@ class _FollowedLine:
 
 
 class StackWatcher:
-    def __init__(self, stacks: Stacks, accounts: Accounts) -> None:
+    def __init__(self, stacks: StackSampler, accounts: Accounts) -> None:
         self._stacks = stacks
         self._accounts = accounts
         self._followed: dict[int, _FollowedLine] = {}
@@ -46,12 +46,12 @@ class StackWatcher:
 
     def follow(self, accounts: Iterable[int]) -> None:
         """Have the ledger take the stacks of these accounts' allocations from now on."""
-        for account in accounts:
-            if account in self._followed or len(self._followed) >= _MOST_LINES:
+        for account_id in accounts:
+            if account_id in self._followed or len(self._followed) >= _MOST_LINES:
                 continue
-            if self._stacks.want(account, True):
-                level = self._accounts.level(account)
-                self._followed[account] = _FollowedLine(level, self._generation)
+            if self._stacks.want(account_id, True):
+                level = self._accounts.level(account_id)
+                self._followed[account_id] = _FollowedLine(level, self._generation)
 
     def events(self, sample: Sample, is_last: bool) -> list[Event]:
         """Read a line's stacks each time that its growth has doubled, as the job may be killed."""
@@ -63,31 +63,31 @@ class StackWatcher:
             self._progress, self._generation_began = progress, sample.time
             self._stacks.begin(self._generation)
         events: list[Event] = []
-        for account, line in self._followed.items():
-            if self._is_due(account, line, is_last):
-                events += self._read(account, line)
+        for account_id, line in self._followed.items():
+            if self._is_due(account_id, line, is_last):
+                events += self._read(account_id, line)
         return events
 
     def forget_parent(self) -> None:
         self._followed.clear()
 
-    def _is_due(self, account: int, line: _FollowedLine, is_last: bool) -> bool:
+    def _is_due(self, account_id: int, line: _FollowedLine, is_last: bool) -> bool:
         if self._generation < line.first_generation + _YOUNGEST or line.readings >= _MOST_READINGS:
             return False
-        growth = self._accounts.level(account) - line.first_level
+        growth = self._accounts.level(account_id) - line.first_level
         return growth >= _FIRST_GROWTH * 2**line.readings or (is_last and growth > 0)
 
-    def _read(self, account: int, line: _FollowedLine) -> list[Event]:
+    def _read(self, account_id: int, line: _FollowedLine) -> list[Event]:
         """Read the stacks of the older half of a line's blocks. The younger may yet be freed."""
         line.readings += 1
         middle = (line.first_generation + self._generation) // 2
-        votes, blocks = self._stacks.read(account, min(middle, self._generation - _YOUNGEST))
-        growth = self._accounts.level(account) - line.first_level
+        votes, blocks = self._stacks.read(account_id, min(middle, self._generation - _YOUNGEST))
+        growth = self._accounts.level(account_id) - line.first_level
         if blocks >= _ENOUGH_BLOCKS and growth > _ENOUGH_GROWTH:
-            self._stacks.want(account, False)
+            self._stacks.want(account_id, False)
         if not votes:
             return []
-        return [_stacks_event(self._accounts.holder_of(account), _resample(votes), blocks)]
+        return [_stacks_event(self._accounts.holder_id_of(account_id), _resample(votes), blocks)]
 
 
 def _resample(votes: Counter[Addresses]) -> Counter[Addresses]:

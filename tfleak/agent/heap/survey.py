@@ -200,10 +200,10 @@ class Surveyor:
             if isinstance(event, Keeper):
                 kept.update(event.lines)
         missing = {}
-        for account, line in self._accounts.line_accounts().items():
-            level = self._accounts.level(account)
+        for account_id, line in self._accounts.line_accounts().items():
+            level = self._accounts.level(account_id)
             if kept[str(line)] < level // 2:
-                missing[account] = level - kept[str(line)]
+                missing[account_id] = level - kept[str(line)]
         return missing
 
     def _accounts_to_search(self, events: list[Event]) -> list[int]:
@@ -213,8 +213,8 @@ class Surveyor:
         missing = self._bytes_without_keeper(events)
         # The same memory is not searched for twice: it counts again only once it has doubled.
         new_bytes = 0
-        for account, size in missing.items():
-            new_bytes += max(size - 2 * self._searched_bytes.get(account, 0), 0)
+        for account_id, size in missing.items():
+            new_bytes += max(size - 2 * self._searched_bytes.get(account_id, 0), 0)
         if new_bytes < _WORTH_A_SEARCH:
             return []
         self._searched_bytes.update(missing)

@@ -22,7 +22,7 @@ class Node:
     """An object in the tree. If it is a sampled member of a collection, it stands for others."""
 
     __slots__ = (
-        "access", "account", "children", "cls", "count", "is_notable", "key", "obj", "parent",
+        "access", "account_id", "children", "cls", "count", "is_notable", "key", "obj", "parent",
         "recorded", "shown", "size", "stands_for", "subject", "times_met", "total",
     )  # fmt: skip
 
@@ -36,7 +36,7 @@ class Node:
         self.stands_for = 1.0  # how many of its parent's members
         self.times_met = 1
         self.size = 0
-        self.account = 0  # the ledger's account that allocated it
+        self.account_id = 0  # the ledger's account that allocated it
         self.recorded = 0  # the bytes that the ledger has for that allocation
         self.shown: int | None = None  # the bytes that views cover, if only views keep it
         self.subject: int | None = None  # the Census that counts it
@@ -98,14 +98,14 @@ class Tree:
             self._measure_array(node)
         elif cls.module == "mmap":
             address = read_pointer(obj, _DATA_POINTER)
-            node.account, node.recorded = self.origins.data_origin(obj, address)
+            node.account_id, node.recorded = self.origins.data_origin(obj, address)
             node.size += node.recorded
         elif node.size > SAMPLED_BELOW and not cls.is_one_block:
-            node.account, node.recorded = self.origins.buffer_origin(obj, cls.fixed_size)
+            node.account_id, node.recorded = self.origins.buffer_origin(obj, cls.fixed_size)
         else:
             if cls.kind != classes.ATOM:
                 node.size += _GC_HEADER
-            node.account, node.recorded = self.origins.object_origin(obj)
+            node.account_id, node.recorded = self.origins.object_origin(obj)
 
     def add_up(self) -> None:
         """Set each node's `count` and `total`, and mark the ancestors of notable nodes."""
@@ -134,12 +134,12 @@ class Tree:
         array, ndarray = node.obj, node.cls.base
         base = ndarray.base.__get__(array)
         if base is not None and self._can_be_measured(base):  # the base will get the data's bytes
-            node.account, node.recorded = self.origins.object_origin(array)
+            node.account_id, node.recorded = self.origins.object_origin(array)
             return
         if base is not None:  # such as a capsule. `__sizeof__` has left the data out
             node.size += ndarray.nbytes.__get__(array)
         address = read_pointer(array, _DATA_POINTER)
-        node.account, node.recorded = self.origins.data_origin(array, address)
+        node.account_id, node.recorded = self.origins.data_origin(array, address)
 
     def _can_be_measured(self, base: Any) -> bool:
         cls = self.classes.of(base)
@@ -159,12 +159,12 @@ class Tree:
         node.size = data_bytes
         if tensor.dtype.name in ("string", "variant"):
             node.size += _TENSOR_OBJECT
-        node.account, node.recorded = self.origins.data_origin(tensor, address)
+        node.account_id, node.recorded = self.origins.data_origin(tensor, address)
         if address is None:
             if tensor.dtype.name != "string":  # it is on a GPU, so it is known only by its size
-                node.account, node.recorded = self.origins.origin_by_size(data_bytes)
+                node.account_id, node.recorded = self.origins.origin_by_size(data_bytes)
             if not node.recorded:
-                node.account, node.recorded = self.origins.object_origin(tensor)
+                node.account_id, node.recorded = self.origins.object_origin(tensor)
         elif address:
             self._charge_whole_buffer(node, address, data_bytes)
 
@@ -176,13 +176,13 @@ class Tree:
         shape, dtype = variable.get("_shape"), variable.get("_dtype")
         if shape is not None and dtype is not None:
             handle.size = (shape.num_elements() or 0) * dtype.size
-            handle.account, handle.recorded = self.origins.origin_by_size(handle.size)
+            handle.account_id, handle.recorded = self.origins.origin_by_size(handle.size)
 
     def _charge_whole_buffer(self, node: Node, address: int, data_bytes: int) -> None:
         """Give a buffer's bytes to the first tensor that points into it, and none to the others."""
         enclosing = self.origins.enclosing_tensor(address)
         if enclosing:
-            address, (node.account, node.recorded) = enclosing
+            address, (node.account_id, node.recorded) = enclosing
             node.size = node.recorded
             node.shown = data_bytes if data_bytes < node.size else None
         first = self._tensors_by_address.setdefault(address, node)
@@ -193,5 +193,5 @@ class Tree:
             first.shown = None
         else:
             first.shown += data_bytes
-        node.account, node.recorded = UNKNOWN
+        node.account_id, node.recorded = UNKNOWN
         node.size, node.shown = 0, None

@@ -176,9 +176,9 @@ class Search:
             leaf = self._insert(chain, found.anchor)
             if found.tensors:
                 self._tree.measure(leaf)
-                leaf.size = leaf.size * found.tensors if leaf.account in accounts else 0
+                leaf.size = leaf.size * found.tensors if leaf.account_id in accounts else 0
             else:
-                leaf.account = found.holder
+                leaf.account_id = found.holder
                 leaf.size += found.bytes
             leaf.recorded, leaf.shown = _SURELY_RECORDED, None
             if found.anchor == FROM_CYCLE and leaf.size:

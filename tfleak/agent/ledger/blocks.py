@@ -37,7 +37,7 @@ class Chain(ctypes.Structure):
     _fields_ = int64_fields("length anchor holder bytes tensors")
 
 
-class Search(ctypes.Structure):
+class SearchRequest(ctypes.Structure):
     """Mirrors `struct search_request` in heap_search.h."""
 
     _fields_ = (
@@ -84,7 +84,7 @@ class Blocks:
         for holder in holders:
             wanted[holder] = 1
         objects: list[Any] = []
-        request = Search(
+        request = SearchRequest(
             get_objects=id(gc.get_objects),
             roots=id(roots),
             array_type=id(array),
@@ -122,26 +122,26 @@ class Stack(ctypes.Structure):
 _StackArray = Stack * _STACK_SLOTS
 
 
-class Stacks:
+class StackSampler:
     """Has the ledger take the native stacks of a sample of a line's blocks."""
 
     def __init__(self, native: ctypes.PyDLL) -> None:
         self._native = native
         native.tfleak_want_stacks.restype = ctypes.c_bool
 
-    def want(self, account: int, wanted: bool) -> bool:
+    def want(self, account_id: int, wanted: bool) -> bool:
         """Start or stop taking stacks for a line. Return False if that is unsafe here."""
-        return bool(self._native.tfleak_want_stacks(account, wanted))
+        return bool(self._native.tfleak_want_stacks(account_id, wanted))
 
     def begin(self, generation: int) -> None:
         """Mark the blocks that are allocated from now on with this generation."""
         self._native.tfleak_set_stack_generation(generation)
 
-    def read(self, account: int, generation: int) -> tuple[Counter[tuple[int, ...]], int]:
+    def read(self, account_id: int, generation: int) -> tuple[Counter[tuple[int, ...]], int]:
         """Return each stack's weight among the live blocks up to a generation, and their number."""
         stacks = _StackArray()
         weights: Counter[tuple[int, ...]] = Counter()
-        count = self._native.tfleak_read_stacks(account, generation, stacks)
+        count = self._native.tfleak_read_stacks(account_id, generation, stacks)
         for stack in stacks[:count]:
             weights[tuple(takewhile(bool, stack.functions[:]))] += stack.weight
         return weights, count

@@ -10,7 +10,7 @@ import sys
 from typing import Any, Callable
 
 from tfleak.agent.ledger import layouts
-from tfleak.agent.ledger.blocks import Blocks, Stacks
+from tfleak.agent.ledger.blocks import Blocks, StackSampler
 from tfleak.agent.ledger.handlers import Handlers
 from tfleak.agent.ledger.layouts import int64_fields
 from tfleak.agent.ledger.peaks import MAX_DEVICES, Peaks, Pools
@@ -138,7 +138,7 @@ class Ledger:
         self._readings = (Reading * _READINGS_AT_ONCE)()
         self.pools = Pools(self._native)
         self.peaks = Peaks(self._native)
-        self.stacks = Stacks(self._native)
+        self.stacks = StackSampler(self._native)
         self.handlers = Handlers(self._native)
         self.hooked = False
         self._missed: dict[int, Reading] = {}  # changes that another reader has taken

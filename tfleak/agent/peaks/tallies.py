@@ -71,7 +71,7 @@ class TallyRecorder:
         if label.rank >= 0:
             tally.shape = label.dimensions[: label.rank]
         if OTHER_STAGES <= label.holder < FIRST_LINE:
-            tally.stage = self._accounts.holder_of(label.holder)
+            tally.stage = self._accounts.holder_id_of(label.holder)
             return tally
         tally.purpose = _PURPOSES.get(label.purpose)
         tally.caller = self._index(self._caller(label.holder))
@@ -84,12 +84,12 @@ class TallyRecorder:
                 tally.place = self._index(layer.place)
         return tally
 
-    def _caller(self, account: int) -> Place | None:
+    def _caller(self, account_id: int) -> Place | None:
         """Return the innermost line of an account."""
-        if account not in self._callers:
-            path = self._ledger.path_of(account) if account >= FIRST_LINE else []
-            self._callers[account] = (frames.absolute(path[0][0]), path[0][1]) if path else None
-        return self._callers[account]
+        if account_id not in self._callers:
+            path = self._ledger.path_of(account_id) if account_id >= FIRST_LINE else []
+            self._callers[account_id] = (frames.absolute(path[0][0]), path[0][1]) if path else None
+        return self._callers[account_id]
 
     def _variables(self, variables: list[Variable], is_doubtful: bool) -> list[raw.Variables]:
         counts: Counter[Variable] = Counter()

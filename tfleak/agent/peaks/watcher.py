@@ -144,7 +144,7 @@ class PeakWatcher:
             requested=request.size,
             live=reading.live_bytes or reading.moment.bytes,
             limit=reading.limit or None,
-            line=self._accounts.holder_of(request.holder) if request.holder else None,
+            line=self._accounts.holder_id_of(request.holder) if request.holder else None,
             holders={},
             reserved=reading.reserved or None,
         )

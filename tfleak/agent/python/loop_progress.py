@@ -111,7 +111,7 @@ class _Table:
 
     def __init__(self, recorded: raw.FrameValues, mentions: Sequence[str | int]) -> None:
         self.id = recorded.id
-        self.watcher = value_table.Watcher(recorded.values, preferred=mentions)
+        self.watcher = value_table.ChangeReader(recorded.values, preferred=mentions)
         self._values = recorded.values
         self._counters: set[str] | None = None  # the names that `counters_among` looks for
         self._containers: dict[CodeLoop, list[int]] = {}  # the entries that its header mentions

@@ -234,7 +234,7 @@ def _mentioned_accesses(
             yield "attribute", mention
 
 
-class Watcher:
+class ChangeReader:
     """Reads a table's numbers and lengths again. It refers to none of the job's objects."""
 
     def __init__(self, table: Values, preferred: Iterable[str | int] = ()) -> None:

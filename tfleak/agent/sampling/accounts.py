@@ -51,9 +51,9 @@ _OVERFLOW_NOTES = {
 class Accounts:
     """Reads the ledger at each sample, and returns a Holding event for each holder that changed.
 
-    Two kinds of number meet here. An `account` is the ledger's number for a holder. A `holder` is
-    the id of the event that describes it in the recording: a Line, a Reserve or a pipeline's node.
-    Without a ledger there is nothing to report.
+    Two kinds of number meet here. An `account_id` is the ledger's number for a holder. A `holder`
+    is the id of the event that describes it in the recording: a Line, a Reserve or a pipeline's
+    node. Without a ledger there is nothing to report.
     """
 
     def __init__(self, journal: Journal, ledger: Ledger | None) -> None:
@@ -88,20 +88,20 @@ class Accounts:
         """Open an account for the datasets of this name, and return whether that was possible."""
         if not self._ledger:
             return False
-        account = self._ledger.open_holder(name, self._first_account_of_stage.get(stage))
-        if not account:
+        account_id = self._ledger.open_holder(name, self._first_account_of_stage.get(stage))
+        if not account_id:
             return False
-        self._first_account_of_stage.setdefault(stage, account)
-        self._holder_of_account[account] = node
-        self._account_of_node[node] = account
+        self._first_account_of_stage.setdefault(stage, account_id)
+        self._holder_of_account[account_id] = node
+        self._account_of_node[node] = account_id
         return True
 
     def claim(self, node: int, tensors: list[Any]) -> None:
         """Charge a source for its tensors, which it keeps even if no element is ever drawn."""
-        account = self._account_of_node.get(node)
-        if self._ledger and account:
+        account_id = self._account_of_node.get(node)
+        if self._ledger and account_id:
             for address in filter(None, map(datasets.host_address, tensors)):
-                self._ledger.claim(address, account)
+                self._ledger.claim(address, account_id)
 
     def label(self, node: int, stage: Stage) -> None:
         """Choose the text by which the progress line shows a pipeline's node."""
@@ -148,15 +148,17 @@ class Accounts:
         """The bytes that TensorFlow's pools have allocated for their own records."""
         return self._levels.get(POOL_BOOKKEEPING, 0)
 
-    def level(self, account: int) -> int:
+    def level(self, account_id: int) -> int:
         """Return an account's bytes on the host and on all devices together."""
-        return self._levels.get(account, 0) + sum(self._device_levels.get(account, {}).values())
+        return self._levels.get(account_id, 0) + sum(
+            self._device_levels.get(account_id, {}).values()
+        )
 
-    def holder_of(self, account: int) -> int:
+    def holder_id_of(self, account_id: int) -> int:
         """Return an account's id in the recording. A line is described there first if need be."""
-        if self._ledger and account > OTHER_LINES:
-            return self._define_line(self._ledger, account)
-        return self._stage_holder(account)
+        if self._ledger and account_id > OTHER_LINES:
+            return self._define_line(self._ledger, account_id)
+        return self._stage_holder(account_id)
 
     def working_paths(self) -> list[list[tuple[str, int]]] | None:
         """Return the call paths of the lines that did work between the last two samples.
@@ -165,7 +167,7 @@ class Accounts:
         """
         if not (self._ledger and self._ledger.sees_lines):
             return None
-        return [self._ledger.path_of(account) for account in self._working_accounts]
+        return [self._ledger.path_of(account_id) for account_id in self._working_accounts]
 
     def stages_at_work(self) -> list[int]:
         """Return the ids of the pipeline nodes that some thread is inside."""
@@ -174,31 +176,33 @@ class Accounts:
 
     def line_accounts(self) -> dict[int, int]:
         """Map the account of each line that has been written to the id of its Line event."""
-        return {account: self._holder_of_account[account] for account in self._paths}
+        return {account_id: self._holder_of_account[account_id] for account_id in self._paths}
 
-    def files_of(self, account: int) -> list[str]:
+    def files_of(self, account_id: int) -> list[str]:
         """Return the files on a line's call path, innermost first."""
-        return [frame.file for frame in self._paths.get(account, ())]
+        return [frame.file for frame in self._paths.get(account_id, ())]
 
     def accounts_at(self, places: Container[Hashable]) -> list[int]:
         """Return the accounts whose innermost (file, line) is one of `places`."""
-        return [account for account, path in self._paths.items() if _innermost(path) in places]
+        return [
+            account_id for account_id, path in self._paths.items() if _innermost(path) in places
+        ]
 
     def lines_by_place(self) -> dict[Hashable, int]:
         """Map each (file, line) to its bytes. A library's own pool is keyed by its account."""
         sizes: dict[Hashable, int] = {}
-        for account in self._reserve_accounts:
-            sizes[account] = self.level(account)
-        for account, path in self._paths.items():
+        for account_id in self._reserve_accounts:
+            sizes[account_id] = self.level(account_id)
+        for account_id, path in self._paths.items():
             place = _innermost(path)
-            sizes[place] = sizes.get(place, 0) + self.level(account)
+            sizes[place] = sizes.get(place, 0) + self.level(account_id)
         return sizes
 
     def places_mostly_in_tensorflow(self) -> set[Hashable]:
         """Return each (file, line) whose memory is mostly TensorFlow's own, such as graphs."""
         places: set[Hashable] = set()
-        for account, path in self._paths.items():
-            holding = self._written.get(self._holder_of_account[account])
+        for account_id, path in self._paths.items():
+            holding = self._written.get(self._holder_of_account[account_id])
             if holding and 2 * (holding.framework_bytes or 0) > holding.bytes:
                 places.add(_innermost(path))
         return places
@@ -219,36 +223,36 @@ class Accounts:
 
     def _has_worked(self, reading: Reading) -> bool:
         """Return whether this is a line that has allocated much since the last sample."""
-        account = reading.holder
-        if account <= OTHER_LINES:
+        account_id = reading.holder
+        if account_id <= OTHER_LINES:
             return False
         level = reading.bytes
         if reading.on_devices:
             level += sum(reading.device_bytes)
-        if level - self._level_at_last_work.get(account, 0) >= _MIN_KEPT_BY_WORK:
-            self._level_at_last_work[account] = level
+        if level - self._level_at_last_work.get(account_id, 0) >= _MIN_KEPT_BY_WORK:
+            self._level_at_last_work[account_id] = level
             return True
-        temporaries: int = reading.peak_bytes - self._levels.get(account, 0)
+        temporaries: int = reading.peak_bytes - self._levels.get(account_id, 0)
         return temporaries >= _MIN_TEMPORARIES_OF_WORK
 
     def _update_host(self, ledger: Ledger, reading: Reading) -> Holding | None:
         """Take in an account's bytes on the host, and return an event if one should be written."""
-        account = reading.holder
+        account_id = reading.holder
         level = reading.bytes + reading.overhead
-        change = level - self._levels.get(account, 0)
-        self._levels[account] = level
-        if account <= POOL_BOOKKEEPING:
+        change = level - self._levels.get(account_id, 0)
+        self._levels[account_id] = level
+        if account_id <= POOL_BOOKKEEPING:
             return None
-        is_stage = account < FIRST_LINE
+        is_stage = account_id < FIRST_LINE
         if is_stage:
             self._stage_bytes += change
         else:
             self._line_bytes += change
-        if account in _OVERFLOW_NOTES:
-            self._journal.note(_OVERFLOW_NOTES[account])
+        if account_id in _OVERFLOW_NOTES:
+            self._journal.note(_OVERFLOW_NOTES[account_id])
             return None
 
-        written = self._written.get(self._holder_of_account.get(account, 0))
+        written = self._written.get(self._holder_of_account.get(account_id, 0))
         if is_stage:
             holding = _stage_holding(self._define_stage(reading), reading, ledger.sees_lines)
             self.element_counts.count(holding.holder, reading.received)
@@ -258,63 +262,65 @@ class Accounts:
             return None
         if reading.reserver:
             return _line_holding(self._define_reserve(reading), reading, level)
-        return _line_holding(self._define_line(ledger, account), reading, level)
+        return _line_holding(self._define_line(ledger, account_id), reading, level)
 
     def _update_devices(self, reading: Reading) -> list[Holding]:
         """Return an event for each device on which an account's bytes have changed enough."""
-        account = reading.holder
-        written = self._device_levels.setdefault(account, {})
-        if account <= POOL_BOOKKEEPING or account in _OVERFLOW_NOTES:
+        account_id = reading.holder
+        written = self._device_levels.setdefault(account_id, {})
+        if account_id <= POOL_BOOKKEEPING or account_id in _OVERFLOW_NOTES:
             return []
         changed = []
         for device, name in self.device_names.items():
             size = reading.device_bytes[device - 1]
             if abs(size - written.get(device, 0)) >= _MIN_LINE_CHANGE:
                 written[device] = size
-                changed.append(Holding(self.holder_of(account), name, "measured", size, size))
+                changed.append(Holding(self.holder_id_of(account_id), name, "measured", size, size))
         return changed
 
-    def _stage_holder(self, account: int) -> int:
+    def _stage_holder(self, account_id: int) -> int:
         """Return a stage's id. That of an unnamed stage is its negated account.
 
         Its neighbour can therefore refer to it before it has been read itself.
         """
-        return self._holder_of_account.get(account, -account)
+        return self._holder_of_account.get(account_id, -account_id)
 
     # Each of the next three returns a holder's id, and describes it in the recording if it is new.
 
     def _define_stage(self, reading: Reading) -> int:
-        account = reading.holder
-        if account not in self._holder_of_account:
-            node = RuntimeNode(self._stage_holder(account), reading.kind.decode("ascii", "replace"))
+        account_id = reading.holder
+        if account_id not in self._holder_of_account:
+            node = RuntimeNode(
+                self._stage_holder(account_id), reading.kind.decode("ascii", "replace")
+            )
             if reading.neighbour > 0:
                 node.input = self._stage_holder(reading.neighbour)
             else:
                 self.has_unknown_sources = True
                 if reading.neighbour < 0:
                     node.output = self._stage_holder(-reading.neighbour)
-            self._holder_of_account[account] = node.id
+            self._holder_of_account[account_id] = node.id
             self._journal.define(node)
-        return self._holder_of_account[account]
+        return self._holder_of_account[account_id]
 
-    def _define_line(self, ledger: Ledger, account: int) -> int:
-        if account not in self._holder_of_account:
-            path = [frames.describe(file, line, "") for file, line in ledger.path_of(account)]
-            holder = self._holder_of_account[account] = self._journal.new_id()
+    def _define_line(self, ledger: Ledger, account_id: int) -> int:
+        if account_id not in self._holder_of_account:
+            path = [frames.describe(file, line, "") for file, line in ledger.path_of(account_id)]
+            holder = self._holder_of_account[account_id] = self._journal.new_id()
             self._labels[holder] = f"{_place(path[0])}  {path[0].source}"
-            self._paths[account] = path
+            self._paths[account_id] = path
             self._journal.define(Line(holder, path))
-        return self._holder_of_account[account]
+        return self._holder_of_account[account_id]
 
     def _define_reserve(self, reading: Reading) -> int:
-        account = reading.holder
-        if account not in self._holder_of_account:
-            holder = self._holder_of_account[account] = self._journal.new_id()
+        account_id = reading.holder
+        if account_id not in self._holder_of_account:
+            holder = self._holder_of_account[account_id] = self._journal.new_id()
             library = _library_name(reading.reserver)
             self._labels[holder] = f"the pool of {library}"
-            self._reserve_accounts.append(account)
+            self._reserve_accounts.append(account_id)
             self._journal.define(Reserve(holder, UserText(library)))
-        return self._holder_of_account[account]
+        return self._holder_of_account[account_id]
 
 
 def _library_name(address: int) -> str:

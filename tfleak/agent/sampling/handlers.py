@@ -92,18 +92,18 @@ class HandlerWatcher:
         sample.calls = sum(handled.ended for handled in self._written.values()) or None
         return events
 
-    def _charge(self, number: int, account: int, new_bytes: int) -> list[Event]:
+    def _charge(self, number: int, account_id: int, new_bytes: int) -> list[Event]:
         """Charge a handler's new bytes to the account that it last allocated in."""
         events: list[Event] = []
         totals = self._bytes_by_account.setdefault(number, {})
-        key = str(account)
+        key = str(account_id)
         if self._ledger and new_bytes and (key in totals or len(totals) < _MOST_ACCOUNTS):
             totals[key] = totals.get(key, 0) + new_bytes
-            if account not in self._described_accounts:
-                self._described_accounts.add(account)
-                path = self._ledger.path_of(account)
+            if account_id not in self._described_accounts:
+                self._described_accounts.add(account_id)
+                path = self._ledger.path_of(account_id)
                 paths = [frames.refer_to(file) for file, _ in path]
-                events.append(AllocationPath(account, paths, [line for _, line in path]))
+                events.append(AllocationPath(account_id, paths, [line for _, line in path]))
         return [*events, HandlerAllocations(self._known[number].id, dict(totals))]
 
     def _read(self) -> dict[int, HandlerReading]:

@@ -12,7 +12,7 @@ from tfleak.agent.journal import Journal
 from tfleak.agent.python import frames, threads
 from tfleak.agent.python.code_loops import CodeLoop, loops_at
 from tfleak.recording import pause_requests, system_calls
-from tfleak.recording.pause_requests import Request
+from tfleak.recording.pause_requests import PauseRequest
 from tfleak.recording.private_files import OwnFile
 from tfleak.recording.writer import now
 
@@ -120,7 +120,7 @@ class Pauser:
             last_request = request
             threads.sleep(_SECONDS_BETWEEN_POLLS)
 
-    def _read_request(self) -> Request | None:
+    def _read_request(self) -> PauseRequest | None:
         """Return the supervisor's request, or None if it has made none.
 
         The file stays open, since a process that has changed its user cannot open it by itself.

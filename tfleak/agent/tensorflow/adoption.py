@@ -13,7 +13,7 @@ from tfleak.agent.python import frames, gil, threads
 from tfleak.agent.sampling.accounts import Accounts
 from tfleak.agent.sampling.activities import ObjectCounter
 from tfleak.agent.tensorflow import dataset_origins, datasets, hooks
-from tfleak.agent.tensorflow.dataset_origins import Origin
+from tfleak.agent.tensorflow.dataset_origins import DatasetOrigin
 from tfleak.agent.tensorflow.pipelines import NodeState, Pipelines
 from tfleak.recording.events import Call, Frame, Stage, UserText
 from tfleak.recording.events.raw import AdoptedStage
@@ -86,7 +86,7 @@ class AdoptingPipelines(Pipelines):
         self._object_counter.add(tensor, node_id)
         return node_id
 
-    def _define(self, dataset: Any, op: str, origin: Origin | None) -> int:
+    def _define(self, dataset: Any, op: str, origin: DatasetOrigin | None) -> int:
         """Write the Stage and Node of an older dataset and its inputs. Return the Node's id."""
         consumer = self._consumer
         if origin:

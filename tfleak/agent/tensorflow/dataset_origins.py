@@ -13,12 +13,12 @@ from tfleak.agent.tensorflow import hooks
 from tfleak.recording.events import Stage
 
 
-class Origin(NamedTuple):
+class DatasetOrigin(NamedTuple):
     stage: Stage
     name: bytes | None  # by which the ledger recognizes the dataset
 
 
-by_dataset: weakref.WeakKeyDictionary[Any, Origin] = weakref.WeakKeyDictionary()
+by_dataset: weakref.WeakKeyDictionary[Any, DatasetOrigin] = weakref.WeakKeyDictionary()
 
 
 def track() -> contextlib.ExitStack:
@@ -43,4 +43,4 @@ def _remember(dataset: Any) -> None:
     with contextlib.suppress(Exception):
         if dataset not in by_dataset:
             path = CallPath(sys._getframe(), plain_name(type(dataset).__name__))
-            by_dataset[dataset] = Origin(Stage(0, path.describe(), path.by_tensorflow), None)
+            by_dataset[dataset] = DatasetOrigin(Stage(0, path.describe(), path.by_tensorflow), None)

@@ -87,7 +87,9 @@ class Pipelines:
             if state is None:
                 return
             self._object_counter.add(tensor, state.id)
-            dataset_origins.by_dataset[dataset] = dataset_origins.Origin(state.stage, state.name)
+            dataset_origins.by_dataset[dataset] = dataset_origins.DatasetOrigin(
+                state.stage, state.name
+            )
             if op in _IN_MEMORY_SOURCES:
                 self._accounts.claim(state.id, datasets.source_tensors(dataset))
             node = self._describe(dataset, op, state, constructor)

@@ -86,7 +86,7 @@ class DataFileSizes(RawFact):
 class AllocationPath(RawFact):
     """The user's call path of one of the ledger's accounts."""
 
-    account: int
+    account_id: int
     files: List[str]
     lines: List[int]
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from tfleak.recording.events import Frame, Part, Peak, Shortage, UserText, raw
 from tfleak.recording.streams import Stream
 from tfleak.resolve.peaks import tensors
-from tfleak.resolve.peaks.op_origins import OpOrigins, Origin
+from tfleak.resolve.peaks.op_origins import OpOrigin, OpOrigins
 from tfleak.resolve.peaks.tensors import Tensors
 from tfleak.source.index import Sources
 
@@ -97,7 +97,7 @@ class _Namer:
             return replace(group, role="input", stage=tally.stage)
         if tally.purpose == "not-a-tensor":
             group.kind = "blocks"
-        self._locate(group, tally.caller, Origin(tally.purpose, tally.layer, tally.place))
+        self._locate(group, tally.caller, OpOrigin(tally.purpose, tally.layer, tally.place))
 
         uses_xla = self._tallies.uses_xla or "xla_run" in (tally.op or "")
         may_be_xla_block = uses_xla and shape is None and tally.size >= _SMALLEST_XLA_BLOCK
@@ -114,10 +114,10 @@ class _Namer:
         is_argument = self._tallies.device != "host" and shape
         return replace(group, op=None, role="input" if is_argument else "workspace")
 
-    def _locate(self, group: Tensors, caller: int | None, on_stack: Origin) -> None:
+    def _locate(self, group: Tensors, caller: int | None, on_stack: OpOrigin) -> None:
         """Set a group's purpose, layer, line and role, from its op's trace or else the stack."""
         # An eager op is called by its type, which may also be the name of an op in a graph.
-        is_eager = "/" not in (group.op or "") and on_stack != Origin()
+        is_eager = "/" not in (group.op or "") and on_stack != OpOrigin()
         traced = None
         if group.op and not is_eager:
             traced = self._op_origins.find(group.op, caller)
@@ -133,7 +133,7 @@ class _Namer:
             return [block]
         buffers = tensors.planned_buffers(self._tallies.xla_plans, block.size)
         for buffer in buffers:
-            self._locate(buffer, caller, Origin())
+            self._locate(buffer, caller, OpOrigin())
         inside = tensors.buffers_inside_block(buffers, block.size, result_sizes)
         if not inside:
             return [block]

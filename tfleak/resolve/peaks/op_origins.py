@@ -18,13 +18,13 @@ _GRADIENT_MARKS = re.compile(
 )
 
 
-class Origin(NamedTuple):
+class OpOrigin(NamedTuple):
     purpose: str | None = None  # as in `raw.Tally`
     layer: str | None = None
     place: int | None = None  # an index into `Tallies.places`
 
 
-_Graph = dict[str, Origin]
+_Graph = dict[str, OpOrigin]
 
 
 class OpOrigins:
@@ -37,7 +37,7 @@ class OpOrigins:
             for caller in tallies.callers
         }
 
-    def find(self, name: str, caller: int | None) -> Origin | None:
+    def find(self, name: str, caller: int | None) -> OpOrigin | None:
         """Return the origin of an op that ran while the user's code was at the line `caller`."""
         moved = _MOVED_ACTIVATION.match(name)
         if moved:  # it is named after the op that will want it back
@@ -51,9 +51,9 @@ class OpOrigins:
             return origin
         # Its own last part is the op that computes the gradient, which may be a forward op's name.
         forward = self._look_up(forward_name.rpartition("/")[0], caller)
-        return (forward or origin or Origin())._replace(purpose="gradient")
+        return (forward or origin or OpOrigin())._replace(purpose="gradient")
 
-    def _look_up(self, name: str, caller: int | None) -> Origin | None:
+    def _look_up(self, name: str, caller: int | None) -> OpOrigin | None:
         """Return the origin of the longest traced name that this one can have come from.
 
         Two graphs can have ops of the same name, and an eager op is called by its type. So a graph
@@ -72,7 +72,7 @@ class OpOrigins:
 def _by_name(graph: list[raw.TracedOps]) -> _Graph:
     origins = {}
     for ops in graph:
-        origins.update(dict.fromkeys(ops.names, Origin(ops.purpose, ops.layer, ops.place)))
+        origins.update(dict.fromkeys(ops.names, OpOrigin(ops.purpose, ops.layer, ops.place)))
     return origins
 
 
@@ -93,13 +93,13 @@ def _traced_names(name: str) -> Iterator[str]:
                 yield "/".join(words[start:end])
 
 
-def _agreed_origin(graphs: Sequence[_Graph], name: str) -> Origin | None:
+def _agreed_origin(graphs: Sequence[_Graph], name: str) -> OpOrigin | None:
     """Return as much of an op's origin as these graphs agree on, or None if none has the op."""
     origins = [graph[name] for graph in graphs if name in graph]
     if not origins:
         return None
     purposes, layers, places = map(set, zip(*origins, strict=True))
-    return Origin(
+    return OpOrigin(
         purposes.pop() if len(purposes) == 1 else None,
         layers.pop() if len(layers) == 1 else None,
         places.pop() if len(places) == 1 else None,

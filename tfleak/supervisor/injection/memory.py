@@ -28,7 +28,7 @@ class Mapping(NamedTuple):
     path: str
 
 
-class Memory:
+class ProcessMemory:
     """The memory of another process.
 
     Opening it needs the same permission as ptrace. After an exec, every access raises OSError.
@@ -86,7 +86,7 @@ class _Segment(NamedTuple):
 class Library:
     """A shared library or executable, as it is loaded in another process."""
 
-    def __init__(self, memory: Memory, start: int, path: str) -> None:
+    def __init__(self, memory: ProcessMemory, start: int, path: str) -> None:
         self.path = path
         self._memory = memory
         self.machine, headers, size, count = memory.unpack(_ELF_HEADER, start)

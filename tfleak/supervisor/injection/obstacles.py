@@ -12,7 +12,7 @@ import psutil
 
 from tfleak.report.words import size
 from tfleak.supervisor.injection import Refusal, remote_thread, x86_64
-from tfleak.supervisor.injection.memory import Library, Memory
+from tfleak.supervisor.injection.memory import Library, ProcessMemory
 from tfleak.supervisor.injection.safe_points import status_of
 from tfleak.supervisor.limits import ADDRESS_SPACE, MemoryLimit
 
@@ -67,7 +67,7 @@ def check_sees(pid: int, paths: Iterable[Path]) -> None:
         )
 
 
-def python_of(memory: Memory) -> Library:
+def python_of(memory: ProcessMemory) -> Library:
     """Return the process's interpreter, or raise Refusal if the agent cannot run in it."""
     python = remote_thread.find_python(memory)
     if not python or python.machine != x86_64.ELF_MACHINE:

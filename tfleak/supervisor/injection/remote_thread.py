@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfleak.supervisor.injection import Refusal, safe_points, x86_64
-from tfleak.supervisor.injection.memory import Library, Memory
+from tfleak.supervisor.injection.memory import Library, ProcessMemory
 from tfleak.supervisor.injection.ptrace import Stop, Tracee, traced
 from tfleak.supervisor.injection.safe_points import Disturbance
 
@@ -47,7 +47,7 @@ class Payload(NamedTuple):
         return struct.pack(layout, size, _BLOCKED_SIGNALS, *self.functions, self.script)
 
 
-def find_python(memory: Memory) -> Library | None:
+def find_python(memory: ProcessMemory) -> Library | None:
     """Return the executable or shared library that has the process's Python interpreter."""
     paths = [os.readlink(f"/proc/{memory.pid}/exe").removesuffix(" (deleted)")]
     for mapping in memory.mappings:
@@ -63,7 +63,7 @@ def find_python(memory: Memory) -> Library | None:
 class RemoteThread:
     """Prepares to start a thread in the job. Until `run`, the job's memory is only read."""
 
-    def __init__(self, memory: Memory, python: Library) -> None:
+    def __init__(self, memory: ProcessMemory, python: Library) -> None:
         self._memory = memory
         self._python_path = python.path
         self._stub, unmasked_offset = _read_stub()
@@ -153,7 +153,7 @@ def _find_in(libraries: Iterable[Library], name: str) -> int:
     return 0
 
 
-def _find_room(memory: Memory, preferred: list[Library], size: int) -> int:
+def _find_room(memory: ProcessMemory, preferred: list[Library], size: int) -> int:
     """Return an address for the stub, in the padding of a library that is never unloaded."""
     others = [m.path for m in memory.mappings if "/ld-" in m.path or "/libm." in m.path]
     for library in [*preferred, *map(memory.library, others)]:

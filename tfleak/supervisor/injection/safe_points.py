@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from enum import IntEnum, auto
 from pathlib import Path
 
-from tfleak.supervisor.injection.memory import Memory
+from tfleak.supervisor.injection.memory import ProcessMemory
 from tfleak.supervisor.injection.x86_64 import SYSTEM_CALLS, Registers
 
 GLIBC = re.compile(r".*/lib(c|pthread)[-.][^/]*")
@@ -73,7 +73,7 @@ def disturbance(number: int, arguments: Sequence[int]) -> Disturbance | None:
     return Disturbance.NONE
 
 
-def is_safe(memory: Memory, python: str, thread: int, registers: Registers) -> bool:
+def is_safe(memory: ProcessMemory, python: str, thread: int, registers: Registers) -> bool:
     """Return whether a stopped thread is at a safe point. `python` is the interpreter's path."""
     code = memory.mapping_at(registers.instruction)
     stack = memory.mapping_at(registers.stack)

@@ -23,11 +23,11 @@ from tfleak.recording.events import Exit, Sample
 _MIN_LINE_CHANGE = 16 << 10  # a block is short, so it records smaller changes than a job does
 _BYTES_PER_SMALL_OBJECT = 48  # an estimate, as Python counts its small blocks and not their bytes
 
-_running: list[Block] = []
+_running: list[TemporaryWatch] = []
 _lock = threads.ReentrantLock()  # held while a block starts or ends
 
 
-class Block:
+class TemporaryWatch:
     """Watches the process from its construction until `end`. Blocks may nest.
 
     With `own_steps`, only the `step` method counts as a step, and `tfleak.step()` does not.

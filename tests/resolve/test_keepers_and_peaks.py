@@ -25,6 +25,27 @@ for step in range(30):
 """
 
 
+TRIMMED_IN_A_DECORATED_METHOD = """\
+import functools
+MOST, frames = 400, []
+class Replay:
+    @staticmethod
+    @functools.lru_cache(maxsize=0)
+    def add():
+        frames.append(bytearray(1 << 20))
+        if len(frames) > MOST:
+            del frames[0]
+"""
+
+
+def test_a_limit_is_read_in_a_decorated_method_that_is_not_running(tmp_path):
+    script(tmp_path, TRIMMED_IN_A_DECORATED_METHOD, "replay.py")
+    text = "import replay, tfleak\nfor _ in range(30):\n  tfleak.step()\n  replay.Replay.add()\n"
+    watched = watch(tmp_path, script(tmp_path, text))
+    recording = resolve(read_recording(str(watched.folder / "recording")))
+    assert {limit.capacity for limit in recording.all(e.Container)} == {400}
+
+
 def test_a_limit_in_another_module_is_read_at_each_survey_and_at_exit(tmp_path):
     script(tmp_path, 'LIMITS = {"frames": 200}\n', "settings.py")
     watched = watch(tmp_path, script(tmp_path, TRIMMED_AT_MODULE_LEVEL))

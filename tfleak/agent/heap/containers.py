@@ -7,7 +7,7 @@ from types import BuiltinFunctionType, CodeType
 from typing import Any, Iterator
 
 from tfleak.agent.heap import classes, edges
-from tfleak.agent.heap.classes import Classes
+from tfleak.agent.heap.classes import Class, Classes
 from tfleak.agent.heap.edges import Scope
 from tfleak.agent.heap.keepers import Found
 from tfleak.agent.heap.tree import Node
@@ -17,7 +17,8 @@ from tfleak.recording.events.raw import KeeperFacts, Values
 
 _MOST_FILES = 24
 _MOST_TABLES = 16  # of values, in one survey. The largest keepers get them
-_MOST_MENTIONS = 600
+_MOST_MENTIONS = 2000
+_MOST_DECORATORS = 5  # on one function
 _LONGEST_KEY = 60
 _KEYS_SAMPLED = 8
 _LARGEST_CAPACITY = 1 << 62  # from here on, a limit only stands for "none"
@@ -143,7 +144,7 @@ class FactRecorder:
         if self._user_code is None:
             self._user_code = self._find_user_code()
         near: list[str] = []
-        others: list[str] = []
+        others: set[str] = set()
         is_wanted: dict[str, bool] = {}
         for code in self._user_code:
             if code.co_filename not in is_wanted:
@@ -152,12 +153,12 @@ class FactRecorder:
                 names = code.co_varnames + code.co_cellvars + code.co_freevars + code.co_names
                 if name in names:
                     near += [*names, *_string_keys(code)]
-                elif len(others) < 10 * _MOST_MENTIONS:  # most of them are repeats
-                    others += [*names, *_string_keys(code)]
-        return near + others
+                elif len(others) < _MOST_MENTIONS:
+                    others.update(names, _string_keys(code))
+        return near + sorted(others)
 
     def _find_user_code(self) -> list[CodeType]:
-        """Return the code of the user's functions, methods and running frames, inner code first."""
+        """Return the code of the user's functions, methods and frames, nested code first."""
         found = [frame.f_code for frame in edges.running_frames()]
         for scope in self._scopes:
             for obj in list(scope.variables.values()):
@@ -175,9 +176,25 @@ class FactRecorder:
         members = [obj]
         if self._classes.of(obj).kind == classes.CLASS and self._classes.describe(obj).is_users:
             members = list(classes.class_attributes(obj).values())
-        functions = [member.fget if type(member) is property else member for member in members]
-        codes = [edges.code_of(function, self._classes.of(function)) for function in functions]
-        return [code for code in codes if code]
+        found = []
+        for member in members:
+            for _ in range(_MOST_DECORATORS):
+                cls = self._classes.of(member)
+                if cls.kind == classes.FUNCTION:
+                    found.append(member.__code__)
+                member = _decorated(member, cls)
+                if member is None:
+                    break
+        return found
+
+
+def _decorated(obj: Any, cls: Class) -> Any:
+    """Return the function inside a decorator's result, or None if the object is no such thing."""
+    if cls.cls is property:
+        return obj.fget
+    if cls.cls is staticmethod or cls.cls is classmethod:
+        return obj.__func__
+    return cls.attributes(obj).get("__wrapped__")
 
 
 def _string_keys(code: CodeType) -> list[str]:

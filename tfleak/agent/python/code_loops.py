@@ -66,7 +66,7 @@ class _Cycle:
     def __init__(self, head: int, is_for: bool) -> None:
         self.head = self.end = head
         self.is_for = is_for
-        self.last_jump = head
+        self.last_jump = head  # beyond `end` only if it is in a moved handler
 
 
 class LoopFinder:
@@ -77,6 +77,7 @@ class LoopFinder:
         self._answers: dict[int, list[CodeLoop]] = {}  # by offset
         self._handlers: list[int] = []  # the offsets of those that were moved
         self._cycles: list[_Cycle] = []
+        self._jumps_from_handlers: list[tuple[int, int]] = []  # the target and offset of each
         if code.co_name in _COMPREHENSIONS:
             return
         jumps, iterations = bytecode.backward_jumps(code), bytecode.find(code, ["FOR_ITER"])

@@ -77,6 +77,7 @@ class LoopWatcher:
         self._handlers_around = handlers_around
         self._recorder = recorder = LoopRecorder(journal, subject_of)
         self._read_states = journal.guard(recorder.read)
+        self._find_loops = journal.guard(self._loops_around)
         self.iterator_counts = recorder.iterator_counts
         self.progress: Hashable = None  # changes when any loop of the last sample has advanced
         self._phases: dict[Hashable, int] = {}
@@ -102,7 +103,8 @@ class LoopWatcher:
 
         `working_paths` gives the call paths that have allocated since the last sample, if known.
         """
-        loops, keras_run = self._loops_around(innermost)
+        # Bytecode that cannot be read must not cost the job its samples.
+        loops, keras_run = self._find_loops(innermost) or ([], None)
         states = self._read_states(loops, keras_run) or []
         drawn = [state.drawn for state in states]
         self.progress = (*map(_mark_of, loops), *drawn, *self._recorder.counter_values)

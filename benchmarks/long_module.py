@@ -30,14 +30,16 @@ if setting_{n}["size"] < 0:
         print(key)
 """
 LOOP = """\
-kept, longest, last = [], 0, time.perf_counter()
+kept, times = [], [(time.perf_counter(), time.process_time())]
 for step in range(300):
     kept.append(bytearray(1 << 18))
     time.sleep(0.01)
     if step % 100 == 99:
         helper(kept[:1])
-    longest, last = max(longest, time.perf_counter() - last), time.perf_counter()
-print(longest, time.time())
+    times.append((time.perf_counter(), time.process_time()))
+for clock in zip(*times):
+    print(max(later - earlier for earlier, later in zip(clock, clock[1:])))
+print(time.time())
 """
 
 
@@ -52,20 +54,20 @@ def job_text(filler: str, is_in_function: bool) -> str:
     return "".join([start, *pieces[: count // 2], loop, *pieces[count // 2 :], call])
 
 
-def measure(text: str) -> tuple[float, float]:
-    """Return the longest iteration, and the time from the loop's end until tfleak has ended."""
+def measure(text: str) -> list[float]:
+    """Return the longest iteration in wall and CPU time, and the wait for the report after it."""
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "job.py").write_text(text)
         command = [sys.executable, "-m", "tfleak", "run", "--python", sys.executable, "job.py"]
         done = subprocess.run(command, cwd=scratch, capture_output=True, text=True, check=True)
-        longest, loop_ended = map(float, done.stdout.split()[:2])
-        return longest, time.time() - loop_ended
+        wall, cpu, loop_ended = map(float, done.stdout.split()[:3])
+        return [wall, cpu, time.time() - loop_ended]
 
 
 if __name__ == "__main__":
-    print("| the other lines | the loop | longest iteration | from the loop's end to the report |")
-    print("| --- " * 4 + "|")
+    print("| the other lines | the loop | longest iteration | most CPU in one | report |")
+    print("| --- " * 5 + "|")
     for name, filler in (("functions", FUNCTION), ("statements", STATEMENTS)):
         for place, is_in_function in (("at the top level", False), ("in a function", True)):
-            longest, report = measure(job_text(filler, is_in_function))
-            print(f"| {name} | {place} | {longest:.2f} s | {report:.1f} s |", flush=True)
+            wall, cpu, report = measure(job_text(filler, is_in_function))
+            print(f"| {name} | {place} | {wall:.2f} s | {cpu:.2f} s | {report:.1f} s |", flush=True)

@@ -7,7 +7,7 @@ from madeup import GIB
 from sharing import bundled, entries, everything_in, leaking, saved, tfleak
 
 from tfleak.analysis.diagnose import diagnose
-from tfleak.analysis.model.devices import visible
+from tfleak.analysis.model.devices import visible_gpus
 from tfleak.bundle import fields
 from tfleak.bundle.anonymiser import Anonymiser
 from tfleak.bundle.redaction import Redactor
@@ -261,12 +261,12 @@ def test_a_gpu_is_still_found_by_its_hidden_uuid():
     recording.streams[0].events += gpus
     recording.agents[0].events.append(e.Device("GPU:0", 0, "bbbbbbbb-1234"))
     hidden = redacted(recording)
-    [gpu] = visible(hidden.all(e.Gpu), hidden.launch.environment)
+    [gpu] = visible_gpus(hidden.all(e.Gpu), hidden.launch.environment)
     assert gpu.index == 1 and gpu.uuid.endswith(hidden.last(e.Device).uuid)
     assert "bbbb" not in repr(hidden)
     gpus[0].uuid = "GPU-bbbbaaaa-1234"
     ambiguous = redacted(recording)
-    assert visible(ambiguous.all(e.Gpu), ambiguous.launch.environment) == []
+    assert visible_gpus(ambiguous.all(e.Gpu), ambiguous.launch.environment) == []
 
 
 @pytest.mark.parametrize(

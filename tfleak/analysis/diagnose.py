@@ -123,6 +123,7 @@ def policy_for(recording: Recording) -> Policy:
 
 
 def _diagnose_job(job: Job, breakdowns: Sequence[Breakdown], rules: Sequence[Rule]) -> Diagnosis:
+    """Judge the accounts, select the findings, and assemble every section of the report."""
     judgements = []
     if job.processes or job.is_attached:
         judgements = [arbiter.judge(breakdown, rules) for breakdown in breakdowns]

@@ -31,6 +31,7 @@ def write_findings(
 
 
 def _write_finding(candidate: Candidate, run: Run, growth: Growth | None) -> Finding:
+    """Return the finding for one candidate. `growth` is its rate, if it is a leak."""
     space, description, location = candidate.space, candidate.description, candidate.location
     # All of the job's processes share the host's memory.
     limit, in_use = run.limit_bytes, run.peak_host_bytes
@@ -75,6 +76,7 @@ def _summary(candidate: Candidate) -> str:
 
 
 def _evidence(candidate: Candidate) -> list[str]:
+    """Return the rule's evidence, and then that on workers, other spaces and failed requests."""
     evidence = list(candidate.description.evidence)
     if candidate.group:
         evidence.extend(_growth_evidence(candidate.group))

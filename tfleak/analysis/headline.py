@@ -81,6 +81,7 @@ def _forecast_sentences(
 
 
 def _details(conclusion: Conclusion) -> list[Note]:
+    """Return the sentences that go under the headline, other than the forecast's."""
     details: list[Note] = []
     if conclusion.long_call:
         details.append(Remark(conclusion.long_call))
@@ -151,7 +152,7 @@ def _state_finding(finding: Finding) -> str:
 
 
 def _follow_up(reason: Reason) -> str | None:
-    """Return what to do about an inconclusive run, or how far a healthy one can be trusted."""
+    """Return advice for an inconclusive run, or how far a healthy one can be trusted."""
     match reason:
         case BriefGrowth(growth=growth, began_late=True):
             return (
@@ -215,6 +216,7 @@ def _name_holder(holder: HolderSize) -> str:
 
 
 def _describe_loaded_data(loaded: LoadedData) -> str:
+    """Return sentences that list the growth which was taken for the job's data."""
     parts = []
     for holder in loaded.largest:
         preposition = "from" if holder.is_line else "of"

@@ -35,7 +35,7 @@ KINDS = {
     ),
 }
 
-# Other processes that have this share of a card may keep the pool from growing to its limit.
+# Other processes that have this share of a GPU may keep the pool from growing to its limit.
 _CROWDED_SHARE = 0.1
 # A change that saves less than this share of the missing bytes is no answer.
 _USEFUL_SAVING_SHARE = 0.1
@@ -100,7 +100,7 @@ class _Failure:
     shortage: Shortage
     times: int  # how many requests failed in all
     raised: RepeatedCall | None  # the job's `ResourceExhaustedError`s
-    others_bytes: int  # what other processes had of the card
+    others_bytes: int  # what other processes had of the GPU
 
     @property
     def process(self) -> Process:
@@ -171,6 +171,7 @@ class _Failure:
 
 
 def _last_failure(job: Job, space: MemorySpace, is_fullest: bool) -> _Failure | None:
+    """Return the last request that failed in a space, or None if none did."""
     process = space.process
     raised = next(
         (repeated for repeated in process.repeated_calls if repeated.kind == "out-of-memory"), None
@@ -191,7 +192,7 @@ def _last_failure(job: Job, space: MemorySpace, is_fullest: bool) -> _Failure | 
 
 
 def _shortage_from_sample(space: MemorySpace, raised: RepeatedCall) -> Shortage:
-    """Return what the sample after an error shows of it. The size of the request is unknown."""
+    """Reconstruct a shortage from the sample after its error. The request's size is unknown."""
     sample = raised.made.index(raised.count)
     if space.pool:
         return Shortage(space.device, 0, space.pool.states[sample].live, None, None, {})
@@ -272,6 +273,7 @@ def _summary(failure: _Failure) -> str:
 
 
 def _evidence(failure: _Failure) -> Iterator[str]:
+    """Yield sentences on the request that failed, and on what filled the pool."""
     purpose = _describe_purpose(failure)
     if purpose:
         yield purpose
@@ -311,6 +313,7 @@ def _describe_purpose(failure: _Failure) -> str | None:
 
 
 def _describe_request(failure: _Failure) -> str:
+    """Say how large the failed request was, and whether the pool was full or fragmented."""
     shortage, call = failure.shortage, failure.requesting_call
     where = f" at {failure.process.locations.of_call(call)}" if call else ""
     how_often = f" ({counted(failure.times, 'time')})" if failure.times > 1 else ""
@@ -373,6 +376,7 @@ def _useful_savings(failure: _Failure) -> list[Saving]:
 
 
 def _general_advice(failure: _Failure) -> str:
+    """Return the advice for a failure that no particular saving would have prevented."""
     if failure.requested and failure.requested[0].role is Role.WEIGHTS:
         return (
             "Make this weight smaller, which changes results. A random initializer takes up to"

@@ -91,6 +91,8 @@ class Trend:
 
 @dataclass(frozen=True)
 class _Windows:
+    """The rates in all the places of a window that slides over a series."""
+
     rates: Sequence[Point]  # (the window's centre, its rate)
     length: float
     points: Sequence[Point]  # those after warm-up
@@ -299,6 +301,7 @@ def _stair_positions(envelope: Sequence[Point], gained: float) -> list[float]:
 
 
 def _summarize(windows: _Windows) -> Trend:
+    """Return the trend that the windows show: their quartiles, and any slowing down."""
     rates = [rate for _, rate in windows.rates]
     low = usual = high = rates[0]
     if len(rates) > 1:

@@ -14,11 +14,21 @@ from tfleak.report.words import size, upper_first
 _BUFFER_ONLY_STAGES = ("prefetch", "map")
 
 
+def changed_call(change: str) -> str | None:
+    """Return the name of the call that a change alters, or None if it alters the whole job.
+
+    A recording has a change only as the text that `Change.__str__` in agent/trials/changes.py
+    writes: "shuffle@train.py:14=100" for a call, and otherwise "gc" or "arena-max=2".
+    """
+    name, separator, _ = change.partition("@")
+    return name if separator else None
+
+
 def _changes_results(change: str) -> bool:
     """Return whether a change from `--try` can alter the elements that the job trains on."""
-    if "@" not in change:  # it is not aimed at a stage
+    stage = changed_call(change)
+    if stage is None:
         return False
-    stage = change.partition("@")[0]
     return stage not in _BUFFER_ONLY_STAGES and not stage.endswith("Dataset")
 
 

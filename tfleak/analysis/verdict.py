@@ -50,6 +50,8 @@ class Length:
 
 @dataclass(frozen=True)
 class NoJobSeen:
+    """No Python process was sampled, so there is nothing to judge."""
+
     peak_bytes: int | None
 
 
@@ -111,6 +113,8 @@ class Sensitivity:
 
 @dataclass(frozen=True)
 class NoLeak:
+    """Enough of the run was seen, and it is healthy."""
+
     length: Length
     has_grown: bool
     sensitivity: Sensitivity | None
@@ -122,6 +126,8 @@ Reason = Finding | NoJobSeen | Doubt | TooShort | EndedInPause | TooFewEpochs | 
 
 @dataclass(frozen=True)
 class WatchedPhase:
+    """A phase of the job, with how many repetitions of it were seen."""
+
     kind: str | None
     location: str | None
     counts: Sequence[Count]  # coarsest first
@@ -129,6 +135,8 @@ class WatchedPhase:
 
 @dataclass(frozen=True)
 class HolderSize:
+    """The bytes that one holder added to the job's memory."""
+
     name: str
     on_gpu: bool
     bytes: int
@@ -136,6 +144,8 @@ class HolderSize:
 
 @dataclass(frozen=True)
 class LoadedHolder(HolderSize):
+    """A holder whose growth was taken for data that the job needs."""
+
     is_line: bool
     keeper: str | None
 
@@ -363,7 +373,7 @@ def _largest_harmless_holders(judgements: Sequence[Judgement]) -> list[HolderSiz
 
 
 def _bytes_added_by(account: Account) -> float:
-    """Return what an account added to the job's memory, leaving out temporaries."""
+    """Return the bytes that an account added to the job's memory, leaving out temporaries."""
     if account.stage:
         return account.peak
     process = account.space.process
@@ -423,7 +433,7 @@ def _remarks(findings: Sequence[Finding], judgements: Sequence[Judgement]) -> li
 
 
 def _remark_on_bounded_growth(group: Group) -> str | None:
-    """Return what the group's rule has to say about growth that ends too small for a finding."""
+    """Return the rule's remark on growth that ends too small for a finding, if it has one."""
     describe, footprint = group.lead.explanation.describe, group.footprint
     if describe is None or group.account.stage or group.account.holder.is_slack:
         return None

@@ -92,6 +92,7 @@ def check_unzipped(folder: Path) -> dict[str, Any]:
 
 
 def _read_manifest(file: IO[bytes]) -> dict[str, Any]:
+    """Parse a manifest. Raise BundleError if it is damaged, or of a newer format."""
     try:
         manifest = json.loads(file.read(_LARGEST_MANIFEST))
     except (ValueError, RecursionError) as error:
@@ -124,6 +125,7 @@ def _check_entries(entries: list[zipfile.ZipInfo]) -> None:
 
 
 def _extract(archive: zipfile.ZipFile, folder: Path) -> None:
+    """Check a zip's entries and its manifest, and only then copy its streams into `folder`."""
     entries = archive.infolist()
     _check_entries(entries)
     names = set(archive.namelist())

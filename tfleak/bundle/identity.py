@@ -86,7 +86,8 @@ def _user_names(launch: Launch) -> set[str]:
     home = launch.home or os.path.expanduser("~")
     names = {launch.user or "", os.path.basename(home.rstrip("/"))}
     if not launch.home:
-        for path in (launch.directory, *launch.command[:2]):
+        program_and_script = launch.command[:2]
+        for path in (launch.directory, *program_and_script):
             if found := _IN_A_HOME.match(path):
                 names.add(found[1])
     return names

@@ -17,7 +17,8 @@ from tfleak.recording.secrets import is_secret_name
 from tfleak.recording.snapshot import Snapshot
 from tfleak.recording.streams import Recording, Stream
 
-FILE_IN_CHANGE = re.compile(r"(?:(?<=@)|(?<= at )).+(?=:\d)", re.DOTALL)  # the file in a --try
+# The file in a --try change, as `Change.__str__` and `Change.in_words` write it.
+FILE_IN_CHANGE = re.compile(r"(?:(?<=@)|(?<= at )).+(?=:\d)", re.DOTALL)
 
 _EXCEPTION = re.compile(r"\w+(?=:)|\w+(?:Error|Exception)$")
 _EXCEPTION_SUFFIXES = ("Error", "Exception", "Warning")

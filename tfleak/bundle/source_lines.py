@@ -129,6 +129,8 @@ def _without_tensor_literals(text: str) -> str:
 
 
 class _OpenBracket(NamedTuple):
+    """A bracket that is still open at some point in a line of code."""
+
     literal_start: int | None  # its position, if it may open a literal of a tensor's data
     has_tensor_data: bool
 

@@ -24,7 +24,7 @@ _FOLDER = click.Path(path_type=Path, readable=False)
 @options.format_option("markdown", "json")
 @click.pass_context
 def compare(
-    ctx: click.Context, before: Path, after: Path, fail_on: frozenset[str], form: str
+    ctx: click.Context, before: Path, after: Path, fail_on: frozenset[str], output_format: str
 ) -> None:
     """Show what is fixed, still there or new between two runs.
 
@@ -47,17 +47,19 @@ def compare(
         # Redact both runs alike, or what was removed from only one would show as a difference.
         no_source = reports.lacks_source(first) or reports.lacks_source(second)
         has_bundle = folders.is_bundle(before) or folders.is_bundle(after)
-        if form == "terminal" and not has_bundle:
+        if output_format == "terminal" and not has_bundle:
             result = compare_reports(reports.load(first), reports.load(second))
         else:
             result = compare_reports(
                 reports.shareable(first, no_source=no_source),
                 reports.shareable(second, no_source=no_source),
             )
-        if form == "terminal":
+        if output_format == "terminal":
             print_comparison(result, Console())
         else:
-            text = render_json(result) if form == "json" else comparison_as_markdown(result)
+            text = (
+                render_json(result) if output_format == "json" else comparison_as_markdown(result)
+            )
             click.echo(reports.as_bytes(text), nl=False)
         gap = reports.find_gap(second) if fail_on else None
         if gap:

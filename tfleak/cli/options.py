@@ -26,6 +26,8 @@ class ParameterType(click.ParamType):  # type: ignore[type-arg]
 
 
 class Size(ParameterType):
+    """A number of bytes, written as 200M or 2GiB."""
+
     name = "size"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
@@ -36,6 +38,8 @@ class Size(ParameterType):
 
 
 class Seconds(click.FloatRange):
+    """A positive number of seconds."""
+
     name = "number of seconds"
 
     def __init__(self) -> None:
@@ -156,7 +160,7 @@ def format_option(*others: str) -> Callable[[Any], Any]:
     """Return a --format option that offers "terminal" and these other formats."""
     return click.option(
         "--format",
-        "form",
+        "output_format",
         type=click.Choice(["terminal", *others]),
         default="terminal",
         show_default=True,

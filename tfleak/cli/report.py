@@ -22,7 +22,7 @@ from tfleak.render.formats import FORMATS
 @options.format_option(*FORMATS)
 @options.no_source
 @options.verbose
-def report(runs: Sequence[Path], form: str, no_source: bool, verbose: bool) -> None:
+def report(runs: Sequence[Path], output_format: str, no_source: bool, verbose: bool) -> None:
     """Print the report of a run again, in any format.
 
     DIR is a run's folder or a bundle, and the job may still be running. Several folders are merged
@@ -43,16 +43,16 @@ def report(runs: Sequence[Path], form: str, no_source: bool, verbose: bool) -> N
         for path, latest in zip(runs, attempts, strict=True):
             if latest.parent == path and path.is_dir():
                 say(f"tfleak: showing the latest attempt, {latest}", err=True)
-        is_redacted = form != "terminal" or no_source
+        is_redacted = output_format != "terminal" or no_source
         if is_redacted:
             merged = reports.shareable(*attempts, no_source=no_source)
         else:
             merged = reports.merge(attempts)
-        if form == "terminal":
+        if output_format == "terminal":
             closing = [] if verbose else ["Add --verbose for the whole report."]
             print_report(merged, Console(), verbose, closing)
         else:
-            click.echo(reports.as_bytes(FORMATS[form](merged)), nl=False)
+            click.echo(reports.as_bytes(FORMATS[output_format](merged)), nl=False)
     # A run that is still going will write its own report files when it ends.
     if len(runs) == 1 and not folders.is_bundle(runs[0]) and not merged.run.is_running:
         # The saved files are redacted but keep the source, so only such a report can be reused.

@@ -117,6 +117,8 @@ def _already_exists_error(path: Path) -> Misuse:
 
 
 def _print_outcome(script: "Script", outcome: "CheckResult") -> None:
+    """Say whether the script reproduced the finding, and show the two side by side."""
+
     def version_suffix(version: str | None) -> str:
         return f", on TensorFlow {version}" if version else ""
 

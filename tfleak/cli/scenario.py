@@ -23,6 +23,8 @@ _FACTORS = {"small": "1", "medium": "4", "large": "16"}
 
 
 class _Scale(ParameterType):
+    """The value of --size: a word such as small, a multiple such as 3x, or a size."""
+
     name = "size"
 
     def convert(

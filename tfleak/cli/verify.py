@@ -16,6 +16,8 @@ from tfleak.session.errors import Misuse
 if TYPE_CHECKING:
     from tfleak.experiments.verify import VerifyPlan
 
+_MOST_EDITS_NAMED = 3  # the report has the rest
+
 
 @click.command()
 @click.argument("folder", type=click.Path(path_type=Path, readable=False), metavar="DIR")
@@ -65,7 +67,7 @@ def verify(folder: Path, yes: bool, chosen: Sequence[Change], max_steps: int | N
         click.confirm("Go ahead?", abort=True, err=True)
     for trial in experiment.run(plan):
         say(describe_trial(trial).text)
-    for finding in plan.needs_edit[:3]:
+    for finding in plan.needs_edit[:_MOST_EDITS_NAMED]:
         say(
             f"The fix for {finding.file}:{finding.line} cannot be applied from outside. Make the"
             " edit, run again, and check it with `tfleak compare"
@@ -76,6 +78,7 @@ def verify(folder: Path, yes: bool, chosen: Sequence[Change], max_steps: int | N
 
 
 def _describe_plan(plan: "VerifyPlan") -> list[str]:
+    """Return the lines that tell the user what will be run, before they agree to it."""
     options = plan.options
     changes = "; ".join(candidate.change.in_words for candidate in plan.candidates)
     if options.max_steps:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tfleak.agent.trials.changes import Change
 from tfleak.analysis import Analysis, BatchSizing
-from tfleak.experiments.rerun import Rerun, ran_without_failing, rerun
+from tfleak.experiments.rerun import Rerun, has_script_from_stdin, ran_without_failing, rerun
 from tfleak.recording.events import Ended, Resized
 from tfleak.recording.writer import StreamWriter
 from tfleak.report import Kind, Report
@@ -41,7 +41,8 @@ def plan(folder: Path) -> BatchSearchPlan | str:
     """Plan the reruns at other batch sizes, or return a sentence on why there can be none."""
     first = Rerun(folder, Analysis(reports.read(folder)))
     launch, report, run = first.recording.launch, first.report, first.report.run
-    if run.rank is not None or report.ranks or (launch and launch.command[1:2] == ["-"]):
+    needs_launcher = run.rank is not None or report.ranks
+    if needs_launcher or (launch and has_script_from_stdin(launch)):
         return "No other batch sizes were tried, as tfleak cannot start this job again by itself."
     if run.exit_code and run.end != "limit" and not _ran_out_of_memory(first):
         return "No other batch sizes were tried, as the job failed."

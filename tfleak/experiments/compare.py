@@ -35,9 +35,12 @@ _MOST_NAMED = 3  # holders, for each peak that is higher
 _STATUS_ORDER = (NEW, STILL_THERE, NOT_SEEN, FIXED)
 
 Row = TypeVar("Row", Finding, StageRow, LineRow)
+_SAME_FILE_BONUS = 0.05  # it is small, because a fixed copy of a script often has another name
+_LEAST_SHARE_OF_STEPS = 0.25  # of the first run's. A shorter second run may not show the leak
 
 
 def compare(before: Report, after: Report) -> Comparison:
+    """Return the findings, holders, peaks and settings that differ between two reports."""
     doubt = _reason_to_doubt_fixes(before, after)
     findings = _compare_findings(before, after, can_show_fixes=not doubt)
     stages = _match_rows(before.stages, after.stages, _stage_similarity)
@@ -170,9 +173,8 @@ def _source_similarity(old: Row, new: Row) -> float:
         return 1 if (old.file, old.line) == (new.file, new.line) else 0
     matcher = SequenceMatcher(None, old_text, new_text, autojunk=False)
     score = matcher.ratio() if matcher.quick_ratio() >= _LEAST_SIMILARITY / 2 else 0
-    # The file counts for little, because a fixed copy of a script often has another name.
     if old.file == new.file:
-        score += 0.05
+        score += _SAME_FILE_BONUS
     return score
 
 
@@ -245,7 +247,7 @@ def _peak_bytes(device: str, report: Report) -> int | None:
 def _changes_at_peak(
     device: str, before: Report, after: Report, lines: list[HolderChange]
 ) -> Iterator[HolderChange]:
-    """Yield what each layer, or each line outside a layer, held at the peaks of the two runs."""
+    """Yield the bytes of each layer, or each line outside a layer, at the two runs' peaks."""
     old_sizes = _sizes_at_peak(device, before)
     line_at = {line.after_place: line for line in lines}
     for (layer, place), held in _sizes_at_peak(device, after).items():
@@ -294,7 +296,7 @@ def _reason_to_doubt_fixes(before: Report, after: Report) -> str | None:
     """Return why a finding that is absent from the second run may not be fixed, or None."""
     if after.verdict == "inconclusive":
         return f"The second run cannot show that anything is fixed. {after.headline}"
-    if before.verdict == "leak" and after.run.steps < before.run.steps / 4:
+    if before.verdict == "leak" and after.run.steps < _LEAST_SHARE_OF_STEPS * before.run.steps:
         return (
             f"The second run made {counted(after.run.steps, 'step')}, and the first "
             f"{before.run.steps:,}. It may have been too short to show the leak."

@@ -61,6 +61,7 @@ def examine(python: str) -> Iterator[tuple[str, str]]:
 def _tensorflow_rows(
     recording: Recording, report: Report, output: list[str]
 ) -> Iterator[tuple[str, str]]:
+    """Yield the rows on TensorFlow's version, and on what the ledger can measure in it."""
     tensorflow = recording.last(TensorFlow)
     notes = " ".join(note.text for note in recording.all(Note))
     if tensorflow is None:

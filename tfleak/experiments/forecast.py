@@ -58,6 +58,7 @@ class _StopCondition:
         self._next_analysis = time.monotonic() + max(_MIN_PAUSE_SECONDS, duration * _PAUSE_FACTOR)
 
     def _update_decision(self, folder: Path, status: Status) -> None:
+        """Analyse the recording so far. Two agreeing forecasts with no pending work are enough."""
         if 0 < status.seconds_of_steps < _FIRST_FORECAST_SECONDS:
             return  # Do not slow the job down by reading its recording yet.
         analysis = Analysis(reports.read(folder))

@@ -80,6 +80,11 @@ def ran_without_failing(report: Report) -> bool:
     return report.run.end == "limit" or exited_normally(report)
 
 
+def has_script_from_stdin(launch: Launch) -> bool:
+    """Return whether the job was started as `python -`, so that its script is gone."""
+    return launch.command[1:2] == ["-"]
+
+
 def new_folder(parent: Path, prefix: str) -> Path:
     """Create the first of PREFIX-1, PREFIX-2 and so on that does not exist in `parent`."""
     for number in itertools.count(1):
@@ -188,6 +193,6 @@ def _trusted_launch(folder: Path, recording: Recording) -> Launch:
     program_path = os.path.join(launch.directory, program) if os.sep in program else program
     if not shutil.which(program_path):
         raise Misuse(f"The job's command, {program}, no longer exists.")
-    if launch.command[1:2] == ["-"]:
+    if has_script_from_stdin(launch):
         raise Misuse("The job's script came from standard input, so it cannot be run again.")
     return launch

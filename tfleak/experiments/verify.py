@@ -26,6 +26,8 @@ _LEAST_SHARE_OF_STEPS = 0.9  # with fewer of the unchanged run's steps, a trial 
 
 @dataclass(frozen=True)
 class VerifyPlan:
+    """The reruns that `tfleak verify` will make, and what it cannot try."""
+
     job: RecordedJob
     options: Options
     candidates: list[CandidateChange]
@@ -137,7 +139,7 @@ def _judge_saving(trial: Trial, target: Finding | None, before: Report, after: R
     suspect = suspects[0] if suspects else None
     if suspect and suspect.held_bytes:
         at_stake = suspect.held_bytes
-    else:
+    else:  # with no finding to go by, assume that half of the job's memory could be saved
         at_stake = (before.run.peak_host_bytes or 0) // 2
 
     enough_to_confirm = _SHARE_TO_CONFIRM * at_stake

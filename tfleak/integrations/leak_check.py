@@ -117,6 +117,7 @@ def _run_rounds(
             block.step("call")
             work()
             calls += 1
+            # Read only in the round's last sixteenth, so that a leak has had time to show.
             if target_calls - calls <= min(target_calls // 16, _READINGS):
                 readings.append(block.bytes_in_use())
 

@@ -128,6 +128,7 @@ class Watching:
         return self._outcome
 
     def __enter__(self) -> "Watching":
+        """Start the agent in this process, recording into a temporary folder."""
         if self._block:
             raise RuntimeError("This watch has already begun. Call `tfleak.watch()` for another.")
         launch = _launch_event(self._min_retained)
@@ -150,6 +151,7 @@ class Watching:
         exception: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
+        """Stop the agent, read its recording for the report, and remove the folder."""
         block, self._block = self._block, None
         if block is None or os.getpid() != self._opened.pid:
             self._outcome = "The report is in the process that began the block, not in its child."

@@ -1,1 +1,16 @@
-"""Renders a Report in each output format. Text from the user's job is escaped in all of them."""
+"""Renders a Report in each output format. Text from the user's job is escaped in all of them.
+
+    formats                  the way in for files: the renderer for each format
+    terminal                 the one-screen and the verbose report, wrapped by `layout`
+    markdown, text           the reports for tickets, which `abridge` shortens to fit
+    outline                  the order of sections in those two and in the verbose report
+    pages                    HTML and SVG, from the Jinja files in templates/
+    plots, drawing           what each chart shows, and its SVG
+    diagram                  the layout of the pipeline diagrams
+    wording, tables, peaks   the sentences and tables that all formats share
+    comparison, scenario     the output of those two commands
+    progress                 the progress line while a job runs
+
+The templates call `wording`, `tables`, `peaks` and `drawing`, and read the attributes of plots and
+diagrams. Search templates/ too before you rename or remove any of those.
+"""

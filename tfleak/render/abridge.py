@@ -20,6 +20,8 @@ Row = TypeVar("Row")
 
 
 class _Limits(NamedTuple):
+    """The most that a shortened report may have of each thing."""
+
     characters: int  # in a string
     items: int  # in a list of strings
     rows: int  # in a table

@@ -19,6 +19,7 @@ _MAX_NAME_WIDTH = 40
 
 
 def print_comparison(comparison: Comparison, console: Console) -> None:
+    """Print the headline, each finding's status, and the holders and settings that changed."""
     comparison = escape_unencodable(comparison, console.encoding)
     width = usable_width(console)
     rows = wrap(styled(comparison.headline, "bold"), width)

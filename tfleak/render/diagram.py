@@ -45,6 +45,8 @@ class DiagramNode:
 
 @dataclass
 class Diagram:
+    """One set of connected pipelines, laid out with a row for each stage."""
+
     title: str
     gutter_width: int
     nodes: list[DiagramNode]
@@ -112,6 +114,7 @@ class _Layout:
         return Diagram(title, _lane_x(last_lane, gap) + _GUTTER_MARGIN, nodes, in_flight)
 
     def _node(self, stage: StageRow, lanes: _RowLanes, gap: float) -> DiagramNode:
+        """Return a stage's row, with its lanes converted to pixels that are `gap` apart."""
         arriving = []
         for lane, producer_id in lanes.arriving:
             is_inner = producer_id not in stage.inputs

@@ -58,6 +58,7 @@ def draw(plot: Plot) -> Markup:
 
 
 def _empty_chart(plot: Plot, y_max: int) -> pygal.XY:
+    """Return a chart with the plot's axes, and with none of pygal's own styles or scripts."""
     return pygal.XY(
         width=WIDTH,
         height=HEIGHT,
@@ -141,6 +142,7 @@ class _Annotator:
         self._add("text", "unit", self._plot.x_title, x=middle, y=self._height + 38)
 
     def _add_epochs(self) -> None:
+        """Draw a line at the start of each epoch, and number those that there is room for."""
         first, last = min(self._plot.xs), max(self._plot.xs)
         epochs = [(self._to_x(x), name) for x, name in self._plot.epochs if first <= x <= last]
         if len(epochs) < 2:
@@ -156,6 +158,7 @@ class _Annotator:
                 last_label_x = x
 
     def _add_forecast(self) -> None:
+        """Draw the forecast's range and its likely course, after the measured part."""
         forecast = self._plot.forecast
         if not forecast:
             return

@@ -48,6 +48,7 @@ def measurement_blocks(report: Report, style: Style) -> Iterator[str]:
 
 
 def _finding(number: int, finding: Finding, style: Style) -> Iterator[str]:
+    """Yield the blocks of one finding: its title, line, evidence, fix and native stack."""
     title = wording.finding_title(finding)
     yield style.heading(2, f"{number}. {finding.verdict.capitalize()}: {title}")
     where = wording.location(finding)

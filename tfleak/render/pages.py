@@ -16,6 +16,7 @@ _MAX_STAGES_DRAWN = 1000
 
 
 def render_html(report: Report) -> str:
+    """Return report.html. The diagrams stop once they have very many stages."""
     diagrams = []
     stages_drawn = 0
     for pipeline_diagram in diagram.diagrams(report):
@@ -45,6 +46,7 @@ def _render(template: str, **values: object) -> str:
 
 @functools.cache
 def _templates() -> jinja2.Environment:
+    """Return the Jinja environment, which escapes every value that a template prints."""
     templates = jinja2.Environment(
         loader=jinja2.FunctionLoader(_read_template),
         autoescape=True,

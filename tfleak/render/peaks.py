@@ -25,6 +25,10 @@ _MIN_SHARE_BYTES = 4 * MIB
 # Pages of libraries are still read in after the imports. If mapped files grow by more than this,
 # the growth is taken to be the job's data.
 _MAX_LATE_LIBRARY_BYTES = 64 * MIB
+# The least shares of a peak at which a holder is named, gets a bar, and gets a row.
+_MIN_MAIN_HOLDER_SHARE = 0.01
+_MIN_BAR_SHARE = 0.005
+_MIN_ROW_SHARE = 0.001
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,7 @@ def _is_explained_by_finding(report: Report, peak: Peak) -> bool:
 
 def main_holders(peak: Peak) -> list[PeakHolder]:
     """Return the holders of at least 1% of the peak that have a location in the user's code."""
-    min_bytes = peak.live_bytes / 100
+    min_bytes = _MIN_MAIN_HOLDER_SHARE * peak.live_bytes
     return [holder for holder in peak.holders if holder.file and holder.bytes >= min_bytes]
 
 
@@ -131,6 +135,7 @@ def footnote(peak: Peak) -> str:
 
 
 def table(peak: Peak) -> Table:
+    """Return a table of the peak's largest holders."""
     rows = [
         (
             size(holder.bytes),
@@ -141,7 +146,7 @@ def table(peak: Peak) -> Table:
             holder.op or "",
         )
         for holder in peak.holders[:_MAX_TABLE_ROWS]
-        if holder.bytes >= peak.live_bytes / 1000
+        if holder.bytes >= _MIN_ROW_SHARE * peak.live_bytes
     ]
     return Table(("holds", "role", "layer", "what", "line", "op"), rows)
 
@@ -156,7 +161,7 @@ def bars(peak: Peak) -> list[Bar]:
     shown = []
     for (label, place), holders in ranked[:_MAX_BARS]:
         bar = Bar(label, place, by_role(holders))
-        if bar.bytes >= peak.live_bytes / 200:
+        if bar.bytes >= _MIN_BAR_SHARE * peak.live_bytes:
             shown.append(bar)
 
     smaller_groups = ranked[len(shown) :]
@@ -201,6 +206,7 @@ def largest_ram_shares(report: Report, max_count: int, min_fraction: float) -> l
 
 
 def _all_ram_shares(report: Report, memory: Memory, history: History) -> list[RamShare]:
+    """Split the peak RAM by the chart's bands, plus any spike that no sample caught."""
     peak_index = _peak_sample_index(history, memory)
     sources = wording.source_by_location(report)
     runtime = "TensorFlow" if "tensorflow" in report.environment else "Python"

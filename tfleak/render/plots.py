@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from tfleak.render import tables, wording
 from tfleak.report import Band, GpuRow, History, Report
@@ -46,10 +46,13 @@ class Prediction(NamedTuple):
 
 @dataclass(frozen=True)
 class Series:
+    """One labelled set of values in a chart, with a value for each x."""
+
     label: str
     colour: str  # a class in chart.css
     values: tuple[int | None, ...]
-    style: str = "band"  # a band is stacked on those before it; an "area" or a "line" is not
+    # A band is stacked on those before it. An area or a line is not.
+    style: Literal["band", "area", "line"] = "band"
     known_peak: int | None = None  # the true peak, which may have come between two values
     source: str | None = None
 
@@ -63,6 +66,8 @@ Layer = tuple[Series, Sequence[int | None]]  # a series, and the height of its u
 
 @dataclass(frozen=True)
 class Plot:
+    """All that one chart shows: its axes, series, limit, epochs and forecast."""
+
     title: str
     xs: tuple[float, ...]
     x_ticks: tuple[Mark, ...]
@@ -148,6 +153,7 @@ def plots(report: Report) -> list[Plot]:
 
 
 def _host_plot(report: Report, history: History) -> Plot:
+    """Return the plot of host memory: by step if there were enough steps, and else by time."""
     by_step = len(set(history.steps)) >= _MIN_STEPS_FOR_STEP_AXIS
     epochs: list[Mark]
     if by_step:

@@ -59,6 +59,8 @@ def _full_report_rows(report: Report, width: int, closing: Sequence[str]) -> Row
 
 
 def _terminal_style(width: int) -> outline.Style:
+    """Return the style of the verbose report: plain text, with its headings marked."""
+
     def heading(_level: int, text: str) -> str:
         return _HEADING_MARK + printable(text)
 

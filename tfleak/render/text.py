@@ -135,6 +135,7 @@ def _bullets(items: Sequence[str]) -> str:
 
 
 def _table(table: Table) -> str:
+    """Return a table as indented lines with aligned columns, leaving out empty rows."""
     rows = []
     for row in (table.header, *table.rows):
         if any(row):

@@ -175,6 +175,7 @@ def run_line(report: Report) -> str:
 
 
 def stall_line(stall: Stall) -> str:
+    """Return sentences on how long the job was stuck, and on what."""
     period = f"last {duration(stall.seconds)}"
     if stall.step:
         text = f"The job made no progress in its {period}, after step {stall.step:,}."

@@ -1,6 +1,16 @@
 """The result of analysis, as frozen dataclasses. report.json has the same fields.
 
 The class docstrings and the `Annotated` descriptions are published in docs/report.schema.json.
+
+    report                `Report`, the root, with the records of the run and its GPUs
+    findings, forecast    the answer: what is wrong, and whether the job fits
+    holders, peaks        the measurements: stages, lines, and the tensors at a peak
+    enums                 `Verdict`, `Kind`, `Method` and `Role`
+    fixes, fix_wording    recommended changes as values, and their sentences
+    notes                 notes and details as values, each with its sentence
+    comparison            the result of comparing two reports
+    json_values, schema   report.json and its schema
+    words                 formats sizes, counts, durations and locations
 """
 
 from tfleak.report.enums import Kind, Method, Role, Verdict

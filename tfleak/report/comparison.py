@@ -52,6 +52,8 @@ class Side:
 
 @dataclass(frozen=True, kw_only=True)
 class Comparison:
+    """The differences between two runs, as `tfleak compare --format json` prints them."""
+
     schema: int = 1
     headline: str
     before: Side

@@ -79,6 +79,7 @@ def _is_brief(fix: Fix) -> bool:
 
 
 def _phrase(fix: Fix) -> str:
+    """Return the phrase for one fix. Every subclass of `Fix` needs a case here."""
     match fix:
         case Advice():
             return fix.text
@@ -168,6 +169,7 @@ def _move_shuffle(fix: MoveStage) -> str:
 
 
 def _move_cache(fix: MoveStage) -> str:
+    """Word the move of a cache: to a cheaper place, or to one where it can be completed."""
     if fix.bytes_after is not None:
         return (
             f"move `cache()` before {mention(fix.anchor)}, where the same data takes"
@@ -219,6 +221,7 @@ def _stream_data(fix: StreamData) -> str:
 
 
 def _set_argument(fix: SetArgument) -> str:
+    """Word a new value for an argument, with what that means for the particular call."""
     call = _called(fix)
     keyword = f"{fix.argument}={fix.value}"
     match fix:
@@ -275,6 +278,7 @@ def _lower_argument(fix: LowerArgument) -> str:
 
 
 def _lower_capacity(fix: LowerCapacity) -> str:
+    """Word a lower limit for a container, with its effect on that kind of container."""
     if fix.site:
         limit = f"the limit at {fix.site.location}"
     elif fix.argument:
@@ -295,6 +299,7 @@ def _lower_capacity(fix: LowerCapacity) -> str:
 
 
 def _wrap_expression(fix: WrapExpression) -> str:
+    """Word the conversion of a value to a tensor, to text, or to a copy."""
     if fix.wrapper is Wrapper.TO_TENSOR:
         value = f"`{fix.destination}`" if fix.destination else f"what you give to `{_called(fix)}`"
         return (
@@ -395,6 +400,7 @@ _HOISTS = {
 
 
 def _hoist(fix: Hoist) -> str:
+    """Word a move out of a loop. Every member of `Hoisted` needs an entry in `_HOISTS`."""
     if fix.what is Hoisted.PIPELINE and fix.placeholder:
         return (
             "build the dataset, the iterator and `get_next()` once, before the loop, from a"
@@ -414,6 +420,7 @@ def _hoist(fix: Hoist) -> str:
 
 
 def _insert_call(fix: InsertCall) -> str:
+    """Word a new call, and where it goes. Every member of `NewCall` needs a case here."""
     call = f"`{fix.call.value}`"
     match fix.call:
         case NewCall.COLLECT if fix.site:

@@ -36,6 +36,8 @@ class Remark(Note):
 
 @dataclass(frozen=True)
 class WhatGrewMost(Note):
+    """The holders that gained the most in a run with no finding."""
+
     holders: tuple[tuple[str, int], ...]  # the name and bytes of each, largest first
 
     is_aside = True  # The screen names what held the most instead.
@@ -61,6 +63,8 @@ class RecordedNote(Note):
 
 @dataclass(frozen=True)
 class NoGpuFound(Note):
+    """NVML found no GPU, or could not be loaded."""
+
     reason: str
 
     is_aside = True
@@ -71,12 +75,16 @@ class NoGpuFound(Note):
 
 @dataclass(frozen=True)
 class NvmlNotStarted(Note):
+    """The job ended before NVML had started."""
+
     def __str__(self) -> str:
         return "NVML had not started yet, so the figures of the whole GPU are unknown."
 
 
 @dataclass(frozen=True)
 class RecordingCutShort(Note):
+    """Writing the recording failed while the job ran."""
+
     error_number: int
 
     def __str__(self) -> str:
@@ -93,6 +101,8 @@ def describe_write_error(error_number: int) -> str:
 
 @dataclass(frozen=True)
 class DamagedLines(Note):
+    """Some lines of the recording could not be parsed."""
+
     count: int
 
     def __str__(self) -> str:
@@ -101,6 +111,8 @@ class DamagedLines(Note):
 
 @dataclass(frozen=True)
 class MissingRanks(Note):
+    """Some of the job's ranks have no recording."""
+
     ranks: tuple[int, ...]
     expected: int
 
@@ -119,12 +131,16 @@ def list_ranks(ranks: Sequence[int]) -> str:
 
 @dataclass(frozen=True)
 class WatchedFromOutside(Note):
+    """The job was attached to without an agent."""
+
     def __str__(self) -> str:
         return "Stages and lines need `tfleak attach --inject`, or `tfleak run`."
 
 
 @dataclass(frozen=True)
 class NoPythonProcess(Note):
+    """The command started no Python process that the agent could enter."""
+
     def __str__(self) -> str:
         return (
             "No Python process could be watched. The command must start Python 3.7 or later on "
@@ -134,6 +150,8 @@ class NoPythonProcess(Note):
 
 @dataclass(frozen=True)
 class NoTensorFlow(Note):
+    """None of the job's processes imported TensorFlow."""
+
     is_aside = True
 
     def __str__(self) -> str:
@@ -142,6 +160,8 @@ class NoTensorFlow(Note):
 
 @dataclass(frozen=True)
 class IndistinctPipelines(Note):
+    """The ledger could not tell some pipelines apart."""
+
     def __str__(self) -> str:
         return (
             "Some stages are estimated, not measured: this TensorFlow gives no way to tell "
@@ -151,6 +171,8 @@ class IndistinctPipelines(Note):
 
 @dataclass(frozen=True)
 class UnsizedElements(Note):
+    """The size of some stages' elements could be neither measured nor worked out."""
+
     stages: tuple[str, ...]  # each with its place, as in "`shuffle` at train.py:10"
 
     def __str__(self) -> str:
@@ -159,6 +181,8 @@ class UnsizedElements(Note):
 
 @dataclass(frozen=True)
 class AllocatorNotLoaded(Note):
+    """The allocator that LD_PRELOAD names did not load."""
+
     requested: str
     actual: str
     ld_preload: str
@@ -172,6 +196,8 @@ class AllocatorNotLoaded(Note):
 
 @dataclass(frozen=True)
 class UntracedCppObjects(Note):
+    """The job's allocator hides C++ objects from the ledger."""
+
     allocator: str
 
     def __str__(self) -> str:

@@ -77,6 +77,14 @@ class Account:
         return bool(self.own_sample_indices)
 
     @property
+    def bytes_at_own_samples(self) -> Series:
+        """Return the bytes at each sample of the process that holds them.
+
+        For a worker, that differs from `bytes`, which has a value for each sample of the lead.
+        """
+        return self.own_bytes or self.bytes
+
+    @property
     def part(self) -> str:
         """Return the part of the report's memory split that the account counts towards."""
         return "other_processes" if self.is_worker else self.holder.part
@@ -87,12 +95,14 @@ class Account:
 
     @property
     def call(self) -> Call | None:
+        """Return the user's call that built the stage or allocated the memory, if there is one."""
         if self.stage:
             return self.stage.stage.call
         return self.line.call if self.line else None
 
     @property
     def name(self) -> str:
+        """Return the holder's name in a sentence, such as "`shuffle` at train.py:12"."""
         locations = self.space.process.locations
         if self.stage:
             return f"`{self.stage.name}` at {locations.of_call(self.stage.stage.call)}"

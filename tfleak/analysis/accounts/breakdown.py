@@ -327,7 +327,8 @@ def _worker_accounts(space: MemorySpace, lead: Process, start_times: Series) -> 
     accounts = []
     for own in _host_breakdown(space).accounts:
         stands_for_lines = own.holder is Holder.UNEXPLAINED and not space.has_lines
-        if own.peak and (own.stage or own.line or own.library or stands_for_lines):
+        is_named = own.stage or own.line or own.library
+        if own.peak and (is_named or stands_for_lines):
             moved = replace(
                 own,
                 phases=lead.phases,

@@ -44,6 +44,8 @@ _INNER_GROWTH_SHARE = 0.25
 
 
 class Form(Enum):
+    """The ways in which a series of sizes can change over a phase."""
+
     LEVEL = auto()
     ONE_OFF = auto()  # it rose in a jump or two, and stayed
     SAWTOOTH = auto()  # it fills by degrees, and is emptied
@@ -110,6 +112,7 @@ def classify(series: Series, phases: Sequence[Phase], first: int, last: int) -> 
 
 
 def _classify_in_phase(series: Series, whole: Phase, first: int, last: int) -> Shape:
+    """Look for each kind of growth in one phase, and else say how the series settled."""
     phase = _trim_final_release(series, whole.between(first, last))
     policy = phase.policy
     start, end = phase.indices[0], phase.indices[-1]

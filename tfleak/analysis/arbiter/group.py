@@ -74,6 +74,7 @@ class Group:
 
     @cached_property
     def verdict(self) -> Verdict:
+        """Judge the group: first by what its rule says, and then by its growth and its size."""
         footprint, explanation = self.footprint, self.lead.explanation
         if explanation.doubt:
             is_large = max(footprint.shape.gained, footprint.held) >= self._policy.least_leak

@@ -123,6 +123,7 @@ def select(
 
 
 def _candidate_for(group: Group) -> Candidate:
+    """Have a group's rule describe it, and return that as a candidate for a finding."""
     kind, describe = group.lead.kind, group.lead.explanation.describe
     assert kind and describe  # Any other group is harmless, or in doubt.
     space = group.lead.case.account.space

@@ -27,6 +27,8 @@ _MEASURED_TO_THE_END = Basis(has_peak=True, has_seen_all=True)
 
 @dataclass(frozen=True)
 class _GpuForecast:
+    """The answer for a GPU, with the limit and the assumptions that it rests on."""
+
     answer: Answer
     limit: int | None
     method: Method | None = None
@@ -125,6 +127,7 @@ def _whole_bytes(peak: Range | None) -> tuple[int | None, int | None, int | None
 
 
 def _host_forecast(host: Answer, run: Run) -> Forecast:
+    """Return a `Forecast` that has only the answer for the host."""
     low, likely, high = _whole_bytes(host.peak)
     forecast = Forecast(
         summary=host.summary,
@@ -189,6 +192,7 @@ def _has_narrow_range(forecast: Forecast) -> bool:
 
 
 def _chart_points(job: Job, host: Projection, furthest: float) -> list[ForecastPoint]:
+    """Return the host's projected memory at even intervals, up to `furthest` ahead."""
     progress = host.progress
     assert progress
     pace = progress.pace("second") or 0
@@ -265,6 +269,7 @@ def _project_fullest_gpu(judgements: Sequence[Judgement]) -> tuple[Projection, i
 def _judge_gpu(
     job: Job, run: Run, projection: Projection, limit: Limit, method: Method
 ) -> _GpuForecast:
+    """Decide whether the job fits on a GPU, with a wider range if it did not run on that one."""
     is_other_gpu = bool(job.launch and job.launch.given_gpu_limit_bytes)
     is_estimate = method is Method.ESTIMATED
     if _has_finished(run) and not is_other_gpu:
@@ -315,6 +320,7 @@ def _possible_workspace(job: Job) -> int:
 
 
 def _add_gpu(forecast: Forecast, gpu: _GpuForecast) -> Forecast:
+    """Return the forecast with the GPU's figures, and with `fits` for both devices together."""
     fits = forecast.fits
     if gpu.limit and fits is not False and gpu.answer.fits is not True:
         fits = gpu.answer.fits  # the job fits only if it does on both devices

@@ -9,9 +9,10 @@ from enum import Enum
 from typing import NamedTuple, Protocol
 
 from tfleak.analysis.accounts.account import Account
+from tfleak.recording.events.kinds import LoopKind, WorkKind
 from tfleak.report.words import counted, roughly, size, upper_first
 
-_WORK_NAMES = {
+_WORK_NAMES: dict[WorkKind, str] = {
     "fit": "`fit`",
     "evaluate": "`evaluate`",
     "predict": "`predict`",
@@ -23,10 +24,14 @@ _WORK_NAMES = {
 
 
 class Assumption(Protocol):
+    """Something that a forecast takes for granted."""
+
     def sentence(self) -> str: ...
 
 
 class Unknown(Protocol):
+    """A reason why the peak could be higher than forecast."""
+
     def clause(self) -> str: ...
 
 
@@ -56,6 +61,8 @@ class Missing(Enum):
 
 @dataclass(frozen=True)
 class UnknownAboutHolder:
+    """One holder's future size cannot be worked out."""
+
     holder: str
     missing: Missing
 
@@ -77,7 +84,7 @@ class UnknownPerIteration:
 class NotRunYet:
     """Work, such as validation, whose memory has never been measured."""
 
-    kind: str
+    kind: WorkKind
     location: str
 
     def clause(self) -> str:
@@ -88,7 +95,7 @@ class NotRunYet:
 class RunTooRarely:
     """Work that has run too few times to show in a trend, and that may need too much."""
 
-    kind: str
+    kind: WorkKind
     location: str
     runs: int
     bytes: float
@@ -103,7 +110,7 @@ class RunTooRarely:
         return f"{_name_work(self.kind, self.location)} has run only {how_often}, and may {risk}"
 
 
-def _name_work(kind: str, location: str) -> str:
+def _name_work(kind: WorkKind, location: str) -> str:
     return f"{_WORK_NAMES.get(kind, 'the call')} at {location}"
 
 
@@ -149,6 +156,8 @@ class Course(Enum):
 
 @dataclass(frozen=True)
 class HolderGrowth:
+    """One holder's growth continues in a given way."""
+
     holder: str
     is_line: bool
     course: Course
@@ -180,6 +189,8 @@ class JoinCopies:
 
 @dataclass(frozen=True)
 class CacheFills:
+    """A cache that is being filled takes in its whole dataset."""
+
     cache: str
     elements: int
     is_exact: bool
@@ -195,6 +206,8 @@ class CacheFills:
 
 @dataclass(frozen=True)
 class UnreadBufferFills:
+    """A buffer that has been built but not read, as for validation, will be filled."""
+
     stage: str
 
     def sentence(self) -> str:
@@ -203,6 +216,8 @@ class UnreadBufferFills:
 
 @dataclass(frozen=True)
 class NoKnownEnd:
+    """The job's outermost loop has no planned number of iterations."""
+
     location: str | None  # of the outermost loop
 
     def sentence(self) -> str:
@@ -211,6 +226,8 @@ class NoKnownEnd:
 
 
 class LoopLength(NamedTuple):
+    """The planned length of one loop."""
+
     iterations: int
     unit: str
     is_estimated: bool
@@ -220,7 +237,7 @@ class LoopLength(NamedTuple):
 class PlannedLength:
     """The job ends when its outermost loop has made its planned iterations."""
 
-    kind: str  # "loop", or a Keras call such as "fit"
+    kind: LoopKind
     location: str
     lengths: tuple[LoopLength, ...]  # of the nested loops, outermost first
     percent_seen: int  # 0 for under 1%
@@ -262,6 +279,8 @@ class RunsInFull:
 
 @dataclass(frozen=True)
 class WorkNotCounted:
+    """Pending work is left out of the forecast."""
+
     reason: Unknown
 
     def sentence(self) -> str:

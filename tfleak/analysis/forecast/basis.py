@@ -84,6 +84,7 @@ def find_basis(projection: Projection, limit: float | None, allocated: float) ->
 
 
 def _assume_length(progress: Progress) -> Assumption:
+    """Return the assumption about how long the job's loops run."""
     if not progress.levels:
         return NoKnownEnd(None)
     outermost = progress.levels[0].loop
@@ -101,7 +102,7 @@ def _assume_length(progress: Progress) -> Assumption:
 
 
 def _unit_name(progress: Progress, level: LoopLevel) -> str:
-    """Return what the report calls one iteration of this loop."""
+    """Return the report's word for one iteration of this loop."""
     if level.loop.kind == "fit":
         return "epoch"
     if level.loop.kind != "loop" or (

@@ -78,7 +78,7 @@ class _Parabola:
 
 @dataclass(frozen=True)
 class Need:
-    """What one device needed at each batch size that ran."""
+    """The memory that one device needed at each batch size that ran."""
 
     points: Sequence[tuple[int, float]]  # (batch size, bytes)
     limit: float

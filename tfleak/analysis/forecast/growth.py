@@ -55,7 +55,7 @@ _SILENT_SECONDS = 1.0
 def project_accounts(
     judgement: Judgement, progress: Progress | None, turnover: "WorkerTurnover"
 ) -> tuple[list[Contribution], float]:
-    """Return what each group of accounts will add, and the rate at which they all grow now."""
+    """Return each group's future growth, and the rate at which all the groups grow now."""
     named: list[Contribution] = []
     named_rate = 0.0
     catch_alls: list[tuple[Contribution, Trend]] = []
@@ -220,6 +220,7 @@ class _GroupProjector:
         return self._bound_by_iteration(contribution, progress)
 
     def _extrapolate(self, rate: float, shape: Shape) -> Contribution:
+        """Continue growth at `rate`. The low estimate includes it only if it is sure to go on."""
         group, footprint, trend = self._group, self._footprint, self.trend
         likely = Curve(rate, trend.acceleration, math.inf if shape.grows else trend.to_come)
 
@@ -450,7 +451,7 @@ class WorkerTurnover:
             if not earlier or account in earlier:
                 continue
             ceiling = (1 + _WORKER_PEAK_ERROR) * max(other.peak for other in earlier)
-            now = (account.own_bytes or account.bytes)[-1]
+            now = account.bytes_at_own_samples[-1]
             if now > ceiling + group.lead.case.policy.least_leak:
                 return None  # this worker has outlived the others, and may never be replaced
             room += max(ceiling - now, 0)

@@ -18,6 +18,8 @@ from tfleak.report.words import duration, roughly, size
 
 @dataclass(frozen=True)
 class _NodeAnswer:
+    """Whether the ranks of one machine fit together under the limit that they share."""
+
     fits: bool | None  # True means only that the node is no obstacle
     summary: str | None = None  # None where the ranks' own answers say all that is known
     seconds: float | None = None  # until the limit is reached
@@ -70,6 +72,7 @@ class _ClusterNode:
         return self._judge_unfinished_ranks()
 
     def _judge_finished_ranks(self) -> _NodeAnswer:
+        """Answer from the measured peaks of ranks that all ran to their end."""
         ranks, limit = self._ranks_phrase, self._limit_phrase
         total = self._sum_for_node(self._peaks)
         # If every rank finished under a limit that the kernel enforces, they fitted.
@@ -88,6 +91,7 @@ class _ClusterNode:
         return _NodeAnswer(True, f"Fits: {ranks} need {size(min(total, self._limit))} of {limit}.")
 
     def _judge_unfinished_ranks(self) -> _NodeAnswer:
+        """Answer from the ranks' forecasts, since at least one did not run to its end."""
         ranks, limit = self._ranks_phrase, self._limit_phrase
         seconds = self._seconds_to_limit()
         when = f"in about {duration(seconds)}" if seconds else None

@@ -9,10 +9,13 @@ from tfleak.analysis.model.branches import BranchHistory, find_histories, is_ins
 from tfleak.analysis.model.lines import find_lines
 from tfleak.analysis.model.progress import Progress
 from tfleak.recording.events import Frame
+from tfleak.recording.events.kinds import WorkKind
 from tfleak.report.words import MIB
 
 # A branch that seems due this much beyond the planned end may still come before it.
 _DISTANCE_ERROR = 0.25
+# Near the end that share is next to nothing, so one whole iteration is allowed as well.
+_SPARE_ITERATIONS = 1
 # From this many runs on, what a branch keeps shows in the trend of its lines.
 _RUNS_FOR_A_TREND = 4
 _LEAST_KEPT_BY_A_RUN = MIB
@@ -25,7 +28,7 @@ _ITERATIONS_FOR_A_RATE = 2
 class Pending:
     """Work that the job has yet to do, and whose memory the forecast does not count."""
 
-    kind: str
+    kind: WorkKind
     frame: Frame
     reason: Unknown
     seconds: float | None  # until it has run
@@ -40,12 +43,21 @@ class EarlyEnd:
 
 
 def find_early_end(progress: Progress) -> EarlyEnd | None:
+    """Return the outermost loop that can stop before its planned end, if that matters."""
     depths = [depth for depth, level in enumerate(progress.levels) if level.loop.may_stop_early]
-    if not depths or (depths[0] > 0 and progress.span >= _ITERATIONS_FOR_A_RATE):
+    if not depths:
         return None
-    loop = progress.levels[depths[0]].loop
-    soonest = progress.left_of_iteration(depths[-1]) or 0
-    if depths == [0] and progress.counts_iterations:
+    outermost, innermost = depths[0], depths[-1]
+    only_inner_loops_stop = outermost > 0
+    if only_inner_loops_stop and progress.span >= _ITERATIONS_FOR_A_RATE:
+        return None  # the measured rate already includes their early stops
+    loop = progress.levels[outermost].loop
+
+    # The first chance to stop comes when the innermost of these loops ends its iteration.
+    soonest = progress.left_of_iteration(innermost) or 0
+    if innermost == 0 and progress.counts_iterations:
+        # A Keras callback may be sure to allow some epochs first. Their number can be compared
+        # with a position only for the loop at depth 0.
         soonest = max(soonest, loop.fewest_rounds - progress.now)
     if progress.left is not None and soonest >= progress.left:
         return None
@@ -62,7 +74,7 @@ def find_work(progress: Progress, room: float | None) -> list[Pending]:
     found = [
         *_work_after_inner_loops(progress),
         *_work_in_branches(progress, room),
-        *after_the_loop(progress),
+        *_work_after_the_loop(progress),
     ]
     distinct: dict[tuple[str, int, str], Pending] = {}
     for work in found:
@@ -74,7 +86,7 @@ def find_work(progress: Progress, room: float | None) -> list[Pending]:
     return sorted(distinct.values(), key=due)
 
 
-def after_the_loop(progress: Progress) -> Iterator[Pending]:
+def _work_after_the_loop(progress: Progress) -> Iterator[Pending]:
     """Yield the work that follows the outermost loop."""
     if progress.levels:
         for work in progress.levels[0].loop.followed_by:
@@ -82,7 +94,7 @@ def after_the_loop(progress: Progress) -> Iterator[Pending]:
 
 
 def _work_after_inner_loops(progress: Progress) -> Iterator[Pending]:
-    """Yield what follows an inner loop, until the loop around it has finished an iteration."""
+    """Yield the work after an inner loop, until the loop around it has finished an iteration."""
     latest_at_depth = {}
     for index in progress.indices:
         for counter in progress.process.counters.running_at(index):
@@ -95,6 +107,7 @@ def _work_after_inner_loops(progress: Progress) -> Iterator[Pending]:
 
 
 def _work_in_branches(progress: Progress, room: float | None) -> Iterator[Pending]:
+    """Yield the branches that have not run yet, or too rarely for their memory to be known."""
     histories = find_histories(progress)
     # The same branch is seen from each loop around it, and one view may tell more than another.
     done = {_place(history) for history in histories if history.has_run and history.branch.lines}
@@ -105,7 +118,10 @@ def _work_in_branches(progress: Progress, room: float | None) -> Iterator[Pendin
             risky = _check_rare_branch(history, progress, room)
             if risky:
                 yield risky
-        elif _place(history) not in done or history.next_in is not None:
+            continue
+        # If another view saw it run, it is pending only where this view knows of a run to come.
+        has_run_in_other_view = _place(history) in done
+        if not has_run_in_other_view or history.next_in is not None:
             yield _not_run_yet(progress, history.branch.kind, history.branch.frame, history.next_in)
 
 
@@ -114,10 +130,11 @@ def _place(history: BranchHistory) -> tuple[str, int]:
 
 
 def _may_come_before_the_end(ahead: float | None, progress: Progress) -> bool:
+    """Return whether work that is this far ahead, or at an unknown distance, may still run."""
     if ahead is None:
         return True
     left = math.inf if progress.left is None else progress.left
-    return ahead < math.inf and ahead <= left * (1 + _DISTANCE_ERROR) + 1
+    return ahead < math.inf and ahead <= left * (1 + _DISTANCE_ERROR) + _SPARE_ITERATIONS
 
 
 def _check_rare_branch(
@@ -127,7 +144,7 @@ def _check_rare_branch(
     runs, branch = len(history.runs), history.branch
     if room is None or not 0 < runs < _RUNS_FOR_A_TREND:
         return None
-    kept, spike = _kept_by_each_run(history, progress), _uncounted_spike(history, progress)
+    kept, spike = _kept_by_each_run(history, progress), _uncounted_transient_peak(history, progress)
     kept_by_the_end = 0.0
     if kept and history.spacing:
         left = math.inf if progress.left is None else progress.left
@@ -156,11 +173,11 @@ def _kept_by_each_run(history: BranchHistory, progress: Progress) -> float:
     return per_run if per_run >= _LEAST_KEPT_BY_A_RUN else 0
 
 
-def _uncounted_spike(history: BranchHistory, progress: Progress) -> float:
-    """Return what a branch took for a moment, if it last ran in the first half of what was seen.
+def _uncounted_transient_peak(history: BranchHistory, progress: Progress) -> float:
+    """Return the bytes that a branch needed only while it ran, if the forecast leaves them out.
 
-    The forecast adds growth to the highest level of the second half. So it leaves out an evaluation
-    that ran only at step 0.
+    The forecast adds growth to the highest level of the second half of what was seen. So it leaves
+    out a branch that last ran in the first half, such as an evaluation at step 0.
     """
     end = history.runs[-1]
     if progress.positions[progress.indices.index(end)] > progress.now - progress.span / 2:
@@ -173,7 +190,7 @@ def _uncounted_spike(history: BranchHistory, progress: Progress) -> float:
     return max(resident, live, 0)
 
 
-def _not_run_yet(progress: Progress, kind: str, frame: Frame, ahead: float | None) -> Pending:
+def _not_run_yet(progress: Progress, kind: WorkKind, frame: Frame, ahead: float | None) -> Pending:
     reason = NotRunYet(kind, progress.process.locations.line(frame))
     return Pending(kind, frame, reason, _to_seconds(progress, ahead))
 
@@ -192,7 +209,7 @@ def prepares_for_later_work(progress: Progress, horizon: float) -> bool:
     """
     if progress.phase.trains or progress.phase.unit in ("epoch", "episode", "step"):
         return False
-    for work in after_the_loop(progress):
+    for work in _work_after_the_loop(progress):
         is_far = work.seconds is not None and work.seconds > horizon
         if work.kind not in ("call", "checkpoint") or not is_far:
             return True

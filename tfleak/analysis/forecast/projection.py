@@ -92,6 +92,7 @@ class ProcessGrowth:
     contributions: Sequence[Contribution]
 
     def filtered(self, keep: Callable[[Contribution], bool]) -> "ProcessGrowth":
+        """Return a copy with only the contributions that `keep` accepts."""
         return ProcessGrowth(self.progress, list(filter(keep, self.contributions)))
 
 

@@ -5,13 +5,18 @@ from dataclasses import dataclass
 from tfleak.analysis.model.lines import Place, place_of
 from tfleak.analysis.model.timeline import Series, Timeline
 from tfleak.recording.events import Activity, Call, Frame, OpCounts, Traces
+from tfleak.recording.events.kinds import ActivityKind
 
 _TRACES_OF_A_NEW_FUNCTION = 2  # one that makes variables is traced again without them
 
 
 @dataclass(frozen=True, eq=False)
 class RepeatedCall:
-    """One activity, with how many of its objects had been made and were alive at each sample."""
+    """A call that leaks if a loop repeats it, such as one that traces or builds a model.
+
+    It is the recording's `Activity`, with how many of its objects had been made and were alive at
+    each sample.
+    """
 
     activity: Activity
     made: Series
@@ -32,7 +37,7 @@ class RepeatedCall:
         return place_of(self.frame)
 
     @property
-    def kind(self) -> str:
+    def kind(self) -> ActivityKind:
         return self.activity.kind
 
     @property

@@ -29,12 +29,14 @@ SPELLINGS: dict[str, dict[tuple[int, int], str]] = {
 
 @dataclass(frozen=True)
 class ApiNames:
+    """The names that the job's versions of TensorFlow and Keras have for the features in fixes."""
+
     version: str | None  # an unknown one is taken for the newest
     has_keras_3: bool
 
     def name(self, feature: str) -> str | None:
         """Return this version's name for a feature, or None if it does not have the feature."""
-        version = tuple(map(int, re.findall(r"\d+", self.version or "")[:2]))
+        version = tuple(map(int, re.findall(r"\d+", self.version or "")[:2]))  # major, minor
         for first_version, name in SPELLINGS[feature].items():
             if not version or version >= first_version:
                 return name

@@ -71,7 +71,10 @@ def _drop_older_slack(stream: Stream) -> None:
 
 
 def _place_older_datasets(stream: Stream) -> None:
-    """Match datasets from before the recording to their holders, and drop the unused ones."""
+    """Match datasets from before the recording to their holders, and drop the unused ones.
+
+    The agent "adopts" such a dataset: it records a node for it without having seen it built.
+    """
     topology = Topology(stream)
     adopted = {node.id: node.adopted for node in topology.nodes.values() if node.adopted}
     used: set[int | None] = {consumer.node for consumer in stream.all(Consumer)}

@@ -23,7 +23,7 @@ _START = -1  # stands for the loop's first iteration, before any sample
 
 @dataclass(frozen=True)
 class BranchHistory:
-    """What one branch has done. Distances are positions, as in Progress."""
+    """The past runs and the next run of one branch. Distances are positions, as in `Progress`."""
 
     branch: Branch
     has_run: bool
@@ -87,6 +87,8 @@ def find_histories(progress: Progress) -> list[BranchHistory]:
 
 
 class _HistoryFinder:
+    """Reconstructs when each branch ran from the sampled values of its conditions' counters."""
+
     def __init__(self, progress: Progress) -> None:
         self._progress = progress
         # Maps a condition's id to its readings, by sample number.
@@ -125,6 +127,7 @@ class _HistoryFinder:
             track = self._build_track(condition, branch)
             if track is None and condition.is_certain:
                 return BranchHistory(branch, has_run=False)
+            # An uncertain condition is about progress only if its counter was seen to change.
             if track and (condition.is_certain or len(set(track.values.values())) > 1):
                 tracks.append(track)
         if not tracks:
@@ -315,6 +318,7 @@ class _HistoryFinder:
 
 
 def is_inside(frame: Frame, branch: Branch) -> bool:
+    """Return whether a frame's line is in the body of a branch."""
     if not branch.lines or frame.file != branch.frame.file:
         return False
     return branch.lines[0] <= frame.line <= branch.lines[-1]

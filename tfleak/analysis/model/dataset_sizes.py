@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from statistics import mean
+from typing import Literal
 
 from tfleak.analysis.model.timeline import Series, Timeline
 from tfleak.analysis.model.topology import Topology, reach
@@ -31,13 +32,14 @@ _STRING_OVERHEAD = 24
 # https://github.com/tensorflow/tensorflow/blob/v2.4.4/tensorflow/core/lib/io/record_writer.h
 _FRAMING = {"TFRecord": 16, "TextLine": 1}
 _FEWEST_ELEMENTS = 8  # in and out of a stage, for their ratio to be trusted
+Bound = Literal["fixed", "autotuned", "none", "unknown"]  # what limits a buffer
 
 
 @dataclass(frozen=True)
 class Capacity:
     """The most that one iterator can hold, or one dataset if its iterators share the data."""
 
-    bound: str  # fixed, autotuned, none or unknown
+    bound: Bound
     elements: int | None = None
     bytes: int | None = None
 
@@ -56,7 +58,7 @@ class ExactSizes:
             self._batch_sizes[node.id] = self.batch_size(node)
 
     def capacity(self, node: Node) -> Capacity | None:
-        """Return what a dataset can hold, or None if it buffers next to nothing."""
+        """Return the capacity of a dataset's buffer, or None if it buffers next to nothing."""
         arguments = node.arguments
         element_bytes = self.element_bytes(node)
         buffer_size = arguments.get("buffer_size")
@@ -71,7 +73,8 @@ class ExactSizes:
             return Capacity("fixed", None, buffer_size) if buffer_size else None
         if node.op == "Cache" and arguments.get("to_file"):
             return None
-        if node.op == "Cache" or (node.op in SHUFFLES and (buffer_size or 0) < 0):
+        shuffles_everything = node.op in SHUFFLES and (buffer_size or 0) < 0
+        if node.op == "Cache" or shuffles_everything:
             return Capacity("none") if available == ENDLESS else _fixed(available, element_bytes)
         if node.op == "ParallelMap":
             buffer_size = arguments.get("num_parallel_calls")
@@ -89,6 +92,7 @@ class ExactSizes:
         return self._measured_output(node) if from_spec is None else from_spec
 
     def _bytes_from_spec(self, node: Node) -> int | None:
+        """Return an element's size from its dtypes and shapes, or None if they leave it open."""
         if not node.element:
             return None
         total = 0

@@ -1,4 +1,4 @@
-"""Finds TensorFlow's memory pools on GPUs, and which card each is on."""
+"""Finds TensorFlow's memory pools on GPUs, and which of NVML's GPUs each is on."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -20,9 +20,9 @@ class NvmlReadings:
     is_attached: bool = False  # the job was running before the first reading
 
     def taken_by_others(self, gpu: Gpu) -> int | None:
-        """Return the bytes that other processes have on the card, or None if that is unknown.
+        """Return the bytes that other processes have on the GPU, or None if that is unknown.
 
-        Where NVML does not give the job's share, this is what the card held before the job used it.
+        Where NVML does not give the job's share, this is what the GPU held before the job used it.
         """
         for reading in reversed(self.readings[gpu.index]):
             if reading.device_bytes and reading.process_bytes:
@@ -32,6 +32,8 @@ class NvmlReadings:
 
 @dataclass(frozen=True, eq=False)
 class DevicePool:
+    """The pool from which TensorFlow allocates one process's tensors on one GPU."""
+
     name: str  # TensorFlow's
     gpu: Gpu | None  # NVML's, if it is known which
     states: Sequence[Pool]  # at each sample
@@ -63,13 +65,14 @@ class DevicePool:
 
 
 def physical_index(gpu: Gpu) -> int:
-    """Return the index of the physical card, of which `gpu` may be a part."""
+    """Return the index of the physical GPU, of which `gpu` may be a MIG instance."""
     return gpu.index if gpu.part_of is None else gpu.part_of
 
 
 def find_pools(
     timeline: Timeline, nvml: NvmlReadings, environment: Mapping[str, str]
 ) -> list[DevicePool]:
+    """Return a pool for each GPU that a process used, with its state at every sample."""
     changes: dict[str, dict[int, Pool]] = defaultdict(dict)
     for at, state in timeline.indexed(Pool):
         changes[state.device][at] = state
@@ -89,7 +92,7 @@ def find_pools(
     return pools
 
 
-def visible(gpus: list[Gpu], environment: Mapping[str, str]) -> list[Gpu] | None:
+def visible_gpus(gpus: list[Gpu], environment: Mapping[str, str]) -> list[Gpu] | None:
     """Return the GPUs that CUDA can see, in its order, or None if that cannot be known."""
     # CUDA puts the fastest first, unless it is told not to or they are all alike.
     alike = len({gpu.name for gpu in gpus}) == 1 and all(gpu.part_of is None for gpu in gpus)
@@ -114,7 +117,7 @@ def visible(gpus: list[Gpu], environment: Mapping[str, str]) -> list[Gpu] | None
 def _gpu_of(
     device: Device | None, pools: int, nvml: NvmlReadings, environment: Mapping[str, str]
 ) -> Gpu | None:
-    """Return the card that one of TensorFlow's devices is on, if that can be known."""
+    """Return NVML's GPU for one of TensorFlow's devices, if it can be known which that is."""
     gpus = nvml.gpus
     if device and device.uuid:
         return next((gpu for gpu in gpus if (gpu.uuid or "").endswith(device.uuid)), None)
@@ -125,5 +128,5 @@ def _gpu_of(
         return gpus[0]
     if pools == 1 and len(used) == 1:
         return used[0]
-    order = visible(gpus, environment) or []
+    order = visible_gpus(gpus, environment) or []
     return order[device.ordinal] if device and device.ordinal < len(order) else None

@@ -34,6 +34,8 @@ _TOTAL_MAPPED_FACTOR = 2
 
 @dataclass(frozen=True, eq=False)
 class Job:
+    """The root of the model: one recording's processes and memory spaces, built on first use."""
+
     recording: Recording
     policy: Policy
 
@@ -43,6 +45,7 @@ class Job:
 
     @cached_property
     def tree(self) -> list[TreeSample]:
+        """Return the supervisor's samples of the job's whole process tree."""
         return self.recording.all(TreeSample)
 
     @cached_property
@@ -79,10 +82,12 @@ class Job:
 
     @cached_property
     def host_spaces(self) -> dict[Process, MemorySpace]:
+        """Map each process to its RAM."""
         return {process: MemorySpace(process) for process in self.processes}
 
     @cached_property
     def gpu_spaces(self) -> list[MemorySpace]:
+        """Return a space for each pool that any process has on a GPU."""
         return [
             MemorySpace(process, pool)
             for process in self.processes

@@ -13,7 +13,7 @@ from tfleak.recording.events import Call, Frame, Holding, Line, NativeStacks, Sy
 from tfleak.report import NativeFrame
 from tfleak.report.words import CELL, format_location
 
-Place = tuple[str, int]
+Place = tuple[str, int]  # a file and a line number, for comparing lines
 
 Stack = tuple[NativeFrame, ...]
 
@@ -27,7 +27,7 @@ class LineUsage:
     bytes: Series
     tensor_share: float  # the fraction that was in tensors, at its peak
     framework_share: float  # the fraction that TensorFlow or Keras allocated for other uses
-    kernels: int
+    kernels: int  # how many it added to the cache of eager kernels
     detached: int  # at its peak: shared memory that it closed and did not unlink
     with_room: Series | None  # `bytes`, plus the pages of its mappings that are not resident yet
 
@@ -41,6 +41,7 @@ class LineUsage:
 
     @cached_property
     def places(self) -> set[Place]:
+        """Return the place of the line and of each of its callers."""
         return {place_of(frame) for frame in self.frames}
 
     @cached_property
@@ -75,6 +76,7 @@ def find_lines(timeline: Timeline, device: str, inherited: Mapping[int, float]) 
 def _usage(
     line: Line, changes: list[tuple[int, Holding]], timeline: Timeline, inherited: float
 ) -> LineUsage:
+    """Return one line's bytes over the run, from the ledger's record of its changes."""
     fullest = max((holding for _, holding in changes), key=lambda holding: holding.bytes)
     peak = max(fullest.bytes, 1)
     with_room = None
@@ -96,7 +98,7 @@ def _usage(
 class AllocationStacks:
     """The native stacks under which a line's surviving memory was allocated."""
 
-    votes: Mapping[Stack, int]
+    votes: Mapping[Stack, int]  # each stack's weight, in proportion to its bytes
 
     def share(self, pattern: str) -> float:
         """Return the share of the bytes whose stack has a function that matches `pattern`."""
@@ -166,9 +168,11 @@ class LocationFormatter:
         return frame.file
 
     def line(self, frame: Frame) -> str:
+        """Return a frame's location, such as "train.py:7"."""
         return format_location(self.file(frame), frame.line)
 
     def quoted(self, frame: Frame) -> str:
+        """Return a frame's source in backticks, followed by its location."""
         return f"`{frame.source}` at {self.line(frame)}"
 
     def callers(self, frames: Sequence[Frame]) -> list[str]:

@@ -77,6 +77,7 @@ def _is_in_tensorflow(pause: Stalled | Frozen) -> bool:
 
 
 def describe_work(process: Process, pause: Stalled | Frozen, seconds: float) -> str:
+    """Return sentences on what a job that made no steps was busy with, and where."""
     if isinstance(pause, Stalled) and pause.is_tracing:
         work = "tracing a function into a graph"
     elif _is_in_tensorflow(pause):

@@ -13,6 +13,7 @@ from tfleak.analysis.model.timeline import Series, Timeline
 from tfleak.analysis.policy import Policy
 from tfleak.recording import events
 from tfleak.recording.events import StepLabel
+from tfleak.recording.events.kinds import HandlerUnit, PhaseKind
 
 # A helper's loop depends on a phase only if it ran this many times as long after it as before.
 _LATER_WORK_FACTOR = 3
@@ -27,9 +28,9 @@ _UNIT_NAMES = re.compile(
 )
 CLOCKS = ("second", "minute")
 # The kinds of phase that serving.py makes. The first three are their own units.
-HANDLED = ("request", "task", "call")
-BACKGROUND = "background"
-UNCOUNTED = "uncounted"
+HANDLED: tuple[HandlerUnit, ...] = ("request", "task", "call")
+BACKGROUND: PhaseKind = "background"  # a thread or coroutine works in a loop of its own
+UNCOUNTED: PhaseKind = "uncounted"  # no handler is known, so only steps or time can be counted
 _SERVED = (*HANDLED, BACKGROUND, UNCOUNTED)
 
 # A later phase with steps is the real work if it takes this share of an earlier pass's time.
@@ -59,11 +60,11 @@ class Axis:
 class Phase:
     """One of the job's outermost loops, a Keras call outside any, or a period of serving."""
 
-    code: events.Phase | None
+    code: events.Phase | None  # the loop or call, or None for progress outside any known loop
     indices: Sequence[int]  # of its samples
     axes: list[Axis]  # coarsest first
     seconds: float
-    at_steps: Sequence[bool]
+    at_steps: Sequence[bool]  # whether each sample was taken at a step, and not by the timer
     policy: Policy
     steps: int = 0
     epochs: int = 0
@@ -89,7 +90,7 @@ class Phase:
         return next(enough, self.axes[-1])
 
     @property
-    def kind(self) -> str | None:
+    def kind(self) -> PhaseKind | None:
         return self.code.kind if self.code else None
 
     @property
@@ -314,6 +315,8 @@ def _without_last_repetition(phase: Phase) -> Phase:
     """Cut a phase off as its last repetition begins, since the loop may then be freeing memory."""
     counts = phase.axes[-1].values
     last = counts.index(counts[-1])
+    # A sample that the timer took may be from late in that repetition, so end before it, provided
+    # that two samples remain.
     if last >= 2 and not phase.at_steps[last]:
         last -= 1
     return phase.between(0, phase.indices[last])
@@ -328,7 +331,7 @@ def _distinct_axes(candidates: Sequence[Axis]) -> list[Axis]:
     return sorted(axes, key=lambda axis: (axis.unit in CLOCKS, axis.repetitions))
 
 
-def _serving_axis(kind: str, steps: Axis, span: _Span, policy: Policy) -> Axis:
+def _serving_axis(kind: PhaseKind, steps: Axis, span: _Span, policy: Policy) -> Axis:
     """Return the axis of a period of serving: calls, or else steps, or else busy seconds."""
     if kind in HANDLED:
         return replace(steps, unit=kind)

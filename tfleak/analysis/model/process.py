@@ -42,6 +42,12 @@ def was_injected(launch: Launch | None) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Process:
+    """One watched process: its timeline, phases, datasets, keepers and environment.
+
+    A process is either a lead, which is judged by its own steps, or a worker of a lead, such as a
+    data loader.
+    """
+
     stream: Stream
     timeline: Timeline
     counters: Counters
@@ -134,10 +140,12 @@ class Process:
 
     @cached_property
     def exact_sizes(self) -> ExactSizes:
+        """Return the sizes of datasets that follow from their shapes and arguments."""
         return ExactSizes(self.topology, self.input_sizes)
 
     @cached_property
     def likely_sizes(self) -> LikelySizes:
+        """Return `exact_sizes`, with estimates for the lengths that are unknown there."""
         flow = next(reversed(self.timeline.all(Flow)), Flow({}))
         return LikelySizes(self.topology, self.input_sizes, flow)
 
@@ -150,12 +158,17 @@ class Process:
         return Heap(self.timeline)
 
     def keeper_of(self, subjects: set[int]) -> Keeper | None:
-        """Return the user's collection that keeps several instances of these census subjects."""
+        """Return the user's collection that keeps several of these objects alive, if any does.
+
+        `subjects` has the ids of activities, datasets or iterators, whose instances the agent
+        counts.
+        """
         found = self.heap.keeper_of(subjects)
         return found if found and (found.items or 0) >= _FEWEST_ITEMS else None
 
     @cached_property
     def stacks(self) -> dict[int, AllocationStacks]:
+        """Map each line id to the native stacks under which its memory was allocated."""
         return find_stacks(self.timeline.all(NativeStacks), self.symbols)
 
     def call_of(self, node: Node) -> Call:

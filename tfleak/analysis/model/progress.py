@@ -32,7 +32,11 @@ class LoopLevel:
 
 @dataclass(frozen=True, eq=False)
 class Progress:
-    """A process's position at each of some samples, in iterations of its outermost loop."""
+    """How far a process had come at each sample of one phase.
+
+    A "position" is a number of iterations of the outermost loop, with a fraction for the one under
+    way. Distances, such as `left`, are differences between positions.
+    """
 
     process: Process
     phase: Phase
@@ -99,6 +103,7 @@ class Progress:
         return max(len(self.process.counters.running_at(at)) for at in self.indices)
 
     def _count_iterations(self, depth: int) -> list[int]:
+        """Compute `iterations_done` by adding up what the loop gained between samples."""
         counters = self.process.counters
         outer = self.iterations_done(depth - 1)
         counts: list[int] = []

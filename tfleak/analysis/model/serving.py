@@ -15,6 +15,7 @@ from tfleak.analysis.model.timeline import Series, Timeline
 from tfleak.analysis.policy import Policy
 from tfleak.recording import events
 from tfleak.recording.events import Frame, Listening, StepLabel, UserText
+from tfleak.recording.events.kinds import HandlerUnit, PhaseKind
 
 # A handler repeats if its count of ended calls has this many values: zero, and three more.
 _FEWEST_END_COUNTS = 4
@@ -49,7 +50,7 @@ class _Handler:
 class _Period:
     """A set of samples that is to become one phase."""
 
-    kind: str
+    kind: PhaseKind
     frame: Frame
     indices: Sequence[int]
     count: Series | None = None  # the repetitions so far, at every sample of the process
@@ -174,7 +175,9 @@ class _Server:
             return inner
         return outer
 
-    def _period_of_calls(self, unit: str, handlers: Sequence[_Handler]) -> Iterator[_Period]:
+    def _period_of_calls(
+        self, unit: HandlerUnit, handlers: Sequence[_Handler]
+    ) -> Iterator[_Period]:
         """Yield the period in which these handlers were called, if that is the job's work."""
         main = self._main_handlers(handlers)
         begun = self._timeline.total(handler.begun for handler in main)
@@ -197,7 +200,7 @@ class _Server:
         if serves_only_requests or (repeats and self._is_main_work(unit, active)):
             yield _Period(unit, main[0].event.frame, _with_idle_samples(active, taken), ended)
 
-    def _samples_of_loops(self, unit: str, ended: Series) -> set[int]:
+    def _samples_of_loops(self, unit: HandlerUnit, ended: Series) -> set[int]:
         """Return the samples at which a loop is a better measure of progress than calls are.
 
         A training job is not judged by the calls of its loaders or of its endpoint for metrics.
@@ -220,7 +223,7 @@ class _Server:
                 taken.update(range(first, last + 1))
         return taken - {0}
 
-    def _is_main_work(self, unit: str, indices: Sequence[int]) -> bool:
+    def _is_main_work(self, unit: PhaseKind, indices: Sequence[int]) -> bool:
         """Return whether these samples show the job's work, not its loading or a side task."""
         steps, times = self._steps, self._timeline.times
         if unit == "request":
@@ -276,6 +279,7 @@ class _Server:
 
 
 def _read_handlers(counters: Counters) -> Iterator[_Handler]:
+    """Yield each handler that has any recorded calls, with its totals as series."""
     timeline = counters.timeline
     changes_of = handler_changes(timeline)
     for event in timeline.all(events.Handler):

@@ -11,6 +11,8 @@ from tfleak.analysis.model.stages import Pipeline, StageUsage, find_pipelines, f
 
 @dataclass(frozen=True, eq=False)
 class MemorySpace:
+    """One process's RAM or, if `pool` is set, its pool on one GPU, with its lines and stages."""
+
     process: Process
     pool: DevicePool | None = None
 

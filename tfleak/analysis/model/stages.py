@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import mean, median_low
 
-from tfleak.analysis.model.dataset_sizes import ByteEstimates, Capacity, ExactSizes
+from tfleak.analysis.model.dataset_sizes import Bound, ByteEstimates, Capacity, ExactSizes
 from tfleak.analysis.model.lines import LocationFormatter
 from tfleak.analysis.model.timeline import Series, Timeline
 from tfleak.analysis.model.topology import Topology
@@ -53,14 +53,14 @@ class _NodeUsage:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class StageUsage:
-    """What one stage held over the run, and what it could hold."""
+    """The memory of one tf.data stage over the run, and the most that it could hold."""
 
     stage: Stage
     node: Node  # the one of the stage's datasets that holds the most
     method: Method
-    known: bool
+    known: bool  # False if its size could be neither measured nor estimated
     bytes: Series
-    peaks: Series
+    peaks: Series  # the most that it held between each sample and the one before
     overhead: Series  # what TensorFlow holds beside the data, such as its bookkeeping
     is_overhead_measured: bool
     iterators: Series
@@ -94,7 +94,7 @@ class StageUsage:
         return self.node.data_origin not in ("fed", "variable")
 
     @property
-    def bound(self) -> str | None:
+    def bound(self) -> Bound | None:
         return self.capacity.bound if self.capacity else None
 
     @cached_property
@@ -260,7 +260,8 @@ def _combine_nodes(
     if usage.is_graph_constant:
         # The graph's definition has a copy of its own, which the ledger charges to a line.
         return replace(usage, overhead=held, is_overhead_measured=False)
-    if main.overhead is None and usage.peak_elements and main.peak and node.op not in SOURCES:
+    is_filled_buffer = main.peak and node.op not in SOURCES
+    if main.overhead is None and usage.peak_elements and is_filled_buffer:
         # The overhead was not measured, so estimate it from the number of tensors.
         share = usage.peak_elements * len(node.element) * _OVERHEAD_PER_TENSOR / main.peak
         return replace(usage, overhead=[size * share for size in held])
@@ -319,6 +320,8 @@ def _total_capacity(variants: list[Capacity | None], copies: int) -> Capacity | 
 
 @dataclass(frozen=True)
 class Pipeline:
+    """A chain of stages in the order in which data flows, with its label in the report."""
+
     label: str
     usages: list[StageUsage]
 
@@ -345,6 +348,7 @@ def find_pipelines(
 
 
 def _find_chains(topology: Topology, usages: dict[int, StageUsage]) -> list[list[StageUsage]]:
+    """Split the stages into chains. A new one starts wherever datasets merge or branch."""
     chains: list[list[StageUsage]] = []
     chain_of: dict[int, list[StageUsage]] = {}
     for stage_id, usage in usages.items():

@@ -83,7 +83,10 @@ class Timeline:
         return total(all_series, len(self.samples))
 
     def alive(self, subject: int) -> Series:
-        """Return how many instances of a census subject exist at each sample."""
+        """Return how many instances of an object exist at each sample.
+
+        `subject` is the id of the activity, dataset or iterator whose instances a `Census` counts.
+        """
         if subject not in self._alive:
             self._alive[subject] = self.to_series(self.censuses.get(subject, []), lambda c: c.alive)
         return self._alive[subject]

@@ -1,4 +1,19 @@
-"""The causes that tfleak can name. Every `Rule` declared in a subpackage is registered here."""
+"""The causes that tfleak can name. Every `Rule` declared in a subpackage is registered here.
+
+"Adding a rule" in docs/contributing.md has an example.
+
+    rule          what a rule is given (`Case`) and returns (`Explanation`). Start here.
+    datasets/     rules about tf.data stages
+    tensorflow/   rules about traces, graphs, models and TensorFlow's native caches
+    python/       rules about Python objects that keep memory alive
+    system/       rules about allocators, native code and other processes
+    unexplained   the fallback, for growth that no rule explains
+    keepers       helpers that find and describe an account's keepers
+    deletions     helpers about the job's `del` statements
+
+Beside a rule, `_describe_*` writes the text of its finding, and `_fixes_for_*` chooses the fixes. A
+module whose name starts with an underscore has helpers for its own subpackage.
+"""
 
 import importlib
 import pkgutil

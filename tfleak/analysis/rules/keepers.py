@@ -87,12 +87,8 @@ def _has_enough_unattributed_bytes(case: Case, history: KeeperHistory) -> bool:
     """
     keeper = history.keeper
     gained = case.gained_by(history.fullest_sample)
-    if not (
-        case.shape.has_risen
-        and history.is_user_owned
-        and may_be_growing(case, history)
-        and keeper.lines
-    ):
+    is_growing_user_object = history.is_user_owned and may_be_growing(case, history)
+    if not (case.shape.has_risen and is_growing_user_object and keeper.lines):
         return False
     lines = case.account.space.line_by_id
     attributed: float = 0

@@ -20,6 +20,7 @@ from tfleak.analysis.model.stages import StageUsage
 from tfleak.analysis.model.timeline import Series
 from tfleak.analysis.policy import Policy
 from tfleak.recording.events import Call, Frame, Node
+from tfleak.recording.events.kinds import ActivityKind
 from tfleak.report import Kind
 from tfleak.report.fixes import Fix, Site
 from tfleak.report.words import size
@@ -59,6 +60,7 @@ class Case:
 
     @property
     def shape(self) -> Shape:
+        """Return how the account's size changed over the run."""
         return self.account.shape
 
     @property
@@ -116,7 +118,7 @@ class Case:
 
     def bytes_at(self, sample: int) -> float:
         """Return the account's bytes at a sample of its own process, such as a survey's sample."""
-        return (self.account.own_bytes or self.account.bytes)[sample]
+        return self.account.bytes_at_own_samples[sample]
 
     def gained_by(self, sample: int) -> float:
         """Return the bytes that the account gained from the start of its rise to this sample."""
@@ -133,7 +135,7 @@ class Case:
             return True
         return counts_shape.has_risen and not self.shape.grows
 
-    def repeated(self, *kinds: str) -> list[RepeatedCall]:
+    def repeated(self, *kinds: ActivityKind) -> list[RepeatedCall]:
         """Return the calls of these kinds that recurred as the account rose, commonest first."""
         if not self.shape.has_risen or not (self.account.line or self.covers_all_lines):
             return []
@@ -249,7 +251,7 @@ class Rule:
 
 
 def rule(
-    kind: Kind | None, cause: str, fix: str = "", supersedes: Collection[Kind] = ()
+    kind: Kind | None, *, cause: str, fix: str = "", supersedes: Collection[Kind] = ()
 ) -> Callable[[Explain], Rule]:
     """Return a decorator that turns an `explain` function into a `Rule`."""
     return lambda explain: Rule(kind, cause, fix, explain, supersedes)

@@ -9,9 +9,9 @@ from tfleak.report.words import size
 _MOST_LISTED = 3
 UNEXPLAINED = Rule(
     Kind.UNEXPLAINED,
-    "The process grows, and no one stage or line accounts for it.",
-    "Narrow down the loop that the report names.",
-    lambda case: Explanation(Strength.PRESUMED, _describe),
+    cause="The process grows, and no one stage or line accounts for it.",
+    fix="Narrow down the loop that the report names.",
+    explain=lambda case: Explanation(Strength.PRESUMED, _describe),
 )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from tfleak.analysis.model.devices import DevicePool, physical_index, visible
+from tfleak.analysis.model.devices import DevicePool, physical_index, visible_gpus
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.process import Process
 from tfleak.recording.events import Gpu, GpuLost, GpuSample
@@ -16,8 +16,8 @@ from tfleak.report.words import size
 
 _MOST_POINTS = 200
 _STALE_READING_SECONDS = 1  # NVML's last reading is not used for longer, as the GPU may be lost
-_NOTABLE_OTHERS_SHARE = 0.25  # other processes are mentioned if they take this share of a card
-# A card looks full if the job has reserved this share of it, and is full if that much is live.
+_NOTABLE_OTHERS_SHARE = 0.25  # other processes are mentioned if they take this share of a GPU
+# A GPU looks full if the job has reserved this share of it, and is full if that much is live.
 _FULL_SHARE = 0.75
 _MEMORY_GROWTH = "`TF_FORCE_GPU_ALLOW_GROWTH=true` makes it take only what it needs"
 
@@ -30,7 +30,10 @@ class _ProcessPool:
     pool: DevicePool
 
     def live_between(self, start: float, end: float) -> tuple[int, int] | None:
-        """Return the live bytes at `start` and their peak until `end`, if it had begun by then."""
+        """Return the pool's live bytes at the time `start`, and its peak from then until `end`.
+
+        The result is None if the process's first sample came after `end`.
+        """
         times = self.process.timeline.times
         first = max(bisect_right(times, start) - 1, 0)
         states = self.pool.states[first : bisect_right(times, end)]
@@ -41,20 +44,20 @@ class _ProcessPool:
 
 
 def describe(job: Job) -> list[GpuRow]:
-    """Return a row for each card, and then one for each pool whose card is unknown."""
+    """Return a row for each of NVML's GPUs, and then one for each pool whose GPU is unknown."""
     pools = [_ProcessPool(space.process, space.pool) for space in job.gpu_spaces if space.pool]
     environment: Mapping[str, str] = {}
     if job.processes:
         environment = job.processes[0].environment
     elif job.launch:
         environment = job.launch.environment
-    visible_gpus = visible(job.nvml.gpus, environment)
+    visible_to_job = visible_gpus(job.nvml.gpus, environment)
 
     rows = []
     for gpu in job.nvml.gpus:
         row = _gpu_row(job, gpu, [entry for entry in pools if entry.pool.gpu is gpu])
-        if visible_gpus is not None:
-            row = replace(row, visible=gpu in visible_gpus)
+        if visible_to_job is not None:
+            row = replace(row, visible=gpu in visible_to_job)
         rows.append(row)
     rows += [_pools_row([entry], readings=[]) for entry in pools if entry.pool.gpu is None]
     return rows
@@ -74,7 +77,7 @@ def _gpu_row(job: Job, gpu: Gpu, pools: Sequence[_ProcessPool]) -> GpuRow:
 
 
 def _pools_row(pools: Sequence[_ProcessPool], readings: Sequence[GpuSample]) -> GpuRow:
-    """Return a row with the sizes from TensorFlow and NVML, and nothing about the card itself."""
+    """Return a row with the sizes from TensorFlow and NVML, and nothing about the GPU itself."""
     live = workspace = reserved = 0
     for entry in pools:
         live += entry.pool.peak
@@ -195,7 +198,7 @@ def _name(row: GpuRow) -> str:
 
 
 def _only_looks_full(row: GpuRow) -> bool:
-    """Return whether the job has reserved most of the card, and is not known to use that much."""
+    """Return whether the job has reserved most of the GPU, and is not known to use that much."""
     if not row.total_bytes:
         return False
     reserved = row.peak_reserved_bytes or row.peak_process_bytes or 0

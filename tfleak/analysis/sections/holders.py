@@ -55,6 +55,7 @@ def stage_rows(host: Judgement, judgements: Sequence[Judgement]) -> Iterator[Sta
 
 
 def _stage_row(pipeline: Pipeline, position: int, devices: Sequence[Breakdown]) -> StageRow:
+    """Return the row of a pipeline's stage, from the device where it is largest."""
     stage_id = pipeline.usages[position].stage.id
     fullest = max(devices, key=lambda breakdown: breakdown.stages[stage_id].peak)
     usage, process, pool = fullest.stages[stage_id], fullest.space.process, fullest.space.pool
@@ -98,9 +99,7 @@ def line_rows(job: Job, judgements: Sequence[Judgement]) -> list[LineRow]:
     leaking = leaking_accounts(judgements)
     by_process: dict[Process, list[LineRow]] = {process: [] for process in job.processes}
     for (process, _), accounts in by_line.items():
-        peak = max(
-            process.timeline.total(account.own_bytes or account.bytes for account in accounts)
-        )
+        peak = max(process.timeline.total(account.bytes_at_own_samples for account in accounts))
         if peak < _LEAST_LISTED_BYTES:
             continue
         largest_path = max(accounts, key=lambda account: account.peak).line
@@ -163,7 +162,7 @@ def _last_holders_in(space: MemorySpace, stages: Iterable[StageUsage]) -> Iterat
 
 
 def _surge_row(space: MemorySpace, last: int) -> HolderRow | None:
-    """Return what one line gained after sample `last`, which only the status file has recorded."""
+    """Return a row for a line that grew after sample `last`, as only the status file records."""
     surge = space.process.stream.progress.surge
     if not surge:
         return None

@@ -95,6 +95,8 @@ def _make_split(breakdown: Breakdown, parts: Mapping[str, int]) -> Split:
 
 @dataclass(frozen=True)
 class _ChartedHolder:
+    """A line or stage that has a band of its own in the chart."""
+
     band: Band  # without its bytes
     resident: Series
     is_leaking: bool
@@ -138,6 +140,7 @@ def _choose_samples(samples: Sequence[Sample], totals: Series) -> list[int]:
     """Return the indices of the first and last samples, and of each slice's lowest and highest."""
     if len(samples) <= MOST_POINTS:
         return list(range(len(samples)))
+    # Each slice gives two samples, and two more places go to the first and the last.
     slice_numbers = _assign_slices(samples, MOST_POINTS // 2 - 1)
     chosen = {0, len(samples) - 1}
     for _, members in groupby(range(len(samples)), lambda index: slice_numbers[index]):

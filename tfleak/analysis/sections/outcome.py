@@ -8,6 +8,7 @@ from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.phases import HANDLED
 from tfleak.analysis.model.space import MemorySpace
 from tfleak.analysis.sections.stalls import describe_earlier_stall
+from tfleak.analysis.trials import changed_call
 from tfleak.recording.events import (
     CgroupSample,
     Ended,
@@ -36,7 +37,7 @@ _SIGNAL_MEANINGS = {
 
 
 def describe_run(job: Job) -> Run:
-    """Return what was run, for how long, under which limit, and how it ended."""
+    """Return the report's record of the job's command, length, limit and end."""
     recording, launch = job.recording, job.launch
     ended = recording.last(Ended)
     exception = _uncaught_exception(recording)
@@ -159,7 +160,7 @@ def _describe_change(change: str, recording: Recording) -> ChangeRow:
         if attempt.error:
             return ChangeRow(change=change, applied=False, error=attempt.error)
     # The agent records the changes that it makes. Variables and allocators are set before it runs.
-    is_variable = "=" in change and "@" not in change
+    is_variable = "=" in change and changed_call(change) is None
     is_loaded = any(f"lib{change}" in event.malloc for event in recording.all(TensorFlow))
     return ChangeRow(change=change, applied=bool(attempts) or is_variable or is_loaded, error=None)
 
@@ -188,6 +189,7 @@ def _describe_ending(job: Job, ended: Ended | None, exception: str | None) -> st
 
 
 def _describe_cause_of_end(end: str, ended: Ended, exception: str | None) -> str | None:
+    """Return a sentence on what ended the job, or None if it exited successfully."""
     match end:
         case "exception":
             return f"The job stopped with {exception} (exit code {ended.exit_code})."
@@ -239,7 +241,7 @@ def describe_environment(job: Job) -> dict[str, str]:
 
 
 def collect_notes(job: Job) -> list[notes.Note]:
-    """Return what could not be measured and why, with each note only once."""
+    """Return the notes on what could not be measured and why, each only once."""
     recording = job.recording
     found = _gpu_notes(job)
     for recorded in recording.all(Note):

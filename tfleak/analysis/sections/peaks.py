@@ -62,6 +62,7 @@ def holders_of(
 
 
 def _describe_peak(space: MemorySpace, leaks: Sequence[Finding]) -> Peak | None:
+    """Return a space's highest recorded peak, with its holders and savings, if it has one."""
     process = space.process
     recorded = [peak for peak in process.timeline.all(events.Peak) if peak.device == space.device]
     if not recorded:
@@ -132,6 +133,7 @@ def _peak_of_later_steps(space: MemorySpace, peak_step: int) -> int | None:
 def _describe_part(
     process: Process, part: events.Part, frames: Sequence[events.Frame]
 ) -> PeakHolder:
+    """Return the holder for one recorded part of a peak, with its line or stage."""
     frame = None
     if part.frame is not None and part.frame < len(frames):
         frame = frames[part.frame]

@@ -1,7 +1,8 @@
 """Describes what tf.data pipelines read ahead of their consumers.
 
-One part counts the records that are in flight, and says how to drop them. The other warns if
-AUTOTUNE may grow its buffers past the job's memory limit.
+One part counts the records that have been read ahead, and says how to drop them. report.json calls
+those `in_flight`. The other part warns if AUTOTUNE may grow its buffers past the job's memory
+limit.
 """
 
 from collections import Counter
@@ -33,7 +34,7 @@ _NOTABLE_PREFETCH_SHARE = 0.05
 
 
 def describe(breakdown: Breakdown) -> Iterator[InFlight]:
-    """Yield the records in flight in each pipeline that is read.
+    """Yield the records that have been read ahead in each pipeline that the job iterates over.
 
     A pipeline that only feeds another is counted in that one.
     """
@@ -145,10 +146,12 @@ class _RecordCounter:
         return self._per_element.get(node.id, 1)
 
     def _count_records_per_element(self, node: Node) -> float:
+        """Return how many records are in one element of a node, such as 32 after `batch(32)`."""
         inputs, inner = self._topology.inputs(node), self._topology.inner(node)
         per_input = max(map(self._records_per_element, inputs), default=1)
         is_window = "Window" in node.op
-        if inner and inputs and is_window and self._records_per_element(inner[-1]) == 1:
+        has_no_known_batch = inner and self._records_per_element(inner[-1]) == 1
+        if is_window and has_no_known_batch and inputs:
             # Each bucket has a batch size of its own, which only the running graph knows.
             output_bytes = self._process.exact_sizes.element_bytes(node)
             input_bytes = self._process.exact_sizes.element_bytes(inputs[0])
@@ -201,6 +204,7 @@ def _describe_stage(process: Process, usage: StageUsage, records: int | None) ->
 
 
 def _summarize(total: int | None, stages: Sequence[InFlightStage], may_have_prefetch: bool) -> str:
+    """Return a sentence with the total number of records, and the stages that have the most."""
     if total is not None and not stages:
         return "Nothing is read ahead: each record is read when your loop asks for it."
     name_counts = Counter(stage.name for stage in stages if not stage.added_by)
@@ -296,6 +300,7 @@ def _find_uncapped_stage(pipelines: Sequence[Pipeline], limit: int) -> StageUsag
             )
             is_small = usage.peak < _NOTABLE_PREFETCH_SHARE * limit
             is_negligible = usage.stage.added_by_tensorflow and is_small
+            # A shuffle's size of -1 looks like AUTOTUNE, but means that it takes all of its input.
             if is_tuned and not is_negligible and usage.node.op != "Shuffle":
                 return usage
     return None

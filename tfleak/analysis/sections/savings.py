@@ -173,6 +173,7 @@ class _Step:
 
 
 def _lower_batch_size(step: _Step) -> Saving | None:
+    """Offer a smaller batch, which shrinks each tensor whose first dimension has the batch."""
     batch_size = step.batch_size
     if not batch_size:
         return None
@@ -196,6 +197,7 @@ def _lower_batch_size(step: _Step) -> Saving | None:
 
 
 def _shorten_sequences(step: _Step) -> Saving | None:
+    """Offer shorter sequences, if the peak has the score matrices of attention."""
     scores = _shape_of_attention_scores(step)
     if scores is None:
         return None
@@ -226,6 +228,7 @@ def _shape_of_attention_scores(step: _Step) -> list[int] | None:
 
 
 def _use_mixed_precision(step: _Step) -> Saving | None:
+    """Offer mixed precision, which halves the float32 tensors of the layers."""
     is_mixed = any(holder.dtype in ("float16", "bfloat16") for holder in step.holders)
     if is_mixed or not step.process.api.name("mixed_precision"):
         return None

@@ -70,9 +70,9 @@ def describe_earlier_stall(process: Process) -> str | None:
     step = samples[index].steps
     is_long = seconds_waited(longest) >= process.policy.long_stall
     was_between_steps = 0 < step < samples[-1].steps
-    if not (is_long and was_between_steps and stalled.threads) or _is_harmless_wait(
-        process, stalled
-    ):
+    if not (is_long and was_between_steps and stalled.threads):
+        return None
+    if _is_harmless_wait(process, stalled):
         return None
     waited = duration(seconds_waited(longest))
     stack = ", from ".join(_thread_row(process, stalled.threads[0]).stack)

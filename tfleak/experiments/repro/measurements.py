@@ -17,6 +17,7 @@ PASS_THROUGH_OPS = (
     "Options", "Optimize", "Model", "IgnoreErrors", "AssertCardinality", "Snapshot", "Unique",
 )  # fmt: skip
 _MAX_SEARCH_DEPTH = 8  # how many stages downstream to search for a measurement
+_MAX_OUTPUTS_SEARCHED = 3  # of each stage, since the search branches at every one
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Measurements:
         outputs = self._topology.outputs[node.id]
         if not outputs and outer:
             outputs = [outer]
-        for output in outputs[:3]:
+        for output in outputs[:_MAX_OUTPUTS_SEARCHED]:
             if output is outer or output.op in (*PASS_THROUGH_OPS, "DirectedInterleave"):
                 size = self.bytes_out(output, depth + 1) or self.bytes_in(output)
             elif output.op == "GroupByWindow":  # its own measurement includes the batches it makes

@@ -49,6 +49,8 @@ ONE_STAGE_KINDS = tuple(_TITLES)
 
 @dataclass(frozen=True)
 class _Pipeline:
+    """The code that builds a pipeline, and what a loop must know to read it."""
+
     setup: list[str]
     code: DatasetCode
     steps: int  # how many elements must be read to fill the target stage
@@ -80,6 +82,7 @@ def one_stage(recorded: RecordedFinding) -> Draft:
     if finding.kind == "unfinished-cache":
         reading = ["for epoch in range(3):", *indented(reading)]
     elif _iterators_made(recorded, last) > max(iterators, 1) and not (wait or pipeline.graph_mode):
+        # The job read its data more than once. Do so too where a second pass is quick.
         reading = ["for epoch in range(2):", *indented(reading)]
     body = [*pipeline.setup, *pipeline.build_lines, 'report("built")', "", *_session(pipeline)]
     return Draft(_TITLES[finding.kind], [*body, *reading], expected, pipeline.graph_mode)

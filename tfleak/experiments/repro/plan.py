@@ -37,6 +37,7 @@ _RECIPES: dict[str, Callable[[RecordedFinding], Draft]] = {
     "compile-in-loop": recipes.compile_in_loop,
     "keras-call-in-loop": recipes.keras_call_in_loop,
 }
+_SAME_SIZE_SHARE = 0.1  # a script's size within this share of the job's needs no remark
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class Script:
 
 @dataclass(frozen=True)
 class ReproPlan:
+    """The script for a run's worst finding that can be rebuilt, if there is one."""
+
     verdict: str
     script: Script | None
     skipped: list[tuple[Finding, str]]  # findings that cannot be rebuilt, with the reasons
@@ -89,6 +92,7 @@ def plan(recording: Recording, budget: int) -> ReproPlan:
 
 
 def _write_script(recorded: RecordedFinding) -> Script:
+    """Run the recipe for a finding, and say how the script's size differs from the job's."""
     if not (recorded.signature.holders or recorded.signature.functions):
         raise CannotRebuild(
             "the recording has neither its holder nor its native stack to check a script against"
@@ -99,9 +103,9 @@ def _write_script(recorded: RecordedFinding) -> Script:
     if expected is None:
         resized = "It has the cause alone, which leaks at its own size and not at the job's."
         min_retained = min(min_retained, DEFAULT_POLICY.least_leak)
-    elif expected < 0.9 * recorded.held:
+    elif expected < (1 - _SAME_SIZE_SHARE) * recorded.held:
         resized = f"It is scaled down to about {size(expected)}, to be small and quick."
-    elif expected > 1.1 * recorded.held:
+    elif expected > (1 + _SAME_SIZE_SHARE) * recorded.held:
         resized = f"It goes further than the job did, to about {size(expected)}."
     return Script(
         full_text(draft, recorded, resized),

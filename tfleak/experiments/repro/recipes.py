@@ -175,6 +175,7 @@ def py_function_rebuilt(recorded: RecordedFinding) -> Draft:
 
 
 def open_tape(recorded: RecordedFinding) -> Draft:
+    """Write a script that keeps one gradient tape open over its whole loop."""
     step = [
         "loss = tf.reduce_sum(tf.tanh(variable))",
         "time.sleep(0.02)  # stands for the rest of a step",
@@ -223,6 +224,7 @@ def graph_growth(recorded: RecordedFinding) -> Draft:
 
 
 def open_sessions(recorded: RecordedFinding) -> Draft:
+    """Write a script that opens a session in every step, and closes none."""
     setup = ["variable = tf.Variable(tf.random.uniform([512, 512]))"]
     step = ["session = tf.InteractiveSession()", "session.run(variable.initializer)"]
     if "Interactive" not in recorded.repeated_calls("session")[0].activity.name:
@@ -233,6 +235,7 @@ def open_sessions(recorded: RecordedFinding) -> Draft:
 
 
 def open_partial_runs(recorded: RecordedFinding) -> Draft:
+    """Write a script that begins a partial run in every step, and finishes none."""
     step = [
         "handle = session.partial_run_setup([first, second], [x, y])",
         "session.partial_run(handle, first, {x: 1.0})  # `second` is never run",
@@ -252,6 +255,7 @@ def open_partial_runs(recorded: RecordedFinding) -> Draft:
 
 
 def kernel_cache(recorded: RecordedFinding) -> Draft:
+    """Write a script that gives an eager op a new seed in every step."""
     steps = 16_000 if recorded.is_before(2, 5) else 2000  # kernels were far smaller before 2.5
     return Draft(
         "Eager execution caches a kernel for each new value of an op's attribute.",
@@ -260,6 +264,7 @@ def kernel_cache(recorded: RecordedFinding) -> Draft:
 
 
 def xla_shapes(recorded: RecordedFinding) -> Draft:
+    """Write a script that calls an XLA function with a new shape in every step."""
     body = [
         f"@tf.function(input_signature=[tf.TensorSpec([None, 16])], {recorded.jit_compile}=True)",
         "def compute(x):",
@@ -274,6 +279,7 @@ def xla_shapes(recorded: RecordedFinding) -> Draft:
 
 
 def onednn_cache(recorded: RecordedFinding) -> Draft:
+    """Write a script that runs convolutions on a new shape in every step."""
     body = [
         "kernels = [tf.ones([3, 3, width, width + 1]) for width in range(1, 7)]",
         "",
@@ -292,6 +298,7 @@ def onednn_cache(recorded: RecordedFinding) -> Draft:
 
 
 def lookup_tables(recorded: RecordedFinding) -> Draft:
+    """Write a script that makes a lookup table in every step."""
     if not any(repeated.kind == "table" for repeated in recorded.process.repeated_calls):
         raise CannotRebuild("the recording does not say what sort of resource it is")
     body = [
@@ -313,6 +320,7 @@ def lookup_tables(recorded: RecordedFinding) -> Draft:
 
 
 def keras_models(recorded: RecordedFinding) -> Draft:
+    """Write a script that builds and trains a new Keras model in every trial."""
     trial = [*_BUILD_MODEL, _COMPILE_MODEL, "model.fit(data, data, verbose=0)"]
     if OWN_CODE in recorded.signature.holders:
         body = [_KERAS_DATA, "kept = []", *loop("trial", 12, [*trial, "kept.append(model)"])]
@@ -326,6 +334,7 @@ def keras_models(recorded: RecordedFinding) -> Draft:
 
 
 def compile_in_loop(recorded: RecordedFinding) -> Draft:
+    """Write a script that compiles one Keras model again in every trial."""
     trial = [_COMPILE_MODEL, "model.train_on_batch(data, data)", "gc.collect()"]
     return Draft(
         "Each time that a Keras model is compiled, some of its old step is left behind.",
@@ -335,6 +344,7 @@ def compile_in_loop(recorded: RecordedFinding) -> Draft:
 
 
 def keras_call_in_loop(recorded: RecordedFinding) -> Draft:
+    """Write a script that calls `fit`, `evaluate` or `predict` on a Sequence in a loop."""
     name = recorded.repeated_calls("fit", "evaluate", "predict")[0].kind
     if not any(repeated.kind == "py_function" for repeated in recorded.process.repeated_calls):
         raise CannotRebuild("what the call leaves depends on the model and its data")

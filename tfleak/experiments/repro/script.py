@@ -12,6 +12,7 @@ from functools import cached_property
 
 from tfleak.analysis import Evidence, Process, RepeatedCall, StageUsage
 from tfleak.experiments.repro.signature import Signature, signature_of
+from tfleak.recording.events.kinds import ActivityKind
 from tfleak.report import Finding
 from tfleak.report.words import size
 
@@ -127,7 +128,7 @@ class RecordedFinding:
         is_below_ceiling = usage.ceiling is None or usage.peak < _FULL_SHARE * usage.ceiling
         return is_below_ceiling and self.evidence.is_climbing(usage)
 
-    def repeated_calls(self, *kinds: str) -> list[RepeatedCall]:
+    def repeated_calls(self, *kinds: ActivityKind) -> list[RepeatedCall]:
         """Return the repeated calls of these kinds on the finding's line, most frequent first."""
         of_kind = (
             repeated for repeated in self.process.repeated_calls if repeated.activity.kind in kinds
@@ -186,6 +187,7 @@ def _docstring(draft: Draft, recorded: RecordedFinding, resized: str | None) -> 
 
 
 def _imports(code: str, draft: Draft, recorded: RecordedFinding) -> str:
+    """Return the imports that `code` needs, and the lines that set TensorFlow's mode."""
     lines = [f"import {name}" for name in _MODULES if re.search(rf"\b{name}\.\w", code)]
     for name, value in draft.environment.items():
         lines += ["", f'os.environ["{name}"] = "{value}"']

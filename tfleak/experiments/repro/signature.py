@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from tfleak.analysis import Process, RepeatedCall
+from tfleak.recording.events.kinds import ActivityKind
 from tfleak.report import Finding
 
 OWN_CODE = "a collection in the Python code"
@@ -18,7 +19,7 @@ _HOLDER_BY_FINDING_KIND = {
     "datasets-kept": "live datasets",
     "pipeline-rebuilt": "the pipelines in the graph",
 }
-_HOLDER_BY_ACTIVITY = {
+_HOLDER_BY_ACTIVITY: dict[ActivityKind, str] = {
     "gradient": "the registry of gradients",
     "py_function": "the registry of Python functions",
     "model": "live Keras models",
@@ -37,6 +38,8 @@ _GENERIC_FUNCTIONS = re.compile(
 
 @dataclass(frozen=True)
 class Signature:
+    """What keeps a finding's memory and what allocated it, in terms that two programs share."""
+
     holders: list[str]
     functions: list[str]  # native functions that allocated most of the bytes, innermost first
 
@@ -61,6 +64,7 @@ class Signature:
 
 
 def signature_of(finding: Finding, process: Process) -> Signature:
+    """Return a finding's signature, from the process in which it was found."""
     on_line = [repeated for repeated in process.repeated_calls if finding.line in _lines(repeated)]
     keeper = process.keeper_of({repeated.activity.id for repeated in on_line})
     holders = [OWN_CODE] if finding.kept_by or keeper else []

@@ -76,6 +76,7 @@ class SourceWriter:
         return source(name, function, data, element=element, count=rows)
 
     def generator(self, node: Node, name: str, need: int) -> DatasetCode:
+        """Write a from_generator dataset, and add its generator function to the setup code."""
         wanted = self._measurements.element(node)
         element = tuple(replace(part, layout="dense") for part in wanted)
         function = self._unique_name("generate")

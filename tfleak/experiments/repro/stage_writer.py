@@ -168,6 +168,7 @@ class StageWriter:
         return code.cut_to(count)
 
     def _map(self, node: Node, request: InputRequest) -> DatasetCode:
+        """Write a map that makes elements like the recorded ones, with as many parallel calls."""
         measurements, element = self._measurements, self._measurements.element(node)
         options = self._option(node, "num_parallel_calls")
         calls = 0
@@ -213,6 +214,7 @@ class StageWriter:
         return code
 
     def _shuffle(self, node: Node, request: InputRequest) -> DatasetCode:
+        """Write a shuffle, with enough input for it to fill as far as the job's did."""
         is_target = self._measurements.is_target(node)
         capacity, filled = self._shuffle_sizes(node, request)
         ran_out_of_data = filled < _FULL_SHARE * capacity
@@ -268,6 +270,7 @@ class StageWriter:
         return self._measurements.scaled(node, count, self._element_bytes(node))
 
     def _prefetch(self, node: Node, request: InputRequest) -> DatasetCode:
+        """Write a prefetch. The target gets the length that the job's buffer reached."""
         is_target = self._measurements.is_target(node)
         requested = positive_argument(node, "buffer_size")
         if not requested and not is_target:
@@ -290,6 +293,7 @@ class StageWriter:
         return code
 
     def _cache(self, node: Node, request: InputRequest) -> DatasetCode:
+        """Write a cache. The target's input runs out only if the job's cache was completed."""
         measurements = self._measurements
         if node.arguments.get("to_file"):  # it holds no memory
             return self._write_input(node, request)
@@ -308,6 +312,7 @@ class StageWriter:
         return self._write_input(node, request, 2 * count).then("cache")
 
     def _batch(self, node: Node, request: InputRequest) -> DatasetCode:
+        """Write a batch, padded_batch or map_and_batch stage."""
         measurements = self._measurements
         window = request.given.window if request.given else 0
         rows = self._batch_size(node) or window or _DEFAULT_BATCH_SIZE
@@ -330,6 +335,7 @@ class StageWriter:
         return self._match_recorded_element(node, code) if node.op == "PaddedBatch" else code
 
     def _unbatch(self, node: Node, request: InputRequest) -> DatasetCode:
+        """Write an unbatch or, for a rebatch, an unbatch followed by a batch."""
         code = self._write_input(node, request)
         leading = {part.shape[:1] for part in code.element}
         if len(leading) > 1 or leading <= {(), (0,)}:
@@ -345,6 +351,7 @@ class StageWriter:
         return code.batched(rows, "batch", rows)
 
     def _window(self, node: Node, request: InputRequest) -> DatasetCode:
+        """Write a window stage, with its size and its shift scaled alike."""
         requested = positive_argument(node, "size") or _DEFAULT_BATCH_SIZE
         length = self._measurements.scaled(node, requested, 1)
         shift = max((positive_argument(node, "shift") or requested) * length // requested, 1)

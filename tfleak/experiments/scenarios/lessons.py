@@ -69,6 +69,9 @@ def lesson(family: str, results: Sequence[Result], size_mib: float) -> list[str]
     return sentences
 
 
+# There is one function for each family, with its name. It yields the sentences of the answer.
+
+
 def _reinit(runs: _Runs) -> Iterator[str]:
     why = ": the graph keeps every array as a constant" if runs.leaks("rebuild") else ""
     yield (
@@ -120,7 +123,7 @@ def _tensor_slices(runs: _Runs) -> Iterator[str]:
     report = runs["arrays"].report
     data = 1.25 * runs.data  # the training and validation arrays together
     stage_peaks = sorted((row.peak_bytes or 0 for row in report.stages), reverse=True)
-    copy = sum(stage_peaks[:2])
+    copy = sum(stage_peaks[:2])  # the sources of the training data and of the validation data
     sentence = (
         f"{size(data)} of training and validation arrays add {size(runs.peak('arrays'))} at the"
         f" peak, {runs.peak('arrays') / data:.1f} times their size. You have the arrays, and"
@@ -266,7 +269,7 @@ _LESSONS: dict[str, Callable[[_Runs], Iterator[str]]] = {
 
 
 def gpu_lesson(results: Sequence[Result]) -> list[str]:
-    """Return what the tensor-slices family showed on a GPU: a sentence for each variant."""
+    """Return a sentence for each tensor-slices variant that was measured on a GPU."""
     runs = {}
     for result in results:
         if result.ran and result.gpu_early.live is not None and result.gpu_late.live is not None:

@@ -10,6 +10,7 @@ from tfleak.experiments.rerun import exited_normally
 from tfleak.experiments.scenarios.catalogue import Variant
 from tfleak.report import Finding, GpuPoint, GpuRow, Report
 
+# The scripts in scenarios/ print this line. `losses` and `stale_samples` read their output too.
 _EPOCH = re.compile(r"^epoch \d+: (.*) in ([\d.]+) s$", re.MULTILINE)
 
 
@@ -36,6 +37,8 @@ def _median_of_known(values: Iterable[int | None]) -> int | None:
 
 @dataclass(frozen=True)
 class Result:
+    """One variant's run: its report, and the text that its script printed."""
+
     variant: Variant
     folder: Path
     report: Report

@@ -49,6 +49,7 @@ _GPU_COLUMNS: dict[str, Callable[[Result], str | None]] = {
 
 
 def summarize(family: Family, results: Sequence[Result], size_mib: float) -> Summary:
+    """Return a family's table, with a row for each variant, and its lesson."""
     formatters = {}
     for name, format_cell in _COLUMNS.items():
         if name not in _FAMILIES_BY_COLUMN or family.name in _FAMILIES_BY_COLUMN[name]:

@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     # What one call of a Handler is, judged by the library that calls it.
     HandlerUnit = Literal["request", "task", "call"]
 
-    # No recording has a Phase with a handler's unit. The analysis makes one from a period of calls.
-    PhaseKind = Literal["loop", KerasRunKind, HandlerUnit]
+    # A recording has only the first two. analysis/model/serving.py makes phases of the others.
+    PhaseKind = Literal["loop", KerasRunKind, HandlerUnit, "background", "uncounted"]
 
     # Where a Reference's expression starts. "default" is a parameter's default value, and "native"
     # means that only native code refers to the object.

@@ -141,25 +141,19 @@ def cheaper_place(process: Process, usage: StageUsage, ops: Collection[str]) -> 
         inputs = process.topology.inputs(node)
         before = process.exact_sizes.element_bytes(inputs[0]) if inputs else None
         after = process.exact_sizes.element_bytes(node)
-        if (
-            node.op in ops
-            and before
-            and after
-            and after >= _LEAST_ENLARGEMENT * before
-            and usage.element_bytes
-        ):
+        if not (before and after and usage.element_bytes):
+            continue  # a size is unknown
+        if node.op in ops and after >= _LEAST_ENLARGEMENT * before:
             factor = usage.element_bytes / before
             is_users = process.call_of(node).library is None
-            return (
-                CheaperPlace(node, factor, crossed)
-                if is_users and factor >= _LEAST_ENLARGEMENT
-                else None
-            )
+            if is_users and factor >= _LEAST_ENLARGEMENT:
+                return CheaperPlace(node, factor, crossed)
+            return None
     return None
 
 
 def bytes_when_moved(usage: StageUsage, cheaper: CheaperPlace) -> tuple[int, int]:
-    """Return what the stage would hold at the cheaper place, and how much that would save."""
+    """Return the stage's bytes at the cheaper place, and the bytes that the move would save."""
     now = usage.ceiling or usage.peak
     after = now / cheaper.factor
     return round(after), round(now - after)
@@ -246,7 +240,7 @@ def _known_library_fixes(process: Process, site: Site) -> list[Fix]:
 
 
 def _effect_of_shrinking(op: str) -> tuple[Effect, str]:
-    """Return what a lower size argument does to a stage's elements, and a sentence that says so."""
+    """Return the effect on results of a lower size argument, and a sentence that says so."""
     if op in SHUFFLES:
         return Effect.MIXING, "That changes results, since the examples are less well mixed."
     if op in INTERLEAVES:

@@ -44,8 +44,8 @@ from tfleak.report.words import MIB, round_down, size
 
 @rule(
     Kind.SHUFFLE_BUFFER,
-    "A shuffle of large or many elements.",
-    "Shuffle before decoding, but never before a cache. A smaller buffer changes results.",
+    cause="A shuffle of large or many elements.",
+    fix="Shuffle before decoding, but never before a cache. A smaller buffer changes results.",
 )
 def shuffle_buffer(case: Case) -> Explanation | None:
     return explain_buffer(case, SHUFFLES, _advise_on_shuffle)
@@ -123,7 +123,7 @@ def _shrink_shuffle(process: Process, usage: StageUsage) -> Fix:
 _ENOUGH_PREFETCHED = 2  # elements: the one in use and the next
 
 
-@rule(Kind.PREFETCH_BUFFER, "A long prefetch, often of whole batches.", "`prefetch(2)`.")
+@rule(Kind.PREFETCH_BUFFER, cause="A long prefetch, often of whole batches.", fix="`prefetch(2)`.")
 def prefetch_buffer(case: Case) -> Explanation | None:
     return explain_buffer(case, ["Prefetch", "CopyToDevice"], _advise_on_prefetch)
 
@@ -142,11 +142,11 @@ def _advise_on_prefetch(case: Case, usage: StageUsage) -> tuple[list[str], list[
 
 
 def _fix_for_prefetch(process: Process, usage: StageUsage) -> Fix:
+    """Return the fix that shortens a prefetch or, if it is short already, shrinks its elements."""
     site = stage_site(process, usage.node)
     enough = _ENOUGH_PREFETCHED * usage.copies
-    elements = (
-        usage.peak_elements or _ENOUGH_PREFETCHED + 1
-    )  # An unknown count is assumed too high.
+    # An unknown count is assumed to be too high.
+    elements = usage.peak_elements or _ENOUGH_PREFETCHED + 1
     if elements <= enough:
         text = (
             "The buffer is short but its elements are large. Prefetch while they are still small,"
@@ -197,8 +197,8 @@ _STAGE_KEEPS = "The stage keeps the elements that it has taken in."
 
 @rule(
     Kind.READ_BUFFER,
-    _READER_KEEPS,
-    "A smaller `buffer_size`. Reading fewer files at once changes results.",
+    cause=_READER_KEEPS,
+    fix="A smaller `buffer_size`. Reading fewer files at once changes results.",
 )
 def read_buffer(case: Case) -> Explanation | None:
     def fixes_at(site: Site) -> list[Fix]:
@@ -212,7 +212,7 @@ def read_buffer(case: Case) -> Explanation | None:
     return _explain_other_buffer(case, READERS, _READER_KEEPS, fixes_at)
 
 
-@rule(Kind.PARALLEL_BUFFER, _MAP_KEEPS, "A small fixed `num_parallel_calls`.")
+@rule(Kind.PARALLEL_BUFFER, cause=_MAP_KEEPS, fix="A small fixed `num_parallel_calls`.")
 def parallel_buffer(case: Case) -> Explanation | None:
     def fixes_at(site: Site) -> list[Fix]:
         map_first = Advice(
@@ -226,8 +226,8 @@ def parallel_buffer(case: Case) -> Explanation | None:
 
 @rule(
     Kind.INTERLEAVE_BUFFER,
-    _INTERLEAVE_KEEPS,
-    "Smaller inputs, or no `num_parallel_calls`. A lower `cycle_length` changes results.",
+    cause=_INTERLEAVE_KEEPS,
+    fix="Smaller inputs, or no `num_parallel_calls`. A lower `cycle_length` changes results.",
 )
 def interleave_buffer(case: Case) -> Explanation | None:
     def fixes_at(site: Site) -> list[Fix]:
@@ -242,8 +242,8 @@ def interleave_buffer(case: Case) -> Explanation | None:
 
 @rule(
     Kind.WINDOW_BUFFER,
-    _WINDOW_KEEPS,
-    "Group before the elements get large. Smaller or fewer windows change results.",
+    cause=_WINDOW_KEEPS,
+    fix="Group before the elements get large. Smaller or fewer windows change results.",
 )
 def window_buffer(case: Case) -> Explanation | None:
     def fixes_at(site: Site) -> list[Fix]:
@@ -260,8 +260,8 @@ def window_buffer(case: Case) -> Explanation | None:
 
 @rule(
     Kind.BATCH_BUFFER,
-    _BATCH_KEEPS,
-    "Batch while the elements are still small. A smaller batch changes results.",
+    cause=_BATCH_KEEPS,
+    fix="Batch while the elements are still small. A smaller batch changes results.",
 )
 def batch_buffer(case: Case) -> Explanation | None:
     def fixes_at(site: Site) -> list[Fix]:
@@ -273,8 +273,8 @@ def batch_buffer(case: Case) -> Explanation | None:
 
 @rule(
     Kind.STAGE_BUFFER,
-    _STAGE_KEEPS,
-    "Move it to where the elements are smaller, or lower its size. That can change results.",
+    cause=_STAGE_KEEPS,
+    fix="Move it to where the elements are smaller, or lower its size. That can change results.",
 )
 def stage_buffer(case: Case) -> Explanation | None:
     def fixes_at(site: Site) -> list[Fix]:
@@ -339,7 +339,8 @@ def _large_element_keys(case: Case, usage: StageUsage) -> list[Hashable]:
 
 
 @rule(
-    None, "Without the ledger, a buffer of strings or ragged elements may hold what came with it."
+    None,
+    cause="Without the ledger, a buffer of strings or ragged elements may hold what came with it.",
 )
 def unsized_buffer(case: Case) -> Explanation | None:
     if not case.covers_all_lines or case.shape.growth:

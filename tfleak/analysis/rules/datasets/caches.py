@@ -40,8 +40,8 @@ _FULL_SHARE = 0.9
 
 @rule(
     Kind.CACHE,
-    "An in-memory cache.",
-    "Cache to a file, or before enlarging. Moving it past a random stage changes results.",
+    cause="An in-memory cache.",
+    fix="Cache to a file, or before enlarging. Moving it past a random stage changes results.",
 )
 def cache(case: Case) -> Explanation | None:
     return explain_buffer(case, ["Cache"], _advise_on_cache)
@@ -49,8 +49,8 @@ def cache(case: Case) -> Explanation | None:
 
 @rule(
     Kind.UNFINISHED_CACHE,
-    "`take` cuts a cache short, so it is thrown away and refilled.",
-    "Remove the cache. If nothing is random, `take` before `cache`.",
+    cause="`take` cuts a cache short, so it is thrown away and refilled.",
+    fix="Remove the cache. If nothing is random, `take` before `cache`.",
 )
 def unfinished_cache(case: Case) -> Explanation | None:
     usage = case.account.stage
@@ -77,6 +77,7 @@ def _keeps_everything_evidence(case: Case, usage: StageUsage) -> str:
 
 
 def _advise_on_cache(case: Case, usage: StageUsage) -> tuple[list[str], list[Fix]]:
+    """Return the evidence and the fixes for a cache, with where it will stop growing."""
     evidence = [_keeps_everything_evidence(case, usage)]
     length = case.process.exact_sizes.cardinality(usage.node)
     if length is None and is_climbing(usage.bytes, case.policy):
@@ -122,6 +123,7 @@ def _was_refilled(usage: StageUsage) -> bool:
 
 
 def _fixes_for_unfinished_cache(process: Process, usage: StageUsage, take: Node) -> list[Fix]:
+    """Offer to remove the cache, or to move it after `take` unless that freezes randomness."""
     site = stage_site(process, usage.node)
     remove = RemoveCache(site=site, flaw=CacheFlaw.NEVER_READ, saving=round(usage.peak))
     stages = [*stages_rerun_before(process, take), *stages_rerun_before(process, usage.node)]
@@ -140,6 +142,7 @@ def _fixes_for_unfinished_cache(process: Process, usage: StageUsage, take: Node)
 
 
 def _fixes_for_large_cache(process: Process, usage: StageUsage) -> list[Fix]:
+    """Offer a cache on disk, and either a cheaper place for it or none at all."""
     for node in process.topology.straight_upstream(usage.node):
         if node.op == "Repeat":
             return _fixes_for_cache_after_finite_repeat(process, usage.node, node)
@@ -224,8 +227,8 @@ def _can_cache_before(process: Process, node: Node) -> bool:
 
 @rule(
     Kind.ENDLESS_CACHE,
-    "`cache()` over data that never ends.",
-    "Cache before `repeat()`, and before any shuffle or random `map`.",
+    cause="`cache()` over data that never ends.",
+    fix="Cache before `repeat()`, and before any shuffle or random `map`.",
 )
 def endless_cache(case: Case) -> Explanation | None:
     usage, process = case.account.stage, case.process

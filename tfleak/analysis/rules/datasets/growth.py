@@ -30,8 +30,8 @@ from tfleak.report.words import size
 
 @rule(
     Kind.PIPELINE_REBUILT,
-    "TF1: a dataset or iterator joins the graph in every epoch.",
-    "Build it once, from a placeholder.",
+    cause="TF1: a dataset or iterator joins the graph in every epoch.",
+    fix="Build it once, from a placeholder.",
 )
 def pipeline_rebuilt(case: Case) -> Explanation | None:
     if not (case.shape.has_risen and case.process.graph_grows):
@@ -109,6 +109,7 @@ def _describe_rebuilt_pipeline(
 
 
 def _describe_addition(process: Process, usages: Sequence[StageUsage]) -> str:
+    """Return a phrase for what each repetition adds to the graph: an iterator or a pipeline."""
     if not any(count_if_accumulating(process, usage.node.id) for usage in usages):
         return "an iterator to the graph, with buffers of its own"
     sources = [
@@ -130,8 +131,8 @@ def _describe_addition(process: Process, usages: Sequence[StageUsage]) -> str:
 
 @rule(
     Kind.ITERATORS_KEPT,
-    "A new iterator is made in each repetition, and the old ones are still referred to.",
-    "Store results, not iterators.",
+    cause="A new iterator is made in each repetition, and the old ones are still referred to.",
+    fix="Store results, not iterators.",
 )
 def iterators_kept(case: Case) -> Explanation | None:
     return _explain_kept(case, "iterator")
@@ -139,8 +140,8 @@ def iterators_kept(case: Case) -> Explanation | None:
 
 @rule(
     Kind.DATASETS_KEPT,
-    "A new dataset is made in each repetition, and the old ones are still referred to.",
-    "Store results, or build the dataset once.",
+    cause="A new dataset is made in each repetition, and the old ones are still referred to.",
+    fix="Store results, or build the dataset once.",
 )
 def datasets_kept(case: Case) -> Explanation | None:
     return _explain_kept(case, "dataset")
@@ -214,8 +215,8 @@ _BY_KEY = ("GroupByWindow", "GroupByReducer", "Unique")
 
 @rule(
     Kind.GROWING_STAGE,
-    "A stage's own peak rises in every epoch, or it waits for windows that never close.",
-    "Cap the data behind it, or use fewer keys. Either changes results.",
+    cause="A stage's own peak rises in every epoch, or it waits for windows that never close.",
+    fix="Cap the data behind it, or use fewer keys. Either changes results.",
 )
 def growing_stage(case: Case) -> Explanation | None:
     usage = case.account.stage

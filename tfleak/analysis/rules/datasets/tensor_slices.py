@@ -31,14 +31,15 @@ _LONGEST_NAME = 60
 
 @rule(
     Kind.TENSOR_SLICES,
-    "TensorFlow's copy of arrays given to `from_tensor_slices`, `from_tensors` or Keras.",
-    "Stream them.",
+    cause="TensorFlow's copy of arrays given to `from_tensor_slices`, `from_tensors` or Keras.",
+    fix="Stream them.",
 )
 def tensor_slices(case: Case) -> Explanation | None:
     return explain_buffer(case, SOURCES, _advise_on_copy)
 
 
 def _advise_on_copy(case: Case, usage: StageUsage) -> tuple[list[str], list[Fix]]:
+    """Return the evidence and the fixes, which depend on how the data reached the dataset."""
     data = data_name(usage)
     site = stage_site(case.process, usage.node)
     stream = StreamData(site=site, saving=round(usage.peak))
@@ -134,9 +135,11 @@ _IN_USE_SHARE = 0.5
 
 @rule(
     Kind.GPU_TENSOR_SLICES,
-    "`from_tensor_slices` puts a copy of the arrays on the GPU. The report says whether it is"
-    " still in use.",
-    'Build it under `tf.device("CPU")`, or stream it.',
+    cause=(
+        "`from_tensor_slices` puts a copy of the arrays on the GPU. The report says whether it is"
+        " still in use."
+    ),
+    fix='Build it under `tf.device("CPU")`, or stream it.',
 )
 def gpu_tensor_slices(case: Case) -> Explanation | None:
     account, pool = case.account, case.account.space.pool

@@ -60,10 +60,13 @@ class _Bound:
 
 @rule(
     Kind.BOUNDED_CONTAINER,
-    "A `deque(maxlen=...)`, bounded `lru_cache` or `queue.Queue`; a list or object array"
-    " whose slots"
-    " are being filled in; or a list or dict that your code trims.",
-    "Store less in each item. Lowering the limit of a history or replay buffer changes results.",
+    cause=(
+        "A `deque(maxlen=...)`, bounded `lru_cache` or `queue.Queue`; a list or object array whose"
+        " slots are being filled in; or a list or dict that your code trims."
+    ),
+    fix=(
+        "Store less in each item. Lowering the limit of a history or replay buffer changes results."
+    ),
 )
 def bounded_container(case: Case) -> Explanation | None:
     policy = case.policy
@@ -136,10 +139,10 @@ def _is_fed_by_account(case: Case, history: KeeperHistory) -> bool:
 def _limit_bounds_bytes(case: Case, history: KeeperHistory) -> bool:
     """Return whether the keeper's limit on items also limits its bytes."""
     first, last = history.limits[0][1], history.limits[-1][1]
-    if first.kind == "slots":  # any list can have a None in it
-        return (
-            len(history.sightings) > 1 and len({seen.items for _, seen in history.sightings}) == 1
-        )
+    if first.kind == "slots":
+        # Any list can have a None in it, so its length must have been seen to stay the same.
+        lengths = {seen.items for _, seen in history.sightings}
+        return len(history.sightings) > 1 and len(lengths) == 1
     capacity_grows = (last.capacity or 0) > _CAPACITY_GROWTH * (first.capacity or math.inf)
     items_grow = last.item_bytes > _ITEM_GROWTH * first.item_bytes and case.shape.grows
     return not (capacity_grows or items_grow)
@@ -198,6 +201,7 @@ def _item_bytes(container: Container, footprint: Footprint) -> float | None:
 
 
 def _fixes_for_capacity(container: Container, footprint: Footprint) -> list[Fix]:
+    """Offer a lower limit, after a more compact form of the items where that would lose data."""
     case = footprint.main_case
     lower = LowerCapacity(
         site=line_site(case.process, container.trimmed_at) if container.trimmed_at else None,
@@ -257,9 +261,11 @@ def _describe_bounded(bound: _Bound, footprint: Footprint) -> Description:
 
 @rule(
     Kind.FILLED_CONTAINER,
-    "A container that filled as the job ran and then stopped, that is emptied and filled again, or"
-    " that one pass fills so as to join it into an array.",
-    "Store its items more compactly. Bounding it can change results.",
+    cause=(
+        "A container that filled as the job ran and then stopped, that is emptied and filled"
+        " again, or that one pass fills so as to join it into an array."
+    ),
+    fix="Store its items more compactly. Bounding it can change results.",
 )
 def filled_container(case: Case) -> Explanation | None:
     shape, phase = case.shape, case.shape.phase
@@ -336,9 +342,11 @@ _LATE_ALLOCATION_SHARE = 0.1
 
 @rule(
     Kind.PREALLOCATED,
-    "An array or mapping whose pages are being written for the first time. It is a finding only if"
-    " it will not fit.",
-    "Use `np.memmap`. Allocating less changes results.",
+    cause=(
+        "An array or mapping whose pages are being written for the first time. It is a finding"
+        " only if it will not fit."
+    ),
+    fix="Use `np.memmap`. Allocating less changes results.",
 )
 def preallocated(case: Case) -> Explanation | None:
     account, shape = case.account, case.shape

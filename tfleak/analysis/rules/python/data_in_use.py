@@ -14,7 +14,7 @@ _MOVE_TOLERANCE = 0.25
 _FLAT_TOTAL_SHARE = 0.1
 
 
-@rule(None, "It was allocated at once, or comes and goes within a step or an epoch.")
+@rule(None, cause="It was allocated at once, or comes and goes within a step or an epoch.")
 def made_once(case: Case) -> Explanation | None:
     shape, holder = case.shape, case.account.holder
     if holder is Holder.STAGE or holder.is_slack:
@@ -31,7 +31,7 @@ def made_once(case: Case) -> Explanation | None:
     return None
 
 
-@rule(None, "One pass that trains nothing loads it, and the work that follows reads it.")
+@rule(None, cause="One pass that trains nothing loads it, and the work that follows reads it.")
 def loaded(case: Case) -> Explanation | None:
     account, shape = case.account, case.shape
     if not (shape.phase and (shape.has_risen or shape.jumps)) or account.holder.is_slack:
@@ -95,7 +95,9 @@ def _precedes_training(case: Case) -> bool:
     return training_done(shape.onset) == when_filled and training_done(-1) != when_filled
 
 
-@rule(None, "It only takes the place of other memory, as when a replay buffer is overwritten.")
+@rule(
+    None, cause="It only takes the place of other memory, as when a replay buffer is overwritten."
+)
 def turnover(case: Case) -> Explanation | None:
     account, shape = case.account, case.shape
     if not account.line or account.is_worker:

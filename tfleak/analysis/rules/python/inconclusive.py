@@ -14,7 +14,7 @@ _UNCOUNTED_SAMPLES_SHARE = 0.1
 _LATER_GROWTH_SHARE = 0.1
 
 
-@rule(None, "A cache by index or name grows, but only one epoch ran. That is `inconclusive`.")
+@rule(None, cause="A cache by index or name grows, but only one epoch ran. That is `inconclusive`.")
 def first_epoch_cache(case: Case) -> Explanation | None:
     shape, policy = case.shape, case.policy
     if not shape.growth or shape.gained < policy.least_leak or not _grew_in_first_epoch(case):
@@ -40,7 +40,10 @@ def first_epoch_cache(case: Case) -> Explanation | None:
     return Explanation(Strength.PURPOSE, group_keys=[keeper.id], doubt=doubt)
 
 
-@rule(None, "Each round makes the container anew, but only one round ran. That is `inconclusive`.")
+@rule(
+    None,
+    cause="Each round makes the container anew, but only one round ran. That is `inconclusive`.",
+)
 def made_anew_each_round(case: Case) -> Explanation | None:
     shape, policy = case.shape, case.policy
     if not shape.growth or shape.gained < policy.least_leak or case.account.is_worker:
@@ -111,7 +114,7 @@ def _grew_in_first_epoch(case: Case) -> bool:
 _OWN_GROWTH_SHARE = 0.25
 
 
-@rule(None, "One array is made afresh, larger each time. That is `inconclusive`.")
+@rule(None, cause="One array is made afresh, larger each time. That is `inconclusive`.")
 def replaced(case: Case) -> Explanation | None:
     if not case.shape.growth or not case.account.line:
         return None
@@ -134,7 +137,7 @@ def replaced(case: Case) -> Explanation | None:
 # A line whose memory is filled and emptied, and that keeps more each time
 
 
-@rule(None, "It fills and is emptied, but not as far as before. That is `inconclusive`.")
+@rule(None, cause="It fills and is emptied, but not as far as before. That is `inconclusive`.")
 def rising_floor(case: Case) -> Explanation | None:
     account, left_behind = case.account, case.shape.left_behind
     # Workers that are replaced make a sawtooth too, and overlap by chance.

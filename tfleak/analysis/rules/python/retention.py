@@ -30,6 +30,9 @@ from tfleak.report.words import counted, size
 
 # A keeper with less than this share of the largest one's bytes is no part of the cause.
 _LESSER_KEEPER_SHARE = 0.25
+# A finding must fit on one screen.
+_MOST_OTHER_KEEPERS = 3
+_MOST_OTHER_LINES = 2
 
 
 def _retention_rule(kind: Kind, cause: str, fix: str) -> Rule:
@@ -58,20 +61,26 @@ def _retention_rule(kind: Kind, cause: str, fix: str) -> Rule:
 
 python_retention = _retention_rule(
     Kind.PYTHON_RETENTION,
-    "A container, attribute, closure, default argument, generator, unbounded `lru_cache` or library"
-    " global keeps what a line allocates.",
-    "Store less, or bound it.",
+    cause=(
+        "A container, attribute, closure, default argument, generator, unbounded `lru_cache` or"
+        " library global keeps what a line allocates."
+    ),
+    fix="Store less, or bound it.",
 )
 keras_hoarding = _retention_rule(
-    Kind.KERAS_HOARDING, "Your Keras callback, layer or metric stores tensors.", "Store numbers."
+    Kind.KERAS_HOARDING,
+    cause="Your Keras callback, layer or metric stores tensors.",
+    fix="Store numbers.",
 )
 stored_exceptions = _retention_rule(
     Kind.STORED_EXCEPTIONS,
-    "An exception keeps its traceback, and so every local variable on it.",
-    "Store `repr(error)`.",
+    cause="An exception keeps its traceback, and so every local variable on it.",
+    fix="Store `repr(error)`.",
 )
 ever_more_views = _retention_rule(
-    Kind.PINNED_VIEWS, "Small slices keep whole arrays or tensors.", "`.copy()` each slice."
+    Kind.PINNED_VIEWS,
+    cause="Small slices keep whole arrays or tensors.",
+    fix="`.copy()` each slice.",
 )
 
 
@@ -151,7 +160,7 @@ def _describe_retention(found: Sequence[KeeperHistory], footprint: Footprint) ->
 
 
 def _describe_other_keepers(cases: Sequence[Case], main_name: str) -> list[str]:
-    """Return a sentence that names up to three other containers that grow, if there are any."""
+    """Return a sentence that names a few other containers that grow, if there are any."""
     names = []
     for case in cases:
         found, _ = _find_keepers(case)
@@ -161,21 +170,22 @@ def _describe_other_keepers(cases: Sequence[Case], main_name: str) -> list[str]:
                 names.append(name)
     if not names:
         return []
-    listed = ", ".join(f"`{name}`" for name in names[:3])
+    listed = ", ".join(f"`{name}`" for name in names[:_MOST_OTHER_KEEPERS])
     return [f"The same goes for {listed}."]
 
 
 def _describe_other_lines(cases: Sequence[Case], main_name: str) -> list[str]:
-    """Return a sentence for each of the two largest other lines, the smaller one first."""
+    """Return a sentence for each of the largest other lines, the smaller one first."""
     gained_by_name = {}
     for case in reversed(cases):
         if case.account.name != main_name:
             gained_by_name[case.account.name] = case.shape.gained
-    largest = list(gained_by_name.items())[-2:]
+    largest = list(gained_by_name.items())[-_MOST_OTHER_LINES:]
     return [f"It also keeps {size(gained)} from {name}." for name, gained in largest]
 
 
 def _describe_main_keeper(case: Case, history: KeeperHistory, footprint: Footprint) -> str:
+    """Return a sentence on what the keeper is, and how fast it gains items."""
     keeper = history.keeper
     name = keepers.describe_reference(keeper.reference)
     contents = keepers.describe_contents(keeper)
@@ -228,7 +238,11 @@ def _to_lead_sample(case: Case, sample: int) -> int:
 # Small slices that keep large arrays alive, and are no longer added to
 
 
-@rule(Kind.PINNED_VIEWS, "Small slices keep whole arrays or tensors.", "`.copy()` each slice.")
+@rule(
+    Kind.PINNED_VIEWS,
+    cause="Small slices keep whole arrays or tensors.",
+    fix="`.copy()` each slice.",
+)
 def pinned_views(case: Case) -> Explanation | None:
     if case.shape.growth:
         return None
@@ -270,8 +284,8 @@ def _find_keeper_of_views(case: Case) -> Keeper | None:
 
 @rule(
     Kind.LINE_GROWTH,
-    "What a line allocates is never freed, and its keeper was not found.",
-    "Find what stores its result.",
+    cause="What a line allocates is never freed, and its keeper was not found.",
+    fix="Find what stores its result.",
 )
 def line_growth(case: Case) -> Explanation | None:
     line, shape = case.account.line, case.shape
@@ -295,7 +309,7 @@ def _describe_line_growth(line: LineUsage, footprint: Footprint) -> Description:
     own_gain = gained_by_line.pop(line.place)
 
     evidence = [f"Of what it allocated over the run, {size(own_gain)} has never been freed."]
-    for place, gained in gained_by_line.most_common(2):
+    for place, gained in gained_by_line.most_common(_MOST_OTHER_LINES):
         if gained > case.policy.mention_share * footprint.held:
             evidence.append(f"So has {size(gained)} from {locations.quoted(frames[place])}.")
     evidence.append("tfleak did not find what keeps it.")

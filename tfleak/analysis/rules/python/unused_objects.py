@@ -28,6 +28,7 @@ from tfleak.analysis.rules.rule import (
     rule,
 )
 from tfleak.recording.events import Deleted, Keeper
+from tfleak.recording.events.kinds import ActivityKind
 from tfleak.report import Kind
 from tfleak.report.fixes import (
     Advice,
@@ -51,7 +52,7 @@ _COLLECTION_DROP = 0.25
 _FEWEST_CYCLE_CALLS = 3
 
 # The kinds of repeated call that are known to create cycles, in the order in which they are blamed.
-_MAKERS = {
+_MAKERS: dict[ActivityKind, str] = {
     "model": "Keras models refer to themselves, and {count:,} were built at {place}.",
     "py_function": (
         "`{name}` at {place} puts its function, with all that it closes over, in such a cycle."
@@ -62,8 +63,8 @@ _MAKERS = {
 
 @rule(
     Kind.GARBAGE_CYCLES,
-    "Objects in a cycle wait for the collector. This is `retained`, not a leak.",
-    "Break the cycle, or `gc.collect()`.",
+    cause="Objects in a cycle wait for the collector. This is `retained`, not a leak.",
+    fix="Break the cycle, or `gc.collect()`.",
 )
 def garbage_cycles(case: Case) -> Explanation | None:
     garbage = case.process.heap.garbage
@@ -144,6 +145,7 @@ def _find_cycle_maker(process: Process) -> RepeatedCall | None:
 
 
 def _describe_cycle(process: Process, keeper: Keeper, maker: RepeatedCall | None) -> str:
+    """Return sentences on what forms the reference cycle, and where in it the memory is."""
     held = ""
     if keeper.payload:
         held = f" The memory is in {keepers.describe_reference(keeper.payload)}."
@@ -161,6 +163,7 @@ def _describe_cycle(process: Process, keeper: Keeper, maker: RepeatedCall | None
 
 
 def _fixes_for_garbage(process: Process, keeper: Keeper, maker: RepeatedCall | None) -> list[Fix]:
+    """Offer a way to avoid the cycle, and `gc.collect()` unless the job already calls it."""
     collect_call = remedies.find_gc_call(process)
     avoid: Fix
     if keeper.link == "exception":
@@ -197,9 +200,11 @@ _IN_USE_SHARE = 0.5
 
 @rule(
     Kind.OUTLIVES_DEL,
-    "You deleted an array, and something else still refers to it. For a dataset, the stage's"
-    " finding says who.",
-    "Delete that too.",
+    cause=(
+        "You deleted an array, and something else still refers to it. For a dataset, the stage's"
+        " finding says who."
+    ),
+    fix="Delete that too.",
 )
 def outlives_del(case: Case) -> Explanation | None:
     line = case.account.line
@@ -260,8 +265,8 @@ def _describe_failed_del(
 
 @rule(
     Kind.NOTEBOOK_OUTPUT,
-    "IPython's `Out` keeps the value of a cell's last line, and nothing else does.",
-    "End the cell with something small; `%reset -f out`.",
+    cause="IPython's `Out` keeps the value of a cell's last line, and nothing else does.",
+    fix="End the cell with something small; `%reset -f out`.",
 )
 def notebook_output(case: Case) -> Explanation | None:
     line = case.account.line

@@ -30,8 +30,8 @@ _FEWEST_OPTIONS = 2  # With fewer settings left to try, the last resort is offer
 
 @rule(
     Kind.BFC_POOL,
-    "Freed memory that TensorFlow's memory pool keeps.",
-    "The setting that the report names.",
+    cause="Freed memory that TensorFlow's memory pool keeps.",
+    fix="The setting that the report names.",
 )
 def bfc_pool(case: Case) -> Explanation | None:
     if _allocator_kind(case) is not Kind.BFC_POOL:
@@ -50,8 +50,8 @@ def bfc_pool(case: Case) -> Explanation | None:
 
 @rule(
     Kind.GLIBC_ARENAS,
-    "Freed memory that glibc's malloc keeps.",
-    "The setting that the report names.",
+    cause="Freed memory that glibc's malloc keeps.",
+    fix="The setting that the report names.",
 )
 def glibc_arenas(case: Case) -> Explanation | None:
     if _allocator_kind(case) is not Kind.GLIBC_ARENAS:
@@ -64,7 +64,9 @@ def glibc_arenas(case: Case) -> Explanation | None:
 
 
 @rule(
-    Kind.TCMALLOC_CACHE, "Freed memory that tcmalloc keeps.", "The setting that the report names."
+    Kind.TCMALLOC_CACHE,
+    cause="Freed memory that tcmalloc keeps.",
+    fix="The setting that the report names.",
 )
 def tcmalloc_cache(case: Case) -> Explanation | None:
     if _allocator_kind(case) is not Kind.TCMALLOC_CACHE:
@@ -75,7 +77,9 @@ def tcmalloc_cache(case: Case) -> Explanation | None:
 
 
 @rule(
-    Kind.JEMALLOC_CACHE, "Freed memory that jemalloc keeps.", "The setting that the report names."
+    Kind.JEMALLOC_CACHE,
+    cause="Freed memory that jemalloc keeps.",
+    fix="The setting that the report names.",
 )
 def jemalloc_cache(case: Case) -> Explanation | None:
     if _allocator_kind(case) is not Kind.JEMALLOC_CACHE:
@@ -145,14 +149,18 @@ def _allocator_kind(case: Case) -> Kind | None:
 # The pools of a GPU and of pinned host memory
 
 
-@rule(None, "It is the index of a GPU's pool, which TensorFlow keeps in RAM.")
+@rule(None, cause="It is the index of a GPU's pool, which TensorFlow keeps in RAM.")
 def pool_index(case: Case) -> Explanation | None:
     if case.account.holder is not Holder.POOL_INDEX:
         return None
     return Explanation(Strength.PURPOSE)
 
 
-@rule(Kind.GPU_POOL, "A GPU's pool is mostly idle after an earlier peak.", "Lower that peak.")
+@rule(
+    Kind.GPU_POOL,
+    cause="A GPU's pool is mostly idle after an earlier peak.",
+    fix="Lower that peak.",
+)
 def gpu_pool(case: Case) -> Explanation | None:
     pool = case.account.space.pool
     if pool is None or case.account.holder is not Holder.FREE_POOL:
@@ -194,8 +202,8 @@ def _grew_for_workspace(pool: DevicePool, process: Process) -> bool:
 
 @rule(
     Kind.PINNED_POOL,
-    "The pool of pinned host memory is mostly idle after an earlier peak.",
-    "Send the GPU less at a time.",
+    cause="The pool of pinned host memory is mostly idle after an earlier peak.",
+    fix="Send the GPU less at a time.",
 )
 def pinned_pool(case: Case) -> Explanation | None:
     if case.account.holder is not Holder.FREE_PINNED:

@@ -33,14 +33,17 @@ def _is_unreferenced(case: Case, line: LineUsage) -> bool:
     return line.id in heap.searched and not is_kept and case.outlasts_the_job
 
 
-@rule(Kind.NATIVE_LEAK, "Native code allocates memory that no Python object refers to.", "Free it.")
+@rule(
+    Kind.NATIVE_LEAK,
+    cause="Native code allocates memory that no Python object refers to.",
+    fix="Free it.",
+)
 def native_leak(case: Case) -> Explanation | None:
     line = case.account.line
-    if (
-        not (line and case.shape.growth and _is_unreferenced(case, line))
-        or case.allocated_by_tensorflow
-    ):
+    if not (line and case.shape.growth and _is_unreferenced(case, line)):
         return None
+    if case.allocated_by_tensorflow:
+        return None  # `inside_tensorflow` explains that
     fix = Advice(
         "Call the matching free, close or release for what this line returns, in a `finally`"
         " block. If there is none, the leak is in the library that it calls: report it there,"
@@ -57,8 +60,10 @@ def native_leak(case: Case) -> Explanation | None:
 
 @rule(
     Kind.NATIVE_CACHE,
-    "Native code, TensorFlow's or a library's, kept more and more for a line and then stopped.",
-    "Find the cache's setting, or give it fewer distinct inputs.",
+    cause=(
+        "Native code, TensorFlow's or a library's, kept more and more for a line and then stopped."
+    ),
+    fix="Find the cache's setting, or give it fewer distinct inputs.",
 )
 def native_cache(case: Case) -> Explanation | None:
     line = case.account.line
@@ -97,8 +102,8 @@ def native_cache(case: Case) -> Explanation | None:
 
 @rule(
     Kind.LIBRARY_POOL,
-    "A library that maps its own memory, as pyarrow does, uses ever more of it.",
-    "Find which of its objects you keep.",
+    cause="A library that maps its own memory, as pyarrow does, uses ever more of it.",
+    fix="Find which of its objects you keep.",
 )
 def library_pool(case: Case) -> Explanation | None:
     library, phase = case.account.library, case.shape.phase
@@ -127,8 +132,8 @@ def library_pool(case: Case) -> Explanation | None:
 
 @rule(
     Kind.SHARED_SEGMENTS,
-    "Blocks of shared memory are closed and never unlinked, so they stay in `/dev/shm`.",
-    "`unlink()` each.",
+    cause="Blocks of shared memory are closed and never unlinked, so they stay in `/dev/shm`.",
+    fix="`unlink()` each.",
 )
 def shared_segments(case: Case) -> Explanation | None:
     line = case.account.line

@@ -27,7 +27,10 @@ _NEW_MAPPINGS_SHARE = 0.25
 _REMAINDERS = (Holder.UNEXPLAINED, Holder.OTHER_LINES, Holder.OTHER_STAGES)
 
 
-@rule(None, "It is a small part of other growth: headers, rounding and the ledger's own records.")
+@rule(
+    None,
+    cause="It is a small part of other growth: headers, rounding and the ledger's own records.",
+)
 def bookkeeping(case: Case) -> Explanation | None:
     shape = case.shape
     if case.account.holder not in _REMAINDERS or not shape.has_risen or not shape.phase:
@@ -43,7 +46,7 @@ def bookkeeping(case: Case) -> Explanation | None:
     return None
 
 
-@rule(None, "Pages that were reserved earlier are being touched, and their owner is unknown.")
+@rule(None, cause="Pages that were reserved earlier are being touched, and their owner is unknown.")
 def reserved_earlier(case: Case) -> Explanation | None:
     shape, timeline = case.shape, case.process.timeline
     if case.account.holder is not Holder.UNEXPLAINED or not shape.has_risen or case.on_gpu:
@@ -68,7 +71,7 @@ def _is_in_old_mappings(case: Case) -> bool:
     return new_share is not None and new_share < _NEW_MAPPINGS_SHARE
 
 
-@rule(None, "Shared memory that no line mapped is being touched.")
+@rule(None, cause="Shared memory that no line mapped is being touched.")
 def shared_pages(case: Case) -> Explanation | None:
     if case.account.holder is not Holder.SHARED or not case.shape.has_risen:
         return None
@@ -79,7 +82,11 @@ def shared_pages(case: Case) -> Explanation | None:
     return Explanation(Strength.BY_ELIMINATION, doubt=doubt)
 
 
-@rule(Kind.PROCESS_GROWTH, "`tfleak attach` saw memory grow.", "`tfleak run` names the cause.")
+@rule(
+    Kind.PROCESS_GROWTH,
+    cause="`tfleak attach` saw memory grow.",
+    fix="`tfleak run` names the cause.",
+)
 def process_growth(case: Case) -> Explanation | None:
     is_growth = case.shape.has_risen and case.shape.form is not Form.SAWTOOTH
     if case.process.has_agent or case.account.holder is not Holder.UNEXPLAINED:
@@ -113,7 +120,10 @@ def process_growth(case: Case) -> Explanation | None:
 # Growth that only the ledger, or Linux's counters, could tell from a leak
 
 
-@rule(None, "Without `/proc`, resident memory grows with no keeper found. That is `inconclusive`.")
+@rule(
+    None,
+    cause="Without `/proc`, resident memory grows with no keeper found. That is `inconclusive`.",
+)
 def resident_only(case: Case) -> Explanation | None:
     if not (case.process.timeline.has_only_rss and _grows_with_no_keeper(case)):
         return None
@@ -126,8 +136,10 @@ def resident_only(case: Case) -> Explanation | None:
 
 @rule(
     None,
-    "Without the ledger, Python objects that your variables do not lead to pile up, and the"
-    " collector has not run. That is `inconclusive`.",
+    cause=(
+        "Without the ledger, Python objects that your variables do not lead to pile up, and the"
+        " collector has not run. That is `inconclusive`."
+    ),
 )
 def perhaps_garbage(case: Case) -> Explanation | None:
     if not (_grows_with_no_keeper(case) and _is_made_of_python_objects(case)):
@@ -176,8 +188,8 @@ def _describe_growth(case: Case) -> str:
 
 @rule(
     Kind.CHILDREN_PILE_UP,
-    "Child processes are started and never end.",
-    "Join each child; or one pool.",
+    cause="Child processes are started and never end.",
+    fix="Join each child; or one pool.",
 )
 def children_pile_up(case: Case) -> Explanation | None:
     is_steady_worker = case.account.is_worker and not case.shape.growth
@@ -216,8 +228,10 @@ def children_pile_up(case: Case) -> Explanation | None:
 
 @rule(
     Kind.CHILD_PROCESSES,
-    "Children grow by `--min-retained` or more together, and no line of theirs accounts for it.",
-    "Give them NumPy arrays; try without workers.",
+    cause=(
+        "Children grow by `--min-retained` or more together, and no line of theirs accounts for it."
+    ),
+    fix="Give them NumPy arrays; try without workers.",
 )
 def child_processes(case: Case) -> Explanation | None:
     if case.account.holder is not Holder.CHILDREN or not case.shape.growth:
@@ -251,7 +265,7 @@ def child_processes(case: Case) -> Explanation | None:
 _INTERVALS = 5  # A rise is measured over this many intervals.
 
 
-@rule(None, "It takes the place of memory from before `attach --inject`, which no line has.")
+@rule(None, cause="It takes the place of memory from before `attach --inject`, which no line has.")
 def replaces_older(case: Case) -> Explanation | None:
     """Recognise new memory that only replaces memory from before the injection.
 

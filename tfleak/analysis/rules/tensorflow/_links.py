@@ -1,4 +1,7 @@
-"""Helpers that link an account to what a repeated call leaves behind in TensorFlow."""
+"""Helpers that link an account to what a repeated call leaves behind in TensorFlow.
+
+A "link" is evidence that a call is behind an account's growth, such as being on the same line.
+"""
 
 from collections.abc import Sequence
 
@@ -6,12 +9,13 @@ from tfleak.analysis.model.activities import RepeatedCall
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import Case, Strength
 from tfleak.recording.events import Keeper
+from tfleak.recording.events.kinds import ActivityKind
 from tfleak.recording.events.surveys import XLA
 from tfleak.report import Kind
 
 # Repeated calls
 
-KERAS_RUNS = ("fit", "evaluate", "predict")
+KERAS_RUNS: tuple[ActivityKind, ...] = ("fit", "evaluate", "predict")
 # Each new model brings traces, graph ops and Keras calls of its own, which are no separate fault.
 SIDE_EFFECTS_OF_MODELS = (
     Kind.COMPILE_IN_LOOP,
@@ -42,7 +46,7 @@ def link_strength(
     return None
 
 
-def is_side_effect_of(case: Case, repeated: RepeatedCall, *kinds: str) -> bool:
+def is_side_effect_of(case: Case, repeated: RepeatedCall, *kinds: ActivityKind) -> bool:
     """Return whether the call is a side effect of a call of these kinds on the same line."""
     return any(other.place == repeated.place for other in case.repeated(*kinds))
 

@@ -34,12 +34,14 @@ _MADE_BY_OPS = {
     ("VarHandleOp", "VariableV"): Hoisted.VARIABLES,
     ("Assign",): Hoisted.ASSIGN_OP,
 }
+# A sentence lists no more op types, or lines, than this.
+_MOST_LISTED = 4
 
 
 @rule(
     Kind.GRAPH_GROWTH,
-    "TF1: ops, constants or savers are added in the loop. The report lists their types.",
-    "Build them once; `graph.finalize()`.",
+    cause="TF1: ops, constants or savers are added in the loop. The report lists their types.",
+    fix="Build them once; `graph.finalize()`.",
 )
 def graph_growth(case: Case) -> Explanation | None:
     adding = [
@@ -73,7 +75,7 @@ def _describe_graph_growth(adding: Sequence[RepeatedCall], footprint: Footprint)
     for repeated in same_line:
         op_counts += Counter(repeated.ops)
     total = sum(repeated.count for repeated in same_line)
-    commonest = dict(op_counts.most_common(4))
+    commonest = dict(op_counts.most_common(_MOST_LISTED))
     listed = ", ".join(f"{count:,} `{name}`" for name, count in commonest.items())
     about_constants = ""
     if "Const" in commonest:
@@ -85,7 +87,7 @@ def _describe_graph_growth(adding: Sequence[RepeatedCall], footprint: Footprint)
         dict.fromkeys(process.locations.line(repeated.frame) for repeated in elsewhere)
     )
     if other_lines:
-        evidence.append(f"Ops are also added at {', '.join(other_lines[:4])}.")
+        evidence.append(f"Ops are also added at {', '.join(other_lines[:_MOST_LISTED])}.")
     nodes = process.timeline.graph_nodes
     evidence.append(
         f"Graph: {nodes[0]:,} -> {max(nodes):,} nodes. A graph never drops a node, so `del` and "
@@ -119,7 +121,7 @@ def _what_ops_make(op_types: Collection[str]) -> Hoisted:
 # Sessions, or partial runs within one, that are begun and never finished
 
 
-@rule(Kind.OPEN_SESSIONS, "TF1: sessions are opened and never closed.", "Close each.")
+@rule(Kind.OPEN_SESSIONS, cause="TF1: sessions are opened and never closed.", fix="Close each.")
 def open_sessions(case: Case) -> Explanation | None:
     sessions = case.repeated("session")
     opened = next((session for session in sessions if case.keeps_pace(session.alive)), None)
@@ -150,7 +152,11 @@ def open_sessions(case: Case) -> Explanation | None:
     return Explanation(Strength.COUNTED, describe, group_keys=[SAME_KIND])
 
 
-@rule(Kind.OPEN_PARTIAL_RUNS, "TF1: partial runs are begun and never finished.", "Finish each.")
+@rule(
+    Kind.OPEN_PARTIAL_RUNS,
+    cause="TF1: partial runs are begun and never finished.",
+    fix="Finish each.",
+)
 def open_partial_runs(case: Case) -> Explanation | None:
     begun = case.repeated("partial-run")
     if not begun or not (case.has_tensors or case.covers_all_lines):

@@ -52,9 +52,11 @@ _RESET_MODEL = Advice(
 
 @rule(
     Kind.KERAS_MODELS,
-    "A Keras model is built or loaded in the loop.",
-    "Keep scores, not models, or give each a process. Reusing one changes results unless its"
-    " optimizer is reset too.",
+    cause="A Keras model is built or loaded in the loop.",
+    fix=(
+        "Keep scores, not models, or give each a process. Reusing one changes results unless its"
+        " optimizer is reset too."
+    ),
     supersedes=SIDE_EFFECTS_OF_MODELS,
 )
 def keras_models(case: Case) -> Explanation | None:
@@ -135,8 +137,8 @@ def _fixes_for_dropped_models(
 
 @rule(
     Kind.SAVED_MODELS,
-    "A SavedModel is loaded in the loop.",
-    "Load it once.",
+    cause="A SavedModel is loaded in the loop.",
+    fix="Load it once.",
     supersedes=SIDE_EFFECTS_OF_MODELS,
 )
 def saved_models(case: Case) -> Explanation | None:
@@ -197,8 +199,8 @@ def _describe_saved_models(
 
 @rule(
     Kind.COMPILE_IN_LOOP,
-    "One Keras model is compiled again in the loop, by you or by a library.",
-    "Compile once. That changes results if each round needs a fresh optimizer.",
+    cause="One Keras model is compiled again in the loop, by you or by a library.",
+    fix="Compile once. That changes results if each round needs a fresh optimizer.",
     supersedes=[Kind.GRADIENT_REGISTRY],
 )
 def compile_in_loop(case: Case) -> Explanation | None:
@@ -257,8 +259,8 @@ _FIXES_BY_METHOD = {
 
 @rule(
     Kind.KERAS_CALL_IN_LOOP,
-    "Each `fit`, `evaluate` or `predict` leaves something behind.",
-    "One call, or the `_on_batch` methods. For `fit`, that can change results.",
+    cause="Each `fit`, `evaluate` or `predict` leaves something behind.",
+    fix="One call, or the `_on_batch` methods. For `fit`, that can change results.",
 )
 def keras_call_in_loop(case: Case) -> Explanation | None:
     runs, line = case.repeated(*KERAS_RUNS), case.account.line
@@ -279,7 +281,7 @@ def keras_call_in_loop(case: Case) -> Explanation | None:
     return Explanation(strength, partial(_describe_keras_call, runs[0]), group_keys=[SAME_KIND])
 
 
-@rule(None, "A Keras `predict` outside any loop collects its results.")
+@rule(None, cause="A Keras `predict` outside any loop collects its results.")
 def predictions(case: Case) -> Explanation | None:
     phase, line = case.shape.phase, case.account.line
     if not (phase and phase.code and phase.kind == "predict"):

@@ -20,6 +20,7 @@ from tfleak.analysis.rules.rule import (
 from tfleak.analysis.rules.tensorflow._links import KERNELS, ONEDNN, grows_in, has_known_cache
 from tfleak.analysis.rules.unexplained import describe_other_growth
 from tfleak.recording.events import Keeper
+from tfleak.recording.events.kinds import ActivityKind
 from tfleak.recording.events.surveys import XLA
 from tfleak.report import Kind
 from tfleak.report.fix_wording import PADDING
@@ -35,13 +36,15 @@ from tfleak.report.fixes import (
 )
 from tfleak.report.words import size
 
+_MOST_OTHER_LINES = 3  # that one sentence lists
+
 # Eager ops whose attributes are new each time, so that each gets a kernel of its own
 
 
 @rule(
     Kind.KERNEL_CACHE,
-    "An eager op has a new attribute, such as a seed, on every call.",
-    "`tf.random.Generator`, which changes results, or tensors as arguments.",
+    cause="An eager op has a new attribute, such as a seed, on every call.",
+    fix="`tf.random.Generator`, which changes results, or tensors as arguments.",
 )
 def kernel_cache(case: Case) -> Explanation | None:
     line, policy = case.account.line, case.policy
@@ -66,9 +69,9 @@ def _describe_kernel_cache(footprint: Footprint) -> Description:
             f" It has added at least {kernels:,}, of about {size(footprint.held / kernels)} each."
         )
     evidence = [why]
-    places = list(dict.fromkeys(process.locations.of_call(line.call) for line in lines))
-    if len(places) > 1:
-        evidence.append(f"The same happens at {', '.join(places[1:4])}.")
+    _, *others = dict.fromkeys(process.locations.of_call(line.call) for line in lines)
+    if others:
+        evidence.append(f"The same happens at {', '.join(others[:_MOST_OTHER_LINES])}.")
     return Description(
         summary="TensorFlow caches a new kernel for this op on every call",
         evidence=evidence + remedies.describe_useless_calls(process),
@@ -106,8 +109,8 @@ _PAD_INPUTS = Advice(
 
 @rule(
     Kind.XLA_SHAPES,
-    "XLA compiles a function again for each new shape, even with an `input_signature`.",
-    "Turn XLA off. Padding to a few shapes changes results unless it is masked.",
+    cause="XLA compiles a function again for each new shape, even with an `input_signature`.",
+    fix="Turn XLA off. Padding to a few shapes changes results unless it is masked.",
 )
 def xla_shapes(case: Case) -> Explanation | None:
     return _explain_shape_cache(case, XLA, _describe_xla)
@@ -115,8 +118,8 @@ def xla_shapes(case: Case) -> Explanation | None:
 
 @rule(
     Kind.ONEDNN_CACHE,
-    "oneDNN keeps a prepared CPU kernel for each new shape.",
-    "`TF_ENABLE_ONEDNN_OPTS=0`. Padding to a few shapes changes results unless it is masked.",
+    cause="oneDNN keeps a prepared CPU kernel for each new shape.",
+    fix="`TF_ENABLE_ONEDNN_OPTS=0`. Padding to a few shapes changes results unless it is masked.",
 )
 def onednn_cache(case: Case) -> Explanation | None:
     return _explain_shape_cache(case, ONEDNN, _describe_onednn)
@@ -192,16 +195,18 @@ def _describe_shape_cache(
 
 # Growth with no fault in the script to account for it
 
-_MAY_LEAK = (
+_MAY_LEAK: tuple[ActivityKind, ...] = (
     "trace", "graph-op", "model", "compile", "table", "saved-model", "session", "py_function",
 )  # fmt: skip
 
 
 @rule(
     Kind.INSIDE_TENSORFLOW,
-    "TensorFlow's own code grows. No other cause applies, and a search of the whole heap found"
-    " no keeper of yours.",
-    "Upgrade, or file the report upstream.",
+    cause=(
+        "TensorFlow's own code grows. No other cause applies, and a search of the whole heap found"
+        " no keeper of yours."
+    ),
+    fix="Upgrade, or file the report upstream.",
 )
 def inside_tensorflow(case: Case) -> Explanation | None:
     heap, line = case.process.heap, case.account.line

@@ -42,7 +42,9 @@ _ALIVE_SHARE = 0.5
 
 
 @rule(
-    Kind.FUNCTION_REBUILT, "A `tf.function` or `Dataset.map` is made in the loop.", "Make it once."
+    Kind.FUNCTION_REBUILT,
+    cause="A `tf.function` or `Dataset.map` is made in the loop.",
+    fix="Make it once.",
 )
 def function_rebuilt(case: Case) -> Explanation | None:
     rebuilt = [
@@ -58,11 +60,10 @@ def function_rebuilt(case: Case) -> Explanation | None:
     strength = link_strength(case, rebuilt, keeper)
     repeated_calls = traces_of_own_function(case, rebuilt) or rebuilt[:1]
     traces = repeated_calls[0].traces
-    # A dataset's iterator compiles the function again, on another line.
-    is_linked = (
-        strength is Strength.OWN_CALL or case.covers_all_lines or (traces and traces.for_dataset)
-    )
-    if not (strength and is_linked):
+    # The account must be on the function's own line, with two exceptions. Lines may not have been
+    # measured, and a dataset's iterator compiles the function again on another line.
+    may_be_on_any_line = case.covers_all_lines or (traces and traces.for_dataset)
+    if not strength or not (strength is Strength.OWN_CALL or may_be_on_any_line):
         return None
     return Explanation(
         strength,
@@ -128,8 +129,10 @@ _SILU = ("swish", "swish_impl", "silu")
 
 @rule(
     Kind.GRADIENT_REGISTRY,
-    "Each graph that the loop traces has a `tf.custom_gradient`, whose registration keeps it.",
-    "Trace once, or do without it.",
+    cause=(
+        "Each graph that the loop traces has a `tf.custom_gradient`, whose registration keeps it."
+    ),
+    fix="Trace once, or do without it.",
 )
 def gradient_registry(case: Case) -> Explanation | None:
     registration = find_registration(case)
@@ -178,8 +181,8 @@ _REGISTRARS = ("py_function", "numpy_function", "py_func", "eager_py_func")
 
 @rule(
     Kind.PY_FUNCTION_REBUILT,
-    "`from_generator` or `py_function` is registered anew in the loop.",
-    "Register it once.",
+    cause="`from_generator` or `py_function` is registered anew in the loop.",
+    fix="Register it once.",
 )
 def py_function_rebuilt(case: Case) -> Explanation | None:
     accumulating = [
@@ -199,9 +202,9 @@ def py_function_rebuilt(case: Case) -> Explanation | None:
 
 
 def _find_closed_over_keeper(case: Case, registered: RepeatedCall) -> Keeper | None:
-    """Return the keeper through which the registered functions hold the most of the account.
+    """Return the line's largest keeper among those that the registered functions may lead to.
 
-    What the functions close over is allocated elsewhere, and is found in TensorFlow's globals.
+    What such a function refers to is allocated on another line than the one that registers it.
     """
     line = case.account.line
     if not line:
@@ -209,8 +212,12 @@ def _find_closed_over_keeper(case: Case, registered: RepeatedCall) -> Keeper | N
     candidates = []
     for history in case.process.heap.by_line.get(line.id, ()):
         keeper = history.keeper
+        # A survey can reach that memory in three ways: from TensorFlow's own globals, from the
+        # registered function, or from a variable that some function has bound.
+        is_in_a_library = not history.is_user_owned
         is_registered = registered.activity.id in keeper.subjects
-        if not history.is_user_owned or is_registered or keeper.reference.scope in _FUNCTION_SCOPES:
+        is_bound_to_a_function = keeper.reference.scope in _FUNCTION_SCOPES
+        if is_in_a_library or is_registered or is_bound_to_a_function:
             candidates.append(keeper)
     return max(candidates, key=lambda keeper: bytes_from(keeper, line), default=None)
 

@@ -18,13 +18,14 @@ from tfleak.analysis.rules.rule import (
 )
 from tfleak.analysis.rules.tensorflow._links import RESOURCES, TABLES, grows_in, link_strength
 from tfleak.recording.events import Frame, OpenTape
+from tfleak.recording.events.kinds import ActivityKind
 from tfleak.report import Kind
 from tfleak.report.fixes import Advice, Effect, Fix, Hoist, Hoisted, SetArgument
 from tfleak.report.words import size
 
 # Queues and lookup tables that fill up
 
-_FIXES_BY_CALL = {
+_FIXES_BY_CALL: dict[ActivityKind, Advice] = {
     "enqueue": Advice(
         "Dequeue as much as you enqueue. If another thread dequeues, give the queue a small"
         " capacity: `enqueue` then waits for room."
@@ -35,8 +36,8 @@ _FIXES_BY_CALL = {
 
 @rule(
     Kind.GROWING_RESOURCE,
-    "More is put into a `tf.queue` or a mutable lookup table than is taken out.",
-    "Dequeue or remove it.",
+    cause="More is put into a `tf.queue` or a mutable lookup table than is taken out.",
+    fix="Dequeue or remove it.",
 )
 def growing_resource(case: Case) -> Explanation | None:
     filling = case.repeated(*_FIXES_BY_CALL)
@@ -79,8 +80,8 @@ def growing_resource(case: Case) -> Explanation | None:
 
 @rule(
     Kind.NAMED_RESOURCES,
-    "A lookup table, or another resource with a name, is made in the loop.",
-    "Make it once, or anonymous.",
+    cause="A lookup table, or another resource with a name, is made in the loop.",
+    fix="Make it once, or anonymous.",
 )
 def named_resources(case: Case) -> Explanation | None:
     if case.process.graph_grows or case.repeated("saved-model"):
@@ -153,7 +154,9 @@ def _describe_other_resources(footprint: Footprint) -> Description:
 _OPEN_SHARE = 0.5
 
 
-@rule(Kind.OPEN_TAPE, "A `GradientTape` records the whole loop.", "One tape for each step.")
+@rule(
+    Kind.OPEN_TAPE, cause="A `GradientTape` records the whole loop.", fix="One tape for each step."
+)
 def open_tape(case: Case) -> Explanation | None:
     shape, timeline = case.shape, case.process.timeline
     if not shape.has_risen or case.account.is_worker:

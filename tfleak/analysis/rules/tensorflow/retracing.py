@@ -34,13 +34,16 @@ _CHANGES = {
     "length": "is a Python list or dict, and each new length needs a new trace",
     "object": "is a new Python object each time, and each object needs a new trace",
 }
+_MOST_ARGUMENTS_NAMED = 3  # so that the finding fits on one screen
 
 
 @rule(
     Kind.RETRACING,
-    "An argument of a `tf.function` is a new number, shape or object each time. The report"
-    " names it.",
-    "Pass a tensor; set an `input_signature`.",
+    cause=(
+        "An argument of a `tf.function` is a new number, shape or object each time. The report"
+        " names it."
+    ),
+    fix="Pass a tensor; set an `input_signature`.",
 )
 def retracing(case: Case) -> Explanation | None:
     retraced = [
@@ -88,7 +91,8 @@ def _describe_retracing(
     assert first.traces
     arguments = sorted(first.traces.arguments, key=lambda argument: -argument.changes)
     min_changes = _FREQUENT_CHANGE_SHARE * (arguments[0].changes if arguments else 0)
-    arguments = [argument for argument in arguments if argument.changes > min_changes][:3]
+    arguments = [argument for argument in arguments if argument.changes > min_changes]
+    arguments = arguments[:_MOST_ARGUMENTS_NAMED]
     name = first.traces.function if first.traces.defined else first.activity.name
     # Two arguments of a library's function can have the same fixes.
     per_argument = [
@@ -125,8 +129,8 @@ def _describe_change(repeated: RepeatedCall, argument: Argument) -> str:
 
 @rule(
     Kind.TRACED_SHAPES,
-    "One trace for each of a limited set of shapes or values.",
-    "Set an `input_signature`, or pass a tensor.",
+    cause="One trace for each of a limited set of shapes or values.",
+    fix="Set an `input_signature`, or pass a tensor.",
 )
 def traced_shapes(case: Case) -> Explanation | None:
     if case.shape.growth or not case.allocated_by_tensorflow or case.has_tensors:

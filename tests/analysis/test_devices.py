@@ -137,3 +137,14 @@ def test_a_peak_that_may_be_optional_workspace_does_not_rule_out_a_smaller_gpu(
     recording = job.recording()
     recording.launch.given_gpu_limit_bytes = 4 * GIB
     assert diagnose(recording).forecast.fits is fits
+
+
+def test_without_a_pool_each_step_has_nvmls_first_reading():
+    job = on_gpus("A")
+    for _ in range(10):
+        job.step()
+        job.outside.append(GpuSample(job.time, job.steps, 0, GIB, GIB))
+        job.outside.append(GpuSample(job.time + 0.05, job.steps, 0, 2 * GIB, 2 * GIB))
+    [gpu] = job.report().gpus
+    assert [point.process_bytes for point in gpu.steps] == [GIB] * 10
+    assert gpu.peak_process_bytes == 2 * GIB

@@ -126,3 +126,26 @@ def test_a_very_long_pipeline_is_laid_out():
     row = report.stages[0]
     report = replace(report, stages=[replace(row, id=n, inputs=[n - 1]) for n in range(3000)])
     assert [len(diagram.nodes) for diagram in diagrams(report)] == [3000]
+
+
+def test_a_history_that_starts_far_above_step_0_is_drawn_like_any_other():
+    def positions(first_step):
+        report = sample("leak")
+        steps = [first_step + step for step in report.history.steps]
+        steps[-5:] = [steps[-1]] * 5  # the job's exit, which gets a margin
+        plot = plots(replace(report, history=replace(report.history, steps=steps)))[0]
+        return [x - first_step for x in plot.xs]
+
+    assert positions(100_000) == pytest.approx(positions(1))
+
+
+def test_such_a_history_keeps_its_ticks_beside_a_forecast():
+    job = Job()
+    line = job.line(7)
+    for step in range(100):
+        job.step(holding={line: 2 * step})
+    report = job.report(end="limit")
+    assert report.forecast.ahead
+    steps = [100_000 + step for step in report.history.steps]
+    plot = plots(replace(report, history=replace(report.history, steps=steps)))[0]
+    assert any(x < plot.xs[-1] for x, _ in plot.x_ticks)

@@ -19,6 +19,7 @@ _MAX_LIMIT_RATIO = 1.7  # drawing a limit further above the data than this would
 # The width for the time before the first step, and after the last, as a fraction of all the steps.
 _MIN_MARGIN = 0.05
 _MAX_MARGIN = 0.2
+_TICKED_FRACTION = 0.9  # of the measured part. A later label would run into the forecast's first
 _MIN_VISIBLE_FRACTION = 0.003  # of the plot's height
 _MIN_SWING_RATIO = 1.25  # of a GPU's live tensors within a step to those between steps
 # From the bottom of the stack. Any other part goes on top.
@@ -169,7 +170,9 @@ def _host_plot(report: Report, history: History) -> Plot:
     if forecast_ticks:
         # The measured part now has half the width. Thin its ticks, and keep them off the boundary.
         stride = 1 + len(ticks) // 4
-        ticks = [(x, label) for x, label in ticks[::stride] if x < 0.9 * xs[-1]]
+        start = history.steps[0] if by_step else history.seconds[0]
+        last_tick = start + _TICKED_FRACTION * (xs[-1] - start)
+        ticks = [(x, label) for x, label in ticks[::stride] if x < last_tick]
         ticks += forecast_ticks
 
     title = "Host memory (RAM)"
@@ -265,7 +268,7 @@ def _margin_width(history: History, step: int) -> float:
     times = [time for sample_step, time in zip(steps, seconds, strict=True) if sample_step == step]
     share = (times[-1] - times[0]) / (seconds[-1] - seconds[0] or 1)
     clamped_share = min(max(share, _MIN_MARGIN), _MAX_MARGIN)
-    return max(clamped_share * steps[-1], 1)
+    return max(clamped_share * (steps[-1] - steps[0]), 1)
 
 
 def _gpu_plot(gpu: GpuRow, history: History | None) -> Plot | None:

@@ -90,7 +90,7 @@ class Phase:
         return next(enough, self.axes[-1])
 
     @property
-    def kind(self) -> PhaseKind | None:
+    def kind(self) -> str | None:
         return self.code.kind if self.code else None
 
     @property
@@ -331,7 +331,7 @@ def _distinct_axes(candidates: Sequence[Axis]) -> list[Axis]:
     return sorted(axes, key=lambda axis: (axis.unit in CLOCKS, axis.repetitions))
 
 
-def _serving_axis(kind: PhaseKind, steps: Axis, span: _Span, policy: Policy) -> Axis:
+def _serving_axis(kind: str, steps: Axis, span: _Span, policy: Policy) -> Axis:
     """Return the axis of a period of serving: calls, or else steps, or else busy seconds."""
     if kind in HANDLED:
         return replace(steps, unit=kind)

@@ -131,16 +131,18 @@ def _chart_points(readings: Sequence[GpuSample], pools: Sequence[_ProcessPool]) 
 
 
 def _step_times(readings: Sequence[GpuSample], pools: Sequence[_ProcessPool]) -> dict[int, float]:
-    """Map each step to when the agent first sampled it, or else to when NVML was read in it."""
-    if not pools:
-        return {reading.steps: reading.time for reading in readings}
-    process = pools[0].process
-    counter = process.counters.steps
-    if not counter.series[-1]:  # a plain loop has iterations, and no steps
-        counter = process.counters.outer_iterations
+    """Map each step to the time of the agent's first sample in it, or else of NVML's first."""
+    if pools:
+        process = pools[0].process
+        counter = process.counters.steps
+        if not counter.series[-1]:  # a plain loop has iterations, and no steps
+            counter = process.counters.outer_iterations
+        moments = list(zip(counter.series, process.timeline.times, strict=True))
+    else:
+        moments = [(reading.steps, reading.time) for reading in readings]
     times: dict[int, float] = {}
-    for count, time in zip(counter.series, process.timeline.times, strict=True):
-        times.setdefault(count, time)
+    for step, time in moments:
+        times.setdefault(step, time)
     return times
 
 

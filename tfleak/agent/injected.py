@@ -19,11 +19,14 @@ from tfleak.recording.status_file import ATTACH_REQUEST, ATTACHED
 from tfleak.recording.writer import now
 
 _POLL_SECONDS = 0.1
+_START_TIME_FIELD = 19  # the position of `starttime` in the result of `_stat_fields`
 
 _agents: list[_InjectedAgent] = []
 
 
 class _InjectedAgent:
+    """Runs a temporary watch, and polls to see whether tfleak still wants it."""
+
     def __init__(self, recording: str, supervisor: int, min_retained: int) -> None:
         self._recording = recording
         self._supervisor = supervisor
@@ -59,9 +62,11 @@ class _InjectedAgent:
         return _POLL_SECONDS
 
     def _record_rewritten_files(self) -> None:
+        """Record what the job runs of each source file that has changed since it started."""
         names = [name for name in list(sys.modules) if is_users_module(name)]
         namespaces = (module_globals(sys.modules.get(name)) for name in names)
         rewritten = edits.written_since(_process_start_time(), namespaces)
+        # `frames.describe` then quotes no line from these files.
         frames.rewritten_files.update(loaded.file for loaded in rewritten)
         self._block.journal.write(*rewritten)
 
@@ -87,6 +92,7 @@ def start(recording: str, supervisor: int, min_retained: int, collector_count: i
     with gil.already_held():
         atexit.register(_ExitHandler())
         if _is_requested(recording, supervisor):  # tfleak may have given up waiting
+            # `threads` took the thread that imported it for the main one, but that was this one.
             threads.MAIN_THREAD = list(sys._current_frames())[-1]  # the oldest is listed last
             _InjectedAgent(recording, supervisor, min_retained)
 
@@ -114,7 +120,7 @@ def _stat_fields(pid: int) -> list[bytes]:
 
 
 def _process_start_time() -> float:
-    ticks_after_boot = int(_stat_fields(os.getpid())[19]) + 1  # `starttime`, rounded up
+    ticks_after_boot = int(_stat_fields(os.getpid())[_START_TIME_FIELD]) + 1  # rounded up
     boot_time = now() - float(files.read("/proc/uptime").split()[0])
     return boot_time + ticks_after_boot / os.sysconf("SC_CLK_TCK")
 

@@ -41,6 +41,8 @@ _ROLES = ("chief", "master", "worker", "ps", "evaluator")
 
 
 class Rank(NamedTuple):
+    """A process's place among the `size` processes of a distributed job."""
+
     number: int
     size: int
     job: str  # the same for all ranks of one launch; empty if the launcher does not say

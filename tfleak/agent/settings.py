@@ -13,6 +13,8 @@ _BOOT_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__spec__.origin or "
 
 
 class Settings(NamedTuple):
+    """What the agent has been asked to do. It travels as JSON, in an environment variable."""
+
     recording: str  # the folder to write to
     ledger: bool = True
     max_steps: int | None = None

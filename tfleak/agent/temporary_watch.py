@@ -95,6 +95,7 @@ class TemporaryWatch:
                 self.journal.write(last)
 
     def _start(self, given: settings.Settings) -> None:
+        """Load the ledger and install the hooks, registering how to undo each."""
         files.forget()  # a notebook's user edits files while the process lives
         self.journal = journal = Journal(given.recording)
         self._undo.callback(journal.close)

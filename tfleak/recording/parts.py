@@ -15,6 +15,18 @@ _PART = re.compile(r"(.*)\.(\d{1,9})\.part")
 _THINNED = b'{"event":"Thinned"'
 
 
+def stem_of(folder: str, role: str, pid: int, repeat: int) -> str:
+    """Return a stream's path without its suffix. `repeat` tells apart the streams of one pid."""
+    return os.path.join(folder, f"{role}-{pid}-{repeat}")
+
+
+def agent_pid(stem: str) -> int | None:
+    """Return the pid in the stem of an agent's stream, or None for any other stream."""
+    role, _, rest = os.path.basename(stem).partition("-")
+    pid = rest.partition("-")[0]
+    return int(pid) if role == "agent" and pid.isdecimal() else None
+
+
 def part_path(stem: str, number: int) -> str:
     """Return the path of one of a stream's parts. Number 0 is the head."""
     return f"{stem}.{number}.part" if number else stem + STREAM_SUFFIX

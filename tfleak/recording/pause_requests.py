@@ -19,6 +19,8 @@ SIZE = _LAYOUT.size
 
 
 class PauseRequest(NamedTuple):
+    """The contents of a request file."""
+
     renewals: int  # stops rising if the supervisor dies, and the process then goes on
     in_any_loop: bool = False  # an inner loop's next iteration will do, not only the main loop's
     is_withdrawn: bool = False

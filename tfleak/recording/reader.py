@@ -18,6 +18,8 @@ from tfleak.recording.streams import Recording, Stream
 
 _EVENT_TYPES = {kind.__name__: kind for kind in (*Event.__args__, Snapshot)}  # type: ignore[attr-defined]
 _DECODING_ERRORS = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
+_READ_ATTEMPTS = 3
+_LINES_UP_TO_LAUNCH = 4  # it follows Opened, and Thinned if the stream has that
 
 
 class RecordingError(Exception):
@@ -44,7 +46,7 @@ def read_recording(folder: str) -> Recording:
 
 def _read_lines(stem: str) -> list[bytes]:
     """Return a stream's lines. Retry, as the supervisor may thin or drop it during the read."""
-    for _ in range(3):
+    for _ in range(_READ_ATTEMPTS):
         numbers = parts.list_streams(os.path.dirname(stem)).get(stem)
         if numbers is None:
             return []
@@ -85,7 +87,7 @@ def read_launch(folder: str) -> Launch | None:
             if not os.path.basename(stem).startswith("supervisor-"):
                 continue
             with open(parts.part_path(stem, 0), "rb") as file:
-                for line in itertools.islice(file, 4):
+                for line in itertools.islice(file, _LINES_UP_TO_LAUNCH):
                     event = _decode(json.loads(line))
                     if isinstance(event, Launch):
                         return event

@@ -10,12 +10,13 @@ import time
 
 from tfleak.recording.events import FORMAT_VERSION, Event, Opened, Sample, TreeSample
 from tfleak.recording.events.kinds import StreamRole
-from tfleak.recording.parts import STREAM_SUFFIX, part_path
+from tfleak.recording.parts import STREAM_SUFFIX, part_path, stem_of
 from tfleak.recording.private_files import OwnFile
 from tfleak.recording.system_calls import write
 
 PART_BYTES = 128 << 10
-_LONGEST_INTERVAL = 0.4
+_LONGEST_INTERVAL = 0.4  # seconds
+_SAMPLES_PER_RUN = 500  # the interval is the run's length so far, divided by this
 
 _CLOCK_OFFSET = time.time() - time.monotonic()
 _monotonic = time.monotonic  # a job's tests may patch the time module
@@ -31,7 +32,7 @@ def pace(elapsed: float, fastest: float) -> float:
 
     The interval grows with the run, but stays short enough that the last second is never missed.
     """
-    return max(fastest, min(elapsed / 500, _LONGEST_INTERVAL))
+    return max(fastest, min(elapsed / _SAMPLES_PER_RUN, _LONGEST_INTERVAL))
 
 
 def _fields(event: object) -> dict[str, object]:
@@ -56,7 +57,7 @@ class StreamWriter:
     def __init__(self, folder: str, role: StreamRole, began: float | None = None) -> None:
         flags = os.O_APPEND | os.O_CREAT | os.O_EXCL
         for repeat in itertools.count():  # a pid recurs after exec, and on other machines
-            self.stem = os.path.join(folder, f"{role}-{os.getpid()}-{repeat}")
+            self.stem = stem_of(folder, role, os.getpid(), repeat)
             try:
                 self._file = OwnFile(self.stem + STREAM_SUFFIX, flags)
                 break
@@ -67,6 +68,7 @@ class StreamWriter:
         self.write(Opened(FORMAT_VERSION, role, os.getpid(), os.getppid(), began or now()))
 
     def write(self, *events: Event) -> None:
+        """Append events, starting a new part first if this one is full and a sample comes next."""
         if self.error or not events:
             return
         data = encode(*events)

@@ -58,6 +58,7 @@ def add_sizes_to_nodes(recording: Recording) -> None:
 
 
 def _events_with_sizes(stream: Stream, known: dict[str, DataFileSizes]) -> list[Event]:
+    """Return a stream's events, with each list's sizes added to the Node that follows it."""
     events: list[Event] = []
     next_sizes: dict[int, DataFileSizes | None] = {}  # for the next Node that has each id
     file_readers: list[Node] = []

@@ -82,6 +82,7 @@ class SeenLoop:
 
 
 def complete_loops(stream: Stream, sources: Sources) -> None:
+    """Fill in the Loop and Phase events from the source, and `Sample.loops` from the values."""
     seen = seen_loops(stream, sources)
     _complete_phases(stream.all(Phase), list(seen.values()))
     for loop in seen.values():
@@ -135,6 +136,7 @@ def _tables(stream: Stream) -> dict[int | None, ValueTable]:
 def _states_at_samples(
     stream: Stream, seen: dict[int, SeenLoop]
 ) -> Iterator[tuple[Sample, list[tuple[SeenLoop, raw.LoopState, ValueTable]]]]:
+    """Yield each sample that is in a loop, with each running loop, its state and its table."""
     tables = _tables(stream)
     sample = None
     for event in stream.events:

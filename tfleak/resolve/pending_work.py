@@ -34,6 +34,7 @@ class _ReadLoop:
 
 
 def add_pending_work(stream: Stream, sources: Sources) -> None:
+    """Add the Branch events, each Loop's later work, and each sample's `counters`."""
     seen = seen_loops(stream, sources)
     finder = _WorkFinder(sources)
     new_branches = {loop_id: finder.complete(loop) for loop_id, loop in seen.items()}
@@ -148,6 +149,7 @@ class _WorkFinder:
         return events
 
     def _condition(self, comparison: Comparison, loop: SeenLoop, read: _ReadLoop) -> Condition:
+        """Return the Condition for a comparison, which gets an id when it is first met."""
         if comparison not in read.conditions:
             self._condition_count += 1
             condition = Condition(

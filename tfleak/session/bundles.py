@@ -14,12 +14,15 @@ from tfleak.session.errors import Misuse
 
 # This is well below the size that tfleak refuses to open, and can be analysed in seconds.
 _RECORDING_BUDGET = 48_000_000
+_BUDGET_IN_MEMORY = 8 * _RECORDING_BUDGET  # for all ranks, before the packer shrinks them
 _LARGEST_REPORT = 8_000_000
 _SMALLEST_BUDGET = 1_000_000
 
 
 @dataclass(frozen=True)
 class Bundle:
+    """A finished zip, with what to tell the user about its contents."""
+
     zipped: bytes
     sizes: dict[str, int]  # the size of each file in the zip, by name
     no_source: bool
@@ -105,7 +108,7 @@ def _collect_streams(
     The streams of ranks that have findings come first.
     """
     redactor = reports.redactor_for([attempt], no_source)
-    budget_per_rank = 8 * _RECORDING_BUDGET // max(len(folders.ranks_in(attempt)), 1)
+    budget_per_rank = _BUDGET_IN_MEMORY // max(len(folders.ranks_in(attempt)), 1)
     with_findings: list[packing.PackedStream] = []
     without_findings: list[packing.PackedStream] = []
 

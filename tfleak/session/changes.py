@@ -60,6 +60,7 @@ def call_positions(
 
 
 def _call_position(change: Change, folders: Iterable[Path]) -> CallPosition | None:
+    """Locate a change's call in the first of these folders that has it, or return None."""
     # LibCST is slow to import, and most runs try no change.
     from tfleak.source import calls
     from tfleak.source.index import SourceFile

@@ -18,6 +18,8 @@ _FIND_MODULE_CODE = (
 
 @dataclass(frozen=True)
 class Command:
+    """The command line that starts a job."""
+
     words: Sequence[str]
     name: str  # used to name the run's folder
 
@@ -41,6 +43,7 @@ def for_script(script: str, arguments: Sequence[str], python: str | None) -> Com
 
 
 def _for_notebook(notebook: str, arguments: Sequence[str], python: str) -> Command:
+    """Return the command that runs a notebook, once it is known that `python` can."""
     try:
         read_cells(notebook)
     except UnreadableNotebook as reason:

@@ -89,6 +89,7 @@ def of_ended_run(
     gaps = []
 
     def read_and_diagnose(run: Path) -> Diagnosis:
+        """Return a run's own diagnosis, and store the other two and its gap on the way."""
         try:
             recording = read(run, outcome)
         except Misuse as problem:
@@ -198,6 +199,7 @@ def _last_sample_time(recording: Recording) -> float:
 
 
 def redactor_for(attempts: Sequence[Path], no_source: bool) -> Redactor:
+    """Return a redactor that knows the user, the paths and the secrets of every rank."""
     runs = _run_folders(attempts)
     launches: dict[int | None, Launch] = {}
     for position, run in enumerate(runs):

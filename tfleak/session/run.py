@@ -34,6 +34,8 @@ _NODE_NUMBERS = ("SLURM_NODEID", "GROUP_RANK")
 
 @dataclass(frozen=True)
 class Options:
+    """How to run one job. Most fields are options of `tfleak run`."""
+
     output: Path | None = None
     ledger: bool = True
     max_steps: int | None = None
@@ -110,6 +112,7 @@ def _supervise(job: Job, recording: Path, status_line: "StatusLine") -> Outcome:
 def _agent_settings(
     command: Command, options: Options, recording: Path, ledger_error: str | None
 ) -> Settings:
+    """Return the part of the options that the agent needs inside the job."""
     return Settings(
         recording=str(recording),
         ledger=options.ledger,

@@ -1,1 +1,24 @@
-"""Answers questions about the user's source text, with LibCST. It never runs inside the job."""
+"""Answers questions about the user's source text, with LibCST. It never runs inside the job.
+
+The foundations:
+
+    index.py     `SourceFile`, which parses only the statements that are asked for
+    evaluate.py  evaluates an expression against a `ValueTable`, the agent's snapshot of variables
+    calls.py     finds calls and assignments
+
+What a loop will do:
+
+    loops.py       its counter, and the tests that end it
+    branches.py    its costly branches, early exits and later work, from the next four files
+    reachable.py   the statements that it can run, following calls of the user's functions
+    bindings.py    what the names in those statements stand for
+    conditions.py  when each statement runs
+    costs.py       whether it may take much memory
+    keras_fit.py   writes Keras's `fit` as a plain loop, to be read in the same way
+
+What the job does with a container:
+
+    containers.py  where it is added to, read and joined
+    trims.py       the statements that limit its length
+    capacity.py    how many items those allow
+"""

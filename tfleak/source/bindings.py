@@ -42,6 +42,8 @@ class Bindings:
 
 @dataclass(frozen=True, eq=False)
 class Expression:
+    """A node of the user's source, with what its names stand for at that point."""
+
     node: cst.CSTNode
     bindings: Bindings
 

@@ -16,6 +16,8 @@ _DEFINITIONS = (cst.FunctionDef, cst.ClassDef)
 
 @dataclass(frozen=True)
 class NamedCall:
+    """A call of a function or method, known by the last part of its name."""
+
     name: str
     line: int  # on which the name stands
 
@@ -45,7 +47,7 @@ def chains_calling(file: SourceFile, name: str) -> list[CallChain]:
 
 
 def chains_around(file: SourceFile, line: int, name: str) -> list[CallChain]:
-    """Return those that also include this line, shortest first."""
+    """Return the statements and lambdas on this line that call `name`, shortest first."""
     chains = [_chain_of(file, node) for node in file.nodes_at(line, (*_STATEMENTS, cst.Lambda))]
     chains = [chain for chain in chains if chain.lines_of(name) and line <= chain.last_line]
     return sorted(chains, key=lambda chain: chain.last_line - chain.first_line)

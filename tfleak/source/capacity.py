@@ -146,6 +146,7 @@ class _ProjectedScope(Scope):
         return number
 
     def value(self, node: cst.CSTNode | None) -> Any:
+        """Return an expression's value, scaled by `factor` if it is a length or a counter."""
         if isinstance(node, cst.BinaryOperation) and isinstance(node.operator, cst.Modulo):
             return UNKNOWN  # it does not rise steadily, so it cannot be bisected
         if not isinstance(node, _NAMES_A_VALUE):

@@ -112,6 +112,7 @@ class _Effects:
         return owner.key != "self" and self.changes(owner)
 
     def _add_assignments(self, statement: Statement, table: ValueTable) -> None:
+        """Note the variables that a statement assigns, and which are counters or times."""
         context = statement.context
         targets = targets_of(statement.node)
         keys = set()
@@ -139,6 +140,7 @@ class _Effects:
             self.possible_counters |= keys
 
     def _add_calls(self, statement: Statement) -> None:
+        """Note the objects that a statement's calls make longer, or may change."""
         counters = self.possible_counters if statement.context.guards else self.counters
         for expression in statement.expressions:
             for part in expression.walk():
@@ -161,6 +163,7 @@ class ConditionFinder:
         self._flags_being_read: set[str] = set()
 
     def when_runs(self, statement: Statement) -> Alternatives:
+        """Return the alternatives under which all of a statement's guards are passed."""
         context = statement.context
         return _all_of([self.when_passed(guard, context) for guard in context.guards])
 
@@ -194,6 +197,10 @@ class ConditionFinder:
     def _reduce_relation(
         self, relation: _Relation, outcome: bool, guard: Guard, context: Context
     ) -> Alternatives:
+        """Return when one relation has this truth value.
+
+        It is tried as a check for NaN, as a test of a counter, as a setting, and last as a flag.
+        """
         truth = _truth_unless_diverged(relation)
         if truth is None:
             # A helper's own loop variable says nothing of the job's progress.

@@ -35,6 +35,7 @@ class Uses:
 
 @functools.lru_cache(maxsize=256)
 def find_uses(file: SourceFile, name: str) -> Uses:
+    """Return the lines of a file that use the container with this name."""
     uses = Uses()
     statements = statements_mentioning(file, name)
     for node in walk_all(statements):
@@ -262,6 +263,7 @@ class _DataFlow:
                 self._scan(statement)
 
     def _scan(self, node: cst.CSTNode) -> None:
+        """Note what each assignment under a node depends on, and which names may be mutated."""
         if isinstance(node, cst.FunctionDef) and node.name.value != self._function:
             self._inputs.setdefault(node.name.value, set()).update(self._free_variables(node))
             return

@@ -86,6 +86,7 @@ def _is_list(expression: Expression, table: ValueTable) -> bool:
 
 
 def _is_cheap(call: Expression) -> bool:
+    """Return whether a call is known, by its name and its receiver's, to take little memory."""
     assert isinstance(call.node, cst.Call)
     name = call.called_name or ""
     receiver = index.last_name(call.receiver.node) if call.receiver else None

@@ -20,6 +20,8 @@ from tfleak.source import index
 
 
 class Unknown(enum.Enum):
+    """The type of UNKNOWN, which unlike None is never a value of the job's."""
+
     UNKNOWN = enum.auto()
 
 
@@ -42,7 +44,7 @@ class Text:
 
 
 class ValueTable:
-    """A recorded table of values as it stood at one moment."""
+    """The agent's snapshot of what a frame's variables lead to, as it stood at one moment."""
 
     def __init__(self, values: raw.Values) -> None:
         self._entries = values.entries
@@ -70,7 +72,7 @@ class ValueTable:
         return self._entries[position].smallest_integers
 
     def child(self, parent: int, access: str, name: str) -> Any:
-        """Return what one access of an entry's object gives."""
+        """Return the value that is reached from an entry by one attribute, key or variable."""
         position = self._children.get(parent, {}).get((access, name))
         if position is None:
             return UNKNOWN
@@ -203,6 +205,7 @@ class Scope:
         return None if found is None else int(found)
 
     def _evaluate(self, node: cst.CSTNode | None) -> Any:
+        """Return a node's value. `value` turns the errors that this raises into UNKNOWN."""
         if isinstance(node, cst.Name) and node.value not in _NAMED_CONSTANTS:
             return self.variable(node.value)
         if isinstance(node, cst.Attribute):
@@ -265,6 +268,7 @@ class Scope:
         return True
 
     def _call(self, call: cst.Call) -> Any:
+        """Return the result of a clock, `len`, `dict.get` or one of `_FUNCTIONS`."""
         name = index.called_name(call) or ""
         function = self.value(call.func)
         arguments = index.positional_arguments(call)

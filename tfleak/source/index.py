@@ -128,6 +128,7 @@ class SourceFile:
         return self._parsed[chunk.first_line]
 
     def _parse_anew(self, chunk: _Chunk) -> list[cst.BaseStatement]:
+        """Parse a chunk, and note each node's lines and parent. Return [] if that fails."""
         if chunk.bracket_depth > _DEEPEST_BRACKETS:
             return []
         try:
@@ -196,9 +197,6 @@ class Sources:
     def drop(self, path: str) -> None:
         """Treat a file as empty from now on."""
         self._texts[path] = ""
-
-    def paths(self) -> list[str]:
-        return list(self._texts)
 
     def file(self, path: str) -> SourceFile:
         """Return a file. It is empty if the agent could not read it."""

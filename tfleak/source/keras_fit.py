@@ -44,6 +44,8 @@ _COSTLY_OPTIONS = ("histogram_freq", "embeddings_freq", "restore_best_weights")
 
 @dataclass(frozen=True)
 class Fit:
+    """The code that stands for a running `fit`: its loop, and what runs after that."""
+
     file: SourceFile
     loop: cst.CSTNode
     after_training: list[cst.CSTNode]

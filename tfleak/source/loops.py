@@ -102,6 +102,7 @@ def incremented_by_one(statement: cst.CSTNode) -> cst.BaseExpression | None:
 
 
 def plan_of(file: SourceFile, loop: LoopNode) -> LoopPlan:
+    """Read from a loop's source where it will end, and which variables it resets."""
     assigned = _assigned_names(loop)
     counters = _counters(loop) - assigned
     if isinstance(loop, cst.For) and counts_by_one(loop.iter):

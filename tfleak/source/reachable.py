@@ -36,6 +36,8 @@ _LARGEST_ALIAS = 200  # nodes. A chain such as `b = a + a`, `c = b + b` would do
 
 
 class Lines(NamedTuple):
+    """A range of lines in a file, with both ends included."""
+
     file: SourceFile
     first: int
     last: int
@@ -104,6 +106,7 @@ class StatementReader:
         return self._read_call(call, Context(file, call.bindings))
 
     def _read_block(self, block: Sequence[cst.CSTNode], context: Context) -> Iterator[Statement]:
+        """Yield the statements that a block can run, each with the context that it runs in."""
         for node in block:
             if isinstance(node, cst.If):
                 yield from self._read_if(node, context)
@@ -217,6 +220,7 @@ class StatementReader:
         yield Statement(node, bind(value) if value else None, expressions, opaque_calls, context)
 
     def _read_call(self, call: Expression, context: Context) -> list[Statement] | None:
+        """Return the statements of the helper that a call runs, or None if it is not followed."""
         if context.helper_depth >= _DEEPEST_HELPER or self._helpers_read >= _MOST_HELPERS:
             return None
         assert call.callee
@@ -535,6 +539,7 @@ def statements_around(
 
 
 def _statements_after(file: SourceFile, start: cst.CSTNode) -> Iterator[cst.CSTNode]:
+    """Yield the statements that run after this one, up to the end of its function or file."""
     for node in (start, *file.ancestors(start)):
         if isinstance(node, cst.FunctionDef):
             return

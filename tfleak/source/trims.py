@@ -206,6 +206,7 @@ def _removed(
 
 @functools.lru_cache(maxsize=4096)
 def _removed_by_call(file: SourceFile, call: cst.Call, name: str, depth: int) -> _Removed:
+    """Return how much a call of one of the file's own functions removes from the container."""
     helper = function_named(file, called_name(call))
     if helper is None:
         return _Removed.NONE
@@ -233,6 +234,7 @@ def _is_in_guarded_range_loop(file: SourceFile, context: _Context) -> bool:
 
 
 def _removed_directly(statement: cst.CSTNode, name: str) -> _Removed:
+    """Return how much a statement removes by `del`, by assignment, or by a call such as `pop`."""
     for target in _targets(statement, name):
         span = _slice_of(target)
         is_one_item = isinstance(target, cst.Subscript) and span is None

@@ -19,6 +19,7 @@ from pathlib import Path
 
 from tfleak.recording import private_files, status_file
 
+# These are the names that `tfleak.recording.parts.stem_of` gives, with each suffix.
 _WRITABLE = re.compile(rf"agent-\d+-\d+\.(jsonl|board|stacks|\d+\.part)|{status_file.FIRST_AGENT}")
 _READABLE = re.compile(r"agent-\d+-\d+\.pause")
 _ALLOWED_FLAGS = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_EXCL
@@ -44,6 +45,7 @@ class FileServer:
         self._undo.close()
 
     def _start(self) -> None:
+        """Listen on a new socket, on a thread, and set `variables` to its address."""
         name = f"tfleak-{secrets.token_hex(8)}"
         listener = self._undo.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
         listener.bind("\0" + name)  # an abstract name, which needs no folder that all can enter

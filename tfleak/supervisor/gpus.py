@@ -84,6 +84,7 @@ class Gpus:
         return events
 
     def _discover(self) -> None:
+        """Start NVML, and list the GPUs and their MIG instances. It runs on its own thread."""
         try:
             pynvml.nvmlInit()
             count = pynvml.nvmlDeviceGetCount()
@@ -120,6 +121,7 @@ class Gpus:
         return [device.gpu for device in self._devices]
 
     def _read(self, time: float, steps: int, pids: Collection[int]) -> None:
+        """Queue a GpuSample for each device, or a GpuLost. It runs on its own thread."""
         for device in self._devices:
             if device.lost:
                 continue

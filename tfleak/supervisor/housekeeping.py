@@ -64,9 +64,8 @@ class Housekeeper:
         return ended[_FIRST_WORKERS:-_LAST_WORKERS]
 
     def _is_an_ended_worker(self, stem: str) -> bool:
-        role, _, rest = os.path.basename(stem).partition("-")
-        pid = rest.partition("-")[0]
-        if role != "agent" or not pid.isdecimal() or int(pid) in self.running_pids:
+        pid = parts.agent_pid(stem)
+        if pid is None or pid in self.running_pids:
             return False
         progress = status_file.read(stem + status_file.SUFFIX)
         if progress and progress.steps:  # a process that took steps is not a worker
@@ -93,5 +92,6 @@ def _thin_if_over_budget(stem: str, part_numbers: list[int], budget: int) -> Non
         # A head's share shrinks as more streams appear.
         head_bytes = os.path.getsize(parts.part_path(stem, 0))
         head_is_too_large = head_bytes > 2 * max(budget, PART_BYTES)
+    # Thinning rewrites the whole head, so it waits until there is a good deal to merge.
     if closed_bytes >= budget // 3 or head_is_too_large:
         thinning.thin(stem, closed, budget)

@@ -25,7 +25,7 @@ from tfleak.supervisor.housekeeping import Housekeeper
 from tfleak.supervisor.limits import MemoryLimit
 from tfleak.supervisor.signals import SignalRelay
 from tfleak.supervisor.stopping import AT_A_DEADLINE, UNHURRIED, SafeMoment
-from tfleak.supervisor.watcher import POLL_SECONDS, Status, Watcher
+from tfleak.supervisor.watcher import POLL_SECONDS, WARNING_PERCENTS, Status, Watcher
 
 _SIGNALS_TO_STOP = (signal.SIGINT, signal.SIGTERM)
 _SLOW_POLL_SECONDS = 0.3
@@ -33,6 +33,8 @@ _FAR_FROM_A_LIMIT = 3 << 30
 # With this many polls in the time of its steps, a job that ends at any moment has had the last
 # quarter of its steps looked at.
 _MIN_POLLS = 12
+_MAX_START_ERRORS = 3
+_MAX_ERROR_LENGTH = 300
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ class Job:
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a supervised job ended."""
+
     ended: Ended
     died_of_ctrl_c: bool
     write_error: int  # the errno that cut the supervisor's stream short, or 0
@@ -151,7 +155,8 @@ def _failures_to_start(recording: Path) -> list[Note]:
     except OSError:
         return []
     text = "tfleak's agent failed to start in a Python process, which ran unwatched."
-    return [Note(text, UserText(error[:300])) for error in list(dict.fromkeys(errors))[:3]]
+    distinct = list(dict.fromkeys(errors))[:_MAX_START_ERRORS]
+    return [Note(text, UserText(error[:_MAX_ERROR_LENGTH])) for error in distinct]
 
 
 def follow(
@@ -212,7 +217,8 @@ def _poll_interval(job: Job, status: Status) -> float:
     A single process that makes steps samples itself, and needs little watching far from a limit.
     """
     used = status.memory.lasting
-    room = 0.8 * status.limit - max(status.in_use, used)  # until the first warning
+    first_warning = status.limit * WARNING_PERCENTS[0] / 100
+    room = first_warning - max(status.in_use, used)
     if job.max_memory:
         room = min(room, job.max_memory - used)
     if len(status.memory.pids) != 1 or room <= _FAR_FROM_A_LIMIT:
@@ -260,6 +266,7 @@ def _signal_name(number: int) -> str:
 
 
 def _launch(job: Job, limit: MemoryLimit, mark: str | None) -> Launch:
+    """Return the Launch event. `mark` is the recording's origin, as `origin.stamp` gives it."""
     return Launch(
         command=[UserText(word) for word in job.command],
         directory=UserText(job.directory or os.getcwd()),

@@ -20,6 +20,8 @@ _COUNTER_ERROR = 512 << 10  # the kernel counts resident pages in batches, so a 
 
 @dataclass(frozen=True)
 class TreeMemory:
+    """The memory of all the job's processes at one moment."""
+
     bytes: int  # resident, with pages that members share counted once
     files: int | None  # the part of that which the kernel can drop
     highest: int  # the kernel's own record of any one member's peak, which no sampling can miss
@@ -112,6 +114,7 @@ class ProcessTree:
         return members
 
     def memory(self) -> TreeMemory:
+        """Measure the tree, listing its members again first if any may be new."""
         if self._listing.is_due(_TIME_PER_COST) and self._may_have_new_members():
             with self._listing.timed():
                 self.members()

@@ -31,6 +31,8 @@ class _Silence:
 
 
 class Watchdog:
+    """Notices an agent that has stopped sampling, and has its process dump every stack."""
+
     def __init__(self) -> None:
         # Maps each stream's stem to the time of its last check, and its current silence.
         self._silences: dict[str, tuple[float, _Silence]] = {}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import psutil
 
-from tfleak.recording import status_file
+from tfleak.recording import parts, status_file
 from tfleak.recording.events import CgroupSample, Event, TreeSample
 from tfleak.recording.writer import StreamWriter, now, pace
 from tfleak.supervisor.gpus import Gpus
@@ -17,7 +17,7 @@ from tfleak.supervisor.tree import ProcessTree, TreeMemory
 from tfleak.supervisor.watchdog import Watchdog
 
 POLL_SECONDS = 0.05
-_WARNING_PERCENTS = (80, 90, 95)
+WARNING_PERCENTS = (80, 90, 95)
 # A job that has less than this share of the limit is not warned about others' use of it.
 _MIN_SHARE_TO_WARN = 0.2
 _MAX_HOLDERS = 5
@@ -53,6 +53,8 @@ class _Agent(NamedTuple):
 
 
 class Watcher:
+    """Polls a running job, and writes the supervisor's samples."""
+
     def __init__(
         self,
         job: psutil.Process,
@@ -127,7 +129,7 @@ class Watcher:
         agents = []
         for pid in pids:
             for number in range(_MAX_STREAMS_PER_PID):
-                stem = f"{self._recording}{os.sep}agent-{pid}-{number}"
+                stem = parts.stem_of(str(self._recording), "agent", pid, number)
                 if progress := status_file.read(stem + status_file.SUFFIX):
                     agents.append(_Agent(pid, stem, progress))
         return agents
@@ -142,13 +144,14 @@ class Watcher:
     def _newly_passed_percent(self, in_use: int) -> int | None:
         """Return the highest warning threshold that has been passed for the first time."""
         percent = 100 * in_use / self._limit.bytes
-        for threshold in reversed(_WARNING_PERCENTS):
+        for threshold in reversed(WARNING_PERCENTS):
             if self._warned_percent < threshold <= percent:
                 self._warned_percent = threshold
                 return threshold
         return None
 
     def _write_sample(self, time: float, steps: int, memory: TreeMemory, has_agent: bool) -> None:
+        """Write a TreeSample, with the readings of the cgroup and the GPUs that are ready."""
         peak = self._polled_peak
         if memory.highest > self._written_kernel_peak:  # it may have come between two polls
             peak = max(peak, memory.highest)

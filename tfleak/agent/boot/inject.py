@@ -54,6 +54,7 @@ class _Native:
 
 
 def _load_ctypes_extension() -> "Any":
+    """Return the `_ctypes` module, loading it without the import system if the job has not."""
     if "_ctypes" in sys.modules:
         return sys.modules["_ctypes"]
     if "_ctypes" in sys.builtin_module_names:
@@ -160,6 +161,7 @@ def inject(
 
 def _earlier_importer() -> "Any":
     """Return the importer that an earlier injection used, or None."""
+    # These two names are from private_imports.py, which this script cannot import.
     for finder in sys.meta_path:
         if type(finder).__name__ == "SharedModuleFinder":
             return vars(finder)["tfleak_importer"]

@@ -81,6 +81,7 @@ class PrivateImporter:
         }
 
     def find_spec(self, name: str, path: "Any", target: "Any" = None) -> "Any":
+        """Find a module in tfleak or the standard library, and never in the job's folders."""
         if name == "tfleak":
             # By location: this Python may have no tfleak, and must not gain its site-packages.
             path = [os.path.dirname(self._package)]
@@ -143,6 +144,7 @@ class _Loader:
         return self._loader.create_module(spec)
 
     def exec_module(self, module: "Any") -> None:
+        """Run a module's code with the agent's `__import__`, and hide its file from coverage."""
         spec = module.__spec__
         spec.loader = module.__loader__ = self._loader
         module.__builtins__ = self._builtins
@@ -161,6 +163,7 @@ class SharedModuleFinder:
     """Gives the job the shared modules of an agent that could not put them in `sys.modules`."""
 
     def __init__(self, importer: PrivateImporter) -> None:
+        # A later injection finds the importer by this name and this class's. See inject.py.
         self.tfleak_importer = importer
         self._modules = importer.shared_modules()
 
@@ -176,6 +179,7 @@ class SharedModuleFinder:
         return self._modules[spec.name]
 
     def exec_module(self, module: "Any") -> None:
+        """Restore the spec that the import has replaced. The module has run already."""
         module.__spec__ = module.__spec__.loader_state
 
 

@@ -54,6 +54,7 @@ def _report_failure(error):  # type: (Exception) -> None
 
 
 def _boot():  # type: () -> None
+    """Start the agent, and then import the sitecustomize that this file has shadowed."""
     here = os.path.dirname(os.path.abspath(__file__))
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
     if sys.version_info >= (3, 7) and "tfleak" not in sys.modules:

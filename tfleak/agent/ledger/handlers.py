@@ -19,6 +19,8 @@ class HandlerReading(ctypes.Structure):
 
 
 class Handlers:
+    """Reads each handler's counts, and lets the timer thread sleep until a handler is called."""
+
     def __init__(self, native: ctypes.PyDLL) -> None:
         self._native = native
         self._readings = (HandlerReading * _MAX_HANDLERS)()

@@ -240,7 +240,7 @@ class Ledger:
         if not self.real_allocator():
             return "the job's LD_PRELOAD no longer starts with the ledger"
         layout = layouts.frame_layout()
-        caller = sys._getframe(1)
+        caller = sys._getframe(1)  # unlike this frame, it stays on one line during the check
         # The ledger answers with the caller's line, which shows whether it reads frames correctly.
         line = self._native.tfleak_start_reading_frames(ctypes.byref(layout)) if layout else None
         if line != caller.f_lineno:

@@ -99,6 +99,8 @@ class ShortageReading(ctypes.Structure):
 
 
 class Pools:
+    """Reads the size and use of TensorFlow's memory pools, and the requests that they refused."""
+
     def __init__(self, native: ctypes.PyDLL) -> None:
         self._native = native
         self._readings = (PoolReading * _MAX_POOLS)()

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 
 class Cell(NamedTuple):
+    """One code cell. `may_fail` is set if its tags say that it is expected to raise."""
+
     source: str
     may_fail: bool
 

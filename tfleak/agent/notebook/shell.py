@@ -27,6 +27,7 @@ class _Compiler(CachingCompiler):
     cell = ""
 
     def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
+        """Return the running cell's name. IPython calls this for the code's file name."""
         return self.cell
 
 

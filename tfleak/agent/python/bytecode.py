@@ -30,6 +30,8 @@ _FILLERS = frozenset([_CACHE, dis.EXTENDED_ARG, dis.opmap.get("NOT_TAKEN")])
 
 
 class Instruction(NamedTuple):
+    """One bytecode instruction, with any EXTENDED_ARG prefixes folded into its argument."""
+
     offset: int
     opname: str
     argument: int

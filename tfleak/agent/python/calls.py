@@ -13,8 +13,8 @@ from tfleak.recording.events.common import Lookups
 
 _MAX_FRAMES = 8
 _LONGEST_STATEMENT = 20_000  # bytes of bytecode
-_DATA = os.path.join("python", "data", "")
-_DISTRIBUTE = os.path.join("python", "distribute", "")
+_DATA_FOLDER = os.path.join("python", "data", "")
+_DISTRIBUTE_FOLDER = os.path.join("python", "distribute", "")
 _DECORATORS = re.compile(
     r"error_handler|.*wrap.*|new_func|.*decorat.*|.*creator|inner.*|__call__|<.*"
 )
@@ -44,8 +44,10 @@ class CallPath:
                 if owner != frames.GENERATED:
                     self._outside.append(_OwnedFrame(frame, owner))
 
-        is_distributing = any(_DISTRIBUTE in frame.f_code.co_filename for frame in self._inside)
-        folder = _DISTRIBUTE if is_distributing else _DATA
+        is_distributing = any(
+            _DISTRIBUTE_FOLDER in frame.f_code.co_filename for frame in self._inside
+        )
+        folder = _DISTRIBUTE_FOLDER if is_distributing else _DATA_FOLDER
         entries = [frame for frame in self._inside if folder in frame.f_code.co_filename]
         self._entry = entries[-1] if entries else None  # the public function that was called
         self._written_name = _called_name(self._entry) if self._entry else default_name
@@ -58,10 +60,11 @@ class CallPath:
 
     def inner_key(self) -> Hashable:
         """Return a key that tells apart the datasets which one call builds."""
-        inside = (frame for frame in self._inside if _DATA in frame.f_code.co_filename)
+        inside = (frame for frame in self._inside if _DATA_FOLDER in frame.f_code.co_filename)
         return tuple((frame.f_code.co_name, frame.f_lineno, frame.f_lasti) for frame in inside)
 
     def describe(self) -> Call:
+        """Return the Call record: what was called, through which library, and from where."""
         call = Call([], UserText(self._stage_name()))
         library = self._library_entry()
         if library:

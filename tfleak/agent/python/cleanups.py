@@ -25,6 +25,7 @@ class CleanupWatcher:
         self._pending: dict[tuple[str, int, str], _Clearings] = {}
 
     def events(self, innermost: FrameType | None) -> list[Event]:
+        """Return the functions on this stack that are new, and the clearings newly passed."""
         events: list[Event] = []
         for frame in frames.outward(innermost):
             if frames.owner(frame) != frames.USER:

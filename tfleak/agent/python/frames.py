@@ -12,6 +12,7 @@ from tfleak.agent.ledger.library import AGENT_PATHS, IPYTHON_CELL, STANDARD_LIBR
 from tfleak.agent.python import files, threads, variables
 from tfleak.recording.events import Frame, UserText
 from tfleak.recording.events.common import LONGEST_SOURCE
+from tfleak.recording.events.progress import KERAS_RUNS
 
 USER, TENSORFLOW, KERAS, PYTHON, GENERATED = "<user>", "tensorflow", "keras", "<python>", "<ag>"
 
@@ -49,7 +50,8 @@ def _start_directory() -> str:
 
 _START_DIRECTORY = _start_directory()
 referred_files: list[str] = []  # the journal copies each one into the recording
-rewritten_files: set[str] = set()  # the job may be running an earlier version of each
+# The job may be running an earlier version of each of these. Only injected.py adds to them.
+rewritten_files: set[str] = set()
 
 
 def outward(frame: FrameType | None) -> Iterator[FrameType]:
@@ -97,12 +99,18 @@ def is_tracer(frame: FrameType) -> bool:
     return frame.f_code.co_name == "func_graph_from_py_func" and owner(frame) == TENSORFLOW
 
 
+def is_keras_run(frame: FrameType) -> bool:
+    """Return whether this is the frame of Keras's `fit`, `evaluate` or `predict`."""
+    return owner(frame) == KERAS and frame.f_code.co_name in KERAS_RUNS
+
+
 def is_users(filename: str) -> bool:
     return _owner(filename) == USER
 
 
 @functools.lru_cache(maxsize=16384)
 def _owner(filename: str) -> str:
+    """Return whose code is in a file, as `owner` does. The agent's own counts as Python's."""
     if filename.startswith("<"):
         is_inline = filename in ("<string>", "<stdin>") and _run_inline()
         return USER if is_inline or filename.startswith(IPYTHON_CELL) else PYTHON

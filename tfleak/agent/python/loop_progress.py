@@ -157,7 +157,10 @@ class _Table:
 
 
 class LoopRecorder:
-    """`subject_of` gives the id of the Node that a dataset's tensor belongs to."""
+    """Records each loop when it is first seen, and reads its state at each sample.
+
+    `subject_of` gives the id of the Node that a dataset's tensor belongs to.
+    """
 
     def __init__(self, journal: Journal, subject_of: Callable[[Any], int | None]) -> None:
         self.iterator_counts = IteratorCounts()
@@ -250,6 +253,7 @@ class LoopRecorder:
             states.append(state)
 
     def _dataset(self, run: KerasRun, argument: str) -> int | None:
+        """Return the id of the Node that was given to Keras as this argument, if one was."""
         given = variables.read(run.frame, argument)
         return self._subject_of(value_table.attribute(given, "_variant_tensor_attr"))
 
@@ -265,6 +269,7 @@ class LoopRecorder:
     def _context(
         self, event: Loop, site: _Site, state: LoopState, enclosing: list[LoopState]
     ) -> raw.LoopContext:
+        """Return the raw fact that says where a new loop is, and what will run after it."""
         callers = [self._caller(site.frame, site.line)]
         callers += [self._caller(frame, frame.f_lineno) for frame in site.callers]
         first_state = dataclasses.replace(state, loop=event.id)
@@ -275,6 +280,7 @@ class LoopRecorder:
         self._journal.define(context)
 
     def _caller(self, frame: FrameType, line: int) -> raw.Caller:
+        """Describe a frame that waits for a loop, with a table for the rest of its code."""
         code = frame.f_code
         key = (code.co_filename, code.co_name, line)
         if key not in self._tables:

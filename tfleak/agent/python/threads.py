@@ -26,7 +26,9 @@ __all__ = [
     "sleep",
 ]
 
-MAIN_THREAD = get_ident()  # the main thread imports this module as the interpreter starts
+# The main thread imports this module as the interpreter starts. Under `attach --inject` another
+# thread does, and `injected.start` corrects this, so always read it as `threads.MAIN_THREAD`.
+MAIN_THREAD = get_ident()
 _set_mask: Any = getattr(sys.modules.get("_signal"), "pthread_sigmask", lambda how, numbers: ())
 _BLOCK = getattr(signal, "SIG_BLOCK", 0)  # Windows has no signal masks
 _UNBLOCK = getattr(signal, "SIG_UNBLOCK", 0)
@@ -105,6 +107,7 @@ class TimerThread:
 
     @collector.paused()
     def _start(self) -> None:
+        """Start the thread with every signal blocked. It is started again after a fork."""
         # These locks serve as events, which are set by releasing them.
         self._stop_requested = allocate_lock()
         self._has_ended = allocate_lock()
@@ -143,7 +146,7 @@ class TimerThread:
 def _thread_count() -> int:
     """Return the kernel's count of this process's threads, or 0 without /proc."""
     fields = files.read("/proc/self/stat").rpartition(b")")[2].split()
-    return int(fields[17]) if fields else 0
+    return int(fields[17]) if fields else 0  # `num_threads` in proc_pid_stat(5)
 
 
 def _stop_for_fork() -> None:

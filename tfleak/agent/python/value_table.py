@@ -70,6 +70,7 @@ def mentions_in(code: CodeType, start: int = 0, stop: int | None = None) -> list
 
 
 def _mentions(code: CodeType, start: int = 0, stop: int | None = None) -> Iterator[str | int]:
+    """Yield the names and constant keys in a range of bytecode, with repeats."""
     if stop is None or stop > start + _MOST_BYTECODE:
         stop = start + _MOST_BYTECODE
     opnames = (*bytecode.NAME_OPNAMES, "LOAD_CONST", "LOAD_SMALL_INT")
@@ -96,7 +97,9 @@ def read(frame: FrameType, mentions: Iterable[str | int]) -> Values:
         if type(name) is str:
             found = _frame_variable(frame, name)
             # A variable that has no value yet is recorded too, so that a later sample can have it.
-            may_be_assigned = name in own or (not variables.is_function(frame) and _is_free(name))
+            may_be_assigned = name in own or (
+                not variables.is_function(frame) and _may_become_global(name)
+            )
             if found is not _MISSING or may_be_assigned:
                 builder.add(raw.ROOT, "variable", name, found)
     return builder.finish()
@@ -122,7 +125,8 @@ def object_at(frame: FrameType, table: Values, position: int) -> Any:
     return _follow(object_at(frame, table, entry.parent), entry.access, entry.name)
 
 
-def _is_free(name: str) -> bool:
+def _may_become_global(name: str) -> bool:
+    """Return whether a name could become a global, as it is valid and is no built-in."""
     return name.isidentifier() and name not in vars(sys.modules["builtins"])
 
 
@@ -143,6 +147,7 @@ class _Builder:
         self._mentions_tried: dict[int, int] = {}  # how many, for each of those entries
 
     def add(self, parent: int, access: str, name: str, found: Any) -> None:
+        """Add an entry for an object, and queue it to be expanded unless it has been met before."""
         if self._is_wanted and not self._is_wanted(found):
             return
         if len(self._entries) >= _MOST_ENTRIES:
@@ -269,6 +274,7 @@ class ChangeReader:
 
 
 def _may_change(entries: list[Entry], position: int) -> bool:
+    """Return whether an entry is worth reading again at each sample."""
     entry = entries[position]
     if entry.value.kind in _CONSTANT_KINDS:
         return False
@@ -381,6 +387,7 @@ def _absl_flags(owner: Any) -> dict[str, Any]:
 
 
 def _function_variable(function: Any, name: str) -> Any:
+    """Return what a name means in a function: a default, a closure variable or a global."""
     if type(function) is not FunctionType:
         return _MISSING
     code = function.__code__

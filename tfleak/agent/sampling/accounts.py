@@ -285,9 +285,8 @@ class Accounts:
         """
         return self._holder_of_account.get(account_id, -account_id)
 
-    # Each of the next three returns a holder's id, and describes it in the recording if it is new.
-
     def _define_stage(self, reading: Reading) -> int:
+        """Return a stage's id, and write a RuntimeNode if only the ledger knows of it."""
         account_id = reading.holder
         if account_id not in self._holder_of_account:
             node = RuntimeNode(
@@ -304,6 +303,7 @@ class Accounts:
         return self._holder_of_account[account_id]
 
     def _define_line(self, ledger: Ledger, account_id: int) -> int:
+        """Return a line's id, and write its Line event if it is new."""
         if account_id not in self._holder_of_account:
             path = [frames.describe(file, line, "") for file, line in ledger.path_of(account_id)]
             holder = self._holder_of_account[account_id] = self._journal.new_id()
@@ -313,6 +313,7 @@ class Accounts:
         return self._holder_of_account[account_id]
 
     def _define_reserve(self, reading: Reading) -> int:
+        """Return the id of a library's own pool, and write its Reserve event if it is new."""
         account_id = reading.holder
         if account_id not in self._holder_of_account:
             holder = self._holder_of_account[account_id] = self._journal.new_id()
@@ -348,6 +349,7 @@ def _line_holding(holder: int, reading: Reading, level: int) -> Holding:
 
 
 def _stage_holding(node: int, reading: Reading, sees_overhead: bool) -> Holding:
+    """Return the Holding of a pipeline's node, with any negative count raised to 0."""
     holding = Holding(node, "host", "measured", max(reading.bytes, 0), max(reading.peak_bytes, 0))
     if reading.peak_together > reading.peak_bytes:
         holding.stage_peak_bytes = reading.peak_together

@@ -27,8 +27,9 @@ class _Counts:
 class ObjectCounter:
     """Counts the objects that the job makes, such as datasets, and how many of them still exist.
 
-    Each is counted under a subject, which is the id of the event that describes where it was made.
-    No object is kept alive.
+    Each is counted under a subject, which is the id of the Node, Consumer or Activity that
+    describes where it was made. A subject's two counts are written as a Census. No object is kept
+    alive.
     """
 
     def __init__(self) -> None:

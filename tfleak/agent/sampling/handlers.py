@@ -19,6 +19,8 @@ _MOST_ACCOUNTS = 64  # of one handler
 
 
 class HandlerWatcher:
+    """Reports each handler's calls and bytes, and tells the sampler whether the job is serving."""
+
     def __init__(self, journal: Journal, ledger: Ledger | None) -> None:
         self._journal = journal
         self._ledger = ledger
@@ -34,6 +36,7 @@ class HandlerWatcher:
         self._is_listening = False
 
     def count_from_now(self) -> None:
+        """Leave out the calls that have ended so far, for a watch that begins late."""
         self._earlier_calls = {number: reading.ended for number, reading in self._read().items()}
 
     @property
@@ -107,6 +110,7 @@ class HandlerWatcher:
         return [*events, HandlerAllocations(self._known[number].id, dict(totals))]
 
     def _read(self) -> dict[int, HandlerReading]:
+        """Return the ledger's readings by handler number, and give each new handler an id."""
         if self._ledger is None:
             return {}
         handlers = self._ledger.handlers

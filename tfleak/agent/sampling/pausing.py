@@ -20,6 +20,7 @@ _SECONDS_BETWEEN_POLLS = 0.01
 _POLLS_WITHOUT_RENEWAL = 300  # the supervisor is then taken for dead, and the job goes on
 # A loop that has only just begun may be the one that saves the results, a file in each iteration.
 _AGE_OF_A_MAIN_LOOP = 2.0
+_STEPS_PER_REQUEST = 2  # a job that makes more does other work, and only serves on the side
 
 
 class Pauser:
@@ -63,7 +64,7 @@ class Pauser:
         if request is None or request.is_withdrawn or status.is_paused:
             return
         # A server's steps are inside its requests, and it finishes those itself after SIGTERM.
-        is_server = requests_served > 0 and 2 * requests_served >= steps
+        is_server = requests_served > 0 and requests_served * _STEPS_PER_REQUEST >= steps
         has_somewhere_to_pause = steps > 0 or self._has_seen_a_loop
         status.needs_no_pause = is_server or not has_somewhere_to_pause
         self._write_status()
@@ -94,6 +95,7 @@ class Pauser:
             self._request_file.close()
 
     def _is_in_main_loop(self, steps: int) -> bool:
+        """Return whether the current outermost loop seems to be the one that does the work."""
         if steps and steps == self._steps_before_phase:
             return False  # the job's steps were made in another loop
         is_old_enough = now() - self._phase_began >= _AGE_OF_A_MAIN_LOOP
@@ -106,6 +108,7 @@ class Pauser:
             self._breakpoints[-1].set_on_main_thread()
 
     def _wait_for_release(self) -> None:
+        """Sleep until the request is withdrawn, or is no longer being renewed."""
         # Polls are counted, and not seconds, since Ctrl-Z suspends the supervisor too.
         last_request = None
         polls_without_renewal = 0

@@ -35,6 +35,10 @@ _MAX_SKIPPED_IN_A_ROW = 3
 _MAX_GAP_FROM_SKIPPING = 0.4
 
 _MAX_SITES = 1000
+# The gap between the repetitions that are always sampled is their count divided by this.
+_GAP_DIVISOR = 32
+# The timer leaves the sampling to the steps until one is this many intervals late.
+_INTERVALS_UNTIL_A_STEP_IS_LATE = 1.5
 
 # This is looked up now, because the job may patch it. Waiting for the GIL costs the job nothing,
 # so a sample's cost is measured in CPU time.
@@ -70,7 +74,7 @@ class RepetitionCounter:
         """
         if self.count < self._next_due:
             return False
-        self._next_due = self.count + max(self.count // 32, 1)
+        self._next_due = self.count + max(self.count // _GAP_DIVISOR, 1)
         return True
 
 
@@ -107,6 +111,7 @@ class Sampler:
         self._timer = threads.TimerThread(self._tick, _FIRST_TICK_IN_CHILD, self._wakeup)
 
     def _reset(self) -> None:
+        """Set the state that belongs to one process, and so begins again after a fork."""
         self._steps = RepetitionCounter()
         self._epochs = RepetitionCounter()
         self._lock = threads.allocate_lock()  # held during a sample
@@ -165,6 +170,7 @@ class Sampler:
             self._epochs.end_repetition()
 
     def _count_step(self) -> None:
+        """Count a step, after pausing if the supervisor wants that, and sample if one is due."""
         if self._steps.count == self._max_steps:
             self._max_steps = None
             self._pauser.pause(at_step_limit=True)
@@ -228,12 +234,14 @@ class Sampler:
             self._lock.release()
 
     def _next_interval(self, cost: float) -> float:
+        """Return the seconds until the next sample, given the CPU time that the last one took."""
         for_cost = min(cost * _INTERVAL_PER_COST, _MAX_INTERVAL_FOR_COST)
         # Back off by degrees, so that one slow sample leaves no gap.
         for_cost = min(for_cost, self._interval * 2)
         return max(pace(self._last_taken_at - self._began, _MIN_STEP_INTERVAL), for_cost)
 
     def _take_sample(self, thread: int | None, at_step: bool) -> None:
+        """Measure with the other threads paused, update the status file, and survey if due."""
         sample = Sample(0, at_step=at_step)
         with gil.pause_other_threads():
             sample.time = round(now(), 4)
@@ -285,8 +293,8 @@ class Sampler:
             return
         if self._may_be_stopped and not self._finished:
             self._pauser.poll(self._steps.count, self._requests_as_steps())
-        next_step_expected_by = self._last_due_at + self._interval * 1.5 + _MIN_TIMER_INTERVAL
-        is_stepping = self._last_was_step and now() < next_step_expected_by
+        patience = self._interval * _INTERVALS_UNTIL_A_STEP_IS_LATE + _MIN_TIMER_INTERVAL
+        is_stepping = self._last_was_step and now() < self._last_due_at + patience
         if self._finished or is_stepping:
             return
         if self._trials and not self._steps.count:

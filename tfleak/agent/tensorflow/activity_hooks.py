@@ -20,7 +20,6 @@ from tfleak.agent.sampling.probes import Probes
 from tfleak.agent.tensorflow import hooks
 from tfleak.agent.tensorflow.hooks import find, hooked_caller
 from tfleak.recording.events.kinds import ActivityKind, KerasRunKind
-from tfleak.recording.events.progress import KERAS_RUNS
 
 # A model's constructor calls one of these once: in Keras 3, in Keras 2, and before TensorFlow 2.3.
 # https://github.com/keras-team/keras/blob/v2.15.0/keras/engine/training.py
@@ -45,6 +44,12 @@ _RUNS_BY_CALLBACK: dict[str, KerasRunKind] = {
 
 
 class ActivityHooks:
+    """Installs the hooks, in its `_watch` methods, and has the listeners that they call.
+
+    A listener passes a frame to `count`, which looks outward from it for the user's line. So
+    `sys._getframe()` will do wherever the exact caller does not matter.
+    """
+
     def __init__(self, journal: Journal, probes: Probes, take_sample: Callable[[], None]) -> None:
         self._guard = journal.guard
         self._probes = probes
@@ -116,7 +121,7 @@ class ActivityHooks:
         graph = find("framework.ops", "Graph")
         hooks.before_call(graph, "_create_op_helper", self._guard(self._op_added), "op")
         graph_stack = find("framework.ops", "_DefaultGraphStack")
-        hooks.before_call(graph_stack, "reset", self._guard(self._graph_reset))
+        hooks.before_call(graph_stack, "reset", self._guard(self._count_clear_session))
 
     def _watch_sessions(self) -> None:
         # https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/client/session.py
@@ -139,6 +144,7 @@ class ActivityHooks:
         # https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/eager/backprop.py
         tape = find("eager.backprop", "GradientTape")
         hooks.before_call(tape, "_push_tape", self._guard(self._tape_opening))
+        # This listener runs in every step and only sets a number, so it has no errors to catch.
         hooks.before_call(tape, "_pop_tape", self._probes.tapes.closing)
 
     def _watch_py_functions(self) -> None:
@@ -151,7 +157,7 @@ class ActivityHooks:
         # https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/ops/data_flow_ops.py
         for name in ("FIFOQueue", "PaddingFIFOQueue", "RandomShuffleQueue", "PriorityQueue"):
             queue = find("ops.data_flow_ops", name)
-            hooks.after_call(queue, "__init__", self._guard(self._queue_made), "capacity")
+            hooks.after_call(queue, "__init__", self._guard(self._remember_capacity), "capacity")
         queue = find("ops.data_flow_ops", "QueueBase")
         hooks.before_call(queue, "enqueue", self._guard(self._enqueued))
         hooks.before_call(queue, "enqueue_many", self._counting_listener("enqueue"))
@@ -163,14 +169,14 @@ class ActivityHooks:
         # https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/ops/lookup_ops.py
         for name in ("InitializableLookupTableBase", "MutableHashTable", "DenseHashTable"):
             table = find("ops.lookup_ops", name)
-            hooks.after_call(table, "__init__", self._guard(self._table_made))
+            hooks.after_call(table, "__init__", self._guard(self._count_table))
 
     def _watch_gradients(self) -> None:
         decorator = find("framework.ops", "RegisterGradient")
         hooks.before_call(decorator, "__call__", self._guard(self._gradient_registered))
 
     def _forking(self) -> None:
-        caller = sys._getframe(2)  # frame 1 is the guard's
+        caller = sys._getframe(2)  # the one that forks. Frame 1 is the journal's wrapper
         # A fork by `subprocess` or `multiprocessing` has been counted already.
         if frames.owner(caller) == frames.USER:
             self._count("process", caller)
@@ -184,11 +190,12 @@ class ActivityHooks:
     def _session_opened(self, session: Any) -> None:
         self._count("session", hooked_caller(), session)
 
-    def _table_made(self, table: Any) -> None:
+    def _count_table(self, table: Any) -> None:
         if not vars(table).get("_is_anonymous"):  # an anonymous table is freed with its object
             self._count("table", sys._getframe(), table)
 
     def _gradient_registered(self, _: Any) -> None:
+        """Count a registered gradient function, for as long as the current graph exists."""
         caller = hooked_caller()
         if caller.f_code.co_name == "<module>" and frames.owner(caller) != frames.USER:
             return  # a library is being imported
@@ -200,7 +207,8 @@ class ActivityHooks:
         current_graph = graphs[-1] if graphs else None
         self._count("gradient", caller, current_graph, name=name)
 
-    def _queue_made(self, queue: Any, capacity: Any) -> None:
+    def _remember_capacity(self, queue: Any, capacity: Any) -> None:
+        """Remember a new queue's capacity for its `enqueue` calls. The queue is not counted."""
         self._queue_capacities[queue] = capacity if type(capacity) is int else None
 
     def _enqueued(self, queue: Any) -> None:
@@ -216,14 +224,20 @@ class ActivityHooks:
             # Keras runs its graph without `Session.run`, whose hook would update this count.
             self._probes.graph_nodes = max(self._probes.graph_nodes, graph.version)
 
-    def _graph_reset(self, _: Any) -> None:
+    def _count_clear_session(self, _: Any) -> None:
+        """Count a reset of the default graph, but only if Keras's `clear_session` made it."""
         caller = hooked_caller()
         if any(frame.f_code.co_name == "clear_session" for frame in frames.outward(caller)):
             self._count("clear_session", caller)
 
     def _tape_opening(self, tape: Any) -> None:
+        """Note that a gradient tape begins to record, and count that as an update of variables.
+
+        Updates tell training from loading, and an optimizer may change its variables through ops
+        that no hook sees. A tape is the sign of training then.
+        """
         self._probes.updates.add()
-        self._probes.tapes.opening(tape, sys._getframe(1))
+        self._probes.tapes.opening(tape, sys._getframe())
 
     def _py_function_registered(self, _: Any, function: Any) -> None:
         self._count("py_function", hooked_caller(), function)
@@ -239,8 +253,9 @@ class ActivityHooks:
         self._count("compile", sys._getframe())
 
     def _keras_run_began(self, kind: KerasRunKind, _: Any) -> None:
+        """Count a `fit`, `evaluate` or `predict`, unless it is the validation of a `fit`."""
         for frame in frames.outward(sys._getframe()):
-            if frames.owner(frame) == frames.KERAS and frame.f_code.co_name in KERAS_RUNS:
+            if frames.is_keras_run(frame):
                 if not _is_validation(frame):
                     self._count(kind, frame)
                 return

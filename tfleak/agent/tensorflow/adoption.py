@@ -1,4 +1,7 @@
-"""Describes the datasets that were built before a `watch()` block began, or before an attach."""
+"""Describes the datasets that were built before a `watch()` block began, or before an attach.
+
+No hook saw such a dataset being built. To adopt it is to write its Stage and Node afterwards.
+"""
 
 from __future__ import annotations
 
@@ -71,6 +74,7 @@ class AdoptingPipelines(Pipelines):
             return super()._node_of(dataset) or self._adopt(dataset)
 
     def _adopt(self, dataset: Any) -> int | None:
+        """Give an older dataset a Node and return its id, or None if it cannot have one."""
         while type(dataset).__name__ == "DatasetV1Adapter":
             dataset = dataset._dataset
         op, tensor = datasets.op_of(dataset), dataset._variant_tensor

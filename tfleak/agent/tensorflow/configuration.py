@@ -46,6 +46,7 @@ class Configuration:
         return events
 
     def _read_settings(self) -> dict[str, object]:
+        """Return the settings by name. Those that are costly to read are given only when new."""
         settings: dict[str, object] = {}
         for library in _LIBRARIES:
             settings[library] = module_globals(sys.modules.get(library)).get("__version__")

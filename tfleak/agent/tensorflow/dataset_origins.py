@@ -14,6 +14,8 @@ from tfleak.recording.events import Stage
 
 
 class DatasetOrigin(NamedTuple):
+    """The call that built a dataset."""
+
     stage: Stage
     name: bytes | None  # by which the ledger recognizes the dataset
 

@@ -58,6 +58,7 @@ def element_of(dataset: Any) -> list[Component]:
 
 
 def _component(spec: Any) -> Component:
+    """Describe one tensor of an element, from its TypeSpec."""
     layout = _LAYOUTS.get(type(spec).__name__)
     dtype = getattr(spec, "_dtype", None)
     if layout is None or dtype is None:

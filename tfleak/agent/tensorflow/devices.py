@@ -24,6 +24,8 @@ _CHANGE_TO_RECOUNT = 2 << 20
 
 
 class Devices:
+    """Reads TensorFlow's pools at each sample, in RAM and on each GPU."""
+
     def __init__(self, ledger: Ledger | None, accounts: Accounts) -> None:
         self._ledger = ledger
         self._accounts = accounts
@@ -55,6 +57,7 @@ class Devices:
         return sum(pool.live for pool in self._written.values())
 
     def _fill_host_pools(self, ledger: Ledger, sample: Sample, readings: list[PoolReading]) -> None:
+        """Set the sample's figures for the pools inside malloc's heap, and for pinned memory."""
         in_heap = [pool for pool in readings if _is_in_heap(pool)]
         host = [pool for pool in in_heap if not pool.device]
         # `reserved` and `in_use` are a pool's own figures. They are set only if the pool may be

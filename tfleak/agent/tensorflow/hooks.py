@@ -107,6 +107,7 @@ def after_call(cls: type, name: str, listener: Listener, *variables: str) -> Non
 def _add_listener(
     cls: type, name: str, listener: Listener, variables: tuple[str, ...], after: bool
 ) -> None:
+    """Add a listener to a method. Its first listener decides where the call goes in its code."""
     defining_class = next(base for base in cls.__mro__ if name in vars(base))
     function = function_of(vars(defining_class)[name])
     hook = _hooks.get(function)

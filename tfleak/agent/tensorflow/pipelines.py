@@ -19,13 +19,12 @@ from tfleak.agent.sampling.accounts import Accounts
 from tfleak.agent.sampling.activities import ObjectCounter
 from tfleak.agent.tensorflow import dataset_origins, datasets
 from tfleak.recording.events import Consumer, Node, Stage, UserText
+from tfleak.recording.events.pipelines import READERS, SOURCES
 from tfleak.recording.events.raw import DataFiles
 
 _MAX_PATHS = 1500
 _MAX_VARIANTS = 32
 _TF_DATA_FOLDER = os.path.join("python", "data", "")
-_IN_MEMORY_SOURCES = ("TensorSlice", "Tensor")
-_FILE_READERS = ("TFRecord", "TextLine", "FixedLengthRecord")
 _FILES_SAMPLED = 24  # this many of a list's files stand for them all
 
 
@@ -75,6 +74,7 @@ class Pipelines:
             return state.name
 
     def dataset_built(self, dataset: Any) -> None:
+        """Count a new dataset under its node, and write that Node if it is new or has changed."""
         tensor = dataset._variant_tensor
         op = datasets.op_of(dataset)
         # A dataset that only wraps another shares its tensor. A Variant is a function's argument.
@@ -90,7 +90,7 @@ class Pipelines:
             dataset_origins.by_dataset[dataset] = dataset_origins.DatasetOrigin(
                 state.stage, state.name
             )
-            if op in _IN_MEMORY_SOURCES:
+            if op in SOURCES:
                 self._accounts.claim(state.id, datasets.source_tensors(dataset))
             node = self._describe(dataset, op, state, constructor)
             self._write_variant(dataset, node, state)
@@ -136,6 +136,7 @@ class Pipelines:
         return self._nodes[key]
 
     def _describe(self, dataset: Any, op: str, state: NodeState, constructor: FrameType) -> Node:
+        """Return the Node for a dataset. `constructor` is the frame that is building it."""
         inputs = [self._node_of(source) for source in dataset._inputs()]
         node = Node(
             id=state.id,
@@ -153,7 +154,7 @@ class Pipelines:
             argument = _call_path(dataset, constructor).argument_equal_to(buffer_size)
             if argument:
                 node.size_argument = UserText(argument)
-        if op in _IN_MEMORY_SOURCES and constructor.f_back:
+        if op in SOURCES and constructor.f_back:
             # The constructor's caller is `from_tensor_slices` or `from_tensors`.
             data = variables.read(constructor.f_back, "tensors")
             node.data_origin = datasets.origin_of(data)
@@ -180,7 +181,7 @@ class Pipelines:
         like are themselves such a `flat_map`, so one may be nested in the user's `interleave`.
         https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/data/ops/readers.py
         """
-        if node.op in _FILE_READERS:
+        if node.op in READERS:
             self._file_formats[node.outer] = _file_format(dataset, node.op)
             return None
         file_format = self._file_formats.get(node.id)

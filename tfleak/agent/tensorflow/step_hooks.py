@@ -17,6 +17,8 @@ from tfleak.recording.events.progress import KERAS_RUNS
 
 
 class StepHooks:
+    """Installs the hooks, and passes each call on to the sampler or to `Pipelines`."""
+
     def __init__(
         self, journal: Journal, pipelines: Pipelines, sampler: Sampler, probes: Probes
     ) -> None:
@@ -67,6 +69,7 @@ class StepHooks:
         return True
 
     def _watch_iterators(self) -> None:
+        """Hook the making of each kind of iterator, and the taking of an element from it."""
         starting = self._guard(self._iterator_starting)
         element_taken = self._guard(self._element_taken)
         # https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/data/ops/iterator_ops.py
@@ -89,6 +92,7 @@ class StepHooks:
         hooks.after_call(in_graph, "__init__", self._guard(self._graph_iterator_built))
 
     def _watch_runs(self) -> None:
+        """Hook calls of a `tf.function`, assignments of variables, and `Session.run`."""
         # https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/eager/polymorphic_function/polymorphic_function.py
         function = find("eager.polymorphic_function.polymorphic_function", "Function")
         if function is None:
@@ -109,7 +113,7 @@ class StepHooks:
             metadata.name = name
 
     def _keras_epoch_began(self, _: Any) -> None:
-        self._probes.updates.count += 1
+        self._probes.updates.count += 1  # only `fit` has epochs, so the job is training
         self._sampler.epoch(None)
 
     def _keras_batch_ended(self, _: Any) -> None:
@@ -136,6 +140,10 @@ class StepHooks:
             self._sampler.step(site)
 
     def _session_ran(self, fetch_handler: Any) -> None:
+        """Count a `Session.run` as an epoch if it starts an iterator, and otherwise as a step.
+
+        One that only initializes variables is neither.
+        """
         site = self._call_site()
         ops, tensors = fetch_handler.targets(), fetch_handler.fetches()
         fetched = ops or tensors
@@ -182,7 +190,8 @@ class StepHooks:
         """
         is_main_thread = threads.get_ident() == threads.MAIN_THREAD
         site = outermost = owner = None
-        # This runs in every step, so it skips the agent's own frames and uses no generator.
+        # This runs in every step, so it uses no generator, and skips the three frames that are
+        # always the agent's: this one, the listener and the journal's wrapper.
         frame: FrameType | None = sys._getframe(3)
         while frame is not None:
             owner = frames.owner(frame)

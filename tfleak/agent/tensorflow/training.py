@@ -71,6 +71,7 @@ class TapeWatcher:
         self._reported: _Tape | None = None
 
     def opening(self, gradient_tape: Any, start: FrameType) -> None:
+        """Note that a tape begins or resumes recording, at the user's line nearest to `start`."""
         key = id(gradient_tape)
         tape = self._tapes.get(key)
         # `_tape` is None in a new GradientTape, which may have the id of a dead one.
@@ -117,4 +118,5 @@ class TapeWatcher:
             return True
         if tape.longest_pause is None:
             return False
+        # Pauses vary, and can straddle samples, so twice the longest and a little more is allowed.
         return self._samples - tape.paused_at <= 2 * tape.longest_pause + 2

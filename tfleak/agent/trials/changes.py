@@ -52,7 +52,11 @@ class Change(NamedTuple):
     line: int = 0
 
     def __str__(self) -> str:
-        """Return the text that `parse` reads. Tried and Trial events store a change as this."""
+        """Return the text that `parse` reads.
+
+        Recordings store a change as this text, so analysis/trials.py and bundle/redaction.py read
+        the format too.
+        """
         if self.file:
             return f"{self.name}@{self.file}:{self.line}={self.value or 'off'}"
         return f"{self.name}={self.value}" if self.value else self.name

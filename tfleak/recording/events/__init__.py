@@ -1,7 +1,20 @@
 """The events that a recording is made of.
 
+    common.py      the start of a stream, notes, and `Frame`, which is a line of source
+    process.py     `Sample`, the counters of one process, and that process's software
+    supervisor.py  the job as it is seen from outside
+    holders.py     who holds how much memory
+    pipelines.py   tf.data's stages, datasets and iterators
+    progress.py    loops, phases, handlers, and work that has yet to run
+    activities.py  calls that leak if a loop repeats them
+    surveys.py     why memory stays alive
+    reruns.py      the results of `verify`, `forecast` and `--try`
+    raw.py         raw facts, which `tfleak.resolve` turns into the events above
+    kinds.py       the values that a field such as `kind` can have
+
 Fields may be added, with a default. Sizes are bytes, times are seconds since the Unix epoch, and
-None means unknown. Annotations use `typing` because the reader evaluates them on Python 3.7.
+None means unknown. A `round` in a field's name is an iteration of a loop. Annotations use `typing`
+because the reader evaluates them on Python 3.7.
 """
 
 from typing import Union

@@ -11,7 +11,8 @@ from tfleak.recording.events.kinds import ActivityKind, ArgumentKind
 class Census:
     """Counts the objects that a Node, Consumer or Activity has made, and those still alive.
 
-    A subject that is a Node's negated id counts the arrays that the Node's datasets copied.
+    `subject` is the id of that event. A Node's negated id counts the arrays that its datasets
+    copied.
     """
 
     subject: int

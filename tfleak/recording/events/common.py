@@ -13,6 +13,8 @@ LONGEST_SOURCE = 200  # characters of a line in a Frame
 
 @dataclass
 class Frame:
+    """One line of source code, as it stood on a stack."""
+
     file: UserText
     line: int
     function: UserText
@@ -41,6 +43,8 @@ class Call:
 
 @dataclass
 class Thread:
+    """The stack of one thread."""
+
     name: UserText
     frames: List[Frame]  # innermost first
 

@@ -10,8 +10,8 @@ ENDLESS = AUTOTUNE = -1
 
 # The values of `Node.op`, by what the datasets do.
 SHUFFLES = ("Shuffle", "ShuffleAndRepeat")
-SOURCES = ("TensorSlice", "Tensor")
-READERS = ("TFRecord", "TextLine", "FixedLengthRecord")
+SOURCES = ("TensorSlice", "Tensor")  # these have their data in memory
+READERS = ("TFRecord", "TextLine", "FixedLengthRecord")  # these read files
 BATCHES = ("Batch", "ParallelBatch", "PaddedBatch", "MapAndBatch", "DenseToSparseBatch")
 MAPS = ("Map", "ParallelMap")
 INTERLEAVES = ("Interleave", "ParallelInterleave")
@@ -55,7 +55,9 @@ class Node:
     size_argument: Optional[UserText] = None  # the caller's argument that set buffer_size
     data_origin: Optional[str] = None  # of a source's data: array, list, tensor, variable or fed
     device: Optional[str] = None  # the GPU that has a source's data
-    adopted: Optional[str] = None  # it is older than the watch, and its line is `known` or `sought`
+    # This is set if the dataset was built before the watch began: "known" if its line had been
+    # remembered, and "sought" if that had to be looked for in the source.
+    adopted: Optional[str] = None
 
 
 @dataclass

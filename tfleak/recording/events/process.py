@@ -8,6 +8,8 @@ from tfleak.recording.events.common import Thread, UserText
 
 @dataclass
 class Interpreter:
+    """The Python that runs the process."""
+
     version: str
     executable: UserText
 
@@ -93,4 +95,6 @@ class Stalled:
 
 @dataclass
 class Exit:
+    """The process has begun to exit by itself, and has not been killed."""
+
     exception: Optional[UserText] = None  # the type of an uncaught exception

@@ -155,7 +155,10 @@ MOST_ITEMS = 24  # a list or tuple up to this length is recorded with all of its
 
 @dataclass
 class Values:
-    """The objects that a frame's variables lead to, by the names that its code mentions."""
+    """A table, which is a snapshot of the objects that a frame's variables lead to.
+
+    It follows only the attribute names and keys that the frame's code mentions.
+    """
 
     entries: List[Entry]
     is_complete: bool = True  # otherwise the table reached its size limit
@@ -171,7 +174,7 @@ class ChangedValue:
 
 @dataclass
 class FrameValues(RawFact):
-    """The table of a frame that runs a loop, or that has called the one that does."""
+    """A table of one frame's variables. The frame runs a loop, or is a caller of one that does."""
 
     id: int
     values: Values
@@ -179,11 +182,12 @@ class FrameValues(RawFact):
 
 @dataclass
 class LoopState:
-    """What one running Loop's variables say at one moment."""
+    """The state of one running Loop at one moment, from which its progress is worked out."""
 
     loop: int
     table: Optional[int] = None  # the FrameValues of its frame, or of Keras's
-    # How that table has changed. The loops of one frame share it, and the innermost has these.
+    # The entries that differ from that table. Nested loops in one frame share a table, so only
+    # the innermost loop's state lists the changes.
     changes: Optional[List[ChangedValue]] = None
     item: Optional[Value] = None  # the first variable of a `for`
     # For each container that its header mentions and that has the item: its entry, and the index.
@@ -295,7 +299,7 @@ class GraphCaller:
 
 @dataclass
 class Tallies(RawFact):
-    """What was live at the moment of the Peak or Shortage that it follows.
+    """The tensors that were live at the moment of the Peak or Shortage that this follows.
 
     It needs no other event, so that thinning can drop all but the last. Each place or caller in it
     is an index into `places`.
@@ -322,7 +326,7 @@ def is_plan_for(xla_plan: str, size: int) -> bool:
     if block is None:
         return False
     unit: int = 1024 ** "BKMGT".index(block[2])
-    return abs(size / unit - float(block[1])) <= 0.0051
+    return abs(size / unit - float(block[1])) <= 0.0051  # just over half of the last digit
 
 
 def digest(text: str) -> int:

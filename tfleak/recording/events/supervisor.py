@@ -89,6 +89,8 @@ class CgroupSample:
 
 @dataclass
 class Gpu:
+    """One GPU or MIG instance, as NVML lists it."""
+
     index: int
     name: Optional[str]
     uuid: Optional[UserText]
@@ -99,6 +101,8 @@ class Gpu:
 
 @dataclass
 class GpuSample:
+    """The memory in use on one Gpu, by everyone and by the job's own processes."""
+
     time: float
     steps: int
     index: int
@@ -108,6 +112,8 @@ class GpuSample:
 
 @dataclass
 class GpuLost:
+    """The driver can no longer reach this Gpu, so it has no further samples."""
+
     time: float
     steps: int
     index: int
@@ -115,6 +121,8 @@ class GpuLost:
 
 @dataclass
 class NoGpu:
+    """Says why no GPU can be measured."""
+
     reason: str
 
 
@@ -129,6 +137,8 @@ class Frozen:
 
 @dataclass
 class Ended:
+    """Says when and how the job ended, or why tfleak stopped watching it."""
+
     time: float
     end: str  # exited, signal, oom-killed, interrupted or limit
     exit_code: Optional[int]  # unknown for a job that tfleak did not start

@@ -22,6 +22,8 @@ _SYMBOL = "<IxxHQ8x"  # st_name, st_shndx, st_value
 
 
 class Mapping(NamedTuple):
+    """One line of /proc/PID/maps."""
+
     start: int
     end: int
     offset: int
@@ -122,7 +124,7 @@ class Library:
 
     @cached_property
     def _tables(self) -> dict[int, int]:
-        """Map segment tag of the dynamic section to an absolute address.
+        """Map each tag of the dynamic section to an absolute address.
 
         glibc relocates these addresses in place, except in a read-only dynamic section.
         """

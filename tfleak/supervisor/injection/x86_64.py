@@ -32,6 +32,8 @@ _POPPED = "rax rbx rcx rdx rsi rdi rbp r8 r9 r10 r11 r12 r13 r14 r15 eflags rip"
 
 
 class Registers(ctypes.Structure):
+    """A thread's general registers, as ptrace reads and writes them."""
+
     rax: int
     _fields_ = tuple((name, ctypes.c_int64) for name in _REGISTER_NAMES.split())
 

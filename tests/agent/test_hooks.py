@@ -59,7 +59,7 @@ def test_an_error_in_the_agent_becomes_one_note(tmp_path):
     def divide():
         return 1 / 0
 
-    guarded = Journal(str(tmp_path)).guard(divide)
+    guarded = Journal(str(tmp_path)).catch_errors(divide)
     assert [guarded(), guarded()] == [None, None]
     [note] = read_recording(str(tmp_path)).all(Note)
     assert "divide" in note.text and note.detail.startswith("ZeroDivisionError")
@@ -72,7 +72,7 @@ def test_what_the_jobs_signal_handler_raises_inside_the_agent_reaches_the_job(tm
     previous = signal.signal(signal.SIGUSR1, time_is_up)
     try:
         with pytest.raises(TimeoutError):
-            Journal(str(tmp_path)).guard(signal.raise_signal)(signal.SIGUSR1)
+            Journal(str(tmp_path)).catch_errors(signal.raise_signal)(signal.SIGUSR1)
     finally:
         signal.signal(signal.SIGUSR1, previous)
 

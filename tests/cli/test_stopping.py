@@ -12,7 +12,7 @@ from tfleak.session.commands import Command
 from tfleak.session.run import Options, record
 from tfleak.supervisor import stopping
 from tfleak.supervisor.stopping import UNHURRIED
-from tfleak.supervisor.supervise import Job, supervise
+from tfleak.supervisor.supervise import JobSpec, supervise
 
 # Each save leaves a marker until it is complete, and takes far longer than the work between saves.
 HELPERS = """
@@ -147,7 +147,7 @@ def supervised(folder, monkeypatch, handler):
         """,
     )
     (folder / "recording").mkdir()
-    stopped = Job(
+    stopped = JobSpec(
         [sys.executable, str(path)],
         ENVIRONMENT,
         min_retained_bytes=0,

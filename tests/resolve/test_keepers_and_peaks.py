@@ -101,7 +101,9 @@ def test_a_tensor_is_named_by_the_op_that_was_traced(op, role, layer, line):
 
 @pytest.mark.parametrize(("is_doubtful", "weights"), [(None, 3), (True, 2)])
 def test_variables_claim_the_likeliest_tensors_first(is_doubtful, weights):
-    variables = raw.Variables(3, "weights", MIB, [512, 512], "float32", "dense", 1, 0, is_doubtful)
+    variables = raw.VariableTally(
+        3, "weights", MIB, [512, 512], "float32", "dense", 1, 0, is_doubtful
+    )
     live = tensor("model/dense/MatMul", 10), tensor("Mul", 2, purpose="initial-value")
     assert parts_of(*live, variables=[variables]) == [
         ("activations", 12 - weights, "dense", 7),

@@ -36,7 +36,7 @@ class _InjectedAgent:
         _agents.append(self)
         try:
             self._block.survey_at_end()
-            self._block.journal.guard(self._record_rewritten_files)()
+            self._block.journal.catch_errors(self._record_rewritten_files)()
             os.close(os.open(os.path.join(recording, ATTACHED), os.O_WRONLY | os.O_CREAT, 0o600))
             threads.TimerThread(self._poll, _POLL_SECONDS)
         except BaseException:

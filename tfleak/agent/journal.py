@@ -129,7 +129,7 @@ class Journal:
         if self._status:
             self._status.close()
 
-    def guard(self, function: F) -> F:
+    def catch_errors(self, function: F) -> F:
         """Wrap a function so that an error in it becomes a note, and never reaches the job.
 
         The wrapper then returns None. The function's temporary objects do not start a garbage

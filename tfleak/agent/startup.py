@@ -88,13 +88,14 @@ class _Agent:
         self._forked = False
         self._exiting = False
         self._starting = threads.ReentrantLock()
-        self.mark_step = hide_from_tracers(journal.guard(self._mark_step))
+        self.mark_step = hide_from_tracers(journal.catch_errors(self._mark_step))
         watched = ("tensorflow", *KERAS_MODULES)
-        ImportWatcher(watched, hide_from_tracers(journal.guard(self._module_imported)))
-        atexit.register(journal.guard(self._exit))
+        ImportWatcher(watched, hide_from_tracers(journal.catch_errors(self._module_imported)))
+        atexit.register(journal.catch_errors(self._exit))
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(
-                before=self._wait_for_start, after_in_child=journal.guard(self._forget_parent)
+                before=self._wait_for_start,
+                after_in_child=journal.catch_errors(self._forget_parent),
             )
         if hasattr(os, "geteuid") and os.geteuid() == 0:
             self._prepare_for_change_of_user()
@@ -104,7 +105,7 @@ class _Agent:
         """Keep copies of the source, which a process that drops root may be unable to read."""
         for script in getattr(sys, "argv", [])[:1]:  # Python 3.7 has not set it yet
             files.keep_copy(frames.absolute(script))
-        os.register_at_fork(before=self._journal.guard(_copy_users_source))
+        os.register_at_fork(before=self._journal.catch_errors(_copy_users_source))
 
     def _started_watch(self) -> Watch:
         if self._watch is None:
@@ -114,7 +115,7 @@ class _Agent:
         return self._watch
 
     def _watch_when_due(self, is_the_job: bool) -> None:
-        start = self._journal.guard(self._watch_without_tensorflow)
+        start = self._journal.catch_errors(self._watch_without_tensorflow)
         if self._ledger and self._ledger.sees_lines:
             _DelayedStart(self._ledger, is_the_job, start)
         elif is_the_job:
@@ -157,7 +158,7 @@ class _Agent:
         if self._ledger:
             self._ledger.stop_reading_frames()
         if self._watch is not None and self._watch.sampler.has_started:
-            self._journal.guard(self._watch.finish)()
+            self._journal.catch_errors(self._watch.finish)()
         elif self._forked:
             return
         uncaught = getattr(sys, "last_type", None)

@@ -81,13 +81,13 @@ class TemporaryWatch:
     def adopt_older_datasets(self) -> bool:
         """Find the datasets built before the block began. Return whether any seems to exist."""
         if self._watch.probes.accounts.has_unknown_sources:
-            self.journal.guard(self._pipelines.adopt_the_rest)()
+            self.journal.catch_errors(self._pipelines.adopt_the_rest)()
         return self._watch.probes.accounts.has_unknown_sources
 
     def end(self, last: Exit | None = None) -> None:
         """Take the last sample, write `last` if it is given, and undo the hooks."""
         with _lock, self._undo:
-            self.journal.guard(self._watch.finish)()
+            self.journal.catch_errors(self._watch.finish)()
             self.adopt_older_datasets()
             if last is None:
                 self.journal.write()
@@ -105,19 +105,19 @@ class TemporaryWatch:
         self._watch = watch = Watch(journal, self._ledger, given, AdoptingPipelines)
         assert isinstance(watch.pipelines, AdoptingPipelines)
         self._pipelines = watch.pipelines
-        self._mark_step = journal.guard(watch.sampler.marked_step)
+        self._mark_step = journal.catch_errors(watch.sampler.marked_step)
         self._undo.callback(watch.probes.surveyor.close)
         watch.probes.accounts.smallest_change = _MIN_LINE_CHANGE
-        journal.guard(watch.probes.loops.ignore_loops_around)(sys._getframe())
-        journal.guard(watch.prepare_lines)()
-        journal.guard(self._pipelines.adopt_named)()
-        attach = journal.guard(self._attach)
+        journal.catch_errors(watch.probes.loops.ignore_loops_around)(sys._getframe())
+        journal.catch_errors(watch.prepare_lines)()
+        journal.catch_errors(self._pipelines.adopt_named)()
+        attach = journal.catch_errors(self._attach)
         watched = ("tensorflow", *startup.KERAS_MODULES)
         self._undo.callback(ImportWatcher(watched, attach).close)
         if "tensorflow" in sys.modules:
             attach(sys.modules["tensorflow"])
         if not watch.sampler.has_started:
-            journal.guard(watch.sampler.start)()
+            journal.catch_errors(watch.sampler.start)()
 
     def _attach(self, module: ModuleType) -> None:
         with collector.paused(is_long=True), hooks.undone_by(self._undo):

@@ -42,7 +42,7 @@ class Watch:
         self.sampler = Sampler(journal, probes, settings, self._trials)
         self._activity_hooks = ActivityHooks(journal, probes, self.sampler.sample_here)
         if not (settings.in_block or settings.injected):
-            journal.guard(self._activity_hooks.watch_child_processes)()
+            journal.catch_errors(self._activity_hooks.watch_child_processes)()
         self._step_hooks: StepHooks | None = None
         self._peaks: PeakWatcher | None = None
 
@@ -51,18 +51,18 @@ class Watch:
         if self._step_hooks is not None:
             return
         version = str(getattr(sys.modules["tensorflow"], "__version__", "unknown"))
-        measures_stages = bool(self._journal.guard(self._hook_tensorflow)(version))
+        measures_stages = bool(self._journal.catch_errors(self._hook_tensorflow)(version))
         self._step_hooks = StepHooks(self._journal, self.pipelines, self.sampler, self.probes)
         names_datasets = self._step_hooks.attach(name_datasets=measures_stages)
         self._activity_hooks.attach()
         self._peaks = self.probes.peaks if measures_stages else None
         if self._peaks:
-            self._journal.guard(self._peaks.attach)()
+            self._journal.catch_errors(self._peaks.attach)()
         if configuration.can_describe_installation():
             # Read its files now, because a sample must not give up the GIL to do so.
-            self._journal.guard(configuration.describe_installation)()
+            self._journal.catch_errors(configuration.describe_installation)()
         if self._trials:
-            self._journal.guard(self._trials.attach_to_tensorflow)()
+            self._journal.catch_errors(self._trials.attach_to_tensorflow)()
         sees_lines = bool(self._ledger and self._ledger.sees_lines)
         malloc = UserText(self.probes.counters.malloc)
         self._journal.define(
@@ -78,9 +78,9 @@ class Watch:
             self._step_hooks.watch_keras(module)
             self._activity_hooks.watch_keras(module)
             if self._peaks:
-                self._journal.guard(self._peaks.watch_keras)(module)
+                self._journal.catch_errors(self._peaks.watch_keras)(module)
             if self._trials:
-                self._journal.guard(self._trials.watch_keras)(module)
+                self._journal.catch_errors(self._trials.watch_keras)(module)
 
     def finish(self) -> None:
         """Take the last sample."""

@@ -15,7 +15,7 @@ from tfleak.session import folders
 from tfleak.session.errors import Misuse
 from tfleak.session.run import StatusLine, shared_limit_facts
 from tfleak.supervisor.injection import Refusal
-from tfleak.supervisor.supervise import Job, follow
+from tfleak.supervisor.supervise import JobSpec, follow
 
 
 def record(
@@ -67,7 +67,9 @@ def record(
             "secret_checksums": secrets.in_environment(environment),
             **shared_limit_facts(environment, pid),
         }
-        job = Job(command, {}, MIN_RETAINED_BYTES, max_seconds, directory=directory, facts=facts)
+        job = JobSpec(
+            command, {}, MIN_RETAINED_BYTES, max_seconds, directory=directory, facts=facts
+        )
         with StatusLine() as line:
             follow(process, job, folder / folders.RECORDING, line.show, notes)
     return folder

@@ -25,7 +25,7 @@ from tfleak.session.commands import Command
 from tfleak.session.errors import Misuse
 from tfleak.supervisor.file_server import FileServer
 from tfleak.supervisor.limits import MemoryLimit
-from tfleak.supervisor.supervise import Job, Outcome, supervise
+from tfleak.supervisor.supervise import JobSpec, Outcome, supervise
 from tfleak.supervisor.watcher import Status
 
 # Hosts can have the same name, as containers do, so the launcher's number for the node counts too.
@@ -83,7 +83,7 @@ def record(command: Command, options: Options) -> tuple[Path, Outcome]:
         )
         file_server = stack.enter_context(FileServer(recording))
         settings = _agent_settings(command, options, recording, ledger.error)
-        job = Job(
+        job = JobSpec(
             command=command.words,
             environment={**settings.applied_to(environment, ledger.path), **file_server.variables},
             min_retained_bytes=options.min_retained,
@@ -99,7 +99,7 @@ def record(command: Command, options: Options) -> tuple[Path, Outcome]:
         return folder, _supervise(job, recording, status_line)
 
 
-def _supervise(job: Job, recording: Path, status_line: "StatusLine") -> Outcome:
+def _supervise(job: JobSpec, recording: Path, status_line: "StatusLine") -> Outcome:
     """Run the job to its end. If it cannot start, remove its recording and raise Misuse."""
     try:
         with DataFileWatcher(recording):

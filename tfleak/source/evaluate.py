@@ -19,13 +19,13 @@ from tfleak.recording.events.kinds import ValueKind
 from tfleak.source import index
 
 
-class Unknown(enum.Enum):
+class _Unknown(enum.Enum):
     """The type of UNKNOWN, which unlike None is never a value of the job's."""
 
     UNKNOWN = enum.auto()
 
 
-UNKNOWN = Unknown.UNKNOWN
+UNKNOWN = _Unknown.UNKNOWN
 _PLAIN_KINDS = ("missing", "none", "bool", "int", "float", "str", "range")
 _LARGEST_SHIFT = 256  # bits. A larger result is no count of anything, and slow to work out
 

@@ -38,7 +38,7 @@ _MAX_ERROR_LENGTH = 300
 
 
 @dataclass(frozen=True)
-class Job:
+class JobSpec:
     """A command to supervise, with the limits at which to stop it."""
 
     command: Sequence[str]
@@ -70,7 +70,7 @@ class Outcome:
     left_work_running: bool = False  # the command ended, but its work goes on unrecorded
 
 
-def supervise(job: Job, recording: Path, show: Callable[[Status], None]) -> Outcome:
+def supervise(job: JobSpec, recording: Path, show: Callable[[Status], None]) -> Outcome:
     """Start the job, and record it until it ends. `show` is called at each poll.
 
     Raise OSError only if the job could not be started.
@@ -115,7 +115,7 @@ def supervise(job: Job, recording: Path, show: Callable[[Status], None]) -> Outc
 
 
 def _run_to_its_end(
-    job: Job,
+    job: JobSpec,
     process: subprocess.Popen[bytes],
     watcher: Watcher,
     recording: Path,
@@ -161,7 +161,7 @@ def _failures_to_start(recording: Path) -> list[Note]:
 
 def follow(
     process: psutil.Process,
-    job: Job,
+    job: JobSpec,
     recording: Path,
     show: Callable[[Status], None],
     notes: Sequence[Note],
@@ -211,7 +211,7 @@ def _has_ended(process: subprocess.Popen[bytes], within: float = POLL_SECONDS) -
     return process.poll() is not None
 
 
-def _poll_interval(job: Job, status: Status) -> float:
+def _poll_interval(job: JobSpec, status: Status) -> float:
     """Return the seconds until the next poll.
 
     A single process that makes steps samples itself, and needs little watching far from a limit.
@@ -226,11 +226,11 @@ def _poll_interval(job: Job, status: Status) -> float:
     return max(min(status.seconds_of_steps / _MIN_POLLS, _SLOW_POLL_SECONDS), POLL_SECONDS)
 
 
-def _is_over_max_memory(job: Job, status: Status) -> bool:
+def _is_over_max_memory(job: JobSpec, status: Status) -> bool:
     return job.max_memory is not None and status.memory.lasting >= job.max_memory
 
 
-def _limit_reached(job: Job, watcher: Watcher, status: Status) -> str | None:
+def _limit_reached(job: JobSpec, watcher: Watcher, status: Status) -> str | None:
     """Return the limit on the run's length that has been reached, if any."""
     if job.max_seconds and now() - watcher.began >= job.max_seconds:
         return "seconds"
@@ -265,7 +265,7 @@ def _signal_name(number: int) -> str:
         return f"signal {number}"
 
 
-def _launch(job: Job, limit: MemoryLimit, mark: str | None) -> Launch:
+def _launch(job: JobSpec, limit: MemoryLimit, mark: str | None) -> Launch:
     """Return the Launch event. `mark` is the recording's origin, as `origin.stamp` gives it."""
     return Launch(
         command=[UserText(word) for word in job.command],

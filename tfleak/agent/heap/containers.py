@@ -13,6 +13,7 @@ from tfleak.agent.heap.keepers import Found
 from tfleak.agent.heap.tree import Node
 from tfleak.agent.python import frames, value_table
 from tfleak.recording.events import Container, Event
+from tfleak.recording.events.kinds import ContainerKind
 from tfleak.recording.events.raw import KeeperFacts, Values
 
 _MOST_FILES = 24
@@ -202,7 +203,7 @@ def _string_keys(code: CodeType) -> list[str]:
     return [text for text in code.co_consts if type(text) is str and len(text) <= _LONGEST_KEY]
 
 
-def _built_in_limit(node: Node, items: int) -> tuple[str | None, int, Any]:
+def _built_in_limit(node: Node, items: int) -> tuple[ContainerKind | None, int, Any]:
     """Return a container's `Container.kind`, how many items are filled in, and its capacity.
 
     The kind is None if only the user's own code could limit the container. A capacity that is not

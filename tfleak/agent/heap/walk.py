@@ -10,7 +10,7 @@ from tfleak.agent.heap import classes, edges
 from tfleak.agent.heap.classes import module_globals
 from tfleak.agent.heap.edges import Scope
 from tfleak.agent.heap.tree import Node, Tree
-from tfleak.agent.ledger.blocks import FROM_CYCLE, FROM_NATIVE, Blocks, Found
+from tfleak.agent.ledger.blocks import FROM_CYCLE, FROM_NATIVE, Blocks, ReferenceChain
 from tfleak.agent.python import frames
 from tfleak.recording.events.kinds import ReferenceScope
 from tfleak.recording.writer import now
@@ -223,7 +223,7 @@ class Search:
         return self._edges[id(node)]
 
 
-def _split_off_cycle(found: Found) -> tuple[list[Any], list[Any]]:
+def _split_off_cycle(found: ReferenceChain) -> tuple[list[Any], list[Any]]:
     """Return a chain without repetitions, and the cycle that it starts in, if there is one.
 
     The chain of a piece of garbage goes round its cycle again and again. Only the last lap is kept.

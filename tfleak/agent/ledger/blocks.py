@@ -21,7 +21,7 @@ _CHAINS_FOR_BYTES = 400  # the rest of the room is for the chains that sample te
 _MAX_LARGE_TENSORS = 20_000
 
 
-class Found(NamedTuple):
+class ReferenceChain(NamedTuple):
     """A chain of references that ends at a sampled object."""
 
     objects: list[Any]  # each refers to the next
@@ -74,7 +74,7 @@ class Blocks:
 
     def search(
         self, roots: list[Any], array: Any, tensor: Any, holders: Iterable[int], size: int
-    ) -> Iterator[Found]:
+    ) -> Iterator[ReferenceChain]:
         """Search the whole heap, and yield chains that sample the `size` bytes of these holders.
 
         `array` and `tensor` are the types of NumPy's arrays and of eager tensors. The garbage
@@ -100,7 +100,9 @@ class Blocks:
         for chain in chains[: max(count, 0)]:
             last_first = objects[start : start + chain.length]
             start += chain.length
-            yield Found(last_first[::-1], chain.anchor, chain.holder, chain.bytes, chain.tensors)
+            yield ReferenceChain(
+                last_first[::-1], chain.anchor, chain.holder, chain.bytes, chain.tensors
+            )
 
 
 def split(block: int) -> tuple[int, int]:

@@ -113,7 +113,7 @@ class Variable(NamedTuple):
     device: str | None  # None in a graph, where it has not been placed yet
 
 
-class Variables(Registry[Variable]):
+class VariableGroup(Registry[Variable]):
     """The job's variables that are large enough to have a label in the ledger."""
 
     def __init__(self, layers: Layers, marked: MarkedFunctions) -> None:

@@ -91,14 +91,14 @@ class TallyRecorder:
             self._callers[account_id] = (frames.absolute(path[0][0]), path[0][1]) if path else None
         return self._callers[account_id]
 
-    def _variables(self, variables: list[Variable], is_doubtful: bool) -> list[raw.Variables]:
+    def _variables(self, variables: list[Variable], is_doubtful: bool) -> list[raw.VariableTally]:
         counts: Counter[Variable] = Counter()
         for rank, variable in enumerate(sorted(variables, key=lambda variable: -variable.size)):
             if rank >= _MOST_NAMED_VARIABLES:
                 variable = variable._replace(layer=None)
             counts[variable] += 1
         return [
-            raw.Variables(
+            raw.VariableTally(
                 count=count,
                 role="optimizer" if variable.is_optimizers else "weights",
                 size=variable.size,

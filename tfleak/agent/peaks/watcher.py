@@ -9,7 +9,7 @@ from typing import Any
 from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.library import Ledger
 from tfleak.agent.ledger.peaks import Label, Moment, ShortageReading
-from tfleak.agent.peaks.layers import Layers, Variables
+from tfleak.agent.peaks.layers import Layers, VariableGroup
 from tfleak.agent.peaks.ops import Ops
 from tfleak.agent.peaks.tallies import TallyRecorder
 from tfleak.agent.peaks.tracking import MarkedFunctions
@@ -41,12 +41,12 @@ class PeakWatcher:
     """Writes each Peak and Shortage without its parts, followed by the Tallies that give them."""
 
     def __init__(self, journal: Journal, ledger: Ledger, accounts: Accounts) -> None:
-        self._guard = journal.guard
+        self._catch_errors = journal.catch_errors
         self._ledger = ledger
         self._accounts = accounts
         self._marked = MarkedFunctions(ledger.peaks)
         self._layers = Layers()
-        self._variables = Variables(self._layers, self._marked)
+        self._variables = VariableGroup(self._layers, self._marked)
         self.ops = Ops(self._layers, self._marked)
         self._registries = (self._layers, self._variables, self.ops)
         self._hooked_layer_classes: list[type] = []
@@ -59,8 +59,10 @@ class PeakWatcher:
         """Hook the creation of TensorFlow's ops and variables."""
         self._marked.mark_tensorflow()
         graph = hooks.find("framework.ops", "Graph")
-        hooks.before_call(graph, "_create_op_helper", self._guard(self.ops.on_op_added), "op")
-        on_variable = self._guard(self._variables.on_constructed)
+        hooks.before_call(
+            graph, "_create_op_helper", self._catch_errors(self.ops.on_op_added), "op"
+        )
+        on_variable = self._catch_errors(self._variables.on_constructed)
         resource_variable = hooks.find("ops.resource_variable_ops", "BaseResourceVariable")
         hooks.after_call(resource_variable, "__init__", on_variable)
         for module in ("ops.ref_variable", "ops.variables"):
@@ -76,7 +78,7 @@ class PeakWatcher:
         if is_defined_here and layer not in self._hooked_layer_classes:
             self._hooked_layer_classes.append(layer)
             self._marked.mark_layer(layer)
-            hooks.after_call(layer, "__init__", self._guard(self._layers.on_constructed))
+            hooks.after_call(layer, "__init__", self._catch_errors(self._layers.on_constructed))
 
     def events(self, sample: Sample, is_last: bool) -> list[Event]:
         """Fill in the sample's `live_peak`, and return the events that are due."""

@@ -100,6 +100,7 @@ class LoopFinder:
         return self._answers[offset]
 
     def _search(self, code: CodeType, offset: int) -> list[CodeLoop]:
+        """Work out which loops contain an offset, reading each loop when it is first needed."""
         found = []
         for cycle in self._cycles:
             if offset > cycle.end and not self._may_be_in_moved_part(offset, cycle):
@@ -196,6 +197,7 @@ class LoopFinder:
         )
 
     def _first_line(self, code: CodeType, cycle: _Cycle) -> int:
+        """Return the line of a loop's header, which each version of Python records differently."""
         line_at = self._lines.line_at
         if sys.version_info < (3, 8):
             return line_at(bytecode.find(code, ["SETUP_LOOP"], 0, cycle.head)[-1].offset)
@@ -229,6 +231,7 @@ def _nested(cycles: list[_Cycle]) -> list[_Cycle]:
 
 
 def _is_comprehension_or_await(code: CodeType, cycle: _Cycle) -> bool:
+    """Return whether a backward jump belongs to something other than a loop statement."""
     if not cycle.is_for:
         first = bytecode.at(code, cycle.head)
         if first.opname in ("SETUP_EXCEPT", "SETUP_FINALLY"):  # `async for` before 3.11

@@ -11,7 +11,7 @@ from tfleak.agent.python import frames, variables
 from tfleak.agent.python.code_loops import CodeLoop, loops_at
 from tfleak.agent.python.loop_progress import KerasRun, LoopRecorder, RunningLoop
 from tfleak.recording.events import Event, Phase, Sample
-from tfleak.recording.events.progress import KERAS_RUNS
+from tfleak.recording.events.kinds import PhaseKind
 from tfleak.recording.events.raw import LoopStates
 
 _MAX_PHASES = 200
@@ -34,6 +34,7 @@ class _IterationCounter:
         self._mark = 0
 
     def observe(self, loop: RunningLoop, outer_iteration: int = 0) -> None:
+        """Add the iterations that a loop has made since it was last observed."""
         frame, code = loop
         mark = _mark_of(loop)
         place = (frame.f_code.co_filename, code.first_line, outer_iteration)
@@ -65,7 +66,10 @@ def _has_counter(loop: RunningLoop) -> bool:
 
 
 class LoopWatcher:
-    """`subject_of` is as for LoopRecorder. `handlers_around` gives the Handlers around a frame."""
+    """Finds the running loops at each sample, and counts their iterations.
+
+    `subject_of` is as for LoopRecorder. `handlers_around` gives the Handlers around a frame.
+    """
 
     def __init__(
         self,
@@ -76,8 +80,8 @@ class LoopWatcher:
         self._journal = journal
         self._handlers_around = handlers_around
         self._recorder = recorder = LoopRecorder(journal, subject_of)
-        self._read_states = journal.guard(recorder.read)
-        self._find_loops = journal.guard(self._loops_around)
+        self._read_states = journal.catch_errors(recorder.read)
+        self._find_loops = journal.catch_errors(self._loops_around)
         self.iterator_counts = recorder.iterator_counts
         self.progress: Hashable = None  # changes when any loop of the last sample has advanced
         self._phases: dict[Hashable, int] = {}
@@ -128,7 +132,7 @@ class LoopWatcher:
                 for loop in loops_at(frame):
                     if (frame.f_code.co_filename, loop) not in self._ignored:
                         loops.append(RunningLoop(frame, loop))
-            elif _is_keras_run(frame):
+            elif frames.is_keras_run(frame):
                 return loops, KerasRun(caller, frame) if caller else None
             elif frames.is_tracer(frame):
                 break  # a loop that is being traced does not repeat the job's work
@@ -141,6 +145,7 @@ class LoopWatcher:
         innermost: FrameType,
         working_paths: Callable[[], list[CallPath] | None],
     ) -> None:
+        """Update the counts of the outermost loop and of the one directly inside it."""
         self._outer.observe(loops[0])
         if len(loops) > 1:
             self._inner.observe(loops[1], self._outer.count)
@@ -196,7 +201,7 @@ class LoopWatcher:
         self._most_anonymous = anonymous
         return True
 
-    def _phase(self, kind: str, frame: FrameType, line: int) -> int | None:
+    def _phase(self, kind: PhaseKind, frame: FrameType, line: int) -> int | None:
         """Return the id of a Phase, which is recorded the first time. `resolve` completes it."""
         code = frame.f_code
         key = (kind, code.co_filename, line)
@@ -208,13 +213,9 @@ class LoopWatcher:
         return self._phases.get(key)
 
 
-def _is_keras_run(frame: FrameType) -> bool:
-    return frames.owner(frame) == frames.KERAS and frame.f_code.co_name in KERAS_RUNS
-
-
 def _may_take_long(frame: FrameType) -> bool:
     """Return whether a call can allocate for minutes, to trace, compile or fill a buffer."""
-    if frames.is_tracer(frame) or _is_keras_run(frame):
+    if frames.is_tracer(frame) or frames.is_keras_run(frame):
         return True
     is_tensorflows = frames.owner(frame) == frames.TENSORFLOW
     return is_tensorflows and frame.f_code.co_filename.endswith(_STEP_FILES)

@@ -146,8 +146,8 @@ class _LoopBreakpoint:
     """
 
     def __init__(self, journal: Journal, pause: Callable[[], None], in_any_loop: bool) -> None:
-        self._guarded_start_tracing = journal.guard(self._start_tracing)
-        self._pause = journal.guard(pause)
+        self._guarded_start_tracing = journal.catch_errors(self._start_tracing)
+        self._pause = journal.catch_errors(pause)
         self._in_any_loop = in_any_loop
         self._loops: dict[int, list[CodeLoop]] = {}  # by the id of their frame
 

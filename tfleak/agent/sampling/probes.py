@@ -46,9 +46,9 @@ class Probes:
         self.accounts = Accounts(journal, ledger)
         self._holders_changed = False
         self._devices = Devices(ledger, self.accounts)
-        self._read_pools = journal.guard(self._devices.read)
+        self._read_pools = journal.catch_errors(self._devices.read)
         self.peaks = PeakWatcher(journal, ledger, self.accounts) if ledger else None
-        self._read_peaks = journal.guard(self.peaks.events) if self.peaks else None
+        self._read_peaks = journal.catch_errors(self.peaks.events) if self.peaks else None
         self._flatness = _Flatness(ledger)
 
         # What the job is doing.
@@ -66,10 +66,10 @@ class Probes:
         # What keeps the memory alive.
         blocks = ledger.blocks if ledger and ledger.sees_lines else None
         self.surveyor = Surveyor(journal, self.accounts, self.object_counter, blocks, min_retained)
-        self._survey = journal.guard(self.surveyor.events)
-        self._last_survey = journal.guard(self.surveyor.last_events)
+        self._survey = journal.catch_errors(self.surveyor.events)
+        self._last_survey = journal.catch_errors(self.surveyor.last_events)
         self._stacks = StackWatcher(ledger.stacks, self.accounts) if ledger else None
-        self._guarded_record_stacks = journal.guard(self._record_native_stacks)
+        self._guarded_record_stacks = journal.catch_errors(self._record_native_stacks)
 
     def measure(self, sample: Sample, thread: int | None, is_last: bool) -> None:
         """Fill in the sample, and write it with the events for all that has changed.

@@ -95,7 +95,7 @@ class Sampler:
         self._in_block = settings.in_block
         # A process has only one wake-up signal, so a block leaves it to the job's own sampler.
         self._wakeup = None if self._in_block else probes.wakeup
-        self._guarded_on_timer = journal.guard(self._on_timer)
+        self._guarded_on_timer = journal.catch_errors(self._on_timer)
         self._reset()
         self._dumps_stacks = not (self._in_block or settings.injected)
         if self._in_block:

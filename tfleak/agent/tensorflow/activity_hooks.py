@@ -51,7 +51,7 @@ class ActivityHooks:
     """
 
     def __init__(self, journal: Journal, probes: Probes, take_sample: Callable[[], None]) -> None:
-        self._guard = journal.guard
+        self._catch_errors = journal.catch_errors
         self._probes = probes
         self._take_sample = take_sample
         self._count = probes.activities.count
@@ -72,7 +72,7 @@ class ActivityHooks:
             self._watch_tables,
             self._watch_gradients,
         ):
-            self._guard(attach)()
+            self._catch_errors(attach)()
 
     def watch_keras(self, module: ModuleType) -> None:
         """Hook the `Model` and `CallbackList` of a Keras module, if it has them."""
@@ -81,14 +81,14 @@ class ActivityHooks:
             self._hooked_classes.append(model)
             set_up = next((name for name in _MODEL_SET_UP if hasattr(model, name)), None)
             if set_up:
-                listener = functools.partial(self._guard(self._layer_built), model)
+                listener = functools.partial(self._catch_errors(self._layer_built), model)
                 hooks.before_call(model, set_up, listener)
-            hooks.before_call(model, "compile", self._guard(self._compiling))
+            hooks.before_call(model, "compile", self._catch_errors(self._compiling))
         callbacks = vars(module).get("CallbackList")
         if callbacks and callbacks not in self._hooked_classes:
             self._hooked_classes.append(callbacks)
             for method, kind in _RUNS_BY_CALLBACK.items():
-                listener = functools.partial(self._guard(self._keras_run_began), kind)
+                listener = functools.partial(self._catch_errors(self._keras_run_began), kind)
                 hooks.before_call(callbacks, method, listener)
 
     def watch_child_processes(self) -> None:
@@ -99,35 +99,35 @@ class ActivityHooks:
             class_name, method = _PROCESS_STARTERS[module.__name__]
             hooks.before_call(getattr(module, class_name), method, listener)
 
-        ImportWatcher(_PROCESS_STARTERS, self._guard(hook))
+        ImportWatcher(_PROCESS_STARTERS, self._catch_errors(hook))
         for name in _PROCESS_STARTERS:
             module = sys.modules.get(name)
             if module:
                 hook(module)
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(before=self._guard(self._forking))
+            os.register_at_fork(before=self._catch_errors(self._forking))
 
     def _counting_listener(self, kind: ActivityKind) -> Callable[[Any], object]:
         """Return a listener that only counts the call, as an activity of this kind."""
-        return self._guard(lambda _: self._count(kind, hooked_caller()))
+        return self._catch_errors(lambda _: self._count(kind, hooked_caller()))
 
     def _watch_traces(self) -> None:
         classes = (find(module, "ConcreteFunction") for module in _CONCRETE_FUNCTION_MODULES)
         concrete_function = next(filter(None, classes))
-        hooks.after_call(concrete_function, "__init__", self._guard(self._traced))
+        hooks.after_call(concrete_function, "__init__", self._catch_errors(self._traced))
 
     def _watch_graphs(self) -> None:
         # https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/framework/ops.py
         graph = find("framework.ops", "Graph")
-        hooks.before_call(graph, "_create_op_helper", self._guard(self._op_added), "op")
+        hooks.before_call(graph, "_create_op_helper", self._catch_errors(self._op_added), "op")
         graph_stack = find("framework.ops", "_DefaultGraphStack")
-        hooks.before_call(graph_stack, "reset", self._guard(self._count_clear_session))
+        hooks.before_call(graph_stack, "reset", self._catch_errors(self._count_clear_session))
 
     def _watch_sessions(self) -> None:
         # https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/client/session.py
         session = find("client.session", "BaseSession")
-        hooks.after_call(session, "__init__", self._guard(self._session_opened))
-        hooks.before_call(session, "close", self._guard(self._probes.object_counter.remove))
+        hooks.after_call(session, "__init__", self._catch_errors(self._session_opened))
+        hooks.before_call(session, "close", self._catch_errors(self._probes.object_counter.remove))
         hooks.before_call(session, "partial_run_setup", self._counting_listener("partial-run"))
 
     def _watch_saved_models(self) -> None:
@@ -138,28 +138,32 @@ class ActivityHooks:
     def _watch_errors(self) -> None:
         # https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/framework/errors_impl.py
         error = find("framework.errors_impl", "ResourceExhaustedError")
-        hooks.after_call(error, "__init__", self._guard(self._resource_exhausted))
+        hooks.after_call(error, "__init__", self._catch_errors(self._resource_exhausted))
 
     def _watch_tapes(self) -> None:
         # https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/eager/backprop.py
         tape = find("eager.backprop", "GradientTape")
-        hooks.before_call(tape, "_push_tape", self._guard(self._tape_opening))
+        hooks.before_call(tape, "_push_tape", self._catch_errors(self._tape_opening))
         # This listener runs in every step and only sets a number, so it has no errors to catch.
         hooks.before_call(tape, "_pop_tape", self._probes.tapes.closing)
 
     def _watch_py_functions(self) -> None:
         # https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/ops/script_ops.py
         registry = find("ops.script_ops", "FuncRegistry")
-        hooks.before_call(registry, "insert", self._guard(self._py_function_registered), "func")
+        hooks.before_call(
+            registry, "insert", self._catch_errors(self._py_function_registered), "func"
+        )
 
     def _watch_queues_and_inserts(self) -> None:
         """Count what goes into queues and tables, which keep tensors where no survey sees them."""
         # https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/ops/data_flow_ops.py
         for name in ("FIFOQueue", "PaddingFIFOQueue", "RandomShuffleQueue", "PriorityQueue"):
             queue = find("ops.data_flow_ops", name)
-            hooks.after_call(queue, "__init__", self._guard(self._remember_capacity), "capacity")
+            hooks.after_call(
+                queue, "__init__", self._catch_errors(self._remember_capacity), "capacity"
+            )
         queue = find("ops.data_flow_ops", "QueueBase")
-        hooks.before_call(queue, "enqueue", self._guard(self._enqueued))
+        hooks.before_call(queue, "enqueue", self._catch_errors(self._enqueued))
         hooks.before_call(queue, "enqueue_many", self._counting_listener("enqueue"))
         for name in ("MutableHashTable", "DenseHashTable"):
             table = find("ops.lookup_ops", name)
@@ -169,11 +173,11 @@ class ActivityHooks:
         # https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/ops/lookup_ops.py
         for name in ("InitializableLookupTableBase", "MutableHashTable", "DenseHashTable"):
             table = find("ops.lookup_ops", name)
-            hooks.after_call(table, "__init__", self._guard(self._count_table))
+            hooks.after_call(table, "__init__", self._catch_errors(self._count_table))
 
     def _watch_gradients(self) -> None:
         decorator = find("framework.ops", "RegisterGradient")
-        hooks.before_call(decorator, "__call__", self._guard(self._gradient_registered))
+        hooks.before_call(decorator, "__call__", self._catch_errors(self._gradient_registered))
 
     def _forking(self) -> None:
         caller = sys._getframe(2)  # the one that forks. Frame 1 is the journal's wrapper

@@ -53,7 +53,7 @@ class Pipelines:
         self._nodes_by_given_name: dict[bytes, int] = {}
         # The format of the files that each node's function reads. These have no names yet.
         self._file_formats: dict[int | None, DataFiles] = {}
-        self._find_data_files = journal.guard(self._data_files)
+        self._find_data_files = journal.catch_errors(self._data_files)
         self._lock = threads.ReentrantLock()
 
     def choose_name(self, dataset: Any, given: bytes) -> bytes | None:

@@ -22,7 +22,7 @@ class StepHooks:
     def __init__(
         self, journal: Journal, pipelines: Pipelines, sampler: Sampler, probes: Probes
     ) -> None:
-        self._guard = journal.guard
+        self._catch_errors = journal.catch_errors
         self._pipelines = pipelines
         self._sampler = sampler
         self._probes = probes
@@ -33,8 +33,8 @@ class StepHooks:
     def attach(self, name_datasets: bool) -> bool:
         """Hook TensorFlow. Return whether datasets will be given names for the ledger."""
         for attach in (self._watch_datasets, self._watch_iterators, self._watch_runs):
-            self._guard(attach)()
-        return name_datasets and bool(self._guard(self._name_datasets)())
+            self._catch_errors(attach)()
+        return name_datasets and bool(self._catch_errors(self._name_datasets)())
 
     def watch_keras(self, module: ModuleType) -> None:
         """Hook the `CallbackList` of a Keras module, if it has one."""
@@ -43,35 +43,35 @@ class StepHooks:
         if callbacks is None or callbacks in self._hooked_callback_lists:
             return
         self._hooked_callback_lists.append(callbacks)
-        hooks.before_call(callbacks, "on_epoch_begin", self._guard(self._keras_epoch_began))
+        hooks.before_call(callbacks, "on_epoch_begin", self._catch_errors(self._keras_epoch_began))
         has_batch_hook = hasattr(callbacks, "_call_batch_hook")
         if has_batch_hook and not hasattr(callbacks, "_call_batch_end_hook"):
             # Before TensorFlow 2.2, Keras bypasses the public methods.
-            listener = self._guard(self._keras_batch_began_or_ended)
+            listener = self._catch_errors(self._keras_batch_began_or_ended)
             hooks.before_call(callbacks, "_call_batch_hook", listener)
             return
         for mode in ("train", "test", "predict"):
-            listener = self._guard(self._keras_batch_ended)
+            listener = self._catch_errors(self._keras_batch_ended)
             hooks.before_call(callbacks, f"on_{mode}_batch_end", listener)
 
     def _watch_datasets(self) -> None:
         # Every dataset, whoever builds it, ends by calling this constructor.
         # https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/data/ops/dataset_ops.py
         dataset = find("data.ops.dataset_ops", "DatasetV2")
-        hooks.after_call(dataset, "__init__", self._guard(self._pipelines.dataset_built))
+        hooks.after_call(dataset, "__init__", self._catch_errors(self._pipelines.dataset_built))
 
     def _name_datasets(self) -> bool:
         """Hook the property that passes a dataset's name to its op. Return whether it exists."""
         dataset = find("data.ops.dataset_ops", "DatasetV2")
         if "_metadata" not in vars(dataset):
             return False
-        hooks.after_call(dataset, "_metadata", self._guard(self._name_dataset), "metadata")
+        hooks.after_call(dataset, "_metadata", self._catch_errors(self._name_dataset), "metadata")
         return True
 
     def _watch_iterators(self) -> None:
         """Hook the making of each kind of iterator, and the taking of an element from it."""
-        starting = self._guard(self._iterator_starting)
-        element_taken = self._guard(self._element_taken)
+        starting = self._catch_errors(self._iterator_starting)
+        element_taken = self._catch_errors(self._element_taken)
         # https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/data/ops/iterator_ops.py
         eager = find("data.ops.iterator_ops", "OwnedIterator", "IteratorV2")
         hooks.before_call(eager, "_create_iterator", starting, "dataset")
@@ -89,7 +89,7 @@ class StepHooks:
         if distributed:
             hooks.after_call(distributed, "__next__", element_taken)
         in_graph = find("data.ops.iterator_ops", "Iterator")
-        hooks.after_call(in_graph, "__init__", self._guard(self._graph_iterator_built))
+        hooks.after_call(in_graph, "__init__", self._catch_errors(self._graph_iterator_built))
 
     def _watch_runs(self) -> None:
         """Hook calls of a `tf.function`, assignments of variables, and `Session.run`."""
@@ -97,15 +97,15 @@ class StepHooks:
         function = find("eager.polymorphic_function.polymorphic_function", "Function")
         if function is None:
             function = find("eager.def_function", "Function")
-        hooks.before_call(function, "__call__", self._guard(self._function_called))
+        hooks.before_call(function, "__call__", self._catch_errors(self._function_called))
         # https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/ops/resource_variable_ops.py
         variable = find("ops.resource_variable_ops", "ResourceVariable")
         for name in ("assign", "assign_add", "assign_sub"):
-            hooks.before_call(variable, name, self._guard(self._probes.updates.add))
+            hooks.before_call(variable, name, self._catch_errors(self._probes.updates.add))
         # `Session.run` calls this once it has its results.
         # https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/client/session.py
         fetch_handler = find("client.session", "_FetchHandler")
-        hooks.before_call(fetch_handler, "build_results", self._guard(self._session_ran))
+        hooks.before_call(fetch_handler, "build_results", self._catch_errors(self._session_ran))
 
     def _name_dataset(self, dataset: Any, metadata: Any) -> None:
         name = self._pipelines.choose_name(dataset, metadata.name)

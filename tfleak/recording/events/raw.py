@@ -265,7 +265,7 @@ class Tally:
 
 
 @dataclass
-class Variables:
+class VariableTally:
     """Variables that are alike in every field."""
 
     count: int
@@ -310,7 +310,7 @@ class Tallies(RawFact):
     tallies: List[Tally]
     uses_xla: bool
     request: Optional[Tally] = None  # what a Shortage could not allocate
-    variables: List[Variables] = field(default_factory=list)
+    variables: List[VariableTally] = field(default_factory=list)
     graphs: List[List[TracedOps]] = field(default_factory=list)  # only ops that may have a tally
     callers: List[GraphCaller] = field(default_factory=list)
     xla_plans: List[str] = field(default_factory=list)  # XLA's own listings of its blocks

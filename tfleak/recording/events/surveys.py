@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Dict, List, Optional
 
 from tfleak.recording.events.common import Frame, UserText
-from tfleak.recording.events.kinds import ReferenceScope
+from tfleak.recording.events.kinds import ContainerKind, ReferenceScope
 
 XLA = r"DeviceCompiler|XlaCompilationCache|xla::"  # matches the names of XLA's functions
 
@@ -65,7 +65,7 @@ class Container:
     """How full a bounded Python container is. Its id may be a Keeper's."""
 
     id: int
-    kind: str  # a ContainerKind
+    kind: ContainerKind
     items: int
     capacity: Optional[int]
     item_bytes: int

@@ -44,7 +44,7 @@ class _Match(enum.IntEnum):
     MADE_IN_A_STEP = enum.auto()
 
 
-def extract_variables(groups: list[Tensors], variables: list[raw.Variables]) -> list[Tensors]:
+def extract_variables(groups: list[Tensors], variables: list[raw.VariableTally]) -> list[Tensors]:
     """Take the variables' bytes out of the groups, and return them as groups of their own.
 
     A variable takes over the tensor that it is given, which keeps the label of the op that made it.
@@ -62,7 +62,7 @@ def extract_variables(groups: list[Tensors], variables: list[raw.Variables]) -> 
 
 
 def _claim(
-    variables: list[raw.Variables], by_size: dict[int, list[Tensors]], matches: list[_Match]
+    variables: list[raw.VariableTally], by_size: dict[int, list[Tensors]], matches: list[_Match]
 ) -> list[Tensors]:
     claimed = []
     waiting = [variable.count for variable in variables]
@@ -77,7 +77,7 @@ def _claim(
     return claimed
 
 
-def _match(group: Tensors, variable: raw.Variables) -> _Match | None:
+def _match(group: Tensors, variable: raw.VariableTally) -> _Match | None:
     if group.dtype not in (None, variable.dtype):
         return None
     if group.purpose in ("initial-value", "optimizer-state"):
@@ -91,7 +91,7 @@ def _match(group: Tensors, variable: raw.Variables) -> _Match | None:
     return _Match.SAME_SHAPE
 
 
-def _values_of(variable: raw.Variables, count: int) -> Tensors:
+def _values_of(variable: raw.VariableTally, count: int) -> Tensors:
     return Tensors(
         bytes=count * variable.size,
         role=variable.role,
@@ -103,7 +103,7 @@ def _values_of(variable: raw.Variables, count: int) -> Tensors:
     )
 
 
-def infer_layers_from_shapes(groups: list[Tensors], variables: list[raw.Variables]) -> None:
+def infer_layers_from_shapes(groups: list[Tensors], variables: list[raw.VariableTally]) -> None:
     """Give a layer to each gradient or temporary that has the shape of only that layer's weight."""
     owners: dict[object, set[tuple[str | None, int | None]]] = defaultdict(set)
     for variable in variables:

@@ -14,7 +14,7 @@ from tfleak.bundle.redaction import Redactor
 from tfleak.recording import events as e
 from tfleak.recording.events.raw import RawFact
 from tfleak.recording.snapshot import Snapshot
-from tfleak.recording.status_file import Progress
+from tfleak.recording.status_file import AgentProgress
 from tfleak.recording.writer import encode
 from tfleak.render.formats import FILES, FORMATS
 from tfleak.session import reports
@@ -304,10 +304,12 @@ def test_a_traced_number_is_dropped_and_a_shape_is_kept():
 def test_the_status_file_travels_redacted(tmp_path):
     recording = leaking(**PRIVATE)
     surge = (GIB, 7, "/home/zelda/project/load.py")
-    recording.agents[0].progress = Progress(77, surge=surge, holders=[(1, "hunter")])
+    recording.agents[0].progress = AgentProgress(77, surge=surge, holders=[(1, "hunter")])
     progress = redacted(recording).agents[0].progress
-    assert progress == Progress(77, surge=(GIB, 7, "/project/load.py"))
-    recording.agents[0].progress = Progress(77, surge=(GIB, 7, "me/zelda/project/load.py"))  # cut
+    assert progress == AgentProgress(77, surge=(GIB, 7, "/project/load.py"))
+    recording.agents[0].progress = AgentProgress(
+        77, surge=(GIB, 7, "me/zelda/project/load.py")
+    )  # cut
     assert redacted(recording).agents[0].progress.surge == (GIB, 7, "load.py")
 
 

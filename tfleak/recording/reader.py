@@ -77,7 +77,7 @@ def _read_stream(stem: str) -> Stream | None:
     if snapshot:
         return snapshot.restore(events[0], events[1:], damaged)
     progress = status_file.read(stem + status_file.SUFFIX)
-    return Stream(events[0], events[1:], damaged, progress or status_file.Progress())
+    return Stream(events[0], events[1:], damaged, progress or status_file.AgentProgress())
 
 
 def read_launch(folder: str) -> Launch | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import List, Optional
 
 from tfleak.recording.events import Event, Opened, UserText
-from tfleak.recording.status_file import Progress
+from tfleak.recording.status_file import AgentProgress
 from tfleak.recording.streams import Stream
 
 
@@ -50,6 +50,6 @@ class Snapshot:
     def restore(self, opened: Opened, events: List[Event], damaged: int) -> SharedStream:
         """Return a stream that has these events and this snapshot's state."""
         surge = (self.surge.bytes, self.surge.line, self.surge.file) if self.surge else None
-        progress = Progress(self.steps, write_error=self.write_error, surge=surge)
+        progress = AgentProgress(self.steps, write_error=self.write_error, surge=surge)
         damaged += self.damaged_lines
         return SharedStream(opened, events, damaged, progress, self.was_growing)

@@ -28,7 +28,7 @@ _LAYOUT = struct.Struct("<qq??110xdqqqqq240s1024s")
 SURGE_OFFSET = 160  # the native ledger writes the surge here directly; see native/status_file.h
 
 
-class Progress(NamedTuple):
+class AgentProgress(NamedTuple):
     """The contents of a status file."""
 
     steps: int = 0
@@ -53,7 +53,7 @@ class StatusFile:
         self.steps = self.write_error = 0
         self.at_step_limit = self.is_paused = self.needs_no_pause = False
         self.sampled_at = 0.0
-        self.watchdog = (0, 0)  # the thread and the descriptor, as in Progress
+        self.watchdog = (0, 0)  # the thread and the descriptor, as in AgentProgress
         self._holders = b""
         self._file: OwnFile | None = None
         with contextlib.suppress(OSError):  # the disk is full already
@@ -91,7 +91,7 @@ class StatusFile:
         self._file = None
 
 
-def read(path: str) -> Progress | None:
+def read(path: str) -> AgentProgress | None:
     """Return the contents of a status file, or None if it cannot be read."""
     try:
         with open(path, "rb", buffering=0) as file:
@@ -116,7 +116,7 @@ def read(path: str) -> Progress | None:
     if surge_bytes > 0:
         file_name = surge_file.partition(b"\0")[0].decode("utf-8", "replace")
         surge = (surge_bytes, surge_line, file_name)
-    return Progress(
+    return AgentProgress(
         steps=steps,
         at_step_limit=bool(at_step_limit),
         sampled_at=sampled_at,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from tfleak.recording.events import Event, Launch, Opened
-from tfleak.recording.status_file import Progress
+from tfleak.recording.status_file import AgentProgress
 
 E = TypeVar("E")
 
@@ -18,7 +18,9 @@ class Stream:
     opened: Opened
     events: list[Event]
     damaged_lines: int = 0
-    progress: Progress = field(default_factory=Progress)  # ahead of its last sample after a kill
+    progress: AgentProgress = field(
+        default_factory=AgentProgress
+    )  # ahead of its last sample after a kill
 
     def all(self, kind: type[E]) -> list[E]:
         return [event for event in self.events if isinstance(event, kind)]

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import psutil
 
 from tfleak.recording import pause_requests
-from tfleak.recording.status_file import Progress
+from tfleak.recording.status_file import AgentProgress
 from tfleak.recording.writer import now
 from tfleak.supervisor.saves import Saves
 from tfleak.supervisor.tree import ProcessTree
@@ -183,7 +183,7 @@ class SafeMoment:
             pause_requests.write(stem, pause_requests.PauseRequest(self._renewals, in_any_loop))
 
 
-def _agents_to_pause(status: Status) -> Mapping[str, Progress]:
+def _agents_to_pause(status: Status) -> Mapping[str, AgentProgress]:
     """Return the agents that make steps, by their streams, or all of them if none does.
 
     Workers that make no steps are left running, because a step may be waiting for their results.

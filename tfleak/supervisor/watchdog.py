@@ -38,7 +38,7 @@ class Watchdog:
         self._silences: dict[str, tuple[float, _Silence]] = {}
 
     def check(
-        self, pid: int, stem: str, progress: status_file.Progress, time: float
+        self, pid: int, stem: str, progress: status_file.AgentProgress, time: float
     ) -> list[Frozen]:
         """Request the stacks of a silent process. Return them from a later call, once."""
         if not progress.watchdog_thread:
@@ -61,7 +61,7 @@ class Watchdog:
         return []
 
 
-def _request_dump(pid: int, progress: status_file.Progress, path: Path) -> int | None:
+def _request_dump(pid: int, progress: status_file.AgentProgress, path: Path) -> int | None:
     """Signal the agent to append all stacks to `path`, and return the offset where they begin.
 
     Return None, and send nothing, if the process is stopped or the signal could harm it.

@@ -40,7 +40,7 @@ class Status:
     limit: int
     percent_reached: int | None  # a warning threshold that has just been passed
     kills_all: bool = False  # at the limit, tfleak dies with the job
-    progress_by_stream: Mapping[str, status_file.Progress] = field(default_factory=dict)
+    progress_by_stream: Mapping[str, status_file.AgentProgress] = field(default_factory=dict)
     python_pids: frozenset[int] = frozenset()  # the processes that have a status file
 
 
@@ -49,7 +49,7 @@ class _Agent(NamedTuple):
 
     pid: int
     stem: str
-    progress: status_file.Progress
+    progress: status_file.AgentProgress
 
 
 class Watcher:
@@ -202,7 +202,7 @@ def _largest_holders(agents: Sequence[_Agent]) -> list[tuple[int, str]]:
     return sorted(((size, label) for label, size in totals.items()), reverse=True)[:_MAX_HOLDERS]
 
 
-def _holder_sizes(progress: status_file.Progress) -> dict[str, int]:
+def _holder_sizes(progress: status_file.AgentProgress) -> dict[str, int]:
     """Map one process's labels to their bytes. A surge is newer, so it replaces its line's size."""
     sizes = {label: size for size, label in progress.holders}
     if progress.surge:

@@ -19,7 +19,7 @@ from tfleak.agent.sampling.accounts import Accounts
 from tfleak.agent.sampling.activities import ObjectCounter
 from tfleak.agent.tensorflow import dataset_origins, datasets
 from tfleak.recording.events import Consumer, Node, Stage, UserText
-from tfleak.recording.events.pipelines import READERS, SOURCES
+from tfleak.recording.events.pipelines import FILE_READERS, SOURCES
 from tfleak.recording.events.raw import DataFiles
 
 _MAX_PATHS = 1500
@@ -181,7 +181,7 @@ class Pipelines:
         like are themselves such a `flat_map`, so one may be nested in the user's `interleave`.
         https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/data/ops/readers.py
         """
-        if node.op in READERS:
+        if node.op in FILE_READERS:
             self._file_formats[node.outer] = _file_format(dataset, node.op)
             return None
         file_format = self._file_formats.get(node.id)

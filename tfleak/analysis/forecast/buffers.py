@@ -16,7 +16,7 @@ from tfleak.analysis.model.progress import Progress, dataset_of
 from tfleak.analysis.model.stages import StageUsage
 from tfleak.analysis.trend import Trend
 from tfleak.recording.events import ENDLESS, Node
-from tfleak.recording.events.pipelines import BATCHES, MAPS, READERS, SHUFFLES, SOURCES
+from tfleak.recording.events.pipelines import BATCHES, FILE_READERS, MAPS, SHUFFLES, SOURCES
 
 _LENGTH_ERROR = 0.1  # the relative error of a dataset's length where that is only estimated
 _NOTABLE_OVERHEAD = 0.1  # a cache's bookkeeping is mentioned if it adds more than this share
@@ -104,7 +104,7 @@ def _is_validation_data(progress: Progress, node: Node) -> bool:
 def _has_its_own_data(process: Process, node: Node) -> bool:
     """Return whether a buffer's elements are new, and not references to a source's or a cache's."""
     for earlier in process.topology.straight_upstream(node):
-        if earlier.op in (*MAPS, *BATCHES, *READERS, "FlatMap"):
+        if earlier.op in (*MAPS, *BATCHES, *FILE_READERS, "FlatMap"):
             return True
         if earlier.op == "Cache" or earlier.op in SOURCES:
             return bool(earlier.arguments.get("to_file"))

@@ -16,7 +16,14 @@ from typing import Literal
 from tfleak.analysis.model.timeline import Series, Timeline
 from tfleak.analysis.model.topology import Topology, reach
 from tfleak.recording.events import AUTOTUNE, ENDLESS, Flow, Node
-from tfleak.recording.events.pipelines import BATCHES, INTERLEAVES, MAPS, READERS, SHUFFLES, SOURCES
+from tfleak.recording.events.pipelines import (
+    BATCHES,
+    FILE_READERS,
+    INTERLEAVES,
+    MAPS,
+    SHUFFLES,
+    SOURCES,
+)
 
 # `enumerate` and `counter` count to 2**63, so a range of more than this length is endless.
 _LONGEST_RANGE = 1 << 61
@@ -69,7 +76,7 @@ class ExactSizes:
             if node.data_origin == "fed":
                 return Capacity("unknown")
             return _fixed(arguments.get("rows", 1), element_bytes)
-        if node.op in READERS:
+        if node.op in FILE_READERS:
             return Capacity("fixed", None, buffer_size) if buffer_size else None
         if node.op == "Cache" and arguments.get("to_file"):
             return None
@@ -249,7 +256,7 @@ class LikelySizes(ExactSizes):
         """Return the likely number of records in each file that a node reads, if it reads any."""
         file_bytes = node.arguments.get("file_bytes")
         nested = reach([node], self.topology.inner)
-        reader = next((inner for inner in nested if inner.op in READERS), None)
+        reader = next((inner for inner in nested if inner.op in FILE_READERS), None)
         if not file_bytes or not reader:
             return None
         measured = self.element_bytes(node) or self._measured_inputs.get(reader.outer or 0, 0)

@@ -90,7 +90,7 @@ class Phase:
         return next(enough, self.axes[-1])
 
     @property
-    def kind(self) -> str | None:
+    def kind(self) -> PhaseKind | None:
         return self.code.kind if self.code else None
 
     @property

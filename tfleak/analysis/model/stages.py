@@ -17,7 +17,7 @@ from tfleak.analysis.model.lines import LocationFormatter
 from tfleak.analysis.model.timeline import Series, Timeline
 from tfleak.analysis.model.topology import Topology
 from tfleak.recording.events import Frame, Holding, Node, Stage
-from tfleak.recording.events.pipelines import READERS, SHUFFLES, SOURCES
+from tfleak.recording.events.pipelines import FILE_READERS, SHUFFLES, SOURCES
 from tfleak.report import Method
 
 # If arithmetic expects this many times the measured bytes, the ledger could not see the stage's
@@ -111,7 +111,12 @@ class StageUsage:
         elements = self.counted_elements
         if not self.capacity:
             return elements
-        if elements is None and self.element_bytes and self.peak and self.node.op not in READERS:
+        if (
+            elements is None
+            and self.element_bytes
+            and self.peak
+            and self.node.op not in FILE_READERS
+        ):
             elements = round(self.peak / self.element_bytes)
         if elements and self.capacity.elements and self.node.op not in SHUFFLES:
             return min(elements, self.capacity.elements)  # one in transit is counted at both ends
@@ -158,7 +163,7 @@ def find_usages(
         is_shared = node.data_origin in ("tensor", "variable") and not node.graph_mode
         if node.op in SOURCES and not is_shared:
             return _estimate_if_missed(usage, estimates.bytes_held(node))
-        if node.op in READERS and not has_lines:
+        if node.op in FILE_READERS and not has_lines:
             buffer_bytes = _capacity_bytes(exact_sizes.capacity(node))
             if buffer_bytes:
                 expected = [buffer_bytes * count for count in usage.iterators]

@@ -15,12 +15,12 @@ from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.stages import Pipeline, StageUsage
 from tfleak.analysis.model.topology import reach
 from tfleak.recording.events import AUTOTUNE, Node
-from tfleak.recording.events.pipelines import BATCHES, INTERLEAVES, READERS, SHUFFLES, SOURCES
+from tfleak.recording.events.pipelines import BATCHES, FILE_READERS, INTERLEAVES, SHUFFLES, SOURCES
 from tfleak.report import InFlight, InFlightStage
 from tfleak.report.words import counted, round_down, size
 
 _NESTING_OPS = ("FlatMap", *INTERLEAVES)
-_RECORD_MAKING_OPS = (*READERS, *SOURCES, "Generator", "Range")
+_RECORD_MAKING_OPS = (*FILE_READERS, *SOURCES, "Generator", "Range")
 _MOST_NAMED = 6
 
 # AUTOTUNE's budget, as a share of the machine's free RAM, which leaves out the page cache. It is
@@ -94,13 +94,13 @@ class _RecordCounter:
             copies = usage.copies if node.outer else 1
             return round(capacity.elements * per_element * copies)
 
-        is_tuned = capacity and node.op not in READERS
+        is_tuned = capacity and node.op not in FILE_READERS
         # TensorFlow may run a plain map in parallel, and the ledger then counts its elements.
         if is_tuned or (node.op == "Map" and usage.peak_elements):
             if usage.peak_elements is None:
                 return None
             return round(usage.peak_elements * per_element)
-        if node.op in READERS or "Window" in node.op or node.op.startswith("Parallel"):
+        if node.op in FILE_READERS or "Window" in node.op or node.op.startswith("Parallel"):
             return self._records_from_bytes(usage)
         # A plain batch or map works only while its consumer waits, and keeps nothing in between.
         return 0
@@ -112,7 +112,7 @@ class _RecordCounter:
         buffered = node
         if node.op in _NESTING_OPS and inner:
             buffered = inner[-1]
-        elif node.op not in READERS and inputs:
+        elif node.op not in FILE_READERS and inputs:
             buffered = inputs[0]
         element_bytes = self._process.exact_sizes.element_bytes(buffered)
         if not element_bytes:
@@ -133,7 +133,7 @@ class _RecordCounter:
 
     def _makes_records(self, node: Node) -> bool:
         """Return whether records begin in this dataset, or in one that is nested inside it."""
-        if node.op in READERS:
+        if node.op in FILE_READERS:
             return True
         if node.op not in _NESTING_OPS:
             return False
@@ -165,7 +165,7 @@ class _RecordCounter:
         if node.op == "TensorSlice" and node.outer and self._process.call_of(node).library:
             # Keras batches arrays by slicing a table of row numbers.
             return next((part.shape[0] or 1 for part in node.element if part.shape), 1)
-        if node.op in ("Unbatch", *READERS):
+        if node.op in ("Unbatch", *FILE_READERS):
             return 1
         return per_input
 

@@ -11,7 +11,7 @@ ENDLESS = AUTOTUNE = -1
 # The values of `Node.op`, by what the datasets do.
 SHUFFLES = ("Shuffle", "ShuffleAndRepeat")
 SOURCES = ("TensorSlice", "Tensor")  # these have their data in memory
-READERS = ("TFRecord", "TextLine", "FixedLengthRecord")  # these read files
+FILE_READERS = ("TFRecord", "TextLine", "FixedLengthRecord")
 BATCHES = ("Batch", "ParallelBatch", "PaddedBatch", "MapAndBatch", "DenseToSparseBatch")
 MAPS = ("Map", "ParallelMap")
 INTERLEAVES = ("Interleave", "ParallelInterleave")

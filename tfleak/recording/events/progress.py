@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Dict, List, Optional
 
 from tfleak.recording.events.common import Frame, UserText
-from tfleak.recording.events.kinds import HandlerUnit, KerasRunKind, LoopKind, WorkKind
+from tfleak.recording.events.kinds import HandlerUnit, KerasRunKind, LoopKind, PhaseKind, WorkKind
 
 # The kind of Phase or Loop that each of these methods of a Keras model makes.
 KERAS_RUNS: Dict[str, KerasRunKind] = {
@@ -21,7 +21,7 @@ class Phase:
     """A part of the job that repeats: its outermost loop, or a Keras call outside any loop."""
 
     id: int
-    kind: str  # a PhaseKind
+    kind: PhaseKind
     frame: Frame
     variable: Optional[UserText] = None
     planned: Optional[int] = None  # rounds of the loop, or epochs of the fit

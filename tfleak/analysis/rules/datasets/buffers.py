@@ -23,7 +23,7 @@ from tfleak.analysis.rules.rule import (
     rule,
     stage_site,
 )
-from tfleak.recording.events.pipelines import BATCHES, INTERLEAVES, MAPS, READERS, SHUFFLES
+from tfleak.recording.events.pipelines import BATCHES, FILE_READERS, INTERLEAVES, MAPS, SHUFFLES
 from tfleak.report import Kind
 from tfleak.report.fix_wording import SMALLER_BATCH, SMALLER_BATCH_OR_DTYPE
 from tfleak.report.fixes import (
@@ -209,7 +209,7 @@ def read_buffer(case: Case) -> Explanation | None:
         )
         return either(smaller, fewer_files)
 
-    return _explain_other_buffer(case, READERS, _READER_KEEPS, fixes_at)
+    return _explain_other_buffer(case, FILE_READERS, _READER_KEEPS, fixes_at)
 
 
 @rule(Kind.PARALLEL_BUFFER, cause=_MAP_KEEPS, fix="A small fixed `num_parallel_calls`.")
@@ -297,7 +297,7 @@ def _explain_other_buffer(
 
     def advise(case: Case, usage: StageUsage) -> tuple[list[str], list[Fix]]:
         evidence = [why]
-        if usage.node.op in READERS:
+        if usage.node.op in FILE_READERS:
             buffer_size = usage.node.arguments.get("buffer_size")
             if buffer_size:
                 evidence.append(f"`buffer_size` is {size(buffer_size)}.")

@@ -269,6 +269,23 @@ def test_a_bounded_deque_that_is_still_filling_is_retained(lines_measured):
     assert finding.line == (20 if lines_measured else None)
 
 
+@pytest.mark.parametrize(("is_complete", "verdict"), [(False, "retained"), (True, "leak")])
+def test_items_seem_to_grow_only_if_the_first_survey_saw_them_all(is_complete, verdict):
+    job = Job()
+    line = job.line(20)
+    for step in range(1, 101):
+        if step in (10, 40, 80):
+            item_bytes = MIB // 10 if step == 10 else MIB
+            held = step * item_bytes
+            job.counts += [
+                Survey(is_complete or step > 10),
+                Keeper(99, Reference("replay", "global"), "deque", held, {str(line): held}),
+                Container(99, "deque", step, 1000, item_bytes),
+            ]
+        job.step(holding={line: step})
+    assert only_finding(job).verdict == verdict
+
+
 def test_a_deque_of_small_items_does_not_excuse_a_leak():
     job = Job()
     line = job.line(20)

@@ -144,8 +144,20 @@ def _limit_bounds_bytes(case: Case, history: KeeperHistory) -> bool:
         lengths = {seen.items for _, seen in history.sightings}
         return len(history.sightings) > 1 and len(lengths) == 1
     capacity_grows = (last.capacity or 0) > _CAPACITY_GROWTH * (first.capacity or math.inf)
-    items_grow = last.item_bytes > _ITEM_GROWTH * first.item_bytes and case.shape.grows
-    return not (capacity_grows or items_grow)
+    items_grow = last.item_bytes > _ITEM_GROWTH * _first_item_bytes(case, history)
+    return not (capacity_grows or (items_grow and case.shape.grows))
+
+
+def _first_item_bytes(case: Case, history: KeeperHistory) -> int:
+    """Return the size of a container's items at the first complete survey, or else at the first.
+
+    A survey that ran out of time may have weighed only some of the items, so its mean is too low.
+    """
+    complete = {sample for sample, survey in case.process.heap.surveys if survey.complete}
+    for sample, container in history.limits:
+        if sample in complete:
+            return container.item_bytes
+    return history.limits[0][1].item_bytes
 
 
 def _ceiling(case: Case, bound: _Bound) -> float:

@@ -28,6 +28,14 @@ class _OpenFile:
     is_stream: bool  # it is stdout or stderr, or was opened to append
 
 
+@dataclass(frozen=True)
+class _WriteCounts:
+    """The kernel's two counts of a process's writes. Each can exceed what it wrote to files."""
+
+    dirtied: int  # in whole folios of the page cache, which can be megabytes for one byte
+    passed: int  # to `write` and its like, for pipes and sockets too
+
+
 class Saves:
     """Follows the regular files that the job's processes have open for writing.
 
@@ -42,7 +50,7 @@ class Saves:
         self._open: dict[tuple[str, int], _OpenFile] = {}  # by path and inode
         self._logs: set[tuple[str, int]] = set()
         self._last_closed: tuple[float, str] | None = None
-        self._bytes_written: dict[int, int] = {}  # by pid
+        self._bytes_written: dict[int, _WriteCounts] = {}  # by pid
 
     def poll(self, pids: Iterable[int], time: float) -> None:
         """Note which files the processes have opened, changed and closed since the last poll."""
@@ -109,7 +117,11 @@ class Saves:
         """Return how many bytes these processes have written to storage since the last poll."""
         before = self._bytes_written
         self._bytes_written = {pid: _bytes_written_by(pid) for pid in pids}
-        return sum(total - before.get(pid, total) for pid, total in self._bytes_written.items())
+        total = 0
+        for pid, counts in self._bytes_written.items():
+            earlier = before.get(pid, counts)
+            total += min(counts.dirtied - earlier.dirtied, counts.passed - earlier.passed)
+        return total
 
     def _files_being_written(self, pid: int) -> Iterator[tuple[str, os.stat_result, bool]]:
         """Yield each file's path and status, and whether it is a stream."""
@@ -142,11 +154,12 @@ def _own_output() -> set[tuple[int, int]]:
     return found
 
 
-def _bytes_written_by(pid: int) -> int:
+def _bytes_written_by(pid: int) -> _WriteCounts:
+    path = f"/proc/{pid}/io"
     try:
-        return _number_in(f"/proc/{pid}/io", b"write_bytes:")
+        return _WriteCounts(_number_in(path, b"write_bytes:"), _number_in(path, b"wchar:"))
     except OSError:  # it has ended, or the kernel does not count
-        return 0
+        return _WriteCounts(0, 0)
 
 
 def _number_in(path: str, name: bytes, base: int = 10) -> int:

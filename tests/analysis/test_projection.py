@@ -78,5 +78,5 @@ def test_the_search_tries_no_batch_that_would_not_fit_here(size, each, square, r
             break
         assert need_of(tried) <= here * 1.001
         reruns.append(Resized(tried, round(need_of(tried))))
-    assert len(reruns) <= batch.MOST_TRIED
+    assert len(reruns) <= batch.MAX_TRIED
     assert need_of(batch.largest(needs, reruns)) <= limit

@@ -177,7 +177,7 @@ def test_a_long_run_is_thinned_until_the_zip_fits(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "limit", [(archive, "MOST_ENTRIES", 15), (bundles, "_RECORDING_BUDGET", 60_000)]
+    "limit", [(archive, "MAX_ENTRIES", 15), (bundles, "_RECORDING_BUDGET", 60_000)]
 )
 def test_workers_and_then_healthy_ranks_are_left_out_first(tmp_path, monkeypatch, limit):
     for rank in range(12):

@@ -10,7 +10,7 @@ from sample_reports import SAMPLES, leaking, many_stages, sample
 from support import MIB, ROOT
 
 from tfleak.analysis.diagnose import diagnose
-from tfleak.analysis.sections.memory import MOST_POINTS
+from tfleak.analysis.sections.memory import MAX_POINTS
 from tfleak.recording.events import Holding
 from tfleak.recording.reader import read_recording
 from tfleak.render.diagram import diagrams
@@ -65,7 +65,7 @@ def test_a_long_run_is_thinned_but_keeps_a_spike_and_a_dip(spike, dip):
         job.step(900 if step == spike else 5 if step == dip else 50)
     history = job.report().history
     gained = {(total - IMPORTS) // MIB - 200 for total in history.total_bytes}
-    assert len(history.steps) <= MOST_POINTS and history.steps[-1] == 1500
+    assert len(history.steps) <= MAX_POINTS and history.steps[-1] == 1500
     assert 900 in gained
     assert 5 in gained or dip == spike or dip < 20  # the first slice's lowest is the start
 

@@ -9,7 +9,7 @@ from tfleak.report import Finding, Growth, Kind, Method, NativeFrame, Run, Verdi
 from tfleak.report.fix_wording import describe_fixes
 from tfleak.report.words import counted, device_name, size
 
-_MOST_OTHER_SPACES = 3  # processes and devices that a finding mentions besides its own
+_MAX_OTHER_SPACES = 3  # processes and devices that a finding mentions besides its own
 # If more than this share of a leak is not resident, the user will not see it in the job's RAM.
 _UNWRITTEN_SHARE = 0.5
 
@@ -81,7 +81,7 @@ def _evidence(candidate: Candidate) -> list[str]:
     if candidate.group:
         evidence.extend(_growth_evidence(candidate.group))
         evidence.extend(_worker_evidence(candidate.group))
-    for space, held in candidate.elsewhere[:_MOST_OTHER_SPACES]:
+    for space, held in candidate.elsewhere[:_MAX_OTHER_SPACES]:
         if space.process.pid == candidate.space.process.pid:
             device = space.pool.label if space.pool else "host"
             evidence.append(f"It also holds {size(held)} on {device_name(device)}.")

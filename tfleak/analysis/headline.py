@@ -23,7 +23,7 @@ from tfleak.report import Finding, Forecast, Kind, Method, Verdict
 from tfleak.report.notes import Note, Remark, WhatGrewMost
 from tfleak.report.words import counted, duration, size, with_article
 
-_MOST_REMARKS = 3  # so that the details fit on one screen
+_MAX_REMARKS = 3  # so that the details fit on one screen
 _ADVISED_STEPS = 20  # a few times the fewest that can be judged
 
 
@@ -99,7 +99,7 @@ def _details(conclusion: Conclusion) -> list[Note]:
     remarks = list(dict.fromkeys(conclusion.remarks))
     if conclusion.doubt:
         remarks.insert(0, _state(conclusion.doubt))
-    return details + [Remark(text) for text in remarks[:_MOST_REMARKS]]
+    return details + [Remark(text) for text in remarks[:_MAX_REMARKS]]
 
 
 def _state(reason: Reason) -> str:

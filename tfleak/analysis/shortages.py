@@ -40,8 +40,8 @@ _CROWDED_SHARE = 0.1
 # A change that saves less than this share of the missing bytes is no answer.
 _USEFUL_SAVING_SHARE = 0.1
 # The finding must fit on one screen.
-_MOST_HOLDERS = 3
-_MOST_SAVINGS = 2
+_MAX_HOLDERS = 3
+_MAX_SAVINGS = 2
 
 
 def largest_holder(job: Job, holders_at_end: Sequence[HolderRow]) -> Candidate | None:
@@ -282,7 +282,7 @@ def _evidence(failure: _Failure) -> Iterator[str]:
     if any(holder.role is not Role.OTHER for holder in notable):
         yield f"In use: {roles_in_words(failure.holders)}."
     if notable:
-        largest = "; ".join(holder.phrase for holder in notable[:_MOST_HOLDERS])
+        largest = "; ".join(holder.phrase for holder in notable[:_MAX_HOLDERS])
         yield f"Largest at that moment: {largest}."
     if failure.is_crowded:
         others = size(failure.others_bytes)
@@ -339,7 +339,7 @@ def _fixes(failure: _Failure) -> list[Fix]:
     if failure.is_fragmented:
         options.extend(_fixes_for_fragmentation(failure))
     else:
-        for saving in _useful_savings(failure)[:_MOST_SAVINGS]:
+        for saving in _useful_savings(failure)[:_MAX_SAVINGS]:
             assert saving.fix
             options.append(saving.fix)
     if not options:

@@ -24,15 +24,15 @@ from tfleak.report.words import MIB
 
 Point = tuple[float, float]
 
-_MOST_FLOORS = 48  # a long series is reduced to this many points before its shape is judged
+_MAX_FLOORS = 48  # a long series is reduced to this many points before its shape is judged
 
 # The window's length, as a share of the series. One jump then spoils under a third of the windows.
 _WINDOW_SHARE = 0.2
-_FEWEST_WINDOWS = 3  # for a median that one jump cannot spoil
+_MIN_WINDOWS = 3  # for a median that one jump cannot spoil
 # A rise is a stair if it is above this share of the mean rise between points. A series needs
 # several stairs before their spacing is taken for its period.
 _STAIR_SHARE = 0.25
-_FEWEST_STAIRS = 4
+_MIN_STAIRS = 4
 # The windows have missed part of a steady leak if their rate is under this share of the leak's.
 MISSED_RATE_SHARE = 0.75
 # A rate that falls by less than this factor over a third of the series shows no ceiling.
@@ -51,7 +51,7 @@ _NOISE_SHARE = 0.5
 
 # A rate is accelerating if it has risen by this many times its scatter, and by a noticeable amount.
 _ACCELERATION_SIGNIFICANCE = 4
-_LEAST_ACCELERATION = MIB  # more in a late window than in an early one
+_MIN_ACCELERATION = MIB  # more in a late window than in an early one
 
 # For `is_climbing`. A series is empty below the first share of its peak, and near its peak from the
 # second on. It is climbing if its last quarter took it this far above all earlier values.
@@ -125,7 +125,7 @@ def fit_in_loop(series: Series, progress: Progress, since: int = 0) -> Trend:
     """
     policy = progress.process.policy
     points = _points_in_loop(series, progress, since)
-    if len(points) < _FEWEST_WINDOWS:
+    if len(points) < _MIN_WINDOWS:
         return Trend()
     period = next((length for length in progress.periods if span(points) > 2 * length), 0)
     windows = _slide(points, points[0][0] + max(policy.warm_up * span(points), period), period)
@@ -135,7 +135,7 @@ def fit_in_loop(series: Series, progress: Progress, since: int = 0) -> Trend:
     steady = replace(trend, to_come=math.inf)
 
     has_few_periods = 0 < trend.periods < policy.fewest_rises
-    if len(windows.rates) < _FEWEST_WINDOWS or has_few_periods or trend.rate <= 0:
+    if len(windows.rates) < _MIN_WINDOWS or has_few_periods or trend.rate <= 0:
         return steady
     # The thirds cut across periods, so the windows must show any slowing too. A jump early on makes
     # the early windows high as well, but then the last two thirds are alike.
@@ -274,8 +274,8 @@ def _window_length(whole_span: float, points: Sequence[Point], period: float) ->
     spacing = _staircase_spacing(points)
     if spacing:
         length = max(round(length / spacing), 1) * spacing
-    if len(points) > _FEWEST_WINDOWS:  # the last points may be far apart
-        length = min(length, points[-_FEWEST_WINDOWS][0] - points[0][0])
+    if len(points) > _MIN_WINDOWS:  # the last points may be far apart
+        length = min(length, points[-_MIN_WINDOWS][0] - points[0][0])
     return length
 
 
@@ -289,7 +289,7 @@ def _staircase_spacing(points: Sequence[Point]) -> float | None:
         return None
     envelope = lower_envelope(points)
     stairs = _stair_positions(envelope, envelope[-1][1] - envelope[0][1])
-    if not _FEWEST_STAIRS <= len(stairs) <= len(points) / 2:
+    if not _MIN_STAIRS <= len(stairs) <= len(points) / 2:
         return None
     return (stairs[-1] - stairs[0]) / (len(stairs) - 1)
 
@@ -368,7 +368,7 @@ def _find_acceleration(steady: Trend, windows: _Windows) -> Trend | None:
     local = [(r1 - r0) / (x1 - x0) for (x0, r0), (x1, r1) in pairwise(windows.rates)]
     if median(local) > acceleration / 2:
         scatter = median_error
-    least = max(_ACCELERATION_SIGNIFICANCE * scatter, _LEAST_ACCELERATION / windows.length)
+    least = max(_ACCELERATION_SIGNIFICANCE * scatter, _MIN_ACCELERATION / windows.length)
     if late - early <= least:
         return None
     rate = late + acceleration * (windows.end - late_at)
@@ -395,10 +395,10 @@ def find_floors(points: Sequence[Point]) -> list[Point]:
 
     The temporaries of a step do not raise them.
     """
-    start, width = points[0][0], span(points) / _MOST_FLOORS
+    start, width = points[0][0], span(points) / _MAX_FLOORS
     lowest: dict[float, Point] = {}
     for point in points:
-        key = min((point[0] - start) // width, _MOST_FLOORS - 1) if width else 0
+        key = min((point[0] - start) // width, _MAX_FLOORS - 1) if width else 0
         if key not in lowest or point[1] < lowest[key][1]:
             lowest[key] = point
     return sorted(lowest.values())

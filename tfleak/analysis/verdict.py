@@ -22,14 +22,14 @@ from tfleak.report import Finding, Growth, Run, Stall, Verdict
 # A pause for this share of a short run matters as much as `Policy.long_stall` does in a long one.
 _LONG_PAUSE_SHARE = 0.25
 # A job that is stopped before its third epoch has finished only one after its warm-up, at most.
-_FEWEST_EPOCHS_BEGUN = 3
+_MIN_EPOCHS_BEGUN = 3
 # A loop with more steps than this in each iteration is an outer loop, like one over epochs.
 _OUTER_LOOP_STEPS = 3
 # Advise a run this many times as long as the shortest that could show the leak.
 _ADVISED_MARGIN = 2
 # The details must fit on one screen.
-_MOST_LISTED_HOLDERS = 3
-_MOST_LISTED_PHASES = 5
+_MAX_LISTED_HOLDERS = 3
+_MAX_LISTED_PHASES = 5
 
 
 @dataclass(frozen=True)
@@ -322,7 +322,7 @@ def _check_outer_loop(process: Process, run: Run, length: Length) -> TooFewEpoch
         return None
 
     is_outer = phase.axes[-1].repetitions > _OUTER_LOOP_STEPS * begun
-    if not is_outer or begun >= _FEWEST_EPOCHS_BEGUN or begun == code.planned:
+    if not is_outer or begun >= _MIN_EPOCHS_BEGUN or begun == code.planned:
         return None
     return TooFewEpochs(
         unit=unit,
@@ -349,7 +349,7 @@ def _growth_since_imports(judgement: Judgement) -> float:
 def _watched_phases(judgements: Sequence[Judgement]) -> list[WatchedPhase]:
     phases = [(process, phase) for process in _processes(judgements) for phase in process.phases]
     watched = []
-    for process, phase in phases[:_MOST_LISTED_PHASES]:
+    for process, phase in phases[:_MAX_LISTED_PHASES]:
         if process.has_agent:
             location = process.locations.line(phase.code.frame) if phase.code else None
             counts = [Count(axis.repetitions, axis.unit) for axis in phase.axes]
@@ -368,7 +368,7 @@ def _largest_harmless_holders(judgements: Sequence[Judgement]) -> list[HolderSiz
         held = _bytes_added_by(account)
         if held >= case.policy.least_leak:
             sizes[account.name, case.on_gpu] += round(held)
-    largest = sizes.most_common(_MOST_LISTED_HOLDERS)
+    largest = sizes.most_common(_MAX_LISTED_HOLDERS)
     return [HolderSize(name, on_gpu, held) for (name, on_gpu), held in largest]
 
 
@@ -397,7 +397,7 @@ def _loaded_data(judgements: Sequence[Judgement], beside_findings: bool) -> Load
     groups.sort(key=lambda group: -group.footprint.held)
     worth_a_mention = policy.mention_share * total
     named = [groups[0]]
-    for group in groups[1:_MOST_LISTED_HOLDERS]:
+    for group in groups[1:_MAX_LISTED_HOLDERS]:
         if group.footprint.held >= worth_a_mention:
             named.append(group)
     other_bytes = total - sum(group.footprint.held for group in named)

@@ -17,7 +17,7 @@ FORMAT = 1
 MANIFEST = "manifest.json"
 LARGEST_ZIP = 25_000_000  # GitHub's limit for an attachment
 _LARGEST_UNPACKED = 100_000_000
-MOST_ENTRIES = 5000
+MAX_ENTRIES = 5000
 _LONGEST_LINE = 4_000_000
 _LARGEST_MANIFEST = 2_000_000
 _MAX_COMPRESSION_RATIO = 200  # a recording shrinks about tenfold, and a zip bomb a thousandfold
@@ -113,7 +113,7 @@ def _read_manifest(file: IO[bytes]) -> dict[str, Any]:
 
 def _check_entries(entries: list[zipfile.ZipInfo]) -> None:
     """Raise BundleError if the entries are too many, too large or unsafe to extract."""
-    if len(entries) > MOST_ENTRIES:
+    if len(entries) > MAX_ENTRIES:
         raise BundleError(f"has too many entries for a bundle: {len(entries):,}.")
     # zipfile reads no more than an entry declares, and then fails its checksum.
     declared = sum(entry.file_size for entry in entries)

@@ -19,7 +19,7 @@ _OPTION = re.compile(r"--?[A-Za-z].*|&&?|\|\|?|;", re.DOTALL)  # or what starts 
 _SETTING = re.compile(r"(?<![\w.-])([\w.-]+)[=:]")
 _SWITCHES = ("true", "false", "none", "on", "off", "yes", "no")
 _CONTEXT_WORDS = 5  # how many earlier words decide what a word is
-_MOST_VALUES = 200
+_MAX_VALUES = 200
 
 
 def redact_command(command: Sequence[str], redact_path: Callable[[str], str]) -> list[str]:
@@ -38,7 +38,7 @@ def private_values_pattern(commands: Iterable[Sequence[str]]) -> re.Pattern[str]
     """
     typed = " ".join(word for command in commands for word in command[1:])
     words = dict.fromkeys(re.findall(r"""(?<![^\s='"])\w[\w.-]{2,99}(?![^\s'"])""", typed))
-    values = [word for word in words if not harmless.is_harmless(word)][:_MOST_VALUES]
+    values = [word for word in words if not harmless.is_harmless(word)][:_MAX_VALUES]
     return re.compile(rf"(?<![^\W_])(?:{regex_for_any(values)})(?![^\W_])", re.IGNORECASE)
 
 

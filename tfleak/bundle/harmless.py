@@ -8,7 +8,7 @@ OMITTED = "..."
 # A PIN, or an account's or a phone's number, is more often typed as a value than written as code.
 DIGITS_IN_A_VALUE, DIGITS_IN_CODE = 5, 9
 
-_LONGEST, _MOST_ITEMS = 80, 8
+_LONGEST, _MAX_ITEMS = 80, 8
 _QUANTITY = re.compile(r"[-+]?(\d*\.?\d+|\d+\.)(?:e[-+]?\d\d?)?(?:[kmgt]i?b?|b|m?s|h|%)?")
 _ITEM_SEPARATOR = re.compile(r", ?|=|(?<=\d)x(?=\d)")
 _WORD = r"(?:[a-z]{1,15}|[a-z]{1,5}\d\d?|\d\d?)"
@@ -28,7 +28,7 @@ def is_harmless(text: str) -> bool:
     if len(text) <= 2:
         return True
     items = _ITEM_SEPARATOR.split(text.lower().strip("()[]").removesuffix(","))
-    if len(text) > _LONGEST or len(items) > _MOST_ITEMS:
+    if len(text) > _LONGEST or len(items) > _MAX_ITEMS:
         return False
     return all(_is_harmless_item(item) for item in items)
 

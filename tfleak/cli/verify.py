@@ -16,7 +16,7 @@ from tfleak.session.errors import Misuse
 if TYPE_CHECKING:
     from tfleak.experiments.verify import VerifyPlan
 
-_MOST_EDITS_NAMED = 3  # the report has the rest
+_MAX_EDITS_NAMED = 3  # the report has the rest
 
 
 @click.command()
@@ -67,7 +67,7 @@ def verify(folder: Path, yes: bool, chosen: Sequence[Change], max_steps: int | N
         click.confirm("Go ahead?", abort=True, err=True)
     for trial in experiment.run(plan):
         say(describe_trial(trial).text)
-    for finding in plan.needs_edit[:_MOST_EDITS_NAMED]:
+    for finding in plan.needs_edit[:_MAX_EDITS_NAMED]:
         say(
             f"The fix for {finding.file}:{finding.line} cannot be applied from outside. Make the"
             " edit, run again, and check it with `tfleak compare"

@@ -24,19 +24,19 @@ from tfleak.report.comparison import (
 )
 from tfleak.report.words import MIB, counted, size
 
-_LEAST_SIMILARITY = 0.6  # for two rows to be taken as the same
+_MIN_SIMILARITY = 0.6  # for two rows to be taken as the same
 _SAME_STAGE_BONUS = 0.3  # a stage of the same name may have been rewritten more than a plain line
 _OTHER_KIND_PENALTY = 0.3  # findings with different explanations need nearly the same source
 _HIGHER_PEAK_RISE = 0.1  # a peak is higher if it rose by more than this share, as --fail-on says
 _EXPLAINED_SHARE = 0.5  # of a peak's rise, which layers and stages must explain without lines
-_LEAST_NAMED_SHARE = 0.1  # of a peak's rise, for a holder to be named
+_MIN_NAMED_SHARE = 0.1  # of a peak's rise, for a holder to be named
 NOISE_BYTES = 24 * MIB  # a smaller difference between two runs may be chance
-_MOST_NAMED = 3  # holders, for each peak that is higher
+_MAX_NAMED = 3  # holders, for each peak that is higher
 _STATUS_ORDER = (NEW, STILL_THERE, NOT_SEEN, FIXED)
 
 Row = TypeVar("Row", Finding, StageRow, LineRow)
 _SAME_FILE_BONUS = 0.05  # it is small, because a fixed copy of a script often has another name
-_LEAST_SHARE_OF_STEPS = 0.25  # of the first run's. A shorter second run may not show the leak
+_MIN_SHARE_OF_STEPS = 0.25  # of the first run's. A shorter second run may not show the leak
 
 
 def compare(before: Report, after: Report) -> Comparison:
@@ -88,7 +88,7 @@ def same_findings(finding: Finding, report: Report, *, same_program: bool = True
     def similarity(other: Finding) -> float:
         return finding_similarity(finding, other, same_program=same_program)
 
-    matches = [other for other in report.findings if similarity(other) >= _LEAST_SIMILARITY]
+    matches = [other for other in report.findings if similarity(other) >= _MIN_SIMILARITY]
     # Where several lines read alike, the one that has moved least is taken.
     matches.sort(
         key=lambda other: (-similarity(other), abs((other.line or 0) - (finding.line or 0)))
@@ -150,7 +150,7 @@ def _match_rows(
     for old_index, old in enumerate(before):
         for new_index, new in enumerate(after):
             score = similarity(old, new)
-            if score >= _LEAST_SIMILARITY:
+            if score >= _MIN_SIMILARITY:
                 candidates.append((-score, old.line or 0, new.line or 0, old_index, new_index))
 
     partners: dict[int, Row] = {}
@@ -172,7 +172,7 @@ def _source_similarity(old: Row, new: Row) -> float:
     if not old_text or not new_text:
         return 1 if (old.file, old.line) == (new.file, new.line) else 0
     matcher = SequenceMatcher(None, old_text, new_text, autojunk=False)
-    score = matcher.ratio() if matcher.quick_ratio() >= _LEAST_SIMILARITY / 2 else 0
+    score = matcher.ratio() if matcher.quick_ratio() >= _MIN_SIMILARITY / 2 else 0
     if old.file == new.file:
         score += _SAME_FILE_BONUS
     return score
@@ -226,12 +226,10 @@ def _higher_peaks(
                 for line in lines:
                     if all(line.after_place != change.after_place for change in changes):
                         changes.append(line)
-        grown = [change for change in changes if _rise(change) > _LEAST_NAMED_SHARE * (new - old)]
+        grown = [change for change in changes if _rise(change) > _MIN_NAMED_SHARE * (new - old)]
         grown.sort(key=_rise)
         grown.reverse()
-        yield HigherPeak(
-            device=device, before_bytes=old, after_bytes=new, grown=grown[:_MOST_NAMED]
-        )
+        yield HigherPeak(device=device, before_bytes=old, after_bytes=new, grown=grown[:_MAX_NAMED])
 
 
 def _rise(change: HolderChange) -> int:
@@ -296,7 +294,7 @@ def _reason_to_doubt_fixes(before: Report, after: Report) -> str | None:
     """Return why a finding that is absent from the second run may not be fixed, or None."""
     if after.verdict == "inconclusive":
         return f"The second run cannot show that anything is fixed. {after.headline}"
-    if before.verdict == "leak" and after.run.steps < _LEAST_SHARE_OF_STEPS * before.run.steps:
+    if before.verdict == "leak" and after.run.steps < _MIN_SHARE_OF_STEPS * before.run.steps:
         return (
             f"The second run made {counted(after.run.steps, 'step')}, and the first "
             f"{before.run.steps:,}. It may have been too short to show the leak."

@@ -21,7 +21,7 @@ from tfleak.session.run import Options
 # The shares of the suspect's memory that a change must save for each outcome.
 _SHARE_TO_CONFIRM = 0.5
 _SHARE_TO_HELP = 0.25
-_LEAST_SHARE_OF_STEPS = 0.9  # with fewer of the unchanged run's steps, a trial stopped early
+_MIN_SHARE_OF_STEPS = 0.9  # with fewer of the unchanged run's steps, a trial stopped early
 
 
 @dataclass(frozen=True)
@@ -171,4 +171,4 @@ def _leaked_bytes(report: Report) -> int:
 
 
 def _made_fewer_steps(before: Report, after: Report) -> bool:
-    return after.run.steps < _LEAST_SHARE_OF_STEPS * before.run.steps
+    return after.run.steps < _MIN_SHARE_OF_STEPS * before.run.steps

@@ -11,7 +11,7 @@ import re
 import zlib
 from typing import Iterable, Mapping
 
-SHORTEST, LONGEST, MOST_SECRETS = 4, 200, 100
+SHORTEST, LONGEST, MAX_SECRETS = 4, 200, 100
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 # A name with one of these in it is a secret's, whatever its other words are.
@@ -55,7 +55,7 @@ def checksum(text: str) -> int:
 def checksums(values: Iterable[str]) -> list[list[int]]:
     """Return the length and the checksum of each value that is long enough to be recognised."""
     texts = sorted({normalised(value)[:LONGEST] for value in values})
-    return [[len(text), checksum(text)] for text in texts if len(text) >= SHORTEST][:MOST_SECRETS]
+    return [[len(text), checksum(text)] for text in texts if len(text) >= SHORTEST][:MAX_SECRETS]
 
 
 def in_environment(environment: Mapping[str, str]) -> list[list[int]]:

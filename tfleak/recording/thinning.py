@@ -34,7 +34,7 @@ _SURVEY_EVENTS = ("Survey", "Keeper", "KeeperFacts", "Container")
 # The samples of these events are always kept.
 _PEAK_EVENTS = ("Peak", "Tallies")
 _MILESTONES = ("Survey", "ClearedVariable", "Deleted", "Shortage", "TensorFlow")
-_MOST_BINS, _FEWEST_BINS = 512, 32
+_MAX_BINS, _MIN_BINS = 512, 32
 # How many of the first samples, the first samples taken at a step, and the surveys are kept.
 _FIRST_SAMPLES, _FIRST_STEPS = 64, 16
 _FIRST_SURVEYS, _LAST_SURVEYS = 3, 9
@@ -74,10 +74,10 @@ def _encode_within_budget(groups: list[Group], budget: int) -> bytes:
     _drop_lower_peaks(groups)
     copies = [event for group in groups for event in group if event["event"] in _COPIES]
     budget += len(_encode(copies))
-    bins = _MOST_BINS
+    bins = _MAX_BINS
     text = _encode(_merge(groups, _groups_to_keep(groups, bins)))
-    while len(text) > budget and bins > _FEWEST_BINS:
-        bins = max(min(bins // 2, bins * budget // len(text)), _FEWEST_BINS)
+    while len(text) > budget and bins > _MIN_BINS:
+        bins = max(min(bins // 2, bins * budget // len(text)), _MIN_BINS)
         text = _encode(_merge(groups, _groups_to_keep(groups, bins)))
     return text
 

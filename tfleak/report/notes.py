@@ -11,7 +11,7 @@ from typing import ClassVar
 
 from tfleak.report.words import counted, size
 
-_MOST_RANKS_LISTED = 8
+_MAX_RANKS_LISTED = 8
 
 
 @dataclass(frozen=True)
@@ -123,9 +123,9 @@ class MissingRanks(Note):
 def list_ranks(ranks: Sequence[int]) -> str:
     """Return a phrase such as "Rank 3" or "Ranks 0, 1"."""
     noun = "Rank" if len(ranks) == 1 else "Ranks"
-    text = f"{noun} {', '.join(map(str, ranks[:_MOST_RANKS_LISTED]))}"
-    if len(ranks) > _MOST_RANKS_LISTED:
-        text += f" and {len(ranks) - _MOST_RANKS_LISTED} more"
+    text = f"{noun} {', '.join(map(str, ranks[:_MAX_RANKS_LISTED]))}"
+    if len(ranks) > _MAX_RANKS_LISTED:
+        text += f" and {len(ranks) - _MAX_RANKS_LISTED} more"
     return text
 
 

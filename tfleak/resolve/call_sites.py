@@ -25,7 +25,7 @@ from tfleak.source.calls import NamedCall
 from tfleak.source.index import SourceFile, Sources
 
 _REMEDIES = {"collect": "gc.collect", "malloc_trim": "malloc_trim"}  # by the called name
-_MOST_ASSIGNING_LINES = 40
+_MAX_ASSIGNING_LINES = 40
 _EDITED = (
     "A file has changed since the job began, so its lines are given by their old numbers, with no"
     " source."
@@ -141,7 +141,7 @@ def find_cleanups(stream: Stream, sources: Sources) -> None:
             if assigned:
                 frame = frame_at(file, event.line, event.function)
                 name = UserText(event.name)
-                events.append(Deleted(name, frame, assigned[-_MOST_ASSIGNING_LINES:]))
+                events.append(Deleted(name, frame, assigned[-_MAX_ASSIGNING_LINES:]))
     stream.events = events
 
 

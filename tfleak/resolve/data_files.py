@@ -25,7 +25,7 @@ _LARGEST_RECORD = 1 << 32  # a larger length means that the file is in another f
 # if the file is so large that it may have wrapped around, or if it is well below the file's size.
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 _LARGEST_GZIP = 1 << 30
-_LEAST_EXPANSION = 0.9
+_MIN_EXPANSION = 0.9
 
 
 def missing(recording: Recording) -> list[DataFileSizes]:
@@ -107,7 +107,7 @@ def _uncompressed_size(path: str, is_compressed: bool) -> int:
         is_gzip = file.read(len(_GZIP_MAGIC)) == _GZIP_MAGIC
         file.seek(-4, os.SEEK_END)
         uncompressed = int.from_bytes(file.read(4), "little")
-    if not is_gzip or size > _LARGEST_GZIP or uncompressed < _LEAST_EXPANSION * size:
+    if not is_gzip or size > _LARGEST_GZIP or uncompressed < _MIN_EXPANSION * size:
         raise ValueError("The uncompressed size is unknown.")
     return uncompressed
 

@@ -14,7 +14,7 @@ from tfleak.source.evaluate import ValueTable
 from tfleak.source.index import SourceFile, Sources
 from tfleak.source.trims import find_trims
 
-_MOST_STORES = 4
+_MAX_STORES = 4
 
 
 def describe_keepers(stream: Stream, sources: Sources) -> None:
@@ -56,7 +56,7 @@ class _KeeperReader:
             for line in containers.find_uses(file, self._name).stores:
                 if key in file.text_of_line(line) and self._is_in_scope(file, line):
                     stores.append(frame_at(file, line))
-        return stores[:_MOST_STORES]
+        return stores[:_MAX_STORES]
 
     def use(self) -> str | None:
         """Return what the source does with the keeper, as a value of `Keeper.use`."""

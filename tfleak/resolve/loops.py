@@ -13,7 +13,7 @@ from tfleak.source.evaluate import ValueTable
 from tfleak.source.index import SourceFile, Sources
 from tfleak.source.loops import LoopNode, LoopPlan, counter_of, find_loop, plan_of
 
-_MOST_RESETS = 40
+_MAX_RESETS = 40
 _KERAS_DEFAULT_BATCH_SIZE = 32
 _EMPTY_TABLE = ValueTable(raw.Values([], is_complete=False))
 
@@ -158,7 +158,7 @@ def _complete_loop(loop: SeenLoop) -> None:
     if loop.plan is not None:
         event.frame = _header_of(loop)
         event.may_stop_early |= loop.plan.has_other_test
-        event.resets = [UserText(name) for name in loop.plan.resets[:_MOST_RESETS]]
+        event.resets = [UserText(name) for name in loop.plan.resets[:_MAX_RESETS]]
     first_input = loop.context.first_input
     if event.kind != "epoch" and first_input is not None and first_input.kind != "str":
         event.examples = first_input.length

@@ -20,7 +20,7 @@ from tfleak.source.evaluate import ValueTable
 from tfleak.source.index import Sources
 from tfleak.source.reachable import Lines
 
-_MOST_CONDITIONS = 40  # of one loop, since every sample has the numbers of each
+_MAX_CONDITIONS = 40  # of one loop, since every sample has the numbers of each
 _LARGEST_NUMBER = 1e18
 
 
@@ -140,7 +140,7 @@ class _WorkFinder:
     def _branch_events(self, loop: SeenLoop, read: _ReadLoop) -> list[Branch]:
         events = []
         for branch in read.reading.branches:
-            if len(read.conditions) >= _MOST_CONDITIONS:
+            if len(read.conditions) >= _MAX_CONDITIONS:
                 break
             alternatives = []
             for comparisons in branch.alternatives:

@@ -51,7 +51,7 @@ def make(attempt: Path, no_source: bool, earlier: Sequence[Path] = ()) -> Bundle
     files = _render_reports(report, notes)
     packer, budget = packing.Packer(streams), _RECORDING_BUDGET
     while budget >= _SMALLEST_BUDGET:
-        packer.shrink_to(budget, archive.MOST_ENTRIES - len(FILES) - 2)
+        packer.shrink_to(budget, archive.MAX_ENTRIES - len(FILES) - 2)
         all_notes = notes + packer.losses()
         contents = manifest.with_manifest(files | packer.files(), no_source, all_notes)
         zipped = archive.pack(contents)

@@ -41,7 +41,7 @@ _TENSORFLOW_COUNTERS = ("step", "global_step", "iterations", "epoch")
 _GROWING_METHODS = ("append", "add", "extend", "push", "put", "store", "remember", "assign_add")
 # The calls that count, and which of their arguments is the first number.
 _START_POSITIONS = {"range": 0, "trange": 0, "count": 0, "enumerate": 1}
-_MOST_ALTERNATIVES = 16
+_MAX_ALTERNATIVES = 16
 _ZERO = Expression.of_integer(0)
 
 
@@ -288,7 +288,7 @@ class ConditionFinder:
         if members is None:
             return [[Comparison("unknown")]] if self._is_certain(counter, context) else _COMPUTED
         alternatives: Alternatives = []
-        for member in sorted(members)[:_MOST_ALTERNATIVES]:
+        for member in sorted(members)[:_MAX_ALTERNATIVES]:
             limit = Expression.of_integer(member)
             alternatives.append([self._comparison("==", counter, limit, None, context)])
         return alternatives
@@ -397,13 +397,13 @@ class ConditionFinder:
 def _all_of(parts: list[Alternatives]) -> Alternatives:
     combined = _ALWAYS
     for part in parts:
-        pairs = itertools.islice(itertools.product(combined, part), _MOST_ALTERNATIVES)
+        pairs = itertools.islice(itertools.product(combined, part), _MAX_ALTERNATIVES)
         combined = [one + other for one, other in pairs]
     return combined
 
 
 def _any_of(parts: list[Alternatives]) -> Alternatives:
-    return list(itertools.chain.from_iterable(parts))[:_MOST_ALTERNATIVES]
+    return list(itertools.chain.from_iterable(parts))[:_MAX_ALTERNATIVES]
 
 
 def _relations_in(comparison: Expression) -> list[_Relation]:
@@ -459,7 +459,7 @@ def _type_name(value: Any) -> str:
 def _integers_in(container: Any) -> Sequence[int] | None:
     """Return at least the smallest integers in a container, or None if they are unknown."""
     if isinstance(container, range):
-        return container[:_MOST_ALTERNATIVES]
+        return container[:_MAX_ALTERNATIVES]
     if isinstance(container, JobObject):
         return container.smallest_integers()
     if isinstance(container, tuple):

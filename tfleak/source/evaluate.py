@@ -149,7 +149,7 @@ class JobObject:
 
     def items(self) -> tuple[Any, ...] | None:
         """Return the items of a list or tuple, or None if it was too long to be recorded."""
-        if self.kind not in ("list", "tuple") or (self.value.length or 0) > raw.MOST_ITEMS:
+        if self.kind not in ("list", "tuple") or (self.value.length or 0) > raw.MAX_ITEMS:
             return None
         return tuple(self.item(position) for position in range(self.value.length or 0))
 

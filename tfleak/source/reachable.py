@@ -28,10 +28,10 @@ _END_OF_DATA_ERRORS = ("StopIteration", "OutOfRangeError")
 _NORMAL_END_EXCEPTION = re.compile("Stop|Prune|Converge|Done|Finish|SystemExit")
 _EXIT_FUNCTIONS = ("exit", "quit", "_exit")
 # These bound the work of reading one block.
-_MOST_HELPERS = 100
+_MAX_HELPERS = 100
 _DEEPEST_HELPER = 4
-_MOST_HOOKS = 8
-_MOST_LINES_AFTER_LOOP = 1000  # each takes over a millisecond to parse and read
+_MAX_HOOKS = 8
+_MAX_LINES_AFTER_LOOP = 1000  # each takes over a millisecond to parse and read
 _LARGEST_ALIAS = 200  # nodes. A chain such as `b = a + a`, `c = b + b` would double in each line
 
 
@@ -166,7 +166,7 @@ class StatementReader:
         items = hooks.value(self.table)
         if isinstance(items, JobObject):
             items = items.items()
-        if type(items) is not tuple or len(items) > _MOST_HOOKS or not _calls(node, name):
+        if type(items) is not tuple or len(items) > _MAX_HOOKS or not _calls(node, name):
             return []
         return [_bind_name(name, hooks.item(position), context) for position in range(len(items))]
 
@@ -221,7 +221,7 @@ class StatementReader:
 
     def _read_call(self, call: Expression, context: Context) -> list[Statement] | None:
         """Return the statements of the helper that a call runs, or None if it is not followed."""
-        if context.helper_depth >= _DEEPEST_HELPER or self._helpers_read >= _MOST_HELPERS:
+        if context.helper_depth >= _DEEPEST_HELPER or self._helpers_read >= _MAX_HELPERS:
             return None
         assert call.callee
         helper = self._find_helper(call.callee, context.file)
@@ -528,7 +528,7 @@ def statements_around(
     for node in _statements_after(file, running):
         if last_line is not None and file.first_line(node) > last_line:
             break
-        if lines_read >= _MOST_LINES_AFTER_LOOP:
+        if lines_read >= _MAX_LINES_AFTER_LOOP:
             return [running], following, file.first_line(node)
         lines_read += file.last_line(node) - file.first_line(node) + 1
         if isinstance(node, cst.SimpleStatementLine):

@@ -9,7 +9,7 @@
 #include "simulator.h"
 
 /* Locking the place after the last account gives a process the whole card's books. */
-enum { GUARD = MOST_PROCESSES };
+enum { GUARD = MAX_PROCESSES };
 
 /* Never closed, since that would drop this process's locks. */
 static struct books {
@@ -17,7 +17,7 @@ static struct books {
     int file;
     int own_slot;
     struct account own; /* after a fork, the parent's */
-} all_books[MOST_CARDS];
+} all_books[MAX_CARDS];
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
 static off_t offset_of(int slot) { return slot * (off_t)sizeof(struct account); }
@@ -55,8 +55,8 @@ static void put_back(struct books *books) {
     pthread_mutex_unlock(&mutex);
 }
 
-static int read_accounts(const struct books *books, struct account found[MOST_PROCESSES]) {
-    ssize_t size = pread(books->file, found, offset_of(MOST_PROCESSES), 0);
+static int read_accounts(const struct books *books, struct account found[MAX_PROCESSES]) {
+    ssize_t size = pread(books->file, found, offset_of(MAX_PROCESSES), 0);
     int count = 0;
     for (int slot = 0; offset_of(slot) < size; slot++)
         if (is_own(books, slot) || is_held_by_another(books, slot)) found[count++] = found[slot];
@@ -64,7 +64,7 @@ static int read_accounts(const struct books *books, struct account found[MOST_PR
 }
 
 static size_t total_of(const struct books *books) {
-    struct account accounts[MOST_PROCESSES];
+    struct account accounts[MAX_PROCESSES];
     size_t total = 0;
     for (int i = read_accounts(books, accounts); i--;) total += accounts[i].bytes;
     return total;
@@ -72,8 +72,8 @@ static size_t total_of(const struct books *books) {
 
 static void open_own_account(struct books *books) {
     int slot = 0;
-    while (slot < MOST_PROCESSES && !lock(books, slot, F_SETLK, F_WRLCK)) slot++;
-    if (slot == MOST_PROCESSES) give_up("too many processes on one card");
+    while (slot < MAX_PROCESSES && !lock(books, slot, F_SETLK, F_WRLCK)) slot++;
+    if (slot == MAX_PROCESSES) give_up("too many processes on one card");
     books->own_slot = slot;
     books->own = (struct account){.pid = getpid()};
 }
@@ -83,7 +83,7 @@ static void write_own_account(const struct books *books) {
         give_up("cannot write an account");
 }
 
-int list_accounts(int card, struct account found[MOST_PROCESSES]) {
+int list_accounts(int card, struct account found[MAX_PROCESSES]) {
     struct books *books = take(card);
     int count = read_accounts(books, found);
     put_back(books);

@@ -7,10 +7,10 @@
 #include "simulator.h"
 
 #define SPAN ((size_t)1 << 40)
-enum { MOST_RANGES = 1 << 18 };
+enum { MAX_RANGES = 1 << 18 };
 
 static _Atomic CUdeviceptr span;
-static struct range ranges[MOST_RANGES]; /* in order of address */
+static struct range ranges[MAX_RANGES]; /* in order of address */
 static size_t count;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
@@ -42,7 +42,7 @@ CUdeviceptr reserve_range(size_t size, size_t alignment, int ordinal) {
     size_t at = 0;
     for (; at < count && start + size > ranges[at].start; at++)
         start = round_up(ranges[at].start + ranges[at].size, alignment);
-    bool fits = count < MOST_RANGES && start + size <= span + SPAN;
+    bool fits = count < MAX_RANGES && start + size <= span + SPAN;
     if (fits) {
         memmove(&ranges[at + 1], &ranges[at], (count++ - at) * sizeof *ranges);
         ranges[at] = (struct range){.start = start, .size = size, .ordinal = ordinal};

@@ -9,7 +9,7 @@
 
 static struct CUctx_st {
     bool is_active;
-} contexts[MOST_CARDS];
+} contexts[MAX_CARDS];
 static __thread CUcontext current;
 
 CUcontext context_of(int ordinal) { return &contexts[ordinal]; }

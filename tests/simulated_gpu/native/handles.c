@@ -7,10 +7,10 @@ enum { ALIGNMENT = 16, FIRST = 1024 }; /* CUDA gives small values a meaning, as 
 
 void *new_handle(void) {
     static atomic_uintptr_t next = FIRST;
-    return (void *)((next++ * MOST_CARDS + current_ordinal()) * ALIGNMENT);
+    return (void *)((next++ * MAX_CARDS + current_ordinal()) * ALIGNMENT);
 }
 
 int ordinal_of_handle(const void *handle) {
     uintptr_t number = (uintptr_t)handle / ALIGNMENT;
-    return number < FIRST ? current_ordinal() : (int)(number % MOST_CARDS);
+    return number < FIRST ? current_ordinal() : (int)(number % MAX_CARDS);
 }

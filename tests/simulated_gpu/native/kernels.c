@@ -5,17 +5,17 @@
 
 #include "simulator.h"
 
-enum { MOST_STITCHES = 8, MOST_INLINE = 8 };
+enum { MAX_STITCHES = 8, MAX_INLINE = 8 };
 
 /* TensorFlow's GpuDeviceArrayStruct, of indices and of pointers. */
 struct indices {
-    int32_t count, few[MOST_INLINE], *many;
+    int32_t count, few[MAX_INLINE], *many;
 };
 struct slices {
-    int32_t count, *few[MOST_INLINE], **many;
+    int32_t count, *few[MAX_INLINE], **many;
 };
 
-static const void *stitches[MOST_STITCHES]; /* each library may have its own copy */
+static const void *stitches[MAX_STITCHES]; /* each library may have its own copy */
 static int stitch_count;
 
 void **__cudaRegisterFatBinary(void *image) {
@@ -25,15 +25,15 @@ void **__cudaRegisterFatBinary(void *image) {
 
 void __cudaRegisterFunction(void **module, const void *function, char *on_device,
                             const char *mangled_name) {
-    if (strstr(mangled_name, "DynamicStitchKernelIiE") && stitch_count < MOST_STITCHES)
+    if (strstr(mangled_name, "DynamicStitchKernelIiE") && stitch_count < MAX_STITCHES)
         stitches[stitch_count++] = function;
 }
 
 /* Slice N of the output is the input slice that index N names, unless that is negative. */
 static void stitch(int32_t slice_length, int32_t output_length, const struct indices *indices,
                    const struct slices *slices, int32_t *output) {
-    const int32_t *all_indices = indices->count > MOST_INLINE ? indices->many : indices->few;
-    int32_t *const *all_slices = slices->count > MOST_INLINE ? slices->many : slices->few;
+    const int32_t *all_indices = indices->count > MAX_INLINE ? indices->many : indices->few;
+    int32_t *const *all_slices = slices->count > MAX_INLINE ? slices->many : slices->few;
     for (int32_t n = 0; n * slice_length < output_length; n++) {
         int32_t index, *slice;
         copy(&index, &all_indices[n], sizeof index);

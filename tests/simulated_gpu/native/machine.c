@@ -23,7 +23,7 @@ long setting_or(const char *name, long otherwise) {
 
 int card_count(void) {
     int count = atoi(setting("SIMULATED_GPU_CARDS"));
-    if (count > MOST_CARDS) give_up("too many cards");
+    if (count > MAX_CARDS) give_up("too many cards");
     return count;
 }
 

@@ -69,7 +69,7 @@ nvmlReturn_t nvmlDeviceGetMemoryInfo_v2(nvmlDevice_t handle, nvmlMemory_v2_t *me
 
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses(nvmlDevice_t handle, unsigned *count,
                                                   nvmlProcessInfo_t *processes) {
-    struct account accounts[MOST_PROCESSES];
+    struct account accounts[MAX_PROCESSES];
     /* In a container NVML gives the host's pids. These are above any that Linux hands out. */
     int pid_offset = setting_or("SIMULATED_GPU_CONTAINER", 1) ? 1 << 22 : 0;
     unsigned room = processes ? *count : 0;

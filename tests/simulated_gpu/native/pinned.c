@@ -4,12 +4,12 @@
 
 #include "simulator.h"
 
-enum { MOST_BLOCKS = 4096 };
+enum { MAX_BLOCKS = 4096 };
 
 static struct block {
     void *start;
     size_t size;
-} blocks[MOST_BLOCKS];
+} blocks[MAX_BLOCKS];
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
 /* Puts `with` in the place of the block that starts there, and returns that block's size. */
@@ -17,7 +17,7 @@ static size_t exchange(const void *start, struct block with) {
     pthread_mutex_lock(&mutex);
     struct block *block = blocks;
     while (block->start != start)
-        if (++block == blocks + MOST_BLOCKS) give_up("too many pinned blocks, or an unknown one");
+        if (++block == blocks + MAX_BLOCKS) give_up("too many pinned blocks, or an unknown one");
     size_t size = block->size;
     *block = with;
     pthread_mutex_unlock(&mutex);

@@ -9,7 +9,7 @@ enum { ALIGNMENT = 512 };
 
 static struct CUmemPoolHandle_st {
     size_t used, most_used, reserved, most_reserved, release_threshold;
-} pools[MOST_CARDS];
+} pools[MAX_CARDS];
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 
 static int ordinal_of(CUmemoryPool pool) { return (int)(pool - pools); }

@@ -13,7 +13,7 @@
 
 #define MIB ((size_t)1 << 20)
 #define CARD_NAME "Simulated GPU"
-enum { MOST_CARDS = 8, MOST_PROCESSES = 64, UUID_TEXT_SIZE = 41 };
+enum { MAX_CARDS = 8, MAX_PROCESSES = 64, UUID_TEXT_SIZE = 41 };
 
 static inline size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 
@@ -32,7 +32,7 @@ struct account {
     pid_t pid;
     size_t bytes;
 };
-int list_accounts(int card, struct account found[MOST_PROCESSES]);
+int list_accounts(int card, struct account found[MAX_PROCESSES]);
 size_t bytes_in_use(int card);
 bool charge(int card, size_t bytes);
 void refund(int card, size_t bytes);

@@ -5,7 +5,7 @@
 
 #include "simulator.h"
 
-static int cards[MOST_CARDS], count;
+static int cards[MAX_CARDS], count;
 
 /* CUDA counts from the fastest card and NVML along the bus, so the two need not agree. */
 static int card_with_index(int index) {

@@ -16,10 +16,10 @@ from tfleak.recording.events import Container, Event
 from tfleak.recording.events.kinds import ContainerKind
 from tfleak.recording.events.raw import KeeperFacts, Values
 
-_MOST_FILES = 24
-_MOST_TABLES = 16  # of values, in one survey. The largest keepers get them
-_MOST_MENTIONS = 2000
-_MOST_DECORATORS = 5  # on one function
+_MAX_FILES = 24
+_MAX_TABLES = 16  # of values, in one survey. The largest keepers get them
+_MAX_MENTIONS = 2000
+_MAX_DECORATORS = 5  # on one function
 _LONGEST_KEY = 60
 _KEYS_SAMPLED = 8
 _LARGEST_CAPACITY = 1 << 62  # from here on, a limit only stands for "none"
@@ -61,7 +61,7 @@ class FactRecorder:
             return [facts]
         kind, filled, capacity = _built_in_limit(node, items)
         if kind is None:
-            if facts.files and self._tables < _MOST_TABLES:
+            if facts.files and self._tables < _MAX_TABLES:
                 self._tables += 1
                 facts.values = self._values(found, facts.files)
         elif type(capacity) is int and filled <= capacity + 1 < _LARGEST_CAPACITY:
@@ -77,13 +77,13 @@ class FactRecorder:
         owners = (instance.cls.module if instance else None, reference.owner)
         own = [scope.file for scope in self._scopes if scope.file and scope.owner in owners]
         files = list(dict.fromkeys(map(frames.absolute, own + allocating_files)))
-        return [frames.refer_to(file) for file in files[:_MOST_FILES]]
+        return [frames.refer_to(file) for file in files[:_MAX_FILES]]
 
     def _all_files(self, allocating_files: list[str]) -> list[str] | None:
         """Return all the user's source files, or None if they are too many or some are missing."""
         files = {frames.absolute(scope.file) for scope in self._scopes}.union(allocating_files)
         # A notebook's later cells are not there to be read.
-        if len(files) > _MOST_FILES or not all(file.lower().endswith(".py") for file in files):
+        if len(files) > _MAX_FILES or not all(file.lower().endswith(".py") for file in files):
             return None
         return [frames.refer_to(file) for file in sorted(files)]
 
@@ -111,7 +111,7 @@ class FactRecorder:
         """Return the values that the code around a keeper could compare its length with."""
         name = found.name.last_name
         mentions = [name, *self._mentions(name, files), *self._mentions_by_name.get(name, ())]
-        mentions = self._mentions_by_name[name] = list(dict.fromkeys(mentions))[:_MOST_MENTIONS]
+        mentions = self._mentions_by_name[name] = list(dict.fromkeys(mentions))[:_MAX_MENTIONS]
 
         visible: dict[str, Any] = {}
         if found.name.instance:
@@ -154,7 +154,7 @@ class FactRecorder:
                 names = code.co_varnames + code.co_cellvars + code.co_freevars + code.co_names
                 if name in names:
                     near += [*names, *_string_keys(code)]
-                elif len(others) < _MOST_MENTIONS:
+                elif len(others) < _MAX_MENTIONS:
                     others.update(names, _string_keys(code))
         return near + sorted(others)
 
@@ -179,7 +179,7 @@ class FactRecorder:
             members = list(classes.class_attributes(obj).values())
         found = []
         for member in members:
-            for _ in range(_MOST_DECORATORS):
+            for _ in range(_MAX_DECORATORS):
                 cls = self._classes.of(member)
                 if cls.kind == classes.FUNCTION:
                     found.append(member.__code__)

@@ -24,9 +24,9 @@ ATTRIBUTE, ITEM, KEY, GLOBAL, LOCAL, CLOSURE, DEFAULT, BASE, UNNAMED = range(9)
 Edge = Tuple[int, Any, Any]
 
 _RUN_LENGTH = 8  # neighbours are sampled together, since they often share what they hold
-_MOST_SCANNED = 2_000_000  # members of one collection
-_MOST_NAMES, _MOST_UNNAMED = 4000, 1000  # edges of one object
-_FEWEST_SLOTS = 16  # a shorter list is not taken to be preallocated
+_MAX_SCANNED = 2_000_000  # members of one collection
+_MAX_NAMES, _MAX_UNNAMED = 4000, 1000  # edges of one object
+_MIN_SLOTS = 16  # a shorter list is not taken to be preallocated
 _SLOTS_PROBED = 16
 _CODE_ATTRIBUTES = {
     classes.FUNCTION: "__code__", classes.FRAME: "f_code", classes.GENERATOR: "gi_code",
@@ -104,16 +104,16 @@ def filled_slots(obj: Any, cls: Class) -> list[Any] | None:
     Return None if the object does not look preallocated.
     """
     if is_object_array(obj, cls):
-        obj = obj.flat[:_MOST_SCANNED].tolist()
+        obj = obj.flat[:_MAX_SCANNED].tolist()
     elif cls.base is not list:
         return None
     count = list.__len__(obj)
-    if count < _FEWEST_SLOTS:
+    if count < _MIN_SLOTS:
         return None
     probes = list.__getitem__(obj, slice(None, None, -(count // _SLOTS_PROBED)))
     for blank in (None, 0):
         if any(probe is blank for probe in probes):
-            slots = list.__getitem__(obj, slice(_MOST_SCANNED))
+            slots = list.__getitem__(obj, slice(_MAX_SCANNED))
             return list(compress(slots, map(operator.is_not, slots, repeat(blank))))
     return None
 
@@ -123,7 +123,7 @@ def sample_members(obj: Any, cls: Class, most: int) -> tuple[list[Edge], float]:
     base, members = _plain_collection(obj, cls, most)
     count = base.__len__(members)
     pairs = dict.items(members) if base is dict else enumerate(base.__iter__(members))
-    chosen = _sample_evenly(iter(pairs), min(count, _MOST_SCANNED), most)
+    chosen = _sample_evenly(iter(pairs), min(count, _MAX_SCANNED), most)
     edges: list[Edge] = [(ITEM, key, value) for key, value in chosen]
     if base is dict:
         edges += [(KEY, None, key) for key, _ in chosen]
@@ -140,7 +140,7 @@ def _plain_collection(obj: Any, cls: Class, most: int) -> tuple[Any, Any]:
         if filled is not None:
             return list, filled
     if cls.kind == classes.ARRAY:
-        return list, obj.flat[:_MOST_SCANNED].tolist()
+        return list, obj.flat[:_MAX_SCANNED].tolist()
     return cls.base, obj
 
 
@@ -211,7 +211,7 @@ def code_of(obj: Any, cls: Class) -> Any:
 
 
 def _named_edges(access: int, namespace: Any) -> list[Edge]:
-    entries = list(islice(namespace.items(), _MOST_NAMES))
+    entries = list(islice(namespace.items(), _MAX_NAMES))
     return [(access, name, value) for name, value in entries if _names_data(name)]
 
 
@@ -243,5 +243,5 @@ def _function_edges(function: Any) -> Iterator[Edge]:
 def _unnamed_edges(obj: Any, cls: Class) -> list[Edge]:
     """Return edges to what the garbage collector sees of an object, apart from its `__dict__`."""
     attributes = cls.attributes(obj)
-    referents = gc.get_referents(obj)[:_MOST_UNNAMED]
+    referents = gc.get_referents(obj)[:_MAX_UNNAMED]
     return [(UNNAMED, None, referent) for referent in referents if referent is not attributes]

@@ -13,16 +13,16 @@ from tfleak.agent.heap.walk import GARBAGE
 from tfleak.recording.events import Keeper, Reference, UserText
 
 _SMALLEST = 256 << 10  # a smaller keeper is reported only if it is notable
-_MOST_LARGE, _MOST_NOTABLE = 16, 24  # keepers in one survey
-_MOST_LINES, _MOST_SUBJECTS, _MOST_LIBRARIES = 12, 32, 12  # that one Keeper lists
+_MAX_LARGE, _MAX_NOTABLE = 16, 24  # keepers in one survey
+_MAX_LINES, _MAX_SUBJECTS, _MAX_LIBRARIES = 12, 32, 12  # that one Keeper lists
 _LONGEST_EXPRESSION = 160
-_FEWEST_MEMBERS = 3  # of a collection
-_MOST_FIELDS = 12  # a tuple, or a dict with string keys, up to this length is a record
+_MIN_MEMBERS = 3  # of a collection
+_MAX_FIELDS = 12  # a tuple, or a dict with string keys, up to this length is a record
 _DOMINANT_SHARE = 0.7  # of a collection's bytes, in one member
 _HEAVY_SHARE = 1 / 3  # of its parent's bytes, for a child to be on the heavy path
 _LONGEST_HEAVY_PATH = 40
-_FEWEST_LINKS = 4  # objects of one class, each under the last, that make a chain
-_MOST_LAYERS = 100  # a longer list of layers is a pile of them, and not a model's structure
+_MIN_LINKS = 4  # objects of one class, each under the last, that make a chain
+_MAX_LAYERS = 100  # a longer list of layers is a pile of them, and not a model's structure
 
 # What a keeper stands for: all that is below its node, the same for a chain of like objects, or the
 # node alone, which is reported because a Census counts it.
@@ -54,13 +54,13 @@ def find(tree: Tree) -> list[Found]:
                 by_named_node[id(name.node)] = Found(keeper, node, name)
 
     ranked = sorted(by_named_node.values(), key=lambda found: -found.keeper.bytes)
-    large = [found for found in ranked[:_MOST_LARGE] if found.keeper.bytes >= _SMALLEST]
+    large = [found for found in ranked[:_MAX_LARGE] if found.keeper.bytes >= _SMALLEST]
     notable = []
     for found in ranked[len(large) :]:
         keeper = found.keeper
         if (keeper.subjects or keeper.items) and keeper.reference.scope != "library":
             notable.append(found)
-    return large + notable[:_MOST_NOTABLE]
+    return large + notable[:_MAX_NOTABLE]
 
 
 def merge(keeper: Keeper, other: Keeper) -> None:
@@ -121,7 +121,7 @@ def _is_collection(node: Node) -> bool:
     if node.cls.kind == classes.MAPPING:
         keys = [child.key for child in node.children if child.access == edges.ITEM]
         may_be_record = all(type(key) is str for key in keys)
-    return count > _MOST_FIELDS if may_be_record else count >= _FEWEST_MEMBERS
+    return count > _MAX_FIELDS if may_be_record else count >= _MIN_MEMBERS
 
 
 def _memory_collects_in(node: Node) -> bool:
@@ -153,7 +153,7 @@ def _is_part_of_a_model(node: Node) -> bool:
     roles = {child.cls.role for child in node.children if child.access == edges.ITEM}
     if roles.isdisjoint(("Keras layer", "Keras callback", "Keras metric")):
         return False
-    return len(node.children) <= _MOST_LAYERS and any(above.cls.role for above in node.path())
+    return len(node.children) <= _MAX_LAYERS and any(above.cls.role for above in node.path())
 
 
 def _heavy_path(node: Node) -> list[Node]:
@@ -172,7 +172,7 @@ def _starts_chain(node: Node) -> bool:
     """Return whether a node is the head of a linked list, of objects or of plain containers."""
     path, cls = _heavy_path(node), node.cls
     if cls.kind in (classes.INSTANCE, classes.FUNCTION) and (cls.is_users or cls.is_exception):
-        return sum(link.cls is cls for link in path) >= _FEWEST_LINKS
+        return sum(link.cls is cls for link in path) >= _MIN_LINKS
     if len(path) < _LONGEST_HEAVY_PATH:
         return False
     return not any(link.cls.is_users or link.cls.is_librarys for link in path)
@@ -196,8 +196,8 @@ def _describe(tree: Tree, node: Node, name: PathName, extent: str) -> Keeper:
         lines=_bytes_by_line(tree, kept),
         pinned_bytes=round(sum(base.count * base.size for base in pinned)),
         shown_bytes=round(sum(base.count * (base.shown or 0) for base in pinned)),
-        subjects=sorted(subjects)[:_MOST_SUBJECTS],
-        libraries=[UserText(package) for package in sorted(packages)[:_MOST_LIBRARIES]],
+        subjects=sorted(subjects)[:_MAX_SUBJECTS],
+        libraries=[UserText(package) for package in sorted(packages)[:_MAX_LIBRARIES]],
     )
     if extent == _CHAIN:
         keeper.link = "chain"
@@ -267,7 +267,7 @@ def _bytes_by_line(tree: Tree, nodes: list[Node]) -> dict[str, int]:
             by_account[account_id] += round(to_share * vote / all_votes)
 
     by_line = {}
-    for account_id, size in by_account.most_common(_MOST_LINES):
+    for account_id, size in by_account.most_common(_MAX_LINES):
         line = tree.origins.lines.get(account_id)
         if line and size:
             by_line[str(line)] = size

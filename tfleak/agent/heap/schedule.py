@@ -8,7 +8,7 @@ from tfleak.recording.writer import now
 
 _FIRST_GROWTH = 5 << 20  # this much growth earns the first survey
 _SMALLEST_RISE = _FIRST_GROWTH // 32
-_FEWEST_RISES = 3  # fewer are a jump, and not growth
+_MIN_RISES = 3  # fewer are a jump, and not growth
 # A size has settled once it has stayed within 1/50 of itself for this many samples.
 _SAMPLES_TO_SETTLE, _SETTLED_WITHIN = 4, 50
 # All surveys together may take this many seconds, and this share of the run.
@@ -40,7 +40,7 @@ class _Level:
 
     def has_grown_by(self, least: int) -> bool:
         """Return whether it has risen several times since its last survey, by `least` in all."""
-        return self._rises >= _FEWEST_RISES and self.size - self._surveyed_size >= least
+        return self._rises >= _MIN_RISES and self.size - self._surveyed_size >= least
 
     def has_doubled(self) -> bool:
         return self.has_grown_by(max(_FIRST_GROWTH, self._surveyed_size - self.start))

@@ -20,7 +20,7 @@ from tfleak.recording.events import Event, NativeFunction, NativeStacks, Sample,
 _FIRST_GROWTH = 2 << 20  # this much growth earns the first reading
 # Once a line has grown this much and has this many old blocks, the ledger stops taking its stacks.
 _ENOUGH_GROWTH, _ENOUGH_BLOCKS = 16 << 20, 64
-_MOST_LINES, _MOST_READINGS = 12, 6
+_MAX_LINES, _MAX_READINGS = 12, 6
 _VOTES_RECORDED = 48
 _YOUNGEST = 2  # generations. A step's own temporaries are no older
 _LONGEST_GENERATION = 1.0  # seconds
@@ -47,7 +47,7 @@ class StackWatcher:
     def follow(self, accounts: Iterable[int]) -> None:
         """Have the ledger take the stacks of these accounts' allocations from now on."""
         for account_id in accounts:
-            if account_id in self._followed or len(self._followed) >= _MOST_LINES:
+            if account_id in self._followed or len(self._followed) >= _MAX_LINES:
                 continue
             if self._stacks.want(account_id, True):
                 level = self._accounts.level(account_id)
@@ -72,7 +72,7 @@ class StackWatcher:
         self._followed.clear()
 
     def _is_due(self, account_id: int, line: _FollowedLine, is_last: bool) -> bool:
-        if self._generation < line.first_generation + _YOUNGEST or line.readings >= _MOST_READINGS:
+        if self._generation < line.first_generation + _YOUNGEST or line.readings >= _MAX_READINGS:
             return False
         growth = self._accounts.level(account_id) - line.first_level
         return growth >= _FIRST_GROWTH * 2**line.readings or (is_last and growth > 0)

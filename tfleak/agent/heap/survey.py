@@ -24,13 +24,13 @@ from tfleak.recording.events import Event, Keeper, Sample, Survey
 from tfleak.recording.writer import now
 
 _WORTH_A_SEARCH = 10 << 20  # bytes for which the walk found no keeper
-_MOST_PYTHON_BLOCKS = 6_000_000  # a search takes time for each, so a larger heap is not searched
+_MAX_PYTHON_BLOCKS = 6_000_000  # a search takes time for each, so a larger heap is not searched
 # Without the ledger, tracemalloc runs for this many iterations before a survey, within these times.
 _TRACED_ITERATIONS, _SHORTEST_TRACING, _LONGEST_TRACING = 3, 0.05, 0.5
 # Without the ledger, the process's growth counts after this many iterations of a phase, and its
 # size is the lowest of this many samples.
 _WARM_UP_ITERATIONS, _FLOOR_SAMPLES = 3, 3
-_MOST_IDS = 2000
+_MAX_IDS = 2000
 
 
 class _Tracing(NamedTuple):
@@ -208,7 +208,7 @@ class Surveyor:
 
     def _accounts_to_search(self, events: list[Event]) -> list[int]:
         """Return the accounts for which the whole heap is worth searching after this walk."""
-        if not self._blocks or sys.getallocatedblocks() > _MOST_PYTHON_BLOCKS:
+        if not self._blocks or sys.getallocatedblocks() > _MAX_PYTHON_BLOCKS:
             return []
         missing = self._bytes_without_keeper(events)
         # The same memory is not searched for twice: it counts again only once it has doubled.
@@ -221,7 +221,7 @@ class Surveyor:
         return list(missing)
 
     def _keeper_id(self, key: Hashable) -> int:
-        if len(self._keeper_ids) >= _MOST_IDS:
+        if len(self._keeper_ids) >= _MAX_IDS:
             self._keeper_ids.clear()
             self._mentions_by_name.clear()
         if key not in self._keeper_ids:

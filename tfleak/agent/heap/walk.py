@@ -15,9 +15,9 @@ from tfleak.agent.python import frames
 from tfleak.recording.events.kinds import ReferenceScope
 from tfleak.recording.writer import now
 
-_MOST_OBJECTS, _MOST_SECONDS = 40_000, 0.25
-_MOST_IN_LIBRARIES = 12_000
-_MOST_MEMBERS = 512  # that are sampled of one collection
+_MAX_OBJECTS, _MAX_SECONDS = 40_000, 0.25
+_MAX_IN_LIBRARIES = 12_000
+_MAX_MEMBERS = 512  # that are sampled of one collection
 _FEW_MEMBERS = 12  # these are like a record's fields, and need not share their budget
 _ROLES_WITH_WEIGHTS = ("Keras model", "Keras layer", "Keras callback", "optimizer", "variable")
 _COLLECTIONS = (classes.SEQUENCE, classes.MAPPING, classes.CACHE, classes.ARRAY)
@@ -40,7 +40,7 @@ class Walk:
         self._libraries: _Queue = deque()
         self._arrays: list[Node] = []
         self._module_globals = {id(module_globals(module)) for module in list(sys.modules.values())}
-        self._deadline = now() + _MOST_SECONDS
+        self._deadline = now() + _MAX_SECONDS
 
     def run(self, scopes: list[Scope]) -> bool:
         """Fill the tree, and return whether all of the job's own data was seen."""
@@ -49,11 +49,11 @@ class Walk:
             root = tree.add(None, edges.UNNAMED, None, scope)
             queue = self._own if scope.is_users else self._libraries
             queue.append((root, 1))
-            self._expand_own(len(tree.nodes) + _MOST_OBJECTS // 2)  # so later scopes get a turn
-        self._expand_own(_MOST_OBJECTS)
+            self._expand_own(len(tree.nodes) + _MAX_OBJECTS // 2)  # so later scopes get a turn
+        self._expand_own(_MAX_OBJECTS)
         is_complete = not self._own
 
-        most_nodes = len(tree.nodes) + _MOST_IN_LIBRARIES
+        most_nodes = len(tree.nodes) + _MAX_IN_LIBRARIES
         while (self._models or self._libraries) and self._has_budget(most_nodes):
             self._expand_next(self._models or self._libraries)
             self._expand_own(most_nodes)
@@ -61,7 +61,7 @@ class Walk:
         return is_complete
 
     def _has_budget(self, most_nodes: int) -> bool:
-        return len(self._tree.nodes) < min(most_nodes, _MOST_OBJECTS) and now() < self._deadline
+        return len(self._tree.nodes) < min(most_nodes, _MAX_OBJECTS) and now() < self._deadline
 
     def _expand_own(self, most_nodes: int) -> None:
         while self._own and self._has_budget(most_nodes):
@@ -70,7 +70,7 @@ class Walk:
     def _expand_next(self, queue: _Queue) -> None:
         node, peers = queue.popleft()
         if node.cls.kind in _COLLECTIONS:
-            members, stands_for = edges.sample_members(node.obj, node.cls, _MOST_MEMBERS // peers)
+            members, stands_for = edges.sample_members(node.obj, node.cls, _MAX_MEMBERS // peers)
             members_peers = peers * len(members) if len(members) > _FEW_MEMBERS else peers
             for edge in members:
                 child = self._add(node, edge)
@@ -149,7 +149,7 @@ class Walk:
 GARBAGE: ReferenceScope = "garbage"
 NATIVE: ReferenceScope = "native"
 _LONGEST_KEYED = 2000  # the members of a longer collection are not looked up for their keys
-_MOST_SKIPPED = 2  # a function's variable is in a cell, in a tuple, and neither has a name
+_MAX_SKIPPED = 2  # a function's variable is in a cell, in a tuple, and neither has a name
 _SURELY_RECORDED = 1 << 40  # makes `Node.is_exact` true
 
 
@@ -191,7 +191,7 @@ class Search:
         last = len(chain) - 1
         while position < last:
             known_edges = self._edges_from(node)
-            furthest = min(position + 1 + _MOST_SKIPPED, last)
+            furthest = min(position + 1 + _MAX_SKIPPED, last)
             named = (at for at in range(furthest, position, -1) if id(chain[at]) in known_edges)
             position = next(named, position + 1)
             is_collection = node.cls.kind in (classes.SEQUENCE, classes.MAPPING)

@@ -20,7 +20,7 @@ from tfleak.agent.peaks.tracking import (
 )
 from tfleak.agent.python import frames, variables
 
-_MOST_LAYERS, _MOST_VARIABLES = 20_000, 50_000
+_MAX_LAYERS, _MAX_VARIABLES = 20_000, 50_000
 _LARGEST_UNLABELLED = 2048  # the ledger labels only larger tensors
 # The traits of a LayerTraits event, each with the names of the classes that have it.
 _TRAITS = {
@@ -48,7 +48,7 @@ class Layers(Registry[Layer]):
     """
 
     def __init__(self) -> None:
-        super().__init__(_MOST_LAYERS)
+        super().__init__(_MAX_LAYERS)
         # An RNN makes its cell before it calls its base class's constructor, so the cell waits
         # here, under the id of the RNN.
         self._early_parts: dict[int, list[weakref.ref[Any]]] = {}
@@ -117,7 +117,7 @@ class VariableGroup(Registry[Variable]):
     """The job's variables that are large enough to have a label in the ledger."""
 
     def __init__(self, layers: Layers, marked: MarkedFunctions) -> None:
-        super().__init__(_MOST_VARIABLES)
+        super().__init__(_MAX_VARIABLES)
         self._layers = layers
         self._marked = marked
 

@@ -19,8 +19,8 @@ from tfleak.agent.peaks.tracking import (
 )
 from tfleak.agent.python import frames
 
-_MOST_GRAPHS, _MOST_OPS, _MOST_CALLERS = 2000, 30_000, 32
-_MOST_RECENT_GRAPHS = _MOST_INNER_GRAPHS = 200
+_MAX_GRAPHS, _MAX_OPS, _MAX_CALLERS = 2000, 30_000, 32
+_MAX_RECENT_GRAPHS = _MAX_INNER_GRAPHS = 200
 _OPS_THAT_ALLOCATE_NOTHING = frozenset((
     "Const", "Identity", "NoOp", "Placeholder", "ReadVariableOp", "Reshape", "Shape", "VarHandleOp",
 ))  # fmt: skip
@@ -54,7 +54,7 @@ class Ops(Registry[Graph]):
     """The job's graphs, with the origins of their ops."""
 
     def __init__(self, layers: Layers, marked: MarkedFunctions) -> None:
-        super().__init__(_MOST_GRAPHS)
+        super().__init__(_MAX_GRAPHS)
         self._layers = layers
         self._purposes = marked.purposes
         self._callers: weakref.WeakKeyDictionary[Any, _Callers] = weakref.WeakKeyDictionary()
@@ -66,13 +66,13 @@ class Ops(Registry[Graph]):
         callers = self._callers.get(function)
         if callers is None:
             callers = self._callers[function] = {}
-        if site not in callers and len(callers) < _MOST_CALLERS:
+        if site not in callers and len(callers) < _MAX_CALLERS:
             frame = frames.nearest_users(sys._getframe())
             callers[site] = users_place(frame) if frame else None
 
     def on_op_added(self, graph: Any, op: Any) -> None:
         origins = self._record_for(graph).origins
-        if len(origins) >= _MOST_OPS or op.type in _OPS_THAT_ALLOCATE_NOTHING:
+        if len(origins) >= _MAX_OPS or op.type in _OPS_THAT_ALLOCATE_NOTHING:
             return
         origin = self._current_origin()
         if origin == self._latest_origin:  # as is usual. Sharing the tuple saves memory
@@ -98,7 +98,7 @@ class Ops(Registry[Graph]):
             record = Graph(self._current_callers())
             outer = getattr(graph, "outer_graph", None)
             around = self.get(outer) if outer is not None and outer.building_function else None
-            if around and len(around.inner) < _MOST_INNER_GRAPHS:
+            if around and len(around.inner) < _MAX_INNER_GRAPHS:
                 around.inner.append(record)
         else:
             record = Graph(None)
@@ -145,7 +145,7 @@ def _is_tensorflows_call(frame: FrameType) -> bool:
 
 
 def _recent_with_inner(graphs: list[Graph]) -> list[Graph]:
-    found = graphs[-_MOST_RECENT_GRAPHS:]
+    found = graphs[-_MAX_RECENT_GRAPHS:]
     for graph in found:  # the list grows meanwhile
         found += graph.inner
     return list(dict.fromkeys(found))

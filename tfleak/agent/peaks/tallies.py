@@ -24,7 +24,7 @@ _PURPOSES = {
 }  # fmt: skip
 # Smaller variables than the largest this many lose their layer's name, so that they can be counted
 # together. A job that builds models in a loop has tens of thousands.
-_MOST_NAMED_VARIABLES = 1000
+_MAX_NAMED_VARIABLES = 1000
 
 
 class TallyRecorder:
@@ -94,7 +94,7 @@ class TallyRecorder:
     def _variables(self, variables: list[Variable], is_doubtful: bool) -> list[raw.VariableTally]:
         counts: Counter[Variable] = Counter()
         for rank, variable in enumerate(sorted(variables, key=lambda variable: -variable.size)):
-            if rank >= _MOST_NAMED_VARIABLES:
+            if rank >= _MAX_NAMED_VARIABLES:
                 variable = variable._replace(layer=None)
             counts[variable] += 1
         return [

@@ -24,7 +24,7 @@ _SMALLEST_PEAK = 1 << 20
 _SMALL_RISE, _URGENT_RISE = 1.01, 1.5
 _SHORTEST_WAIT, _WAIT_PER_SECOND_RUN = 1.0, 0.1
 _WARM_UP_STEPS = 2
-_MOST_SHORTAGES = 20
+_MAX_SHORTAGES = 20
 
 
 @dataclass
@@ -138,7 +138,7 @@ class PeakWatcher:
 
     def _shortage_events(self, reading: ShortageReading) -> list[Event]:
         self._shortages += 1
-        if self._shortages > _MOST_SHORTAGES:
+        if self._shortages > _MAX_SHORTAGES:
             return []
         request = reading.request
         shortage = Shortage(

@@ -9,7 +9,7 @@ from tfleak.agent.python import bytecode, frames, variables
 from tfleak.recording.events import Event
 from tfleak.recording.events.raw import ClearedVariable, RunningFunction
 
-_MOST_FUNCTIONS = 500
+_MAX_FUNCTIONS = 500
 _STORES = ("STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF")
 _DELETES = ("DELETE_FAST", "DELETE_NAME", "DELETE_GLOBAL", "DELETE_DEREF")
 _COPIES = ("COPY", "DUP_TOP")  # as in `a = b = None`
@@ -32,7 +32,7 @@ class CleanupWatcher:
                 continue
             code = frame.f_code
             key = (code.co_filename, code.co_firstlineno, code.co_name)
-            if key not in self._pending and len(self._pending) < _MOST_FUNCTIONS:
+            if key not in self._pending and len(self._pending) < _MAX_FUNCTIONS:
                 self._pending[key] = _find_clearings(code)
                 events.append(RunningFunction(frames.refer_to(key[0]), code.co_firstlineno))
             if self._pending.get(key):

@@ -24,7 +24,7 @@ from typing import NamedTuple
 from tfleak.agent.python import bytecode, loop_variables
 from tfleak.agent.python.bytecode import Instruction
 
-_MOST_CACHED_CODES = 1024
+_MAX_CACHED_CODES = 1024
 _REPEATS_WHILE_TEST = (3, 10) <= sys.version_info < (3, 14)
 _MOVES_HANDLERS = sys.version_info >= (3, 12)
 _HANDLER_STARTS = ("PUSH_EXC_INFO", "END_ASYNC_FOR", "CLEANUP_THROW")
@@ -54,7 +54,7 @@ def loops_at(frame: FrameType) -> list[CodeLoop]:
     # Hashing a code object reads all of its constants, so the cache goes by identity.
     cached = _finders.get(id(code))
     if cached is None or cached[0]() is not code:
-        if len(_finders) >= _MOST_CACHED_CODES:
+        if len(_finders) >= _MAX_CACHED_CODES:
             _finders.clear()
         cached = _finders[id(code)] = (weakref.ref(code), LoopFinder(code))
     return cached[1].loops_at(code, frame.f_lasti)

@@ -13,7 +13,7 @@ from typing import Any, Iterable, Iterator
 from tfleak.agent.python import bytecode, files, frames, gil
 from tfleak.recording.events.raw import LoadedCode
 
-_MOST_NAMES = 2000  # of one file
+_MAX_NAMES = 2000  # of one file
 _LOADS = ("LOAD_NAME", "LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD")
 
 
@@ -57,12 +57,12 @@ def _functions_in(namespace: Any, depth: int) -> Iterator[CodeType]:
 def _describe(file: str, codes: list[CodeType]) -> LoadedCode:
     event = LoadedCode(frames.refer_to(file), lines=[], names=[])
     for code in codes:
-        if len(event.names) >= _MOST_NAMES:
+        if len(event.names) >= _MAX_NAMES:
             break
         table = bytecode.LineTable(code)
         event.lines.append(code.co_firstlineno)
         event.names.append(code.co_name)
-        for instruction in bytecode.find(code, _LOADS)[:_MOST_NAMES]:
+        for instruction in bytecode.find(code, _LOADS)[:_MAX_NAMES]:
             event.lines.append(table.line_at(instruction.offset))
             event.names.append(bytecode.name_of(code, instruction))
     return event

@@ -15,7 +15,7 @@ _CHUNK = 8 << 10
 # An array type that nothing keeps is a reference cycle, which the job's collector would find.
 _Buffer = ctypes.c_char * _CHUNK
 _ENCODING = re.compile(rb"(?:[ \t\f]*(?:#.*)?\r?\n)??[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+)")
-_MOST_COPIED_BYTES = 4 << 20
+_MAX_COPIED_BYTES = 4 << 20
 _copies: dict[str, bytes] = {}  # of source files, by their paths
 
 if os.name == "posix":
@@ -56,7 +56,7 @@ def read(path: str) -> bytes:
 def keep_copy(path: str) -> None:
     """Keep a source file's text, in case the process can no longer read it when it is needed."""
     if path.endswith(".py") and path not in _copies:
-        room = _MOST_COPIED_BYTES - sum(map(len, _copies.values()))
+        room = _MAX_COPIED_BYTES - sum(map(len, _copies.values()))
         text = read(path) if room > 0 else b""
         _copies[path] = text if len(text) <= room else b""
 

@@ -29,11 +29,11 @@ KERAS_MENTIONS = (
 )  # fmt: skip
 _PROGRESS_BAR_MENTIONS = ("n", "total", "disable", "iterable")  # tqdm's attributes
 
-_MOST_LOOPS = 400
+_MAX_LOOPS = 400
 _DEEPEST_LOOP = 4
 _DEEPEST_INPUT = 4  # containers inside one another, in Keras's `x`
-_MOST_ENTRIES = 30_000  # in all the tables of a process, which then take about 3 MB
-_MOST_ITERATORS = 1000
+_MAX_ENTRIES = 30_000  # in all the tables of a process, which then take about 3 MB
+_MAX_ITERATORS = 1000
 _LONGEST_SEARCH = 2000  # items of a container
 _SEARCHED_CONTAINERS = (list, tuple, dict)
 
@@ -64,13 +64,13 @@ class IteratorCounts:
         self._latest: dict[Hashable, list[int]] = {}  # by call site
 
     def started(self, iterator: Any, consumer: int | None) -> None:
-        if len(self._iterators) >= _MOST_ITERATORS:
+        if len(self._iterators) >= _MAX_ITERATORS:
             self._iterators.clear()
         self._iterators[id(iterator)] = [consumer or 0, 0]
 
     def drawn(self, site: Hashable, iterator: Any) -> None:
         counted = self._iterators.get(id(iterator))
-        if counted and len(self._latest) < _MOST_ITERATORS:
+        if counted and len(self._latest) < _MAX_ITERATORS:
             counted[1] += 1
             self._latest[site] = counted
 
@@ -258,7 +258,7 @@ class LoopRecorder:
         return self._subject_of(value_table.attribute(given, "_variant_tensor_attr"))
 
     def _is_new(self, key: Hashable) -> bool:
-        return key not in self._loop_ids and len(self._loop_ids) < _MOST_LOOPS
+        return key not in self._loop_ids and len(self._loop_ids) < _MAX_LOOPS
 
     def _new_loop(self, key: Hashable, kind: LoopKind, site: _Site, dataset: int | None) -> Loop:
         code = site.frame.f_code
@@ -292,7 +292,7 @@ class LoopRecorder:
 
     def _record_table(self, key: Hashable, frame: FrameType, mentions: Sequence[str | int]) -> None:
         self._tables[key] = None  # if the reading fails, it is not tried again in every sample
-        if self._entries < _MOST_ENTRIES:
+        if self._entries < _MAX_ENTRIES:
             recorded = raw.FrameValues(self._journal.new_id(), value_table.read(frame, mentions))
             self._entries += len(recorded.values.entries)
             self._journal.define(recorded)

@@ -15,7 +15,7 @@ from tfleak.recording.events.kinds import PhaseKind
 from tfleak.recording.events.raw import LoopStates
 
 _MAX_PHASES = 200
-_LEAST_GROWTH = 256 << 10  # of the whole process, where lines are not measured
+_MIN_GROWTH = 256 << 10  # of the whole process, where lines are not measured
 # The files of TensorFlow's calls that count as steps.
 _STEP_FILES = ("polymorphic_function.py", "def_function.py", "session.py", "iterator_ops.py")
 
@@ -196,7 +196,7 @@ class LoopWatcher:
 
     def _has_process_grown(self, sample: Sample) -> bool:
         anonymous = sample.anonymous or 0
-        if anonymous - self._most_anonymous < _LEAST_GROWTH:
+        if anonymous - self._most_anonymous < _MIN_GROWTH:
             return False
         self._most_anonymous = anonymous
         return True

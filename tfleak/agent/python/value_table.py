@@ -28,12 +28,12 @@ from tfleak.recording.events import raw
 from tfleak.recording.events.kinds import ValueKind
 from tfleak.recording.events.raw import ChangedValue, Entry, Value, Values
 
-_MOST_ENTRIES = 1500
+_MAX_ENTRIES = 1500
 # The job stands still while its code is read. Each of these is about a thousand lines of it.
-_MOST_MENTIONS, _MOST_BYTECODE = 5000, 60_000
-_MOST_WATCHED = 200  # entries that each sample reads again
+_MAX_MENTIONS, _MAX_BYTECODE = 5000, 60_000
+_MAX_WATCHED = 200  # entries that each sample reads again
 _LONGEST_KEY = 60
-_LONGEST_SCANNED, _MOST_INTEGERS = 2000, 16  # for `Entry.smallest_integers`
+_LONGEST_SCANNED, _MAX_INTEGERS = 2000, 16  # for `Entry.smallest_integers`
 _LARGEST_NUMBER = 1e29
 _MISSING = object()
 
@@ -66,13 +66,13 @@ def mentions_in(code: CodeType, start: int = 0, stop: int | None = None) -> list
 
     Those of the functions and comprehensions that it defines are included.
     """
-    return list(dict.fromkeys(itertools.islice(_mentions(code, start, stop), _MOST_MENTIONS)))
+    return list(dict.fromkeys(itertools.islice(_mentions(code, start, stop), _MAX_MENTIONS)))
 
 
 def _mentions(code: CodeType, start: int = 0, stop: int | None = None) -> Iterator[str | int]:
     """Yield the names and constant keys in a range of bytecode, with repeats."""
-    if stop is None or stop > start + _MOST_BYTECODE:
-        stop = start + _MOST_BYTECODE
+    if stop is None or stop > start + _MAX_BYTECODE:
+        stop = start + _MAX_BYTECODE
     opnames = (*bytecode.NAME_OPNAMES, "LOAD_CONST", "LOAD_SMALL_INT")
     for instruction in bytecode.find(code, opnames, start, stop):
         if instruction.opname == "LOAD_SMALL_INT":  # Python 3.14
@@ -150,7 +150,7 @@ class _Builder:
         """Add an entry for an object, and queue it to be expanded unless it has been met before."""
         if self._is_wanted and not self._is_wanted(found):
             return
-        if len(self._entries) >= _MOST_ENTRIES:
+        if len(self._entries) >= _MAX_ENTRIES:
             self._is_complete = False
             return
         entry = Entry(parent, access, name, describe(found))
@@ -208,7 +208,7 @@ class _Builder:
         accesses = []
         if value.kind not in ("function", "class", "module") and value.package is not None:
             accesses.append(("class", ""))
-        if value.kind in ("list", "tuple") and (value.length or 0) <= raw.MOST_ITEMS:
+        if value.kind in ("list", "tuple") and (value.length or 0) <= raw.MAX_ITEMS:
             accesses += [("index", str(position)) for position in range(value.length or 0)]
         return accesses
 
@@ -249,11 +249,11 @@ class ChangeReader:
         watched.sort(key=lambda position: entries[position].name not in names)
         watched.sort(key=lambda position: _watch_priority(entries[position]))
         needed = set()
-        for position in watched[:_MOST_WATCHED]:
+        for position in watched[:_MAX_WATCHED]:
             while position != raw.ROOT and position not in needed:
                 needed.add(position)
                 position = entries[position].parent
-        self._watched = set(watched[:_MOST_WATCHED])
+        self._watched = set(watched[:_MAX_WATCHED])
         self._entries = [(position, entries[position]) for position in sorted(needed)]
 
     def changes(self, frame: FrameType) -> list[ChangedValue]:
@@ -415,13 +415,13 @@ def _smallest_integers(found: Any) -> list[int] | None:
     """Return the smallest members of a container of integers whose items are not recorded."""
     cls = type(found)
     if cls is list or cls is tuple:
-        if len(found) <= raw.MOST_ITEMS:
+        if len(found) <= raw.MAX_ITEMS:
             return None
     elif cls is not set and cls is not frozenset and cls is not dict:
         return None
     if len(found) > _LONGEST_SCANNED or not all(type(member) is int for member in found):
         return None
-    return sorted(found)[:_MOST_INTEGERS] or None
+    return sorted(found)[:_MAX_INTEGERS] or None
 
 
 def describe(found: Any) -> Value:

@@ -14,8 +14,8 @@ from tfleak.agent.python import dispatchers, frames
 from tfleak.recording.events import Event, Handled, Handler, Listening, Sample
 from tfleak.recording.events.raw import AllocationPath, HandlerAllocations
 
-_FEWEST_CALLS = 3  # `main` under absl or click is called once, and is of no interest
-_MOST_ACCOUNTS = 64  # of one handler
+_MIN_CALLS = 3  # `main` under absl or click is called once, and is of no interest
+_MAX_ACCOUNTS = 64  # of one handler
 
 
 class HandlerWatcher:
@@ -76,7 +76,7 @@ class HandlerWatcher:
             events.append(Listening())
         for number, reading in self._read().items():
             handler, written = self._known[number], self._written.get(number)
-            if handler.unit == "call" and reading.begun < _FEWEST_CALLS:
+            if handler.unit == "call" and reading.begun < _MIN_CALLS:
                 continue
             earlier = self._earlier_calls.get(number, 0)
             handled = Handled(
@@ -100,7 +100,7 @@ class HandlerWatcher:
         events: list[Event] = []
         totals = self._bytes_by_account.setdefault(number, {})
         key = str(account_id)
-        if self._ledger and new_bytes and (key in totals or len(totals) < _MOST_ACCOUNTS):
+        if self._ledger and new_bytes and (key in totals or len(totals) < _MAX_ACCOUNTS):
             totals[key] = totals.get(key, 0) + new_bytes
             if account_id not in self._described_accounts:
                 self._described_accounts.add(account_id)

@@ -29,8 +29,8 @@ _METHODS = {
     "TFRecord": "TFRecordDataset",
     "TextLine": "TextLineDataset",
 }
-_MOST_ADOPTED = 1000
-_MOST_FRAMES = 4
+_MAX_ADOPTED = 1000
+_MAX_FRAMES = 4
 _LONGEST_CHAIN = 8
 
 
@@ -80,7 +80,7 @@ class AdoptingPipelines(Pipelines):
         op, tensor = datasets.op_of(dataset), dataset._variant_tensor
         if op == "Variant" or not datasets.is_eager(tensor):
             return None
-        if self._adopted_count >= _MOST_ADOPTED:
+        if self._adopted_count >= _MAX_ADOPTED:
             return None
         origin = dataset_origins.by_dataset.get(dataset)
         if origin and origin.name and origin.name in self._nodes_by_name:
@@ -136,7 +136,7 @@ def _running_lines() -> list[Frame]:
 def _users_frames(thread: int) -> list[Frame]:
     stack = frames.outward(frames.innermost_of(thread))
     users = [frame for frame in stack if frames.true_owner(frame) == frames.USER]
-    return [frames.describe(*frames.origin(frame)) for frame in users[:_MOST_FRAMES]]
+    return [frames.describe(*frames.origin(frame)) for frame in users[:_MAX_FRAMES]]
 
 
 def _methods_behind(dataset: Any) -> Iterator[str]:

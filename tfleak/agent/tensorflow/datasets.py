@@ -33,7 +33,7 @@ _REPEATABLE_OP = re.compile(r"Dataset|LookupTable(Find|Size)|ReadFile|Assert|Pri
 _PASS_THROUGH_OPS = (
     "Shuffle", "Repeat", "Shard", "Take", "Skip", "Options", "Prefetch", "DatasetV1Adapter",
 )  # fmt: skip
-_MOST_FILE_NAMES = 200_000  # copying more than this out of a tensor would hold up the job
+_MAX_FILE_NAMES = 200_000  # copying more than this out of a tensor would hold up the job
 
 # https://docs.python.org/3/c-api/buffer.html#c.Py_buffer
 _PyBuffer = ctypes.c_void_p * 16  # room for a Py_buffer, whose first field is the address
@@ -143,7 +143,7 @@ def file_names(dataset: Any) -> list[bytes]:
     names = tensors[0]
     while not is_eager(names) and names.op.type in ("Reshape", "Identity"):
         names = names.op.inputs[0]
-    if not 0 < (names.shape.num_elements() or 0) <= _MOST_FILE_NAMES:
+    if not 0 < (names.shape.num_elements() or 0) <= _MAX_FILE_NAMES:
         return []
     if is_eager(names):
         return list(sys.modules["numpy"].ravel(names._numpy()))

@@ -26,11 +26,11 @@ _RELAXING_OPTIONS = ("_reduce_retracing", "_experimental_relax_shapes")
 # A tracer is at most this near the top of the stack, when the ConcreteFunction is its own.
 _FRAMES_DOWN_TO_TRACER = 3
 _LONGEST_NUMBER, _LONGEST_KEY = 20, 40  # characters that a report shows
-_MOST_WRAPPERS = 10
-_MOST_PARTS = 64  # of one argument
+_MAX_WRAPPERS = 10
+_MAX_PARTS = 64  # of one argument
 _DEEPEST_PART = 3
-_MOST_EXAMPLES = 3
-_MOST_ARGUMENTS = 8
+_MAX_EXAMPLES = 3
+_MAX_ARGUMENTS = 8
 
 
 class _Trait(NamedTuple):
@@ -139,7 +139,7 @@ def _innermost_code(function: Any) -> CodeType | None:
     """Return the code of the function under TensorFlow's wrappers and the user's decorators."""
     classes = Classes()
     code = None
-    for _ in range(_MOST_WRAPPERS):
+    for _ in range(_MAX_WRAPPERS):
         if type(function) is FunctionType:
             code = function.__code__
         if type(function) is MethodType:
@@ -163,7 +163,7 @@ def _signature(
     classes = Classes()
     signature: Signature = {}
     for name, value in (*zip(names, arguments), *keywords.items()):
-        signature.update(islice(_traits((name,), name, value, classes), _MOST_PARTS))
+        signature.update(islice(_traits((name,), name, value, classes), _MAX_PARTS))
     return signature
 
 
@@ -191,7 +191,7 @@ def _traits(
         length = cls.base.__len__(value)
         yield path, _Trait(label, "length", length, str(length))
         items = dict.items(value) if cls.kind == MAPPING else enumerate(cls.base.__iter__(value))
-        for position, (key, item) in enumerate(islice(items, _MOST_PARTS)):
+        for position, (key, item) in enumerate(islice(items, _MAX_PARTS)):
             # Hashing any other type of key could run the job's code.
             part = hash(key) if type(key) is str or type(key) is int else position
             yield from _traits((*path, part), _item_label(label, key, cls.base), item, classes)
@@ -225,12 +225,12 @@ def _count_changes(traces: Traces, before: Signature, after: Signature) -> None:
         counted.add((new.label, kind))
         argument = _find_argument(traces, new.label, kind)
         if argument is None:
-            if len(traces.arguments) >= _MOST_ARGUMENTS:
+            if len(traces.arguments) >= _MAX_ARGUMENTS:
                 continue
             argument = Argument(UserText(new.label), kind, 0, [UserText(old.example)])
             traces.arguments.append(argument)
         argument.changes += 1
-        if len(argument.examples) < _MOST_EXAMPLES and new.example not in argument.examples:
+        if len(argument.examples) < _MAX_EXAMPLES and new.example not in argument.examples:
             argument.examples.append(UserText(new.example))
 
 

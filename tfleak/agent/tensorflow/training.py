@@ -14,7 +14,7 @@ from tfleak.agent.python import frames
 from tfleak.agent.tensorflow import hooks
 from tfleak.recording.events import Event, OpenTape, Sample
 
-_MOST_TAPES = 64
+_MAX_TAPES = 64
 # An ordinary tape is open for a part of one step, which can span a sample or two.
 _SAMPLES_UNTIL_REPORTED = 4
 
@@ -79,10 +79,10 @@ class TapeWatcher:
             self._resume(tape)
             return
         self._tapes.pop(key, None)
-        if len(self._tapes) >= _MOST_TAPES:
+        if len(self._tapes) >= _MAX_TAPES:
             self._drop_finished_tapes()
         caller = frames.nearest_users(start)
-        if caller and len(self._tapes) < _MOST_TAPES:
+        if caller and len(self._tapes) < _MAX_TAPES:
             place = (caller.f_code.co_filename, caller.f_lineno, caller.f_code.co_name)
             self._tapes[key] = _Tape(place, self._samples)
 

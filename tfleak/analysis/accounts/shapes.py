@@ -21,7 +21,7 @@ from tfleak.report import Growth
 
 _FINAL_RELEASE_SHARE = 0.1  # of a phase. Memory that is freed this late goes with the loop's end
 _ONSET_LOOKBACK = 6  # points. A pause no longer than this is not the start of late growth
-_FEWEST_JUMPS = 3  # two may be a coincidence
+_MIN_JUMPS = 3  # two may be a coincidence
 # A rise has reached new highs if this share of it is above all earlier levels. Less is asked of
 # repeated jumps, which are compared with the first half of the series, and so with their own start.
 _NEW_HIGH_SHARE = 0.5
@@ -39,7 +39,7 @@ _NEGLIGIBLE_SHARE = 0.1  # a rise this small beside the level, or beside the gai
 
 # Growth is stated per step, and not per epoch, if an epoch has this many steps, and this share of
 # the growth comes within the epochs.
-_FEWEST_INNER_REPETITIONS = 3
+_MIN_INNER_REPETITIONS = 3
 _INNER_GROWTH_SHARE = 0.25
 
 
@@ -293,8 +293,8 @@ def _find_repeated_jumps(values: Series, phase: Phase) -> Shape | None:
     jumps = [position for position, rise in trend.rises(envelope) if rise > least_jump]
 
     # Two jumps may be a coincidence, unless the job has had too few epochs to make more.
-    few_epochs = _FEWEST_JUMPS <= phase.axes[0].seen < policy.fewest_repetitions
-    fewest_jumps = 2 if few_epochs else _FEWEST_JUMPS
+    few_epochs = _MIN_JUMPS <= phase.axes[0].seen < policy.fewest_repetitions
+    fewest_jumps = 2 if few_epochs else _MIN_JUMPS
     if len(jumps) < fewest_jumps:
         return None
 
@@ -306,7 +306,7 @@ def _find_repeated_jumps(values: Series, phase: Phase) -> Shape | None:
     is_overdue = envelope[-1][0] - jumps[-1] > trend.OVERDUE_FACTOR * longest_pause
     if longest_pause < policy.warm_up * span or is_overdue:
         return None
-    unit = next((unit for unit in phase.axes if unit.seen >= _FEWEST_JUMPS), axis)
+    unit = next((unit for unit in phase.axes if unit.seen >= _MIN_JUMPS), axis)
     return Shape(Form.UNEVEN, gained, growth=_growth(gained / span, axis, unit, phase))
 
 
@@ -318,7 +318,7 @@ def _find_final_rises(values: Series, phase: Phase) -> Shape | None:
     while start and floors[start][1] - floors[start - 1][1] >= policy.least_noticeable:
         start -= 1
     rises = len(floors) - 1 - start
-    if not _FEWEST_JUMPS <= rises <= start:
+    if not _MIN_JUMPS <= rises <= start:
         return None
     gained = floors[-1][1] - floors[start][1]
     above_earlier = floors[-1][1] - max(value for _, value in floors[: start + 1])
@@ -411,7 +411,7 @@ def _is_negligible(rise: float, level: float, policy: Policy) -> bool:
 
 def _grows_within(coarse: Axis, fine: Axis, values: Series, gained: float, phase: Phase) -> bool:
     """Return whether growth goes on inside the coarse repetitions, and not only between them."""
-    if fine.repetitions < _FEWEST_INNER_REPETITIONS * coarse.repetitions:
+    if fine.repetitions < _MIN_INNER_REPETITIONS * coarse.repetitions:
         return False
     all_indices = range(len(values))
     indices = list(compress(all_indices, phase.at_steps)) or all_indices

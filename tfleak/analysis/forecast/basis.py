@@ -24,8 +24,8 @@ from tfleak.analysis.model.progress import LoopLevel, Progress
 # The first iteration is warm-up, so a loop must have run for more than this many to show a trend.
 _ITERATIONS_TO_COMPARE = 2
 
-_MOST_LISTED = 5  # of the assumptions about growth, and again of those about pending work
-_LEAST_LISTED_SHARE = 0.01  # of the peak. Smaller growth is listed only if it is a finding
+_MAX_LISTED = 5  # of the assumptions about growth, and again of those about pending work
+_MIN_LISTED_SHARE = 0.01  # of the peak. Smaller growth is listed only if it is a finding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +72,7 @@ def find_basis(projection: Projection, limit: float | None, allocated: float) ->
     early_end = pending.find_early_end(progress)
     if early_end and projection.left < math.inf:
         assumptions.append(RunsInFull(early_end.loop))
-    assumptions += [WorkNotCounted(work.reason) for work in pending_work[:_MOST_LISTED]]
+    assumptions += [WorkNotCounted(work.reason) for work in pending_work[:_MAX_LISTED]]
     return Basis(
         assumptions=assumptions,
         unknowns=unknowns,
@@ -126,10 +126,10 @@ def _main_growth_assumptions(projection: Projection, peak: float) -> list[Assump
             always_listed.add(item.assumption)
 
     # The peak is infinite if the job has no end. Doubling the present size is then enough.
-    least = min(_LEAST_LISTED_SHARE * peak, projection.recent)
+    least = min(_MIN_LISTED_SHARE * peak, projection.recent)
     listed = [item for item in added if item in always_listed or added[item] >= least]
     listed.sort(key=lambda item: (item not in always_listed, -added[item]))
-    return listed[:_MOST_LISTED] or [General.NOTHING_GROWS]
+    return listed[:_MAX_LISTED] or [General.NOTHING_GROWS]
 
 
 def _find_unseen_iterations(progress: Progress) -> tuple[str, float] | None:

@@ -21,7 +21,7 @@ _SHRINK_FACTOR = 4
 # Batch sizes that are closer than this factor cannot show that memory does not depend on them.
 _FAR_APART_FACTOR = 2
 
-MOST_TRIED = 4  # reruns
+MAX_TRIED = 4  # reruns
 
 # The share of the limit that the largest batch may use, since two runs of one job differ.
 _TARGET_SHARE = 0.92
@@ -33,7 +33,7 @@ _CLOSE_ENOUGH_SHARE = 0.87
 _FULLEST_SAFE_SHARE = 0.96
 _SAME_SIZE_SHARE = 0.04  # a batch size this close to one that was tried would show nothing new
 _UNTRIED_FACTOR = 1.1  # the summary says so if its answer is this far above any size that was tried
-_LEAST_BATCH_SHARE = 0.15  # the batch matters if it accounts for more than this share of memory
+_MIN_BATCH_SHARE = 0.15  # the batch matters if it accounts for more than this share of memory
 # Needs count as linear within this relative error. It is small, because a curve that is only noise
 # costs a smaller batch, and a missed one costs the job.
 _LINEAR_ERROR = 0.001
@@ -111,7 +111,7 @@ class Need:
         smallest, largest = min(self.sizes), max(self.sizes)
         if largest < _FAR_APART_FACTOR * smallest:
             return True
-        return self.curve.fixed < (1 - _LEAST_BATCH_SHARE) * self.curve.at(largest)
+        return self.curve.fixed < (1 - _MIN_BATCH_SHARE) * self.curve.at(largest)
 
     @property
     def safe_size(self) -> float:
@@ -138,7 +138,7 @@ class BatchSizing:
     process: Process
     batch: Batch
     forecast: Forecast  # of the run at the job's own batch size
-    max_reruns: int = MOST_TRIED
+    max_reruns: int = MAX_TRIED
 
     @property
     def where(self) -> str:
@@ -238,7 +238,7 @@ def needs(process: Process, forecast: Forecast, reruns: Sequence[Resized]) -> li
 def next_size(batch: Batch, needs: Sequence[Need], reruns: Sequence[Resized]) -> int | None:
     """Return the next batch size to try, which is safe on this machine, or None to stop."""
     has_failed = any(not rerun.host_bytes and not rerun.ran_out for rerun in reruns)
-    if has_failed or len(reruns) >= MOST_TRIED:
+    if has_failed or len(reruns) >= MAX_TRIED:
         return None
     tried = {batch.size, *(rerun.batch_size for rerun in reruns)}
     ran = needs[0].sizes

@@ -18,7 +18,7 @@ _DISTANCE_ERROR = 0.25
 _SPARE_ITERATIONS = 1
 # From this many runs on, what a branch keeps shows in the trend of its lines.
 _RUNS_FOR_A_TREND = 4
-_LEAST_KEPT_BY_A_RUN = MIB
+_MIN_KEPT_BY_A_RUN = MIB
 # Once this many iterations of the outermost loop were seen, their rate allows for inner loops that
 # stop early.
 _ITERATIONS_FOR_A_RATE = 2
@@ -170,7 +170,7 @@ def _kept_by_each_run(history: BranchHistory, progress: Progress) -> float:
     per_run = kept[progress.indices[-1]]
     if len(runs) > 1:  # the first run may also have set up what the others reuse
         per_run = (per_run - kept[runs[0]]) / (len(runs) - 1)
-    return per_run if per_run >= _LEAST_KEPT_BY_A_RUN else 0
+    return per_run if per_run >= _MIN_KEPT_BY_A_RUN else 0
 
 
 def _uncounted_transient_peak(history: BranchHistory, progress: Progress) -> float:

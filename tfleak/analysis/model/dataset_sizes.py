@@ -38,7 +38,7 @@ _STRING_OVERHEAD = 24
 # The bytes that a file adds to each record. For a TFRecord, see `kHeaderSize` and `kFooterSize` in
 # https://github.com/tensorflow/tensorflow/blob/v2.4.4/tensorflow/core/lib/io/record_writer.h
 _FRAMING = {"TFRecord": 16, "TextLine": 1}
-_FEWEST_ELEMENTS = 8  # in and out of a stage, for their ratio to be trusted
+_MIN_ELEMENTS = 8  # in and out of a stage, for their ratio to be trusted
 Bound = Literal["fixed", "autotuned", "none", "unknown"]  # what limits a buffer
 
 
@@ -275,7 +275,7 @@ class LikelySizes(ExactSizes):
             if node.op == "ParallelInterleave" or (node.arguments.get("cycle_length") or 1) != 1:
                 return None
             consumed -= produced  # it also receives all that it passes on
-        return produced / consumed if min(consumed, produced) >= _FEWEST_ELEMENTS else None
+        return produced / consumed if min(consumed, produced) >= _MIN_ELEMENTS else None
 
 
 class ByteEstimates:

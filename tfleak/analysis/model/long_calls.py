@@ -11,7 +11,7 @@ from tfleak.recording.events import Frame, Frozen, Sample, Stalled
 from tfleak.report.words import duration
 
 _LONGEST_WINDOW = 10  # seconds for which a compiler may allocate nothing
-_LEAST_CPU_SHARE = 0.1  # of one core. A process that uses less is waiting
+_MIN_CPU_SHARE = 0.1  # of one core. A process that uses less is waiting
 _TENSORFLOW_FILE = re.compile(r"/tensorflow(_core)?/python/")
 _LIBRARY_FILE = re.compile(r"^<(?!ipython|string|stdin)|-packages/|/lib/python3|__autograph_")
 
@@ -39,7 +39,7 @@ def is_at_work(job: Job, process: Process, pause: Stalled | Frozen) -> bool:
         return False
     if pause.is_tracing:
         return True
-    if pause.stages or pause.cpu_share < _LEAST_CPU_SHARE:
+    if pause.stages or pause.cpu_share < _MIN_CPU_SHARE:
         return False
     # Otherwise the work may be another thread's.
     return _is_in_tensorflow(pause) or pause.moves >= policy.fewest_rises

@@ -18,7 +18,7 @@ from tfleak.recording.events.kinds import HandlerUnit, PhaseKind
 # A helper's loop depends on a phase only if it ran this many times as long after it as before.
 _LATER_WORK_FACTOR = 3
 # Building a model or loading its weights updates variables once or twice. Training does so more.
-_FEWEST_UPDATES = 3
+_MIN_UPDATES = 3
 # From this many seconds on, a rate per minute is easier to read than one per second.
 _COUNT_MINUTES_FROM = 300
 
@@ -39,7 +39,7 @@ _SAME_PACE_RATIO = 1.25  # two axes whose totals are this close count the same r
 # A loop is the loop of the steps if this share of single steps came with a new iteration.
 _STEPS_WITH_AN_ITERATION = 0.75
 # A count that rose by one at more than this share of the samples may only be counting samples.
-_MOST_SAMPLES_WITH_A_RISE = 0.6
+_MAX_SAMPLES_WITH_A_RISE = 0.6
 
 
 @dataclass(frozen=True)
@@ -305,7 +305,7 @@ def _build_phase(
         epochs=epochs.repetitions,
         iterations=iterations.repetitions,
         is_nested=inner_iterations[indices[-1]] > span.count_before(inner_iterations),
-        trains=updates >= _FEWEST_UPDATES or kind == "fit",
+        trains=updates >= _MIN_UPDATES or kind == "fit",
         seen_from_start=span.is_seen_from_start,
     )
     return _without_last_repetition(phase)
@@ -393,4 +393,4 @@ def _misses_none(iterations: Axis) -> bool:
     A loop with no counter is seen to advance at most once for each sample, however fast it goes.
     """
     jumps = any(after - before > 1 for before, after in pairwise(iterations.values))
-    return jumps or iterations.seen <= len(iterations.values) * _MOST_SAMPLES_WITH_A_RISE
+    return jumps or iterations.seen <= len(iterations.values) * _MAX_SAMPLES_WITH_A_RISE

@@ -31,9 +31,9 @@ from tfleak.recording.events import (
 from tfleak.recording.streams import Stream
 
 # A graph may be extended once after its first run, as for a saver. With this many sizes, it grows.
-_FEWEST_GRAPH_SIZES = 3
+_MIN_GRAPH_SIZES = 3
 # A pair, such as a model and its best copy, is not a collection that accumulates.
-_FEWEST_ITEMS = 3
+_MIN_ITEMS = 3
 
 
 def was_injected(launch: Launch | None) -> bool:
@@ -127,7 +127,7 @@ class Process:
     @cached_property
     def graph_grows(self) -> bool:
         """Return whether the TF1 graph kept changing size after a Session first ran it."""
-        return len(set(self.timeline.graph_nodes)) >= _FEWEST_GRAPH_SIZES
+        return len(set(self.timeline.graph_nodes)) >= _MIN_GRAPH_SIZES
 
     @cached_property
     def topology(self) -> Topology:
@@ -164,7 +164,7 @@ class Process:
         counts.
         """
         found = self.heap.keeper_of(subjects)
-        return found if found and (found.items or 0) >= _FEWEST_ITEMS else None
+        return found if found and (found.items or 0) >= _MIN_ITEMS else None
 
     @cached_property
     def stacks(self) -> dict[int, AllocationStacks]:

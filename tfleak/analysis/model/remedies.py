@@ -5,13 +5,13 @@ from tfleak.recording.events import Frame, Remedy
 from tfleak.report.fixes import InsertCall, NewCall, Site
 
 # A job may clear its session once at the start and once at the end. More often, it is in a loop.
-_FEWEST_CLEARS = 3
+_MIN_CLEARS = 3
 
 
 def find_clear_session_call(process: Process) -> Frame | None:
     """Return the line at which the job calls `clear_session` repeatedly, if it does."""
     for repeated in process.repeated_calls:
-        if repeated.kind == "clear_session" and repeated.count >= _FEWEST_CLEARS:
+        if repeated.kind == "clear_session" and repeated.count >= _MIN_CLEARS:
             return repeated.frame
     return None
 

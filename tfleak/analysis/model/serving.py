@@ -18,7 +18,7 @@ from tfleak.recording.events import Frame, Listening, StepLabel, UserText
 from tfleak.recording.events.kinds import HandlerUnit, PhaseKind
 
 # A handler repeats if its count of ended calls has this many values: zero, and three more.
-_FEWEST_END_COUNTS = 4
+_MIN_END_COUNTS = 4
 # Middleware is called about as often as its view. An inner handler with this many times as many
 # calls is the real unit of work.
 _INNER_CALLS_FACTOR = 3
@@ -113,7 +113,7 @@ class _Server:
 
         Threads that each run a loop also make many calls, but those all end together.
         """
-        return handler.is_counted and len(set(handler.ended)) >= _FEWEST_END_COUNTS
+        return handler.is_counted and len(set(handler.ended)) >= _MIN_END_COUNTS
 
     def _enclosing(self, handler: _Handler) -> Iterator[_Handler]:
         """Yield the handlers within whose calls this one runs, innermost first."""

@@ -25,7 +25,7 @@ from tfleak.report import Method
 _MISSED_FACTOR = 2
 
 _ACCURACY = 0.05  # a figure with a larger unseen share than this is labelled as estimated
-_MOST_FOREIGN = 0.9  # caps the scaling that makes up for the unseen share
+_MAX_FOREIGN = 0.9  # caps the scaling that makes up for the unseen share
 _OVERHEAD_PER_TENSOR = 200  # the Tensor, its buffer object and their mallocs
 # This TensorFlow hides its thread pool, so the ledger cannot follow a stage to other threads.
 _HIDES_ITS_THREAD_POOL = "2.11."
@@ -211,7 +211,7 @@ def _measured_usage(node: Node, holders: list[_Changes], timeline: Timeline) -> 
     latest = [changes[-1][1] for changes in holders]
     # Unless it is preloaded, the ledger cannot see memory borrowed from NumPy, only its share.
     foreign_share = max((holding.foreign_share for holding in latest), default=0)
-    scale = 1 / (1 - min(foreign_share, _MOST_FOREIGN))
+    scale = 1 / (1 - min(foreign_share, _MAX_FOREIGN))
     counts = [holding.peak_elements for changes in holders for _, holding in changes]
     has_overhead = any(holding.overhead is not None for holding in latest)
     return _NodeUsage(

@@ -10,7 +10,7 @@ from tfleak.recording.streams import Stream
 # The types of stage that survive TensorFlow's rewrites, in the order in which they run when they
 # are merged, as in ShuffleAndRepeat.
 _LANDMARKS = ("Shuffle", "Repeat", "Prefetch", "Cache", "Batch", "Interleave", "Zip", "Concatenate")
-_MOST_PATHS = 50
+_MAX_PATHS = 50
 
 Path = tuple[str, ...]
 
@@ -183,7 +183,7 @@ def match_by_type(
                     yield _landmarks(node.op) + rest
 
     paths = {
-        node_id: set(islice(paths_from(node, frozenset()), _MOST_PATHS))
+        node_id: set(islice(paths_from(node, frozenset()), _MAX_PATHS))
         for node_id, node in nodes.items()
     }
     runtime_paths: dict[int | None, Path] = {}

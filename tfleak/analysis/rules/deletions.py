@@ -12,12 +12,12 @@ from tfleak.recording.events import Deleted, Frame, Keeper
 from tfleak.report.words import MIB, size, with_article
 
 # One sentence cannot name more than this.
-_MOST_REFERRERS = 3
+_MAX_REFERRERS = 3
 
 # A `del` has failed if the stage still holds this share of its peak afterwards.
 _STILL_HELD_SHARE = 0.5
 # Nobody would look for a fall in RAM after deleting less than this.
-_LEAST_DELETED = 32 * MIB
+_MIN_DELETED = 32 * MIB
 # If RAM fell by less than this share of what was freed, the `del` seems to have done nothing.
 _RETURNED_SHARE = 0.5
 
@@ -50,7 +50,7 @@ def stage_outlives(case: Case, usage: StageUsage) -> tuple[str, list[Keeper]] | 
             is_other_name = keeper.reference.expression != deleted.name
             if is_other_name and subjects.intersection(keeper.subjects):
                 referrers.append(keeper)
-        referrers = referrers[:_MOST_REFERRERS]
+        referrers = referrers[:_MAX_REFERRERS]
         if referrers:
             reason = _describe_referrers(referrers)
         elif usage.node.graph_mode:
@@ -75,13 +75,13 @@ def freed_but_resident(breakdown: Breakdown) -> Iterator[str]:
         accounts = set()
         for line in deleted.assigned:
             accounts.update(accounts_at[deleted.frame.file, line])
-        if sum(account.peak for account in accounts) < _LEAST_DELETED:
+        if sum(account.peak for account in accounts) < _MIN_DELETED:
             continue
         held = process.timeline.total(account.bytes for account in accounts)
         last_peak = max(range(sample + 1), key=lambda index: (held[index], index))
         freed = held[last_peak] - held[sample]
         returned = (samples[last_peak].anonymous or 0) - (samples[sample].anonymous or 0)
-        if freed >= _LEAST_DELETED and returned < _RETURNED_SHARE * freed:
+        if freed >= _MIN_DELETED and returned < _RETURNED_SHARE * freed:
             yield (
                 f"{process.locations.quoted(deleted.frame)} did free {size(freed)}. The allocator"
                 " keeps the pages for reuse, so the job's RAM did not fall."

@@ -6,7 +6,7 @@ from tfleak.report import Kind
 from tfleak.report.fixes import Advice
 from tfleak.report.words import size
 
-_MOST_LISTED = 3
+_MAX_LISTED = 3
 UNEXPLAINED = Rule(
     Kind.UNEXPLAINED,
     cause="The process grows, and no one stage or line accounts for it.",
@@ -24,7 +24,7 @@ def _describe(footprint: Footprint) -> Description:
     lines = " or single line" if case.account.space.has_lines else ""
     evidence.append(f"No `tf.data` stage{lines} accounts for it.")
     if case.account.holder is not Holder.UNEXPLAINED or len(footprint.cases) > 1:
-        largest = footprint.cases[:_MOST_LISTED]
+        largest = footprint.cases[:_MAX_LISTED]
         parts = [f"{size(part.shape.gained)} in {part.account.name}" for part in largest]
         evidence.append(f"The most is {', '.join(parts)}.")
     if shape.phase and shape.phase.code:

@@ -14,7 +14,7 @@ from tfleak.recording.events.holders import POOL_BYTES_PER_INDEX_BYTE
 from tfleak.report import GpuPoint, GpuRow
 from tfleak.report.words import size
 
-_MOST_POINTS = 200
+_MAX_POINTS = 200
 _STALE_READING_SECONDS = 1  # NVML's last reading is not used for longer, as the GPU may be lost
 _NOTABLE_OTHERS_SHARE = 0.25  # other processes are mentioned if they take this share of a GPU
 # A GPU looks full if the job has reserved this share of it, and is full if that much is live.
@@ -111,7 +111,7 @@ def _chart_points(readings: Sequence[GpuSample], pools: Sequence[_ProcessPool]) 
         return []
     steps = sorted(times)
     last = len(steps) - 1
-    chosen = sorted({steps[last * number // (_MOST_POINTS - 1)] for number in range(_MOST_POINTS)})
+    chosen = sorted({steps[last * number // (_MAX_POINTS - 1)] for number in range(_MAX_POINTS)})
     intervals = pairwise([*(times[step] for step in chosen), math.inf])
 
     points = []

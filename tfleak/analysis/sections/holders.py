@@ -15,9 +15,9 @@ from tfleak.recording.events import Frame, UserText
 from tfleak.report import HolderRow, LineRow, StageRow, Verdict
 from tfleak.report.words import MIB
 
-_MOST_LINES = 20  # for each process
-_MOST_LAST_HOLDERS = 5
-_LEAST_LISTED_BYTES = MIB
+_MAX_LINES = 20  # for each process
+_MAX_LAST_HOLDERS = 5
+_MIN_LISTED_BYTES = MIB
 # A process lasted to the end if its last sample is within this many seconds of the job's.
 _LAST_SECONDS = 2
 
@@ -100,7 +100,7 @@ def line_rows(job: Job, judgements: Sequence[Judgement]) -> list[LineRow]:
     by_process: dict[Process, list[LineRow]] = {process: [] for process in job.processes}
     for (process, _), accounts in by_line.items():
         peak = max(process.timeline.total(account.bytes_at_own_samples for account in accounts))
-        if peak < _LEAST_LISTED_BYTES:
+        if peak < _MIN_LISTED_BYTES:
             continue
         largest_path = max(accounts, key=lambda account: account.peak).line
         assert largest_path
@@ -120,7 +120,7 @@ def line_rows(job: Job, judgements: Sequence[Judgement]) -> list[LineRow]:
     table = []
     for rows in by_process.values():
         rows.sort(key=lambda row: -row.peak_bytes)
-        table += rows[:_MOST_LINES]
+        table += rows[:_MAX_LINES]
     return table
 
 
@@ -142,9 +142,9 @@ def holders_at_end(job: Job, breakdowns: Sequence[Breakdown]) -> list[HolderRow]
                 merged[key] = replace(merged[key], bytes=merged[key].bytes + row.bytes)
             else:
                 merged[key] = row
-    rows = [row for row in merged.values() if row.bytes >= _LEAST_LISTED_BYTES]
+    rows = [row for row in merged.values() if row.bytes >= _MIN_LISTED_BYTES]
     rows.sort(key=lambda row: -row.bytes)
-    return rows[:_MOST_LAST_HOLDERS]
+    return rows[:_MAX_LAST_HOLDERS]
 
 
 def _last_holders_in(space: MemorySpace, stages: Iterable[StageUsage]) -> Iterator[HolderRow]:

@@ -15,9 +15,9 @@ from tfleak.report import Band, EpochStart, History, Memory, Method, Split
 from tfleak.report.words import MIB
 
 # The chart's limits.
-MOST_POINTS = 200
-_MOST_HOLDERS = 6
-_MOST_EPOCHS = 50
+MAX_POINTS = 200
+_MAX_HOLDERS = 6
+_MAX_EPOCHS = 50
 _SMALLEST_BAND_SHARE = 0.005  # of the peak. A thinner band would not be visible
 
 # Sizes that are within this share of the peak count as equal when the peak's sample is chosen.
@@ -138,10 +138,10 @@ def describe_history(job: Job, breakdown: Breakdown, leaking: Collection[Account
 
 def _choose_samples(samples: Sequence[Sample], totals: Series) -> list[int]:
     """Return the indices of the first and last samples, and of each slice's lowest and highest."""
-    if len(samples) <= MOST_POINTS:
+    if len(samples) <= MAX_POINTS:
         return list(range(len(samples)))
     # Each slice gives two samples, and two more places go to the first and the last.
-    slice_numbers = _assign_slices(samples, MOST_POINTS // 2 - 1)
+    slice_numbers = _assign_slices(samples, MAX_POINTS // 2 - 1)
     chosen = {0, len(samples) - 1}
     for _, members in groupby(range(len(samples)), lambda index: slice_numbers[index]):
         indices = list(members)
@@ -188,7 +188,7 @@ def _largest_holders(
             is_leaking = any(account in leaking for account in accounts)
             holders.append(_ChartedHolder(band, resident, is_leaking))
     holders.sort(key=lambda holder: (not holder.is_leaking, -max(holder.resident)))
-    return holders[:_MOST_HOLDERS]
+    return holders[:_MAX_HOLDERS]
 
 
 def _epoch_starts(process: Process, start_time: float) -> list[EpochStart]:
@@ -197,7 +197,7 @@ def _epoch_starts(process: Process, start_time: float) -> list[EpochStart]:
         EpochStart(epoch=epoch, step=sample.steps, seconds=round(sample.time - start_time, 3))
         for epoch, sample in sorted(_first_sample_of_epochs(process).items())
     ]
-    stride = max(ceil(len(starts) / _MOST_EPOCHS), 1)
+    stride = max(ceil(len(starts) / _MAX_EPOCHS), 1)
     return starts[::stride]
 
 

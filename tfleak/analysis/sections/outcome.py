@@ -26,7 +26,7 @@ from tfleak.report import Cgroup, ChangeRow, Run, notes
 from tfleak.report.words import MIB
 
 _LATE_SHARE = 0.75  # the late size is measured from this share of the run on
-_MOST_UNSIZED_NAMED = 3
+_MAX_UNSIZED_NAMED = 3
 _SIGNAL_MEANINGS = {
     "SIGKILL": ", with no sign that the kernel's OOM killer sent it",
     "SIGTERM": ", as a scheduler sends at its time limit or to preempt",
@@ -301,7 +301,7 @@ def _process_notes(space: MemorySpace) -> list[notes.Note]:
         if usage.bound == "fixed" and not usage.known and any(usage.iterators)
     ]
     if unsized:
-        found.append(notes.UnsizedElements(tuple(unsized[:_MOST_UNSIZED_NAMED])))
+        found.append(notes.UnsizedElements(tuple(unsized[:_MAX_UNSIZED_NAMED])))
     return found
 
 

@@ -21,7 +21,7 @@ from tfleak.report.words import counted, round_down, size
 
 _NESTING_OPS = ("FlatMap", *INTERLEAVES)
 _RECORD_MAKING_OPS = (*FILE_READERS, *SOURCES, "Generator", "Range")
-_MOST_NAMED = 6
+_MAX_NAMED = 6
 
 # AUTOTUNE's budget, as a share of the machine's free RAM, which leaves out the page cache. It is
 # `kRamBudgetShare` in
@@ -210,7 +210,7 @@ def _summarize(total: int | None, stages: Sequence[InFlightStage], may_have_pref
     name_counts = Counter(stage.name for stage in stages if not stage.added_by)
     largest_first = sorted(stages, key=lambda stage: -(stage.records or 0))
     parts = []
-    for stage in largest_first[:_MOST_NAMED]:
+    for stage in largest_first[:_MAX_NAMED]:
         count = "an unknown number" if stage.records is None else f"{stage.records:,}"
         if stage.added_by:
             parts.append(f"{count} in the {stage.name} that {stage.added_by} added")
@@ -218,7 +218,7 @@ def _summarize(total: int | None, stages: Sequence[InFlightStage], may_have_pref
             parts.append(f"{count} in {stage.name} (line {stage.line})")
         else:
             parts.append(f"{count} in {stage.name}")
-    if len(stages) > _MOST_NAMED:
+    if len(stages) > _MAX_NAMED:
         parts.append("more in other stages")
     if may_have_prefetch:
         parts.append("any in a prefetch that TensorFlow may have added")

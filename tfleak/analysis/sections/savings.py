@@ -21,7 +21,7 @@ _ATTENTION_OP = re.compile(r"softmax|einsum|matmul|attention", re.IGNORECASE)
 _RANDOM_OP = re.compile(r"dropout|random", re.IGNORECASE)  # such as `tf.nn.dropout`, in no layer
 _RETUNE = "retune the learning rate"
 
-_FEWEST_LAYERS = 9  # with fewer, the parts that recomputing keeps are most of the whole
+_MIN_LAYERS = 9  # with fewer, the parts that recomputing keeps are most of the whole
 # An optimizer has state for each weight if it holds at least this share of the weights' size.
 _STATEFUL_OPTIMIZER_SHARE = 0.5
 # The backward pass has begun if its gradients are above this share of the batch's tensors.
@@ -283,7 +283,7 @@ def _recompute_activations(step: _Step) -> Saving | None:
             return None
     kept = [holder for holder in step.holders if holder.role is Role.ACTIVATIONS and holder.layer]
     layers = len({holder.layer for holder in kept})
-    if not step.is_training or layers < _FEWEST_LAYERS:
+    if not step.is_training or layers < _MIN_LAYERS:
         return None
 
     held = sum(holder.bytes for holder in kept)

@@ -9,7 +9,7 @@ from tfleak.recording.events import Frozen, Shortage, Stalled, Thread
 from tfleak.report import Stall, ThreadRow
 from tfleak.report.words import duration
 
-_MOST_THREADS = 12
+_MAX_THREADS = 12
 _CLOCK_TOLERANCE = 0.01  # seconds, between the supervisor's times and the agent's
 
 
@@ -46,7 +46,7 @@ def find_last_pause(job: Job) -> Stall | LongCall | None:
             waiting_on=waiting_on,
             holds_gil=isinstance(pause, Frozen),
             swap_bytes=job.tree[-1].swap_bytes if job.tree else None,
-            threads=threads[:_MOST_THREADS],
+            threads=threads[:_MAX_THREADS],
         )
     return long_call
 

@@ -150,7 +150,7 @@ class Entry:
 
 
 ROOT = -1
-MOST_ITEMS = 24  # a list or tuple up to this length is recorded with all of its items
+MAX_ITEMS = 24  # a list or tuple up to this length is recorded with all of its items
 
 
 @dataclass

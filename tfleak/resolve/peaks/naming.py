@@ -11,7 +11,7 @@ from tfleak.resolve.peaks.op_origins import OpOrigin, OpOrigins
 from tfleak.resolve.peaks.tensors import Tensors
 from tfleak.source.index import Sources
 
-_MOST_PARTS = 250  # smaller ones are known only by their role
+_MAX_PARTS = 250  # smaller ones are known only by their role
 _SMALLEST_XLA_BLOCK = 1 << 20  # the ledger keeps no plan of a smaller one
 # A new variable's first value is workspace, unless a variable claims it.
 _ROLE_BY_PURPOSE: dict[str | None, str] = {
@@ -171,9 +171,9 @@ def _is_scratch_space(group: Tensors) -> bool:
 def _to_parts(groups: list[Tensors], places: list[Frame], frames: list[Frame]) -> list[Part]:
     """Return the groups as Parts, largest first, and add the lines that they use to `frames`."""
     ranked = _merge_alike(groups)
-    smallest = [Tensors(group.bytes, group.role, kind="rest") for group in ranked[_MOST_PARTS:]]
+    smallest = [Tensors(group.bytes, group.role, kind="rest") for group in ranked[_MAX_PARTS:]]
     parts = []
-    for group in ranked[:_MOST_PARTS] + _merge_alike(smallest):
+    for group in ranked[:_MAX_PARTS] + _merge_alike(smallest):
         part = Part(group.bytes, group.role, dtype=group.dtype, stage=group.stage, kind=group.kind)
         if group.size:
             part.count = group.bytes // group.size

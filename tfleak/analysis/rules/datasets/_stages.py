@@ -32,9 +32,9 @@ from tfleak.report.fixes import (
 from tfleak.report.words import size
 
 # An element with more parts than this takes too long to describe.
-_MOST_COMPONENTS = 3
+_MAX_COMPONENTS = 3
 # Moving a stage is worth the trouble only if its elements would be this many times smaller.
-_LEAST_ENLARGEMENT = 2
+_MIN_ENLARGEMENT = 2
 
 # Bounded buffers
 
@@ -118,7 +118,7 @@ def describe_elements(process: Process, usage: StageUsage) -> str:
     for component in usage.node.element:
         shape = "x".join(str(length or "?") for length in component.shape or ())
         components.append(" ".join(word for word in (component.dtype, shape) if word))
-    if 0 < len(components) <= _MOST_COMPONENTS:
+    if 0 < len(components) <= _MAX_COMPONENTS:
         text += f" ({', '.join(components)})"
     return text
 
@@ -143,10 +143,10 @@ def cheaper_place(process: Process, usage: StageUsage, ops: Collection[str]) -> 
         after = process.exact_sizes.element_bytes(node)
         if not (before and after and usage.element_bytes):
             continue  # a size is unknown
-        if node.op in ops and after >= _LEAST_ENLARGEMENT * before:
+        if node.op in ops and after >= _MIN_ENLARGEMENT * before:
             factor = usage.element_bytes / before
             is_users = process.call_of(node).library is None
-            if is_users and factor >= _LEAST_ENLARGEMENT:
+            if is_users and factor >= _MIN_ENLARGEMENT:
                 return CheaperPlace(node, factor, crossed)
             return None
     return None

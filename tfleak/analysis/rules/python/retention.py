@@ -31,8 +31,8 @@ from tfleak.report.words import counted, size
 # A keeper with less than this share of the largest one's bytes is no part of the cause.
 _LESSER_KEEPER_SHARE = 0.25
 # A finding must fit on one screen.
-_MOST_OTHER_KEEPERS = 3
-_MOST_OTHER_LINES = 2
+_MAX_OTHER_KEEPERS = 3
+_MAX_OTHER_LINES = 2
 
 
 def _retention_rule(kind: Kind, cause: str, fix: str) -> Rule:
@@ -170,7 +170,7 @@ def _describe_other_keepers(cases: Sequence[Case], main_name: str) -> list[str]:
                 names.append(name)
     if not names:
         return []
-    listed = ", ".join(f"`{name}`" for name in names[:_MOST_OTHER_KEEPERS])
+    listed = ", ".join(f"`{name}`" for name in names[:_MAX_OTHER_KEEPERS])
     return [f"The same goes for {listed}."]
 
 
@@ -180,7 +180,7 @@ def _describe_other_lines(cases: Sequence[Case], main_name: str) -> list[str]:
     for case in reversed(cases):
         if case.account.name != main_name:
             gained_by_name[case.account.name] = case.shape.gained
-    largest = list(gained_by_name.items())[-_MOST_OTHER_LINES:]
+    largest = list(gained_by_name.items())[-_MAX_OTHER_LINES:]
     return [f"It also keeps {size(gained)} from {name}." for name, gained in largest]
 
 
@@ -309,7 +309,7 @@ def _describe_line_growth(line: LineUsage, footprint: Footprint) -> Description:
     own_gain = gained_by_line.pop(line.place)
 
     evidence = [f"Of what it allocated over the run, {size(own_gain)} has never been freed."]
-    for place, gained in gained_by_line.most_common(_MOST_OTHER_LINES):
+    for place, gained in gained_by_line.most_common(_MAX_OTHER_LINES):
         if gained > case.policy.mention_share * footprint.held:
             evidence.append(f"So has {size(gained)} from {locations.quoted(frames[place])}.")
     evidence.append("tfleak did not find what keeps it.")

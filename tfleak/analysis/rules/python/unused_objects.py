@@ -45,11 +45,11 @@ from tfleak.report.words import CELL, counted, size
 # Objects that are caught in a cycle, and wait for the collector
 
 # Any line has some garbage. Less than this share of its memory says nothing about the rest.
-_LEAST_GARBAGE_SHARE = 0.05
+_MIN_GARBAGE_SHARE = 0.05
 # A fall by this share of the account's peak is a collection, and not a step's temporaries.
 _COLLECTION_DROP = 0.25
 # A call is blamed for the cycles only if it was made this often. Any job makes one or two.
-_FEWEST_CYCLE_CALLS = 3
+_MIN_CYCLE_CALLS = 3
 
 # The kinds of repeated call that are known to create cycles, in the order in which they are blamed.
 _MAKERS: dict[ActivityKind, str] = {
@@ -100,7 +100,7 @@ def _is_mostly_garbage(case: Case, line: LineUsage, at: int, garbage: Keeper) ->
     # A survey sees only some of the memory behind TensorFlow's objects, alive or dead.
     _, seen = case.process.heap.seen_since(at)
     alive = sum(bytes_from(keeper, line) for keeper in seen if keeper is not garbage)
-    return dead > max(alive, _LEAST_GARBAGE_SHARE * line.bytes[at])
+    return dead > max(alive, _MIN_GARBAGE_SHARE * line.bytes[at])
 
 
 def _describe_garbage(garbage: Keeper, line: LineUsage, footprint: Footprint) -> Description:
@@ -139,7 +139,7 @@ def _find_cycle_maker(process: Process) -> RepeatedCall | None:
     """Return a repeated call of a kind that is known to create reference cycles."""
     for kind in _MAKERS:
         for repeated in process.repeated_calls:
-            if repeated.kind == kind and repeated.count >= _FEWEST_CYCLE_CALLS:
+            if repeated.kind == kind and repeated.count >= _MIN_CYCLE_CALLS:
                 return repeated
     return None
 

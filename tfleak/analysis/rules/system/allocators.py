@@ -25,7 +25,7 @@ from tfleak.report.words import size
 
 _FORCED_POOL = "TF_CPU_ALLOCATOR_USE_BFC"
 _LAST_RESORT = Advice("lower the job's earlier peak, or run that phase in a process of its own.")
-_FEWEST_OPTIONS = 2  # With fewer settings left to try, the last resort is offered too.
+_MIN_OPTIONS = 2  # With fewer settings left to try, the last resort is offered too.
 
 
 @rule(
@@ -126,7 +126,7 @@ def _untried_settings(process: Process, values: Mapping[str, str]) -> list[Fix]:
 
 def _with_last_resort(fixes: Sequence[Fix]) -> list[Fix]:
     """Return the fixes as alternatives, followed by general advice if there are too few."""
-    if len(fixes) < _FEWEST_OPTIONS:
+    if len(fixes) < _MIN_OPTIONS:
         return either(*fixes, _LAST_RESORT)
     return either(*fixes)
 

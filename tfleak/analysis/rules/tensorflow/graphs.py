@@ -35,7 +35,7 @@ _MADE_BY_OPS = {
     ("Assign",): Hoisted.ASSIGN_OP,
 }
 # A sentence lists no more op types, or lines, than this.
-_MOST_LISTED = 4
+_MAX_LISTED = 4
 
 
 @rule(
@@ -75,7 +75,7 @@ def _describe_graph_growth(adding: Sequence[RepeatedCall], footprint: Footprint)
     for repeated in same_line:
         op_counts += Counter(repeated.ops)
     total = sum(repeated.count for repeated in same_line)
-    commonest = dict(op_counts.most_common(_MOST_LISTED))
+    commonest = dict(op_counts.most_common(_MAX_LISTED))
     listed = ", ".join(f"{count:,} `{name}`" for name, count in commonest.items())
     about_constants = ""
     if "Const" in commonest:
@@ -87,7 +87,7 @@ def _describe_graph_growth(adding: Sequence[RepeatedCall], footprint: Footprint)
         dict.fromkeys(process.locations.line(repeated.frame) for repeated in elsewhere)
     )
     if other_lines:
-        evidence.append(f"Ops are also added at {', '.join(other_lines[:_MOST_LISTED])}.")
+        evidence.append(f"Ops are also added at {', '.join(other_lines[:_MAX_LISTED])}.")
     nodes = process.timeline.graph_nodes
     evidence.append(
         f"Graph: {nodes[0]:,} -> {max(nodes):,} nodes. A graph never drops a node, so `del` and "

@@ -36,7 +36,7 @@ from tfleak.report.fixes import (
 )
 from tfleak.report.words import size
 
-_MOST_OTHER_LINES = 3  # that one sentence lists
+_MAX_OTHER_LINES = 3  # that one sentence lists
 
 # Eager ops whose attributes are new each time, so that each gets a kernel of its own
 
@@ -71,7 +71,7 @@ def _describe_kernel_cache(footprint: Footprint) -> Description:
     evidence = [why]
     _, *others = dict.fromkeys(process.locations.of_call(line.call) for line in lines)
     if others:
-        evidence.append(f"The same happens at {', '.join(others[:_MOST_OTHER_LINES])}.")
+        evidence.append(f"The same happens at {', '.join(others[:_MAX_OTHER_LINES])}.")
     return Description(
         summary="TensorFlow caches a new kernel for this op on every call",
         evidence=evidence + remedies.describe_useless_calls(process),

@@ -34,7 +34,7 @@ _CHANGES = {
     "length": "is a Python list or dict, and each new length needs a new trace",
     "object": "is a new Python object each time, and each object needs a new trace",
 }
-_MOST_ARGUMENTS_NAMED = 3  # so that the finding fits on one screen
+_MAX_ARGUMENTS_NAMED = 3  # so that the finding fits on one screen
 
 
 @rule(
@@ -92,7 +92,7 @@ def _describe_retracing(
     arguments = sorted(first.traces.arguments, key=lambda argument: -argument.changes)
     min_changes = _FREQUENT_CHANGE_SHARE * (arguments[0].changes if arguments else 0)
     arguments = [argument for argument in arguments if argument.changes > min_changes]
-    arguments = arguments[:_MOST_ARGUMENTS_NAMED]
+    arguments = arguments[:_MAX_ARGUMENTS_NAMED]
     name = first.traces.function if first.traces.defined else first.activity.name
     # Two arguments of a library's function can have the same fixes.
     per_argument = [

@@ -37,7 +37,8 @@ def forecast_of(folder, text, steps, every=1, leak=0, limit=2048):
     path = folder / "job.py"
     path.write_text(PRELUDE + textwrap.dedent(text))
     job = Job(limit=limit * MIB)
-    journal = types.SimpleNamespace(new_id=job.new_id, define=job.events.append, guard=lambda f: f)
+    journal = types.SimpleNamespace(new_id=job.new_id, catch_errors=lambda function: function)
+    journal.define = journal.write = job.events.append
     watcher = LoopWatcher(journal, lambda _: None, lambda _: [])
     leaking, held, lines = job.line(1), {}, {}
 

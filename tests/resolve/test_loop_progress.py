@@ -11,9 +11,11 @@ import pytest
 from tfleak.agent.journal import Journal
 from tfleak.agent.python.loops import LoopWatcher
 from tfleak.recording import parts, thinning
-from tfleak.recording.events import Loop, Note, Phase, Sample
+from tfleak.recording.events import Branch, Loop, Note, Phase, Sample
+from tfleak.recording.events.raw import FrameValues
 from tfleak.recording.reader import read_recording
 from tfleak.resolve.pipeline import resolve
+from tfleak.source import branches
 
 PRELUDE = """\
 import itertools, math, types
@@ -41,7 +43,9 @@ def record(folder, text, steps, first_sampled=1):
 
     def run():
         with pytest.raises(SystemExit):
-            exec(compile(path.read_text(), path, "exec"), {"work": functools.partial(work)})
+            names = {"__name__": "job", "work": functools.partial(work)}
+            names["as_if_forked"] = journal.forget_parent
+            exec(compile(path.read_text(), path, "exec"), names)
 
     # On a thread of its own, none of pytest's loops is around the job's.
     thread = threading.Thread(target=run)
@@ -80,6 +84,26 @@ CASES = {
                 work()
         for size in (4, 9):
             epoch([None] * size)
+        """,
+        [(1, 2), (2, 9)],
+    ),
+    "a variable that at first has another's object": (
+        """
+        def main():
+            train, test = (types.SimpleNamespace(data=[0] * size) for size in (4, 9))
+            for number, split in enumerate((train, test)):
+                for step in range(len(split.data)):
+                    work()
+        main()
+        """,
+        [(1, 2), (2, 9)],
+    ),
+    "a key in a variable": (
+        """
+        steps = {"train": 4, "test": 9}
+        for split in ["train", "test"]:
+            for step in range(steps[split]):
+                work()
         """,
         [(1, 2), (2, 9)],
     ),
@@ -171,6 +195,57 @@ def test_statements_after_a_loop_that_are_too_many_to_read_are_pending(tmp_path)
     text = "for step in range(9): work()\n" + hundred_lines * 12
     [loop] = resolved(record(tmp_path, text, 3)).all(Loop)
     assert [(work.kind, work.frame.line) for work in loop.followed_by] == [("call", 1005)]
+
+
+@pytest.mark.parametrize("assignment", ["self.step = number", "self.count(number)"])
+def test_an_attribute_that_the_loop_is_the_first_to_set_is_read(tmp_path, assignment):
+    text = f"""
+        class Trainer:
+            def count(self, number):
+                self.step = number
+            def train(self):
+                for number in range(900):
+                    work()
+                    {assignment}
+                    if self.step % 100 == 99:
+                        model.save()
+        Trainer().train()
+    """
+    [[_, *numbers]] = resolved(record(tmp_path, text, 7)).last(Sample).counters
+    assert numbers == [5, 99, 100]
+
+
+def test_a_main_loop_has_a_plan_after_many_loops_with_large_tables(tmp_path):
+    set_up = "cube = [[[0] * 20 for _ in range(20)] for _ in range(5)]\n"
+    set_up += "for _ in range(1): work(); cube\n" * 15
+    text = set_up + "for epoch in range(args.epochs): work()"
+    assert progress(resolved(record(tmp_path, text, 17)).last(Sample)) == [(1, 5)]
+
+
+def test_a_loop_whose_work_could_not_be_read_has_pending_work(tmp_path, monkeypatch):
+    monkeypatch.setattr(branches, "read_loop", None)
+    folder = record(tmp_path, "for step in range(9): work()", 3)
+    [stream] = resolve(read_recording(str(folder))).agents
+    assert "failed in add_pending_work" in stream.last(Note).text
+    assert [work.kind for work in stream.last(Loop).followed_by] == ["call"]
+
+
+def test_a_forked_process_uses_the_tables_of_its_parent(tmp_path):
+    text = """
+        for step in range(args.most):
+            work()
+            if step == 2:
+                as_if_forked()
+            if step % 10 == 9:
+                model.save()
+    """
+    recording = read_recording(str(record(tmp_path, text, 7)))
+    parent, child = recording.agents
+    assert parent.all(FrameValues) and not child.all(FrameValues)
+    resolve(recording)
+    assert progress(child.last(Sample)) == [(6, 50)]
+    assert [branch.kind for branch in child.all(Branch)] == ["call", "checkpoint"]
+    assert child.all(Branch) == parent.all(Branch)
 
 
 def test_iterations_before_the_first_sample_are_counted(tmp_path):

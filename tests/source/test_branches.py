@@ -113,6 +113,25 @@ def test_each_kind_of_callable_is_followed(tmp_path, call):
     assert branches_of(tmp_path, SAVER, call) == [("checkpoint", ["% 50 == 0"])]
 
 
+def test_a_decorated_function_at_the_start_of_a_block_is_followed(tmp_path):
+    set_up = """
+        import functools
+        def logged(function):
+            @functools.wraps(function)
+            def wrapper(number):
+                return function(number)
+            return wrapper
+        class Saver:
+            @staticmethod
+            @logged
+            def save_if_due(number):
+                if number % 50 == 0: model.save()
+    """
+    assert branches_of(tmp_path, set_up, "Saver.save_if_due(step)") == [
+        ("checkpoint", ["% 50 == 0"])
+    ]
+
+
 def test_an_elif_needs_the_earlier_tests_to_fail(tmp_path):
     body = "if step < 10:\n    pass\nelif 20 <= step < 30:\n    heavy()"
     assert branches_of(tmp_path, "", body) == [("call", [">= 10 and >= 20 and < 30"])]

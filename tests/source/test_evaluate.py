@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from tfleak.agent.python import value_table
+from tfleak.recording.events.raw import Values
 from tfleak.recording.writer import encode
 from tfleak.source import keras_fit
 from tfleak.source.evaluate import UNKNOWN, Scope, Text, ValueTable
@@ -108,6 +109,43 @@ def test_a_later_reading_has_what_changed():
     assert later.value(expression) == (8, 1, assigned_later)
     reading = cst.parse_expression("clock()")
     assert first.value(reading) < later.value(reading) <= clock()
+
+
+@pytest.mark.parametrize("size", [5, 500])
+def test_the_keys_of_a_dict_are_not_compared_with_a_mention(size):
+    class Example:
+        def __init__(self, number):
+            self.number = number
+
+        def __hash__(self):
+            return self.number
+
+        def __eq__(self, other):
+            return self.number == other.number
+
+    losses = {Example(number): 0.5 for number in range(size)}
+    assert evaluate("len(losses) - 1", losses=losses) == size - 1
+
+
+def test_a_mentioned_key_is_found_in_a_large_dict():
+    assert evaluate("sizes['400']", sizes={str(n): n for n in range(500)}) == 400
+
+
+def test_a_key_gets_its_default_only_if_the_dict_is_known_to_lack_it():
+    config = {"every": 5, "limit": float("inf")}
+    frame = sys._getframe()
+
+    def value(table, key):
+        return Scope(table.variable).value(cst.parse_expression(f"config.get('{key}', 0)"))
+
+    mentions = ["every", "limit", "step"]
+    values = value_table.read(frame, mentions)
+    assert [value(ValueTable(values), key) for key in mentions] == [5, UNKNOWN, 0]
+    full = Values(values.entries[:1], is_complete=False)
+    assert value(ValueTable(full), "every") is UNKNOWN
+    config["step"] = 7
+    later = ValueTable(values).at(value_table.ChangeReader(values).changes(frame))
+    assert value(later, "step") is UNKNOWN
 
 
 def test_the_text_of_a_string_is_not_recorded():

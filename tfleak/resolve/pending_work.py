@@ -5,7 +5,7 @@ those, the analysis works out whether the branch has run, and when it will.
 """
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tfleak.recording.events import Branch, Condition, Event, Loop, Work
 from tfleak.recording.events.kinds import WorkKind
@@ -33,10 +33,37 @@ class _ReadLoop:
     conditions: dict[Comparison, Condition] = field(default_factory=dict)
 
 
-def add_pending_work(stream: Stream, sources: Sources) -> None:
-    """Add the Branch events, each Loop's later work, and each sample's `counters`."""
+@dataclass
+class _Readings:
+    """What has been read of each loop, by the key from `_reading_key`."""
+
+    loops: dict[Hashable, _ReadLoop] = field(default_factory=dict)
+    later_work: dict[Hashable, list[Work]] = field(default_factory=dict)
+
+
+class PendingWorkStep:
+    """The step for all the streams of one recording.
+
+    A forked worker has the loops of its parent, so what has been read of a loop is kept.
+    """
+
+    def __init__(self) -> None:
+        self._readings = _Readings()
+
+    def add_pending_work(self, stream: Stream, sources: Sources) -> None:
+        """Add the Branch events, each Loop's later work, and each sample's `counters`."""
+        try:
+            _add_pending_work(stream, sources, self._readings)
+        except Exception:
+            # What was not read may be costly, so no forecast may say that the job fits.
+            for loop in stream.all(Loop):
+                loop.followed_by = [Work("call", loop.frame)]
+            raise
+
+
+def _add_pending_work(stream: Stream, sources: Sources, readings: _Readings) -> None:
     seen = seen_loops(stream, sources)
-    finder = _WorkFinder(sources)
+    finder = _WorkFinder(sources, readings)
     new_branches = {loop_id: finder.complete(loop) for loop_id, loop in seen.items()}
     for sample, running in samples_in_loops(stream, seen):
         counters = []
@@ -55,8 +82,9 @@ def add_pending_work(stream: Stream, sources: Sources) -> None:
 class _WorkFinder:
     """Reads the source of each loop once, though a loop has a Loop event for each dataset."""
 
-    def __init__(self, sources: Sources) -> None:
+    def __init__(self, sources: Sources, readings: _Readings) -> None:
         self._sources = sources
+        self._readings = readings
         self._read_by_site: dict[Hashable, _ReadLoop] = {}
         self._read_by_id: dict[int, _ReadLoop] = {}
         self._later_work: dict[Hashable, list[Work]] = {}
@@ -66,14 +94,14 @@ class _WorkFinder:
         """Fill in a Loop event, and return the branches that are first found in it."""
         if loop.event.kind != "epoch":
             if loop.site not in self._later_work:
-                self._later_work[loop.site] = self._find_later_work(loop)
+                self._later_work[loop.site] = self._later_work_of(loop)
             loop.event.followed_by = list(self._later_work[loop.site])
 
         new_branches = []
         if loop.is_outermost_in_frame and loop.has_begun:
             read = self._read_by_site.get(loop.site)
             if read is None:
-                read = self._read_by_site[loop.site] = self._read(loop)
+                read = self._read_by_site[loop.site] = self._reading_of(loop)
                 new_branches = self._branch_events(loop, read)
             self._read_by_id[loop.event.id] = read
         self._add_early_end(loop)
@@ -89,6 +117,18 @@ class _WorkFinder:
             operands = (comparison.counter, comparison.limit, comparison.period)
             counters.append([condition.id, *(_number(operand, table) for operand in operands)])
         return counters
+
+    def _reading_of(self, loop: SeenLoop) -> _ReadLoop:
+        key = _reading_key(loop)
+        if key not in self._readings.loops:
+            self._readings.loops[key] = self._read(loop)
+        return replace(self._readings.loops[key], conditions={})  # each stream numbers its own
+
+    def _later_work_of(self, loop: SeenLoop) -> list[Work]:
+        key = _reading_key(loop)
+        if key not in self._readings.later_work:
+            self._readings.later_work[key] = self._find_later_work(loop)
+        return self._readings.later_work[key]
 
     def _read(self, loop: SeenLoop) -> _ReadLoop:
         if loop.event.kind == "fit":
@@ -163,6 +203,11 @@ class _WorkFinder:
                 condition.loop_depth = loop.depth + comparison.loop_depth
             read.conditions[comparison] = condition
         return read.conditions[comparison]
+
+
+def _reading_key(loop: SeenLoop) -> Hashable:
+    """Return a key that is equal for a loop's event in a process and in its forked children."""
+    return loop.site, loop.event.id, loop.context.state.table
 
 
 def _branch_event(

@@ -1,10 +1,18 @@
 """Runs each step of `resolve` over a recording, and then removes the raw facts."""
 
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
 from tfleak.recording.events import Note, UserText
-from tfleak.recording.events.raw import RawFact, SourceText
+from tfleak.recording.events.raw import FrameValues, LoopContext, LoopStates, RawFact, SourceText
 from tfleak.recording.snapshot import SharedStream
 from tfleak.recording.streams import Recording, Stream
 from tfleak.resolve import data_files
+
+if TYPE_CHECKING:
+    from tfleak.source.index import Sources
+
+_Step = Callable[[Stream, "Sources"], None]
 
 
 def resolve(recording: Recording) -> Recording:
@@ -12,30 +20,45 @@ def resolve(recording: Recording) -> Recording:
 
     It may be thinned, cut short or still growing. One that has no raw facts is left as it is.
     """
-    # A forked process does not copy the files that its parent has already copied.
-    shared_texts = {copy.file: copy.text for copy in recording.all(SourceText)}
     if recording.last(RawFact):
         data_files.add_sizes_to_nodes(recording)
-        for stream in recording.agents:
-            if not isinstance(stream, SharedStream):
-                own_texts = {copy.file: copy.text for copy in stream.all(SourceText)}
-                _run_steps(stream, shared_texts | own_texts)
+        _resolve_agents(recording)
     for stream in recording.streams:
         stream.events = [event for event in stream.events if not isinstance(event, RawFact)]
     return recording
 
 
-def _run_steps(stream: Stream, texts: dict[str, str]) -> None:
-    """Run the steps in order. One that fails becomes a note, so that there is still a report."""
+def _resolve_agents(recording: Recording) -> None:
+    # A forked process does not write the files and tables that its parent has already written.
+    shared_texts = {copy.file: copy.text for copy in recording.all(SourceText)}
+    shared_tables = {table.id: table for table in recording.all(FrameValues)}
+    steps = _steps()
+    for stream in recording.agents:
+        if not isinstance(stream, SharedStream):
+            _add_inherited_tables(stream, shared_tables)
+            own_texts = {copy.file: copy.text for copy in stream.all(SourceText)}
+            _run_steps(steps, stream, shared_texts | own_texts)
+
+
+def _add_inherited_tables(stream: Stream, tables: dict[int, FrameValues]) -> None:
+    """Append the tables that a stream refers to and that another process wrote."""
+    used = {state.table for event in stream.all(LoopStates) for state in event.states}
+    for context in stream.all(LoopContext):
+        used.add(context.state.table)
+        used.update(caller.table for caller in context.callers)
+    used.difference_update(table.id for table in stream.all(FrameValues))
+    stream.events += [table for table in tables.values() if table.id in used]
+
+
+def _steps() -> list[_Step]:
     # LibCST takes a third of a second and 20 MiB to import, so it waits until it is needed.
     from tfleak.resolve import call_sites, keepers, loops, pending_work
     from tfleak.resolve.peaks import naming
-    from tfleak.source.index import Sources
 
-    steps = [
+    return [
         call_sites.drop_edited_files,  # first, so that no other step reads them
         loops.complete_loops,
-        pending_work.add_pending_work,
+        pending_work.PendingWorkStep().add_pending_work,
         call_sites.complete_frames,
         call_sites.place_calls,
         call_sites.place_adopted_stages,
@@ -44,6 +67,12 @@ def _run_steps(stream: Stream, texts: dict[str, str]) -> None:
         keepers.describe_keepers,
         naming.name_tensors,
     ]
+
+
+def _run_steps(steps: list[_Step], stream: Stream, texts: dict[str, str]) -> None:
+    """Run the steps in order. One that fails becomes a note, so that there is still a report."""
+    from tfleak.source.index import Sources
+
     sources = Sources(texts)
     for step in steps:
         try:

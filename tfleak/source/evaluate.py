@@ -4,6 +4,7 @@ A result is a number, a bool, None, a range, a tuple of results, a `Text`, a `Jo
 `UNKNOWN`. None of the user's code runs, and an expression that cannot be worked out is `UNKNOWN`.
 """
 
+import copy
 import enum
 import math
 import operator
@@ -47,6 +48,7 @@ class ValueTable:
     """The agent's snapshot of what a frame's variables lead to, as it stood at one moment."""
 
     def __init__(self, values: raw.Values) -> None:
+        self._values = values
         self._entries = values.entries
         self._changes: dict[int, raw.Value] = {}
         self._children: dict[int, dict[tuple[str, str], int]] = {}
@@ -55,8 +57,7 @@ class ValueTable:
 
     def at(self, changes: Sequence[raw.ChangedValue]) -> "ValueTable":
         """Return this table as it stood at the sample that recorded these changes."""
-        later = ValueTable(raw.Values([]))
-        later._entries, later._children = self._entries, self._children
+        later = copy.copy(self)
         later._changes = {change.entry: change.value for change in changes}
         return later
 
@@ -80,6 +81,22 @@ class ValueTable:
         if value.kind in _PLAIN_KINDS:
             return plain_value(value)
         return JobObject(self.first_entry(position), value, self)
+
+    def key_matching(self, position: int, text: Text) -> str | None:
+        """Return the recorded key of an entry's dict that equals a text, if there is one."""
+        for access, name in self._children.get(position, {}):
+            if access == "key" and Text.of(name) == text:
+                return name
+        return None
+
+    def lacks_key(self, position: int, key: str) -> bool:
+        """Return whether an entry's dict is known not to have a key that the code mentions.
+
+        The agent records every such key, unless the table is full or the key was added later.
+        """
+        if not self._values.is_complete or position in self._changes:
+            return False
+        return ("key", key) not in self._children.get(position, {})
 
     def first_entry(self, position: int) -> int:
         """Return the first entry of the same object as this one, which is the object's identity."""
@@ -139,8 +156,9 @@ class JobObject:
         return found
 
     def item(self, key: Any) -> Any:
-        if isinstance(key, Text) and key.literal is not None:
-            return self.table.child(self.entry, "key", key.literal)
+        if isinstance(key, Text):
+            name = key.literal or self.table.key_matching(self.entry, key)
+            return UNKNOWN if name is None else self.table.child(self.entry, "key", name)
         if type(key) is not int:
             return UNKNOWN
         if key < 0 and self.kind != "dict":
@@ -289,11 +307,10 @@ class Scope:
         mapping, key = self.value(owner), self.value(arguments[0])
         if not (isinstance(mapping, JobObject) and mapping.kind == "dict"):
             return UNKNOWN
-        found = mapping.item(key)
-        # The agent records every key that the code mentions, so one that it lacks is absent.
-        if found is UNKNOWN and isinstance(key, Text) and key.literal is not None:
+        literal = key.literal if isinstance(key, Text) else None
+        if literal is not None and mapping.table.lacks_key(mapping.entry, literal):
             return self.value(arguments[1]) if len(arguments) > 1 else None
-        return found
+        return mapping.item(key)
 
 
 def constant(node: cst.CSTNode | None) -> Any:

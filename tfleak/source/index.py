@@ -101,6 +101,8 @@ class SourceFile:
         """Return the line on which a node starts. A definition starts with its decorators."""
         if isinstance(node, cst.FunctionDef | cst.ClassDef) and node.decorators:
             return self._spans[node.decorators[0]][0]
+        if isinstance(node, cst.IndentedBlock):  # it may start with such a definition
+            return self.first_line(node.body[0])
         return self._spans[node][0]
 
     def last_line(self, node: cst.CSTNode) -> int:

@@ -25,6 +25,11 @@ _ABSOLUTE_JUMPS = frozenset(dis.opname[opcode] for opcode in dis.hasjabs)
 JUMP_OPNAMES = _ABSOLUTE_JUMPS | {dis.opname[opcode] for opcode in dis.hasjrel}
 _CAN_JUMP_BACKWARD = _ABSOLUTE_JUMPS | {name for name in JUMP_OPNAMES if "BACKWARD" in name}
 _BYTES_PER_JUMP_UNIT = 2 if sys.version_info >= (3, 10) else 1
+_VARIABLE_STORES = (
+    "STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF", "STORE_FAST_STORE_FAST",
+    "STORE_FAST_LOAD_FAST",
+)  # fmt: skip
+_VARIABLE_LOADS = ("LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF", "STORE_FAST_LOAD_FAST")
 _CACHE = dis.opmap.get("CACHE")  # from 3.11, room that follows an instruction
 _FILLERS = frozenset([_CACHE, dis.EXTENDED_ARG, dis.opmap.get("NOT_TAKEN")])
 
@@ -120,6 +125,35 @@ def name_of(code: CodeType, instruction: Instruction) -> str:
     if instruction.opname.endswith("_DEREF"):
         return (*code.co_cellvars, *code.co_freevars)[instruction.argument]
     return code.co_varnames[instruction.argument]
+
+
+def _names_of(code: CodeType, instruction: Instruction) -> list[str]:
+    """Return the name that an instruction uses, or both if it is two instructions in one."""
+    names = [name_of(code, instruction)]
+    if instruction.opname.count("_FAST") == 2:
+        names.append(code._varname_from_oparg(instruction.argument & 15))  # type: ignore[attr-defined]
+    return names
+
+
+def assigned_variables(code: CodeType, start: int, stop: int) -> set[str]:
+    """Return the variables that are assigned between two offsets."""
+    names = set()
+    for store in find(code, _VARIABLE_STORES, start, stop):
+        if store.opname == "STORE_FAST_LOAD_FAST":
+            names.add(name_of(code, store))
+        else:
+            names.update(_names_of(code, store))
+    return names
+
+
+def assigned_attributes(code: CodeType, start: int, stop: int) -> list[tuple[str, str]]:
+    """Return ("a", "b") for each assignment to `a.b` between two offsets."""
+    pairs = []
+    for store in find(code, ["STORE_ATTR"], start, stop):
+        load = before(code, store.start)
+        if load.opname.startswith(_VARIABLE_LOADS):
+            pairs.append((_names_of(code, load)[-1], name_of(code, store)))
+    return pairs
 
 
 class LineTable:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+import os
 from types import FrameType
 from typing import Any, Callable, Hashable, NamedTuple, Sequence
 
@@ -32,7 +33,10 @@ _PROGRESS_BAR_MENTIONS = ("n", "total", "disable", "iterable")  # tqdm's attribu
 _MAX_LOOPS = 400
 _DEEPEST_LOOP = 4
 _DEEPEST_INPUT = 4  # containers inside one another, in Keras's `x`
-_MAX_ENTRIES = 30_000  # in all the tables of a process, which then take about 3 MB
+# These count the entries in all the tables of a process, each about 100 bytes of the recording.
+# Callers stop getting tables first, so that a main loop still has one after a long set-up.
+_MAX_ENTRIES_FOR_CALLERS, _MAX_ENTRIES = 30_000, 60_000
+_TABLE_NUMBER_BITS = 24
 _MAX_ITERATORS = 1000
 _LONGEST_SEARCH = 2000  # items of a container
 _SEARCHED_CONTAINERS = (list, tuple, dict)
@@ -191,8 +195,9 @@ class LoopRecorder:
         # The innermost loop has the newest table, with the objects that were made just for it.
         key = (sites[0].key, loops[-1].code)
         if key not in self._tables:
-            mentions = value_table.mentions_in(frame.f_code, outermost.start, outermost.end + 2)
-            self._record_table(key, frame, [*mentions, *_PROGRESS_BAR_MENTIONS])
+            offsets = (outermost.start, outermost.end + 2)
+            mentions = value_table.mentions_in(frame.f_code, *offsets)
+            self._record_table(key, frame, [*mentions, *_PROGRESS_BAR_MENTIONS], offsets)
         table = self._tables.get(key)
         changes = table.watcher.changes(frame) if table else None
         if table and changes:
@@ -283,20 +288,31 @@ class LoopRecorder:
         """Describe a frame that waits for a loop, with a table for the rest of its code."""
         code = frame.f_code
         key = (code.co_filename, code.co_name, line)
-        if key not in self._tables:
+        if key not in self._tables and self._entries < _MAX_ENTRIES_FOR_CALLERS:
             loops = loops_at(frame)
             start = loops[0].start if loops else max(frame.f_lasti, 0)
             self._record_table(key, frame, value_table.mentions_in(code, start))
         table = self._tables.get(key)
         return raw.Caller(frames.refer_to(code.co_filename), line, table.id if table else None)
 
-    def _record_table(self, key: Hashable, frame: FrameType, mentions: Sequence[str | int]) -> None:
+    def _record_table(
+        self,
+        key: Hashable,
+        frame: FrameType,
+        mentions: Sequence[str | int],
+        repeated: tuple[int, int] = (0, 0),
+    ) -> None:
+        """Read a frame's table and write it. `repeated` is as for `value_table.read`."""
         self._tables[key] = None  # if the reading fails, it is not tried again in every sample
-        if self._entries < _MAX_ENTRIES:
-            recorded = raw.FrameValues(self._journal.new_id(), value_table.read(frame, mentions))
-            self._entries += len(recorded.values.entries)
-            self._journal.define(recorded)
-            self._tables[key] = _Table(recorded, mentions)
+        if self._entries >= _MAX_ENTRIES:
+            return
+        values = value_table.read(frame, mentions, repeated)
+        self._entries += len(values.entries)
+        # Tables are too large for every forked worker to write again. A worker refers to its
+        # parent's, so the id is unique among processes.
+        recorded = raw.FrameValues((os.getpid() << _TABLE_NUMBER_BITS) + len(self._tables), values)
+        self._journal.write(recorded)
+        self._tables[key] = _Table(recorded, mentions)
 
 
 def _has_begun(run: KerasRun) -> bool:

@@ -21,7 +21,7 @@ from types import (
     MethodType,
     ModuleType,
 )
-from typing import Any, Callable, Iterable, Iterator
+from typing import Any, Callable, Container, Iterable, Iterator
 
 from tfleak.agent.python import bytecode, frames, variables
 from tfleak.recording.events import raw
@@ -33,6 +33,7 @@ _MAX_ENTRIES = 1500
 _MAX_MENTIONS, _MAX_BYTECODE = 5000, 60_000
 _MAX_WATCHED = 200  # entries that each sample reads again
 _LONGEST_KEY = 60
+_MAX_KEYS_SCANNED = 200  # in a larger dict, each mention is looked up instead
 _LONGEST_SCANNED, _MAX_INTEGERS = 2000, 16  # for `Entry.smallest_integers`
 _LARGEST_NUMBER = 1e29
 _MISSING = object()
@@ -42,7 +43,7 @@ _CONTAINERS: tuple[tuple[Any, ValueKind], ...] = (
     (collections.deque, "deque"),
 )  # fmt: skip
 _PLAIN_KINDS = ("missing", "none", "bool", "int", "float", "str", "range", "clock", "array")
-_CONSTANT_KINDS = ("function", "class", "module", "object", "str")
+_CODE_KINDS = ("function", "class", "module")
 _CLOCKS = ("time", "monotonic", "perf_counter")
 # The built-in wrappers of a function, and the attributes that they have it and its instance in.
 _WRAPPERS: dict[type, tuple[str, ...]] = {
@@ -81,18 +82,32 @@ def _mentions(code: CodeType, start: int = 0, stop: int | None = None) -> Iterat
             constant = code.co_consts[instruction.argument]
             if type(constant) is CodeType:
                 yield from _mentions(constant)
-            elif type(constant) is int or (type(constant) is str and len(constant) <= _LONGEST_KEY):
+            elif type(constant) is tuple:  # as in `for split in ("train", "test"): sizes[split]`
+                yield from filter(_is_short_string, constant[: raw.MAX_ITEMS])
+            elif type(constant) is int or _is_short_string(constant):
                 yield constant
         else:
             yield bytecode.name_of(code, instruction)
 
 
-def read(frame: FrameType, mentions: Iterable[str | int]) -> Values:
-    """Return a table of a function's own variables, and of the globals among `mentions`."""
+def _is_short_string(constant: Any) -> bool:
+    return type(constant) is str and len(constant) <= _LONGEST_KEY
+
+
+def read(
+    frame: FrameType, mentions: Iterable[str | int], repeated: tuple[int, int] = (0, 0)
+) -> Values:
+    """Return a table of a function's own variables, and of the globals among `mentions`.
+
+    `repeated` has the offsets of the code that will run between later readings of the table.
+    """
     mentions = list(mentions)
     code = frame.f_code
     own = (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
-    builder = _Builder(mentions)
+    rebound = bytecode.assigned_variables(code, *repeated)
+    builder = _Builder(mentions, rebound=rebound)
+    for variable, assigned in bytecode.assigned_attributes(code, *repeated):
+        builder.expect_attribute(_class_name(type(_frame_variable(frame, variable))), assigned)
     for name in dict.fromkeys((*own, *mentions)):
         if type(name) is str:
             found = _frame_variable(frame, name)
@@ -131,20 +146,30 @@ def _may_become_global(name: str) -> bool:
 
 
 class _Builder:
-    """Adds entries breadth first, until no mentioned name leads to a new one."""
+    """Adds entries breadth first, until no mentioned name leads to a new one.
+
+    An object's children are recorded once, under its first entry. But a `rebound` variable will
+    lead to other objects later, as in `for data in (train, test)`, so it shares no data's entries.
+    """
 
     def __init__(
-        self, mentions: Iterable[str | int], is_wanted: Callable[[Any], bool] | None = None
+        self,
+        mentions: Iterable[str | int],
+        is_wanted: Callable[[Any], bool] | None = None,
+        rebound: Container[str] = (),
     ) -> None:
         self._is_wanted = is_wanted
-        self._mentions: list[str | int] = []
-        self._known_mentions: set[str | int] = set()
+        self._rebound = rebound
+        self._mentions: dict[str | int, int] = {}  # each with its number, in the order of mention
         self._mention([*mentions, "__call__"])  # a call of an object does not mention that
         self._entries: list[Entry] = []
         self._is_complete = True
-        self._first_entries: dict[int, int] = {}  # by the id of the object
+        self._rebound_roots: list[str | None] = []  # the one that each entry is under, if any
+        self._first_entries: dict[tuple[str | None, int], int] = {}  # by that, and the object's id
         self._parents: list[tuple[int, Any]] = []  # the entries that may have children
         self._mentions_tried: dict[int, int] = {}  # how many, for each of those entries
+        self._class_names: dict[int, set[str | int]] = {}  # by the id of the class
+        self._expected: dict[str, dict[str, None]] = {}  # attributes, by the name of their class
 
     def add(self, parent: int, access: str, name: str, found: Any) -> None:
         """Add an entry for an object, and queue it to be expanded unless it has been met before."""
@@ -154,13 +179,19 @@ class _Builder:
             self._is_complete = False
             return
         entry = Entry(parent, access, name, describe(found))
+        rebound_root = self._rebound_root_of(entry)
         if entry.value.kind not in _PLAIN_KINDS:
-            entry.same_as = self._first_entries.get(id(found))
+            entry.same_as = self._first_entries.get((rebound_root, id(found)))
             if entry.same_as is None:
-                self._first_entries[id(found)] = len(self._entries)
+                self._first_entries[rebound_root, id(found)] = len(self._entries)
                 self._parents.append((len(self._entries), found))
                 entry.smallest_integers = _smallest_integers(found)
         self._entries.append(entry)
+        self._rebound_roots.append(rebound_root)
+
+    def expect_attribute(self, class_name: str, name: str) -> None:
+        """Give the class's instances an entry for an attribute that the code has yet to assign."""
+        self._expected.setdefault(class_name, {})[name] = None
 
     def finish(self) -> Values:
         # A function that is met late adds mentions, which the earlier objects may also have.
@@ -170,23 +201,87 @@ class _Builder:
             for position, owner in self._parents:  # the list grows meanwhile
                 if self._is_complete:
                     self._expand(position, owner)
+        for position, owner in self._parents:
+            if self._entries[position].value.kind == "object":
+                self._add_expected_attributes(position, owner)
         return Values(self._entries, self._is_complete)
+
+    def _rebound_root_of(self, entry: Entry) -> str | None:
+        if entry.value.kind in _CODE_KINDS:
+            return None
+        if entry.parent != raw.ROOT:
+            return self._rebound_roots[entry.parent]
+        return entry.name if entry.name in self._rebound else None
 
     def _mention(self, mentions: Iterable[str | int]) -> None:
         for mention in mentions:
-            if mention not in self._known_mentions:
-                self._known_mentions.add(mention)
-                self._mentions.append(mention)
+            self._mentions.setdefault(mention, len(self._mentions))
 
     def _expand(self, position: int, owner: Any) -> None:
         value = self._entries[position].value
         if position not in self._mentions_tried:
             for access, name in self._fixed_accesses(owner, value):
                 self._add_if_present(position, owner, access, name)
-        mentions = self._mentions[self._mentions_tried.get(position, 0) :]
+        tried = self._mentions_tried.get(position, 0)
         self._mentions_tried[position] = len(self._mentions)
-        for access, name in _mentioned_accesses(owner, value, mentions):
-            self._add_if_present(position, owner, access, name)
+        if value.kind == "dict":
+            for key in self._mentioned_since(tried, self._keys_of(owner)):
+                access = "key" if type(key) is str else "index"
+                self._add_if_present(position, owner, access, str(key))
+        for attribute_name in self._mentioned_since(tried, self._attribute_names(owner, value)):
+            if type(attribute_name) is str:
+                self._add_if_present(position, owner, "attribute", attribute_name)
+
+    def _mentioned_since(self, tried: int, names: set[str | int]) -> list[str | int]:
+        """Return those of these names that are not among the first `tried` mentions, in order."""
+        mentioned = filter(self._mentions.__contains__, names)
+        new = [name for name in mentioned if self._mentions[name] >= tried]
+        return sorted(new, key=self._mentions.__getitem__)
+
+    def _keys_of(self, mapping: dict[Any, Any]) -> set[str | int]:
+        """Return a dict's string and integer keys. For a large one, return only those mentioned.
+
+        To look up a mention would call the `__eq__` of any key of the job's with the same hash.
+        """
+        first = itertools.islice(dict.keys(mapping), _MAX_KEYS_SCANNED)
+        plain = {key for key in first if type(key) is str or type(key) is int}
+        if len(plain) < _MAX_KEYS_SCANNED:
+            return plain
+        return {mention for mention in self._mentions if dict.__contains__(mapping, mention)}
+
+    def _attribute_names(self, owner: Any, value: Value) -> set[str | int]:
+        if value.kind == "function" or value.package is None or _wrapper_attributes(owner):
+            return set()
+        if value.kind == "class":
+            return self._names_in_class(owner)
+        own = self._keys_of(_instance_dict(owner))
+        if value.kind == "module":
+            return own
+        # The class has the names of the instance's slots.
+        return own | self._names_in_class(type(owner)) | self._keys_of(_absl_flags(owner))
+
+    def _names_in_class(self, cls: type) -> set[str | int]:
+        if id(cls) not in self._class_names:
+            names = self._class_names[id(cls)] = set()
+            for base in _class_bases(cls) or ():
+                names.update(_class_dict(base))
+        return self._class_names[id(cls)]
+
+    def _add_expected_attributes(self, position: int, instance: Any) -> None:
+        names: dict[str, None] = {}
+        for base in _class_bases(type(instance)) or ():
+            names.update(self._expected.get(_class_name(base), {}))
+        for name in names:
+            if attribute(instance, name) is _MISSING and not _has_default_in_class(instance, name):
+                self.add(position, "attribute", name, _MISSING)
+
+    def _expect_attributes_of_method(self, function: FunctionType) -> None:
+        *outer_names, _ = function.__qualname__.split(".")
+        if outer_names:
+            pairs = bytecode.assigned_attributes(function.__code__, 0, _MAX_BYTECODE)
+            for variable, name in pairs:
+                if variable == "self":
+                    self.expect_attribute(outer_names[-1], name)
 
     def _add_if_present(self, position: int, owner: Any, access: str, name: str) -> None:
         found = _follow(owner, access, name)
@@ -200,43 +295,18 @@ class _Builder:
         if value.file is not None:
             mentions = mentions_in(owner.__code__)
             self._mention(mentions)
+            self._expect_attributes_of_method(owner)
             names = [name for name in mentions if type(name) is str]
             names += [*owner.__code__.co_freevars, *_defaults(owner)]
             return [("variable", name) for name in dict.fromkeys(names)]
         if _wrapper_attributes(owner):
             return [("attribute", name) for name in _wrapper_attributes(owner)]
         accesses = []
-        if value.kind not in ("function", "class", "module") and value.package is not None:
+        if value.kind not in _CODE_KINDS and value.package is not None:
             accesses.append(("class", ""))
         if value.kind in ("list", "tuple") and (value.length or 0) <= raw.MAX_ITEMS:
             accesses += [("index", str(position)) for position in range(value.length or 0)]
         return accesses
-
-
-def _mentioned_accesses(
-    owner: Any, value: Value, mentions: list[str | int]
-) -> Iterator[tuple[str, str]]:
-    """Yield the accesses of an object that may lead somewhere, among these names and keys."""
-    if value.kind == "dict":
-        for mention in mentions:
-            if dict.__contains__(owner, mention):
-                yield ("key" if type(mention) is str else "index", str(mention))
-    if value.kind == "function" or value.package is None or _wrapper_attributes(owner):
-        return
-    if value.kind == "class":
-        namespaces = [_class_dict(base) for base in _class_bases(owner) or ()]
-    elif value.kind == "module":
-        namespaces = [_instance_dict(owner)]
-    else:
-        # The class has the names of the instance's slots.
-        namespaces = [_class_dict(base) for base in _class_bases(type(owner)) or ()]
-        namespaces += [_instance_dict(owner), _absl_flags(owner)]
-    present: set[Any] = set()
-    for namespace in namespaces:
-        present.update(filter(namespace.__contains__, mentions))
-    for mention in mentions:
-        if mention in present and type(mention) is str:
-            yield "attribute", mention
 
 
 class ChangeReader:
@@ -276,8 +346,10 @@ class ChangeReader:
 def _may_change(entries: list[Entry], position: int) -> bool:
     """Return whether an entry is worth reading again at each sample."""
     entry = entries[position]
-    if entry.value.kind in _CONSTANT_KINDS:
+    if entry.value.kind in _CODE_KINDS or entry.value.kind == "object":
         return False
+    if entry.value.kind == "str":
+        return entry.parent == raw.ROOT  # it may be a loop's variable, and the key of a dict
     if entry.parent == raw.ROOT or entry.value.kind == "clock":
         return True
     return entries[entry.parent].value.package not in ("tensorflow", "numpy", "builtins")

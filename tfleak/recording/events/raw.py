@@ -176,7 +176,7 @@ class ChangedValue:
 class FrameValues(RawFact):
     """A table of one frame's variables. The frame runs a loop, or is a caller of one that does."""
 
-    id: int
+    id: int  # unique among processes, since a forked one refers to the tables of its parent
     values: Values
 
 

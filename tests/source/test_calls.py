@@ -86,3 +86,14 @@ def test_a_call_in_a_function_that_nothing_calls_is_not_reachable():
     file = SourceFile("job.py", text)
     assert calls.reachable_lines_calling(file, "collect", running=set()) == [4]
     assert calls.reachable_lines_calling(file, "collect", running={1}) == [2, 4]
+
+
+def test_an_annotated_assignment_gives_a_variable_a_value():
+    text = "ds: Dataset\nds: Dataset = None\nds: Dataset = load()\nother: ds = 1\ndel ds\n"
+    assert calls.lines_assigning(SourceFile("job.py", text), "ds", before=5) == [3]
+
+
+def test_a_part_of_a_longer_name_is_not_that_name():
+    file = SourceFile("job.py", "draw(heatmap, map_size)\ndata = (data\n    .map(parse))\n")
+    assert not calls.has_name_near(file, 1, "map")
+    assert calls.has_name_near(file, 2, "map")

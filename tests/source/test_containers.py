@@ -133,3 +133,23 @@ def test_whether_a_container_is_ever_read(text, is_read, is_joined):
 )
 def test_whether_an_array_owes_anything_to_its_last_value(text, expected):
     assert containers.is_made_afresh(SourceFile("job.py", text), "memory", "add") is expected
+
+
+@pytest.mark.parametrize(
+    ("statement", "expected"),
+    [
+        ('history["loss"].append(v)', True),
+        ("self.history['train']['loss'] += [v]", True),
+        ('history["loss"][step] = v', True),
+        ('history.setdefault("loss", []).append(v)', True),
+        ('history["train"].update(loss=v)', True),
+        ('history.append({"loss": v})', True),
+        ('history["val_loss"].append(v)', False),
+        ('history["acc"].append(loss)', False),
+        ('history["acc"].append(logs["loss"])', False),
+        ('history["acc"].append(score(loss=v))  # not the "loss"', False),
+    ],
+)
+def test_a_store_in_a_dicts_entry_must_have_that_very_key(statement, expected):
+    file = SourceFile("job.py", statement + "\n")
+    assert bool(containers.lines_storing_under(file, "history", "loss")) is expected

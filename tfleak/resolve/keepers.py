@@ -50,12 +50,13 @@ class _KeeperReader:
     def stores(self) -> list[Frame]:
         """Return the lines that add to the keeper. For a dict's entry they must name its key."""
         entry = re.search(r'\["(\w+)"\]$', self._keeper.reference.expression)
-        key = entry[1] if entry else ""
         stores = []
         for file in self._files:
-            for line in containers.find_uses(file, self._name).stores:
-                if key in file.text_of_line(line) and self._is_in_scope(file, line):
-                    stores.append(frame_at(file, line))
+            if entry:
+                lines = containers.lines_storing_under(file, self._name, key=entry[1])
+            else:
+                lines = containers.find_uses(file, self._name).stores
+            stores += [frame_at(file, line) for line in lines if self._is_in_scope(file, line)]
         return stores[:_MAX_STORES]
 
     def use(self) -> str | None:

@@ -130,18 +130,26 @@ def lines_assigning(file: SourceFile, name: str, before: int) -> list[int]:
                 blocks.append(statement)
     lines: list[int] = []
     for block in blocks:
-        for assignment in index.find_all(block, cst.Assign, skip=_DEFINITIONS):
-            is_none = index.last_name(assignment.value) == "None"
-            if file.last_line(assignment) < before and not is_none and _assigns(assignment, name):
+        assignments: list[cst.Assign | cst.AnnAssign]
+        assignments = list(index.find_all(block, (cst.Assign, cst.AnnAssign), skip=_DEFINITIONS))
+        for assignment in assignments:
+            if file.last_line(assignment) < before and _assigns(assignment, name):
                 lines += range(file.first_line(assignment), file.last_line(assignment) + 1)
     return lines
 
 
-def _assigns(assignment: cst.Assign, name: str) -> bool:
-    for target in assignment.targets:
-        parts: list[cst.CSTNode] = [target.target]
-        if isinstance(target.target, cst.Tuple | cst.List):
-            parts = [element.value for element in target.target.elements]
+def _assigns(assignment: cst.Assign | cst.AnnAssign, name: str) -> bool:
+    """Return whether a statement gives the variable a value other than None."""
+    if assignment.value is None or index.last_name(assignment.value) == "None":
+        return False
+    if isinstance(assignment, cst.AnnAssign):
+        targets = [assignment.target]
+    else:
+        targets = [target.target for target in assignment.targets]
+    for target in targets:
+        parts: list[cst.CSTNode] = [target]
+        if isinstance(target, cst.Tuple | cst.List):
+            parts = [element.value for element in target.elements]
         if any(isinstance(part, cst.Name) and part.value == name for part in parts):
             return True
     return False
@@ -159,4 +167,5 @@ def has_name_near(file: SourceFile, line: int, name: str) -> bool:
     if not statements:
         return False
     statement = statements[-1]
-    return name in "".join(file.lines[file.first_line(statement) - 1 : file.last_line(statement)])
+    text = "\n".join(file.lines[file.first_line(statement) - 1 : file.last_line(statement)])
+    return re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text) is not None

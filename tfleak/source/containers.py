@@ -52,6 +52,49 @@ def find_uses(file: SourceFile, name: str) -> Uses:
     return uses
 
 
+def lines_storing_under(file: SourceFile, name: str, key: str) -> list[int]:
+    """Return the lines that add to one entry of a container, and name that entry's key."""
+    lines = []
+    for node in walk_all(statements_mentioning(file, name)):
+        if adds_to(node, name) and key in _keys_stored_under(node, name):
+            lines.append(file.first_line(node))
+    return lines
+
+
+def _keys_stored_under(store: cst.CSTNode, name: str) -> set[str]:
+    """Return the literal keys of the entries that a store adds to.
+
+    That is "a" for `x["a"].append(y["b"])`, `x.setdefault("a", [])` and `x.update(a=b)`.
+    """
+    subscripts: list[cst.CSTNode | None] = []
+    for target in _targets_of_store(store):
+        while isinstance(target, cst.Subscript) and refers_to(target, name):
+            subscripts.append(index.subscript_index(target))
+            target = target.value
+    if isinstance(store, cst.Call) and called_name(store) == "setdefault":
+        subscripts += index.positional_arguments(store)[:1]
+    keys = _string_literals(subscripts)
+    if not keys or called_name(store) == "update":
+        # The keys are in what is stored, as in `x.append({"a": b})`.
+        keys |= _string_literals(element.key for element in find_all(store, cst.DictElement))
+        keys |= {arg.keyword.value for arg in find_all(store, cst.Arg) if arg.keyword}
+    return keys
+
+
+def _targets_of_store(store: cst.CSTNode) -> list[cst.CSTNode]:
+    """Return the `x[k]` of `x[k] = a`, `x[k] += a` or `x[k].append(a)`."""
+    if isinstance(store, cst.Assign):
+        return [target.target for target in store.targets]
+    if isinstance(store, cst.AugAssign):
+        return [store.target]
+    assert isinstance(store, cst.Call) and isinstance(store.func, cst.Attribute)
+    return [store.func.value]
+
+
+def _string_literals(nodes: Iterable[cst.CSTNode | None]) -> set[str]:
+    return {node.raw_value for node in nodes if isinstance(node, cst.SimpleString)}
+
+
 def can_see_local(file: SourceFile, line: int, name: str, function: str) -> bool:
     """Return whether `name` on this line can be the local variable of the named function.
 

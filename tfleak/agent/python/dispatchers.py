@@ -2,25 +2,43 @@
 
 from __future__ import annotations
 
+import functools
+import os
 import re
 from types import FrameType
 
 from tfleak.agent.ledger.handlers import Handlers
+from tfleak.agent.ledger.library import STANDARD_LIBRARY
 from tfleak.agent.python import frames
 from tfleak.recording.events.kinds import HandlerUnit
 
+# Each of these matches a module's name, and also the names of the modules inside it.
 _SERVERS = re.compile(
-    r"/(http/server|socketserver|xmlrpc/server|bottle|grpc/(aio/)?_server|gevent/pywsgi)\.py"
-    r"|/(wsgiref|flask|werkzeug|django/core|falcon|starlette|fastapi|anyio|quart|sanic|litestar"
-    r"|gunicorn|uvicorn|hypercorn|daphne|granian|waitress|cheroot)/|/(aiohttp|tornado)/web"
+    r"(http\.server|socketserver|xmlrpc\.server|bottle|grpc\.(aio\.)?_server|gevent\.pywsgi"
+    r"|wsgiref|flask|werkzeug|django\.core|falcon|starlette|fastapi|anyio|quart|sanic|litestar"
+    r"|gunicorn|uvicorn|hypercorn|daphne|granian|waitress|cheroot|(aiohttp|tornado)\.web\w*)\b"
 )
 _WORKERS = re.compile(
-    r"/(threading|sched|multiprocessing/pool)\.py"
-    r"|/(asyncio|uvloop|concurrent/futures|celery|gevent|eventlet|trio|twisted)/"
+    r"(threading|sched|multiprocessing\.pool"
+    r"|asyncio|uvloop|concurrent\.futures|celery|gevent|eventlet|trio|twisted)\b"
 )
 _QUEUES = re.compile(
-    r"/(queue|multiprocessing/queues|futures/thread|asyncio/runners|selectors|socket)\.py"
+    r"((gevent\.|eventlet\.(green\.)?)?(queue|selectors|socket)|zmq\.sugar\.socket"
+    r"|multiprocessing\.queues|concurrent\.futures\.thread|asyncio\.runners)\b"
 )
+# The ledger keeps only the end of a caller's path, so the standard library is known by the last
+# part of its folder, such as "python3.12".
+_STANDARD_FOLDER = re.escape(os.path.basename(os.path.dirname(STANDARD_LIBRARY)))
+_LIBRARY_FILE = re.compile(
+    rf"(?:.*/)?(?:site-packages|dist-packages|{_STANDARD_FOLDER})/(?:[^/]+\.egg/)?(.+)\.py"
+)
+
+
+@functools.lru_cache(maxsize=4096)
+def _library_module(path: str) -> str:
+    """Return the dotted name of an installed or standard module, or "" for any other file."""
+    found = _LIBRARY_FILE.fullmatch(path)
+    return found[1].replace("/", ".") if found else ""
 
 
 def unit_of(callers: str) -> HandlerUnit:
@@ -28,9 +46,10 @@ def unit_of(callers: str) -> HandlerUnit:
 
     This affects only the word. Calls are counted alike, whatever library makes them.
     """
-    if _SERVERS.search(callers):
+    modules = [_library_module(path) for path in callers.split("\n")]
+    if any(map(_SERVERS.match, modules)):
         return "request"
-    if _WORKERS.search(callers):
+    if any(map(_WORKERS.match, modules)):
         return "task"
     return "call"
 
@@ -40,8 +59,8 @@ def has_requests(handlers: Handlers) -> bool:
     return any(unit_of(handlers.callers_of(number)) == "request" for number in handlers.read())
 
 
-def is_server(frame: FrameType) -> bool:
-    return bool(_SERVERS.search(frame.f_code.co_filename))
+def is_server_frame(frame: FrameType) -> bool:
+    return bool(_SERVERS.match(_library_module(frame.f_code.co_filename)))
 
 
 def awaits_work(innermost: FrameType) -> bool:
@@ -50,6 +69,6 @@ def awaits_work(innermost: FrameType) -> bool:
     for frame in frames.outward(innermost):
         if frame is users_frame:
             break
-        if is_server(frame) or _QUEUES.search(frame.f_code.co_filename):
+        if is_server_frame(frame) or _QUEUES.match(_library_module(frame.f_code.co_filename)):
             return True
     return False

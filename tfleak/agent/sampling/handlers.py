@@ -71,7 +71,9 @@ class HandlerWatcher:
     def read(self, sample: Sample, innermost: FrameType | None) -> list[Event]:
         """Fill in the sample's count of calls, and return the events of what has changed."""
         events: list[Event] = []
-        if not self._is_listening and any(map(dispatchers.is_server, frames.outward(innermost))):
+        if not self._is_listening and any(
+            map(dispatchers.is_server_frame, frames.outward(innermost))
+        ):
             self._is_listening = True
             events.append(Listening())
         for number, reading in self._read().items():

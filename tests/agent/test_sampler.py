@@ -11,7 +11,7 @@ COST, STEP = 0.005, 0.02
 
 def sampler_of(monkeypatch, **probes):
     monkeypatch.setattr(module.threads, "TimerThread", Mock())
-    probes = Mock(is_flat=lambda _: False, handlers=Mock(requests=0), **probes)
+    probes = Mock(check_flatness=lambda _: False, handlers=Mock(requests=0), **probes)
     settings = Mock(max_steps=None, max_rounds=None, in_block=False)
     return module.Sampler(Mock(status=Mock(at_step_limit=False)), probes, settings, None)
 

@@ -115,7 +115,7 @@ def test_these_are_no_limits(text):
 )
 def test_whether_a_container_is_ever_read(text, is_read, is_joined):
     found = containers.find_uses(SourceFile("job.py", text), "memory")
-    assert (bool(found.reads), bool(found.joins)) == (is_read, is_joined)
+    assert (bool(found.reads), bool(found.concatenations)) == (is_read, is_joined)
 
 
 @pytest.mark.parametrize(
@@ -132,7 +132,8 @@ def test_whether_a_container_is_ever_read(text, is_read, is_joined):
     ],
 )
 def test_whether_an_array_owes_anything_to_its_last_value(text, expected):
-    assert containers.is_made_afresh(SourceFile("job.py", text), "memory", "add") is expected
+    file = SourceFile("job.py", text)
+    assert containers.is_reassigned_independently(file, "memory", "add") is expected
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,7 @@ class Watch:
         self.sampler.finish()
 
     def forget_parent(self) -> None:
-        """Start afresh in a forked child."""
+        """Start again in a forked child."""
         self.pipelines.forget_parent()
         self.probes.forget_parent()
         self.sampler.forget_parent()

@@ -202,7 +202,7 @@ static bool should_move(struct block block, struct transfer transfer) {
     if (transfer.claiming) return !is_stage(block.holder);
     if (!transfer.shared) return true;
     bool passing_on = block.received || tensorflow.legacy;
-    return passing_on && block.holder == transfer.from && !transfer.from_keeps && !transfer.view;
+    return passing_on && block.holder == transfer.from && !transfer.from_cache && !transfer.view;
 }
 
 static void move_and_unlock(const void *address, uint64_t *entry, struct transfer transfer,

@@ -22,7 +22,7 @@ enum memory {
 /* This describes how a stage passes a block to the stage or line that asked for it. */
 struct transfer {
     int from, to;
-    bool from_keeps; /* a cache keeps whatever it hands out */
+    bool from_cache; /* a cache keeps whatever it hands out */
     bool shared;     /* something else refers to the block too */
     bool view;       /* the element is only a part of the block */
     bool claiming;   /* `to` is a source, which takes its data only from a line */

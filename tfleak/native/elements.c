@@ -140,8 +140,8 @@ static void walk_tensors(const struct tensor *begin, const struct tensor *end, b
     }
 }
 
-void element_deliver(const struct tensor_vector *element, int from, int to, bool from_keeps) {
-    struct walk walk = {.transfer = {from, to ? to : context_line(), .from_keeps = from_keeps}};
+void element_deliver(const struct tensor_vector *element, int from, int to, bool from_cache) {
+    struct walk walk = {.transfer = {from, to ? to : context_line(), .from_cache = from_cache}};
     walk_tensors(element->begin, element->end, false, 0, &walk);
     block_transfer_overhead(element->begin, capacity_bytes(element), walk.transfer);
     if (to == NO_HOLDER) {

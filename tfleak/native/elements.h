@@ -7,7 +7,7 @@
 
 /* Moves an element's blocks to the stage that asked for it. `to` is NO_HOLDER when the element
  * leaves the pipeline. */
-void element_deliver(const struct tensor_vector *element, int from, int to, bool from_keeps);
+void element_deliver(const struct tensor_vector *element, int from, int to, bool from_cache);
 /* Charges a source stage for the tensor that it slices. */
 void element_claim(const struct tensor *tensor, int holder);
 

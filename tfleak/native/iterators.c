@@ -18,7 +18,7 @@ struct iterator {
     _Atomic bool started;
     _Atomic bool counted; /* in its holder's `iterators` */
     _Atomic int64_t queued;
-    bool queues, keeps;
+    bool queues, is_cache;
     char kind[KIND_SIZE];
 };
 
@@ -66,7 +66,7 @@ static void parse_trace_name(struct iterator *iterator, const char *trace_name) 
     if (length >= KIND_SIZE) length = KIND_SIZE - 1;
     memcpy(iterator->kind, kind, length);
     iterator->kind[length] = '\0';
-    iterator->keeps = starts_with(kind, "MemoryCache");
+    iterator->is_cache = starts_with(kind, "MemoryCache");
     iterator->queues = starts_with(kind, "Shuffle") || starts_with(kind, "Prefetch") ||
                        starts_with(kind, "ParallelMap");
 
@@ -167,9 +167,9 @@ static struct iterator *adopt(void *self) {
     struct cxx_string name;
     CALL_RETURNING(tensorflow.iterator_trace_name, &name, self);
     uintptr_t id = number_after(name.text, ",id="),
-              consumer = number_after(name.text, ",parent_id=");
-    struct iterator *parent = (struct iterator *)(uintptr_t)table_get(&by_address, consumer);
-    struct iterator *iterator = id && (parent || !consumer) ? track(self, name.text) : NULL;
+              parent_id = number_after(name.text, ",parent_id=");
+    struct iterator *parent = (struct iterator *)(uintptr_t)table_get(&by_address, parent_id);
+    struct iterator *iterator = id && (parent || !parent_id) ? track(self, name.text) : NULL;
     cxx_string_destroy(&name);
     if (!iterator) return NULL;
     set_parent(iterator, parent);
@@ -186,6 +186,7 @@ static int resolve_holder(struct iterator *iterator) {
     if (holder != UNRESOLVED) return holder;
     struct iterator *parent = iterator->parent;
     int neighbour = iterator->input;
+    /* A positive neighbour is the holder that feeds this one. A negated one is fed by it. */
     if (neighbour == NO_HOLDER && parent && parent->holder > NO_HOLDER) neighbour = -parent->holder;
     /* A cache is two nested iterators, and one stage. */
     bool is_inner = starts_with(iterator->kind, "MemoryCacheImpl");
@@ -207,7 +208,7 @@ static void deliver(struct iterator *iterator, const struct tensor_vector *eleme
     if (from == to) return;
     count_queued(iterator, from, -1);
     count_queued(parent, to, +1);
-    element_deliver(element, from, to, iterator->keeps);
+    element_deliver(element, from, to, iterator->is_cache);
 }
 
 /* This is the only moment at which a source shows its data, wherever that came from. */
@@ -304,6 +305,7 @@ static int holder_of_prefix(const char *prefix, size_t length) {
     /* A cache is two nested iterators, and one stage. */
     bool inner = parent && starts_with(kind, "MemoryCache") &&
                  starts_with(holders[parent].kind, "MemoryCache");
+    /* The neighbour is negated to say that it is downstream. */
     holder = inner ? parent : holder_for_unnamed_stage(kind, -parent);
     holders[holder].only_stores = holder && stage_only_stores(kind);
     holder_changed(holder);
@@ -331,6 +333,7 @@ static int legacy_holder(void *iterator) {
 
 void *hook_legacy_get_next(struct result status, void *self, void *iterator_context,
                            struct tensor_vector *element, bool *end) {
+    /* `legacy_holder` stores the downstream holder negated. */
     int from = legacy_holder(self), to = -holders[from].neighbour;
     SCOPE_GUARD(struct context, before, context_enter(from), context_restore);
     bool is_inner = from == before.stage && !before.on_background_thread;

@@ -18,7 +18,7 @@ THREAD_LOCAL const void *allocation_site;
 
 /* A block's address selects one slot, and the block gets no stack if that is taken. So no lock
  * is needed. */
-static const void *_Atomic owners[STACK_SLOTS];
+static const void *_Atomic slot_blocks[STACK_SLOTS];
 static struct stack stacks[STACK_SLOTS];
 static _Atomic bool wanted_holders[MAX_HOLDERS], is_unsafe;
 static _Atomic int generation_now;
@@ -66,7 +66,7 @@ void stack_sample(const void *address, size_t size, int holder) {
     if (table_hash(address_hash(address) + size) % interval >= size) return;
     const void *empty = NULL;
     size_t slot = slot_of(address);
-    if (!atomic_compare_exchange_strong(&owners[slot], &empty, BEING_WRITTEN)) return;
+    if (!atomic_compare_exchange_strong(&slot_blocks[slot], &empty, BEING_WRITTEN)) return;
     int saved_errno = errno;
     int64_t began = nanoseconds();
     struct stack *stack = &stacks[slot];
@@ -76,12 +76,12 @@ void stack_sample(const void *address, size_t size, int holder) {
     unwinding = false;
     nanoseconds_spent += nanoseconds() - began;
     errno = saved_errno;
-    owners[slot] = address;
+    slot_blocks[slot] = address;
 }
 
 void stack_remove(const void *address) {
-    const void *_Atomic *owner = &owners[slot_of(address)];
-    if (*owner == address) atomic_compare_exchange_strong(owner, &address, NULL);
+    const void *_Atomic *slot_block = &slot_blocks[slot_of(address)];
+    if (*slot_block == address) atomic_compare_exchange_strong(slot_block, &address, NULL);
 }
 
 static void clear_wanted(void) {
@@ -91,7 +91,7 @@ static void clear_wanted(void) {
 
 void stacks_reset(void) {
     clear_wanted();
-    for (int slot = 0; slot < STACK_SLOTS && stacks_in_use; slot++) owners[slot] = NULL;
+    for (int slot = 0; slot < STACK_SLOTS && stacks_in_use; slot++) slot_blocks[slot] = NULL;
     stacks_in_use = false;
 }
 
@@ -125,14 +125,14 @@ void tfleak_set_stack_generation(int generation) { generation_now = generation; 
 int tfleak_read_stacks(int holder, int generation, struct stack *out) {
     int count = 0;
     for (int slot = 0; slot < STACK_SLOTS; slot++) {
-        const void *address = owners[slot];
+        const void *address = slot_blocks[slot];
         /* The slot is held while it is copied, so a free of its block would be missed. The check
          * of the holder below makes up for that. */
         if (!address || address == BEING_WRITTEN ||
-            !atomic_compare_exchange_strong(&owners[slot], &address, BEING_WRITTEN))
+            !atomic_compare_exchange_strong(&slot_blocks[slot], &address, BEING_WRITTEN))
             continue;
         out[count] = stacks[slot];
-        owners[slot] = address;
+        slot_blocks[slot] = address;
         if (block_holder(tfleak_block_at(address)) != out[count].holder)
             stack_remove(address);
         else if (out[count].holder == holder && out[count].generation <= generation)

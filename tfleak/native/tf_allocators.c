@@ -199,12 +199,12 @@ static void name_pool(struct pool *pool, void *allocator, bool is_async) {
 
 static struct pool *find_or_add_pool(void *allocator, bool is_async) {
     for (struct pool *pool = pools; pool < pools + MAX_POOLS; pool++) {
-        void *owner = pool->allocator;
-        if (!owner && atomic_compare_exchange_strong(&pool->allocator, &owner, allocator)) {
+        void *occupant = pool->allocator;
+        if (!occupant && atomic_compare_exchange_strong(&pool->allocator, &occupant, allocator)) {
             name_pool(pool, allocator, is_async);
             return pool;
         }
-        if (owner == allocator && !pool->destroyed) return pool;
+        if (occupant == allocator && !pool->destroyed) return pool;
     }
     return NULL;
 }

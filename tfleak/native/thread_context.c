@@ -68,10 +68,10 @@ struct context context_enter(int stage) {
     return before;
 }
 
-struct context context_after(struct context before, int consumer) {
+struct context context_after(struct context before, int downstream) {
     bool outermost = before.stage == NO_HOLDER || before.on_background_thread;
     if (!outermost || context.outer_frame) return before;
-    return (struct context){consumer, .on_background_thread = true};
+    return (struct context){downstream, .on_background_thread = true};
 }
 
 static int running_or_waiting_line(const void *frame) {

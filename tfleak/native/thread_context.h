@@ -19,10 +19,10 @@ extern THREAD_LOCAL struct context context;
 /* Makes this thread work for a stage. Returns the previous context, for the caller to restore. */
 struct context context_enter(int stage);
 static inline void context_restore(const struct context *before) { context = *before; }
-/* Returns the context to restore once an element has gone to `consumer`. A thread that was
- * working for no stage must be the consumer's own background thread, so what it does next is the
- * consumer's work. */
-struct context context_after(struct context before, int consumer);
+/* Returns the context to restore once an element has gone to the stage `downstream`. A thread
+ * that was working for no stage must be that stage's own background thread, so what it does next is
+ * that stage's work. */
+struct context context_after(struct context before, int downstream);
 
 /* Returns the holder to charge for what this thread allocates now. That is the user's line if
  * Python is running, or else the stage at work, or else the user's line that last went to wait

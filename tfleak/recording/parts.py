@@ -47,7 +47,7 @@ def list_streams(folder: str) -> dict[str, list[int]]:
 
 
 def read_lines(stem: str, numbers: list[int]) -> list[bytes]:
-    """Return the lines of the head and of those given parts that it does not already include.
+    """Return the head's lines, and then the lines of each given part not yet merged into it.
 
     Raise FileNotFoundError if a part has been merged into the head in the meantime.
     """

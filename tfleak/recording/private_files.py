@@ -63,7 +63,8 @@ def _ask_supervisor(server: str, path: str, flags: int) -> int:
         connection.connect("\0" + name)
         # Anyone can take the name once the supervisor has gone.
         credentials = connection.getsockopt(_socket.SOL_SOCKET, _socket.SO_PEERCRED, 12)
-        if struct.unpack("iII", credentials)[1] != int(user):
+        _, server_user, _ = struct.unpack("iII", credentials)  # pid, uid and gid
+        if server_user != int(user):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
         connection.send(os.fsencode(f"{password} {flags} {path}"), _socket.MSG_NOSIGNAL)
         answer, attached, _, _ = connection.recvmsg(
@@ -74,7 +75,9 @@ def _ask_supervisor(server: str, path: str, flags: int) -> int:
     if not attached:
         number = int(answer or errno.EACCES)
         raise OSError(number, os.strerror(number), path)
-    return int(struct.unpack("i", attached[0][2])[0])
+    _, _, payload = attached[0]
+    (received_descriptor,) = struct.unpack("i", payload)
+    return int(received_descriptor)
 
 
 class OwnFile:

@@ -19,6 +19,7 @@ from tfleak.recording.streams import Recording, Stream
 _EVENT_TYPES = {kind.__name__: kind for kind in (*Event.__args__, Snapshot)}  # type: ignore[attr-defined]
 _DECODING_ERRORS = (ValueError, TypeError, KeyError, AttributeError, RecursionError)
 _READ_ATTEMPTS = 3
+_MAX_MAGNITUDE = 1e30  # no measurement is this large, so such a number is damage
 _LINES_UP_TO_LAUNCH = 4  # it follows Opened, and Thinned if the stream has that
 
 
@@ -125,7 +126,7 @@ def _decode(fields: Any) -> Event | Snapshot | None:
 
 def _parse_finite_float(text: str) -> float:
     number = float(text)
-    if not abs(number) < 1e30:  # `>=` would let NaN through
+    if not abs(number) < _MAX_MAGNITUDE:  # `>=` would let NaN through
         raise ValueError(text)
     return number
 

@@ -96,7 +96,7 @@ def place_adopted_stages(stream: Stream, sources: Sources) -> None:
     If there is not exactly one, the stage stays at the lines that were running when it was adopted.
     """
     stages = {stage.id: stage for stage in stream.all(Stage)}
-    # For each stage, the calls that precede it in its statement, where its inputs are sought first.
+    # The calls that precede each stage in its statement. They are the likeliest to be its inputs.
     preceding: dict[int | None, _Candidate | None] = {}
     for adopted in stream.all(raw.AdoptedStage):
         stage = stages.get(adopted.stage)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from tfleak.recording.events import Container, Event, Frame, Keeper
+from tfleak.recording.events.kinds import KeeperUse
 from tfleak.recording.events.raw import KeeperFacts
 from tfleak.recording.streams import Stream
 from tfleak.resolve.call_sites import frame_at
@@ -30,7 +31,7 @@ def describe_keepers(stream: Stream, sources: Sources) -> None:
             reader = _KeeperReader(keeper, event, sources)
             if not event.is_inside:
                 keeper.stores = reader.stores()
-            keeper.use = reader.use()
+            keeper.use = reader.use(has_stores=bool(keeper.stores))
             container = reader.trimmed_container()
             if container:
                 events.append(container)
@@ -59,15 +60,16 @@ class _KeeperReader:
             stores += [frame_at(file, line) for line in lines if self._is_in_scope(file, line)]
         return stores[:_MAX_STORES]
 
-    def use(self) -> str | None:
+    def use(self, has_stores: bool) -> KeeperUse | None:
         """Return what the source does with the keeper, as a value of `Keeper.use`."""
-        if self._is_made_afresh():
+        if self._is_reassigned_independently():
             return "afresh"
-        if self._is_joined():
+        if self._is_concatenated():
             return "joined"
-        if self._facts.has_reusable_keys and (self._facts.is_lru_cache or self._is_looked_up()):
+        facts = self._facts
+        if facts.has_reusable_keys and (facts.is_lru_cache or self._is_tested_for_a_key()):
             return "cache"
-        if self._keeper.stores and not self._may_be_read():
+        if has_stores and not self._may_be_read():
             return "unread"
         return None
 
@@ -97,20 +99,20 @@ class _KeeperReader:
                     if most:
                         yield most, frame_at(file, trim.line)
 
-    def _is_made_afresh(self) -> bool:
+    def _is_reassigned_independently(self) -> bool:
         reference = self._keeper.reference
         is_variable = reference.expression == self._name
         if not (self._facts.is_array and is_variable and len(self._files) == 1):
             return False
-        return containers.is_made_afresh(self._files[0], self._name, reference.owner)
+        return containers.is_reassigned_independently(self._files[0], self._name, reference.owner)
 
-    def _is_joined(self) -> bool:
+    def _is_concatenated(self) -> bool:
         return any(
-            self._any_in_scope(file, containers.find_uses(file, self._name).joins)
+            self._any_in_scope(file, containers.find_uses(file, self._name).concatenations)
             for file in self._files
         )
 
-    def _is_looked_up(self) -> bool:
+    def _is_tested_for_a_key(self) -> bool:
         return any(
             self._any_in_scope(file, containers.find_uses(file, self._name).lookups)
             for file in self._files

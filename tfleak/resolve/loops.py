@@ -116,7 +116,7 @@ def seen_loops(stream: Stream, sources: Sources) -> dict[int, SeenLoop]:
         if node is not None:
             callers[0].line = file.first_line(node)
         table = tables.get(context.state.table, _EMPTY_TABLE).at(context.state.changes or [])
-        enclosing = seen.get(context.enclosing or 0)
+        enclosing = None if context.enclosing is None else seen.get(context.enclosing)
         seen[event.id] = SeenLoop(event, context, file, node, table, callers, enclosing)
     return seen
 
@@ -203,6 +203,8 @@ def _add_unseen_iterations(samples: list[Sample], seen: list[SeenLoop]) -> None:
 def _unseen_iterations(seen: list[SeenLoop], depth: int) -> int:
     for loop in seen:
         if loop.event.kind == "loop" and loop.depth == depth:
-            has_counter = loop.node is not None and counter_of(loop.node)[1]
-            return (loop.first_count().done or 0) if has_counter else 0
+            if loop.node is None:
+                return 0
+            _, counts_by_one = counter_of(loop.node)
+            return (loop.first_count().done or 0) if counts_by_one else 0
     return 0

@@ -81,10 +81,11 @@ class Expression:
 
     @property
     def key(self) -> str | None:
+        """The name by which a variable is matched: "step" for `self.step` or `state["step"]`."""
         return variable_key(self.node)
 
     @property
-    def owner(self) -> "Expression | None":
+    def base(self) -> "Expression | None":
         """The `a` of `a.b` or `a[b]`."""
         if isinstance(self.node, cst.Attribute | cst.Subscript):
             return self.part(self.node.value)
@@ -106,7 +107,7 @@ class Expression:
         """The `a` of `a.b(c)`."""
         callee = self.callee
         if callee and isinstance(callee.node, cst.Attribute):
-            return callee.owner
+            return callee.base
         return None
 
     @property

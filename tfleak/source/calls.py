@@ -68,7 +68,9 @@ def line_of_call(
     chain = next((chain for chain in chains if chain.is_lambda == is_in_lambda), chains[0])
     lines = chain.lines_of(name)
     lookups = sum(chain.first_line <= lookup <= chain.last_line for lookup in lookup_lines)
-    return lines[min(max(lookups, 1), len(lines)) - 1]
+    # The nth call is running after n lookups. With none seen, it is the first call.
+    call_number = max(lookups, 1)
+    return lines[call_number - 1] if call_number <= len(lines) else lines[-1]
 
 
 def _chain_of(file: SourceFile, node: cst.CSTNode) -> CallChain:

@@ -103,13 +103,13 @@ class _Effects:
         key = variable.key
         if variable is UNREADABLE or key in self.assigned or key in self.called:
             return True
-        owner = variable.owner
-        if owner is None:
+        base = variable.base
+        if base is None:
             return key in self.counters or key in self.possible_counters
         if isinstance(variable.node, cst.Subscript) and not _has_constant_index(variable):
             return True
         # Nearly every loop in a method calls another method, which says little of `self.debug`.
-        return owner.key != "self" and self.changes(owner)
+        return base.key != "self" and self.changes(base)
 
     def _add_assignments(self, statement: Statement, table: ValueTable) -> None:
         """Note the variables that a statement assigns, and which are counters or times."""

@@ -1,4 +1,4 @@
-"""Finds what the user's source does with a container: where it is added to, read and joined.
+"""Finds where the user's source uses a container: where it is added to, read and concatenated.
 
 A container is known by its last name alone, so `memory`, `self.memory` and `agent.memory["loss"]`
 all count as the container called "memory".
@@ -17,7 +17,7 @@ from tfleak.source.index import SourceFile, called_name, find_all, last_name
 _ADDING_METHODS = (
     "append", "appendleft", "extend", "add", "insert", "put", "setdefault", "update",
 )  # fmt: skip
-_JOINING_FUNCTIONS = (
+_CONCATENATING_FUNCTIONS = (
     "stack", "vstack", "hstack", "concatenate", "concat", "concat_tables", "array", "asarray",
     "DataFrame", "convert_to_tensor", "constant", "from_tensor_slices",
 )  # fmt: skip
@@ -29,7 +29,7 @@ class Uses:
 
     stores: list[int] = field(default_factory=list)
     reads: list[int] = field(default_factory=list)  # of its items, or of anything but its length
-    joins: list[int] = field(default_factory=list)  # these make one array or table of it
+    concatenations: list[int] = field(default_factory=list)  # into one array or table
     lookups: list[int] = field(default_factory=list)  # these ask whether it has a key
 
 
@@ -41,8 +41,8 @@ def find_uses(file: SourceFile, name: str) -> Uses:
     for node in walk_all(statements):
         if adds_to(node, name):
             uses.stores.append(file.first_line(node))
-        if _joins(node, name):
-            uses.joins.append(file.first_line(node))
+        if _concatenates(node, name):
+            uses.concatenations.append(file.first_line(node))
         if _looks_up_key(file, node, name):
             uses.lookups.append(file.first_line(node))
     unread_results = _unread_results(file, name)
@@ -159,8 +159,8 @@ def adds_to(node: cst.CSTNode, name: str) -> bool:
     return is_by_key or mentions(node.value, name)
 
 
-def _joins(node: cst.CSTNode, name: str) -> bool:
-    if not isinstance(node, cst.Call) or called_name(node) not in _JOINING_FUNCTIONS:
+def _concatenates(node: cst.CSTNode, name: str) -> bool:
+    if not isinstance(node, cst.Call) or called_name(node) not in _CONCATENATING_FUNCTIONS:
         return False
     arguments = index.positional_arguments(node)
     return bool(arguments) and refers_to(arguments[0], name)
@@ -261,7 +261,7 @@ def _is_result_read(file: SourceFile, function: str, returned: set[cst.CSTNode])
 
 
 @functools.lru_cache(maxsize=256)
-def is_made_afresh(file: SourceFile, name: str, function: str | None) -> bool:
+def is_reassigned_independently(file: SourceFile, name: str, function: str | None) -> bool:
     """Return whether a variable's new value owes nothing to its last, nor to anything that grows.
 
     `function` is the name of the function that has the variable.

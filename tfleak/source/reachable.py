@@ -260,11 +260,11 @@ class StatementReader:
         if not isinstance(target, JobObject) or target.kind == "class":
             return callee, None
         if target.kind == "function":
-            return callee, callee.owner if self._is_method_lookup(callee) else None
+            return callee, callee.base if self._is_method_lookup(callee) else None
         if target.value.name == "method":
             return callee.attribute("__func__"), callee.attribute("__self__")
         if target.value.name == "classmethod":
-            return callee.attribute("__func__"), callee.owner
+            return callee.attribute("__func__"), callee.base
         if target.value.name == "staticmethod":
             return callee.attribute("__func__"), None
         return callee.attribute("__call__"), callee

@@ -36,7 +36,7 @@ class _Device:
 
 
 class Gpus:
-    """Reads NVML on a background thread, so that a slow driver holds up nothing.
+    """Reads NVML on a background thread, and waits at most `_MAX_WAIT_SECONDS` for a reading.
 
     Without persistence mode, NVML takes 1 to 3 seconds for each card to start. It is started by the
     first call of `sample`, when the job already runs, and the devices are reported later.
@@ -112,7 +112,10 @@ class Gpus:
         self._devices.append(_Device(gpu, handle, first_used=used))
 
     def _describe_devices(self, pids: Collection[int]) -> list[Gpu | NoGpu]:
-        """Return the devices, with their first readings if the job can have had no part in them."""
+        """Return the devices. Set `used_at_start` only if no process of the job may use CUDA yet.
+
+        Otherwise a device's first reading could include the job's own memory.
+        """
         if not self._devices:
             return [NoGpu(self._problem)]
         if not any(_may_use_cuda(pid) for pid in pids):

@@ -82,7 +82,7 @@ class SafeMoment:
             if has_begun_steps or self._first_check_at is None:
                 self._first_check_at = time
 
-    def has_come(self, status: Status, time: float, timeouts: Timeouts) -> bool:
+    def poll_for_stop(self, status: Status, time: float, timeouts: Timeouts) -> bool:
         """Return whether to stop the job now. Call it at every poll, as it renews the request."""
         self._check_files(status, time)
         waited = time - self._begin_waiting(time)
@@ -121,7 +121,7 @@ class SafeMoment:
         self._steps_at_check = status.steps
 
     def _begin_waiting(self, time: float) -> float:
-        """Start the wait unless it has started, and return when it did."""
+        """Return the time at which the wait began. The first call begins it."""
         if self._waiting_since is None:
             self._waiting_since = self._last_save_at = time
             # Logs are chosen only in the first wait. A file opened in answer to SIGTERM is no log.
@@ -131,7 +131,7 @@ class SafeMoment:
         return self._waiting_since
 
     def _note_save(self, time: float, waited: float) -> bool:
-        """Return whether a save is in progress, and tell the user if it keeps them waiting."""
+        """Return whether a save is in progress, and tell the user if the save delays the stop."""
         path = self._saves.in_progress(time)
         if not path:
             return False
@@ -253,7 +253,7 @@ def wait_then_kill(
             break
         if now() < deadline:
             moment.prepare(status, now())
-        elif moment.has_come(status, now(), timeouts.after_sigterm()):
+        elif moment.poll_for_stop(status, now(), timeouts.after_sigterm()):
             break
     for member in tree.members():
         with contextlib.suppress(psutil.Error):

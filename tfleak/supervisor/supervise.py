@@ -138,7 +138,7 @@ def _run_to_its_end(
                 continue
             timeouts = AT_A_DEADLINE if limit in ("seconds", "memory") else UNHURRIED
             cannot_wait = limit == "memory" or stopping.is_about_to_be_killed(status)
-            if cannot_wait or moment.has_come(status, now(), timeouts):
+            if cannot_wait or moment.poll_for_stop(status, now(), timeouts):
                 stopping.send_sigterm(watcher.tree, status.python_pids)
                 moment.release()
                 stopping.wait_then_kill(watcher.tree, poll, moment, timeouts)

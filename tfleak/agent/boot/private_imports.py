@@ -97,7 +97,7 @@ class PrivateImporter:
         return spec
 
     def _names_to_hide(self) -> "list[str]":
-        """Return the standard names in `sys.modules` under which the agent must import afresh."""
+        """Return the standard names in `sys.modules` of which the agent needs its own copies."""
         standard: set[str] = set()
         for folder in filter(os.path.isdir, self._folders):
             standard.update(entry.partition(".")[0] for entry in os.listdir(folder))

@@ -11,6 +11,8 @@ _SMALLEST_RISE = _FIRST_GROWTH // 32
 _MIN_RISES = 3  # fewer are a jump, and not growth
 # A size has settled once it has stayed within 1/50 of itself for this many samples.
 _SAMPLES_TO_SETTLE, _SETTLED_WITHIN = 4, 50
+# The first two times that a size settles, a gain of a tenth of it earns a survey.
+_EARLY_SETTLINGS, _EARLY_GAIN_DIVISOR = 2, 10
 # All surveys together may take this many seconds, and this share of the run.
 _FREE_SECONDS, _SHARE_OF_RUN = 1.5, 0.05
 
@@ -48,12 +50,16 @@ class _Level:
     def check_settled(self) -> bool:
         """Return True once for each clearly higher size at which the level comes to rest.
 
-        Surveys during the growth do not count, because a list has no name until it has been built.
+        Surveys during the growth do not count: in `data = [load(f) for f in files]`, no variable
+        refers to the list until it is complete.
         """
         if self._steady_samples != _SAMPLES_TO_SETTLE:
             return False
-        # What settles again and again is growing in stairs, and must double like any growth.
-        least_gain = self.size // 10 if self._times_settled < 2 else self.size // 2
+        if self._times_settled < _EARLY_SETTLINGS:
+            least_gain = self.size // _EARLY_GAIN_DIVISOR
+        else:
+            # What settles again and again is growing in stairs, and must double like any growth.
+            least_gain = self.size // 2
         if self.size - self._settled_size <= least_gain:
             return False
         self._settled_size = self.size
@@ -61,7 +67,10 @@ class _Level:
         return True
 
     def mark_surveyed(self) -> None:
-        # A survey for another line's sake may have come too early to say much about this one.
+        """Count further growth from the present size, unless the level has hardly grown yet.
+
+        A survey for another line's sake may have come too early to say much about this one.
+        """
         if self.size - self.start >= _FIRST_GROWTH // 2 and self.size > self._surveyed_size:
             self._surveyed_size, self._rises = self.size, 0
 

@@ -66,7 +66,7 @@ class Surveyor:
         self._tracing: _Tracing | None = None
         self.on_devices = 0  # the live bytes of all GPUs
         self.wanted_at_end = False  # if true, there is a last survey however little has grown
-        self.unkept: list[int] = []  # the growing accounts for which a survey found no keeper
+        self.growing_without_keeper: list[int] = []  # the ids of such accounts, largest first
 
     def events(self, sample: Sample) -> list[Event]:
         """Survey the heap if that is due. Call this at every sample."""
@@ -169,8 +169,8 @@ class Surveyor:
                     events.append(garbage)
 
         growing = self._accounts.accounts_at(self._schedule.growing())
-        unkept = self._bytes_without_keeper(events).keys() & growing
-        self.unkept = sorted(unkept, key=self._accounts.level, reverse=True)
+        unexplained = self._bytes_without_keeper(events).keys() & growing
+        self.growing_without_keeper = sorted(unexplained, key=self._accounts.level, reverse=True)
         return [*origins.new_lines, survey, *events]
 
     def _describe_keepers(

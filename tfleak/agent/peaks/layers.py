@@ -67,7 +67,7 @@ class Layers(Registry[Layer]):
         return next((layer for layer in reversed(self.living()) if layer.name == name), None)
 
     def _describe(self, layer: Any) -> Layer:
-        """Return the name and line of a new layer, or those of the library's layer that has it."""
+        """Return the name and line of a new layer, or of the library's layer that contains it."""
         place, is_waiting = None, False
         for frame in frames.outward(sys._getframe(1)):
             owner = method_self(frame)

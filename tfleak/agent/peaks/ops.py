@@ -71,7 +71,7 @@ class Ops(Registry[Graph]):
             callers[site] = users_place(frame) if frame else None
 
     def on_op_added(self, graph: Any, op: Any) -> None:
-        origins = self._record_for(graph).origins
+        origins = self._get_or_add_record(graph).origins
         if len(origins) >= _MAX_OPS or op.type in _OPS_THAT_ALLOCATE_NOTHING:
             return
         origin = self._current_origin()
@@ -90,7 +90,7 @@ class Ops(Registry[Graph]):
         graphs = self.living() + self.dead()
         return _recent_with_inner([graph for graph in graphs if graph.may_be_run_from(caller)])
 
-    def _record_for(self, graph: Any) -> Graph:
+    def _get_or_add_record(self, graph: Any) -> Graph:
         record = self.get(graph)
         if record is not None:
             return record

@@ -109,12 +109,15 @@ class MarkedFunctions:
         code = getattr(function_of(member), "__code__", None)
         if code is None or id(code) in self.purposes:
             return
-        # In a layer's frame, the ledger also reads `self`.
-        slot = variables.offset_in_frame(code, "self") if purpose == peaks.LAYER else (0, False)
-        if slot:
-            self.purposes[id(code)] = purpose
-            _marked_code[id(code)] = code
-            self._native.mark(code, purpose, *slot)
+        self_offset, self_is_cell = 0, False
+        if purpose == peaks.LAYER:  # only in a layer's frame does the ledger read `self`
+            slot = variables.offset_in_frame(code, "self")
+            if slot is None:
+                return
+            self_offset, self_is_cell = slot
+        self.purposes[id(code)] = purpose
+        _marked_code[id(code)] = code
+        self._native.mark(code, purpose, self_offset, self_is_cell)
 
 
 def method_self(frame: FrameType) -> Any:

@@ -35,7 +35,7 @@ class CallPath:
         self._outside: list[_OwnedFrame] = []  # the user's and other libraries' frames after that
         has_left_tensorflow = False
         for frame in frames.outward(start):
-            owner = frames.true_owner(frame)
+            owner = frames.original_owner(frame)
             if owner == frames.TENSORFLOW:
                 if not has_left_tensorflow:
                     self._inside.append(frame)
@@ -109,7 +109,8 @@ class CallPath:
             return None
         in_library = self._outside[: owners.index(frames.USER)]
         for candidate in reversed(in_library):
-            if not _DECORATORS.fullmatch(frames.origin(candidate.frame)[2]):
+            _, _, function = frames.origin(candidate.frame)
+            if not _DECORATORS.fullmatch(function):
                 return candidate
         return in_library[-1]
 
@@ -139,7 +140,8 @@ def lookup_lines(frame: FrameType, name: str) -> list[int]:
     table = bytecode.LineTable(code)
     lines = [table.line_at(offset) for offset in offsets]
     if frames.owner(frame) == frames.GENERATED:  # AutoGraph writes each statement on one line
-        return [frames.origin(frame)[1] for line in lines if line == frame.f_lineno]
+        _, original_line, _ = frames.origin(frame)
+        return [original_line for line in lines if line == frame.f_lineno]
     return lines
 
 
@@ -159,7 +161,7 @@ def plain_name(name: str) -> str:
 
 
 def _called_name(frame: FrameType) -> str:
-    name = frames.origin(frame)[2]
+    _, _, name = frames.origin(frame)
     if name == "__init__":
         name = type(variables.read(frame, "self")).__name__
     return plain_name(name)

@@ -70,7 +70,7 @@ class _Cycle:
 
 
 class LoopFinder:
-    """Knows the loops of one code object. It does not keep the object, so each call is given it."""
+    """Knows the loops of one code object. Each method takes the code, so as not to keep it."""
 
     def __init__(self, code: CodeType) -> None:
         self._loops: dict[int, CodeLoop | None] = {}  # by the head of their cycle

@@ -212,10 +212,13 @@ def origin(frame: FrameType) -> tuple[str, int, str]:
     return code.co_filename, frame.f_lineno or code.co_firstlineno, code.co_name
 
 
-def true_owner(frame: FrameType) -> str:
+def original_owner(frame: FrameType) -> str:
     """Return `owner`, but for AutoGraph's output, the owner of the code that it came from."""
     found = owner(frame)
-    return _owner(origin(frame)[0]) if found == GENERATED else found
+    if found != GENERATED:
+        return found
+    original_file, _, _ = origin(frame)
+    return _owner(original_file)
 
 
 def refer_to(filename: str) -> str:

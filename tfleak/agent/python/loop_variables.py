@@ -87,7 +87,7 @@ def _leading_name(code: CodeType, instructions: list[Instruction]) -> tuple[str 
 
 
 def _stack_effect(instruction: Instruction) -> int:
-    """Return the change in the depth of the stack. For a jump, it is the one if it is taken."""
+    """Return the change in the depth of the stack. A jump is assumed to be taken."""
     opcode = dis.opmap[instruction.opname]
     argument = instruction.argument if opcode >= dis.HAVE_ARGUMENT else None
     if sys.version_info < (3, 8):

@@ -176,7 +176,7 @@ class LoopWatcher:
             return False
         paths = working_paths()
         if paths is None:
-            return code.is_while and self._has_process_grown(sample)
+            return code.is_while and self._check_process_growth(sample)
         # One call of a library may also go on allocating, so a loop's own line proves less.
         is_one_line = code.last_line <= code.first_line + 1
         is_short_call = frames.owner(innermost) in (frames.USER, frames.TENSORFLOW)
@@ -194,7 +194,8 @@ class LoopWatcher:
                 return True
         return False
 
-    def _has_process_grown(self, sample: Sample) -> bool:
+    def _check_process_growth(self, sample: Sample) -> bool:
+        """Return whether the process has grown past its high-water mark, and if so raise that."""
         anonymous = sample.anonymous or 0
         if anonymous - self._most_anonymous < _MIN_GROWTH:
             return False

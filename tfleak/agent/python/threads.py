@@ -33,8 +33,8 @@ _set_mask: Any = getattr(sys.modules.get("_signal"), "pthread_sigmask", lambda h
 _BLOCK = getattr(signal, "SIG_BLOCK", 0)  # Windows has no signal masks
 _UNBLOCK = getattr(signal, "SIG_UNBLOCK", 0)
 _SET = getattr(signal, "SIG_SETMASK", 0)
-# glibc keeps the signals from 32 up to SIGRTMIN for itself.
-_EVERY_SIGNAL = [n for n in range(1, signal.NSIG) if not 32 <= n < getattr(signal, "SIGRTMIN", 32)]
+_GLIBC_SIGNALS = range(32, getattr(signal, "SIGRTMIN", 32))  # glibc keeps these for itself
+_EVERY_SIGNAL = [number for number in range(1, signal.NSIG) if number not in _GLIBC_SIGNALS]
 _MAX_WAIT_SECONDS = 2.0
 _native_id = getattr(sys.modules["_thread"], "get_native_id", int)  # since Python 3.8
 

@@ -124,7 +124,7 @@ class Accounts:
         sample.line_detached = shared.detached or None
 
         readings = ledger.changed_holders()
-        self._working_accounts = [r.holder for r in readings if self._has_worked(r)]
+        self._working_accounts = [r.holder for r in readings if self._check_for_work(r)]
         changed = []
         for reading in readings:
             holding = self._update_host(ledger, reading)
@@ -203,7 +203,7 @@ class Accounts:
         places: set[Hashable] = set()
         for account_id, path in self._paths.items():
             holding = self._written.get(self._holder_of_account[account_id])
-            if holding and 2 * (holding.framework_bytes or 0) > holding.bytes:
+            if holding and (holding.framework_bytes or 0) > holding.bytes / 2:
                 places.add(_innermost(path))
         return places
 
@@ -221,8 +221,11 @@ class Accounts:
         self.forked = True
         self._inherited = {holder: holding.bytes for holder, holding in self._written.items()}
 
-    def _has_worked(self, reading: Reading) -> bool:
-        """Return whether this is a line that has allocated much since the last sample."""
+    def _check_for_work(self, reading: Reading) -> bool:
+        """Return whether this is a line that has allocated much since the last sample.
+
+        Kept bytes count only once, because this remembers the level at which they counted.
+        """
         account_id = reading.holder
         if account_id <= OTHER_LINES:
             return False

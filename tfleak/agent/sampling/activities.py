@@ -155,6 +155,6 @@ def _split_stack(start: FrameType) -> tuple[list[tuple[str, int, str]], list[Fra
 def _line_behind_autograph(called: list[FrameType]) -> Frame | None:
     """Return the user's line from which AutoGraph generated one of these frames, if it did."""
     for frame in called:
-        if frames.true_owner(frame) == frames.USER:
+        if frames.original_owner(frame) == frames.USER:
             return frames.describe(*frames.origin(frame))
     return None

@@ -64,9 +64,9 @@ class Pauser:
         if request is None or request.is_withdrawn or status.is_paused:
             return
         # A server's steps are inside its requests, and it finishes those itself after SIGTERM.
-        is_server = requests_served > 0 and requests_served * _STEPS_PER_REQUEST >= steps
+        steps_in_requests = requests_served > 0 and requests_served * _STEPS_PER_REQUEST >= steps
         has_somewhere_to_pause = steps > 0 or self._has_seen_a_loop
-        status.needs_no_pause = is_server or not has_somewhere_to_pause
+        status.needs_no_pause = steps_in_requests or not has_somewhere_to_pause
         self._write_status()
         if status.needs_no_pause:
             return

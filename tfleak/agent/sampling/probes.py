@@ -33,7 +33,7 @@ _LARGE_LINE_GROWTH = 16 << 20
 
 
 class Probes:
-    """Owns the readers that contribute to a sample, and calls them in the right order."""
+    """Owns the readers that contribute to a sample. `measure` says where their order matters."""
 
     def __init__(self, journal: Journal, ledger: Ledger | None, min_retained: int) -> None:
         self._journal = journal
@@ -84,10 +84,12 @@ class Probes:
         self._flatness.sampled_anonymous = sample.anonymous or 0
 
         events: list[Event] = [sample]
+        # Reading the pools names the GPUs, and `accounts.read` needs those names.
         events += self._read_pools(sample) or ()  # a guarded call returns None if it fails
         self.surveyor.on_devices = self._devices.live_bytes
         holdings = self.accounts.read(sample)
         events += holdings
+        # The loops need `working_paths`, which `accounts.read` has just set.
         events += self.loops.read(sample, frame, self.accounts.working_paths)
         events += self.handlers.read(sample, frame)
         if self._read_peaks:
@@ -102,6 +104,7 @@ class Probes:
             self._configuration,
         ):
             events += watcher.events(sample)
+        # This comes last, since it looks for progress in the counts that were set above.
         events += self._stalls.events(sample, frame, self.loops.progress)
         self._journal.write(*events, *cleanups)
 
@@ -120,14 +123,15 @@ class Probes:
     def _record_native_stacks(self, sample: Sample, is_last: bool) -> None:
         """Record where native code allocates for the growing lines that have no Python keeper."""
         if self._stacks:
-            self._stacks.follow(self.surveyor.unkept)
-            self.surveyor.unkept = []
+            self._stacks.follow(self.surveyor.growing_without_keeper)
+            self.surveyor.growing_without_keeper = []
             self._journal.write(*self._stacks.events(sample, is_last))
 
-    def is_flat(self, is_warming_up: bool) -> bool:
-        """Return whether a sample can be skipped. This costs a small part of taking one.
+    def check_flatness(self, is_warming_up: bool) -> bool:
+        """Update the high-water marks, and return whether a sample can be skipped.
 
-        A job with worker processes never skips, because the workers are judged by its samples.
+        The check costs a small part of a sample. A job with worker processes never skips, because
+        the workers are judged by its samples.
         """
         has_workers = "process" in self.activities.kinds
         return self._flatness.check(is_warming_up) and not has_workers
@@ -145,7 +149,7 @@ class Probes:
             self._ledger.set_status_file(descriptor, SURGE_OFFSET)
 
     def forget_parent(self) -> None:
-        """Start afresh in a forked child."""
+        """Start again in a forked child."""
         self._stalls = Stalls(self.accounts, self.handlers)
         self._configuration = Configuration(self.counters.malloc)
         self.accounts.forget_parent()

@@ -25,7 +25,7 @@ _FIRST_TICK_IN_CHILD = 0.1
 _WAIT_FOR_OTHER_SAMPLE = 0.05
 
 # The interval grows towards this multiple of a sample's cost, up to a limit. That aims at 1% of the
-# job's time, but the samples that `RepetitionCounter.is_due` asks for are taken whatever they cost.
+# job's time, but the samples that `RepetitionCounter` asks for are taken whatever they cost.
 _INTERVAL_PER_COST = 100
 _MAX_INTERVAL_FOR_COST = 0.6
 
@@ -67,7 +67,7 @@ class RepetitionCounter:
     def end_repetition(self) -> None:
         self._sites.clear()
 
-    def is_due(self) -> bool:
+    def claim_sample(self) -> bool:
         """Return True once for each of the first 64 repetitions, and then ever more rarely.
 
         Sampling these gives a trend enough points, however fast the repetitions come.
@@ -103,7 +103,7 @@ class Sampler:
             probes.handlers.count_from_now()
 
     def forget_parent(self) -> None:
-        """Start afresh in a forked child. A child that exits or execs at once writes no stream."""
+        """Start again in a forked child. A child that exits or execs at once writes no stream."""
         self._pauser.close()
         self._reset()
         self._dumps_stacks = False  # the child may be about to change its descriptors
@@ -179,8 +179,8 @@ class Sampler:
         self._steps.count += 1
         if not self._last_due_at:
             self.start()
-        begins_epoch = self._epochs.is_due()
-        is_due = self._steps.is_due() or begins_epoch
+        begins_epoch = self._epochs.claim_sample()
+        is_due = self._steps.claim_sample() or begins_epoch
         if self._trials:
             self._trials.repetition(is_due, on_jobs_thread=True)
         time = now()
@@ -199,8 +199,8 @@ class Sampler:
             self._skipped_in_a_row >= _MAX_SKIPPED_IN_A_ROW
             or time - self._last_taken_at > _MAX_GAP_FROM_SKIPPING
         )
-        # `is_flat` comes first, because it must see every level to keep its high-water marks.
-        if not self._probes.is_flat(is_warming_up) or is_overdue or begins_epoch:
+        # `check_flatness` comes first, as it must see every level to keep its high-water marks.
+        if not self._probes.check_flatness(is_warming_up) or is_overdue or begins_epoch:
             return False
         self._last_due_at = time
         self._last_was_step = True
@@ -276,7 +276,8 @@ class Sampler:
         interval = max(self._interval / 2, _MIN_TIMER_INTERVAL)
         if self._in_block:
             share_of_age = (now() - self._began) / _TICKS_IN_A_SHORT_BLOCK
-            return min(interval, max(share_of_age, _MIN_TIMER_INTERVAL_IN_BLOCK))
+            interval_in_block = max(share_of_age, _MIN_TIMER_INTERVAL_IN_BLOCK)
+            return min(interval, interval_in_block)
         return interval
 
     def _tick(self) -> float | None:

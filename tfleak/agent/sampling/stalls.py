@@ -17,6 +17,7 @@ _MIN_STALL_SECONDS = 3.0
 _STALL_PER_LONGEST_GAP = 2
 _MAX_GAP_SECONDS = 60  # a longer gap counts as this
 _SECONDS_AFTER_TRACING = 1.0
+_WARM_UP_STEPS = 2  # the wait for these says nothing of the job's pace
 _MAX_THREADS = 12
 _MAX_FRAMES = 10
 _INNERMOST_FRAMES = 3  # beyond these, only the user's frames are recorded
@@ -47,8 +48,8 @@ class Stalls:
         one of that thread's loops advances.
         """
         # A loop that hangs is not helped by the calls that go on beside it.
-        is_server = sample.phase is None or (self._handlers.requests and not sample.epochs)
-        calls = sample.calls if is_server else None
+        calls_are_progress = sample.phase is None or (self._handlers.requests and not sample.epochs)
+        calls = sample.calls if calls_are_progress else None
         progress = (sample.steps, sample.rounds, sample.inner_rounds, sample.drawn, calls, loops)
         waited = sample.time - self._progress_at
         if progress != self._progress:
@@ -81,8 +82,7 @@ class Stalls:
         return [stalled]
 
     def _note_progress(self, sample: Sample, gap: float) -> None:
-        # The wait for the first steps says nothing of the job's pace.
-        self._longest_gap = max(self._longest_gap, gap) if sample.steps > 2 else 0
+        self._longest_gap = max(self._longest_gap, gap) if sample.steps > _WARM_UP_STEPS else 0
         usual_gap = min(self._longest_gap, _MAX_GAP_SECONDS)
         self._due_after = max(_MIN_STALL_SECONDS, _STALL_PER_LONGEST_GAP * usual_gap)
         self._progress_at = sample.time

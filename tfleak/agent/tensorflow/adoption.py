@@ -41,13 +41,14 @@ class AdoptingPipelines(Pipelines):
         super().__init__(journal, object_counter, accounts)
         self._adopted_count = 0
         self._nodes_by_name: dict[bytes, int] = {}
-        self._consumer: int | None = None  # the unplaced stage whose inputs are being adopted
+        # This is the id of the unplaced stage whose inputs are being adopted.
+        self._downstream_stage: int | None = None
 
     def adopt_named(self) -> None:
         """Adopt the datasets that already have names, so that the ledger knows them as they run."""
         for dataset, origin in list(dataset_origins.by_dataset.items()):
             if origin.name:
-                self._node_of(dataset)
+                self._get_or_adopt_node(dataset)
 
     def adopt_the_rest(self) -> None:
         """Search the heap for datasets, and adopt them.
@@ -62,16 +63,17 @@ class AdoptingPipelines(Pipelines):
         input_ids: set[int] = set()
         for dataset in built:
             input_ids.update(map(id, dataset._inputs()))
-        # Of two pipelines that are alike, the first is taken, so the likeliest come first.
+        # When two pipelines look the same, the one adopted first is taken to be the one that runs.
+        # So datasets with an iterator come first, and newer ones before older ones.
         candidates = [vars(iterator).get("_dataset") for iterator in reversed(iterators)]
         candidates += [dataset for dataset in reversed(built) if id(dataset) not in input_ids]
         for dataset in candidates:
             if dataset is not None:
-                self._node_of(dataset)
+                self._get_or_adopt_node(dataset)
 
-    def _node_of(self, dataset: Any) -> int | None:
+    def _get_or_adopt_node(self, dataset: Any) -> int | None:
         with self._lock:
-            return super()._node_of(dataset) or self._adopt(dataset)
+            return super()._get_or_adopt_node(dataset) or self._adopt(dataset)
 
     def _adopt(self, dataset: Any) -> int | None:
         """Give an older dataset a Node and return its id, or None if it cannot have one."""
@@ -92,22 +94,23 @@ class AdoptingPipelines(Pipelines):
 
     def _define(self, dataset: Any, op: str, origin: DatasetOrigin | None) -> int:
         """Write the Stage and Node of an older dataset and its inputs. Return the Node's id."""
-        consumer = self._consumer
+        downstream_stage = self._downstream_stage
         if origin:
             stage = replace(origin.stage, id=self._journal.new_id())
         else:
             stage = self._define_unplaced_stage(dataset)
-            self._consumer = stage.id
+            self._downstream_stage = stage.id
         state = NodeState(self._journal.new_id(), stage)
         if origin and origin.name:
             state.is_named = self._accounts.open(state.id, stage.id, origin.name)
             self._nodes_by_name[origin.name] = state.id
         node = self._describe(dataset, op, state, sys._getframe())  # this adopts the inputs
-        self._consumer = consumer
+        self._downstream_stage = downstream_stage
         node.outer = None
         node.size_argument = None
         if node.data_origin:
-            node.data_origin = "tensor"  # the block made no copy of the data
+            # The data was a tensor before the watch began, so the watched code did not copy it.
+            node.data_origin = "tensor"
         node.adopted = "known" if origin else "sought"
         self._adopted_count += 1
         self._journal.define(stage)
@@ -118,7 +121,7 @@ class AdoptingPipelines(Pipelines):
         """Return a Stage at the lines that are running, and record how to find its real line."""
         methods = list(_methods_behind(dataset))
         stage = Stage(self._journal.new_id(), Call(_running_lines(), UserText(methods[0])))
-        self._journal.define(AdoptedStage(stage.id, methods, self._consumer))
+        self._journal.define(AdoptedStage(stage.id, methods, self._downstream_stage))
         return stage
 
 
@@ -135,7 +138,7 @@ def _running_lines() -> list[Frame]:
 
 def _users_frames(thread: int) -> list[Frame]:
     stack = frames.outward(frames.innermost_of(thread))
-    users = [frame for frame in stack if frames.true_owner(frame) == frames.USER]
+    users = [frame for frame in stack if frames.original_owner(frame) == frames.USER]
     return [frames.describe(*frames.origin(frame)) for frame in users[:_MAX_FRAMES]]
 
 

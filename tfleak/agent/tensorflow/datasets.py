@@ -13,6 +13,7 @@ from typing import Any
 
 from tfleak.agent.python.calls import plain_name
 from tfleak.recording.events import Component
+from tfleak.recording.events.kinds import DataOrigin
 
 # Every version keeps a dataset's arguments under these names, with an underscore in front.
 _ARGUMENTS = (
@@ -84,7 +85,8 @@ def arguments_of(dataset: Any, op: str) -> dict[str, int | None]:
             arguments[name] = int(value) if isinstance(value, int) else None
     graph = _function_graph(dataset)
     if graph is not None:
-        arguments["is_random"] = _is_random(graph)
+        is_random = _draws_random_numbers(graph)
+        arguments["is_random"] = None if is_random is None else int(is_random)
     if op == "Cache":
         filename = constant(attributes.get("_filename"))
         arguments["to_file"] = None if filename is None else int(bool(filename))
@@ -109,8 +111,8 @@ def _function_graph(dataset: Any) -> Any:
     return None
 
 
-def _is_random(graph: Any) -> int | None:
-    """Return 1 if a function draws random numbers, which a later cache would freeze, or else 0.
+def _draws_random_numbers(graph: Any) -> bool | None:
+    """Return whether a function draws random numbers, which a later cache would freeze.
 
     Return None if it has other state or runs Python code, so that there is no telling.
     """
@@ -118,12 +120,12 @@ def _is_random(graph: Any) -> int | None:
     # A call or a branch is stateful if anything inside it is.
     stateful = {op.type for op in operations if getattr(op, "_is_stateful", True)}
     if any(_RANDOM_OP.search(name) for name in stateful):
-        return 1
+        return True
     # Keras's random layers give stateless ops a seed from a variable, which they then advance.
     if "AssignVariableOp" in stateful and any(_RANDOM_OP.search(op.type) for op in operations):
-        return 1
+        return True
     if all(_REPEATABLE_OP.search(name) for name in stateful):
-        return 0
+        return False
     return None
 
 
@@ -162,7 +164,7 @@ def gpu_of(tensors: list[Any]) -> str | None:
     return match[0] if match else None
 
 
-def origin_of(data: Any) -> str:
+def origin_of(data: Any) -> DataOrigin:
     """Return what kind of data the job gave to a source dataset, for `Node.data_origin`."""
     parts = _flatten(data)
     if any(hasattr(part, "__array_interface__") and not _is_tensor(part) for part in parts):

@@ -45,10 +45,11 @@ class Devices:
             self._fill_host_pools(ledger, sample, readings)
         events: list[Event] = []
         if not forked:
-            pools = self._pools_from_ledger(readings)
-            pools.update(self._pools_from_context(skip=_measured_devices(readings)))
-            events = self._events_for_changes(pools)
-        self._add_indexes(sample, readings)
+            pools = self._register_ledger_pools(readings)
+            pools.update(self._poll_context_pools(skip=_measured_devices(readings)))
+            events = self._record_changes(pools)
+        # This needs the host pools' sizes in the sample, and `_reserved` from `_record_changes`.
+        self._add_bookkeeping(sample, readings)
         return events
 
     @property
@@ -63,7 +64,7 @@ class Devices:
         # `reserved` and `in_use` are a pool's own figures. They are set only if the pool may be
         # older than the ledger.
         sample.pool_size = sum(max(pool.heap_bytes, pool.reserved) for pool in in_heap)
-        sample.pool_used = sum(pool.in_use or pool.live_bytes for pool in host)
+        sample.pool_used = sum(_used_bytes(pool) for pool in host)
         sample.pool_peak = sum(max(pool.peak_bytes, pool.in_use) for pool in host)
         pinned = [pool for pool in readings if not _is_in_heap(pool) and not pool.device]
         if pinned:
@@ -75,26 +76,32 @@ class Devices:
             self._anonymous_at_last_count = anonymous
         sample.pool_resident = self._resident
 
-    def _add_indexes(self, sample: Sample, readings: list[PoolReading]) -> None:
+    def _add_bookkeeping(self, sample: Sample, readings: list[PoolReading]) -> None:
         """Add the RAM in which TensorFlow's pools keep track of their chunks.
 
-        The index of a pool in RAM counts as a part of that pool. Those of the GPUs' pools and of
-        the pinned pool are given apart. The ledger measures them if it sees malloc, one sample
-        late. Otherwise they follow from the pools' sizes.
+        The bookkeeping of a pool in malloc's heap counts as a part of that pool. That of the GPUs'
+        pools and of the pinned pool also goes in `Sample.pool_index`. The ledger measures the total
+        if it sees malloc, one sample late. Otherwise it is estimated from the pools' sizes.
         """
-        measured = self._accounts.pool_bookkeeping
-        of_heap_pools = measured
+        measured_total = self._accounts.pool_bookkeeping
+        for_heap_pools = measured_total
         if not all(map(_is_in_heap, readings)):
-            of_heap_pools = min(measured, (sample.pool_size or 0) // POOL_BYTES_PER_INDEX_BYTE)
-        reserved = (sample.pinned_size or 0) + sum(self._reserved.values())
-        index = max(measured - of_heap_pools, reserved // POOL_BYTES_PER_INDEX_BYTE)
-        if of_heap_pools:
-            sample.pool_resident = (sample.pool_resident or 0) + of_heap_pools
-        if of_heap_pools or index:
-            sample.pool_size = (sample.pool_size or 0) + of_heap_pools + index
-        sample.pool_index = index or None
+            # The total covers other pools too, so the heap's get only what their size explains.
+            expected = (sample.pool_size or 0) // POOL_BYTES_PER_INDEX_BYTE
+            for_heap_pools = min(measured_total, expected)
 
-    def _pools_from_ledger(self, readings: list[PoolReading]) -> dict[str, Pool]:
+        other_pools_size = (sample.pinned_size or 0) + sum(self._reserved.values())
+        estimated_for_others = other_pools_size // POOL_BYTES_PER_INDEX_BYTE
+        for_other_pools = max(measured_total - for_heap_pools, estimated_for_others)
+
+        if for_heap_pools:
+            sample.pool_resident = (sample.pool_resident or 0) + for_heap_pools
+        if for_heap_pools or for_other_pools:
+            sample.pool_size = (sample.pool_size or 0) + for_heap_pools + for_other_pools
+        sample.pool_index = for_other_pools or None
+
+    def _register_ledger_pools(self, readings: list[PoolReading]) -> dict[str, Pool]:
+        """Return the GPU pools that the ledger measures, and tell the accounts each GPU's name."""
         pools: dict[str, Pool] = {}
         for reading in readings:
             if not reading.device:
@@ -106,7 +113,8 @@ class Devices:
             self._accounts.device_names[reading.device] = name
         return pools
 
-    def _events_for_changes(self, pools: dict[str, Pool]) -> list[Event]:
+    def _record_changes(self, pools: dict[str, Pool]) -> list[Event]:
+        """Remember each pool's figures, and return events for the new and the changed pools."""
         changed: list[Event] = []
         for name, pool in pools.items():
             if name not in self._written:
@@ -117,7 +125,7 @@ class Devices:
                 changed.append(pool)
         return changed
 
-    def _pools_from_context(self, skip: set[str]) -> dict[str, Pool]:
+    def _poll_context_pools(self, skip: set[str]) -> dict[str, Pool]:
         """Return the GPU pools that are not in `skip`, from TensorFlow's own statistics."""
         context = _started_context()
         names = " ".join(getattr(context, "_context_devices", None) or ())
@@ -143,8 +151,13 @@ def _is_in_heap(reading: PoolReading) -> bool:
     return bool(reading.heap_bytes) or b"cpu" in reading.name
 
 
+def _used_bytes(reading: PoolReading) -> int:
+    """Return the pool's own figure, or the ledger's count where that is 0, which means unknown."""
+    return reading.in_use or reading.live_bytes
+
+
 def _pool_event(reading: PoolReading, name: str) -> Pool:
-    live = reading.in_use or reading.live_bytes
+    live = _used_bytes(reading)
     return Pool(
         name,
         live,

@@ -98,7 +98,7 @@ class Pipelines:
     def iterator_made(self, dataset: Any, iterator: Any, start: FrameType) -> None:
         """Count an iterator. `iterator` is any object that lives as long as its state does."""
         path = CallPath(start, "iter")
-        node = self._node_of(dataset)
+        node = self._get_or_adopt_node(dataset)
         with self._lock:
             key = (path.stage_key(), node)
             if key not in self._consumers:
@@ -115,7 +115,8 @@ class Pipelines:
         """Replace the lock in a forked child, since another thread may have held it."""
         self._lock = threads.ReentrantLock()
 
-    def _node_of(self, dataset: Any) -> int | None:
+    def _get_or_adopt_node(self, dataset: Any) -> int | None:
+        """Return the id of a dataset's Node. Only AdoptingPipelines adopts one that has none."""
         return self._object_counter.subject_of(dataset._variant_tensor)
 
     def _identify(self, dataset: Any, constructor: FrameType) -> NodeState | None:
@@ -137,7 +138,7 @@ class Pipelines:
 
     def _describe(self, dataset: Any, op: str, state: NodeState, constructor: FrameType) -> Node:
         """Return the Node for a dataset. `constructor` is the frame that is building it."""
-        inputs = [self._node_of(source) for source in dataset._inputs()]
+        inputs = [self._get_or_adopt_node(source) for source in dataset._inputs()]
         node = Node(
             id=state.id,
             stage=state.stage.id,

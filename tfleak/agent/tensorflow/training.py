@@ -113,7 +113,7 @@ class TapeWatcher:
         self._tapes = {key: tape for key, tape in tapes if self._is_in_use(tape)}
 
     def _is_in_use(self, tape: _Tape) -> bool:
-        """Return whether a tape is recording, or is in a pause like those it was resumed from."""
+        """Return whether a tape is recording, or is likely to be resumed, as it was before."""
         if tape.paused_at is None:
             return True
         if tape.longest_pause is None:

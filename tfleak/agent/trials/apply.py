@@ -126,7 +126,10 @@ def _is_at(frame: FrameType, name: str, position: CallPosition) -> bool:
         return False
     lookups = sum(lookup in lines for lookup in calls.lookup_lines(frame, name))
     # The statement's nth call of this name is running once the name has been looked up n times.
-    call_number = min(max(lookups, 1), len(position.is_chosen))
+    # No lookups are reported for the first call of a chain.
+    call_number = max(lookups, 1)
+    if call_number > len(position.is_chosen):  # as when a lookup is not followed by a call
+        return position.is_chosen[-1]
     return position.is_chosen[call_number - 1]
 
 

@@ -38,6 +38,16 @@ if TYPE_CHECKING:
         "global", "local", "closure", "default", "self", "library", "native", "garbage"
     ]
 
+    # What the source does with a keeper: never reads it, concatenates its items, reassigns it with
+    # a value that owes nothing to the last one, or uses it as a cache by index or name.
+    KeeperUse = Literal["unread", "joined", "afresh", "cache"]
+
+    # What a source dataset was given. "fed" is a placeholder of TensorFlow 1.
+    DataOrigin = Literal["array", "list", "tensor", "variable", "fed"]
+
+    # How an adopted dataset got its line: it was remembered, or inferred from the source.
+    AdoptionKind = Literal["known", "sought"]
+
     # "trimmed" is one that the job's code cuts back. "slots" is a list or array being filled in.
     ContainerKind = Literal["deque", "lru_cache", "queue", "trimmed", "slots"]
 
@@ -49,3 +59,4 @@ if TYPE_CHECKING:
 else:
     StreamRole = ActivityKind = ArgumentKind = KerasRunKind = PhaseKind = LoopKind = str
     WorkKind = HandlerUnit = ReferenceScope = ContainerKind = ValueKind = str
+    KeeperUse = DataOrigin = AdoptionKind = str

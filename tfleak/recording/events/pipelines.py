@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Dict, List, Optional
 
 from tfleak.recording.events.common import Call, UserText
+from tfleak.recording.events.kinds import AdoptionKind, DataOrigin
 
 # Values of a cardinality or a buffer size, as tf.data writes them.
 ENDLESS = AUTOTUNE = -1
@@ -53,11 +54,9 @@ class Node:
     graph_mode: bool = False  # built into a TF1 graph
     named: bool = False  # the ledger can recognize it
     size_argument: Optional[UserText] = None  # the caller's argument that set buffer_size
-    data_origin: Optional[str] = None  # of a source's data: array, list, tensor, variable or fed
+    data_origin: Optional[DataOrigin] = None  # of a source's data
     device: Optional[str] = None  # the GPU that has a source's data
-    # This is set if the dataset was built before the watch began: "known" if its line had been
-    # remembered, and "sought" if that had to be looked for in the source.
-    adopted: Optional[str] = None
+    adopted: Optional[AdoptionKind] = None  # set if the dataset was built before the watch began
 
 
 @dataclass

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Dict, List, Optional
 
 from tfleak.recording.events.common import Frame, UserText
-from tfleak.recording.events.kinds import ContainerKind, ReferenceScope
+from tfleak.recording.events.kinds import ContainerKind, KeeperUse, ReferenceScope
 
 XLA = r"DeviceCompiler|XlaCompilationCache|xla::"  # matches the names of XLA's functions
 
@@ -55,8 +55,7 @@ class Keeper:
     shown_bytes: int = 0  # the part of those that the views cover
     subjects: List[int] = field(default_factory=list)  # the Census subjects that it keeps things of
     stores: List[Frame] = field(default_factory=list)  # the lines that add to it
-    # What the source does with it: unread, joined, afresh (made anew), or cache (by index or name).
-    use: Optional[str] = None
+    use: Optional[KeeperUse] = None
     libraries: List[UserText] = field(default_factory=list)  # the libraries whose objects it keeps
 
 
@@ -82,7 +81,7 @@ class NativeFunction:
 
 @dataclass
 class NativeStacks:
-    """A sample of a line's surviving blocks. It replaces the one before it for that line."""
+    """A sample of a line's surviving blocks, which replaces that line's previous sample."""
 
     line: int
     blocks: int

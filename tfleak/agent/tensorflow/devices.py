@@ -153,7 +153,7 @@ def _is_in_heap(reading: PoolReading) -> bool:
 
 def _used_bytes(reading: PoolReading) -> int:
     """Return the pool's own figure, or the ledger's count where that is 0, which means unknown."""
-    return reading.in_use or reading.live_bytes
+    return int(reading.in_use or reading.live_bytes)
 
 
 def _pool_event(reading: PoolReading, name: str) -> Pool:

@@ -11,8 +11,9 @@ from madeup import GIB, Job, frame
 from support import MIB
 
 from tfleak.analysis import Analysis
-from tfleak.experiments.repro import check, elements
+from tfleak.experiments.repro import check, elements, pipelines
 from tfleak.experiments.repro.plan import plan
+from tfleak.experiments.repro.script import RecordedFinding
 from tfleak.experiments.repro.signature import OWN_CODE, Signature
 from tfleak.experiments.rerun import Rerun
 from tfleak.recording import events as e
@@ -81,6 +82,54 @@ def test_a_pipeline_has_the_recorded_stages_sizes_and_shapes():
         "dataset = dataset.prefetch(buffer_size=tf.data.AUTOTUNE)",
     ]
     assert (script.expected_bytes, script.resized) == (400 * MIB, None)
+
+
+def move_to_another_file(job, event_type):
+    """Put the call of the latest event of a type in other.py, at the same line number."""
+    call = [event for event in job.events if isinstance(event, event_type)][-1].call
+    call.frames = [dataclasses.replace(call.frames[0], file="/project/other.py")]
+
+
+def test_stages_at_one_line_number_in_two_files_are_told_apart():
+    job = Job(limit=256 * GIB)
+    other = job.stage("shuffle", "Shuffle", job.source(), line=11, kib=512, buffer_size=800)
+    move_to_another_file(job, e.Stage)
+    own = job.stage("shuffle", "Shuffle", job.source(), line=11, kib=256, buffer_size=1600)
+    job.consumer(other)
+    job.consumer(own, line=51)
+    for _ in range(20):
+        job.step(holding={other: 400, own: 400})
+    analysis = Analysis(job.recording())
+    shuffles = {"other.py": "shuffle(800)", "train.py": "shuffle(1600)"}
+    assert {finding.file for finding in analysis.report.findings} == set(shuffles)
+    for finding in analysis.report.findings:
+        draft = pipelines.one_stage(RecordedFinding(finding, analysis.evidence_for(finding), GIB))
+        assert shuffles[finding.file] in "\n".join(draft.body)
+
+
+def test_an_iterator_at_the_same_line_number_in_another_file_is_not_the_one_that_is_kept():
+    job = Job(limit=256 * GIB)
+    job.consumer(job.stage("batch", "Batch", job.source(), line=5, batch_size=7))
+    move_to_another_file(job, e.Consumer)
+    shuffle = job.stage("shuffle", "Shuffle", job.source(), line=11, buffer_size=160)
+    kept = job.consumer(shuffle)
+    for step in range(1, 31):
+        job.count(kept, step)
+        job.step(holding={shuffle: 10 * step}, iterators=step)
+    script = script_for(job)
+    assert script.finding.kind == "iterators-kept"
+    assert ".shuffle(" in script.text and ".batch(7)" not in script.text
+
+
+def test_only_a_graph_makes_copies_of_a_source():
+    job = Job()
+    source = job.stage("from_tensor_slices", "TensorSlice", node={"data_origin": "array"})
+    for _ in range(20):
+        job.step(holding={source: 400})
+    analysis = Analysis(job.recording())
+    usages = list(analysis.evidence_for(analysis.report.findings[0]).stages.values())
+    assert pipelines._explained_bytes(usages, graph_mode=False) == 400 * MIB
+    assert pipelines._explained_bytes(usages, graph_mode=True) == 5 * 400 * MIB
 
 
 def test_a_buffer_that_would_not_fit_is_scaled_down_and_says_so():

@@ -8,7 +8,11 @@ OMITTED = "..."
 # A PIN, or an account's or a phone's number, is more often typed as a value than written as code.
 DIGITS_IN_A_VALUE, DIGITS_IN_CODE = 5, 9
 
-_LONGEST, _MAX_ITEMS = 80, 8
+_MAX_LENGTH, _MAX_ITEMS = 80, 8
+_MAX_TRIVIAL_LENGTH = 2  # a text this short cannot identify anything
+_MAX_ROUND_DIGITS = 15  # a longer number is taken for an identifier, however round it is
+# A round number is a small one times a power of ten, as 125000 is, or of two, as 196608 is.
+_MAX_SIGNIFICANT_DIGITS, _MAX_ODD_FACTOR = 3, 100
 _QUANTITY = re.compile(r"[-+]?(\d*\.?\d+|\d+\.)(?:e[-+]?\d\d?)?(?:[kmgt]i?b?|b|m?s|h|%)?")
 _ITEM_SEPARATOR = re.compile(r", ?|=|(?<=\d)x(?=\d)")
 _WORD = r"(?:[a-z]{1,15}|[a-z]{1,5}\d\d?|\d\d?)"
@@ -25,10 +29,10 @@ def is_harmless(text: str) -> bool:
 
     Any text of up to two characters is harmless too.
     """
-    if len(text) <= 2:
+    if len(text) <= _MAX_TRIVIAL_LENGTH:
         return True
     items = _ITEM_SEPARATOR.split(text.lower().strip("()[]").removesuffix(","))
-    if len(text) > _LONGEST or len(items) > _MAX_ITEMS:
+    if len(text) > _MAX_LENGTH or len(items) > _MAX_ITEMS:
         return False
     return all(_is_harmless_item(item) for item in items)
 
@@ -38,12 +42,12 @@ def is_quantity(digits: str, max_digits: int = DIGITS_IN_A_VALUE) -> bool:
     digits = re.sub(r"^0\.0*|[._]", "", digits)
     if len(digits) <= max_digits:
         return True
-    if len(digits) > 15:
+    if len(digits) > _MAX_ROUND_DIGITS:
         return False
     number = int(digits)
     lowest_set_bit = number & -number
-    is_round_in_decimal = len(digits.rstrip("0")) <= 3
-    is_round_in_binary = number < 100 * lowest_set_bit
+    is_round_in_decimal = len(digits.rstrip("0")) <= _MAX_SIGNIFICANT_DIGITS
+    is_round_in_binary = number < _MAX_ODD_FACTOR * lowest_set_bit
     return is_round_in_decimal or is_round_in_binary
 
 

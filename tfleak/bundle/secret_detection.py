@@ -116,19 +116,19 @@ def _looks_secret(name: re.Match[str]) -> bool:
 
 
 def _whole_names(text: str, spans: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    """Widen each span to the names at its ends, and join the spans that then overlap."""
-    joined: list[tuple[int, int]] = []
+    """Widen each span to the names at its ends, and merge the spans that then overlap."""
+    merged: list[tuple[int, int]] = []
     for start, end in sorted(spans):
-        if joined and end <= joined[-1][1]:
+        if merged and end <= merged[-1][1]:
             continue
         while start > 0 and _is_in_a_name(text[start - 1]):
             start -= 1
         while end < len(text) and _is_in_a_name(text[end]):
             end += 1
-        if joined and start <= joined[-1][1]:
-            start = joined.pop()[0]
-        joined.append((start, end))
-    return joined
+        if merged and start <= merged[-1][1]:
+            start = merged.pop()[0]
+        merged.append((start, end))
+    return merged
 
 
 def _is_in_a_name(character: str) -> bool:

@@ -71,8 +71,8 @@ def _is_key(string: re.Match[str]) -> bool:
     line = string.string
     before = line[: string.start()][-80:]
     after = line[string.end() :]
-    owner = _SUBSCRIPTED.search(before)
-    is_subscript = owner and not keyword.iskeyword(owner[1]) and after.startswith("]")
+    base = _SUBSCRIPTED.search(before)
+    is_subscript = base and not keyword.iskeyword(base[1]) and after.startswith("]")
     is_in_a_dict = before.rstrip()[-1:] in ("", "{", ",") and re.match(r": *[^\s#]", after)
     return bool(is_subscript or is_in_a_dict) and harmless.is_name(string["text"])
 

@@ -40,7 +40,8 @@ class _StopCondition:
         self._max_seconds: float = _MAX_WATCH_SECONDS
         self._is_enough = False
 
-    def has_seen_enough(self, folder: Path, status: Status) -> bool:
+    def poll(self, folder: Path, status: Status) -> bool:
+        """Start an analysis if one is due, and return whether the job can be stopped."""
         is_analysing = self._thread is not None and self._thread.is_alive()
         if time.monotonic() >= self._next_analysis and not is_analysing:
             self._thread = threading.Thread(
@@ -93,6 +94,4 @@ def seconds_to_watch_for_pending_work(forecast: Forecast, seconds: float) -> flo
 def watch(command: Command, options: Options) -> tuple[Path, Outcome]:
     """Run the job until its forecast is settled. Return its folder and how it ended."""
     max_memory = round(_MEMORY_SHARE * MemoryLimit().free())
-    return record(
-        command, replace(options, max_memory=max_memory, is_enough=_StopCondition().has_seen_enough)
-    )
+    return record(command, replace(options, max_memory=max_memory, is_enough=_StopCondition().poll))

@@ -143,7 +143,9 @@ def _judge_saving(trial: Trial, target: Finding | None, before: Report, after: R
         at_stake = (before.run.peak_host_bytes or 0) // 2
 
     enough_to_confirm = _SHARE_TO_CONFIRM * at_stake
-    enough_to_help = max(_SHARE_TO_HELP * at_stake, min(compare.NOISE_BYTES, enough_to_confirm))
+    # A saving must stand out from the noise, unless a smaller one would already confirm the cause.
+    above_noise = min(compare.NOISE_BYTES, enough_to_confirm)
+    enough_to_help = max(_SHARE_TO_HELP * at_stake, above_noise)
     saving = compare.measure_saving(before, after, enough_to_confirm)
     trial.measure = saving.measure
     trial.before_bytes, trial.after_bytes = saving.before_bytes, saving.after_bytes

@@ -99,7 +99,9 @@ class BlockReport:
         """Analyse the recording when the report is first needed."""
         from tfleak.resolve import symbols
 
-        self._recording.streams[0].events += symbols.missing(self._recording)
+        # The analysis names native frames by these events, so they must be added first.
+        supervisor_stream = self._recording.streams[0]
+        supervisor_stream.events += symbols.missing(self._recording)
         report = Analysis(self._recording, self._policy).report
         run = replace(report.run, exit_code=None)
         if self._exception:
@@ -165,6 +167,7 @@ class Watching:
         finally:
             shutil.rmtree(self._folder, ignore_errors=True)
         [stream] = recording.streams
+        # `resolve` reads the files' sizes, and removes the raw facts that name the files.
         stream.events += data_files.missing(recording)
         resolve(recording)
         self._supervisor_stream.events.append(Ended(now(), "exited", 0))

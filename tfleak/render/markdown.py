@@ -17,6 +17,7 @@ def render_markdown(report: Report) -> str:
 
 
 def _render_unabridged(report: Report) -> str:
+    """Return the whole report as Markdown, with no limit on its length."""
     blocks = (
         heading(1, f"tfleak: {report.verdict}"),
         bold(report.headline),

@@ -14,6 +14,8 @@ from tfleak.report.words import duration, size
 
 _MAX_GPU_PLOTS = 4
 _MAX_TICKS = 6
+# From these steps on, the axis counts in thousands or millions, to keep its labels short.
+_MIN_STEP_IN_THOUSANDS, _MIN_STEP_IN_MILLIONS = 20_000, 5_000_000
 _MIN_STEPS_FOR_STEP_AXIS = 4
 _MAX_LIMIT_RATIO = 1.7  # drawing a limit further above the data than this would flatten the data
 # The width for the time before the first step, and after the last, as a fraction of all the steps.
@@ -325,9 +327,9 @@ def round_ticks(low: float, high: float) -> list[int]:
 
 
 def _step_ticks(steps: Sequence[int]) -> list[Mark]:
-    if steps[-1] >= 5_000_000:
+    if steps[-1] >= _MIN_STEP_IN_MILLIONS:
         scale, suffix = 1_000_000, "M"
-    elif steps[-1] >= 20_000:
+    elif steps[-1] >= _MIN_STEP_IN_THOUSANDS:
         scale, suffix = 1000, "k"
     else:
         scale, suffix = 1, ""

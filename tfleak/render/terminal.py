@@ -29,6 +29,7 @@ _VERDICT_COLOURS = {"leak": "red", "retained": "yellow", "allocator": "yellow", 
 _MAX_ITEMS = 3
 _MAX_STAGES = 4
 _MAX_RANKS = 6
+_MIN_SOURCE_COLUMNS = 13  # less of a source line than this is not worth showing
 
 
 def print_report(
@@ -144,6 +145,7 @@ def _screen_rows(report: Report, width: int, closing: Sequence[str]) -> Rows:
 
 
 def _join_sections(sections: Sequence[Rows]) -> Rows:
+    """Concatenate the sections, with a blank row between them."""
     joined: Rows = []
     for rows in sections:
         if joined and rows:
@@ -325,7 +327,7 @@ def _ram_holders(report: Report, width: int) -> Iterator[_Part]:
     for share in shares:
         rows += wrap(styled(f"{size(share.bytes):>8}  {share.name}"), width, hanging=10)
         room_for_source = width - rows[-1].cell_len - 3
-        if share.source and room_for_source > 12:
+        if share.source and room_for_source >= _MIN_SOURCE_COLUMNS:
             source = wording.truncate(share.source, room_for_source)
             rows[-1] += Text("   ") + styled(source, "cyan")
     yield _Priority.PEAK, rows

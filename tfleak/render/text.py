@@ -20,6 +20,7 @@ def render_text(report: Report) -> str:
 
 
 def _render_unabridged(report: Report) -> str:
+    """Return the whole report as the fields of an issue form, with no limit on its length."""
     short_fields = [f"{name}: {wording.printable(value)}" for name, value in _short_fields(report)]
     headline = _wrap(f"{report.verdict.upper()}: {report.headline}")
     sections = [
@@ -97,6 +98,7 @@ def _gpu_models(report: Report) -> str:
 
 
 def _code_blocks(report: Report) -> Iterator[str]:
+    """Yield the form's code field: a request for a script, and each finding's source line."""
     yield _wrap(
         "Paste your script here. If you cannot share it, `tfleak repro DIR` tries to write one"
         " that shows the same finding with none of your code or data."

@@ -15,6 +15,7 @@ CELL = re.compile(r"(^|\.(?i:ipynb), )cell \d+$")
 
 def size(count: float) -> str:
     """Format a number of bytes in at most three digits, such as "1.5 MiB" or "640 KiB"."""
+    # From 999.5 a number would round to four digits, and from 9.95 to "10.0".
     for unit in _UNITS:
         if abs(count) < 999.5 or unit == _UNITS[-1]:
             break

@@ -300,7 +300,8 @@ def _shared_bytes(sample: Sample, nearby: Sequence[TreeSample]) -> int:
     if shared is None:
         # An older agent did not tell shared pages from those of a file.
         files = [tree_sample.file_bytes for tree_sample in nearby if tree_sample.file_bytes]
-        shared = max(not_anonymous - max(files, default=not_anonymous), sample.pinned_size or 0)
+        file_bytes = max(files, default=not_anonymous)
+        shared = max(not_anonymous - file_bytes, sample.pinned_size or 0)
     return min(shared, not_anonymous)
 
 

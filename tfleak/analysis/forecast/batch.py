@@ -126,7 +126,9 @@ def _fit_parabola(points: Sequence[tuple[int, float]]) -> _Parabola:
     (x0, y0), (x2, y2) = points[0], points[-1]
     x1, y1 = max(points[1:-1], key=lambda point: min(point[0] - x0, x2 - point[0]))
     square = ((y2 - y1) / (x2 - x1) - (y1 - y0) / (x1 - x0)) / (x2 - x0)
-    square = min(max(square, 0), max(y2 - y0, 0) / (x2**2 - x0**2))
+    # With a larger factor than this, the linear one would have to be negative.
+    max_square = max(y2 - y0, 0) / (x2**2 - x0**2)
+    square = min(max(square, 0), max_square)
     linear = max((y2 - y0) / (x2 - x0) - square * (x0 + x2), 0)
     return _Parabola(y2 - linear * x2 - square * x2**2, linear, square)
 
@@ -185,7 +187,7 @@ def find_batch(process: Process) -> Batch | None:
         if batch:
             return batch
     for consumer in process.topology.consumers:
-        batch = _find_batch_stage(process, process.topology.nodes.get(consumer.node or 0))
+        batch = _find_batch_stage(process, process.topology.find_node(consumer.node))
         if batch:
             return batch
     return None

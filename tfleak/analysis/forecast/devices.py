@@ -68,7 +68,8 @@ def project_host(
         is_running = breakdown.space.process.timeline.times[-1] >= recent_since
         if breakdown is not main and is_running:
             processes.append(growth)
-    return Projection(peak, min(max(levels), peak), [*processes, *copied_from_gpus])
+    recent_peak = min(max(levels), peak)
+    return Projection(peak, recent_peak, [*processes, *copied_from_gpus])
 
 
 def project_gpu(
@@ -188,10 +189,11 @@ def _overhead_rates(
     """Return how fast memory grows beyond `rate`, which is that of the accounts."""
     # Free space also rises when a buffer drains, which adds nothing to the job's size.
     unexplained = max(fit_in_loop(breakdown.total, progress).rate - rate, 0)
+    low_slack, likely_slack = min(slack.low, unexplained), min(slack.rate, unexplained)
     # Temporaries take up free space while they last, so the two do not add.
     return Range(
-        max(min(slack.low, unexplained), step_peaks.low - rate),
-        max(min(slack.rate, unexplained), step_peaks.rate - rate),
+        max(low_slack, step_peaks.low - rate),
+        max(likely_slack, step_peaks.rate - rate),
         max(slack.high, step_peaks.high - rate),
     )
 

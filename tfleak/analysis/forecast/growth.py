@@ -303,7 +303,7 @@ class _GroupProjector:
         return None
 
     def _final_copies(self, growth: Contribution, progress: Progress) -> list[Contribution]:
-        """Project the copies that are made when the accumulated arrays are joined into one."""
+        """Project the copies that are made when the accumulated arrays are concatenated."""
         left = progress.left
         if left is None:
             return []

@@ -86,12 +86,13 @@ def _place_older_datasets(stream: Stream) -> None:
     stream.events = [
         event for event in stream.events if not (isinstance(event, Node) and event.id in unused)
     ]
+    # "sought" is recorded for a dataset whose line was inferred from the source.
     if any(how == "sought" for node_id, how in adopted.items() if node_id not in unused):
         stream.events.append(Note(_OLDER_DATASET))
 
 
 def _match_unnamed_holders(stream: Stream, topology: Topology, iterated: set[int]) -> set[int]:
-    """Link the holders that have no node to older datasets, and return the ids of those.
+    """Link the holders that have no node to older datasets, and return those datasets' ids.
 
     Where several datasets match, one that is known to be `iterated` is preferred.
     """

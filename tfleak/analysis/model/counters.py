@@ -69,7 +69,7 @@ class Counters:
         )
         self.handlers = _read_handlers(timeline)  # the finished calls, by handler id
         self._loops: dict[tuple[LoopCounter | None, int], LoopCounter] = {}
-        self._running = self._read_loops()
+        self._running = self._fill_loop_counters()
         self.all: list[Counter] = [
             self.epochs,
             self.steps,
@@ -126,9 +126,9 @@ class Counters:
     def _finished_epochs(self) -> Counter:
         return _total("epoch", (max(begun - 1, 0) for begun in self.epochs.series))
 
-    def _read_loops(self) -> list[list[LoopCounter]]:
+    def _fill_loop_counters(self) -> list[list[LoopCounter]]:
         """Fill in the loops' counters, and return the loops that were running at each sample."""
-        events = {loop.id: loop for loop in self.timeline.all(Loop)}
+        events: dict[int | None, Loop] = {loop.id: loop for loop in self.timeline.all(Loop)}
         running = []
         for index, sample in enumerate(self.timeline.samples):
             nest: list[LoopCounter] = []
@@ -137,7 +137,7 @@ class Counters:
             if not all(len(state) == 3 and state[0] in events for state in states):
                 continue  # the recording is damaged
             for loop_id, done, planned in states:
-                counter = self._loop_counter(events[loop_id or 0], nest[-1] if nest else None)
+                counter = self._loop_counter(events[loop_id], nest[-1] if nest else None)
                 if done is not None:
                     counter.counts[index] = done
                 if planned is not None:
@@ -176,7 +176,7 @@ def _read_handlers(timeline: Timeline) -> dict[int, Counter]:
     for handler in sorted(timeline.all(Handler), key=lambda handler: handler.id):
         if handler.id in changes:
             ended = timeline.to_series(changes[handler.id], lambda handled: handled.ended)
-            parent = counters.get(handler.within or 0)
+            parent = None if handler.within is None else counters.get(handler.within)
             counts = dict(enumerate(map(int, ended)))
             counters[handler.id] = Counter(handler.unit, counts, handler.frame, parent)
     return counters

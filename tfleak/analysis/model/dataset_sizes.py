@@ -342,12 +342,12 @@ class ByteEstimates:
         """Return how many copies of a node the interleaves around it keep open at once."""
         copies = 1
         seen = {node.id}
-        outer = self._topology.nodes.get(node.outer or 0)
+        outer = self._topology.outer(node)
         while outer and outer.id not in seen:
             if outer.op in INTERLEAVES:
                 copies *= max(outer.arguments.get("cycle_length") or 1, 1)
             seen.add(outer.id)
-            outer = self._topology.nodes.get(outer.outer or 0)
+            outer = self._topology.outer(outer)
         return copies
 
     def _mean_capacity(self, node: Node) -> float | None:

@@ -18,7 +18,7 @@ _LIBRARY_FILE = re.compile(r"^<(?!ipython|string|stdin)|-packages/|/lib/python3|
 
 @dataclass(frozen=True, kw_only=True)
 class LongCall:
-    """The job made no step before it ended, but it was at work, as when it traces or compiles."""
+    """The job ended with no step made, but was busy, for example with tracing or compiling."""
 
     seconds: float
     step: int

@@ -142,7 +142,8 @@ def find_phases(counters: Counters, policy: Policy) -> list[Phase]:
     step_label = labels[-1].label if labels else None
     phases = []
     for phase_id, indices in _samples_by_phase(counters):
-        phase = _build_phase(counters, indices, codes.get(phase_id or 0), step_label, policy)
+        code = None if phase_id is None else codes.get(phase_id)
+        phase = _build_phase(counters, indices, code, step_label, policy)
         if phase:
             phases.append(phase)
     return [

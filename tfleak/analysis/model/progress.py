@@ -200,7 +200,7 @@ class Progress:
 
 
 def find_progress(process: Process) -> Progress | None:
-    """Return how far the process is in the loop that it was last seen in, unless it has left it."""
+    """Return the process's progress in its last seen loop, or None if that loop has ended."""
     samples = process.timeline.samples
     last = next((sample for sample in reversed(samples) if sample.phase is not None), None)
     phases = process.phases
@@ -372,6 +372,8 @@ class _LoopNest:
 
 def dataset_of(process: Process, loop: Loop) -> Node | None:
     """Return the dataset that a loop iterates over, directly or through an iterator."""
+    if loop.dataset is None:
+        return None
     node_of = {consumer.id: consumer.node for consumer in process.topology.consumers}
-    node_id = node_of.get(loop.dataset or 0, loop.dataset)
-    return process.topology.nodes.get(node_id or 0)
+    node_id = node_of.get(loop.dataset, loop.dataset)
+    return process.topology.find_node(node_id)

@@ -396,7 +396,7 @@ def _call_path(first: StageUsage, topology: Topology, locations: LocationFormatt
     """Return the line at which a pipeline starts, and then the callers of that line."""
     call = first.stage.call
     path = [locations.line(frame) for frame in call.frames] or [call.name]
-    outer = topology.nodes.get(first.node.outer or 0)
+    outer = topology.outer(first.node)
     if outer and outer.stage != first.stage.id:
         around = topology.stages[outer.stage].call
         path[0] += f" inside {around.name} at {locations.of_call(around)}"

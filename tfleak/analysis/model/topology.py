@@ -36,12 +36,24 @@ class Topology:
         self.members: dict[int, list[Node]] = defaultdict(list)
         self._inner: dict[int | None, list[Node]] = defaultdict(list)
         for node in self.nodes.values():
-            self._index(node)
+            self._link(node)
         if self.named:
             for runtime in runtime_nodes:
                 self._match_by_neighbours(runtime)
         else:
             self._match_by_type(runtime_nodes)
+
+    def find_node(self, node_id: int | None) -> Node | None:
+        """Return the node with this id, or None if the id is missing or was not recorded."""
+        return None if node_id is None else self.nodes.get(node_id)
+
+    def outer(self, node: Node) -> Node | None:
+        """Return the node in whose function this one was built, such as an interleave."""
+        return self.find_node(node.outer)
+
+    def is_added_by_tensorflow(self, node: Node) -> bool:
+        """Return whether TensorFlow inserted the node when it optimised the pipeline."""
+        return self.stages[node.stage].added_by_tensorflow
 
     def inputs(self, node: Node) -> list[Node]:
         """Return the direct inputs of all of a node's variants."""
@@ -55,7 +67,7 @@ class Topology:
         ]
 
     def inner(self, node: Node) -> list[Node]:
-        """Return the nodes built in a node's function, in order. The last is what it returns."""
+        """Return the nodes built in a node's function, in order. The function returns the last."""
         return self._inner.get(node.id, [])
 
     def upstream(self, node: Node) -> Iterator[Node]:
@@ -66,7 +78,7 @@ class Topology:
         """Yield the node and all that it feeds, nearest first."""
 
         def fed_by(current: Node) -> list[Node]:
-            outer = self.nodes.get(current.outer or 0)
+            outer = self.outer(current)
             outputs = self.outputs[current.id]
             return [*outputs, outer] if outer else outputs
 
@@ -83,7 +95,8 @@ class Topology:
             seen.add(node.id)
             yield node
 
-    def _index(self, node: Node) -> None:
+    def _link(self, node: Node) -> None:
+        """Register a node with its stage, its outer node and its inputs."""
         self.members[node.stage].append(node)
         self._inner[node.outer].append(node)
         for source in self.inputs(node):
@@ -104,8 +117,8 @@ class Topology:
         It is one of the user's datasets whose op takes no name, or a helper of the stage that it
         feeds, or a stage that TensorFlow added.
         """
-        input_id = self.holder_nodes.get(runtime.input or 0)
-        output = self.nodes.get(self.holder_nodes.get(runtime.output or 0, 0))
+        input_id = self._node_id_of_holder(runtime.input)
+        output = self.find_node(self._node_id_of_holder(runtime.output))
         if output is not None:
             feeders = self.inputs(output) + self.inner(output)
             matches = [node.id for node in feeders if _may_be(node, runtime)]
@@ -118,6 +131,9 @@ class Topology:
             else:
                 self.holder_nodes[runtime.id] = self._add_stage(runtime, input_id)
 
+    def _node_id_of_holder(self, holder: int | None) -> int | None:
+        return None if holder is None else self.holder_nodes.get(holder)
+
     def _add_stage(self, runtime: RuntimeNode, input_id: int) -> int:
         """Add a stage and a node for a dataset that TensorFlow inserted, and return their id."""
         op = UserText(runtime.op.removesuffix("V2"))
@@ -128,7 +144,7 @@ class Topology:
         node.arguments = {"buffer_size": -1} if op == "Prefetch" else {}
         self.variants[node.id] = [node]
         self.nodes[node.id] = node
-        self._index(node)
+        self._link(node)
         return node.id
 
 
@@ -172,7 +188,7 @@ def match_by_type(
 
     def paths_from(node: Node, seen: frozenset[int]) -> Iterator[Path]:
         following = outputs.get(node.id, [])
-        outer = nodes.get(node.outer or 0)
+        outer = None if node.outer is None else nodes.get(node.outer)
         if outer and not following:
             following = [outer]
         if node.id in iterated or not following:

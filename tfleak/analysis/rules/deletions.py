@@ -46,7 +46,8 @@ def stage_outlives(case: Case, usage: StageUsage) -> tuple[str, list[Keeper]] | 
         if not deletes_dataset or usage.bytes[sample] < _STILL_HELD_SHARE * usage.peak:
             continue
         referrers = []
-        for keeper in process.heap.seen_since(sample)[1]:
+        _, seen = process.heap.seen_since(sample)
+        for keeper in seen:
             is_other_name = keeper.reference.expression != deleted.name
             if is_other_name and subjects.intersection(keeper.subjects):
                 referrers.append(keeper)

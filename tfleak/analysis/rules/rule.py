@@ -222,8 +222,8 @@ class Explanation:
     group_keys: Collection[Hashable] = ()
     ends: bool = False  # The memory cannot grow for ever.
     ceiling: float | None = None  # This is infinite if the growth ends at an unknown size.
-    is_intended: bool = False  # The job asked for all of that ceiling.
-    is_loaded: bool = False  # It grew like a leak, but is taken for data that the job needs.
+    is_intended: bool = False  # The job asked for all of `ceiling`.
+    is_loaded: bool = False  # The account grew like a leak, but is data that the job needs.
     doubt: str | None = None  # Says why the cause cannot be determined.
 
 

@@ -65,7 +65,7 @@ def _stage_row(pipeline: Pipeline, position: int, devices: Sequence[Breakdown]) 
         inputs = [pipeline.usages[position - 1].stage.id]
     else:
         inputs = feeding_stages(process.topology, stage_id)
-    outer = process.topology.nodes.get(usage.node.outer or 0)
+    outer = process.topology.outer(usage.node)
     return StageRow(
         pipeline=pipeline.label,
         name=usage.name,

@@ -50,7 +50,7 @@ def describe(job: Job, findings: Sequence[Finding]) -> list[Peak]:
 def holders_of(
     process: Process, parts: Sequence[events.Part], frames: Sequence[events.Frame]
 ) -> list[PeakHolder]:
-    """Return the holders of recorded parts, largest first. The parts of one stage are joined."""
+    """Return the holders of recorded parts, largest first. The parts of one stage are merged."""
     holders: dict[object, PeakHolder] = {}
     for number, part in enumerate(parts):
         holder = _describe_part(process, part, frames)

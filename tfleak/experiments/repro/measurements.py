@@ -71,7 +71,7 @@ class Measurements:
         own_size = self.bytes_in(node) if node.op in PASS_THROUGH_OPS else None
         if own_size or depth > _MAX_SEARCH_DEPTH:
             return own_size
-        outer = self._topology.nodes.get(node.outer or 0)
+        outer = self._topology.outer(node)
         outputs = self._topology.outputs[node.id]
         if not outputs and outer:
             outputs = [outer]

@@ -69,7 +69,9 @@ def read_worst_recording(folder: Path) -> Recording:
         return reports.read(folder)
     merged = reports.load(folder)
     worst = merged.findings[0].rank if merged.findings else merged.shown_rank
-    return reports.read(ranks.get(worst or 0) or ranks[min(ranks)])
+    if worst is None or worst not in ranks:
+        worst = min(ranks)
+    return reports.read(ranks[worst])
 
 
 def plan(recording: Recording, budget: int) -> ReproPlan:

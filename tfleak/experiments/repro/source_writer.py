@@ -19,7 +19,9 @@ _READERS = {
 }
 _LARGEST_FILE = 32 * MIB
 _MAX_RECORDS = 100_000  # in one file
+_MAX_RECORDS_TO_FILL_BUFFER = 10 * _MAX_RECORDS  # when the finding is about the read buffer
 _MAX_FILES = 10_000
+_MAX_RANGE = 1 << 60  # Dataset.range takes an int64
 
 
 class SourceWriter:
@@ -41,7 +43,8 @@ class SourceWriter:
         if events.ENDLESS in lengths:
             endless = source(name, "Dataset.range", 1000, element=INDEX, count=ENDLESS)
             return endless.then("repeat")
-        count = min(max((int(n) for n in lengths if n and n > 0), default=need), 1 << 60)
+        known_lengths = [int(length) for length in lengths if length and length > 0]
+        count = min(max(known_lengths, default=need), _MAX_RANGE)
         return source(name, "Dataset.range", count, element=INDEX, count=count)
 
     def arrays(self, node: Node, name: str, need: int, given: DatasetCode | None) -> DatasetCode:
@@ -118,13 +121,15 @@ class SourceWriter:
             arguments.append(f"buffer_size={buffer}")
             if measurements.is_target(reader):
                 # Only the filled part of a buffer is resident, so the file must be as large.
-                records = max(records, min(buffer // length + 1, 10 * _MAX_RECORDS))
+                records_to_fill = min(buffer // length + 1, _MAX_RECORDS_TO_FILL_BUFFER)
+                records = max(records, records_to_fill)
         if node.op == "ParallelInterleave":
             parallel_reads = (
                 positive_argument(node, "cycle_length") or measurements.usage(node).copies
             )
             arguments.append(f"num_parallel_reads={min(parallel_reads, _MAX_FILES)}")
-        files = min(max(files, math.ceil(need / records)), _MAX_FILES)
+        files_needed = math.ceil(need / records)
+        files = min(max(files, files_needed), _MAX_FILES)
         path = self._unique_name("path")
         self.setup.append(f'{path} = {writer}("{path}", {records}, {length})')
         return source(

@@ -37,6 +37,9 @@ _MAX_SHUFFLE_SLOTS = 10_000_000
 _FULL_SHARE = 0.9  # a buffer that held less of its capacity than this never filled
 _SHORT_INPUT_SHARE = 0.8  # an input with less than this share of the elements needed is repeated
 _LARGER_THAN_RECORDED = 1.2  # a shuffle that held this many times its size was rebuilt larger
+# An element whose size is within these ratios of the recorded one needs no map to resize it.
+_MIN_SIZE_RATIO, _MAX_SIZE_RATIO = 0.8, 1.25
+_MAX_INNER_ELEMENTS = 1 << 30  # stands for the length of an endless inner dataset in a division
 
 
 @dataclass(frozen=True)
@@ -140,7 +143,7 @@ class StageWriter:
         """
         wanted = self._measurements.element(node)
         is_known = self._measurements.bytes_out(node) or all(map(elements.is_fixed, node.element))
-        is_near = 0.8 < bytes_of(wanted) / bytes_of(code.element) < 1.25
+        is_near = _MIN_SIZE_RATIO < bytes_of(wanted) / bytes_of(code.element) < _MAX_SIZE_RATIO
         is_scaled = self._measurements.is_target(node) and self._target.share < 1
         if not node.element or is_scaled or (len(wanted) == len(code.element) and is_near):
             return code
@@ -450,7 +453,8 @@ class StageWriter:
         outer = self._write_input(node, request, max(request.need, 3 * cycle))
         self._branches += 1
         function = f"open_input{self._branches}"
-        need = max(math.ceil(request.need / max(min(outer.count, cycle), 1)), _DEFAULT_BATCH_SIZE)
+        open_inputs = max(min(outer.count, cycle), 1)
+        need = max(math.ceil(request.need / open_inputs), _DEFAULT_BATCH_SIZE)
         inner_code = self.write(last, InputRequest("inner", need, outer, request.path))
         definition = [f"def {function}(*element):", *indented([*inner_code.lines, "return inner"])]
         outer = replace(outer, lines=(*outer.lines, "", "", *definition, "", ""))
@@ -458,9 +462,10 @@ class StageWriter:
             method, options = "flat_map", []
         else:
             method, options = "interleave", self._interleave_options(node, cycle)
+        inner_count = max(inner_code.count, 1)
         target_elements = inner_code.target_elements
         if not target_elements:  # the target is upstream, and each of its elements becomes many
-            target_elements = outer.target_elements / min(max(inner_code.count, 1), 1 << 30)
+            target_elements = outer.target_elements / min(inner_count, _MAX_INNER_ELEMENTS)
         return outer.then(
             method,
             function,
@@ -468,7 +473,7 @@ class StageWriter:
             element=inner_code.element,
             is_flat=inner_code.is_flat,
             window=inner_code.window,
-            count=max(outer.count, 1) * max(inner_code.count, 1),
+            count=max(outer.count, 1) * inner_count,
             target_elements=target_elements,
             copies=inner_code.copies or outer.copies,
         )

@@ -160,8 +160,8 @@ def _explain_kept(case: Case, thing: str) -> Explanation | None:
     # The data of a source or a cache belongs to the dataset. Other buffers belong to the iterator.
     is_shared_by_iterators = largest.node.op in (*SOURCES, "Cache")
     in_dataset = is_shared_by_iterators and count_if_accumulating(process, largest.node.id)
-    owner = "iterator" if instances.are_iterators and not in_dataset else "dataset"
-    if thing != owner:
+    kept_in = "iterator" if instances.are_iterators and not in_dataset else "dataset"
+    if thing != kept_in:
         return None
     return Explanation(
         Strength.SEEN, partial(_describe_kept, instances, thing), group_keys=[instances.subject]

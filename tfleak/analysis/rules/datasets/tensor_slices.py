@@ -170,7 +170,8 @@ def _describe_gpu_copy(usage: StageUsage, pool: DevicePool, footprint: Footprint
     call = usage.stage.call
     reserved = pool.states[-1].reserved
     # The job's exit frees everything, so look a little before that.
-    bytes_near_end = series[max(len(series) - 2, series.index(max(series)))]
+    peak_sample = series.index(max(series))
+    bytes_near_end = series[max(len(series) - 2, peak_sample)]
     if bytes_near_end >= _IN_USE_SHARE * max(series):
         status = (
             "That memory is in use: the dataset, or something made from it, still refers to them."

@@ -73,7 +73,7 @@ def native_cache(case: Case) -> Explanation | None:
         _is_unreferenced(case, line) or (case.allocated_by_tensorflow and not case.has_tensors)
     ):
         return None
-    owner = "TensorFlow" if case.allocated_by_tensorflow else "native code"
+    library = "TensorFlow" if case.allocated_by_tensorflow else "native code"
     # All of TensorFlow's caches make one finding. Other native code gets one for each line.
     group_key = SAME_KIND if case.allocated_by_tensorflow else line.place
 
@@ -81,7 +81,7 @@ def native_cache(case: Case) -> Explanation | None:
         where = case.account.name
         ended = "has nearly" if footprint.is_filling else "has"
         text = (
-            f"What {owner} keeps for {where} rose to {size(footprint.held)}, and {ended} stopped."
+            f"What {library} keeps for {where} rose to {size(footprint.held)}, and {ended} stopped."
         )
         fix = Advice(
             "If that is too much, look for a setting that limits the cache of what this line"
@@ -89,7 +89,7 @@ def native_cache(case: Case) -> Explanation | None:
             effect=Effect.POSSIBLE,
         )
         return Description(
-            summary=f"{owner} keeps {footprint.describe_size()} for {where}",
+            summary=f"{library} keeps {footprint.describe_size()} for {where}",
             evidence=[f"{text} That is how a cache fills.", _OUT_OF_REACH],
             fixes=[fix],
             call=line.call,

@@ -117,7 +117,9 @@ def _builds_on_itself(process: Process) -> bool:
     """
     for nodes in process.topology.variants.values():
         for node in nodes:
-            if node.id > 0 and max(node.inputs, default=0) >= node.id:
+            if process.topology.is_added_by_tensorflow(node):
+                continue  # Its id is negative, and says nothing about the order.
+            if any(input_id >= node.id for input_id in node.inputs):
                 return True
     return False
 

@@ -100,7 +100,7 @@ def place_adopted_stages(stream: Stream, sources: Sources) -> None:
     preceding: dict[int | None, _Candidate | None] = {}
     for adopted in stream.all(raw.AdoptedStage):
         stage = stages.get(adopted.stage)
-        chain = preceding[adopted.stage] = preceding.get(adopted.consumer)
+        chain = preceding[adopted.stage] = preceding.get(adopted.downstream)
         if stage is None:
             continue
         name, *input_methods = adopted.methods

@@ -54,11 +54,11 @@ class ClearedVariable(RawFact):
 
 @dataclass
 class AdoptedStage(RawFact):
-    """A dataset was built before the agent began, so its line must be sought in the source."""
+    """A dataset was built before the agent began, so its line is inferred from the source."""
 
     stage: int
     methods: List[str]  # the one that builds such a dataset, and then those of its inputs
-    consumer: Optional[int]  # the nearest adopted Stage that it feeds
+    downstream: Optional[int]  # the nearest adopted Stage that it feeds
 
 
 @dataclass

@@ -38,7 +38,7 @@ class Step:
 
 def quoted(page):
     pieces = (_COMMAND.split(block)[1:] for block in _BLOCK.findall(page.read_text()))
-    return [Step(*pair) for each in pieces for pair in zip(each[::2], each[1::2], strict=True)]
+    return [Step(*pair) for piece in pieces for pair in zip(piece[::2], piece[1::2], strict=True)]
 
 
 def replayed(page, folder):

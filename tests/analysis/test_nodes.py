@@ -83,13 +83,13 @@ def test_ranks_on_other_nodes_do_not_count():
     facts = {"ranks": 4, "ranks_on_node": 2}
     by_host = [rank(n, level(500), host=f"node{n // 2}", **facts) for n in range(4)]
     by_number = [rank(n, level(500), shared_limit=f"node {n // 2}", **facts) for n in range(4)]
-    assert [merged(*each).forecast.fits for each in (by_host, by_number)] == [True, True]
+    assert [merged(*ranks).forecast.fits for ranks in (by_host, by_number)] == [True, True]
 
 
 def test_a_limit_of_a_ranks_own_is_not_divided():
     own = [rank(n, level(1500), shared_limit=None, ranks_on_node=None) for n in range(3)]
     given = [rank(n, level(1500), given_limit_bytes=2 * GIB) for n in range(3)]
-    assert [merged(*each).forecast.fits for each in (own, given)] == [True, True]
+    assert [merged(*ranks).forecast.fits for ranks in (own, given)] == [True, True]
     assert alone(given[0]).forecast.fits is True
 
 

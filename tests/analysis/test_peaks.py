@@ -55,7 +55,7 @@ def test_leaked_outputs_are_no_activations_unless_the_line_has_far_more(width, r
     job.step(holding={line: 120})
     report = job.report()
     assert (report.verdict, report.peaks[0].holders[0].role) == ("leak", role)
-    assert [each.change for each in report.peaks[0].savings] == changes
+    assert [saving.change for saving in report.peaks[0].savings] == changes
 
 
 def test_a_tensor_of_pairs_goes_with_the_square_of_the_batch():
@@ -90,7 +90,7 @@ def test_recomputing_is_for_training_a_deep_model(role, saved):
     deep = [tensor("activations", [64, 65536], layer=f"block{n}") for n in range(64)]
     peak = e.Peak("host", 3, [*deep, tensor(role, [64, 8])], FRAMES)
     savings = report_with(e.LayerTraits([]), peak).peaks[0].savings
-    assert {each.change: each.bytes // MIB for each in savings}.get("recompute") == saved
+    assert {saving.change: saving.bytes // MIB for saving in savings}.get("recompute") == saved
 
 
 @pytest.mark.parametrize(("arrays", "live", "beside"), [(20, 100, 20), (200, 300, 0)])

@@ -64,9 +64,9 @@ def test_without_a_planned_end_it_says_when_the_limit_is_reached():
 @given(
     st.integers(1, 512), st.floats(0.01, 20), st.just(0) | st.floats(0, 0.05), st.floats(1.1, 30)
 )
-def test_the_search_tries_no_batch_that_would_not_fit_here(size, each, square, room):
+def test_the_search_tries_no_batch_that_would_not_fit_here(size, per_example, square, room):
     def need_of(size):
-        return (500 + each * size + square * size**2) * MIB
+        return (500 + per_example * size + square * size**2) * MIB
 
     limit, here = room * need_of(size), 2 * need_of(size)
     reruns = [Resized(size, round(need_of(size)))]

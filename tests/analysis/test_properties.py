@@ -81,7 +81,9 @@ def test_findings_never_add_up_to_more_than_grew(faults):
 @given(faults)
 def test_each_large_fault_is_one_finding_with_its_own_bytes(faults):
     faults = [(sort, mib + 100) for sort, mib in faults]
-    found = {each.line: each.held_bytes / MIB for each in job_with(faults).report().findings}
+    found = {
+        finding.line: finding.held_bytes / MIB for finding in job_with(faults).report().findings
+    }
     real = {100 * (n + 1): mib for n, (sort, mib) in enumerate(faults) if sort != "data"}
     assert found == pytest.approx(real, rel=0.05)
 
@@ -95,7 +97,7 @@ def test_each_large_fault_is_one_finding_with_its_own_bytes(faults):
 def test_a_small_fault_does_not_move_a_large_finding(large, small, mib):
     def finding(*others):
         findings = job_with([(large, 600), *others]).report().findings
-        [own] = [each for each in findings if each.line == 100]
+        [own] = [finding for finding in findings if finding.line == 100]
         return own.verdict, own.kind, own.held_bytes, own.ceiling_bytes, own.kept_by
 
     assert finding((small, mib)) == finding()

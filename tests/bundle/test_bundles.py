@@ -91,7 +91,7 @@ def test_a_released_bundle_opens_with_no_tensorflow_and_in_any_locale(tmp_path):
     same = ("verdict", "kind", "file", "line", "kept_by")
     assert [first[name] for name in same] == [then[name] for name in same]
     assert first["held_bytes"] == pytest.approx(then["held_bytes"], rel=0.05)
-    assert [each.name for each in tmp_path.iterdir()] == ["format-1.zip"]
+    assert [entry.name for entry in tmp_path.iterdir()] == ["format-1.zip"]
 
 
 def test_a_format_is_printed_as_utf_8_whatever_the_locale(tmp_path):
@@ -132,8 +132,8 @@ def test_compare_sees_no_difference_between_a_run_and_its_bundles(tmp_path):
 def test_verify_refuses_a_bundle_zipped_or_not(run, tmp_path):
     path = bundled(run)
     shutil.unpack_archive(path, tmp_path / "unzipped")
-    for each in (path, tmp_path / "unzipped"):
-        refused = tfleak("verify", each, "--yes")
+    for bundle_path in (path, tmp_path / "unzipped"):
+        refused = tfleak("verify", bundle_path, "--yes")
         assert refused.exit_code == 2 and "never runs a command from a bundle" in refused.stderr
     assert report_of(tmp_path / "unzipped") == report_of(path)
 
@@ -190,7 +190,7 @@ def test_workers_and_then_healthy_ranks_are_left_out_first(tmp_path, monkeypatch
     monkeypatch.setattr(bundles, "_SMALLEST_BUDGET", 1000)
     path = bundled(tmp_path / "run")
     report = report_of(path)
-    assert [(each["rank"], each["line"]) for each in report["findings"]] == [(9, 20)]
+    assert [(finding["rank"], finding["line"]) for finding in report["findings"]] == [(9, 20)]
     assert "recorded processes were left out" in " ".join(report["notes"])
     assert not [name for name in entries(path) if name.endswith("agent-2.jsonl")]
     assert len(json.loads(entries(path)["report.json"])["ranks"]) == 12

@@ -65,7 +65,7 @@ def user_fields(hint):
 
 
 def test_every_field_of_users_text_has_been_given_a_role():
-    found = {each for kind in KINDS for each in user_fields(kind)}
+    found = {user_field for kind in KINDS for user_field in user_fields(kind)}
     assert len(found) > 40
     assert not [(kind, name) for kind, name in found if name not in fields.ROLES.get(kind, {})]
 
@@ -197,8 +197,12 @@ def test_a_name_that_the_job_made_does_not_give_away_its_arguments_or_data():
         *map(e.StepLabel, ["video clip", "acme", "patient 48213"]),
     ]
     hidden = redacted(recording)
-    assert [each.name for each in hidden.last(e.Stalled).threads] == [*names[:3], *["..."] * 3]
-    assert [each.label for each in hidden.all(e.StepLabel)] == ["video clip", "step", "step"]
+    assert [thread.name for thread in hidden.last(e.Stalled).threads] == [*names[:3], *["..."] * 3]
+    assert [step_label.label for step_label in hidden.all(e.StepLabel)] == [
+        "video clip",
+        "step",
+        "step",
+    ]
     redactor = Redactor({None: recording.launch})
     assert redactor.op("adam/Acme_net/conv2d/Relu", None) == "adam/..._net/conv2d/Relu"
 

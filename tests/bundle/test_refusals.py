@@ -98,7 +98,7 @@ def test_a_bad_bundle_is_refused_and_leaves_nothing(good, tmp_path, monkeypatch,
     refused = tfleak("report", path)
     assert refused.exit_code == 2 and not refused.stdout
     assert refused.stderr.startswith(f"tfleak: {path} ") and words in refused.stderr
-    assert sorted(each.name for each in tmp_path.rglob("*")) == ["bad.zip", "temporary"]
+    assert sorted(entry.name for entry in tmp_path.rglob("*")) == ["bad.zip", "temporary"]
 
 
 def test_a_newer_bundle_is_refused_when_unzipped_too(good, tmp_path):

@@ -41,8 +41,8 @@ ARGUMENTS = [
     "-c §",
 ]
 COMMANDS = [
-    *(f"python train.py {each}" for each in ARGUMENTS),
-    *(f"bash -lc {shlex.quote(f'cd /§ && python train.py {each}')}" for each in ARGUMENTS),
+    *(f"python train.py {argument}" for argument in ARGUMENTS),
+    *(f"bash -lc {shlex.quote(f'cd /§ && python train.py {argument}')}" for argument in ARGUMENTS),
     "env KEY=§ mpirun -x A=§ python -m pkg.train §",
     "./train.py --host §.sh",
     "python - §",

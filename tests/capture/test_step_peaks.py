@@ -14,7 +14,7 @@ BLOCK = 4 * (4 * 256 * 256 + 2 * 256 * 1024 + 1024)
 
 
 def held(peak, **fields):
-    return sum(each["bytes"] for each in peak["holders"] if fields.items() <= each.items())
+    return sum(holder["bytes"] for holder in peak["holders"] if fields.items() <= holder.items())
 
 
 @pytest.fixture(scope="module", params=["newest", slow("2.15")])

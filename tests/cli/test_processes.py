@@ -100,7 +100,7 @@ def test_ranks_under_one_tfleak_are_told_apart(tmp_path):
 @pytest.mark.tensorflow
 def test_two_real_workers_on_loopback_one_of_them_leaking(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
-        cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in (a, b)]}
+        cluster = {"worker": [f"127.0.0.1:{listener.getsockname()[1]}" for listener in (a, b)]}
 
     def worker(index):
         config = json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}})

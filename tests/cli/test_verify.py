@@ -120,7 +120,7 @@ def test_try_changes_only_the_stage_at_that_line(tmp_path, python_for, version):
     watched = watch_job(tmp_path, "stages_to_change.py", *tried, python=python_for(version))
     assert watched.done.stdout == f"{sum(range(500))} [0, 1, 2, 3, 4]\n"
     assert watched.first["held_bytes"] == pytest.approx(100 * MIB, rel=0.05)
-    assert [each["applied"] for each in watched.report["run"]["changes"]] == [True, False, True]
+    assert [change["applied"] for change in watched.report["run"]["changes"]] == [True, False, True]
     assert "never took effect" in watched.done.stderr
 
 

@@ -108,5 +108,5 @@ def record(name):
 
 
 if __name__ == "__main__":
-    for each in sys.argv[1:]:
-        record(each)
+    for run_name in sys.argv[1:]:
+        record(run_name)

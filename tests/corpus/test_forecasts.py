@@ -73,12 +73,12 @@ def test_a_range_is_in_order_and_never_below_what_was_measured(name):
 def test_a_gpus_pool_is_judged_against_another_cards():
     live = forecast_of("simulated_gpu_resnet").peak_gpu_bytes / MIB
     answers = [forecast_of("simulated_gpu_resnet", None, live * k) for k in (0.9, 1.1, 1.5)]
-    assert [each.fits for each in answers] == [False, None, True]
-    assert {each.gpu_method for each in answers} == {"measured"}
+    assert [answer.fits for answer in answers] == [False, None, True]
+    assert {answer.gpu_method for answer in answers} == {"measured"}
 
 
 def test_from_a_cpu_it_is_an_estimate_with_a_wide_range():
     forecast = forecast_of("captured", None, 64 << 10)
     assert forecast.gpu_method == "estimated" and "estimated from a CPU" in forecast.gpu_summary
     assert forecast.gpu_high_bytes >= 1.5 * forecast.peak_gpu_bytes >= 2.25 * forecast.gpu_low_bytes
-    assert any("simulated GPU" in each for each in forecast.assumptions)
+    assert any("simulated GPU" in assumption for assumption in forecast.assumptions)

@@ -58,7 +58,9 @@ def workers_of(recording):
 
 
 def without(recording, dropped):
-    streams = [each for each in recording.streams if all(each is not gone for gone in dropped)]
+    streams = [
+        stream for stream in recording.streams if all(stream is not gone for gone in dropped)
+    ]
     return replace(recording, streams=streams)
 
 

@@ -106,7 +106,7 @@ def test_thinning_does_not_change_the_verdict(name):
 def test_redaction_does_not_change_the_diagnosis(name):
     def diagnosis(report):
         names = ("verdict", "kind", "file", "line", "kept_by", "held_bytes", "growth", "fix")
-        findings = [[getattr(each, n) for n in names] for each in report.findings]
+        findings = [[getattr(finding, n) for n in names] for finding in report.findings]
         return report.headline, re.sub(r'\["\w+"\]', "[...]", repr(findings))  # a key may be data
 
     recording = archives.load(name)

@@ -31,7 +31,7 @@ def failures(tmp_path_factory):
     results = tmp_path_factory.mktemp("pytest") / "results.xml"
     run_pytest(JOBS / "leak_tests.py", f"--junit-xml={results}")
     cases = ElementTree.parse(results).iter("testcase")
-    return {case.get("name"): next((each.text for each in case), None) for case in cases}
+    return {case.get("name"): next((child.text for child in case), None) for case in cases}
 
 
 @pytest.mark.tensorflow

@@ -28,7 +28,7 @@ def test_a_native_library_of_the_users_own_and_its_functions_are_not_named():
     own, public = "/opt/acme/libpricing.so", "/opt/acme/site-packages/tensorflow/libtensorflow.so"
     job.events += [e.Symbol(own, 1, "acme::Margin"), e.Symbol(public, 1, "tensorflow::Graph")]
     symbols = Redactor({}).recording(job.recording()).all(e.Symbol)
-    assert [(each.library, each.name) for each in symbols] == [
+    assert [(symbol.library, symbol.name) for symbol in symbols] == [
         ("<library-1>", "<function-1>"),
         ("/site-packages/tensorflow/libtensorflow.so", "tensorflow::Graph"),
     ]

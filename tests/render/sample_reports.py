@@ -114,7 +114,7 @@ def with_text(text):
     job = with_a_peak(leaking(), text)
     for event in job.events:
         frames = event.call.frames if hasattr(event, "call") else getattr(event, "frames", [])
-        frames[:] = [frame(each.line, f"x = {text}", f"/project/{text}.py") for each in frames]
+        frames[:] = [frame(old.line, f"x = {text}", f"/project/{text}.py") for old in frames]
     job.events.append(e.Setting("keras", text))
     recording = job.recording(exit_code=1)
     recording.launch.command.append(text)

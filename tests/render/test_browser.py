@@ -48,7 +48,7 @@ class Browser:
         self.driver.get(path.as_uri())
         events = (json.loads(e["message"])["message"] for e in self.driver.get_log("performance"))
         asked = [e["params"] for e in events if e["method"] == "Network.requestWillBeSent"]
-        urls = [each["request"]["url"] for each in asked if each["documentURL"] == path.as_uri()]
+        urls = [event["request"]["url"] for event in asked if event["documentURL"] == path.as_uri()]
         urls.remove(path.as_uri())
         return [url for url in urls if not url.startswith("data:")]
 
@@ -173,7 +173,7 @@ def test_the_chart_shows_as_an_image_with_all_its_words_inside(browser, name):
 @given(st.lists(st.sampled_from([HOSTILE, "]]>", "\x00", "\x1b", "\uffff", "\udce9", "é"])))
 def test_the_chart_is_well_formed_and_has_no_script(pieces):
     image = ElementTree.fromstring(FORMATS["svg"](with_text("".join(pieces))).encode())
-    tags = {each.tag.removeprefix("{http://www.w3.org/2000/svg}") for each in image.iter()}
+    tags = {element.tag.removeprefix("{http://www.w3.org/2000/svg}") for element in image.iter()}
     shapes = {"rect", "path", "line", "polyline", "polygon"}
     assert tags == {"svg", "title", "style", "text", "g", *shapes}
 

@@ -41,7 +41,7 @@ def run(tmp_path):
 @pytest.mark.parametrize("width", [40, 70])
 @pytest.mark.parametrize("verbose", [False, True])
 def test_a_narrow_terminal_overflows_nowhere_and_breaks_no_word(name, width, verbose):
-    narrow, usual = (shown(sample(name), each, verbose=verbose) for each in (width, 80))
+    narrow, usual = (shown(sample(name), columns, verbose=verbose) for columns in (width, 80))
     assert max(map(cell_len, narrow.splitlines())) <= width
     assert set(re.findall(r"\w+", narrow)) <= set(re.findall(r"\w+", usual))
 
@@ -53,7 +53,7 @@ def test_at_40_columns_a_stage_keeps_its_figures():
 
 def test_the_records_read_ahead_are_only_in_the_whole_report():
     report = many_stages().report()
-    in_flight = [replace(each, summary=f"In {each.pipeline}.") for each in report.in_flight]
+    in_flight = [replace(row, summary=f"In {row.pipeline}.") for row in report.in_flight]
     report = replace(report, in_flight=in_flight)
     assert "In train.py:991." in shown(report, verbose=True)
     assert "In train.py:991." not in shown(report) and len(shown(report, 80).splitlines()) <= 23

@@ -67,9 +67,11 @@ def swollen(words, findings, stages, lines, ranks, threads, others):
 def test_any_report_fits_a_ticket_and_stays_whole(piece, times, sizes):
     report = swollen("a" + piece * times, *sizes)
     written = markdown(report)
-    assert max(len(each.encode("utf-16")) // 2 for each in (written, text(report))) < GITHUB_LIMIT
+    assert (
+        max(len(ticket.encode("utf-16")) // 2 for ticket in (written, text(report))) < GITHUB_LIMIT
+    )
     tokens = MarkdownIt("commonmark").enable("table").parse(written)
-    kinds = {each.type for token in tokens for each in (token, *(token.children or ()))}
+    kinds = {part.type for token in tokens for part in (token, *(token.children or ()))}
     assert not kinds & {"html_block", "html_inline", "fence"}
     assert "**Fix:**" in written and "\n## Run\n" in written
     is_whole = written.count("**Fix:**") == sizes[0] and written.count("| range |") == sizes[1]

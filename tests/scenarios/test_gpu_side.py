@@ -54,7 +54,7 @@ def test_the_lesson_follows_the_figures():
 def test_without_nvmls_figures_nothing_is_claimed_of_them():
     report = result("delete-all").report
     [gpu] = report.gpus
-    points = [replace(each, device_bytes=None, process_bytes=None) for each in gpu.steps]
+    points = [replace(point, device_bytes=None, process_bytes=None) for point in gpu.steps]
     blind = replace(report, gpus=[replace(gpu, steps=points)])
     side = summary_with(delete_all=replace(result("delete-all"), report=blind)).gpu
     assert "tensors in use fall" in side.lesson[2] and "nvidia-smi" not in side.lesson[2]
@@ -66,7 +66,7 @@ def test_the_terminal_and_the_markdown_show_it_and_name_the_card():
     print_summary(summary_with(), Console(file=terminal, width=100))
     for text in (terminal.getvalue(), summary_as_markdown(summary_with())):
         assert all(
-            each in text for each in ("Simulated GPU", "nvidia-smi late", "tensors in use fall")
+            phrase in text for phrase in ("Simulated GPU", "nvidia-smi late", "tensors in use fall")
         )
 
 

@@ -43,7 +43,7 @@ def built_for(wheel):
 def _build(folder, wheel, headers):
     defaults, unfinished = folder / "defaults.c", folder / "unfinished.so"
     defaults.write_text(_defaults(wheel.calls()))
-    includes = [f"-isystem{each}" for each in headers.include_folders]
+    includes = [f"-isystem{include}" for include in headers.include_folders]
     sources = [*sorted(_HERE.glob("native/*.c")), defaults]
     command = ["cc", *_FLAGS, f"-DWANTED_CUDNN={wheel.cudnn_major}", *includes, *sources]
     subprocess.run([*command, "-o", unfinished], check=True)

@@ -24,7 +24,7 @@ class Wheel:
     def include_folders(self):
         gpus = self.folder / "include/third_party/gpus"
         parts = ("cuda", "cuda/libcudacxx", "cuda/nvml", "cudnn")
-        return [gpus / each / "include" for each in parts]
+        return [gpus / part / "include" for part in parts]
 
     @property
     def cudnn_major(self):

@@ -40,7 +40,7 @@ WITH_ITS_CONTEXT = GIB + 100 * MIB
 
 def stand_in(folder, *macros, pid_file="pid"):
     """Builds it in the folder, and returns the environment that finds it."""
-    flags = ["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", *(f"-D{each}" for each in macros)]
+    flags = ["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", *(f"-D{macro}" for macro in macros)]
     source = ROOT / "tests/supervisor/stand_in_nvml.c"
     run(["cc", *flags, source, "-o", folder / "libnvidia-ml.so.1"], check=True)
     return {"LD_LIBRARY_PATH": str(folder), "NVML_PID_FILE": str(folder / pid_file)}

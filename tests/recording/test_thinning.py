@@ -9,6 +9,7 @@ from madeup import GIB
 from tfleak.analysis.diagnose import diagnose
 from tfleak.recording import events as e
 from tfleak.recording import parts, thinning, writer
+from tfleak.recording.events.raw import KeeperFacts
 from tfleak.recording.reader import read_recording
 from tfleak.supervisor.housekeeping import Housekeeper
 
@@ -64,6 +65,26 @@ def test_a_kill_between_replacing_and_removing_repeats_nothing(tmp_path, monkeyp
     monkeypatch.setattr(os, "remove", lambda _: None)
     thinning.thin(stem, numbers[:-1], 1)
     assert summary(tmp_path) == before
+
+
+def test_large_raw_facts_cost_no_samples_and_are_not_thinned_again(tmp_path, monkeypatch):
+    stream = writer.StreamWriter(str(tmp_path), "agent")
+    name = "x" * 7_000_000
+    stream.write(KeeperFacts(1, name, [], None, 1, 1, False, False, False, False))
+    for time in range(400):
+        stream.write(e.Sample(time, time, rss=1))
+    stream.write(e.SourceText("job.py", "\n" * writer.PART_BYTES))
+    stream.write(e.Sample(400, 400, rss=1))
+    stream.close()
+    thinning.thin(stream.stem, [1], 1_000_000)
+    assert len(read_recording(str(tmp_path)).all(e.Sample)) == 401
+
+    calls = []
+    monkeypatch.setattr(thinning, "thin", lambda *arguments: calls.append(arguments))
+    housekeeper = Housekeeper(tmp_path)
+    housekeeper.tidy()
+    housekeeper.tidy()
+    assert len(calls) == 1
 
 
 def test_only_the_first_and_latest_of_many_ended_workers_are_kept(tmp_path):

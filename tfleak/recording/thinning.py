@@ -28,8 +28,8 @@ _PEAK_FIELDS = (
     "peak_bytes", "peak_elements", "peak_iterators", "stage_peak_bytes", "pool_peak", "peak",
     "device_bytes", "process_bytes", "live_peak", "workspace",
 )  # fmt: skip
-# These are large and cannot be thinned, so they must not take the samples' room.
-_COPIES = ("SourceText", "FrameValues")
+# These are large, and fewer bins do not shrink them, so they must not take the samples' room.
+_COPIES = ("SourceText", "FrameValues", "KeeperFacts")
 _SURVEY_EVENTS = ("Survey", "Keeper", "KeeperFacts", "Container")
 # The samples of these events are always kept.
 _PEAK_EVENTS = ("Peak", "Tallies")

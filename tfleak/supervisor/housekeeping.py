@@ -25,6 +25,7 @@ class Housekeeper:
         self._recording = str(recording)
         self._done = threading.Event()
         self._thread = threading.Thread(target=self._run, daemon=True)
+        self._thinned_to: dict[str, int] = {}  # each stream's budget when it was last thinned
         self.running_pids: Collection[int] = ()
         self.dropped_streams = 0
 
@@ -45,7 +46,11 @@ class Housekeeper:
         share = _BUDGET // max(len(streams), 1)
         budget = min(max(share, _SMALLEST_HEAD), _LARGEST_HEAD)
         for stem, numbers in streams.items():
-            _thin_if_over_budget(stem, numbers, budget)
+            # Copies of source can keep a head large, so trying again needs a much smaller budget.
+            last_budget = self._thinned_to.get(stem)
+            can_shrink = last_budget is None or 2 * budget <= last_budget
+            if _thin_if_over_budget(stem, numbers, budget, can_shrink):
+                self._thinned_to[stem] = budget
 
     def _run(self) -> None:
         while not self._done.wait(_INTERVAL_SECONDS):
@@ -80,8 +85,11 @@ def _delete_stream(stem: str, part_numbers: list[int]) -> None:
         os.remove(parts.part_path(stem, number))
 
 
-def _thin_if_over_budget(stem: str, part_numbers: list[int], budget: int) -> None:
-    """Thin a stream if enough closed parts have piled up, or if its head is far over budget."""
+def _thin_if_over_budget(stem: str, part_numbers: list[int], budget: int, can_shrink: bool) -> bool:
+    """Thin a stream if enough closed parts have piled up, or if its head is far over budget.
+
+    Return whether it was thinned.
+    """
     # The last part is being written. If there is room, the one before it is spared too, so that
     # the recent past stays in full.
     spared = 2 if budget == _LARGEST_HEAD else 1
@@ -91,7 +99,9 @@ def _thin_if_over_budget(stem: str, part_numbers: list[int], budget: int) -> Non
     if part_numbers:  # otherwise the head itself is still being written
         # A head's share shrinks as more streams appear.
         head_bytes = os.path.getsize(parts.part_path(stem, 0))
-        head_is_too_large = head_bytes > 2 * max(budget, PART_BYTES)
+        head_is_too_large = can_shrink and head_bytes > 2 * max(budget, PART_BYTES)
     # Thinning rewrites the whole head, so it waits until there is a good deal to merge.
     if closed_bytes >= budget // 3 or head_is_too_large:
         thinning.thin(stem, closed, budget)
+        return True
+    return False

@@ -27,6 +27,9 @@ def test_reports_of_made_up_runs_follow_it(name):
     expected.update(notes=list(map(str, report.notes)), details=list(map(str, report.details)))
     for finding in expected["findings"]:
         del finding["fixes"]
+    for peak in expected["peaks"]:
+        for saving in peak["savings"]:
+            del saving["fix"]
     assert written == expected
 
 

@@ -1,10 +1,15 @@
+import linecache
 import sys
 
 import pytest
 
+from tfleak.agent.journal import Journal
 from tfleak.agent.python import calls as agent_calls
-from tfleak.agent.python import cleanups
+from tfleak.agent.python import cleanups, frames
 from tfleak.agent.trials import apply, changes
+from tfleak.recording.events import Remedy
+from tfleak.recording.reader import read_recording
+from tfleak.resolve.pipeline import resolve
 from tfleak.session.changes import call_positions
 from tfleak.source import calls
 from tfleak.source.index import SourceFile
@@ -97,3 +102,15 @@ def test_a_part_of_a_longer_name_is_not_that_name():
     file = SourceFile("job.py", "draw(heatmap, map_size)\ndata = (data\n    .map(parse))\n")
     assert not calls.has_name_near(file, 1, "map")
     assert calls.has_name_near(file, 2, "map")
+
+
+def test_a_cell_whose_text_changes_is_copied_again(tmp_path, monkeypatch):
+    cell = str(tmp_path / "train.ipynb, cell 2")
+    journal = Journal(str(tmp_path))
+    for lines in (["run_cell_magic()\n"], ["\n", "kept.append(x)\n"]):
+        monkeypatch.setitem(linecache.cache, cell, (0, None, lines, cell))
+        journal.write(Remedy("gc.collect", frames.describe(cell, len(lines), "")))
+    journal.close()
+    earlier, later = (event.frame for event in resolve(read_recording(str(tmp_path))).all(Remedy))
+    assert (earlier.source, earlier.in_string) == ("run_cell_magic()", True)
+    assert (later.source, later.in_string) == ("kept.append(x)", None)

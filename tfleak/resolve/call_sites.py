@@ -64,7 +64,9 @@ def complete_frames(stream: Stream, sources: Sources) -> None:
     for frame in _records_in(stream.events, Frame):
         if frame.file in sources:
             complete = frame_at(sources.file(frame.file), frame.line)
-            frame.source, frame.in_string = complete.source, complete.in_string
+            # A line that differs is from an earlier text of a notebook's cell, and keeps its flag.
+            if frame.source in ("", complete.source):
+                frame.source, frame.in_string = complete.source, complete.in_string
 
 
 def place_calls(stream: Stream, sources: Sources) -> None:

@@ -50,6 +50,7 @@ def _start_directory() -> str:
 
 _START_DIRECTORY = _start_directory()
 referred_files: list[str] = []  # the journal copies each one into the recording
+_referred_versions: dict[str, int] = {}  # by path: a hash of the lines, if they are in memory
 # The job may be running an earlier version of each of these. Only injected.py adds to them.
 rewritten_files: set[str] = set()
 
@@ -224,7 +225,10 @@ def original_owner(frame: FrameType) -> str:
 def refer_to(filename: str) -> str:
     """Return a file's absolute path, and have its text copied into the recording."""
     path = absolute(filename)
-    if path not in referred_files:
+    # A cell magic compiles the cell's body under the cell's own name, so its text can change.
+    version = hash(tuple(files.lines_in_memory(path)))
+    if _referred_versions.get(path) != version:
+        _referred_versions[path] = version
         referred_files.append(path)
     return path
 

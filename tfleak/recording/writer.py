@@ -20,6 +20,8 @@ _SAMPLES_PER_RUN = 500  # the interval is the run's length so far, divided by th
 
 _CLOCK_OFFSET = time.time() - time.monotonic()
 _monotonic = time.monotonic  # a job's tests may patch the time module
+# The calling thread's CPU time, which a busy machine does not inflate. Some systems lack it.
+cpu_time = getattr(time, "thread_time", time.perf_counter)
 
 
 def now() -> float:

@@ -21,7 +21,7 @@ from tfleak.agent.sampling.accounts import Accounts
 from tfleak.agent.sampling.activities import ObjectCounter
 from tfleak.agent.sampling.process_memory import peak_resident_bytes
 from tfleak.recording.events import Event, Keeper, Sample, Survey
-from tfleak.recording.writer import now
+from tfleak.recording.writer import cpu_time, now
 
 _WORTH_A_SEARCH = 10 << 20  # bytes for which the walk found no keeper
 _MAX_PYTHON_BLOCKS = 6_000_000  # a search takes time for each, so a larger heap is not searched
@@ -76,13 +76,13 @@ class Surveyor:
         origins = self._origins(sample)
         if origins is None:
             return []
-        began = now()
+        began = cpu_time()
         try:
             with gil.pause_other_threads(for_long=True):
                 return self._survey(origins, may_search=True)
         finally:
             self.close()
-            self._schedule.surveyed(now() - began)
+            self._schedule.surveyed(cpu_time() - began)
 
     def look_again(self, sample: Sample) -> None:
         """Ask for a survey after a `del`, if the job has enough memory for that to matter."""

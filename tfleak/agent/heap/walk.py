@@ -13,9 +13,10 @@ from tfleak.agent.heap.tree import Node, Tree
 from tfleak.agent.ledger.blocks import FROM_CYCLE, FROM_NATIVE, Blocks, ReferenceChain
 from tfleak.agent.python import frames
 from tfleak.recording.events.kinds import ReferenceScope
-from tfleak.recording.writer import now
+from tfleak.recording.writer import cpu_time
 
-_MAX_OBJECTS, _MAX_SECONDS = 40_000, 0.25
+_MAX_OBJECTS = 40_000
+_MAX_SECONDS = 0.25  # of CPU time, so that a busy machine gets the same answer
 _MAX_IN_LIBRARIES = 12_000
 _MAX_MEMBERS = 512  # that are sampled of one collection
 _FEW_MEMBERS = 12  # these are like a record's fields, and need not share their budget
@@ -40,7 +41,7 @@ class Walk:
         self._libraries: _Queue = deque()
         self._arrays: list[Node] = []
         self._module_globals = {id(module_globals(module)) for module in list(sys.modules.values())}
-        self._deadline = now() + _MAX_SECONDS
+        self._deadline = cpu_time() + _MAX_SECONDS
 
     def run(self, scopes: list[Scope]) -> bool:
         """Fill the tree, and return whether all of the job's own data was seen."""
@@ -61,7 +62,7 @@ class Walk:
         return is_complete
 
     def _has_budget(self, most_nodes: int) -> bool:
-        return len(self._tree.nodes) < min(most_nodes, _MAX_OBJECTS) and now() < self._deadline
+        return len(self._tree.nodes) < min(most_nodes, _MAX_OBJECTS) and cpu_time() < self._deadline
 
     def _expand_own(self, most_nodes: int) -> None:
         while self._own and self._has_budget(most_nodes):

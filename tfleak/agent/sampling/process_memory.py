@@ -7,12 +7,12 @@ import mmap
 import os
 import re
 import sys
-import time
 from bisect import bisect_right
 from typing import Callable, NamedTuple
 
 from tfleak.agent.python import files
 from tfleak.recording.events import Sample
+from tfleak.recording.writer import cpu_time
 
 # /proc/self/status is read again once the pages that are not anonymous have changed by this much.
 _MIN_SHARED_CHANGE = 256 << 10
@@ -30,8 +30,6 @@ _MALLINFO_FIELDS = (
     "usmblks", "fsmblks", "uordblks", "fordblks", "keepcost",
 )  # fmt: skip
 _WRAP = 1 << 32  # the range of the fields of the old `mallinfo`
-
-_cpu_time = getattr(time, "thread_time", time.perf_counter)
 
 
 class _HeapReading(NamedTuple):
@@ -139,9 +137,9 @@ class MemoryCounters:
             taken = allocated - last.allocated
             if is_steady and abs(taken) < _MAX_ALLOCATED_FOR_REUSE and taken <= last.free:
                 return last.used + taken, last.free - taken
-        began = _cpu_time()
+        began = cpu_time()
         heap = self._read_heap(sample)
-        good_until = sample.time + (_cpu_time() - began) * _REUSE_TIME_PER_COST
+        good_until = sample.time + (cpu_time() - began) * _REUSE_TIME_PER_COST
         self._last_heap = None
         if heap:
             self._last_heap = _HeapReading(*heap, anonymous, allocated or 0, good_until)

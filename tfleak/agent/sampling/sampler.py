@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from typing import Hashable
 
 from tfleak.agent.journal import Journal
@@ -12,7 +11,7 @@ from tfleak.agent.sampling.probes import Probes
 from tfleak.agent.settings import Settings
 from tfleak.agent.trials.apply import Trials
 from tfleak.recording.events import Sample, StepLabel, UserText
-from tfleak.recording.writer import now, pace
+from tfleak.recording.writer import cpu_time, now, pace
 
 # Intervals and waits are in seconds.
 _MIN_STEP_INTERVAL = 0.01
@@ -39,10 +38,6 @@ _MAX_SITES = 1000
 _GAP_DIVISOR = 32
 # The timer leaves the sampling to the steps until one is this many intervals late.
 _INTERVALS_UNTIL_A_STEP_IS_LATE = 1.5
-
-# This is looked up now, because the job may patch it. Waiting for the GIL costs the job nothing,
-# so a sample's cost is measured in CPU time.
-_cpu_time = getattr(time, "thread_time", time.perf_counter)
 
 
 class RepetitionCounter:
@@ -219,7 +214,7 @@ class Sampler:
             has_lock = collector.wait(self._lock.acquire, True, _WAIT_FOR_OTHER_SAMPLE)
         if not has_lock:
             return
-        began = _cpu_time()
+        began = cpu_time()
         was_paused = collector.is_paused()
         try:
             collector.pause()
@@ -230,7 +225,7 @@ class Sampler:
             self._last_due_at = self._last_taken_at = now()
             self._last_was_step = at_step
             self._skipped_in_a_row = 0
-            self._interval = self._next_interval(_cpu_time() - began)
+            self._interval = self._next_interval(cpu_time() - began)
             self._lock.release()
 
     def _next_interval(self, cost: float) -> float:

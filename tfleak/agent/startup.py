@@ -89,8 +89,11 @@ class _Agent:
         self._exiting = False
         self._starting = threads.ReentrantLock()
         self.mark_step = hide_from_tracers(journal.catch_errors(self._mark_step))
-        watched = ("tensorflow", *KERAS_MODULES)
-        ImportWatcher(watched, hide_from_tracers(journal.catch_errors(self._module_imported)))
+        ImportWatcher(
+            ("tensorflow", *KERAS_MODULES),
+            hide_from_tracers(journal.catch_errors(self._module_imported)),
+            hide_from_tracers(journal.catch_errors(self._find_installed_packages)),
+        )
         atexit.register(journal.catch_errors(self._exit))
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(
@@ -131,6 +134,9 @@ class _Agent:
     def _wait_for_start(self) -> None:
         """Wait for a thread that is starting the watch, so that no child inherits half of one."""
         self._starting.wait_until_free()
+
+    def _find_installed_packages(self) -> None:
+        frames.find_installed_packages(self._ledger)
 
     def _module_imported(self, module: ModuleType) -> None:
         with collector.paused(is_long=True):

@@ -13,7 +13,7 @@ from types import ModuleType
 from tfleak.agent import settings, startup
 from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.library import TemporaryLedger
-from tfleak.agent.python import collector, files, threads
+from tfleak.agent.python import collector, files, frames, threads
 from tfleak.agent.python.imports import ImportWatcher
 from tfleak.agent.tensorflow import hooks
 from tfleak.agent.tensorflow.adoption import AdoptingPipelines
@@ -109,15 +109,20 @@ class TemporaryWatch:
         self._undo.callback(watch.probes.surveyor.close)
         watch.probes.accounts.smallest_change = _MIN_LINE_CHANGE
         journal.catch_errors(watch.probes.loops.ignore_loops_around)(sys._getframe())
+        find_packages = journal.catch_errors(self._find_installed_packages)
+        find_packages()
         journal.catch_errors(watch.prepare_lines)()
         journal.catch_errors(self._pipelines.adopt_named)()
         attach = journal.catch_errors(self._attach)
         watched = ("tensorflow", *startup.KERAS_MODULES)
-        self._undo.callback(ImportWatcher(watched, attach).close)
+        self._undo.callback(ImportWatcher(watched, attach, find_packages).close)
         if "tensorflow" in sys.modules:
             attach(sys.modules["tensorflow"])
         if not watch.sampler.has_started:
             journal.catch_errors(watch.sampler.start)()
+
+    def _find_installed_packages(self) -> None:
+        frames.find_installed_packages(self._ledger)
 
     def _attach(self, module: ModuleType) -> None:
         with collector.paused(is_long=True), hooks.undone_by(self._undo):

@@ -12,7 +12,7 @@ from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.library import LIBRARY, Ledger, LedgerUnavailable
 from tfleak.agent.notebook.namespace import is_notebook_namespace
 from tfleak.agent.peaks.watcher import PeakWatcher
-from tfleak.agent.python import frames
+from tfleak.agent.python import distributions, frames
 from tfleak.agent.sampling.probes import Probes
 from tfleak.agent.sampling.sampler import Sampler
 from tfleak.agent.settings import Settings
@@ -99,6 +99,7 @@ class Watch:
         """Tell the ledger which files are the user's, and note if it cannot measure lines."""
         if self._ledger is None:
             return
+        self._ledger.add_installed(list(distributions.installed))
         for prefix, is_users in frames.exceptional_paths():
             self._ledger.classify_files(prefix, is_users)
         if self._ledger.why_no_lines:

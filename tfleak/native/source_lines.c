@@ -8,6 +8,7 @@
 enum {
     MAX_FILES = 1024,
     MAX_RULES = 32,
+    MAX_INSTALLED = 4096,
     PATH_SIZE = 1024,
     FILE_CACHE_SLOTS = 4096,
     TAIL_BYTES = 16
@@ -18,6 +19,8 @@ static struct {
     bool users;
 } rules[MAX_RULES];
 static _Atomic int rule_count, last_file = IMPORT_MACHINERY;
+static uintptr_t installed[MAX_INSTALLED]; /* fingerprints of paths */
+static _Atomic int installed_count;
 static char file_names[MAX_FILES][PATH_SIZE];
 /* Each entry is `tag << 16
  *  file number`, in one word so that no lock is needed. Storing it also publishes the file's
@@ -44,12 +47,26 @@ static bool is_generated(const char *path) {
            (starts_with(name, "tmp") && strlen(name) == strlen("tmp12345678.py"));
 }
 
+static bool was_added(const char *path, size_t length) {
+    uintptr_t key = fingerprint(path, length, FILE_KEYS);
+    for (int i = 0, count = installed_count; i < count; i++)
+        if (installed[i] == key) return true;
+    return false;
+}
+
+static bool is_installed(const char *path) {
+    if (strstr(path, "/site-packages/") || strstr(path, "/dist-packages/")) return true;
+    if (!installed_count) return false;
+    for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/'))
+        if (was_added(path, (size_t)(slash + 1 - path))) return true;
+    return was_added(path, strlen(path));
+}
+
 static bool is_user_file(const char *path) {
     for (int i = rule_count - 1; i >= 0; i--)
         if (starts_with(path, rules[i].start)) return rules[i].users;
     if (!strcmp(path, "__init__")) return false; /* Python 3.13's shim around a constructor */
-    return path[0] != '<' && !strstr(path, "/site-packages/") && !strstr(path, "/dist-packages/") &&
-           !is_generated(path);
+    return path[0] != '<' && !is_installed(path) && !is_generated(path);
 }
 
 static bool is_tensorflow_file(const char *path) {
@@ -94,6 +111,10 @@ int file_number(struct text name) {
     return number;
 }
 
+static void clear_file_cache(void) {
+    for (int i = 0; i < FILE_CACHE_SLOTS; i++) file_cache[i] = 0;
+}
+
 void tfleak_classify_files(const char *start, bool users) {
     for (int i = 0; i < rule_count; i++)
         if (!strcmp(rules[i].start, start) && rules[i].users == users) return;
@@ -101,13 +122,20 @@ void tfleak_classify_files(const char *start, bool users) {
     strcpy(rules[rule_count].start, start);
     rules[rule_count].users = users;
     rule_count++;
-    for (int i = 0; i < FILE_CACHE_SLOTS; i++) file_cache[i] = 0;
+    clear_file_cache();
+}
+
+void tfleak_add_installed(const char *path) {
+    if (installed_count == MAX_INSTALLED || was_added(path, strlen(path))) return;
+    installed[installed_count] = fingerprint(path, strlen(path), FILE_KEYS);
+    installed_count++;
+    clear_file_cache();
 }
 
 void files_reset(void) {
-    rule_count = 0;
+    rule_count = installed_count = 0;
     last_file = IMPORT_MACHINERY;
-    for (int i = 0; i < FILE_CACHE_SLOTS; i++) file_cache[i] = 0;
+    clear_file_cache();
 }
 
 const char *tfleak_file_name(int number) { return file_names[number]; }

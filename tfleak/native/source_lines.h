@@ -17,6 +17,9 @@ void files_reset(void);
 /* Declares that paths with this prefix are the user's, or are not, whatever they look like.
  * Later rules win. */
 EXPORT void tfleak_classify_files(const char *start, bool users);
+/* Declares that a file, or a folder whose path ends with a slash, is an installed package's,
+ * though it is not in site-packages. The rules above still win. */
+EXPORT void tfleak_add_installed(const char *path);
 EXPORT const char *tfleak_file_name(int number);
 
 enum { MAX_STACK_DEPTH = 400 };

@@ -166,6 +166,11 @@ class Ledger:
         """Declare that the paths with this prefix are the user's code, or are not."""
         self._native.tfleak_classify_files(prefix.encode("utf-8", "surrogatepass"), is_users)
 
+    def add_installed(self, paths: list[str]) -> None:
+        """Declare that these files and folders are installed. A folder ends with a separator."""
+        for path in paths:
+            self._native.tfleak_add_installed(path.encode("utf-8", "surrogatepass"))
+
     def stop_reading_frames(self) -> None:
         self._native.tfleak_stop_reading_frames()
         self.set_status_file(-1, 0)

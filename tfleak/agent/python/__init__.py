@@ -3,6 +3,7 @@
 The stack and its code:
 
     frames.py       whose code a frame runs: the user's, TensorFlow's or a library's
+    distributions.py  packages that are installed outside site-packages
     variables.py    a frame's variables, read without `f_locals`
     value_table.py  a bounded snapshot of what those variables lead to, called a table
     calls.py        the user's call that led into TensorFlow

@@ -8,15 +8,14 @@ import sys
 from types import FrameType
 from typing import Iterator
 
-from tfleak.agent.ledger.library import AGENT_PATHS, IPYTHON_CELL, STANDARD_LIBRARY
-from tfleak.agent.python import files, threads, variables
+from tfleak.agent.ledger.library import AGENT_PATHS, IPYTHON_CELL, STANDARD_LIBRARY, Ledger
+from tfleak.agent.python import distributions, files, threads, variables
 from tfleak.recording.events import Frame, UserText
 from tfleak.recording.events.common import LONGEST_SOURCE
 from tfleak.recording.events.progress import KERAS_RUNS
 
 USER, TENSORFLOW, KERAS, PYTHON, GENERATED = "<user>", "tensorflow", "keras", "<python>", "<ag>"
 
-_INSTALL_FOLDERS = ("site-packages", "dist-packages")
 _ALIASES = {"tensorflow_core": TENSORFLOW, "tf_keras": KERAS}
 # These start other people's code, so being the command does not make them the project.
 _LAUNCHERS = (
@@ -135,14 +134,26 @@ def installed_package(path: str) -> str | None:
     """Return the top-level package that a file belongs to, or None if it is not installed."""
     parts = path.split(os.sep)
     for index in range(len(parts) - 2, -1, -1):
-        if parts[index] in _INSTALL_FOLDERS:
+        if parts[index] in distributions.INSTALL_FOLDERS:
             package = os.path.splitext(parts[index + 1])[0]
             return _ALIASES.get(package, package)
-    for package in (TENSORFLOW, KERAS):  # as built from source, or installed with --target
+    recorded = distributions.package_of(path)
+    if recorded:
+        return _ALIASES.get(recorded, recorded)
+    for package in (TENSORFLOW, KERAS):  # as built from source
         folder = _package_folder(package)
         if folder and path.startswith(folder):
             return package
     return None
+
+
+def find_installed_packages(ledger: Ledger | None) -> None:
+    """Look for installed packages in the new entries of `sys.path`, and tell the ledger of them."""
+    if distributions.search_new_folders():
+        _owner.cache_clear()
+        _project_packages.cache_clear()
+        if ledger:
+            ledger.add_installed(list(distributions.installed))
 
 
 def _run_inline() -> bool:

@@ -11,9 +11,18 @@ from typing import Any, Callable, Iterable
 
 
 class ImportWatcher:
-    """Calls `notify(module)` when one of the named modules has finished importing."""
+    """Calls `notify(module)` when one of the named modules has finished importing.
 
-    def __init__(self, names: Iterable[str], notify: Callable[[ModuleType], None]) -> None:
+    It also calls `before_search()` whenever Python is about to look for a module in `sys.path`.
+    """
+
+    def __init__(
+        self,
+        names: Iterable[str],
+        notify: Callable[[ModuleType], None],
+        before_search: Callable[[], None] | None = None,
+    ) -> None:
+        self._before_search = before_search
         self._names = frozenset(names)
         self._notify = notify
         self._asking = False
@@ -26,12 +35,15 @@ class ImportWatcher:
         and would skip a finder.
         """
         self._names = frozenset()
+        self._before_search = None
         importing = list(getattr(sys.modules.get("_frozen_importlib"), "_module_locks", ()))
         if all(name in sys.modules for name in importing):
             with contextlib.suppress(ValueError):
                 sys.meta_path.remove(self)
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if path is None and self._before_search:
+            self._before_search()
         if name not in self._names or self._asking:
             return None
         self._asking = True  # another finder may ask them all in turn, as this one does

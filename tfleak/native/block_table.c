@@ -1,5 +1,6 @@
 #include "block_table.h"
 
+#include "allocation_origins.h"
 #include "handlers.h"
 #include "libc_compat.h"
 #include "mappings.h"
@@ -179,10 +180,19 @@ bool block_allocated(const void *address, size_t size, enum memory memory) {
         label = blank_label(block);
         label_new_tensor(&label);
     }
+    bool may_need_origin = block.bytes >= LEAST_WITH_ORIGIN && is_line(holder);
+    int64_t earlier_peak = may_need_origin ? tfleak_peak_bytes(block.device) : 0;
     uint64_t *entry = lock_or_create(address);
     if (!entry) return false;
     replace_entry(address, entry, block, has_label ? &label : NULL);
     table_unlock(&live_blocks, (uintptr_t)address);
+    if (may_need_origin && tfleak_peak_bytes(block.device) > earlier_peak) {
+        if (!has_label) {
+            label = blank_label(block);
+            label.purpose = NOT_A_TENSOR;
+        }
+        origin_note(&label);
+    }
     if (stacks_in_use) stack_sample(address, block.bytes, holder);
     return true;
 }
@@ -280,6 +290,7 @@ void blocks_reset(void) {
     table_clear(&live_blocks, NULL, NULL);
     dropped = 0;
     stacks_reset();
+    origins_reset();
     sampling_reset();
 }
 

@@ -62,13 +62,22 @@ static inline int python_position(const void *frame, const void *code) {
     return (int)((const char *)pointer_at(frame, python_layout.frame_position) - first);
 }
 
-static inline struct text python_filename(const void *code) {
-    const char *name = pointer_at(code, python_layout.code_filename);
+static inline struct text python_text(const char *name) {
     unsigned state = name ? (uint8_t)name[STR_STATE] : 0;
     if (!(state & STR_COMPACT)) return (struct text){"<>", 2, 1}; /* a subclass of str */
     return (struct text){
         name + (state & STR_ASCII ? python_layout.ascii_text : python_layout.unicode_text),
         (size_t)pointer_at(name, STR_LENGTH), state >> 2 & 7};
+}
+
+static inline struct text python_filename(const void *code) {
+    return python_text(pointer_at(code, python_layout.code_filename));
+}
+
+/* `co_name` follows `co_filename` in every version.
+ * https://github.com/python/cpython/blob/v3.12.0/Include/cpython/code.h */
+static inline struct text python_function_name(const void *code) {
+    return python_text(pointer_at(code, python_layout.code_filename + (int64_t)sizeof(void *)));
 }
 
 /* Starts reading frames. Returns the line that the caller's caller is on, for the loader to

@@ -7,13 +7,15 @@ from types import CodeType
 
 from tfleak.agent.ledger.layouts import int64_fields
 
-# These mirror tensor_labels.h, peaks.h, tf_allocators.h and holders.h.
+# These mirror tensor_labels.h, peaks.h, allocation_origins.h, tf_allocators.h and holders.h.
 NO_PURPOSE, LAYER, GRADIENT, OPTIMIZER, INITIAL_VALUE, OPTIMIZER_STATE = range(6)
 ELEMENT, NOT_A_TENSOR = 6, 7
 OP_SIZE = 200
 MAX_DEVICES = 16
 _MAX_RANK = 8
 _MAX_PARTS = 8192
+LEAST_WITH_ORIGIN = 1 << 20
+_ORIGIN_DEPTH, _ORIGIN_FILE_SIZE, _ORIGIN_FUNCTION_SIZE = 48, 240, 60
 _MAX_POOLS = 32
 _POOL_NAME_SIZE = 40
 
@@ -46,6 +48,24 @@ class Moment(ctypes.Structure):
     _fields_ = (*int64_fields("bytes count"), ("parts", _Part * _MAX_PARTS))
 
 
+class _OriginFrame(ctypes.Structure):
+    _fields_ = (
+        ("line", ctypes.c_int32),
+        ("file", ctypes.c_wchar * _ORIGIN_FILE_SIZE),
+        ("function", ctypes.c_wchar * _ORIGIN_FUNCTION_SIZE),
+    )
+
+
+class AllocationOrigin(ctypes.Structure):
+    """Has the libraries' frames of one allocation. It mirrors `struct origin`."""
+
+    _fields_ = (
+        ("label", Label),
+        ("depth", ctypes.c_int64),
+        ("frames", _OriginFrame * _ORIGIN_DEPTH),
+    )
+
+
 class Peaks:
     """Reads the peak of each device. Devices are counted from 1, and 0 is the host.
 
@@ -59,12 +79,18 @@ class Peaks:
         self.recent = native.tfleak_recent_peak_bytes
         self.highest.restype = self.recent.restype = ctypes.c_int64
         native.tfleak_peak.restype = ctypes.POINTER(Moment)
+        native.tfleak_origin_of.restype = ctypes.POINTER(AllocationOrigin)
         native.tfleak_xla_plan.restype = ctypes.c_int64
 
     def moment(self, device: int) -> Moment:
         """Return what was live at the device's peak. The next call overwrites it."""
         found: Moment = self._native.tfleak_peak(device).contents
         return found
+
+    def origin(self, label: Label) -> AllocationOrigin | None:
+        """Return where a peak's part was allocated, if known. The next call overwrites it."""
+        found = self._native.tfleak_origin_of(ctypes.byref(label))
+        return found.contents if found else None
 
     def lower(self, device: int, level: int, to: int) -> None:
         """Let the next moment above `to` replace the peak, unless that has risen above `level`."""

@@ -15,7 +15,8 @@ from tfleak.agent.peaks.tracking import Place
 from tfleak.agent.python import frames
 from tfleak.agent.sampling.accounts import Accounts
 from tfleak.agent.tensorflow.hooks import find
-from tfleak.recording.events import raw
+from tfleak.recording.events import Frame, UserText, raw
+from tfleak.recording.events.holders import LargeAllocation
 
 _PURPOSES = {
     peaks.LAYER: "layer", peaks.GRADIENT: "gradient", peaks.OPTIMIZER: "optimizer",
@@ -25,6 +26,8 @@ _PURPOSES = {
 # Smaller variables than the largest this many lose their layer's name, so that they can be counted
 # together. A job that builds models in a loop has tens of thousands.
 _MAX_NAMED_VARIABLES = 1000
+# A tally with less than this share of its moment is not worth the frames of its origin.
+_LEAST_SHARE_WITH_ORIGIN = 0.05
 
 
 class TallyRecorder:
@@ -48,6 +51,7 @@ class TallyRecorder:
     ) -> raw.Tallies:
         """Return the event. The `doubtful` variables may have died before the moment."""
         tallies = [self._tally(part.label, part.bytes) for part in moment.parts[: moment.count]]
+        self._add_largest_allocations(tallies, moment)
         event = raw.Tallies(device, moment.bytes, tallies, self._ops.uses_xla)
         if request:
             event.request = self._tally(request, request.size)
@@ -57,6 +61,23 @@ class TallyRecorder:
         self._add_graphs(event, [*(tally.op or "" for tally in tallies), *event.xla_plans])
         event.places = [frames.describe(file, line, "") for file, line in self._places]
         return event
+
+    def _add_largest_allocations(self, tallies: list[raw.Tally], moment: peaks.Moment) -> None:
+        """Give each large tally the libraries' frames under which it was allocated."""
+        least_bytes = max(_LEAST_SHARE_WITH_ORIGIN * moment.bytes, peaks.LEAST_WITH_ORIGIN)
+        for position, tally in enumerate(tallies):
+            if tally.bytes < least_bytes:
+                continue
+            origin = self._ledger.peaks.origin(moment.parts[position].label)
+            # A block that is larger than the whole tally was part of an earlier peak.
+            if origin is None or origin.label.size > tally.bytes:
+                continue
+            path = [
+                Frame(UserText(frame.file), frame.line, UserText(frame.function), UserText(""))
+                for frame in origin.frames[: origin.depth]
+                if frames.installed_package(frame.file)
+            ]
+            tally.largest = LargeAllocation(origin.label.size, path)
 
     def _index(self, place: Place | None) -> int | None:
         if place is None:

@@ -82,6 +82,14 @@ class Pool:
 
 
 @dataclass
+class LargeAllocation:
+    """One allocation that raised a peak, with the libraries' frames below the user's line."""
+
+    bytes: int
+    frames: List[Frame]  # innermost first, with no source
+
+
+@dataclass
 class Part:
     """A share of a Peak or a Shortage.
 
@@ -100,6 +108,7 @@ class Part:
     # blocks (large, and not tensors), rounding (a pool's), rest (too small to list), xla (a block
     # that could not be split), in-xla, or xla-gaps (what is left of a block that could)
     kind: Optional[str] = None
+    largest: Optional[LargeAllocation] = None  # known only if a thread with Python frames made it
 
 
 @dataclass

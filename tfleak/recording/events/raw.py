@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Dict, List, Optional
 
 from tfleak.recording.events.common import Frame
+from tfleak.recording.events.holders import LargeAllocation
 from tfleak.recording.events.kinds import ValueKind
 
 
@@ -262,6 +263,7 @@ class Tally:
     caller: Optional[int] = None  # the user's line that was running
     stage: Optional[int] = None  # a holder's id, if a dataset's stage has it
     shaped_later: Optional[bool] = None  # it became a tensor after it was allocated
+    largest: Optional[LargeAllocation] = None
 
 
 @dataclass

@@ -93,6 +93,7 @@ class _Namer:
             return Tensors(tally.bytes, "other", kind="rounding")
         shape = None if tally.shape is None else tuple(tally.shape)
         group = Tensors(tally.bytes, "other", tally.size, tally.op, shape, tally.dtype)
+        group.largest = tally.largest
         if tally.stage is not None:
             return replace(group, role="input", stage=tally.stage)
         if tally.purpose == "not-a-tensor":
@@ -175,6 +176,7 @@ def _to_parts(groups: list[Tensors], places: list[Frame], frames: list[Frame]) -
     parts = []
     for group in ranked[:_MAX_PARTS] + _merge_alike(smallest):
         part = Part(group.bytes, group.role, dtype=group.dtype, stage=group.stage, kind=group.kind)
+        part.largest = group.largest
         if group.size:
             part.count = group.bytes // group.size
         if group.layer:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from tfleak.recording.events import raw
+from tfleak.recording.events.holders import LargeAllocation
 
 # These match XLA's listing of a block. See `BufferAssignment::ToVerboseString` in
 # https://github.com/tensorflow/tensorflow/blob/v2.15.0/third_party/xla/xla/service/buffer_assignment.cc
@@ -33,6 +34,7 @@ class Tensors:
     kind: str | None = None
     purpose: str | None = None  # as in `raw.Tally`
     is_result: bool = False  # of a whole function
+    largest: LargeAllocation | None = None
 
 
 class _Match(enum.IntEnum):

@@ -25,7 +25,7 @@ DEPENDS_ON_THE_JOB = {
     "bounded-container", "cache", "endless-cache", "filled-container", "gpu-tensor-slices",
     "growing-stage", "inside-tensorflow", "keras-call-in-loop", "keras-models", "named-resources",
     "pool-exhausted", "prefetch-buffer", "python-retention", "retracing", "tensor-slices",
-    "traced-shapes", "unfinished-cache",
+    "traced-shapes", "unfinished-cache", "unexplained",
 }  # fmt: skip
 KEEPS_RESULTS = {
     "bfc-pool", "child-processes", "datasets-kept", "function-rebuilt", "garbage-cycles",
@@ -33,7 +33,7 @@ KEEPS_RESULTS = {
     "jemalloc-cache", "library-pool", "line-growth", "native-leak", "notebook-output",
     "open-partial-runs", "open-sessions", "outlives-del", "pinned-views", "pipeline-rebuilt",
     "process-growth", "py-function-rebuilt", "saved-models", "shared-segments",
-    "stored-exceptions", "tcmalloc-cache", "unexplained",
+    "stored-exceptions", "tcmalloc-cache",
 }  # fmt: skip
 # Remedies that change results, whichever rule offers them.
 RISKY = re.compile(

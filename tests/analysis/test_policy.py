@@ -217,7 +217,7 @@ def fewest_collections(collections):
         if step in (40, 80):
             held, garbage = step * MIB, e.Reference("", "garbage")
             job.counts += [e.Survey(True), e.Keeper(900, garbage, "list", held, {str(line): held})]
-        job.step(holding={line: step}, full_collections=collections * (step > 50))
+        job.step(holding={line: step}, full_collections=collections * (step > 30))
     return kinds(job)
 
 

@@ -70,7 +70,7 @@ def applied(process: Process) -> list[str]:
 
 
 def describe_useless_calls(process: Process) -> list[str]:
-    """Return evidence that the job's own `gc.collect` or `clear_session` cannot free a leak."""
+    """Return evidence that the job's own `gc.collect` or `clear_session` did not free a leak."""
     frames = {
         "gc.collect()": find_gc_call(process),
         "clear_session()": find_clear_session_call(process),
@@ -80,4 +80,4 @@ def describe_useless_calls(process: Process) -> list[str]:
     ]
     if not calls:
         return []
-    return [f"The job already calls {' and '.join(calls)}, which cannot free this."]
+    return [f"The job already calls {' and '.join(calls)}, which did not free this."]

@@ -8,6 +8,7 @@
     python/       rules about Python objects that keep memory alive
     system/       rules about allocators, native code and other processes
     unexplained   the fallback, for growth that no rule explains
+    facts         what to say about growth whose cause is unknown
     keepers       helpers that find and describe an account's keepers
     deletions     helpers about the job's `del` statements
 

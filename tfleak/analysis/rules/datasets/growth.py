@@ -196,7 +196,8 @@ def _describe_kept(instances: LiveInstances, thing: str, footprint: Footprint) -
         summary=f"a new {thing} is made in every {footprint.unit}, and the old ones are kept",
         evidence=[
             f"{instances.alive:,} {thing}s made by this line still exist, because {reason}.",
-            f"Each keeps {size(footprint.held / instances.alive)}, mostly in {case.account.name}.",
+            f"Each keeps about {size(footprint.held / instances.alive)}, mostly in"
+            f" {case.account.name}.",
         ],
         fixes=[store_less, make_once],
         call=instances.call if thing == "iterator" else largest.stage.call,
@@ -209,6 +210,9 @@ def _describe_kept(instances: LiveInstances, thing: str, footprint: Footprint) -
 
 # Refills in this share of the repetitions count as one in each. The first and last may be missed.
 _REFILLED_SHARE = 0.75
+
+# A stage with this many times its capacity has the data of earlier datasets too.
+_SEVERAL_FILLINGS = 2
 
 _BY_KEY = ("GroupByWindow", "GroupByReducer", "Unique")
 
@@ -225,7 +229,7 @@ def growing_stage(case: Case) -> Explanation | None:
     if case.keeps_pace(usage.iterators):
         evidence = f"{int(max(usage.iterators)):,} iterators over it exist, and ever more."
         fix = Advice("Drop each iterator when you have finished with it.")
-    elif _is_refilled_each_repetition(case, usage):
+    elif _is_refilled_each_repetition(case, usage) and _fits_in_one_filling(usage):
         evidence = "It is filled afresh again and again, each time with more."
         fix = Advice(
             "The data or the buffer size behind it grows with each repetition. Cap it, for "
@@ -256,6 +260,13 @@ def growing_stage(case: Case) -> Explanation | None:
             stage=usage,
         ),
     )
+
+
+def _fits_in_one_filling(usage: StageUsage) -> bool:
+    """Return whether one dataset of the stage can account for its peak, as far as is known."""
+    if usage.capacity is None or usage.capacity.bytes is None:
+        return True
+    return usage.peak < _SEVERAL_FILLINGS * usage.capacity.bytes
 
 
 def _is_refilled_each_repetition(case: Case, usage: StageUsage) -> bool:

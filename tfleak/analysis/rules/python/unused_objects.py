@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from tfleak.analysis.model import remedies
 from tfleak.analysis.model.activities import RepeatedCall
-from tfleak.analysis.model.keepers import bytes_from
+from tfleak.analysis.model.keepers import KeeperHistory, bytes_from
 from tfleak.analysis.model.lines import LineUsage
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.rules import keepers
@@ -68,19 +68,13 @@ _MAKERS: dict[ActivityKind, str] = {
 )
 def garbage_cycles(case: Case) -> Explanation | None:
     garbage = case.process.heap.garbage
-    line, shape = case.account.line, case.shape
+    line = case.account.line
     if not garbage or not line:
         return None
-    if not any(_is_mostly_garbage(case, line, at, keeper) for at, keeper in garbage.sightings):
+    if not (_is_seen_to_be_garbage(case, line, garbage) or _fell_at_collections(case, line)):
         return None
-    samples = case.process.timeline.samples
-    if case.account.is_worker:
-        first, last = samples[0], samples[-1]
-    else:
-        first, last = samples[shape.onset], samples[shape.end]
-    collections = (last.full_collections or 0) - (first.full_collections or 0)
-    if shape.grows and collections >= case.policy.fewest_collections:
-        return None  # The memory grew despite several collections, so it is not just garbage.
+    if _outlived_collections(case, line):
+        return None
     return Explanation(
         Strength.FLAW,
         partial(_describe_garbage, garbage.keeper, line),
@@ -89,23 +83,63 @@ def garbage_cycles(case: Case) -> Explanation | None:
     )
 
 
-def _is_mostly_garbage(case: Case, line: LineUsage, at: int, garbage: Keeper) -> bool:
-    """Return whether most of the line's memory was garbage at the survey at this sample."""
-    dead = bytes_from(garbage, line)
-    threshold = case.policy.cause_share * line.bytes[at]
-    if dead >= threshold:
-        return threshold > 0
-    if not dead or not case.allocated_by_tensorflow:
+def _is_seen_to_be_garbage(case: Case, line: LineUsage, garbage: KeeperHistory) -> bool:
+    """Return whether a survey found most of the line's memory in unreachable objects.
+
+    A survey from before the line had grown does not count if a later search found otherwise.
+    """
+    dead_at = {at: bytes_from(keeper, line) for at, keeper in garbage.sightings}
+    searched_at = [at for at, survey in case.process.heap.surveys if line.id in survey.searched]
+    fullest = max([*dead_at, *searched_at], key=lambda at: line.bytes[at])
+    return dead_at.get(fullest, 0) >= case.policy.cause_share * line.bytes[fullest] > 0
+
+
+def _fell_at_collections(case: Case, line: LineUsage) -> bool:
+    """Return whether part of the line was seen as garbage, and a full collection freed most of it.
+
+    A survey sees only some of the memory behind TensorFlow's objects. Whether the rest goes with
+    them is known only once the collector has run: a lookup table, for one, does not.
+    """
+    garbage = case.process.heap.garbage
+    sightings = garbage.sightings if garbage else []
+    if not any(
+        bytes_from(keeper, line) > _MIN_GARBAGE_SHARE * line.bytes[at] for at, keeper in sightings
+    ):
         return False
-    # A survey sees only some of the memory behind TensorFlow's objects, alive or dead.
-    _, seen = case.process.heap.seen_since(at)
-    alive = sum(bytes_from(keeper, line) for keeper in seen if keeper is not garbage)
-    return dead > max(alive, _MIN_GARBAGE_SHARE * line.bytes[at])
+    freed = [line.bytes[at - 1] - line.bytes[at] for at in _samples_after_collections(case)]
+    return max(freed, default=0) >= case.policy.cause_share * line.peak
+
+
+def _samples_after_collections(case: Case) -> list[int]:
+    """Return each sample that follows a full collection.
+
+    The last sample is left out, because the job's exit frees memory that was not garbage.
+    """
+    counts = [sample.full_collections or 0 for sample in case.process.timeline.samples]
+    return [at for at in range(1, len(counts) - 1) if counts[at] > counts[at - 1]]
+
+
+def _outlived_collections(case: Case, line: LineUsage) -> bool:
+    """Return whether full collections ran, and the line's memory stayed or went on growing."""
+    if not case.shape.grows:
+        return False
+    # A large part of the memory was there at a collection, and nothing has been freed since.
+    for at in _samples_after_collections(case):
+        before, lowest_since = line.bytes[at - 1], min(line.bytes[at:-1])
+        if lowest_since >= before >= case.policy.cause_share * line.peak:
+            return True
+    samples = case.process.timeline.samples
+    if case.account.is_worker:
+        first, last = samples[0], samples[-1]
+    else:
+        first, last = samples[case.shape.onset], samples[case.shape.end]
+    collections = (last.full_collections or 0) - (first.full_collections or 0)
+    return collections >= case.policy.fewest_collections
 
 
 def _describe_garbage(garbage: Keeper, line: LineUsage, footprint: Footprint) -> Description:
     process = footprint.main_case.process
-    maker = _find_cycle_maker(process)
+    maker = _find_cycle_maker(footprint, garbage)
     where = process.locations.of_call(line.call)
     text = f"{size(footprint.held)} from {where} is garbage that waits for Python's collector"
     return Description(
@@ -125,21 +159,28 @@ def _describe_garbage(garbage: Keeper, line: LineUsage, footprint: Footprint) ->
 
 
 def _describe_collections(case: Case) -> str:
-    """Say how often the collector freed the memory, judging by the drops in the account."""
+    """Say how often the memory was freed, judging by the drops in the account."""
     series = case.account.bytes
     min_drop = _COLLECTION_DROP * max(series)
     drops = sum(1 for before, after in pairwise(series[:-1]) if after < before - min_drop)
     if drops == 0:
-        return "The collector has not got to it in this run."
+        return "It was not freed in this run."
     how_often = "once" if drops == 1 else counted(drops, "time")
-    return f"The collector freed it {how_often}."
+    return f"It was freed {how_often} in this run."
 
 
-def _find_cycle_maker(process: Process) -> RepeatedCall | None:
-    """Return a repeated call of a kind that is known to create reference cycles."""
+def _find_cycle_maker(footprint: Footprint, garbage: Keeper) -> RepeatedCall | None:
+    """Return a repeated call that is known to create cycles, and is linked to the garbage.
+
+    It is linked if the garbage includes what it made, or if it is on one of the garbage's lines.
+    """
+    repeated_calls = footprint.main_case.process.repeated_calls
     for kind in _MAKERS:
-        for repeated in process.repeated_calls:
-            if repeated.kind == kind and repeated.count >= _MIN_CYCLE_CALLS:
+        for repeated in repeated_calls:
+            if repeated.kind != kind or repeated.count < _MIN_CYCLE_CALLS:
+                continue
+            is_on_a_line = any(case.calls_at_line([repeated]) for case in footprint.cases)
+            if is_on_a_line or repeated.activity.id in garbage.subjects:
                 return repeated
     return None
 

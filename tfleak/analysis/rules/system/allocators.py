@@ -59,7 +59,7 @@ def glibc_arenas(case: Case) -> Explanation | None:
     fixes = _untried_settings(case.process, {"MALLOC_MMAP_THRESHOLD_": "32768"})
     if not remedies.find_in_source(case.process, "malloc_trim"):
         fixes.append(InsertCall(call=NewCall.MALLOC_TRIM))
-    why = "malloc cannot return free space that lies between blocks still in use."
+    why = "malloc keeps freed blocks for reuse, and by itself returns only those at a heap's end."
     return _explain_slack("glibc's malloc", why, _with_last_resort(fixes))
 
 

@@ -8,7 +8,15 @@ from tfleak.analysis.accounts.account import Holder
 from tfleak.analysis.accounts.shapes import Form
 from tfleak.analysis.model.timeline import Series
 from tfleak.analysis.rules import keepers
-from tfleak.analysis.rules.rule import AcrossRules, Case, Description, Explanation, Strength, rule
+from tfleak.analysis.rules.rule import (
+    AcrossRules,
+    Case,
+    Description,
+    Explanation,
+    Footprint,
+    Strength,
+    rule,
+)
 from tfleak.report import Kind
 from tfleak.report.fixes import Advice, Effect, either
 from tfleak.report.words import size
@@ -231,7 +239,7 @@ def children_pile_up(case: Case) -> Explanation | None:
     cause=(
         "Children grow by `--min-retained` or more together, and no line of theirs accounts for it."
     ),
-    fix="Give them NumPy arrays; try without workers.",
+    fix="Try without workers; give them NumPy arrays.",
 )
 def child_processes(case: Case) -> Explanation | None:
     if case.account.holder is not Holder.CHILDREN or not case.shape.growth:
@@ -241,22 +249,28 @@ def child_processes(case: Case) -> Explanation | None:
     attributed_bytes = sum(account.peak for account in case.breakdown.accounts if account.is_worker)
     if case.shape.gained < max(case.policy.least_retained, attributed_bytes):
         return Explanation(Strength.BY_ELIMINATION)
-    fix = Advice(
-        "Keep what the workers read in NumPy arrays, not in lists of objects. If it still"
-        " grows, run once without workers."
-    )
-    return Explanation(
-        Strength.BY_ELIMINATION,
-        lambda footprint: Description(
-            summary="memory grows in the job's child processes",
-            evidence=[
-                f"Their RAM rose by {size(footprint.held)}, with shared pages counted once,"
-                " and was still rising.",
-                "No line of theirs accounts for it. A forked worker also copies each page of its"
-                " parent's Python objects that it reads.",
-            ],
-            fixes=[fix],
-        ),
+    return Explanation(Strength.BY_ELIMINATION, _describe_child_growth)
+
+
+def _describe_child_growth(footprint: Footprint) -> Description:
+    evidence = [
+        f"Their RAM rose by {size(footprint.held)}, with shared pages counted once, and was still"
+        " rising."
+    ]
+    fix = Advice("Run once without workers, so that their work is watched in the main process.")
+    if footprint.main_case.account.space.has_lines:
+        evidence.append(
+            "No line of theirs accounts for it. One possibility is that a forked worker copies each"
+            " page of its parent's Python objects that it reads."
+        )
+        fixes = [fix, Advice("If that is level, keep what the workers read in NumPy arrays.")]
+    else:
+        evidence.append("Their lines were not measured in this run.")
+        fixes = [fix]
+    return Description(
+        summary="memory grows in the job's child processes, and the cause is unknown",
+        evidence=evidence,
+        fixes=fixes,
     )
 
 

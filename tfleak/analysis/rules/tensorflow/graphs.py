@@ -16,7 +16,11 @@ from tfleak.analysis.rules.rule import (
     repeated_call_site,
     rule,
 )
-from tfleak.analysis.rules.tensorflow._links import is_side_effect_of, link_strength
+from tfleak.analysis.rules.tensorflow._links import (
+    is_side_effect_of,
+    link_strength,
+    may_be_in_sessions,
+)
 from tfleak.report import Kind
 from tfleak.report.fixes import Advice, Hoist, Hoisted, InsertCall, NewCall
 from tfleak.report.words import size
@@ -53,7 +57,7 @@ def graph_growth(case: Case) -> Explanation | None:
         return None
     strength = link_strength(case, adding)
     if strength is None:
-        if not case.allocated_by_tensorflow:
+        if not may_be_in_sessions(case):
             return None
         # A session keeps its own copy of the graph and constants, and a plan for each new fetch.
         strength = Strength.ALONGSIDE
@@ -125,7 +129,7 @@ def _what_ops_make(op_types: Collection[str]) -> Hoisted:
 def open_sessions(case: Case) -> Explanation | None:
     sessions = case.repeated("session")
     opened = next((session for session in sessions if case.keeps_pace(session.alive)), None)
-    if opened is None or not (case.allocated_by_tensorflow or case.covers_all_lines):
+    if opened is None or not may_be_in_sessions(case):
         return None
 
     def describe(footprint: Footprint) -> Description:
@@ -159,8 +163,13 @@ def open_sessions(case: Case) -> Explanation | None:
 )
 def open_partial_runs(case: Case) -> Explanation | None:
     begun = case.repeated("partial-run")
-    if not begun or not (case.has_tensors or case.covers_all_lines):
+    line = case.account.line
+    if not begun:
         return None
+    if line:
+        is_a_run = case.calls_at_line(begun) or "partial_run" in line.frames[0].source
+        if not (is_a_run and case.has_tensors):
+            return None
     fix = Advice(
         "Run every fetch that you name in `partial_run_setup`, each time. Or use `session.run`."
     )

@@ -18,10 +18,14 @@ from tfleak.analysis.rules.rule import (
     rule,
 )
 from tfleak.analysis.rules.tensorflow._links import (
+    COMPILED_FUNCTIONS,
     KERAS_RUNS,
     SIDE_EFFECTS_OF_MODELS,
+    TABLES,
     describe_registered_gradients,
+    grows_in,
     link_strength,
+    traces_of_new_objects,
 )
 from tfleak.recording.events import Keeper
 from tfleak.report import Kind
@@ -64,7 +68,8 @@ def keras_models(case: Case) -> Explanation | None:
     if not built:
         return None
     keeper = case.process.keeper_of({repeated.activity.id for repeated in built})
-    strength = link_strength(case, built + case.repeated(*KERAS_RUNS, "trace", "graph-op"), keeper)
+    side_effects = case.repeated(*KERAS_RUNS, "graph-op") + traces_of_new_objects(case)
+    strength = link_strength(case, built + side_effects, keeper)
     if strength is None:
         return None
     stored = keeper if keeper and case.keeps_pace(built[0].alive) else None
@@ -94,7 +99,7 @@ def _describe_keras_models(
         )
         fixes: list[Fix] = [store_scores]
     else:
-        evidence.append(_why_dropped_models_stay(process))
+        evidence.append(_why_dropped_models_stay(footprint.main_case))
         pinned = describe_registered_gradients(footprint.main_case)
         evidence += pinned + remedies.describe_useless_calls(process)
         can_be_cleared = remedies.clear_session_would_work(process) and not pinned
@@ -108,14 +113,24 @@ def _describe_keras_models(
     )
 
 
-def _why_dropped_models_stay(process: Process) -> str:
+def _why_dropped_models_stay(case: Case) -> str:
+    process = case.process
     nodes = process.timeline.graph_nodes
     if process.graph_grows and nodes[-1] > _GRAPH_GROWTH * nodes[0]:
         return f"Each adds its ops to the one graph: {nodes[0]:,} -> {max(nodes):,} nodes."
-    return (
-        "Your code is not seen to refer to them. TensorFlow keeps what it traced and compiled for"
-        " each."
-    )
+    return _describe_remains(case)
+
+
+def _describe_remains(case: Case) -> str:
+    """Say that no keeper of the models was found, and what their memory is if that is known."""
+    text = "Your code is not seen to refer to them."
+    if grows_in(case, TABLES):
+        return f"{text} Most of what stays is their lookup tables."
+    if case.has_tensors:
+        return f"{text} Most of what stays is in tensors."
+    if grows_in(case, COMPILED_FUNCTIONS):
+        return f"{text} Most of what stays is the functions that TensorFlow compiled for them."
+    return text
 
 
 def _fixes_for_dropped_models(
@@ -151,7 +166,7 @@ def saved_models(case: Case) -> Explanation | None:
         if repeated.place == loads[0].place
     }
     keeper = case.process.keeper_of(here) or _find_collection(case)
-    strength = link_strength(case, loads + case.repeated("trace"), keeper)
+    strength = link_strength(case, loads + traces_of_new_objects(case), keeper)
     if strength is None:
         return None
     return Explanation(
@@ -170,10 +185,7 @@ def _find_collection(case: Case) -> Keeper | None:
 def _describe_saved_models(
     first: RepeatedCall, keeper: Keeper | None, footprint: Footprint
 ) -> Description:
-    kept = (
-        "Your code is not seen to refer to them. TensorFlow keeps their functions, and resources"
-        " such as lookup tables."
-    )
+    kept = _describe_remains(footprint.main_case)
     site = repeated_call_site(footprint.main_case.process, first)
     fixes: list[Fix] = [Hoist(site=site, what=Hoisted.SAVED_MODEL)]
     if keeper:
@@ -227,8 +239,8 @@ def _describe_recompiling(first: RepeatedCall, footprint: Footprint) -> Descript
         summary=f"`{name}` is called in a loop",
         evidence=[
             f"The model has been compiled {first.count:,} times{through}. Keras then builds its"
-            f" step anew, and about {size(footprint.held / first.count)} of the old one is never"
-            " freed.",
+            f" step anew, and about {size(footprint.held / first.count)} stays"
+            " behind each time.",
             *describe_registered_gradients(footprint.main_case),
             *remedies.describe_useless_calls(footprint.main_case.process),
         ],
@@ -294,7 +306,7 @@ def _describe_keras_call(first: RepeatedCall, footprint: Footprint) -> Descripti
     case, name = footprint.main_case, first.kind
     evidence = [
         f"`{name}` has been called {first.count:,} times. Each call sets up a new input pipeline, "
-        f"and about {size(footprint.held / first.count)} of what it builds is never freed."
+        f"and has left about {size(footprint.held / first.count)} behind."
     ]
     fixes = [_FIXES_BY_METHOD[name]]
     if any(repeated.activity.name == name for repeated in case.repeated("py_function")):

@@ -6,7 +6,7 @@ from functools import partial
 from tfleak.analysis.model import remedies
 from tfleak.analysis.model.lines import LineUsage
 from tfleak.analysis.model.process import Process
-from tfleak.analysis.rules import keepers
+from tfleak.analysis.rules import facts, keepers
 from tfleak.analysis.rules.rule import (
     SAME_KIND,
     Case,
@@ -18,9 +18,7 @@ from tfleak.analysis.rules.rule import (
     rule,
 )
 from tfleak.analysis.rules.tensorflow._links import KERNELS, ONEDNN, grows_in, has_known_cache
-from tfleak.analysis.rules.unexplained import describe_other_growth
 from tfleak.recording.events import Keeper
-from tfleak.recording.events.kinds import ActivityKind
 from tfleak.recording.events.surveys import XLA
 from tfleak.report import Kind
 from tfleak.report.fix_wording import PADDING
@@ -73,7 +71,7 @@ def _describe_kernel_cache(footprint: Footprint) -> Description:
     if others:
         evidence.append(f"The same happens at {', '.join(others[:_MAX_OTHER_LINES])}.")
     return Description(
-        summary="TensorFlow caches a new kernel for this op on every call",
+        summary="TensorFlow caches ever more kernels for this line's ops",
         evidence=evidence + remedies.describe_useless_calls(process),
         fixes=_fixes_for_kernels(process, lines[0].frames[0].source),
         call=lines[0].call,
@@ -193,20 +191,16 @@ def _describe_shape_cache(
     )
 
 
-# Growth with no fault in the script to account for it
-
-_MAY_LEAK: tuple[ActivityKind, ...] = (
-    "trace", "graph-op", "model", "compile", "table", "saved-model", "session", "py_function",
-)  # fmt: skip
+# Growth in TensorFlow's own memory, with no proven cause
 
 
 @rule(
     Kind.INSIDE_TENSORFLOW,
     cause=(
-        "TensorFlow's own code grows. No other cause applies, and a search of the whole heap found"
-        " no keeper of yours."
+        "What TensorFlow allocates for a line grows, and the cause is unknown. A search of the"
+        " whole heap found no keeper of yours."
     ),
-    fix="Upgrade, or file the report upstream.",
+    fix="Repeat that line by itself, to narrow it down.",
 )
 def inside_tensorflow(case: Case) -> Explanation | None:
     heap, line = case.process.heap, case.account.line
@@ -243,37 +237,13 @@ def _find_tensorflow_global(case: Case) -> Keeper | None:
 def _describe_inner_growth(
     line: LineUsage, registry: Keeper | None, footprint: Footprint
 ) -> Description:
-    case = footprint.main_case
     if registry:
         kept_by = f"TensorFlow's own `{registry.reference.expression}` keeps it."
     else:
-        what = "tensors" if case.has_tensors else "memory other than tensors"
-        kept_by = (
-            f"TensorFlow allocates {what} while this line runs, and no object of yours is seen to"
-            " keep it."
-        )
-    summary = "memory grows inside TensorFlow"
-    fixes = []
-    suspects = case.repeated(*_MAY_LEAK)
-    if suspects:
-        call = f"`{suspects[0].activity.name}` at {case.process.locations.line(suspects[0].frame)}"
-        text = f"As a test, which can change results, call {call} once, before the loop."
-        fixes.append(Advice(text, effect=Effect.POSSIBLE))
-    elif case.stacks.votes and not has_known_cache(case) and not describe_other_growth(case):
-        summary += ", and tfleak sees no fault in your script"
-    version = case.process.tensorflow.version if case.process.tensorflow else ""
-    upgrade = Advice(
-        f"Try a newer TensorFlow than {version}. If it still grows, file report.md at"
-        " https://github.com/tensorflow/tensorflow/issues. Meanwhile, run this part in a child"
-        " process that you restart from time to time."
-    )
+        kept_by = "A search of Python's whole heap found no object of yours that keeps it."
     return Description(
-        summary=summary,
-        evidence=[
-            kept_by,
-            *describe_other_growth(case),
-            *remedies.describe_useless_calls(case.process),
-        ],
-        fixes=[*fixes, upgrade],
+        summary="what TensorFlow allocates for this line grows, and the cause is unknown",
+        evidence=[kept_by, *facts.describe(footprint)],
+        fixes=facts.next_steps(footprint),
         call=line.call,
     )

@@ -16,7 +16,14 @@ from tfleak.analysis.rules.rule import (
     repeated_call_site,
     rule,
 )
-from tfleak.analysis.rules.tensorflow._links import RESOURCES, TABLES, grows_in, link_strength
+from tfleak.analysis.rules.tensorflow._links import (
+    RESOURCES,
+    TABLES,
+    grows_in,
+    has_other_origin,
+    link_strength,
+    passes_result_to,
+)
 from tfleak.recording.events import Frame, OpenTape
 from tfleak.recording.events.kinds import ActivityKind
 from tfleak.report import Kind
@@ -41,13 +48,13 @@ _FIXES_BY_CALL: dict[ActivityKind, Advice] = {
 )
 def growing_resource(case: Case) -> Explanation | None:
     filling = case.repeated(*_FIXES_BY_CALL)
-    own = case.calls_at_line(filling)
-    may_be_contents = (
-        case.has_tensors or (own and case.allocated_by_tensorflow) or case.covers_all_lines
-    )
-    if not filling or not may_be_contents:
+    if case.account.line:
+        own = case.calls_at_line(filling) if case.allocated_by_tensorflow else []
+        given = [repeated for repeated in filling if passes_result_to(case, repeated)]
+        filling = own or (given if case.has_tensors else [])
+    if not filling:
         return None
-    first = (own or filling)[0]
+    first = filling[0]
     thing = "queue" if first.kind == "enqueue" else "table"
     capacity = first.activity.capacity
     ceiling = None
@@ -62,8 +69,8 @@ def growing_resource(case: Case) -> Explanation | None:
             if footprint.ceiling
             else summary,
             evidence=[
-                f"{put} has run {first.count:,} times. The {thing} keeps each tensor until it is"
-                " taken out, so `del` and `gc.collect()` cannot free them."
+                f"{put} has run {first.count:,} times. A {thing} keeps each tensor until it is"
+                " taken out."
             ],
             fixes=[_FIXES_BY_CALL[first.kind]],
             states_size=bool(footprint.ceiling),
@@ -161,7 +168,7 @@ def open_tape(case: Case) -> Explanation | None:
     shape, timeline = case.shape, case.process.timeline
     if not shape.has_risen or case.account.is_worker:
         return None
-    if not (case.allocated_by_tensorflow or case.covers_all_lines):
+    if not (case.allocated_by_tensorflow or case.covers_all_lines) or has_other_origin(case):
         return None
     # Each event holds until the next one. An event with no frame means that no tape is open.
     changes = timeline.indexed(OpenTape)
@@ -178,8 +185,8 @@ def open_tape(case: Case) -> Explanation | None:
 def _describe_open_tape(tape: Frame, footprint: Footprint) -> Description:
     case = footprint.main_case
     evidence = [
-        "A tape keeps the inputs and results of every operation that it records, and this one was"
-        " never closed while the loop ran."
+        "A tape keeps the inputs and results of every operation that it records, and this one"
+        " stayed open while the memory rose."
     ]
     if case.account.line:
         line = case.process.locations.quoted(case.account.line.frames[0])

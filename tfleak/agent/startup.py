@@ -1,7 +1,7 @@
 """Starts the agent as the interpreter starts.
 
-At first it only loads the ledger. The full watch begins when the process imports TensorFlow, calls
-`tfleak.step()`, or has run or grown enough to be worth watching.
+At first it only loads the ledger. The full watch begins when the process imports TensorFlow, makes
+a step or a trial, or has run or grown enough to be worth watching.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.library import NOT_LOADED, Ledger, LedgerUnavailable, hide_from_tracers
 from tfleak.agent.python import collector, dispatchers, files, frames, gil, threads
 from tfleak.agent.python.imports import ImportWatcher
+from tfleak.agent.sampling.searches import TUNER_MODULES
 from tfleak.agent.watch import Watch
 from tfleak.recording import private_files, status_file
 from tfleak.recording.events import Exit, UserText
@@ -40,6 +41,7 @@ KERAS_MODULES = (
         for version in ("", "_v1")
     ),
 )
+HOOKED_MODULES = ("tensorflow", *KERAS_MODULES, *TUNER_MODULES)
 MAX_LABEL_LENGTH = 40  # of the label given to `tfleak.step()`
 
 _POLL_SECONDS = 0.05
@@ -90,7 +92,7 @@ class _Agent:
         self._starting = threads.ReentrantLock()
         self.mark_step = hide_from_tracers(journal.catch_errors(self._mark_step))
         ImportWatcher(
-            ("tensorflow", *KERAS_MODULES),
+            HOOKED_MODULES,
             hide_from_tracers(journal.catch_errors(self._module_imported)),
             hide_from_tracers(journal.catch_errors(self._find_installed_packages)),
         )
@@ -126,7 +128,8 @@ class _Agent:
 
     def _watch_without_tensorflow(self) -> None:
         with self._starting, gil.pause_other_threads(), collector.paused(is_long=True):
-            if not self._exiting and self._watch is None:
+            has_started = self._watch is not None and self._watch.sampler.has_started
+            if not (self._exiting or has_started):
                 self._started_watch().prepare_lines()
                 self._started_watch().sampler.start()
         self._journal.write()  # the events that were queued while other threads were paused
@@ -142,8 +145,12 @@ class _Agent:
         with collector.paused(is_long=True):
             if module.__name__ == "tensorflow":
                 self._started_watch().attach_to_tensorflow()
-            if self._watch is not None:
-                self._watch.attach_to_keras(map(sys.modules.get, KERAS_MODULES))
+            elif self._watch is None and sys.modules.get("tensorflow") is not None:
+                return  # it is still being imported, and this is called again when that ends
+            elif self._watch is None:
+                self._started_watch().prepare_lines()
+            self._started_watch().attach_to_keras(map(sys.modules.get, KERAS_MODULES))
+            self._started_watch().attach_to_tuners()
 
     def _mark_step(self, label: str) -> None:
         self._started_watch().sampler.marked_step(str(label)[:MAX_LABEL_LENGTH])
@@ -187,7 +194,7 @@ class _DelayedStart:
         threads.TimerThread(self._poll, _POLL_SECONDS)
 
     def _poll(self) -> float | None:
-        if "tensorflow" in sys.modules:
+        if sys.modules.get("tensorflow") is not None:
             return None  # the end of that import starts the watch
         self._polls += 1
         if not self._is_due():

@@ -114,21 +114,20 @@ class TemporaryWatch:
         journal.catch_errors(watch.prepare_lines)()
         journal.catch_errors(self._pipelines.adopt_named)()
         attach = journal.catch_errors(self._attach)
-        watched = ("tensorflow", *startup.KERAS_MODULES)
-        self._undo.callback(ImportWatcher(watched, attach, find_packages).close)
-        if "tensorflow" in sys.modules:
-            attach(sys.modules["tensorflow"])
+        self._undo.callback(ImportWatcher(startup.HOOKED_MODULES, attach, find_packages).close)
+        attach(sys.modules.get("tensorflow"))
         if not watch.sampler.has_started:
             journal.catch_errors(watch.sampler.start)()
 
     def _find_installed_packages(self) -> None:
         frames.find_installed_packages(self._ledger)
 
-    def _attach(self, module: ModuleType) -> None:
+    def _attach(self, module: ModuleType | None) -> None:
         with collector.paused(is_long=True), hooks.undone_by(self._undo):
-            if module.__name__ == "tensorflow":
+            if module and module.__name__ == "tensorflow":
                 self._watch.attach_to_tensorflow()
             self._watch.attach_to_keras(map(sys.modules.get, startup.KERAS_MODULES))
+            self._watch.attach_to_tuners()
 
 
 def _forget_blocks_in_child() -> None:

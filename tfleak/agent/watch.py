@@ -15,6 +15,7 @@ from tfleak.agent.peaks.watcher import PeakWatcher
 from tfleak.agent.python import distributions, frames
 from tfleak.agent.sampling.probes import Probes
 from tfleak.agent.sampling.sampler import Sampler
+from tfleak.agent.sampling.searches import TUNER_MODULES
 from tfleak.agent.settings import Settings
 from tfleak.agent.tensorflow import configuration
 from tfleak.agent.tensorflow.activity_hooks import ActivityHooks
@@ -43,16 +44,17 @@ class Watch:
         self._activity_hooks = ActivityHooks(journal, probes, self.sampler.sample_here)
         if not (settings.in_block or settings.injected):
             journal.catch_errors(self._activity_hooks.watch_child_processes)()
-        self._step_hooks: StepHooks | None = None
+        self._step_hooks = StepHooks(journal, self.pipelines, self.sampler, probes)
+        self._has_tensorflow = False
         self._peaks: PeakWatcher | None = None
 
     def attach_to_tensorflow(self) -> None:
         """Hook TensorFlow, which has just been imported, and start sampling."""
-        if self._step_hooks is not None:
+        if self._has_tensorflow:
             return
+        self._has_tensorflow = True
         version = str(getattr(sys.modules["tensorflow"], "__version__", "unknown"))
         measures_stages = bool(self._journal.catch_errors(self._hook_tensorflow)(version))
-        self._step_hooks = StepHooks(self._journal, self.pipelines, self.sampler, self.probes)
         names_datasets = self._step_hooks.attach(name_datasets=measures_stages)
         self._activity_hooks.attach()
         self._peaks = self.probes.peaks if measures_stages else None
@@ -71,9 +73,10 @@ class Watch:
         self.sampler.start()
 
     def attach_to_keras(self, modules: Iterable[ModuleType | None]) -> None:
-        """Hook the Keras modules that are loaded. Each of the others is given as None."""
-        if self._step_hooks is None:
-            return
+        """Hook the Keras modules that are loaded. Each of the others is given as None.
+
+        Keras 3 also runs on JAX and PyTorch, so TensorFlow need not have been imported.
+        """
         for module in filter(None, modules):
             self._step_hooks.watch_keras(module)
             self._activity_hooks.watch_keras(module)
@@ -81,6 +84,13 @@ class Watch:
                 self._journal.catch_errors(self._peaks.watch_keras)(module)
             if self._trials:
                 self._journal.catch_errors(self._trials.watch_keras)(module)
+
+    def attach_to_tuners(self) -> None:
+        """Hook the libraries for hyperparameter search that are loaded."""
+        for name, tuner in TUNER_MODULES.items():
+            module = sys.modules.get(name)
+            if module:
+                self._journal.catch_errors(self._step_hooks.watch_tuner)(module, tuner)
 
     def finish(self) -> None:
         """Take the last sample."""

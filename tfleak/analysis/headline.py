@@ -16,6 +16,7 @@ from tfleak.analysis.verdict import (
     Reason,
     Sensitivity,
     TooFewEpochs,
+    TooFewTrials,
     TooShort,
     WatchedPhase,
 )
@@ -117,6 +118,12 @@ def _state(reason: Reason) -> str:
                 f"Memory rose by {size(reason.gained_bytes)}, about {size(growth.bytes)} per"
                 f" {growth.per}{where}, but the run was too short to call that a leak."
             )
+        case TooFewTrials():
+            return (
+                f"The search at {reason.location} began only {counted(reason.begun, 'trial')}, so"
+                " what each trial leaves behind was not seen. Run it for at least"
+                f" {counted(reason.needed, 'trial')}, on less data if need be."
+            )
         case TooShort(run=run):
             if not reason.has_agent:
                 return f"Too short to tell: watched for {duration(run.seconds or 0)}."
@@ -189,8 +196,9 @@ def _advise_a_longer_run(reason: TooShort) -> str:
 
 def _describe_sensitivity(sensitivity: Sensitivity) -> str:
     text = f"A leak of {size(sensitivity.bytes)} per {sensitivity.per} or more would have shown."
-    if sensitivity.epochs_needed:
-        text += f" One between epochs needs {sensitivity.epochs_needed} epochs to show."
+    outer = sensitivity.outer_needed
+    if outer:
+        text += f" One between {outer.unit}s needs {counted(outer.number, outer.unit)} to show."
     return text
 
 

@@ -12,7 +12,7 @@ from tfleak.analysis import trend
 from tfleak.analysis.accounts.account import Account, Holder
 from tfleak.analysis.arbiter import Group, Judgement
 from tfleak.analysis.model.long_calls import LongCall
-from tfleak.analysis.model.phases import CLOCKS, Phase
+from tfleak.analysis.model.phases import CLOCKS, SEARCH, Axis, Phase
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.timeline import minus
 from tfleak.analysis.rules import keepers
@@ -23,6 +23,8 @@ from tfleak.report import Finding, Growth, Run, Stall, Verdict
 _LONG_PAUSE_SHARE = 0.25
 # A job that is stopped before its third epoch has finished only one after its warm-up, at most.
 _MIN_EPOCHS_BEGUN = 3
+# The first trial of a search warms up, so it takes two more to see the same rise twice.
+_MIN_TRIALS = 3
 # A loop with more steps than this in each iteration is an outer loop, like one over epochs.
 _OUTER_LOOP_STEPS = 3
 # Advise a run this many times as long as the shortest that could show the leak.
@@ -74,6 +76,15 @@ class BriefGrowth:
 
 
 @dataclass(frozen=True)
+class TooFewTrials:
+    """A search has hardly repeated, so what its first trial left may be warm-up or a leak."""
+
+    location: str
+    begun: int
+    needed: int
+
+
+@dataclass(frozen=True)
 class TooShort:
     """No loop repeated often enough to be judged."""
 
@@ -108,7 +119,7 @@ class Sensitivity:
 
     bytes: float
     per: str
-    epochs_needed: int | None  # set if the run had too few epochs to show a leak between them
+    outer_needed: Count | None  # set if there were too few epochs or trials to show a leak of each
 
 
 @dataclass(frozen=True)
@@ -120,7 +131,7 @@ class NoLeak:
     sensitivity: Sensitivity | None
 
 
-Doubt = AmbiguousGrowth | BriefGrowth
+Doubt = AmbiguousGrowth | BriefGrowth | TooFewTrials
 Reason = Finding | NoJobSeen | Doubt | TooShort | EndedInPause | TooFewEpochs | NoLeak
 
 
@@ -260,27 +271,35 @@ def _longest_judged_phase(processes: Iterable[Process]) -> Phase | None:
     return max(judged, key=lambda phase: phase.seconds, default=None)
 
 
+def _reported_axis(phase: Phase) -> Axis:
+    """Return the axis in which a healthy phase is described: its finest, or a search's trials."""
+    return phase.judging_axis if phase.kind == SEARCH else phase.axes[-1]
+
+
 def _length_of(phase: Phase) -> Length:
-    finest = phase.axes[-1]
+    finest = _reported_axis(phase)
     if finest.unit in CLOCKS:
         return Length(phase.seconds, count=None)
     return Length(phase.seconds, Count(finest.repetitions, finest.unit))
 
 
 def _sensitivity(phase: Phase) -> Sensitivity:
-    finest, policy = phase.axes[-1], phase.policy
-    epochs_needed = None
-    if 0 < phase.epochs < policy.fewest_repetitions and finest.unit != "epoch":
-        epochs_needed = policy.fewest_repetitions
+    finest, policy = _reported_axis(phase), phase.policy
+    outer = Count(phase.epochs, "epoch")
+    if phase.kind == SEARCH:
+        outer = Count(phase.iterations, phase.unit)
+    outer_needed = None
+    if 0 < outer.number < policy.fewest_repetitions and finest.unit != outer.unit:
+        outer_needed = Count(policy.fewest_repetitions, outer.unit)
     smallest_leak = max(policy.least_noticeable / finest.repetitions, 1)
-    return Sensitivity(smallest_leak, finest.unit, epochs_needed)
+    return Sensitivity(smallest_leak, finest.unit, outer_needed)
 
 
 def _largest_doubt(judgements: Sequence[Judgement]) -> Doubt | None:
-    """Return the largest growth that may turn out to be a leak."""
+    """Return the largest growth that may turn out to be a leak, or else a search too short."""
     groups = [group for judgement in judgements for group in judgement.doubts]
     if not groups:
-        return None
+        return _check_searches(_processes(judgements))
     group = max(groups, key=lambda group: group.footprint.shape.gained)
     if group.lead.explanation.doubt:
         return AmbiguousGrowth(group.lead.explanation.doubt)
@@ -301,6 +320,19 @@ def _largest_doubt(judgements: Sequence[Judgement]) -> Doubt | None:
         began_late=began_late,
         repetitions_needed=round(_ADVISED_MARGIN * shortest_run),
     )
+
+
+def _check_searches(processes: Iterable[Process]) -> TooFewTrials | None:
+    """Return `TooFewTrials` if the job has a search, and none has repeated enough."""
+    searches = []
+    for process in processes:
+        for phase in process.phases:
+            if phase.code and phase.kind == SEARCH:
+                location = process.locations.line(phase.code.frame)
+                needed = process.policy.fewest_repetitions
+                searches.append(TooFewTrials(location, max(phase.iterations, 1), needed))
+    longest = max(searches, key=lambda search: search.begun, default=None)
+    return longest if longest and longest.begun < _MIN_TRIALS else None
 
 
 def _check_outer_loop(process: Process, run: Run, length: Length) -> TooFewEpochs | None:

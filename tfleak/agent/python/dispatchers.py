@@ -18,6 +18,8 @@ _SERVERS = re.compile(
     r"|wsgiref|flask|werkzeug|django\.core|falcon|starlette|fastapi|anyio|quart|sanic|litestar"
     r"|gunicorn|uvicorn|hypercorn|daphne|granian|waitress|cheroot|(aiohttp|tornado)\.web\w*)\b"
 )
+# Tuners that call the user's function once in each trial. sampling/searches.py has two more.
+_TUNERS = re.compile(r"(hyperopt|skopt|bayes_opt|ray\.tune)\b")
 _WORKERS = re.compile(
     r"(threading|sched|multiprocessing\.pool"
     r"|asyncio|uvloop|concurrent\.futures|celery|gevent|eventlet|trio|twisted)\b"
@@ -49,6 +51,8 @@ def unit_of(callers: str) -> HandlerUnit:
     modules = [_library_module(path) for path in callers.split("\n")]
     if any(map(_SERVERS.match, modules)):
         return "request"
+    if any(map(_TUNERS.match, modules)):
+        return "trial"
     if any(map(_WORKERS.match, modules)):
         return "task"
     return "call"

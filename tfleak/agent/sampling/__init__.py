@@ -6,6 +6,7 @@
     accounts.py        each holder's bytes, from the ledger
     activities.py      counts of the calls and objects that leak if a loop repeats them
     handlers.py        counts of a server's requests
+    searches.py        counts of the trials of Optuna and KerasTuner
     stalls.py          where the threads are when the job makes no progress
     pausing.py         waits between two steps when the supervisor is about to stop the job
 

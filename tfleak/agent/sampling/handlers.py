@@ -11,10 +11,11 @@ from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.handlers import HandlerReading
 from tfleak.agent.ledger.library import Ledger
 from tfleak.agent.python import dispatchers, frames
+from tfleak.agent.sampling.searches import SearchWatcher
 from tfleak.recording.events import Event, Handled, Handler, Listening, Sample
 from tfleak.recording.events.raw import AllocationPath, HandlerAllocations
 
-_MIN_CALLS = 3  # `main` under absl or click is called once, and is of no interest
+_MIN_CALLS = 2  # `main` under absl or click is called once, and is of no interest
 _MAX_ACCOUNTS = 64  # of one handler
 
 
@@ -27,6 +28,7 @@ class HandlerWatcher:
         self.forget_parent()
 
     def forget_parent(self) -> None:
+        self.searches = SearchWatcher(self._journal)
         # These four are keyed by the ledger's number for the handler.
         self._known: dict[int, Handler] = {}
         self._written: dict[int, Handled] = {}
@@ -62,15 +64,16 @@ class HandlerWatcher:
         codes = (frame.f_code for frame in frames.outward(innermost))
         places = {(frames.absolute(code.co_filename), code.co_firstlineno) for code in codes}
         self._read()
-        return [
+        running = [
             handler.id
             for handler in self._known.values()
             if (handler.frame.file, handler.frame.line) in places
         ]
+        return running + self.searches.around(innermost)
 
     def read(self, sample: Sample, innermost: FrameType | None) -> list[Event]:
         """Fill in the sample's count of calls, and return the events of what has changed."""
-        events: list[Event] = []
+        events = self.searches.events()
         if not self._is_listening and any(
             map(dispatchers.is_server_frame, frames.outward(innermost))
         ):

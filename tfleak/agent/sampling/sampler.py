@@ -109,6 +109,7 @@ class Sampler:
         """Set the state that belongs to one process, and so begins again after a fork."""
         self._steps = RepetitionCounter()
         self._epochs = RepetitionCounter()
+        self._search_trials = RepetitionCounter()
         self._lock = threads.allocate_lock()  # held during a sample
         self._pauser = Pauser(self._journal, self.sample_here, self._write_status)
         self._timer = None
@@ -163,6 +164,15 @@ class Sampler:
             self._epochs.count += 1
         if site is None:
             self._epochs.end_repetition()
+
+    def search_trial_began(self) -> None:
+        """Sample what the trials of a search have left so far, before the next adds its own."""
+        self._search_trials.count += 1
+        if not self._last_due_at:
+            self.start()
+        if self._search_trials.claim_sample():
+            self._stepping_thread = threads.get_ident()
+            self.sample(self._stepping_thread, is_due=True)
 
     def _count_step(self) -> None:
         """Count a step, after pausing if the supervisor wants that, and sample if one is due."""

@@ -50,6 +50,7 @@ class Configuration:
         settings: dict[str, object] = {}
         for library in _LIBRARIES:
             settings[library] = module_globals(sys.modules.get(library)).get("__version__")
+        settings["keras backend"] = other_keras_backend()
         settings["malloc"] = self._malloc
         context = hooks.eager_context()
         for name, attribute in _THREAD_COUNTS.items():
@@ -63,6 +64,13 @@ class Configuration:
             if rank:
                 settings["rank"] = str(rank.number)
         return settings
+
+
+def other_keras_backend() -> str | None:
+    """Return the name of Keras 3's backend, such as "jax", unless that is TensorFlow."""
+    # https://github.com/keras-team/keras/blob/v3.16.0/keras/src/backend/config.py
+    backend = module_globals(sys.modules.get("keras.src.backend.config")).get("_BACKEND")
+    return backend if type(backend) is str and backend != "tensorflow" else None
 
 
 def can_describe_installation() -> bool:

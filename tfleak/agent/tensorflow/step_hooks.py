@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from types import FrameType, ModuleType
 from typing import Any, Hashable
 
 from tfleak.agent.journal import Journal
-from tfleak.agent.python import frames, threads, variables
+from tfleak.agent.python import collector, frames, threads, variables
 from tfleak.agent.sampling.probes import Probes
 from tfleak.agent.sampling.sampler import Sampler
-from tfleak.agent.tensorflow import hooks
+from tfleak.agent.sampling.searches import Tuner
+from tfleak.agent.tensorflow import configuration, hooks
 from tfleak.agent.tensorflow.hooks import find, hooked_caller
 from tfleak.agent.tensorflow.pipelines import Pipelines
 from tfleak.recording.events.progress import KERAS_RUNS
@@ -27,11 +29,14 @@ class StepHooks:
         self._sampler = sampler
         self._probes = probes
         self._iterator_counts = probes.loops.iterator_counts
-        self._is_eager = find("eager.context", "executing_eagerly")
-        self._hooked_callback_lists: list[type] = []
+        self._hooked_classes: list[type] = []
+        # On JAX and PyTorch, Keras runs the user's generator on the job's own thread. What that
+        # draws from a dataset is a part of Keras's step.
+        self._keras_runs_generators = False
 
     def attach(self, name_datasets: bool) -> bool:
         """Hook TensorFlow. Return whether datasets will be given names for the ledger."""
+        self._is_eager = find("eager.context", "executing_eagerly")
         for attach in (self._watch_datasets, self._watch_iterators, self._watch_runs):
             self._catch_errors(attach)()
         return name_datasets and bool(self._catch_errors(self._name_datasets)())
@@ -40,9 +45,10 @@ class StepHooks:
         """Hook the `CallbackList` of a Keras module, if it has one."""
         # https://github.com/keras-team/keras/blob/v2.15.0/keras/callbacks.py
         callbacks = vars(module).get("CallbackList")
-        if callbacks is None or callbacks in self._hooked_callback_lists:
+        if callbacks is None or callbacks in self._hooked_classes:
             return
-        self._hooked_callback_lists.append(callbacks)
+        self._hooked_classes.append(callbacks)
+        self._keras_runs_generators = configuration.other_keras_backend() is not None
         hooks.before_call(callbacks, "on_epoch_begin", self._catch_errors(self._keras_epoch_began))
         has_batch_hook = hasattr(callbacks, "_call_batch_hook")
         if has_batch_hook and not hasattr(callbacks, "_call_batch_end_hook"):
@@ -53,6 +59,14 @@ class StepHooks:
         for mode in ("train", "test", "predict"):
             listener = self._catch_errors(self._keras_batch_ended)
             hooks.before_call(callbacks, f"on_{mode}_batch_end", listener)
+
+    def watch_tuner(self, module: ModuleType, tuner: Tuner) -> None:
+        """Hook the start of each trial, if this version of the tuner has the method."""
+        cls: Any = vars(module).get(tuner.class_name)
+        if hasattr(cls, tuner.trial_method) and cls not in self._hooked_classes:
+            self._hooked_classes.append(cls)
+            listener = functools.partial(self._catch_errors(self._trial_began), tuner)
+            hooks.before_call(cls, tuner.trial_method, listener)
 
     def _watch_datasets(self) -> None:
         # Every dataset, whoever builds it, ends by calling this constructor.
@@ -112,6 +126,12 @@ class StepHooks:
         if name:
             metadata.name = name
 
+    def _trial_began(self, tuner: Tuner, _: Any) -> None:
+        with collector.paused():
+            is_in_search = self._probes.handlers.searches.trial_began(tuner)
+        if is_in_search:
+            self._sampler.search_trial_began()
+
     def _keras_epoch_began(self, _: Any) -> None:
         self._probes.updates.count += 1  # only `fit` has epochs, so the job is training
         self._sampler.epoch(None)
@@ -124,7 +144,7 @@ class StepHooks:
         self._sampler.step((id(caller.f_code), caller.f_lasti))
 
     def _element_taken(self, iterator: Any) -> None:
-        site = self._call_site()
+        site = self._call_site(ignore_callbacks=self._keras_runs_generators)
         if site and self._is_eager():
             self._iterator_counts.drawn(site, iterator)
             self._sampler.step((site, id(iterator)))
@@ -186,7 +206,7 @@ class StepHooks:
 
         Calls that Keras makes do not count, since Keras reports its own steps. Nor do calls on
         TensorFlow's threads, where a pipeline's Python functions run. With `ignore_callbacks`,
-        neither do the calls in the user's Keras callbacks.
+        neither do the calls in the user's code that Keras runs, such as its callbacks.
         """
         is_main_thread = threads.get_ident() == threads.MAIN_THREAD
         site = outermost = owner = None

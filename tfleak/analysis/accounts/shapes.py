@@ -13,7 +13,7 @@ from itertools import compress, groupby, pairwise
 from statistics import median
 
 from tfleak.analysis import trend
-from tfleak.analysis.model.phases import Axis, Phase
+from tfleak.analysis.model.phases import SEARCH, Axis, Phase
 from tfleak.analysis.model.timeline import Series
 from tfleak.analysis.policy import Policy
 from tfleak.analysis.trend import Point
@@ -194,10 +194,11 @@ def _find_steady_growth(values: Series, phase: Phase, baseline: float) -> Shape 
         final - warm_value + rate * warm_up_repetitions,
     )
 
-    # Report the rate in the finest unit in which the growth shows.
+    # Report the rate in the finest unit in which the growth shows, or else for each trial.
     unit = axis
+    is_per_trial = phase.kind == SEARCH and axis.unit == phase.unit
     for finer in phase.axes[phase.axes.index(axis) + 1 :]:
-        if _grows_within(unit, finer, values, gained, phase):
+        if not is_per_trial and _grows_within(unit, finer, values, gained, phase):
             unit = finer
     return Shape(Form.GROWING, gained, growth=_growth(rate, axis, unit, phase))
 

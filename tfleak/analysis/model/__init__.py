@@ -8,6 +8,7 @@ RAM, or its pool on one GPU.
     counters              the counts of steps, epochs, loop iterations and requests
     phases                the parts of a job that repeat, against which growth is judged
     serving               phases for a job that has handlers in place of a loop
+    searches              phases for the trials of a hyperparameter search
     progress, branches    how far a loop has come, and which of its branches have run
     topology              the graph of tf.data datasets
     stages, lines         the bytes that each stage and each line held (`StageUsage`, `LineUsage`)

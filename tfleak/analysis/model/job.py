@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tfleak.analysis.model import serving
+from tfleak.analysis.model import searches, serving
 from tfleak.analysis.model.counters import Counters
 from tfleak.analysis.model.devices import DevicePool, NvmlReadings, find_pools
 from tfleak.analysis.model.lines import LocationFormatter
@@ -145,8 +145,14 @@ class Job:
         counters = Counters(timeline)
         phases = find_phases(counters, self.phase_policy)
         lead = _find_lead(counters, phases, ancestors)
-        if not lead or serving.has_requests(timeline):
-            is_injected = was_injected(self.launch)
+        is_injected = was_injected(self.launch)
+        searched = searches.with_searches_as_phases(counters, phases, is_injected)
+        has_search = searched is not timeline
+        if has_search:
+            timeline, counters = searched, Counters(searched)
+            phases = find_phases(counters, self.phase_policy)
+            lead = None
+        if not (lead or has_search) or serving.has_requests(timeline):
             served = serving.with_handlers_as_steps(counters, phases, self.policy, is_injected)
             if served is not timeline:
                 timeline, counters = served, Counters(served)

@@ -31,6 +31,7 @@ CLOCKS = ("second", "minute")
 HANDLED: tuple[HandlerUnit, ...] = ("request", "task", "call")
 BACKGROUND: PhaseKind = "background"  # a thread or coroutine works in a loop of its own
 UNCOUNTED: PhaseKind = "uncounted"  # no handler is known, so only steps or time can be counted
+SEARCH: PhaseKind = "search"  # searches.py makes these, with the unit as their variable
 _SERVED = (*HANDLED, BACKGROUND, UNCOUNTED)
 
 # A later phase with steps is the real work if it takes this share of an earlier pass's time.
@@ -58,7 +59,7 @@ class Axis:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Phase:
-    """One of the job's outermost loops, a Keras call outside any, or a period of serving."""
+    """One of the job's outermost loops, a Keras call outside any, a search, or serving."""
 
     code: events.Phase | None  # the loop or call, or None for progress outside any known loop
     indices: Sequence[int]  # of its samples
@@ -96,7 +97,7 @@ class Phase:
     @property
     def may_be_loading(self) -> bool:
         """Return whether it is one pass that neither trains nor serves requests."""
-        return not (self.trains or self.kind == "request" or _has_epochs(self))
+        return not (self.trains or self.kind in ("request", SEARCH) or _has_epochs(self))
 
     @property
     def is_served(self) -> bool:
@@ -224,6 +225,8 @@ def _unit_of(code: events.Phase | None) -> str | None:
     """Return the unit that a loop's variable names, such as "epoch" for `epoch_idx`."""
     if not code or not code.variable:
         return None
+    if code.kind == SEARCH:
+        return code.variable
     match = _UNIT_NAMES.fullmatch(code.variable.lower())
     return match[1] if match else None
 
@@ -286,6 +289,8 @@ def _build_phase(
         iterations = replace(iterations, repetitions=0)
     elif step_label:
         candidates = [steps]
+    elif kind == SEARCH:
+        candidates = _search_axes(steps, epochs, iterations, counters, span, policy)
     else:
         candidates = _loop_axes(steps, epochs, iterations, counters, span, policy)
     axes = _distinct_axes(candidates)
@@ -363,6 +368,19 @@ def _loop_axes(
         if axis.seen >= enough and not _misses_none(axis):
             return [*axes, span.clock_axis()]
     return axes
+
+
+def _search_axes(
+    steps: Axis, epochs: Axis, trials: Axis, counters: Counters, span: _Span, policy: Policy
+) -> list[Axis]:
+    """Return the axes by which a search might be counted, in order of preference."""
+    others = [epochs, steps]
+    # The count of a loop that starts again in each trial misses iterations, so it is a last resort.
+    if trials.seen < policy.fewest_repetitions:
+        others = _loop_axes(steps, epochs, trials, counters, span, policy)
+    if trials.unit == "trial":
+        return [trials, *others]
+    return [*others, trials]  # an unknown library's call may be just an epoch
 
 
 def _same_pace(one: Axis, other: Axis) -> bool:

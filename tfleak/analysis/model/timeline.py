@@ -50,9 +50,14 @@ class Timeline:
 
         The new samples must differ from the old only in their counts of the job's progress.
         """
-        other = copy(self)
+        other = self.with_events(Phase, [*self.indexed(Phase), (0, phase)])
         other.samples = samples
-        other._events = {**self._events, Phase: [*self.indexed(Phase), (0, phase)]}
+        return other
+
+    def with_events(self, kind: type[E], events: list[tuple[int, E]]) -> "Timeline":
+        """Return a copy with these in place of its own events of one type."""
+        other = copy(self)
+        other._events = {**self._events, kind: events}
         return other
 
     def indexed(self, kind: type[E]) -> list[tuple[int, E]]:

@@ -237,6 +237,11 @@ def describe_environment(job: Job) -> dict[str, str]:
         environment.update((name, value) for name, value in main.settings.items() if name != "rank")
         environment["malloc"] = main.tensorflow.malloc
         environment.update(main.tensorflow.environment)
+    for process in job.processes:
+        if "keras backend" in process.settings:  # such a job need not import TensorFlow
+            for name in ("keras", "keras backend"):
+                if name in process.settings:
+                    environment.setdefault(name, process.settings[name])
     return environment
 
 

@@ -27,10 +27,10 @@ if TYPE_CHECKING:
     WorkKind = Literal["loop", KerasRunKind, "validation", "checkpoint", "callback", "call"]
 
     # What one call of a Handler is, judged by the library that calls it.
-    HandlerUnit = Literal["request", "task", "call"]
+    HandlerUnit = Literal["request", "task", "trial", "call"]
 
-    # A recording has only the first two. analysis/model/serving.py makes phases of the others.
-    PhaseKind = Literal["loop", KerasRunKind, HandlerUnit, "background", "uncounted"]
+    # A recording has only the first two. analysis/model/ makes phases of the others.
+    PhaseKind = Literal["loop", KerasRunKind, HandlerUnit, "background", "uncounted", "search"]
 
     # Where a Reference's expression starts. "default" is a parameter's default value, and "native"
     # means that only native code refers to the object.

@@ -80,12 +80,16 @@ class Loop:
 
 @dataclass
 class Handler:
-    """A user's function that is called by a library other than TensorFlow or Keras."""
+    """A user's function that is called by a library other than TensorFlow or Keras.
+
+    For Optuna and KerasTuner, it is the line that starts a search, and a call is one trial.
+    """
 
     id: int
     frame: Frame
     unit: HandlerUnit
     within: Optional[int] = None  # the Handler that was running then, which may go unrecorded
+    planned: Optional[int] = None  # the trials of a search
 
 
 @dataclass

@@ -41,6 +41,8 @@ SMALLER_BATCH_OR_DTYPE = "A smaller batch or dtype can change results."
 PADDING = "Padding changes results unless it is masked."
 DROPPING = "Dropping items changes results if later code reads them."
 
+LAMBDA = "<lambda>"  # Python's name for one
+
 _MAY_BE_SLOWER = "which may be slower and round differently."
 _IF_NOT_PURE = (
     "That changes results only if the function can give another answer when it runs again."
@@ -141,6 +143,15 @@ def mention(site: Site) -> str:
 def _called(fix: Fix) -> str:
     """Return the name of the function that is called at the fix's site."""
     return fix.site.name if fix.site else ""
+
+
+def callee(site: Site | None) -> str:
+    """Name the function that is meant at a site, by its place if the user gave it no name."""
+    if site is None:
+        return "that function"
+    if site.name == LAMBDA:
+        return f"the lambda at {site.location}"
+    return f"`{site.name}`" if site.name else f"the function at {site.location}"
 
 
 def _cost(fix: Fix) -> str:
@@ -254,7 +265,10 @@ def _set_argument(fix: SetArgument) -> str:
         case SetArgument(argument="jit_compile", site=None):  # The line of `compile` is unknown.
             return f"pass `{keyword}` to the model's `compile`, {_MAY_BE_SLOWER}"
         case SetArgument(argument="jit_compile" | "experimental_compile"):
-            return f"turn off `{fix.argument}` in `{call}` and in what it calls, {_MAY_BE_SLOWER}"
+            return (
+                f"turn off `{fix.argument}` in {callee(fix.site)} and in what it calls,"
+                f" {_MAY_BE_SLOWER}"
+            )
         case SetArgument(argument="experimental_is_anonymous"):
             return f"pass `{keyword}` to `{call}`, so that each table goes with its object."
     return f"pass `{keyword}` to `{call}`."
@@ -301,7 +315,9 @@ def _lower_capacity(fix: LowerCapacity) -> str:
 def _wrap_expression(fix: WrapExpression) -> str:
     """Word the conversion of a value to a tensor, to text, or to a copy."""
     if fix.wrapper is Wrapper.TO_TENSOR:
-        value = f"`{fix.destination}`" if fix.destination else f"what you give to `{_called(fix)}`"
+        value = (
+            f"`{fix.destination}`" if fix.destination else f"what you give to {callee(fix.site)}"
+        )
         return (
             f"pass {value} as a tensor, with `{fix.wrapper.value.format('...')}`, or keep it in a"
             " `tf.Variable`."
@@ -331,7 +347,7 @@ def _delete_referrers(fix: DeleteReferrers) -> str:
 
 def _add_signature(fix: AddSignature) -> str:
     text = (
-        f"give `{_called(fix)}` an `input_signature` with `None` for the dimensions of"
+        f"give {callee(fix.site)} an `input_signature` with `None` for the dimensions of"
         f" `{fix.parameter}` that vary"
     )
     if fix.relaxing_option:
@@ -341,13 +357,13 @@ def _add_signature(fix: AddSignature) -> str:
 
 # Each is formatted with the fields of the `Hoist`, and the `call` and `location` of its site.
 _HOISTS = {
-    Hoisted.CALL_RESULT: "call `{call}` once, before the loop, and reuse its result.",
+    Hoisted.CALL_RESULT: "call {call} once, before the loop, and reuse its result.",
     Hoisted.TF_FUNCTION: (
-        "wrap `{function}` in `tf.function` once, outside the loop and outside any function that"
+        "wrap {function} in `tf.function` once, outside the loop and outside any function that"
         " the loop calls, and pass what changes as tensor arguments."
     ),
     Hoisted.LIBRARY_FUNCTION: (
-        "each call of `{call}` builds a new function. Make that call once, before the loop, if its"
+        "each call of {call} builds a new function. Make that call once, before the loop, if its"
         " result is always the same. Otherwise make it inside one `tf.function` that you create"
         " before the loop, and pass what changes as tensors."
     ),
@@ -360,12 +376,12 @@ _HOISTS = {
         " so the generator can pick up the new data itself."
     ),
     Hoisted.PY_FUNCTION: (
-        "register the function once: call `{call}` inside a `tf.function` or dataset that you build"
+        "register the function once: call {call} inside a `tf.function` or dataset that you build"
         " before the loop. In eager code, call the function directly."
     ),
     Hoisted.CYCLE_MAKER: "make the function or dataset at {location} once, before the loop.",
     Hoisted.COMPILE: (
-        "call `{call}` once, before the loop. To change the learning rate, assign to"
+        "call {call} once, before the loop. To change the learning rate, assign to"
         " `model.optimizer.learning_rate`. Keep what else changes in a `tf.Variable`. That changes"
         " results if each round needs a fresh optimizer or other trainable layers."
     ),
@@ -408,9 +424,9 @@ def _hoist(fix: Hoist) -> str:
             " `session.run(iterator.initializer, {placeholder: data})`."
         )
     return _HOISTS[fix.what].format(
-        call=_called(fix),
+        call=callee(fix.site),
         location=fix.site.location if fix.site else "that line",
-        function=fix.function,
+        function="the lambda" if fix.function == LAMBDA else f"`{fix.function}`",
         placeholder=fix.placeholder,
         repetition=fix.repetition,
     )

@@ -237,8 +237,9 @@ def _count_changes(traces: Traces, before: Signature, after: Signature) -> None:
 def _likely_causes(before: Signature, after: Signature) -> list[_Change]:
     """Return the changes that best explain why a function was traced again.
 
-    A changed value always causes a trace. Another object may not, since iterators and datasets are
-    traced by their type. Nor may a new argument or key, since it may only spell out a default.
+    A changed value or function always causes a trace. Another object may not, since iterators and
+    datasets are traced by their type. Nor may a new argument or key, since it may only spell out a
+    default.
     """
     values: list[_Change] = []
     objects: list[_Change] = []
@@ -250,7 +251,8 @@ def _likely_causes(before: Signature, after: Signature) -> list[_Change]:
                 additions.append(_Change(new.kind, new, new))
         elif old.kind and new.kind:
             if (old.kind, old.value) != (new.kind, new.value):
-                changes = objects if new.kind == "object" else values
+                is_uncertain = new.kind == "object" and new.example != FunctionType.__name__
+                changes = objects if is_uncertain else values
                 changes.append(_Change(new.kind, old, new))
         elif new.kind:  # it was None
             values.append(_Change(new.kind, new, new))

@@ -14,6 +14,7 @@ from tfleak.analysis.accounts.account import Account, Holder
 from tfleak.analysis.accounts.breakdown import Breakdown
 from tfleak.analysis.accounts.shapes import Form, Shape
 from tfleak.analysis.model.activities import RepeatedCall
+from tfleak.analysis.model.call_names import name_in_source
 from tfleak.analysis.model.lines import AllocationStacks, Place
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.stages import StageUsage
@@ -274,4 +275,6 @@ def stage_site(process: Process, node: Node) -> Site:
 
 def repeated_call_site(process: Process, repeated: RepeatedCall) -> Site:
     """Return the site of a fix at a call that the job makes again and again."""
-    return line_site(process, repeated.frame, repeated.activity.name)
+    return line_site(
+        process, repeated.frame, name_in_source(repeated.frame, repeated.activity.name)
+    )

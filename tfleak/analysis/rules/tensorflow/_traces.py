@@ -8,7 +8,7 @@ from tfleak.analysis.model.process import Process
 from tfleak.analysis.rules.rule import Case, Footprint, line_site, repeated_call_site
 from tfleak.recording.events import Argument
 from tfleak.recording.events.surveys import XLA
-from tfleak.report.fix_wording import PADDING
+from tfleak.report.fix_wording import LAMBDA, PADDING, callee
 from tfleak.report.fixes import (
     AddSignature,
     Advice,
@@ -50,8 +50,21 @@ def describe_function(process: Process, repeated: RepeatedCall) -> str:
     """Name the traced function, for the start of a sentence."""
     traces = repeated.traces
     if traces and traces.defined:
+        if traces.function == LAMBDA:
+            return f"The lambda at {process.locations.line(traces.defined)}"
         return f"`{traces.function}` (defined at {process.locations.line(traces.defined)})"
-    return f"The function behind `{repeated.activity.name}`"
+    site = repeated_call_site(process, repeated)
+    if not site.name:
+        return f"A function that {site.location} calls"
+    return f"The function behind `{site.name}`"
+
+
+def name_function(process: Process, repeated: RepeatedCall) -> str:
+    """Name the traced function briefly, as the user's code knows it."""
+    traces = repeated.traces
+    if traces and traces.defined:
+        return callee(line_site(process, traces.defined, traces.function))
+    return callee(repeated_call_site(process, repeated))
 
 
 def describe_rebuilding(
@@ -84,11 +97,11 @@ def fixes_for_argument(case: Case, repeated: RepeatedCall, argument: Argument | 
         if is_users:
             text = "Pass it only tensors of a fixed shape, and give it an `input_signature`."
         else:
-            text = f"Pass `{site.name}` only tensors of a fixed shape."
+            text = f"Pass {callee(site)} only tensors of a fixed shape."
         return [_advise_padding(text)]
 
     parameter = argument.name.removesuffix(".dtype") if is_users else None
-    name = f"`{parameter}`" if is_users else f"what you give to `{site.name}`"
+    name = f"`{parameter}`" if is_users else f"what you give to {callee(site)}"
     if argument.kind in ("number", "string"):
         return [WrapExpression(site=site, wrapper=Wrapper.TO_TENSOR, destination=parameter)]
     if argument.kind == "shape":

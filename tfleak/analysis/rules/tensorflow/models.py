@@ -29,6 +29,7 @@ from tfleak.analysis.rules.tensorflow._links import (
 )
 from tfleak.recording.events import Keeper
 from tfleak.report import Kind
+from tfleak.report.fix_wording import callee
 from tfleak.report.fixes import Advice, Effect, Fix, Hoist, Hoisted, either
 from tfleak.report.words import size
 
@@ -232,11 +233,10 @@ def compile_in_loop(case: Case) -> Explanation | None:
 
 
 def _describe_recompiling(first: RepeatedCall, footprint: Footprint) -> Description:
-    name = first.activity.name
     site = repeated_call_site(footprint.main_case.process, first)
-    through = "" if name == "compile" else f", by `{name}`"
+    through = "" if site.name == "compile" else f", by {callee(site)}"
     return Description(
-        summary=f"`{name}` is called in a loop",
+        summary=f"{callee(site)} is called in a loop",
         evidence=[
             f"The model has been compiled {first.count:,} times{through}. Keras then builds its"
             f" step anew, and about {size(footprint.held / first.count)} stays"

@@ -77,8 +77,10 @@ def _describe_rebuilt_function(
 ) -> Description:
     process, first = footprint.main_case.process, repeated_calls[0]
     assert first.traces
-    call = first.activity.name
-    thing = f"`{call}`" if first.traces.for_dataset else "`tf.function`"
+    call = repeated_call_site(process, first).name
+    thing = "`tf.function`"
+    if first.traces.for_dataset:
+        thing = f"`{call}`" if call else "dataset"
     count = sum(repeated.count for repeated in repeated_calls)
     alive = round(sum(max(repeated.alive) for repeated in repeated_calls))
     if keeper:
@@ -91,7 +93,7 @@ def _describe_rebuilt_function(
     elif alive > _ALIVE_SHARE * count:
         kept = f"{alive:,} of those graphs still exist."
     else:
-        kept = "TensorFlow keeps compiled copies of them, even after the functions have gone."
+        kept = "Most of those graphs have gone, but their memory has stayed in TensorFlow."
     if first.traces.for_dataset:
         fix = Hoist(
             site=repeated_call_site(process, first), what=Hoisted.DATASET, repetition=footprint.unit
@@ -246,7 +248,7 @@ def _describe_py_function(first: RepeatedCall, footprint: Footprint) -> Descript
     else:
         what = Hoisted.CALL_RESULT
     return Description(
-        summary=f"`{name}` is registered anew again and again",
+        summary=f"`{name}` is registered again and again",
         evidence=evidence + remedies.describe_useless_calls(case.process),
         fixes=[Hoist(site=repeated_call_site(case.process, first), what=what)],
         call=first.call,

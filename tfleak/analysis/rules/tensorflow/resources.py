@@ -104,10 +104,10 @@ def named_resources(case: Case) -> Explanation | None:
 
 
 def _describe_tables(first: RepeatedCall, footprint: Footprint) -> Description:
-    case, name = footprint.main_case, first.activity.name
+    case = footprint.main_case
     table_size = size(footprint.held / first.count)
     evidence = [
-        f"`{name}` has made {first.count:,} tables, of about {table_size} each."
+        f"This line has made {first.count:,} tables, of about {table_size} each."
         " TensorFlow files each under a name, and keeps it after the Python object has gone."
     ]
     fixes = [_fix_for_tables(case.process, first)]

@@ -12,6 +12,7 @@ from tfleak.analysis.rules.tensorflow._traces import (
     describe_function,
     fixes_for_argument,
     function_of,
+    name_function,
     traces_of_own_function,
 )
 from tfleak.recording.events import Argument
@@ -31,9 +32,11 @@ _CHANGES = {
     "string": "is a Python string, and each new value needs a new trace",
     "shape": "changes shape, and each new shape needs a new trace",
     "dtype": "changes, and each new dtype needs a new trace",
-    "length": "is a Python list or dict, and each new length needs a new trace",
+    "length": "is a Python list, tuple or dict, and each new length needs a new trace",
     "object": "is a new Python object each time, and each object needs a new trace",
 }
+# The agent records up to three distinct values of an argument. With fewer, it had no others.
+_ALTERNATING_VALUES = 2
 _MAX_ARGUMENTS_NAMED = 3  # so that the finding fits on one screen
 
 
@@ -89,18 +92,18 @@ def _describe_retracing(
     first = repeated_calls[0]
     count = sum(repeated.count for repeated in repeated_calls)
     assert first.traces
-    arguments = sorted(first.traces.arguments, key=lambda argument: -argument.changes)
+    arguments = [argument for argument in first.traces.arguments if _may_keep_changing(argument)]
+    arguments.sort(key=lambda argument: -argument.changes)
     min_changes = _FREQUENT_CHANGE_SHARE * (arguments[0].changes if arguments else 0)
     arguments = [argument for argument in arguments if argument.changes > min_changes]
     arguments = arguments[:_MAX_ARGUMENTS_NAMED]
-    name = first.traces.function if first.traces.defined else first.activity.name
     # Two arguments of a library's function can have the same fixes.
     per_argument = [
         fixes_for_argument(footprint.main_case, first, argument) for argument in arguments
     ]
     fixes = list(chain.from_iterable(dict.fromkeys(map(tuple, per_argument))))
     return Description(
-        summary=f"`{name}` is traced again and again",
+        summary=f"{name_function(process, first)} is traced again and again",
         evidence=[
             f"{describe_function(process, first)} has been traced {count:,} times. It keeps the"
             f" graph of every trace, about {size(footprint.held / count)} each.",
@@ -110,6 +113,17 @@ def _describe_retracing(
         fixes=fixes or fixes_for_argument(footprint.main_case, first, None),
         call=first.call,
     )
+
+
+def _may_keep_changing(argument: Argument) -> bool:
+    """Return False for an argument that only alternated, which cannot explain ever more traces.
+
+    Strings and objects are recorded without their values, and numbers are rounded, so those may
+    always be new.
+    """
+    if argument.kind in ("string", "object", "number"):
+        return True
+    return len(argument.examples) > _ALTERNATING_VALUES
 
 
 def _describe_change(repeated: RepeatedCall, argument: Argument) -> str:
@@ -164,13 +178,14 @@ def _describe_traced_shapes(
     outlook = "No new one has come lately"
     if footprint.is_filling and footprint.ceiling:
         outlook = f"New ones are getting rare, so it will stop near {size(footprint.ceiling)}"
-    function = describe_function(footprint.main_case.process, first)
+    process = footprint.main_case.process
+    function = describe_function(process, first)
     evidence = (
         f"{function} keeps {count:,} traces, one for each {what} of "
         f"`{argument.name}`: {size(footprint.held)}. {outlook}."
     )
     return Description(
-        summary=f"{count:,} traces of `{first.traces.function}` hold {size(footprint.held)}",
+        summary=f"{count:,} traces of {name_function(process, first)} hold {size(footprint.held)}",
         evidence=[evidence],
         states_size=True,
         fixes=fixes_for_argument(footprint.main_case, first, argument),

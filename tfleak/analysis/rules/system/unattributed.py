@@ -209,6 +209,8 @@ def children_pile_up(case: Case) -> Explanation | None:
     lead = case.breakdown.space.process
     count = round(max(case.breakdown.child_counts))
     starts = [repeated for repeated in lead.repeated_calls if repeated.kind == "process"]
+    # Another line may start more processes, which end.
+    starts.sort(key=lambda repeated: abs(repeated.count - count))
     return Explanation(
         Strength.COUNTED,
         lambda footprint: Description(

@@ -19,7 +19,7 @@ ALWAYS_HAS_AN_EFFECT = {
     "batch-buffer", "compile-in-loop", "interleave-buffer", "iterators-kept", "kernel-cache",
     "largest-at-the-end", "native-cache", "onednn-cache", "open-tape", "parallel-buffer",
     "preallocated", "read-buffer", "shuffle-buffer", "stage-buffer", "window-buffer", "xla-shapes",
-    "children-pile-up", "keras-hoarding", "pinned-pool",
+    "children-pile-up", "keras-hoarding", "pinned-pool", "datasets-saved",
 }  # fmt: skip
 DEPENDS_ON_THE_JOB = {
     "bounded-container", "cache", "endless-cache", "filled-container", "gpu-tensor-slices",

@@ -72,6 +72,10 @@ RUNS = {
         " saved_models partial_runs"
         " anonymous_resources bucketed_traces",
     ),
+    **_each(
+        "tests/jobs/coincidences.py",
+        "reloaded_tables saved_datasets new_lambdas",
+    ),
     "tf2.4_global_seed": Run("tests/jobs/faults.py global_seed", "2.4"),
     "tf2.15_compiled_in_loop": Run("tests/jobs/shapes_of_growth.py compiled_in_loop", "2.15"),
     **_each(

@@ -54,6 +54,7 @@ class Kind(_StrEnum):
     PIPELINE_REBUILT = auto()
     ITERATORS_KEPT = auto()
     DATASETS_KEPT = auto()
+    DATASETS_SAVED = auto()
     ENDLESS_CACHE = auto()
     GROWING_STAGE = auto()
     SHUFFLE_BUFFER = auto()

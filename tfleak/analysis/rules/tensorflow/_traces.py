@@ -114,6 +114,12 @@ def fixes_for_argument(case: Case, repeated: RepeatedCall, argument: Argument | 
         if is_users:
             return [Advice(f"{stack} give its length as `None` in an `input_signature`.")]
         return [_advise_padding(f"{stack} pad it.")]
+    if argument.examples[:1] == ["function"]:
+        text = (
+            f"Define the function for {name} once, before the loop, and pass what it closes over as"
+            " tensors. That changes results if it still reads a Python value that changes."
+        )
+        return [Advice(text, effect=Effect.POSSIBLE)]
     text = (
         f"Pass the values that {name} holds as tensors. Reusing one object changes results if its"
         " attributes change, since a trace reads them only once."

@@ -22,7 +22,7 @@ def name_in_source(frame: Frame, recorded: str) -> str:
         return recorded
     if not _is_whole_statement(source):
         return "" if recorded.startswith("_") else recorded
-    candidates = set()
+    candidates: set[str] = set()
     for called in _CALLED.findall(source):
         is_part_of_python = hasattr(builtins, called) or keyword.iskeyword(called)
         if not is_part_of_python and not called.startswith(_MODULES):

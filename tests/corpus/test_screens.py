@@ -78,7 +78,10 @@ def test_the_whole_answer_fits_80_by_24_with_the_prompt(name):
 def test_the_whole_report_breaks_no_word(name):
     narrow, wide = (shown(name, width, verbose=True) for width in (80, 120))
     assert max(map(cell_len, narrow.splitlines())) <= 80
-    assert set(re.findall(r"[\w./]+", narrow)) <= set(re.findall(r"[\w./]+", wide))
+    broken = set(re.findall(r"[\w./]+", narrow)) - set(re.findall(r"[\w./]+", wide))
+    # A native function's name can be longer than a whole line, once it is indented.
+    too_long = [word for word in wide.split() if len(word) > 76]
+    assert [part for part in broken if not any(part in word for word in too_long)] == []
 
 
 @every_run

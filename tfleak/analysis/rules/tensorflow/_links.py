@@ -128,7 +128,8 @@ _NOTABLE_SHARE = 0.1
 
 ONEDNN = r"dnnl::|mkldnn::|Mkl\w+Primitive"
 KERNELS = r"KernelAndDeviceOp::Init"  # This matches the kernels of single ops, not of functions.
-COMPILED_FUNCTIONS = r"FunctionLibrary|FunctionDef|KernelAndDeviceFunc|GraphConstructor|grappler::"
+# This matches the making of a function, and not its running, which every eager op goes through.
+COMPILED_FUNCTIONS = r"::Instantiate|FunctionDef|KernelAndDeviceFunc::Init|grappler::"
 _SESSIONS = r"Session|Graph|Executor"
 TABLES = r"::lookup::"
 RESOURCES = r"ResourceMgr::(LookupOrCreate|Create)"

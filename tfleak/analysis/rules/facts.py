@@ -9,7 +9,7 @@ from collections import Counter
 from tfleak.analysis.model import remedies
 from tfleak.analysis.model.activities import RepeatedCall
 from tfleak.analysis.model.keepers import bytes_from
-from tfleak.analysis.model.lines import LineUsage, Stack
+from tfleak.analysis.model.lines import LineUsage, Place, Stack
 from tfleak.analysis.model.stages import StageUsage
 from tfleak.analysis.rules.rule import Case, Footprint
 from tfleak.recording.events.kinds import ActivityKind
@@ -80,7 +80,7 @@ def _describe_contents(case: Case, line: LineUsage) -> list[str]:
     """Say what kind of memory the line has, and which TensorFlow op allocated it if one did."""
     if not case.allocated_by_tensorflow:
         return []
-    what = "in tensors" if case.has_tensors else "TensorFlow's own data, and not tensors"
+    what = "in tensors" if case.has_tensors else "outside the buffers of tensors"
     kernel = _commonest_kernel(case)
     origin = f", and was allocated by the op kernel `{kernel}`" if kernel else ""
     return [f"Most of it is {what}{origin}."]
@@ -143,9 +143,12 @@ def _describe_instances(case: Case, usage: StageUsage) -> list[str]:
 def _describe_repeats(case: Case) -> list[str]:
     """List the calls that recurred while the memory rose, those on its own line first."""
     repeated_calls = case.repeated(*_OCCURRENCES)
-    own = case.calls_at_line(repeated_calls)
-    ordered = own + [repeated for repeated in repeated_calls if repeated not in own]
-    phrases = [_describe_repeat(case, repeated) for repeated in ordered[:_MAX_LISTED]]
+    # Each line is named once: for its `predict`, say, and not for the traces that this makes.
+    repeated_calls.sort(key=lambda repeated: repeated.kind == "trace")
+    by_place: dict[Place, RepeatedCall] = {}
+    for repeated in case.calls_at_line(repeated_calls) + repeated_calls:
+        by_place.setdefault(repeated.place, repeated)
+    phrases = [_describe_repeat(case, repeated) for repeated in by_place.values()][:_MAX_LISTED]
     if not phrases:
         return []
     return [f"Over the same time there were {', '.join(phrases)}. That may be unrelated."]

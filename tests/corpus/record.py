@@ -45,10 +45,12 @@ def shareable_streams(folder):
 
 def watch(run, out, env=None):
     python = ROOT / f".envs/tf-{run.tensorflow}/bin/python" if run.tensorflow else sys.executable
-    older = ["--python", python] if run.tensorflow else []
+    if run.extras:
+        python = ROOT / ".envs/extras/bin/python"
+    other = ["--python", python] if run.tensorflow or run.extras else []
     gpu = {} if run.gpu is None else simulated_gpu.environment(python, **run.gpu)
     env = {**gpu, **run.environment, **(env or {})}
-    tfleak("run", "-o", out, *older, *run.words.split(), cwd=ROOT, env=env)
+    tfleak("run", "-o", out, *other, *run.words.split(), cwd=ROOT, env=env)
 
 
 def watch_ranks(run, out):

@@ -16,6 +16,7 @@ _LIBRARIES = "/usr/lib/x86_64-linux-gnu"
 class Run:
     words: str
     tensorflow: str | None = None  # an older version
+    extras: bool = False  # it needs `.envs/extras`, which docs/contributing.md describes
     attach: bool = False  # start the job alone, and watch it from outside
     inject: bool = False  # the same with --inject, once the job has printed its first line
     ranks: int | None = None  # run this many copies at once, as the workers of a TF_CONFIG
@@ -187,6 +188,16 @@ RUNS = {
         "tests/jobs/servers.py flask_with_health_checks", environment={"FIXED": "1"}
     ),
     **_scenarios("serving/answer_log serving/bounded"),
+    "optuna_keeps": Run("tests/jobs/searches.py optuna keeps 8", extras=True),
+    "optuna_one_trial": Run("tests/jobs/searches.py optuna drops 1", extras=True),
+    "optuna_clears": Run("tests/jobs/searches.py optuna clears 8", extras=True),
+    "keras_tuner_keeps": Run("tests/jobs/searches.py keras_tuner keeps 8", extras=True),
+    "keras_tuner_drops": Run("tests/jobs/searches.py keras_tuner drops 8", extras=True),
+    "scipy_snapshots": Run("tests/jobs/searches.py scipy snapshots 8", extras=True),
+    "jax_arrays_keeps": Run("tests/jobs/backends.py jax arrays keeps", extras=True),
+    "jax_dataset": Run("tests/jobs/backends.py jax dataset", extras=True),
+    "torch_generator": Run("tests/jobs/backends.py torch generator", extras=True),
+    "torch_arrays": Run("tests/jobs/backends.py torch arrays", extras=True),
     "two_workers": Run("tests/jobs/two_workers.py", ranks=2),
     **_each("tests/jobs/without_tensorflow.py", "flat views", prefix="ranks_", ranks=2),
     "verified_shuffle": Run(

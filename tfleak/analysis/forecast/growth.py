@@ -157,7 +157,8 @@ class _GroupProjector:
         """Project growth that is known to end. Return None if it must be extrapolated."""
         group, account, footprint = self._group, self._account, self._footprint
         is_cache = account.stage is not None and account.stage.node.op == "Cache"
-        if is_cache and len(group.claims) == 1:
+        # Caches that leak are made again and again, so the size of one is no limit.
+        if is_cache and len(group.claims) == 1 and group.verdict is not Verdict.LEAK:
             full_cache = buffers.project_cache(account, self.trend, self._progress)
             if full_cache:
                 return full_cache

@@ -78,6 +78,11 @@ RUNS = {
         "reloaded_tables saved_datasets new_lambdas exports_beside_a_queue"
         " staging_beside_predict retraced_library_function",
     ),
+    **_each(
+        "tests/jobs/native_owners.py",
+        "open_figures images recent_images two_lists lambdas",
+        prefix="owned_",
+    ),
     "tf2.4_global_seed": Run("tests/jobs/faults.py global_seed", "2.4"),
     "tf2.15_compiled_in_loop": Run("tests/jobs/shapes_of_growth.py compiled_in_loop", "2.15"),
     **_each(

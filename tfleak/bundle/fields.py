@@ -29,6 +29,7 @@ ROLES: dict[type, dict[str, str]] = {
         "type": "type",
         "item_type": "type",
         "payload_type": "type",
+        "native_type": "type",
         "libraries": "libraries",
     },
     e.Launch: {

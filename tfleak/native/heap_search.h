@@ -18,20 +18,25 @@ struct chain {
     int64_t length, anchor;
     int64_t holder, bytes; /* what the chain stands for; no holder for a tensor */
     int64_t tensors;
+    int64_t is_native; /* the bytes are in native blocks that the last object points to */
 };
 
-/* All but the last three fields are Python objects. `Search` in ledger/blocks.py mirrors this. */
+/* The fields before `wanted` are Python objects. `SearchRequest` in ledger/blocks.py mirrors
+ * this. */
 struct search_request {
     void *get_objects, *roots, *array_type, *tensor_type;
+    void *python_class;    /* any class that a `class` statement made */
     void *found;           /* an empty list, for the chains' objects */
     const uint8_t *wanted; /* by holder */
     int64_t bytes_per_chain;
     int64_t room;
+    int64_t is_complete; /* a result: the scan of native memory ran, and had no gaps */
 };
 
-/* Samples the wanted holders' memory by bytes, and all tensors by number. Returns how many chains
- * it wrote, or -1. */
-EXPORT int tfleak_search_heap(const struct search_request *request, struct chain *chains);
+/* Samples the wanted holders' memory by bytes, and all tensors by number. Memory that is in no
+ * Python object is looked for behind the pointers of extension objects: see pointer_scan.h. Returns
+ * how many chains it wrote, or -1. */
+EXPORT int tfleak_search_heap(struct search_request *request, struct chain *chains);
 
 /* Does what tfleak_block_at does, for the block that a Python object itself is in. */
 EXPORT uint64_t tfleak_block_of(const void *object);

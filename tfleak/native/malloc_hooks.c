@@ -13,6 +13,7 @@
 #include "handlers.h"
 #include "mappings.h"
 #include "native_stacks.h"
+#include "pointer_scan.h"
 #include "rebind.h"
 
 /* `free` comes last, so that once it is resolved, all the others are. */
@@ -38,7 +39,7 @@ static struct {
 static uintptr_t allocator_start, allocator_end;
 
 THREAD_LOCAL bool heap_muted;
-static _Atomic bool watching, interposed, next_is_glibc;
+static _Atomic bool watching, interposed;
 
 /* dlsym may itself allocate before `next` is known. That happens before any thread starts. */
 static _Alignas(16) char bootstrap_heap[4096];
@@ -131,7 +132,7 @@ static int watched_posix_memalign(void **address, size_t alignment, size_t size)
  * cache. See `struct malloc_chunk`:
  * https://github.com/bminor/glibc/blob/glibc-2.36/malloc/malloc.c */
 static inline bool may_be_recorded(const void *address) {
-    return !atomic_load_explicit(&next_is_glibc, memory_order_relaxed) ||
+    return !atomic_load_explicit(&malloc_is_glibc, memory_order_relaxed) ||
            block_is_sampled(address, ((const size_t *)address)[-1]);
 }
 
@@ -348,7 +349,7 @@ bool tfleak_watch_heap(void) {
     if (interposed && !watching) {
         dl_iterate_phdr(note_if_allocator, (void *)next.free);
         hide_python_arenas();
-        next_is_glibc = is_in_glibc((const void *)next.free);
+        malloc_is_glibc = is_in_glibc((const void *)next.free);
         watch_python_objects(true);
         watching = true;
     }

@@ -25,7 +25,7 @@ _MIN_LINKS = 4  # objects of one class, each under the last, that make a chain
 _MAX_LAYERS = 100  # a longer list of layers is a pile of them, and not a model's structure
 
 # What a keeper stands for: all that is below its node, the same for a chain of like objects, or the
-# node alone, which is reported because a Census counts it.
+# node alone, which is reported because a Census counts it or it has native memory of its own.
 _WHOLE, _CHAIN, _ALONE = "whole", "chain", "alone"
 
 
@@ -71,6 +71,16 @@ def merge(keeper: Keeper, other: Keeper) -> None:
     keeper.shown_bytes += other.shown_bytes
     keeper.lines = dict(Counter(keeper.lines) + Counter(other.lines))
     keeper.subjects = sorted({*keeper.subjects, *other.subjects})
+    if other.native_bytes > keeper.native_bytes:
+        keeper.native_type = other.native_type
+    keeper.native_bytes += other.native_bytes
+
+
+def add_search_result(walked: Keeper, searched: Keeper) -> None:
+    """Complete a keeper that the walk found with what the search found in the same object."""
+    walked.lines.update(searched.lines)
+    walked.bytes += searched.native_bytes
+    walked.native_bytes, walked.native_type = searched.native_bytes, searched.native_type
 
 
 def _mark_opaque_objects(tree: Tree) -> None:
@@ -106,7 +116,7 @@ def _collecting_nodes(root: Node) -> Iterator[tuple[Node, str]]:
                 yield node, _WHOLE
         else:
             pending += onward
-            if node.subject is not None:
+            if node.subject is not None or node.native_bytes >= _SMALLEST:
                 yield node, _ALONE
 
 
@@ -199,6 +209,7 @@ def _describe(tree: Tree, node: Node, name: PathName, extent: str) -> Keeper:
         subjects=sorted(subjects)[:_MAX_SUBJECTS],
         libraries=[UserText(package) for package in sorted(packages)[:_MAX_LIBRARIES]],
     )
+    _describe_native_memory(keeper, kept)
     if extent == _CHAIN:
         keeper.link = "chain"
         keeper.items = sum(below.cls is node.cls for below in kept)
@@ -209,6 +220,17 @@ def _describe(tree: Tree, node: Node, name: PathName, extent: str) -> Keeper:
         if member:
             _describe_member(keeper, node, member)
     return keeper
+
+
+def _describe_native_memory(keeper: Keeper, nodes: list[Node]) -> None:
+    """Fill in how much native memory these nodes point to, and the class that has the most."""
+    by_class: Counter[str] = Counter()
+    for node in nodes:
+        if node.native_bytes:
+            by_class[node.cls.name] += node.native_bytes
+    if by_class:
+        keeper.native_bytes = sum(by_class.values())
+        keeper.native_type = UserText(by_class.most_common(1)[0][0])
 
 
 def _typical_member(node: Node) -> Node | None:
@@ -255,6 +277,9 @@ def _bytes_by_line(tree: Tree, nodes: list[Node]) -> dict[str, int]:
     is_traced = bool(tree.origins.new_lines)
     for node in nodes:
         count = node.count or 1
+        if node.sampled:
+            by_account.update(node.sampled)
+            continue
         if node.is_exact:
             by_account[node.account_id] += round(count * node.size)
             continue

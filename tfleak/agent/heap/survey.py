@@ -157,10 +157,11 @@ class Surveyor:
 
         missing = self._accounts_to_search(events) if may_search else []
         if self._blocks and missing:
-            survey.searched = sorted(filter(None, map(origins.lines.get, missing)))
             with contextlib.closing(Tree(classes, origins)) as tree:
                 search = Search(tree, scopes)
                 search.run(self._blocks, missing, sum(map(self._accounts.level, missing)))
+                if search.has_run:
+                    self._note_search(survey, search, missing, origins)
                 walked = {event.id: event for event in events if isinstance(event, Keeper)}
                 events += self._describe_keepers(tree, recorder, walked)
                 if search.garbage:
@@ -172,6 +173,18 @@ class Surveyor:
         unexplained = self._bytes_without_keeper(events).keys() & growing
         self.growing_without_keeper = sorted(unexplained, key=self._accounts.level, reverse=True)
         return [*origins.new_lines, survey, *events]
+
+    def _note_search(
+        self, survey: Survey, search: Search, accounts: list[int], origins: Origins
+    ) -> None:
+        """Record in the survey which lines a search looked for, and which of them it found."""
+        survey.scanned_native = search.has_scanned_native_memory
+        for account_id in sorted(accounts):
+            line = origins.lines.get(account_id)
+            if line:
+                survey.searched.append(line)
+                if search.bytes_found[account_id] > self._accounts.level(account_id) // 2:
+                    survey.reached.append(line)
 
     def _describe_keepers(
         self, tree: Tree, recorder: FactRecorder, walked: Mapping[int, Keeper]
@@ -185,7 +198,7 @@ class Surveyor:
             if keeper.id in described:  # the same attribute of two objects, say
                 keepers.merge(described[keeper.id], keeper)
             elif keeper.id in walked:  # the walk's sample of it missed these lines
-                walked[keeper.id].lines.update(keeper.lines)
+                keepers.add_search_result(walked[keeper.id], keeper)
             else:
                 described[keeper.id] = keeper
                 files = [file for line in keeper.lines for file in tree.origins.files[int(line)]]

@@ -22,8 +22,9 @@ class Node:
     """An object in the tree. If it is a sampled member of a collection, it stands for others."""
 
     __slots__ = (
-        "access", "account_id", "children", "cls", "count", "is_notable", "key", "obj", "parent",
-        "recorded", "shown", "size", "stands_for", "subject", "times_met", "total",
+        "access", "account_id", "children", "cls", "count", "is_notable", "key", "native_bytes",
+        "obj", "parent", "recorded", "sampled", "shown", "size", "stands_for", "subject",
+        "times_met", "total",
     )  # fmt: skip
 
     def __init__(self, parent: Node | None, access: int, key: Any, obj: Any, cls: Class) -> None:
@@ -36,8 +37,11 @@ class Node:
         self.stands_for = 1.0  # how many of its parent's members
         self.times_met = 1
         self.size = 0
+        self.native_bytes = 0  # the part of `size` that is in native blocks which it points to
         self.account_id = 0  # the ledger's account that allocated it
         self.recorded = 0  # the bytes that the ledger has for that allocation
+        # The bytes that a search found, by account. Several lines can allocate for one object.
+        self.sampled: dict[int, int] | None = None
         self.shown: int | None = None  # the bytes that views cover, if only views keep it
         self.subject: int | None = None  # the Census that counts it
         self.is_notable = False  # it is worth reporting, however small it seems
@@ -60,6 +64,14 @@ class Node:
         for node in nodes:  # the list grows meanwhile
             nodes += node.children
         return nodes
+
+    def add_sampled_bytes(self, account_id: int, size: int, is_native: bool) -> None:
+        """Add bytes that a search found in the object, or in native memory behind it."""
+        self.sampled = self.sampled or {}
+        self.sampled[account_id] = self.sampled.get(account_id, 0) + size
+        self.size += size
+        if is_native:
+            self.native_bytes += size
 
     def heaviest_child(self) -> Node | None:
         return max(self.children, key=lambda child: child.total, default=None)

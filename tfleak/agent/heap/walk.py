@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections import deque
+from collections import Counter, deque
 from typing import Any, Callable, Deque, Iterable, Tuple
 
 from tfleak.agent.heap import classes, edges
@@ -165,6 +165,9 @@ class Search:
         self._scopes = {id(scope.variables): scope for scope in scopes}
         self._edges: dict[int, dict[int, tuple[int, Any]]] = {}  # by the id of the node
         self.garbage: list[tuple[Node, list[Any]]] = []  # a leaf, and the cycle that it hangs on
+        self.bytes_found: Counter[int] = Counter()  # by account
+        self.has_run = False
+        self.has_scanned_native_memory = False  # all that extension objects point to
 
     def run(self, blocks: Blocks, accounts: Iterable[int], size: int) -> None:
         """Fill the tree with a sample of the `size` bytes that these accounts have."""
@@ -172,15 +175,19 @@ class Search:
         roots: list[Any] = [scope.variables for scope in self._scopes.values()]
         roots += [module for module in list(sys.modules.values()) if module_globals(module)]
         array, tensor = classes.array_type(), classes.tensor_type()
-        for found in blocks.search(roots, array, tensor, accounts, size):
+        result = blocks.search(roots, array, tensor, accounts, size)
+        if result is None:
+            return
+        self.has_run, self.has_scanned_native_memory = True, result.is_complete
+        for found in result.chains:
             chain, cycle = _split_off_cycle(found)
             leaf = self._insert(chain, found.anchor)
             if found.tensors:
                 self._tree.measure(leaf)
                 leaf.size = leaf.size * found.tensors if leaf.account_id in accounts else 0
             else:
-                leaf.account_id = found.holder
-                leaf.size += found.bytes
+                leaf.add_sampled_bytes(found.holder, found.bytes, found.is_native)
+                self.bytes_found[found.holder] += found.bytes
             leaf.recorded, leaf.shown = _SURELY_RECORDED, None
             if found.anchor == FROM_CYCLE and leaf.size:
                 self.garbage.append((leaf, cycle))

@@ -6,7 +6,7 @@ import ctypes
 import gc
 from collections import Counter
 from itertools import takewhile
-from typing import Any, Iterable, Iterator, NamedTuple
+from typing import Any, Iterable, NamedTuple
 
 from tfleak.agent.ledger.layouts import int64_fields
 
@@ -29,12 +29,18 @@ class ReferenceChain(NamedTuple):
     holder: int
     bytes: int
     tensors: int  # how many the last object stands for, if it was chosen as a tensor
+    is_native: bool  # the bytes are in native blocks that the last object points to
+
+
+class SearchResult(NamedTuple):
+    chains: list[ReferenceChain]
+    is_complete: bool  # it also followed every pointer from extension objects into native memory
 
 
 class Chain(ctypes.Structure):
     """Mirrors `struct chain` in heap_search.h."""
 
-    _fields_ = int64_fields("length anchor holder bytes tensors")
+    _fields_ = int64_fields("length anchor holder bytes tensors is_native")
 
 
 class SearchRequest(ctypes.Structure):
@@ -45,9 +51,10 @@ class SearchRequest(ctypes.Structure):
         ("roots", ctypes.c_void_p),
         ("array_type", ctypes.c_void_p),
         ("tensor_type", ctypes.c_void_p),
+        ("python_class", ctypes.c_void_p),
         ("found", ctypes.c_void_p),
         ("wanted", ctypes.c_void_p),
-        *int64_fields("bytes_per_chain room"),
+        *int64_fields("bytes_per_chain room is_complete"),
     )
 
 
@@ -74,11 +81,11 @@ class Blocks:
 
     def search(
         self, roots: list[Any], array: Any, tensor: Any, holders: Iterable[int], size: int
-    ) -> Iterator[ReferenceChain]:
-        """Search the whole heap, and yield chains that sample the `size` bytes of these holders.
+    ) -> SearchResult | None:
+        """Search the whole heap, and return chains that sample the `size` bytes of these holders.
 
         `array` and `tensor` are the types of NumPy's arrays and of eager tensors. The garbage
-        collector must be off.
+        collector must be off. Return None if there was no memory for the search.
         """
         wanted = (ctypes.c_uint8 * _MAX_HOLDERS)()
         for holder in holders:
@@ -89,20 +96,28 @@ class Blocks:
             roots=id(roots),
             array_type=id(array),
             tensor_type=id(tensor),
+            python_class=id(Blocks),
             found=id(objects),
             wanted=ctypes.addressof(wanted),
             bytes_per_chain=size // _CHAINS_FOR_BYTES + 1,
             room=_MAX_CHAINS,
         )
         chains = (Chain * _MAX_CHAINS)()
-        count = self._native.tfleak_search_heap(ctypes.byref(request), chains)  # -1 if it failed
+        count = self._native.tfleak_search_heap(ctypes.byref(request), chains)
+        if count < 0:
+            return None
+        found = []
         start = 0
-        for chain in chains[: max(count, 0)]:
-            last_first = objects[start : start + chain.length]
+        for chain in chains[:count]:
+            path = objects[start : start + chain.length][::-1]
             start += chain.length
-            yield ReferenceChain(
-                last_first[::-1], chain.anchor, chain.holder, chain.bytes, chain.tensors
+            is_native = bool(chain.is_native)
+            found.append(
+                ReferenceChain(
+                    path, chain.anchor, chain.holder, chain.bytes, chain.tensors, is_native
+                )
             )
+        return SearchResult(found, bool(request.is_complete))
 
 
 def split(block: int) -> tuple[int, int]:

@@ -36,6 +36,15 @@ class KeeperHistory:
         """Return the keeper as it was at its fullest."""
         return self._fullest[1]
 
+    @cached_property
+    def weighed(self) -> Sighting:
+        """Return the sighting that best tells how many bytes the keeper holds.
+
+        That is the fullest, unless it has native memory, which only some surveys look for.
+        """
+        with_native = [sighting for sighting in self.sightings if sighting[1].native_bytes]
+        return max(with_native, key=lambda sighting: sighting[1].bytes, default=self._fullest)
+
     @property
     def earlier(self) -> Sighting | None:
         """Return the first sighting, unless that was also the fullest."""
@@ -62,7 +71,7 @@ def bytes_from(keeper: Keeper, line: LineUsage) -> int:
 def _without_early_members(found: list[KeeperHistory]) -> list[KeeperHistory]:
     """Drop the keepers that are items of a container which a later survey named as a whole.
 
-    While a list has only an item or two, a survey names those items instead of the list.
+    While a list has only an item or two, a survey names those items, or their parts, instead.
     """
     by_name: dict[tuple[object, str], KeeperHistory] = {}
     for history in found:
@@ -71,9 +80,14 @@ def _without_early_members(found: list[KeeperHistory]) -> list[KeeperHistory]:
 
     def is_early_member(history: KeeperHistory) -> bool:
         reference = history.keeper.reference
-        container = by_name.get((reference.owner, reference.expression.rpartition("[")[0]))
         last_seen, _ = history.sightings[-1]
-        return container is not None and container.fullest_sample > last_seen
+        name = str(reference.expression)
+        while "[" in name:
+            name = name.rpartition("[")[0]
+            container = by_name.get((reference.owner, name))
+            if container is not None and container.fullest_sample > last_seen:
+                return True
+        return False
 
     return [history for history in found if not is_early_member(history)]
 
@@ -84,6 +98,11 @@ class Heap:
     def __init__(self, timeline: Timeline) -> None:
         self.surveys = timeline.indexed(Survey)
         self.searched = {line for _, survey in self.surveys for line in survey.searched}
+        self.reached = {line for _, survey in self.surveys for line in survey.reached}
+        # The lines whose memory was also looked for behind the pointers of extension objects.
+        self.scanned = {
+            line for _, survey in self.surveys if survey.scanned_native for line in survey.searched
+        }
         self.containers: dict[int, list[tuple[int, Container]]] = defaultdict(list)
         for at, container in timeline.indexed(Container):
             self.containers[container.id].append((at, container))
@@ -105,7 +124,8 @@ class Heap:
         )
         self.by_line: dict[int, list[KeeperHistory]] = {}
         for history in self.histories:
-            for line_id in history.keeper.lines:
+            _, weighed = history.weighed
+            for line_id in weighed.lines:
                 self.by_line.setdefault(int(line_id), []).append(history)
 
     def seen_since(self, index: int) -> tuple[int, list[Keeper]]:

@@ -1,7 +1,10 @@
 """Finds the Python objects that keep an account's memory alive, and describes them in words."""
 
+from itertools import pairwise
+
 from tfleak.analysis.model.keepers import KeeperHistory, bytes_from
 from tfleak.analysis.model.lines import LineUsage, call_at
+from tfleak.analysis.model.progress import progress_in
 from tfleak.analysis.rules.rule import Case
 from tfleak.recording.events import Call, Frame, Keeper, Line, Reference
 from tfleak.report.words import MIB, counted, with_article
@@ -13,8 +16,15 @@ _KEEPER_GROWTH = 1.25
 _OPAQUE_SHARE = 0.5
 # A keeper of less than this share of a line's memory may hold it by chance.
 _NEGLIGIBLE_SHARE = 0.05
+# A container that falls below this share of its length between two surveys has been emptied.
+_EMPTIED_SHARE = 0.5
+# A keeper's memory is described as native if more than this share of it is.
+_NATIVE_SHARE = 0.5
 
-_NOUNS = {"str": "string", "bytes": "bytes object", "int": "number", "float": "number"}
+_NOUNS = {
+    "str": "string", "bytes": "bytes object", "int": "number", "float": "number",
+    "mmap": "memory mapping", "lru_cache": "`lru_cache`", "tf.function": "`tf.function`",
+}  # fmt: skip
 # These have rules of their own, and most of their memory is native.
 _TENSORFLOW_TYPES = (
     "Keras model", "Keras layer", "Keras metric", "optimizer", "tf.function", "graph", "session",
@@ -50,21 +60,21 @@ def _shares_of_line(case: Case, line: LineUsage) -> dict[KeeperHistory, float]:
     seen = case.process.heap.by_line.get(line.id, [])
 
     def share(history: KeeperHistory, sample: int) -> float:
-        return bytes_from(history.keeper, line) / max(case.gained_by(sample), 1)
+        _, keeper = history.weighed
+        return bytes_from(keeper, line) / max(case.gained_by(sample), 1)
 
     explained_at = 0
     for history in seen:
-        if (
-            history.is_user_owned
-            and share(history, history.fullest_sample) >= case.policy.cause_share
-        ):
-            explained_at = max(explained_at, history.fullest_sample)
+        sample, _ = history.weighed
+        if history.is_user_owned and share(history, sample) >= case.policy.cause_share:
+            explained_at = max(explained_at, sample)
     share_of = {}
     for history in seen:
+        sample, _ = history.weighed
         if history.is_user_owned and history.earlier:
-            share_of[history] = share(history, history.fullest_sample)
+            share_of[history] = share(history, sample)
         else:
-            share_of[history] = share(history, max(history.fullest_sample, explained_at))
+            share_of[history] = share(history, max(sample, explained_at))
     return share_of
 
 
@@ -109,6 +119,22 @@ def may_be_growing(case: Case, history: KeeperHistory) -> bool:
     return is_longer or is_larger
 
 
+def is_emptied(case: Case, history: KeeperHistory) -> bool:
+    """Return whether a survey saw the keeper lose most of its items, or a loop makes it anew."""
+    lengths = [keeper.items or 0 for _, keeper in history.sightings]
+    if any(later < _EMPTIED_SHARE * earlier for earlier, later in pairwise(lengths)):
+        return True
+    phase = case.shape.phase
+    if phase is None or case.account.is_worker:
+        return False
+    progress = progress_in(case.process, phase)
+    name = history.keeper.reference.expression.rpartition(".")[2]
+    for depth, level in enumerate(progress.levels):
+        if name in level.loop.resets and progress.has_finished_iteration(depth):
+            return True
+    return False
+
+
 def opaque_collections(case: Case) -> list[KeeperHistory]:
     """Return the user's growing collections whose items may hold more than a survey can see."""
     collections = []
@@ -136,6 +162,12 @@ def holds_part_of_account(case: Case, keeper: Keeper | None) -> bool:
     if not keeper or not line:
         return False
     return bytes_from(keeper, line) > _NEGLIGIBLE_SHARE * line.peak
+
+
+def native_type(history: KeeperHistory) -> str | None:
+    """Return the class of the objects that point to the keeper's memory, if that is native."""
+    _, keeper = history.weighed
+    return keeper.native_type if keeper.native_bytes > _NATIVE_SHARE * keeper.bytes else None
 
 
 def holds_tensorflow_object(history: KeeperHistory) -> bool:
@@ -228,7 +260,8 @@ def noun(type_name: str) -> str:
     """Return the word for an object of this type, such as "string" or "`Probe` object"."""
     if type_name in _NOUNS:
         return _NOUNS[type_name]
-    if type_name.islower() or " " in type_name:
+    is_word = type_name.islower() and type_name.isalpha()
+    if is_word or " " in type_name:
         return type_name
     return f"`{type_name}` object"
 
@@ -239,10 +272,18 @@ def describe_contents(keeper: Keeper) -> str:
         return f"a chain of {noun(keeper.item_type)}s, each of which refers to the one before"
     if keeper.items is None or not keeper.item_type:
         return with_article(noun(keeper.type))
-    return f"{with_article(noun(keeper.type))} of {counted(keeper.items, noun(keeper.item_type))}"
+    return f"{_describe_container(keeper)} of {counted(keeper.items, noun(keeper.item_type))}"
+
+
+def _describe_container(keeper: Keeper) -> str:
+    """Return the keeper's type for use before "of", as in "a list" or "an `OrderedDict`"."""
+    if keeper.type.islower() or " " in keeper.type:
+        return with_article(noun(keeper.type))
+    return with_article(f"`{keeper.type}`")
 
 
 def describe_type(keeper: Keeper) -> str:
     """Describe the keeper without its item count, for a survey that may be out of date."""
-    plural = f" of {noun(keeper.item_type)}s" if keeper.item_type else ""
-    return with_article(noun(keeper.type)) + plural
+    if keeper.item_type:
+        return f"{_describe_container(keeper)} of {noun(keeper.item_type)}s"
+    return with_article(noun(keeper.type))

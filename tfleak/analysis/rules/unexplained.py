@@ -2,9 +2,6 @@
 
 from tfleak.analysis.accounts.account import Holder
 from tfleak.analysis.rules import facts
-from tfleak.analysis.rules.facts import (
-    describe_other_growth as describe_other_growth,
-)
 from tfleak.analysis.rules.rule import Description, Explanation, Footprint, Rule, Strength
 from tfleak.report import Kind
 from tfleak.report.words import size

@@ -22,6 +22,10 @@ class Survey:
     # Without the ledger: what Python and NumPy allocated since `traced_since`, and have not freed.
     traced_bytes: Optional[int] = None
     traced_since: Optional[float] = None
+    # The search also followed all pointers from extension objects into native memory.
+    scanned_native: bool = False
+    # The searched lines of whose memory it found most, even if in objects too small to be Keepers.
+    reached: List[int] = field(default_factory=list)
 
 
 @dataclass
@@ -57,6 +61,8 @@ class Keeper:
     stores: List[Frame] = field(default_factory=list)  # the lines that add to it
     use: Optional[KeeperUse] = None
     libraries: List[UserText] = field(default_factory=list)  # the libraries whose objects it keeps
+    native_bytes: int = 0  # the part of `bytes` in native blocks. Only a search finds these
+    native_type: Optional[UserText] = None  # the class of the objects that point to most of them
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """Explains why each kind of keeper holds its memory, and how to make it release that."""
 
+from tfleak.analysis.model.keepers import KeeperHistory
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import line_site
@@ -26,6 +27,10 @@ _PINNED_SHARE = 0.5
 
 _DEFAULT_MAXSIZE = 128  # as in `functools.lru_cache`
 
+# pyplot's registry of open figures.
+# https://github.com/matplotlib/matplotlib/blob/v3.9.0/lib/matplotlib/_pylab_helpers.py
+_OPEN_FIGURES = "matplotlib._pylab_helpers.Gcf.figs"
+
 # How to release each type of object that a library made.
 _RELEASES: dict[str, Fix] = {
     "session": Advice("Close each session, or open it in a `with` statement, and do not store it."),
@@ -47,7 +52,9 @@ _RELEASES: dict[str, Fix] = {
     "SharedMemory": Advice(
         "Call `close()` and `unlink()` on each block when you have finished with it."
     ),
-    "Figure": InsertCall(call=NewCall.CLOSE_FIGURE),
+    "Figure": InsertCall(
+        call=NewCall.CLOSE_FIGURE, remark="Do not store it either: closing does not empty it."
+    ),
 }
 
 
@@ -62,9 +69,10 @@ def kind_of(keeper: Keeper) -> Kind:
 
 
 def advise_on_keeper(
-    process: Process, keeper: Keeper, store: Frame | None
+    process: Process, history: KeeperHistory, store: Frame | None
 ) -> tuple[list[str], Fix]:
     """Return the evidence and the fix for a keeper. `store` is the statement that adds to it."""
+    keeper = history.keeper
     site = line_site(process, store) if store else None
     kind = kind_of(keeper)
     if kind is Kind.STORED_EXCEPTIONS:
@@ -73,8 +81,27 @@ def advise_on_keeper(
         return [_exception_evidence(keeper)], store_text
     if kind is Kind.PINNED_VIEWS:
         return [pinned_evidence(keeper)], copy_slices(keeper, site)
-    fix = _fix_for_library_objects(keeper) or _fix_for_own_objects(process, keeper, site)
-    return _payload_evidence(keeper), fix
+    fix = _fix_for_library_objects(keeper)
+    native_type = keepers.native_type(history)
+    if native_type is None:
+        return _payload_evidence(keeper), fix or _fix_for_own_objects(process, keeper, site)
+    evidence = f"The memory is native, and is reached through `{native_type}` objects."
+    return [evidence], fix or _fix_for_native_objects(process, keeper, site)
+
+
+def _fix_for_native_objects(process: Process, keeper: Keeper, site: Site | None) -> Fix:
+    """Return the fix for a keeper of the user's that has its memory in native blocks."""
+    if keeper.items is None:
+        return _give_less(keeper.reference.expression)
+    if keeper.type == "lru_cache" or keeper.link in ("chain", "closure"):
+        return _fix_for_own_objects(process, keeper, site)
+    # Dropping a plain pointer, such as a `ctypes.c_void_p`, frees nothing.
+    return Advice(
+        f"Remove each item from `{keeper.reference.expression}` when you have finished with it,"
+        f" and first call its close or free function if it has one. {DROPPING}",
+        site=site,
+        effect=Effect.POSSIBLE,
+    )
 
 
 def _exception_evidence(keeper: Keeper) -> str:
@@ -126,7 +153,7 @@ def copy_slices(keeper: Keeper, site: Site | None = None) -> Fix:
 def _fix_for_library_objects(keeper: Keeper) -> Fix | None:
     """Return the fix if the keeper belongs to a library, or holds objects that need releasing."""
     reference = keeper.reference
-    if reference.scope == "library" and reference.expression.startswith("matplotlib"):
+    if reference.scope == "library" and reference.expression.startswith(_OPEN_FIGURES):
         return InsertCall(call=NewCall.CLOSE_FIGURE, remark="pyplot keeps every figure until then.")
     if reference.expression == "threading._active":
         return Advice(
@@ -146,14 +173,19 @@ def _fix_for_library_objects(keeper: Keeper) -> Fix | None:
             " handler."
         )
     if reference.scope in ("library", "native") or keeper.inside:
-        owner = reference.owner or reference.expression
-        return Advice(
-            f"`{owner}` keeps what it is given. Give it only what it needs, and call its close, "
-            "clear or flush method in the loop, or make a new one. That changes results if you "
-            "still need what it has gathered.",
-            effect=Effect.POSSIBLE,
-        )
+        if reference.scope == "library" and reference.owner:
+            return _give_less(reference.owner)
+        return _give_less(reference.expression)
     return None
+
+
+def _give_less(name: str) -> Advice:
+    """Return the fix for a library or a library's object, whose inside the user cannot change."""
+    return Advice(
+        f"Give `{name}` only what it needs. If it can be closed, cleared or flushed, do that in the"
+        " loop. That changes results if you still need what it has gathered.",
+        effect=Effect.POSSIBLE,
+    )
 
 
 def _fix_for_own_objects(process: Process, keeper: Keeper, site: Site | None) -> Fix:

@@ -208,8 +208,16 @@ def _item_bytes(container: Container, footprint: Footprint) -> float | None:
     """Return the size of an item in a full container, or None if its ceiling is unknown."""
     if not (container.capacity and footprint.ceiling):
         return None
-    process_count = len({case.process for case in footprint.cases})
-    return footprint.ceiling / container.capacity / process_count
+    return footprint.ceiling / container.capacity / _process_count(footprint)
+
+
+def _process_count(footprint: Footprint) -> int:
+    return len({case.process for case in footprint.cases})
+
+
+def _in_all_processes(footprint: Footprint) -> str:
+    """Return the words to put after a size, if it is a sum over several processes."""
+    return " in all its processes together" if _process_count(footprint) > 1 else ""
 
 
 def _fixes_for_capacity(container: Container, footprint: Footprint) -> list[Fix]:
@@ -246,7 +254,8 @@ def _describe_bounded(bound: _Bound, footprint: Footprint) -> Description:
     text = _state_limit(case, bound)
     item_bytes = _item_bytes(container, footprint)
     if item_bytes and footprint.ceiling:
-        text += f" At {size(item_bytes)} an item, it stops growing at {size(footprint.ceiling)}."
+        ceiling = size(footprint.ceiling) + _in_all_processes(footprint)
+        text += f" At {size(item_bytes)} an item, it stops growing at {ceiling}."
     fixes = _fixes_for_capacity(container, footprint)
     evidence = [text]
     if footprint.ceiling is None and container.capacity:
@@ -319,7 +328,8 @@ def filled_container(case: Case) -> Explanation | None:
 def _describe_filled(keeper: Keeper, template: str, footprint: Footprint) -> Description:
     name = keeper.reference.expression
     subject = keepers.describe_as_subject(keeper.reference)
-    text = f"{subject} {template.format(held=size(footprint.held))}"
+    held = size(footprint.held) + _in_all_processes(footprint)
+    text = f"{subject} {template.format(held=held)}"
     fix = Advice(
         f"If that is too much, store the items of `{name}` more compactly, or bound it, as"
         f" `functools.lru_cache(maxsize=...)` does. {DROPPING}",
@@ -332,10 +342,7 @@ def _describe_filled(keeper: Keeper, template: str, footprint: Footprint) -> Des
         )
     return Description(
         summary=f"`{name}` holds {footprint.describe_size()}",
-        evidence=[
-            text,
-            f"It is {keepers.describe_type(keeper)}. With more data, it would be larger.",
-        ],
+        evidence=[text, f"It is {keepers.describe_type(keeper)}, and tfleak saw no limit on it."],
         fixes=[fix],
         states_size=True,
         call=keepers.call_to_report(footprint.main_case, keeper),

@@ -9,7 +9,7 @@ from tfleak.analysis.accounts.shapes import Form
 from tfleak.analysis.model import remedies
 from tfleak.analysis.model.keepers import KeeperHistory
 from tfleak.analysis.model.lines import LineUsage, Place, place_of
-from tfleak.analysis.rules import keepers
+from tfleak.analysis.rules import facts, keepers
 from tfleak.analysis.rules.python._keeper_fixes import advise_on_keeper, is_mostly_pinned, kind_of
 from tfleak.analysis.rules.rule import (
     Case,
@@ -20,8 +20,6 @@ from tfleak.analysis.rules.rule import (
     Strength,
     rule,
 )
-from tfleak.analysis.rules.unexplained import describe_other_growth
-from tfleak.recording.events import Keeper
 from tfleak.report import Kind
 from tfleak.report.fixes import Advice
 from tfleak.report.words import counted, size
@@ -33,6 +31,10 @@ _LESSER_KEEPER_SHARE = 0.25
 # A finding must fit on one screen.
 _MAX_OTHER_KEEPERS = 3
 _MAX_OTHER_LINES = 2
+# A survey can come just before or just after an item is added, so fewer items give no pace.
+_FEWEST_ITEMS_FOR_A_PACE = 4
+# That also makes a pace of this many items or more inexact.
+_APPROXIMATE_PACE = 20
 
 
 def _retention_rule(kind: Kind, cause: str, fix: str) -> Rule:
@@ -93,6 +95,7 @@ def _find_keepers(case: Case) -> tuple[list[KeeperHistory], Strength]:
         if keepers.may_be_growing(case, history) and not keepers.is_in_tensorflow(history)
     }
     if sum(shares.values()) >= policy.cause_share:
+        shares = _without_emptied(case, shares)
         min_share = _LESSER_KEEPER_SHARE * max(shares.values())
         found = [history for history, share in shares.items() if share >= min_share]
         found.sort(key=lambda history: bool(history.limits))  # Those with no limit come first.
@@ -109,6 +112,28 @@ def _find_keepers(case: Case) -> tuple[list[KeeperHistory], Strength]:
         ):
             return [history], Strength.BY_ELIMINATION
     return [], Strength.PRESUMED
+
+
+def _without_emptied(case: Case, shares: dict[KeeperHistory, float]) -> dict[KeeperHistory, float]:
+    """Leave out the keepers that are emptied again, if the others account for the lasting growth.
+
+    One line can feed both a list that each epoch starts afresh and a list that is never emptied.
+    """
+    lasting = {}
+    share_of_growth = 0.0
+    for history, share in shares.items():
+        if history.earlier and not keepers.is_emptied(case, history):
+            lasting[history] = share
+            sample, _ = history.weighed
+            gained = case.gained_by(sample)
+            share_of_growth += share * max(gained / max(case.shape.gained, 1), 1)
+    if share_of_growth < _LESSER_KEEPER_SHARE:
+        return shares
+    return {
+        history: share
+        for history, share in shares.items()
+        if history in lasting or not keepers.is_emptied(case, history)
+    }
 
 
 def _holds_plain_user_data(case: Case, history: KeeperHistory) -> bool:
@@ -143,15 +168,20 @@ def _describe_retention(found: Sequence[KeeperHistory], footprint: Footprint) ->
     evidence = [_describe_main_keeper(case, found[0], footprint)]
     if store and call and place_of(store) != place_of(call.frames[0]):
         evidence.append(f"{case.process.locations.quoted(store)} adds to it.")
-    advice, fix = advise_on_keeper(case.process, keeper, store)
+    advice, fix = advise_on_keeper(case.process, found[0], store)
     evidence.extend(advice)
     min_gain = case.policy.mention_share * footprint.held
     large_cases = [member for member in footprint.cases if member.shape.gained > min_gain]
     evidence.extend(_describe_other_keepers(large_cases, name))
     evidence.extend(_describe_other_lines(large_cases, case.account.name))
     evidence.extend(remedies.describe_useless_calls(case.process))
+    summary = f"`{name}` keeps what this line allocates" if call else f"`{name}` keeps growing"
+    if sum(keepers.shares(case).values()) < case.policy.cause_share:
+        evidence.append("tfleak could not weigh its items, and goes by their growing number.")
+        if call:
+            summary = f"`{name}` probably keeps what this line allocates"
     return Description(
-        summary=f"`{name}` keeps what this line allocates" if call else f"`{name}` keeps growing",
+        summary=summary,
         evidence=evidence,
         fixes=[fix],
         call=call,
@@ -193,7 +223,9 @@ def _describe_main_keeper(case: Case, history: KeeperHistory, footprint: Footpri
         return f"It is kept inside {name}: {contents}."
     subject = keepers.describe_as_subject(keeper.reference)
     if keeper.items is None:
-        return f"{subject} is {contents} that gets larger."
+        if history.earlier:
+            return f"{subject} is {contents} that gets larger."
+        return f"{subject} is {contents}."
     if keeper.link == "chain":
         return f"It is kept by {name}: {contents}."
     pace = _describe_pace(case, history, footprint.unit)
@@ -216,7 +248,7 @@ def _describe_pace(case: Case, history: KeeperHistory, per: str) -> str:
         return ""
     else:
         start = max(case.shape.onset - 1, 0)
-    if items_gained <= 0:
+    if items_gained < _FEWEST_ITEMS_FOR_A_PACE:
         return ""
     repetitions = phase.repetitions_between(
         per, start, _to_lead_sample(case, history.fullest_sample)
@@ -226,7 +258,11 @@ def _describe_pace(case: Case, history: KeeperHistory, per: str) -> str:
     repetitions_per_item = round(repetitions / items_gained)
     if repetitions_per_item > 1:
         return f", and gains 1 every {counted(repetitions_per_item, per)}"
-    return f", and gains {round(items_gained / repetitions):,} each {per}"
+    pace = round(items_gained / repetitions)
+    if pace >= _APPROXIMATE_PACE:
+        two_digits = round(pace, 2 - len(str(pace)))
+        return f", and gains about {two_digits:,} each {per}"
+    return f", and gains {pace} each {per}"
 
 
 def _to_lead_sample(case: Case, sample: int) -> int:
@@ -246,12 +282,13 @@ def _to_lead_sample(case: Case, sample: int) -> int:
 def pinned_views(case: Case) -> Explanation | None:
     if case.shape.growth:
         return None
-    keeper = _find_keeper_of_views(case)
-    if keeper is None:
+    history = _find_keeper_of_views(case)
+    if history is None:
         return None
+    keeper = history.keeper
     name = keeper.reference.expression
     call = keepers.call_to_report(case, keeper)
-    evidence, fix = advise_on_keeper(case.process, keeper, keepers.nearest_store(keeper, call))
+    evidence, fix = advise_on_keeper(case.process, history, keepers.nearest_store(keeper, call))
     reference = keepers.describe_reference(keeper.reference)
     kept_by = f"They are kept by {reference}: {keepers.describe_contents(keeper)}."
     return Explanation(
@@ -268,14 +305,14 @@ def pinned_views(case: Case) -> Explanation | None:
     )
 
 
-def _find_keeper_of_views(case: Case) -> Keeper | None:
+def _find_keeper_of_views(case: Case) -> KeeperHistory | None:
     """Return the user's unbounded container that holds most of the account through views."""
     for history, share in keepers.shares(case).items():
         is_candidate = (
             share >= case.policy.cause_share and history.is_user_owned and not history.limits
         )
         if is_candidate and is_mostly_pinned(history.keeper):
-            return history.keeper
+            return history
     return None
 
 
@@ -308,20 +345,24 @@ def _describe_line_growth(line: LineUsage, footprint: Footprint) -> Description:
             gained_by_line[member.account.line.place] += round(member.shape.gained)
     own_gain = gained_by_line.pop(line.place)
 
-    evidence = [f"Of what it allocated over the run, {size(own_gain)} has never been freed."]
+    if case.outlasts_the_job:
+        evidence = [f"Of what it allocated over the run, {size(own_gain)} has never been freed."]
+    else:
+        evidence = [f"What it allocates piled up to {size(own_gain)}, and fell only later."]
     for place, gained in gained_by_line.most_common(_MAX_OTHER_LINES):
         if gained > case.policy.mention_share * footprint.held:
-            evidence.append(f"So has {size(gained)} from {locations.quoted(frames[place])}.")
-    evidence.append("tfleak did not find what keeps it.")
-    evidence.extend(describe_other_growth(case))
-    evidence.extend(remedies.describe_useless_calls(case.process))
+            evidence.append(
+                f"The same goes for {size(gained)} from {locations.quoted(frames[place])}."
+            )
+    evidence.append("tfleak did not find what keeps it, so the cause is unknown.")
+    evidence.extend(facts.describe(footprint))
     fix = Advice(
-        "Follow this line's result to whatever stores it, such as a list, dict, cache or "
-        "callback, and keep only what you need of it."
+        "If your code stores this line's result, as in a list, dict, cache or callback, keep only"
+        " what you need of it."
     )
     return Description(
         summary="what this line allocates is kept",
         evidence=evidence,
-        fixes=[fix],
+        fixes=[fix, *facts.next_steps(footprint)],
         call=line.call,
     )

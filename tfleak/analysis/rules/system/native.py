@@ -1,9 +1,8 @@
-"""Memory from native code that no Python object refers to."""
+"""Memory for which a search of Python's heap found no keeper."""
 
 from tfleak.analysis.accounts.shapes import Form
-from tfleak.analysis.model import remedies
 from tfleak.analysis.model.lines import LineUsage
-from tfleak.analysis.rules import keepers
+from tfleak.analysis.rules import facts, keepers
 from tfleak.analysis.rules.rule import (
     SAME_KIND,
     Case,
@@ -17,11 +16,6 @@ from tfleak.report import Kind
 from tfleak.report.fixes import Advice, Effect
 from tfleak.report.words import size
 
-_OUT_OF_REACH = (
-    "It is not in any Python object, NumPy array or tensor that still exists, so `del` and"
-    " `gc.collect()` cannot reach it."
-)
-
 
 def _is_unreferenced(case: Case, line: LineUsage) -> bool:
     """Return whether a survey found no keeper for the line's memory, and it was never freed."""
@@ -29,13 +23,27 @@ def _is_unreferenced(case: Case, line: LineUsage) -> bool:
     candidates = list(heap.by_line.get(line.id, ()))
     if heap.garbage:
         candidates.append(heap.garbage)
-    is_kept = any(keepers.holds_part_of_account(case, history.keeper) for history in candidates)
-    return line.id in heap.searched and not is_kept and case.outlasts_the_job
+    is_kept = any(keepers.holds_part_of_account(case, history.weighed[1]) for history in candidates)
+    is_missing = line.id in heap.searched and line.id not in heap.reached
+    return is_missing and not is_kept and case.outlasts_the_job
+
+
+def _describe_search(case: Case, line: LineUsage) -> str:
+    """Return a sentence on where a keeper of the line's memory was looked for in vain."""
+    if line.id in case.process.heap.scanned:
+        return (
+            "tfleak searched Python's objects, and the native memory that they point to, and found"
+            " nothing that keeps it."
+        )
+    return (
+        "A search of Python's objects did not find it. tfleak did not follow all their pointers"
+        " into native memory, so one of them may still own it."
+    )
 
 
 @rule(
     Kind.NATIVE_LEAK,
-    cause="Native code allocates memory that no Python object refers to.",
+    cause="Native memory is never freed, and no Python object was found to keep it.",
     fix="Free it.",
 )
 def native_leak(case: Case) -> Explanation | None:
@@ -45,17 +53,20 @@ def native_leak(case: Case) -> Explanation | None:
     if case.allocated_by_tensorflow:
         return None  # `inside_tensorflow` explains that
     fix = Advice(
-        "Call the matching free, close or release for what this line returns, in a `finally`"
-        " block. If there is none, the leak is in the library that it calls: report it there,"
-        " and meanwhile make the call in a worker that you restart."
+        "If what this line makes has a matching free, close or release, call that in a `finally`"
+        " block."
     )
-    description = Description(
-        summary="native code allocates memory on this line and never frees it",
-        evidence=[_OUT_OF_REACH, *remedies.describe_useless_calls(case.process)],
-        fixes=[fix],
-        call=line.call,
-    )
-    return Explanation(Strength.BY_ELIMINATION, lambda _: description, group_keys=[line.place])
+    unknown = "The cause is unknown: a call that frees it may be missing, or a library may keep it."
+
+    def describe(footprint: Footprint) -> Description:
+        return Description(
+            summary="native memory from this line is never freed",
+            evidence=[_describe_search(case, line), unknown, *facts.describe(footprint)],
+            fixes=[fix, *facts.next_steps(footprint)],
+            call=line.call,
+        )
+
+    return Explanation(Strength.BY_ELIMINATION, describe, group_keys=[line.place])
 
 
 @rule(
@@ -88,9 +99,12 @@ def native_cache(case: Case) -> Explanation | None:
             " calls, or give it fewer distinct shapes or keys, which can change results.",
             effect=Effect.POSSIBLE,
         )
+        evidence = [f"{text} A cache fills in that way, but tfleak did not see what holds it."]
+        if not case.allocated_by_tensorflow:
+            evidence.append(_describe_search(case, line))
         return Description(
             summary=f"{library} keeps {footprint.describe_size()} for {where}",
-            evidence=[f"{text} That is how a cache fills.", _OUT_OF_REACH],
+            evidence=evidence,
             fixes=[fix],
             call=line.call,
             states_size=True,

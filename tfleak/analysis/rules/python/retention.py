@@ -101,6 +101,9 @@ def _find_keepers(case: Case) -> tuple[list[KeeperHistory], Strength]:
         found.sort(key=lambda history: bool(history.limits))  # Those with no limit come first.
         strength = Strength.SEEN if _holds_plain_user_data(case, found[0]) else Strength.COUNTED
         return found, strength
+    for history, share in shares.items():
+        if _is_small_part_of(case, history, share):
+            return [history], Strength.ALONGSIDE
     # A survey sees only the Python side of a library's objects, so go by their growing number.
     for history in keepers.opaque_collections(case):
         stores_here = line and not line.places.isdisjoint(map(place_of, history.keeper.stores))
@@ -112,6 +115,18 @@ def _find_keepers(case: Case) -> tuple[list[KeeperHistory], Strength]:
         ):
             return [history], Strength.BY_ELIMINATION
     return [], Strength.PRESUMED
+
+
+def _is_small_part_of(case: Case, history: KeeperHistory, share: float) -> bool:
+    """Return whether the account is a small part of a keeper of native memory.
+
+    A search samples by bytes, so beside a figure's canvas it has few samples of the figure's other
+    lines, and can find much less of them than there is.
+    """
+    sample, keeper = history.weighed
+    if share < _LESSER_KEEPER_SHARE or not keepers.native_type(history):
+        return False
+    return case.gained_by(sample) < _LESSER_KEEPER_SHARE * keeper.bytes
 
 
 def _without_emptied(case: Case, shares: dict[KeeperHistory, float]) -> dict[KeeperHistory, float]:

@@ -4,6 +4,7 @@ from tfleak.recording.events import Trial
 from tfleak.recording.events.reruns import (
     CONFIRMED,
     HELPS,
+    NEXT_SUSPECT,
     RECOMMENDED,
     STAND_IN,
 )
@@ -63,6 +64,8 @@ def _say_what_was_tested(trial: Trial) -> str | None:
         return f"The report recommends this fix{caution}."
     if trial.basis == STAND_IN:
         return f"The fix cannot be applied from outside, so this only tests the cause{warning}."
+    if trial.basis == NEXT_SUSPECT:
+        return f"The report does not blame this stage, so this only tests it as a cause{warning}."
     if needs_warning:
         return f"This only tests the cause{warning}."
     return None

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from tfleak.analysis import trend
 from tfleak.analysis.accounts.account import Account, Holder
+from tfleak.analysis.accounts.sensitivity import smallest_visible_leak
 from tfleak.analysis.arbiter import Group, Judgement
 from tfleak.analysis.model.long_calls import LongCall
 from tfleak.analysis.model.phases import CLOCKS, SEARCH, Axis, Phase
@@ -247,11 +248,9 @@ def _reason_without_findings(
             if too_few_epochs:
                 return too_few_epochs
 
-    # A leak that looks like loading would not have shown, so promise nothing after any loading.
-    has_loaded = _loaded_data(judgements, beside_findings=False) is not None
-    sensitivity = None if has_loaded else _sensitivity(main_phase)
     has_grown = max(map(_growth_since_imports, judgements)) >= policy.least_leak
-    return NoLeak(length, has_grown, sensitivity)
+    has_large_holder = bool(_largest_harmless_holders(judgements))
+    return NoLeak(length, has_grown or has_large_holder, _sensitivity(judgements, main_phase))
 
 
 def _processes(judgements: Sequence[Judgement]) -> list[Process]:
@@ -283,7 +282,18 @@ def _length_of(phase: Phase) -> Length:
     return Length(phase.seconds, Count(finest.repetitions, finest.unit))
 
 
-def _sensitivity(phase: Phase) -> Sensitivity:
+def _sensitivity(judgements: Sequence[Judgement], phase: Phase) -> Sensitivity | None:
+    """Return the smallest leak that would have shown in a phase, or None if none is certain to."""
+    if _could_hide_a_leak(judgements):
+        return None
+    rates = []
+    for judgement in judgements:
+        if phase in judgement.breakdown.space.process.phases:
+            rate = smallest_visible_leak(judgement.breakdown, phase)
+            if rate is None:
+                return None
+            rates.append(rate)
+
     finest, policy = _reported_axis(phase), phase.policy
     outer = Count(phase.epochs, "epoch")
     if phase.kind == SEARCH:
@@ -291,8 +301,20 @@ def _sensitivity(phase: Phase) -> Sensitivity:
     outer_needed = None
     if 0 < outer.number < policy.fewest_repetitions and finest.unit != outer.unit:
         outer_needed = Count(policy.fewest_repetitions, outer.unit)
-    smallest_leak = max(policy.least_noticeable / finest.repetitions, 1)
+    smallest_leak = max(rates) * phase.axes[-1].repetitions / finest.repetitions
     return Sensitivity(smallest_leak, finest.unit, outer_needed)
+
+
+def _could_hide_a_leak(judgements: Sequence[Judgement]) -> bool:
+    """Return whether growth was excused, as loading or as filling, that a leak could be part of."""
+    if _loaded_data(judgements, beside_findings=False):
+        return True
+    for group in _harmless_groups(judgements):
+        shape = group.footprint.shape
+        is_rising = shape.growth and shape.gained >= group.lead.case.policy.least_noticeable
+        if is_rising and not group.account.holder.is_slack:
+            return True
+    return False
 
 
 def _largest_doubt(judgements: Sequence[Judgement]) -> Doubt | None:

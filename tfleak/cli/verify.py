@@ -40,8 +40,8 @@ def verify(folder: Path, yes: bool, chosen: Sequence[Change], max_steps: int | N
 
     The job runs once unchanged, and then once for each change: the report's own fix if --try can
     express it, or else a smaller buffer for the suspected stage, and then the common remedies such
-    as gc.collect(). No file of yours is edited, but the job's own side effects, such as writing
-    checkpoints, happen again each time.
+    as gc.collect(). After a change that saves nothing, it tries the next suspect. No file of yours
+    is edited, but the job's own side effects, such as writing checkpoints, happen again each time.
 
     \b
     Examples:
@@ -65,8 +65,12 @@ def verify(folder: Path, yes: bool, chosen: Sequence[Change], max_steps: int | N
         if not sys.stdin.isatty():
             raise Misuse("There is no terminal to ask on. Give --yes to go ahead.")
         click.confirm("Go ahead?", abort=True, err=True)
+    has_saved = False
     for trial in experiment.run(plan):
         say(describe_trial(trial).text)
+        has_saved = has_saved or experiment.has_saved_memory(trial)
+    if not chosen and not has_saved and any(candidate.basis for candidate in plan.candidates):
+        say("No change saved memory, so the diagnosis is not confirmed.")
     for finding in plan.needs_edit[:_MAX_EDITS_NAMED]:
         say(
             f"The fix for {finding.file}:{finding.line} cannot be applied from outside. Make the"
@@ -87,11 +91,18 @@ def _describe_plan(plan: "VerifyPlan") -> list[str]:
         bound = f"{options.max_rounds:,} loop passes"
     else:
         bound = f"{options.max_seconds:.0f} seconds"
+    fallbacks = [fallback for candidate in plan.candidates for fallback in candidate.fallbacks]
+    times = str(len(plan.candidates) + 1)
+    order = f"First unchanged, then with each of: {changes}."
+    if fallbacks:
+        times += f" to {len(plan.candidates) + 1 + len(fallbacks)}"
+        next_changes = "; ".join(fallback.change.in_words for fallback in fallbacks)
+        order += f" Where a suspect's change saves nothing, it goes on to: {next_changes}."
     return [
-        f"This runs your job {len(plan.candidates) + 1} more times, for at most {bound} each:",
+        f"This runs your job {times} more times, for at most {bound} each:",
         f"  {shlex.join(plan.job.launch.command)}",
         f"  in {plan.job.launch.directory}",
-        f"First unchanged, then with each of: {changes}.",
+        order,
         (
             "Whatever the job does, such as overwriting checkpoints, it will do again. If that is"
             " not safe, use `tfleak run --try CHANGE` with other arguments."

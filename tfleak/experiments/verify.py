@@ -1,5 +1,6 @@
 """Runs a recorded job again, once unchanged and once for each change."""
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -66,7 +67,10 @@ def plan(folder: Path, chosen: Sequence[Change], max_steps: int | None) -> Verif
 
 
 def run(plan: VerifyPlan) -> Iterator[Trial]:
-    """Run the job unchanged and then with each change. Save and yield each trial as it ends."""
+    """Run the job unchanged and then with each change. Save and yield each trial as it ends.
+
+    A change's fallbacks are tried only until one of them, or the change itself, has saved memory.
+    """
     job = plan.job
     runs = new_folder(job.folder, "verify")
     before = rerun(job.command, replace(plan.options, output=runs / "unchanged"))
@@ -76,20 +80,28 @@ def run(plan: VerifyPlan) -> Iterator[Trial]:
             f"{before.report.run.ending} Its output is in {before.log}."
         )
     writer = StreamWriter(str(job.folder / folders.RECORDING), "verify")
+    numbers = itertools.count(1)
     try:
-        for number, candidate in enumerate(plan.candidates, start=1):
-            change = candidate.change
-            name = re.sub(r"[^A-Za-z_-]", "", change.name)
-            options = replace(plan.options, output=runs / f"{number}-{name}", changes=[change])
-            after = rerun(job.command, options)
-            trial = judge(candidate, before.report, after.report)
-            writer.write(trial)
-            yield trial
+        for first_choice in plan.candidates:
+            for candidate in (first_choice, *first_choice.fallbacks):
+                change = candidate.change
+                name = re.sub(r"[^A-Za-z_-]", "", change.name)
+                output = runs / f"{next(numbers)}-{name}"
+                after = rerun(job.command, replace(plan.options, output=output, changes=[change]))
+                trial = judge(candidate, before.report, after.report)
+                writer.write(trial)
+                yield trial
+                if has_saved_memory(trial):
+                    break
         writer.write(*plan.left_out)
         yield from plan.left_out
     finally:
         writer.close()
         reports.write_files(job.folder)
+
+
+def has_saved_memory(trial: Trial) -> bool:
+    return trial.outcome in (reruns.CONFIRMED, reruns.HELPS)
 
 
 def _reason_to_leave_out(remedy: Change, report: Report) -> str | None:

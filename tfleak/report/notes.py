@@ -180,6 +180,23 @@ class UnsizedElements(Note):
 
 
 @dataclass(frozen=True)
+class UnchargedElements(Note):
+    """A shuffle was measured at far less than its elements need, and nothing explains that."""
+
+    stage: str  # with its place
+    elements: int
+    needed_bytes: int
+    held_bytes: int
+
+    def __str__(self) -> str:
+        return (
+            f"The {self.elements:,} elements in {self.stage} need {size(self.needed_bytes)}, but"
+            f" only {size(self.held_bytes)} was charged to it. They may share memory, or it may be"
+            " keeping what is shown under another stage or line."
+        )
+
+
+@dataclass(frozen=True)
 class AllocatorNotLoaded(Note):
     """The allocator that LD_PRELOAD names did not load."""
 

@@ -10,5 +10,6 @@ memory space. Nothing here knows a cause.
     holders         the accounts of stages, lines and library pools
     residency       which accounts have the memory that is allocated but not resident
     shapes          `classify`, which gives a series its `Shape`
+    sensitivity     the smallest leak that would have shown in the accounts
     live_datasets   datasets and iterators whose instances accumulate
 """

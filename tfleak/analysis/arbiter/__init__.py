@@ -2,6 +2,7 @@
 
 `judge` turns the accounts of one memory space into groups, each with one cause and a verdict.
 `select` then looks at all the spaces together, and at the moments when memory ran out.
+`contradictions` has the checks by which both drop what the measurements rule out.
 """
 
 from tfleak.analysis.arbiter.group import Group

@@ -6,6 +6,7 @@ from itertools import accumulate
 
 from tfleak.analysis.accounts.account import Account
 from tfleak.analysis.accounts.breakdown import Breakdown
+from tfleak.analysis.arbiter.contradictions import is_contradicted
 from tfleak.analysis.arbiter.group import Claim, Group
 from tfleak.analysis.model.lines import place_of
 from tfleak.analysis.model.timeline import Series, minus, total
@@ -51,15 +52,16 @@ def judge(breakdown: Breakdown, rules: Sequence[Rule]) -> Judgement:
 def _strongest_claim(case: Case, rules: Sequence[Rule]) -> Claim:
     """Return the claim with the strongest evidence.
 
-    Claims that another claim supersedes are dropped first. Of equally strong claims, a fault
-    beats data in use, which beats a doubt. Any tie that remains is settled by name, so that neither
-    the order of the rules nor their wording matters.
+    Claims that the measurements contradict are dropped first, and then those that another claim
+    supersedes. Of equally strong claims, a fault beats data in use, which beats a doubt. Any tie
+    that remains is settled by name, so that neither the order of the rules nor their wording
+    matters.
     """
     answers = []
     superseded: set[Kind] = set()
     for rule in rules:
         explanation = rule.explain(case)
-        if explanation:
+        if explanation and not is_contradicted(Claim(case, rule.kind, explanation)):
             answers.append((rule, explanation))
             superseded.update(rule.supersedes)
 

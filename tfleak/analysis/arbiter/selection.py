@@ -7,6 +7,7 @@ import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
+from tfleak.analysis.arbiter.contradictions import possible_fixes
 from tfleak.analysis.arbiter.group import Group
 from tfleak.analysis.arbiter.judgement import Judgement
 from tfleak.analysis.model.process import Process
@@ -128,6 +129,7 @@ def _candidate_for(group: Group) -> Candidate:
     assert kind and describe  # Any other group is harmless, or in doubt.
     space = group.lead.case.account.space
     description = describe(group.footprint)
+    description = replace(description, fixes=possible_fixes(description.fixes, group.footprint))
     return Candidate(
         kind=kind,
         space=space,

@@ -21,11 +21,13 @@ from tfleak.recording.events import (
     TreeSample,
     Tried,
 )
+from tfleak.recording.events.pipelines import SHUFFLES
 from tfleak.recording.streams import Recording
 from tfleak.report import Cgroup, ChangeRow, Run, notes
 from tfleak.report.words import MIB
 
 _LATE_SHARE = 0.75  # the late size is measured from this share of the run on
+_ALMOST_NOTHING = 0.1  # of what a buffer's elements need. No error of measurement is this large
 _MAX_UNSIZED_NAMED = 3
 _SIGNAL_MEANINGS = {
     "SIGKILL": ", with no sign that the kernel's OOM killer sent it",
@@ -307,6 +309,24 @@ def _process_notes(space: MemorySpace) -> list[notes.Note]:
     ]
     if unsized:
         found.append(notes.UnsizedElements(tuple(unsized[:_MAX_UNSIZED_NAMED])))
+    return found + _uncharged_shuffles(space)
+
+
+def _uncharged_shuffles(space: MemorySpace) -> list[notes.Note]:
+    """Return a note on each shuffle whose measured bytes contradict its count of elements."""
+    process = space.process
+    found: list[notes.Note] = []
+    for usage in space.stages.values():
+        if usage.node.op not in SHUFFLES or not (usage.counted_elements and usage.element_bytes):
+            continue
+        needed = usage.counted_elements * usage.element_bytes
+        if needed < process.policy.least_leak or usage.peak >= _ALMOST_NOTHING * needed:
+            continue
+        # A cache, or `from_tensors`, is rightly charged for the elements that it lends.
+        upstream = process.topology.upstream(usage.node)
+        if not any(node.op in ("Cache", "Tensor") for node in upstream):
+            stage = process.mention(usage.node)
+            found.append(notes.UnchargedElements(stage, usage.counted_elements, needed, usage.peak))
     return found
 
 

@@ -15,6 +15,7 @@ NOT_TRIED = "not tried"
 # The values of `Trial.basis`, which says what the change has to do with a finding.
 RECOMMENDED = "recommended"  # It is one of the finding's fixes.
 STAND_IN = "stand-in"  # It caps or bypasses the stage, because `--try` cannot express any fix.
+NEXT_SUSPECT = "next suspect"  # It shrinks a stage that has no finding, after the others failed.
 
 
 @dataclass
@@ -36,8 +37,8 @@ class Trial:
     measure: Optional[str] = None
     before_bytes: Optional[int] = None
     after_bytes: Optional[int] = None
-    # "recommended" if the change is a finding's own fix, or "stand-in" if it replaces one that
-    # --try cannot express. It is None for any other change, and in earlier releases.
+    # RECOMMENDED, STAND_IN or NEXT_SUSPECT. It is None for any other change, and in earlier
+    # releases.
     basis: Optional[str] = None
 
 

@@ -129,8 +129,8 @@ def replaced(case: Case) -> Explanation | None:
     return Explanation(
         Strength.PURPOSE,
         doubt=f"{name} is made afresh at {case.account.name} and is larger each"
-        f" {case.shape.growth.per}, so far {size(case.account.peak)}. Nothing is left behind, so"
-        " it is a fault only if that size has no end.",
+        f" {case.shape.growth.per}, so far {size(case.account.peak)}. No earlier one was seen to"
+        " be kept, so it is a fault only if that size has no end.",
     )
 
 

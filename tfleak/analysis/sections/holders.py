@@ -130,10 +130,11 @@ def holders_at_end(job: Job, breakdowns: Sequence[Breakdown]) -> list[HolderRow]
     host_breakdowns = {
         breakdown.space.process: breakdown for breakdown in breakdowns if not breakdown.space.pool
     }
+    replaced = _replaced_processes(job)
     merged: dict[object, HolderRow] = {}
     for process, space in job.host_spaces.items():
         has_lasted = process.timeline.times[-1] > end_time - _LAST_SECONDS
-        if not (has_lasted or process.stream.progress.surge):
+        if process in replaced or not (has_lasted or process.stream.progress.surge):
             continue
         stages = host_breakdowns[process].stages if process in host_breakdowns else space.stages
         for row in _last_holders_in(space, stages.values()):
@@ -145,6 +146,19 @@ def holders_at_end(job: Job, breakdowns: Sequence[Breakdown]) -> list[HolderRow]
     rows = [row for row in merged.values() if row.bytes >= _MIN_LISTED_BYTES]
     rows.sort(key=lambda row: -row.bytes)
     return rows[:_MAX_LAST_HOLDERS]
+
+
+def _replaced_processes(job: Job) -> set[Process]:
+    """Return the processes whose parent started another after their last sample, as a pool does."""
+    latest_start: dict[int, float] = {}  # by the parent's pid
+    for process in job.processes:
+        opened = process.stream.opened
+        latest_start[opened.parent_pid] = max(opened.time, latest_start.get(opened.parent_pid, 0))
+    return {
+        process
+        for process in job.processes
+        if process.timeline.times[-1] < latest_start[process.stream.opened.parent_pid]
+    }
 
 
 def _last_holders_in(space: MemorySpace, stages: Iterable[StageUsage]) -> Iterator[HolderRow]:

@@ -19,7 +19,7 @@ from tfleak.recording.reader import read_recording
 from tfleak.recording.streams import Recording
 from tfleak.report import Kind, Report, fixes
 from tfleak.report.notes import WhatGrewMost
-from tfleak.report.words import MIB, size
+from tfleak.report.words import MIB, counted, size
 from tfleak.session import folders, reports
 
 MARGIN = 1.25  # two figures that should agree may differ by this factor
@@ -28,6 +28,7 @@ ALMOST_NOTHING = 0.1  # of what a buffer's elements need
 FEWEST_REPETITIONS = 3  # two points make a line of anything
 FEWEST_COLLECTIONS = 3  # the first two may have come before the objects were dropped
 
+CLOCKS = ("second", "minute")  # each of these has many samples
 LENDERS = ("cache", "from_tensors")  # later stages pass on these stages' own tensors
 
 # The arguments that size each tf.data call, from the signatures in tensorflow/python/data.
@@ -229,8 +230,11 @@ def leak_has_too_few_repetitions(run):
     for finding in run.report.findings:
         if finding.verdict != "leak":
             continue
-        if finding.growth is None or finding.growth.repetitions < FEWEST_REPETITIONS:
-            yield f"{name_of(finding)} has the growth {finding.growth}"
+        growth = finding.growth
+        if growth is None:
+            yield f"{name_of(finding)} has no rate"
+        elif growth.repetitions < FEWEST_REPETITIONS and growth.per not in CLOCKS:
+            yield f"{name_of(finding)} was seen over {counted(growth.repetitions, growth.per)}"
 
 
 @check

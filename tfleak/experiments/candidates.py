@@ -94,7 +94,9 @@ def _for_other_stages(report: Report) -> list[CandidateChange]:
             continue
         is_large = (row.peak_bytes or 0) >= NOISE_BYTES
         change = _shrink_row(row)
-        if change and (is_large or (row.peak_elements or 0) >= _MANY_ELEMENTS):
+        if change is None or (change.value == _SMALL_BUFFER and not row.peak_elements):
+            continue  # Its size is unknown, so that cap may be no smaller.
+        if is_large or (row.peak_elements or 0) >= _MANY_ELEMENTS:
             suspects.append(CandidateChange(change, NEXT_SUSPECT))
     return suspects
 

@@ -17,7 +17,7 @@ def run(job, epochs, steps, memory):
 def test_flat_memory_is_healthy_and_says_what_would_have_shown():
     report = run(Job(), 2, 100, lambda *_: 30)
     assert (report.verdict, report.findings) == ("healthy", [])
-    assert "20 KiB per step" in " ".join(map(str, report.details))
+    assert "31 KiB per step" in " ".join(map(str, report.details))
     assert "train.py:90" in str(report.details[1])
 
 

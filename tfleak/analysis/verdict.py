@@ -284,7 +284,7 @@ def _length_of(phase: Phase) -> Length:
 
 def _sensitivity(judgements: Sequence[Judgement], phase: Phase) -> Sensitivity | None:
     """Return the smallest leak that would have shown in a phase, or None if none is certain to."""
-    if _could_hide_a_leak(judgements):
+    if _could_hide_a_leak(judgements, phase):
         return None
     rates = []
     for judgement in judgements:
@@ -305,14 +305,14 @@ def _sensitivity(judgements: Sequence[Judgement], phase: Phase) -> Sensitivity |
     return Sensitivity(smallest_leak, finest.unit, outer_needed)
 
 
-def _could_hide_a_leak(judgements: Sequence[Judgement]) -> bool:
+def _could_hide_a_leak(judgements: Sequence[Judgement], phase: Phase) -> bool:
     """Return whether growth was excused, as loading or as filling, that a leak could be part of."""
     if _loaded_data(judgements, beside_findings=False):
         return True
     for group in _harmless_groups(judgements):
         shape = group.footprint.shape
-        is_rising = shape.growth and shape.gained >= group.lead.case.policy.least_noticeable
-        if is_rising and not group.account.holder.is_slack:
+        is_rising = shape.growth and shape.gained >= phase.policy.least_noticeable
+        if is_rising and shape.phase is phase and not group.account.holder.is_slack:
             return True
     return False
 

@@ -71,3 +71,19 @@ def test_garbage_that_survived_a_collection_is_not():
 def test_a_little_garbage_stands_for_the_rest_only_if_a_collection_freed_the_rest():
     assert garbage_job(0.1) == ["inside-tensorflow"]
     assert garbage_job(0.1, collected_at=60, is_freed=True) == ["garbage-cycles"]
+
+
+@pytest.mark.parametrize(("cycle", "is_blamed"), [("graph", True), ("Episode", False)])
+def test_a_traced_function_is_blamed_only_for_a_cycle_through_a_graph(cycle, is_blamed):
+    job = Job()
+    line, traces = job.line(20), job.activity("trace", 30)
+    for step in range(1, 81):
+        job.count(traces, 0, made=step)
+        if step == 30:
+            dead = 2 * step * MIB
+            garbage = e.Keeper(900, e.Reference("", "garbage"), cycle, dead, {str(line): dead})
+            job.counts += [e.Survey(True, [line]), garbage]
+        job.step(holding={line: 2 * step})
+    [finding] = job.report().findings
+    assert finding.kind == "garbage-cycles"
+    assert ("train.py:30" in finding.fix) == is_blamed

@@ -7,7 +7,7 @@ from itertools import pairwise
 from tfleak.analysis.model import remedies
 from tfleak.analysis.model.activities import RepeatedCall
 from tfleak.analysis.model.keepers import KeeperHistory, bytes_from
-from tfleak.analysis.model.lines import LineUsage
+from tfleak.analysis.model.lines import LineUsage, place_of
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.deletions import assigns
@@ -173,6 +173,7 @@ def _find_cycle_maker(footprint: Footprint, garbage: Keeper) -> RepeatedCall | N
     """Return a repeated call that is known to create cycles, and is linked to the garbage.
 
     It is linked if the garbage includes what it made, or if it is on one of the garbage's lines.
+    A cycle through a graph is also linked to a call that traces one beside the allocating line.
     """
     repeated_calls = footprint.main_case.process.repeated_calls
     for kind in _MAKERS:
@@ -182,7 +183,16 @@ def _find_cycle_maker(footprint: Footprint, garbage: Keeper) -> RepeatedCall | N
             is_on_a_line = any(case.calls_at_line([repeated]) for case in footprint.cases)
             if is_on_a_line or repeated.activity.id in garbage.subjects:
                 return repeated
+            if garbage.type == "graph" and _has_same_caller(footprint.main_case, repeated):
+                return repeated
     return None
+
+
+def _has_same_caller(case: Case, repeated: RepeatedCall) -> bool:
+    """Return whether the call and the account's line are reached from the same line, or none."""
+    frames = case.account.line.frames if case.account.line else []
+    callers = [place_of(frame) for frame in repeated.activity.frames[1:2]]
+    return callers == [place_of(frame) for frame in frames[1:2]]
 
 
 def _describe_cycle(process: Process, keeper: Keeper, maker: RepeatedCall | None) -> str:

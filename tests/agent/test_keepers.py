@@ -5,7 +5,7 @@ from collections import deque
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import MIB, line_of, script, watch, watch_job
+from support import MIB, line_of, script, slow, watch, watch_job
 
 from tfleak.agent.heap import edges
 from tfleak.agent.heap.classes import Classes
@@ -24,16 +24,16 @@ def report_of(folder, fault, *options, **more):
     [
         ("attribute", "python-retention", 'trainer.history["loss"]', "gains 1 each step"),
         ("closure", "python-retention", "records", "closes over"),
-        ("default_argument", "python-retention", "past", "`past=None`"),
+        slow("default_argument", "python-retention", "past", "`past=None`"),
         ("unbounded_cache", "python-retention", "cached", "maxsize=128"),
         ("exceptions", "stored-exceptions", "failures", "`shard` in `check()`"),
         ("views", "pinned-views", "clips", ".copy()"),
         ("chain", "python-retention", 'state["last"]', "a chain of `Link` objects"),
-        ("generator", "python-retention", "served", "the generator `batches`"),
+        slow("generator", "python-retention", "served", "the generator `batches`"),
         ("running_generator", "python-retention", "served", "the generator `batches`"),
-        ("length_is_only_looked_at", "python-retention", "memory", "memory.append(block())"),
-        ("some_are_none", "python-retention", "results", "gains 2 each step"),
-        ("deque_of_growing_lists", "python-retention", "episodes", "a deque of 4 lists"),
+        slow("length_is_only_looked_at", "python-retention", "memory", "memory.append(block())"),
+        slow("some_are_none", "python-retention", "results", "gains 2 each step"),
+        slow("deque_of_growing_lists", "python-retention", "episodes", "a deque of 4 lists"),
     ],
 )
 def test_a_leak_comes_with_the_path_that_keeps_it(tmp_path, fault, kind, kept_by, words):
@@ -48,11 +48,11 @@ def test_a_leak_comes_with_the_path_that_keeps_it(tmp_path, fault, kind, kept_by
     ("fault", "kind", "marker", "kept_by"),
     [
         ("small_objects", "python-retention", "small", "rows"),
-        ("growing_array", "python-retention", "joined", "scores"),
+        slow("growing_array", "python-retention", "joined", "scores"),
         ("native", "native-leak", "malloc", None),
         ("pinned_once", "pinned-views", "whole", "clips"),
         ("deleted_in_vain", "outlives-del", "table", 'inputs["x"]'),
-        ("fills_once", "filled-container", "block", "decoded"),
+        slow("fills_once", "filled-container", "block", "decoded"),
         ("cycles", "garbage-cycles", "block", None),
     ],
 )
@@ -75,18 +75,24 @@ def test_two_faults_are_two_findings_with_the_larger_first(tmp_path, fault, keep
     assert [f["kept_by"] for f in report_of(tmp_path, fault)["findings"]] == keepers
 
 
-@pytest.mark.parametrize("options", [[], ["--no-ledger"]])
+BOUNDED = [
+    "bounded_deque",
+    "ring_in_numpy",
+    "bounded_cache",
+    "bounded_queue",
+    "trimmed_by_hand",
+    "trimmed_by_a_sibling",
+    "trimmed_by_a_counter",
+    "ring_of_slots",
+]
+
+
 @pytest.mark.parametrize(
-    "fault",
+    ("fault", "options"),
     [
-        "bounded_deque",
-        "bounded_cache",
-        "bounded_queue",
-        "trimmed_by_hand",
-        "trimmed_by_a_sibling",
-        "trimmed_by_a_counter",
-        "ring_of_slots",
-        "ring_in_numpy",
+        *[(fault, []) for fault in BOUNDED],
+        *[(fault, ["--no-ledger"]) for fault in BOUNDED[:2]],
+        *[slow(fault, ["--no-ledger"]) for fault in BOUNDED[2:]],
     ],
 )
 def test_a_container_with_a_limit_is_retained_with_its_ceiling(tmp_path, fault, options):
@@ -119,7 +125,7 @@ def test_without_the_ledger_tracemalloc_gives_the_line(tmp_path, fault, marker, 
     assert (finding["line"], finding["kept_by"]) == (line_of(JOB, marker), kept_by)
 
 
-@pytest.mark.parametrize("fault", ["exceptions", "cycles", "in_a_library"])
+@pytest.mark.parametrize("fault", ["exceptions", slow("cycles"), slow("in_a_library")])
 def test_the_oldest_python_gives_the_same_answer(tmp_path, python_for, fault):
     def answer(report):
         return [(finding["kind"], finding["line"]) for finding in report["findings"]]

@@ -76,8 +76,8 @@ def leak_line(text):
 @pytest.mark.parametrize(
     ("left_out", "version"),
     [
-        *[("slow_tracer", version) for version in ("3.7", "3.9", "3.11", "3.12", "3.13")],
-        *[slow("slow_tracer", version) for version in ("3.8", "3.10", "3.14")],
+        *[("slow_tracer", version) for version in ("3.7", "3.11", "3.12")],
+        *[slow("slow_tracer", version) for version in ("3.8", "3.9", "3.10", "3.13", "3.14")],
         ("debugger", "3.14"),
         *[slow("debugger", version) for version in PYTHONS[:-1]],
     ],

@@ -5,6 +5,7 @@ from itertools import accumulate
 
 from tfleak.analysis.accounts.shapes import Form
 from tfleak.analysis.arbiter import Candidate, Group, threat
+from tfleak.analysis.model.libraries import describe_library_line, library_lines
 from tfleak.report import Finding, Growth, Kind, Method, NativeFrame, Run, Verdict
 from tfleak.report.fix_wording import describe_fixes
 from tfleak.report.words import counted, device_name, size
@@ -45,6 +46,7 @@ def _write_finding(candidate: Candidate, run: Run, growth: Growth | None) -> Fin
         line=location.line,
         source=location.source,
         called_from=list(location.called_from),
+        library_path=library_lines(description.call) if description.call else [],
         stage=location.stage,
         pipeline=space.pipeline_of[description.stage.stage.id] if description.stage else None,
         device=candidate.device,
@@ -78,6 +80,8 @@ def _summary(candidate: Candidate) -> str:
 def _evidence(candidate: Candidate) -> list[str]:
     """Return the rule's evidence, and then that on workers, other spaces and failed requests."""
     evidence = list(candidate.description.evidence)
+    if candidate.description.call:
+        evidence.extend(describe_library_line(candidate.description.call))
     if candidate.group:
         evidence.extend(_growth_evidence(candidate.group))
         evidence.extend(_worker_evidence(candidate.group))

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from tfleak.bundle import source_lines
 from tfleak.bundle.harmless import OMITTED
 from tfleak.bundle.identity import PROJECT
-from tfleak.bundle.redaction import FILE_IN_CHANGE, Redactor
+from tfleak.bundle.redaction import FILE_IN_CHANGE, KEYWORD_VALUES, Redactor
 from tfleak.bundle.vocabulary import API, LIBRARIES, OPS, TYPES, UNITS
 from tfleak.recording.events import Call, Frame, Launch, Reference
 
@@ -74,6 +74,12 @@ class Anonymiser(Redactor):
 
     def source(self, line: str, _: object) -> str:
         return OMITTED
+
+    def code(self, text: str, _: object) -> str:
+        return OMITTED
+
+    def named_value(self, text: str, _: object) -> str:
+        return text if text in KEYWORD_VALUES else OMITTED
 
     def function(self, name: str, record: object) -> str:
         is_public = isinstance(record, Frame) and _public_library_path(record.file)

@@ -24,6 +24,7 @@ ROLES: dict[type, dict[str, str]] = {
     e.Exit: {"exception": "type"},
     e.Frame: {"file": "file", "function": "function", "source": "source"},
     e.Gpu: {"uuid": "uuid"},
+    e.Guard: {"condition": "code"},
     e.Interpreter: {"executable": "executable"},
     e.Keeper: {
         "type": "type",
@@ -43,8 +44,10 @@ ROLES: dict[type, dict[str, str]] = {
         "user": "user",
         "secret_checksums": "checksums",
     },
+    e.LibraryFrame: {"package": "library", "recorded_values": "raw_facts"},
     e.common.Lookups: {"name": "message"},
     e.Loop: {"resets": "expressions"},
+    e.NamedValue: {"name": "expression", "value": "named_value"},
     e.NativeStacks: {"libraries": "native_libraries"},
     e.NoGpu: {"reason": "remark"},
     e.Node: {"op": "api", "size_argument": "size_argument"},

@@ -11,7 +11,17 @@ from tfleak.bundle.harmless import OMITTED
 from tfleak.bundle.identity import HOME, PROJECT, USER, Identity, Paths
 from tfleak.bundle.secret_detection import SecretNames
 from tfleak.bundle.vocabulary import LIBRARIES, TYPES
-from tfleak.recording.events import Argument, Event, Frame, Gpu, Keeper, Launch, Line, Symbol
+from tfleak.recording.events import (
+    Argument,
+    Event,
+    Frame,
+    Gpu,
+    Keeper,
+    Launch,
+    Line,
+    NamedValue,
+    Symbol,
+)
 from tfleak.recording.events.raw import RawFact
 from tfleak.recording.secrets import is_secret_name
 from tfleak.recording.snapshot import Snapshot
@@ -19,6 +29,7 @@ from tfleak.recording.streams import Recording, Stream
 
 # The file in a --try change, as `Change.__str__` and `Change.in_words` write it.
 FILE_IN_CHANGE = re.compile(r"(?:(?<=@)|(?<= at )).+(?=:\d)", re.DOTALL)
+KEYWORD_VALUES = ("True", "False", "None")
 
 _EXCEPTION = re.compile(r"\w+(?=:)|\w+(?:Error|Exception)$")
 _EXCEPTION_SUFFIXES = ("Error", "Exception", "Warning")
@@ -175,6 +186,20 @@ class Redactor:
     def source(self, line: str, frame: Frame) -> str:
         is_code = not (frame.in_string or _NOT_PYTHON.search(frame.file))
         return self._line(line) if is_code else OMITTED
+
+    def code(self, text: str, _: object) -> str:
+        return self._line(text)
+
+    def named_value(self, text: str, named: NamedValue) -> str:
+        """Keep a value of a library's variable only if it could stay as an option's value."""
+        if text in KEYWORD_VALUES:
+            return text
+        is_harmless = harmless.is_harmless(text.strip('"')) and not is_secret_name(named.name)
+        is_private = self.layer(text, named) != text
+        return text if is_harmless and not is_private else OMITTED
+
+    def raw_facts(self, *_: object) -> None:
+        """Drop the raw facts that remain in a record if `resolve` has failed."""
 
     def function(self, name: str, _: object) -> str:
         return self._name(name)

@@ -57,6 +57,9 @@ def _finding(number: int, finding: Finding, style: Style) -> Iterator[str]:
         yield f"At {style.code(where)}{callers}:"
     if finding.source:
         yield _verbatim([finding.source])
+    if finding.library_path:
+        yield wording.LIBRARY_PATH_TITLE
+        yield _verbatim(wording.library_path_lines(finding))
     yield style.bullets(finding.evidence)
     yield f"{style.bold('Fix:')} {style.prose(finding.fix)}"
     if finding.native_stack:

@@ -1,5 +1,6 @@
 """Builds the tables of the report as cells of plain text, which each format lays out."""
 
+import posixpath
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -46,6 +47,8 @@ def _stage_origin(stage: StageRow) -> str:
     location = wording.location(stage)
     if not stage.added_by:
         return location or ""
+    if stage.library_line:
+        return f"{stage.library_line}, under {location}"
     if location:
         return f"{location} by {stage.added_by}"
     return f"added by {stage.added_by}"
@@ -59,7 +62,9 @@ def compact_stages(title: str, pipeline: Sequence[StageRow], file: str | None) -
     """Return a narrow table of stages to go under a finding in `file`, whose name it omits."""
     rows = []
     for stage in pipeline:
-        if stage.added_by:
+        if stage.library_line:
+            origin = posixpath.basename(stage.library_line)
+        elif stage.added_by:
             origin = f"by {stage.added_by}"
         elif stage.file == file:
             origin = str(stage.line)

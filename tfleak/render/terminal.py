@@ -231,12 +231,23 @@ def _main_finding(finding: Finding, width: int) -> Iterator[_Part]:
         yield _Priority.ANSWER, _location_and_source(location, finding.source or "", width)
     if finding.called_from:
         yield _Priority.BACKGROUND, wrap(wording.callers_line(finding, _MAX_ITEMS), width, indent=2)
+    if finding.library_path:
+        yield _Priority.REASON, _library_path_rows(finding, width)
     if finding.growth:
         yield _Priority.ANSWER, wrap(upper_first(f"{finding.summary}."), width, indent=2)
     for index, sentence in enumerate(finding.evidence):
         priority = _Priority.REASON if index == 0 else _Priority.EVIDENCE
         yield priority, wrap(sentence, width, indent=2)
     yield _Priority.ANSWER, wrap(styled(f"Fix: {finding.fix}", "bold"), width, indent=2)
+
+
+def _library_path_rows(finding: Finding, width: int) -> Rows:
+    """Return one row for each of the innermost calls below the finding's line."""
+    rows: Rows = []
+    for call in finding.library_path[-_MAX_ITEMS:]:
+        text = wording.truncate(f"> {wording.library_line(call)}", width - 2)
+        rows += wrap(styled(text, "cyan"), width, indent=2)
+    return rows
 
 
 def _location_and_source(location: str, source: str, width: int) -> Rows:
@@ -285,13 +296,13 @@ def _ranks(report: Report, width: int) -> Iterator[_Part]:
 
 
 def _pipeline(report: Report, width: int) -> Iterator[_Part]:
-    """Yield the largest stages of the main finding's pipeline, unless a library built them all."""
+    """Yield the largest stages of the main finding's pipeline, unless none has its own line."""
     if not report.findings:
         return
     finding = report.findings[0]
     pipeline = (finding.pid, finding.pipeline)
     stages = [stage for stage in report.stages if wording.pipeline_key(stage) == pipeline]
-    if len(stages) < 2 or all(stage.added_by for stage in stages):
+    if len(stages) < 2 or all(stage.added_by and not stage.library_line for stage in stages):
         return
     largest = sorted(stages, key=lambda stage: -(stage.peak_bytes or 0))[:_MAX_STAGES]
     shown = [stage for stage in stages if stage in largest]

@@ -14,6 +14,7 @@ from tfleak.report import (
     GpuRow,
     History,
     InFlight,
+    LibraryLine,
     LineRow,
     Memory,
     Report,
@@ -24,6 +25,7 @@ from tfleak.report import (
 from tfleak.report.notes import Note
 from tfleak.report.words import counted, device_name, duration, format_location, size, upper_first
 
+LIBRARY_PATH_TITLE = "Below that line, innermost last:"
 NATIVE_STACK_TITLE = "The native code that allocated it, innermost first:"
 ESTIMATE_LEGEND = "~ marks an estimate; other figures are measured."
 # The label of each field of `Split`.
@@ -237,6 +239,29 @@ def capitalize_if_leak(finding: Finding, text: str) -> str:
 
 def callers_line(finding: Finding, max_callers: int | None = None) -> str:
     return f"Called from {', from '.join(finding.called_from[:max_callers])}."
+
+
+def library_path_lines(finding: Finding) -> list[str]:
+    """Return the calls below the finding's line, each followed by its conditions and values."""
+    lines = []
+    for call in finding.library_path:
+        lines.append(library_line(call))
+        for condition in call.conditions:
+            word = "if" if condition.outcome else "unless"
+            values = f"; {_assignments(condition.values)}" if condition.values else ""
+            lines.append(f"    {word} {condition.source}  (line {condition.line}{values})")
+        if call.values:
+            lines.append(f"    with {_assignments(call.values)}")
+    return lines
+
+
+def library_line(call: LibraryLine) -> str:
+    function = f" in {call.function}" if call.function else ""
+    return f"{format_location(call.file, call.line)}{function}   {call.source}".rstrip()
+
+
+def _assignments(values: dict[str, str]) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in values.items())
 
 
 def native_stack_lines(finding: Finding) -> list[str]:

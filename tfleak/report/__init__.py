@@ -14,7 +14,7 @@ The class docstrings and the `Annotated` descriptions are published in docs/repo
 """
 
 from tfleak.report.enums import Kind, Method, Role, Verdict
-from tfleak.report.findings import Finding, Growth, NativeFrame
+from tfleak.report.findings import Finding, Growth, LibraryCondition, LibraryLine, NativeFrame
 from tfleak.report.forecast import BatchRow, Forecast, ForecastPoint, PendingWork
 from tfleak.report.holders import (
     Band,
@@ -43,9 +43,40 @@ from tfleak.report.report import (
 )
 
 __all__ = [
-    "Band", "BatchRow", "Cgroup", "ChangeRow", "EpochStart", "Finding", "Forecast", "ForecastPoint",
-    "GpuPoint", "GpuRow", "Growth", "History", "HolderRow", "InFlight", "InFlightStage", "Kind",
-    "LineRow", "Memory", "Method", "NativeFrame", "Peak", "PeakHolder", "PendingWork", "RankRow",
-    "Report", "Role", "Run", "Saving", "Split", "StageRow", "Stall", "ThreadRow", "TrialRow",
+    "Band",
+    "BatchRow",
+    "Cgroup",
+    "ChangeRow",
+    "EpochStart",
+    "Finding",
+    "Forecast",
+    "ForecastPoint",
+    "GpuPoint",
+    "GpuRow",
+    "Growth",
+    "History",
+    "HolderRow",
+    "InFlight",
+    "InFlightStage",
+    "Kind",
+    "LibraryCondition",
+    "LibraryLine",
+    "LineRow",
+    "Memory",
+    "Method",
+    "NativeFrame",
+    "Peak",
+    "PeakHolder",
+    "PendingWork",
+    "RankRow",
+    "Report",
+    "Role",
+    "Run",
+    "Saving",
+    "Split",
+    "StageRow",
+    "Stall",
+    "ThreadRow",
+    "TrialRow",
     "Verdict",
 ]  # fmt: skip

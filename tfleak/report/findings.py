@@ -38,6 +38,31 @@ class NativeFrame:
 
 
 @dataclass(frozen=True, kw_only=True)
+class LibraryCondition:
+    """A condition in a library that decides whether one of its lines runs."""
+
+    line: int
+    source: str
+    outcome: Annotated[bool, "The outcome for which the line runs."]
+    values: Annotated[dict[str, str], "The values that it reads, as source text."]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LibraryLine:
+    """A line of a library that ran below the user's line."""
+
+    package: str
+    file: Annotated[str, "The path from the package's name on."]
+    line: int
+    function: str
+    source: str
+    conditions: Annotated[list[LibraryCondition], "Those in its function, the nearest first."]
+    values: Annotated[
+        dict[str, str], "The line's arguments and its function's parameters, as source text."
+    ]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Finding:
     """One memory problem, with its evidence and fix. Its sentences mark code with backticks."""
 
@@ -48,6 +73,9 @@ class Finding:
     line: int | None = None
     source: str | None = None
     called_from: list[str] = field(default_factory=list)
+    library_path: Annotated[
+        list[LibraryLine], "The calls below that line, outermost first, up to TensorFlow or Keras."
+    ] = field(default_factory=list)
     stage: Annotated[str | None, "The tf.data method or class at that line."] = None
     pipeline: str | None = None
     device: Annotated[str, "host, gpu:N by NVML's index, or gpu if that is unknown."] = "host"

@@ -32,6 +32,9 @@ class StageRow:
     device: Annotated[
         str, "The device on which the stage holds the most. The figures are for that device."
     ] = "host"
+    library_line: Annotated[
+        str | None, "The library's own file and line that built the stage, such as kit/data.py:9."
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -61,7 +61,7 @@ def complete_frames(stream: Stream, sources: Sources) -> None:
     Redaction drops the text of such a line, since one line does not show that it is a string. The
     agent cannot tell, so it sets the flag in every Frame of a file that it has copied.
     """
-    for frame in _records_in(stream.events, Frame):
+    for frame in records_in(stream.events, Frame):
         if frame.file in sources:
             complete = frame_at(sources.file(frame.file), frame.line)
             # A line that differs is from an earlier text of a notebook's cell, and keeps its flag.
@@ -71,7 +71,7 @@ def complete_frames(stream: Stream, sources: Sources) -> None:
 
 def place_calls(stream: Stream, sources: Sources) -> None:
     """Move each Call's first frame to the line on which the called name stands."""
-    for call in _records_in(stream.events, Call):
+    for call in records_in(stream.events, Call):
         lookups, call.lookups = call.lookups, None
         if lookups and call.frames and call.frames[0].file in sources:
             frame = call.frames[0]
@@ -170,16 +170,16 @@ def count_handlers_loop_bytes(stream: Stream, sources: Sources) -> None:
             latest[event.handler].allocated_in_loop = sum(event.bytes[key] for key in in_loops)
 
 
-def _records_in(holder: Any, kind: Any) -> Iterator[Any]:
+def records_in(holder: Any, kind: Any) -> Iterator[Any]:
     """Yield every record of this kind in an event or a list of events, however deeply nested."""
     if isinstance(holder, kind):
         yield holder
     elif isinstance(holder, list):
         for member in holder:
-            yield from _records_in(member, kind)
+            yield from records_in(member, kind)
     else:
         for name in _fields_holding(holder.__class__, kind):
-            yield from _records_in(getattr(holder, name), kind)
+            yield from records_in(getattr(holder, name), kind)
 
 
 @functools.cache

@@ -52,7 +52,7 @@ def _add_inherited_tables(stream: Stream, tables: dict[int, FrameValues]) -> Non
 
 def _steps() -> list[_Step]:
     # LibCST takes a third of a second and 20 MiB to import, so it waits until it is needed.
-    from tfleak.resolve import call_sites, keepers, loops, pending_work
+    from tfleak.resolve import call_sites, keepers, library_paths, loops, pending_work
     from tfleak.resolve.peaks import naming
 
     return [
@@ -66,6 +66,7 @@ def _steps() -> list[_Step]:
         call_sites.count_handlers_loop_bytes,
         keepers.describe_keepers,
         naming.name_tensors,
+        library_paths.complete_library_paths,
     ]
 
 

@@ -5,6 +5,7 @@ The foundations:
     index.py     `SourceFile`, which parses only the statements that are asked for
     evaluate.py  evaluates an expression against a `ValueTable`, the agent's snapshot of variables
     calls.py     finds calls and assignments
+    guards.py    finds the conditions under which a library's line runs
 
 What a loop will do:
 

@@ -29,7 +29,7 @@ _VARIABLE_STORES = (
     "STORE_FAST", "STORE_NAME", "STORE_GLOBAL", "STORE_DEREF", "STORE_FAST_STORE_FAST",
     "STORE_FAST_LOAD_FAST",
 )  # fmt: skip
-_VARIABLE_LOADS = ("LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF", "STORE_FAST_LOAD_FAST")
+VARIABLE_LOADS = ("LOAD_FAST", "LOAD_NAME", "LOAD_GLOBAL", "LOAD_DEREF", "STORE_FAST_LOAD_FAST")
 _CACHE = dis.opmap.get("CACHE")  # from 3.11, room that follows an instruction
 _FILLERS = frozenset([_CACHE, dis.EXTENDED_ARG, dis.opmap.get("NOT_TAKEN")])
 
@@ -127,7 +127,7 @@ def name_of(code: CodeType, instruction: Instruction) -> str:
     return code.co_varnames[instruction.argument]
 
 
-def _names_of(code: CodeType, instruction: Instruction) -> list[str]:
+def names_of(code: CodeType, instruction: Instruction) -> list[str]:
     """Return the name that an instruction uses, or both if it is two instructions in one."""
     names = [name_of(code, instruction)]
     if instruction.opname.count("_FAST") == 2:
@@ -142,7 +142,7 @@ def assigned_variables(code: CodeType, start: int, stop: int) -> set[str]:
         if store.opname == "STORE_FAST_LOAD_FAST":
             names.add(name_of(code, store))
         else:
-            names.update(_names_of(code, store))
+            names.update(names_of(code, store))
     return names
 
 
@@ -151,8 +151,8 @@ def assigned_attributes(code: CodeType, start: int, stop: int) -> list[tuple[str
     pairs = []
     for store in find(code, ["STORE_ATTR"], start, stop):
         load = before(code, store.start)
-        if load.opname.startswith(_VARIABLE_LOADS):
-            pairs.append((_names_of(code, load)[-1], name_of(code, store)))
+        if load.opname.startswith(VARIABLE_LOADS):
+            pairs.append((names_of(code, load)[-1], name_of(code, store)))
     return pairs
 
 

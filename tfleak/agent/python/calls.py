@@ -7,7 +7,7 @@ import re
 from types import FrameType
 from typing import Hashable, NamedTuple
 
-from tfleak.agent.python import bytecode, frames, variables
+from tfleak.agent.python import bytecode, frames, library_paths, variables
 from tfleak.recording.events import Call, UserText
 from tfleak.recording.events.common import Lookups
 
@@ -31,6 +31,7 @@ class CallPath:
     """The stack outward from a frame inside TensorFlow. Do not keep one: it refers to frames."""
 
     def __init__(self, start: FrameType | None, default_name: str) -> None:
+        self._start = start
         self._inside: list[FrameType] = []  # TensorFlow's frames, up to the call into it
         self._outside: list[_OwnedFrame] = []  # the user's and other libraries' frames after that
         has_left_tensorflow = False
@@ -70,6 +71,8 @@ class CallPath:
         if library:
             call.library = UserText(library.owner)
             call.library_call = UserText(_called_name(library.frame))
+            below = library_paths.frames_below_user(self._start)
+            call.library_path = library_paths.describe(below) or None
         callers = self.callers()
         for frame in callers[:_MAX_FRAMES]:
             call.frames.append(frames.describe(*frames.origin(frame)))

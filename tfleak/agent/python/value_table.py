@@ -36,7 +36,7 @@ _LONGEST_KEY = 60
 _MAX_KEYS_SCANNED = 200  # in a larger dict, each mention is looked up instead
 _LONGEST_SCANNED, _MAX_INTEGERS = 2000, 16  # for `Entry.smallest_integers`
 _LARGEST_NUMBER = 1e29
-_MISSING = object()
+MISSING = object()
 
 _CONTAINERS: tuple[tuple[Any, ValueKind], ...] = (
     (list, "list"), (tuple, "tuple"), (dict, "dict"), (set, "set"), (frozenset, "set"),
@@ -107,15 +107,15 @@ def read(
     rebound = bytecode.assigned_variables(code, *repeated)
     builder = _Builder(mentions, rebound=rebound)
     for variable, assigned in bytecode.assigned_attributes(code, *repeated):
-        builder.expect_attribute(_class_name(type(_frame_variable(frame, variable))), assigned)
+        builder.expect_attribute(_class_name(type(frame_variable(frame, variable))), assigned)
     for name in dict.fromkeys((*own, *mentions)):
         if type(name) is str:
-            found = _frame_variable(frame, name)
+            found = frame_variable(frame, name)
             # A variable that has no value yet is recorded too, so that a later sample can have it.
             may_be_assigned = name in own or (
                 not variables.is_function(frame) and _may_become_global(name)
             )
-            if found is not _MISSING or may_be_assigned:
+            if found is not MISSING or may_be_assigned:
                 builder.add(raw.ROOT, "variable", name, found)
     return builder.finish()
 
@@ -136,7 +136,7 @@ def object_at(frame: FrameType, table: Values, position: int) -> Any:
     """Return the object that an entry of a frame's table leads to now. Do not keep it."""
     entry = table.entries[position]
     if entry.parent == raw.ROOT:
-        return _frame_variable(frame, entry.name)
+        return frame_variable(frame, entry.name)
     return _follow(object_at(frame, table, entry.parent), entry.access, entry.name)
 
 
@@ -272,8 +272,8 @@ class _Builder:
         for base in _class_bases(type(instance)) or ():
             names.update(self._expected.get(_class_name(base), {}))
         for name in names:
-            if attribute(instance, name) is _MISSING and not _has_default_in_class(instance, name):
-                self.add(position, "attribute", name, _MISSING)
+            if attribute(instance, name) is MISSING and not _has_default_in_class(instance, name):
+                self.add(position, "attribute", name, MISSING)
 
     def _expect_attributes_of_method(self, function: FunctionType) -> None:
         *outer_names, _ = function.__qualname__.split(".")
@@ -287,7 +287,7 @@ class _Builder:
         found = _follow(owner, access, name)
         # `self.done += 1` gives an instance its own attribute in place of its class's default.
         may_appear = access == "attribute" and _has_default_in_class(owner, name)
-        if found is not _MISSING or may_appear:
+        if found is not MISSING or may_appear:
             self.add(position, access, name, found)
 
     def _fixed_accesses(self, owner: Any, value: Value) -> list[tuple[str, str]]:
@@ -332,7 +332,7 @@ class ChangeReader:
         objects: dict[int, Any] = {}
         for position, entry in self._entries:
             if entry.parent == raw.ROOT:
-                found = _frame_variable(frame, entry.name)
+                found = frame_variable(frame, entry.name)
             else:
                 found = _follow(objects[entry.parent], entry.access, entry.name)
             objects[position] = found
@@ -372,21 +372,22 @@ def _is_plainly_unchanged(found: Any, value: Value) -> bool:
     """Answer quickly for the commonest cases, which saves making a Value."""
     if type(found) is int:
         return value.kind == "int" and found == value.number
-    return found is _MISSING and value.kind == "missing"
+    return found is MISSING and value.kind == "missing"
 
 
-def _frame_variable(frame: FrameType, name: str) -> Any:
+def frame_variable(frame: FrameType, name: str) -> Any:
+    """Return a function's variable, or else the global of that name, or else MISSING."""
     code = frame.f_code
     is_own = name in code.co_varnames or name in code.co_cellvars or name in code.co_freevars
     if is_own and variables.is_function(frame):
-        return variables.read(frame, name, _MISSING)
-    return dict.get(frame.f_globals, name, _MISSING)
+        return variables.read(frame, name, MISSING)
+    return dict.get(frame.f_globals, name, MISSING)
 
 
 def _follow(owner: Any, access: str, name: str) -> Any:
-    """Return what one access of an object gives, or _MISSING."""
-    if owner is _MISSING:
-        return _MISSING
+    """Return what one access of an object gives, or MISSING."""
+    if owner is MISSING:
+        return MISSING
     if access == "attribute":
         return attribute(owner, name)
     if access == "class":
@@ -395,12 +396,12 @@ def _follow(owner: Any, access: str, name: str) -> Any:
         return _function_variable(owner, name)
     key = name if access == "key" else int(name)
     if issubclass(type(owner), dict):
-        return dict.get(owner, key, _MISSING)
+        return dict.get(owner, key, MISSING)
     base: Any
     for base in (list, tuple):
         if issubclass(type(owner), base) and type(key) is int and key < base.__len__(owner):
             return base.__getitem__(owner, key)
-    return _MISSING
+    return MISSING
 
 
 def attribute(owner: Any, name: str) -> Any:
@@ -409,8 +410,8 @@ def attribute(owner: Any, name: str) -> Any:
         return _class_attribute(owner, name)
     if name in _wrapper_attributes(owner):
         return getattr(owner, name)
-    found = dict.get(_instance_dict(owner), name, _MISSING)
-    if found is not _MISSING:
+    found = dict.get(_instance_dict(owner), name, MISSING)
+    if found is not MISSING:
         return found
     flag = _absl_flags(owner).get(name)
     if flag is not None:
@@ -420,8 +421,26 @@ def attribute(owner: Any, name: str) -> Any:
         try:
             return slot.__get__(owner)
         except (AttributeError, TypeError):
-            return _MISSING
-    return _MISSING
+            return MISSING
+    return MISSING
+
+
+def setting(owner: Any, name: str) -> Any:
+    """Return an attribute or a dict's item, as a class of settings may have either, or MISSING."""
+    if owner is MISSING:
+        return MISSING
+    found = attribute(owner, name)
+    if found is not MISSING:
+        return found
+    if _class_name(type(owner)) == "ConfigDict":  # of ml_collections
+        owner = attribute(owner, "_fields")
+    if not issubclass(type(owner), dict):
+        return MISSING
+    # A lookup could call the `__eq__` of one of the job's keys.
+    for key, item in list(itertools.islice(dict.items(owner), _MAX_KEYS_SCANNED)):
+        if type(key) is str and key == name:
+            return item
+    return MISSING
 
 
 def _wrapper_attributes(owner: Any) -> tuple[str, ...]:
@@ -435,7 +454,7 @@ def _class_attribute(cls: type, name: str) -> Any:
     for base in _class_bases(cls) or ():  # None for a C type that was never made ready
         if name in _class_dict(base):
             return _class_dict(base)[name]
-    return _MISSING
+    return MISSING
 
 
 def _has_default_in_class(instance: Any, name: str) -> bool:
@@ -461,17 +480,17 @@ def _absl_flags(owner: Any) -> dict[str, Any]:
 def _function_variable(function: Any, name: str) -> Any:
     """Return what a name means in a function: a default, a closure variable or a global."""
     if type(function) is not FunctionType:
-        return _MISSING
+        return MISSING
     code = function.__code__
     if name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
-        return _defaults(function).get(name, _MISSING)
+        return _defaults(function).get(name, MISSING)
     free = code.co_freevars
     if name not in free or function.__closure__ is None:
-        return dict.get(function.__globals__, name, _MISSING)
+        return dict.get(function.__globals__, name, MISSING)
     try:
         return function.__closure__[free.index(name)].cell_contents
     except ValueError:  # the cell is empty
-        return _MISSING
+        return MISSING
 
 
 def _defaults(function: FunctionType) -> dict[str, Any]:
@@ -499,7 +518,7 @@ def _smallest_integers(found: Any) -> list[int] | None:
 def describe(found: Any) -> Value:
     """Return what an object is. `isinstance` is avoided, since a proxy answers it with code."""
     cls = type(found)
-    if found is _MISSING:
+    if found is MISSING:
         return Value("missing")
     if found is None:
         return Value("none")

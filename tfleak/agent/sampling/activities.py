@@ -8,8 +8,17 @@ from types import FrameType
 from typing import Any, Hashable
 
 from tfleak.agent.journal import Journal
-from tfleak.agent.python import calls, frames
-from tfleak.recording.events import Activity, Census, Event, Frame, OpCounts, Sample, UserText
+from tfleak.agent.python import calls, frames, library_paths
+from tfleak.recording.events import (
+    Activity,
+    Census,
+    Event,
+    Frame,
+    LibraryPath,
+    OpCounts,
+    Sample,
+    UserText,
+)
 from tfleak.recording.events.kinds import ActivityKind
 
 _MAX_ACTIVITIES = 1000
@@ -86,6 +95,7 @@ class Activities:
         self._ids: dict[Hashable, int] = {}
         self._ops: dict[int, Counter[str]] = {}
         self._with_new_ops: set[int] = set()
+        self._library_paths = library_paths.CommonestPaths()
         self.kinds: set[ActivityKind] = set()
 
     def count(
@@ -115,7 +125,14 @@ class Activities:
             activity = Activity(self._ids[key], kind, described, entry, capacity, written)
             self._journal.define(activity)
         self._object_counter.add(thing, self._ids[key])
+        self._count_library_path(self._ids[key], start)
         return self._ids[key]
+
+    def _count_library_path(self, activity: int, start: FrameType) -> None:
+        """Count the path below the user's line, and write it if it has become the commonest."""
+        below = library_paths.frames_below_user(start)
+        if below and self._library_paths.takes_lead(activity, library_paths.key_of(below)):
+            self._journal.define(LibraryPath(activity, library_paths.describe(below)))
 
     def count_op(self, op_type: str, start: FrameType) -> None:
         """Count an op that has been added to a graph."""

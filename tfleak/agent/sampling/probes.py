@@ -55,7 +55,7 @@ class Probes:
         self.handlers = HandlerWatcher(journal, ledger)
         self._stalls = Stalls(self.accounts, self.handlers)
         self.activities = Activities(journal, self.object_counter)
-        self.traces = TraceWatcher(self.activities)
+        self.traces = TraceWatcher(journal, self.activities)
         self.tapes = TapeWatcher()
         self.updates = UpdateCounter()
         self.graph_nodes: int | None = None

@@ -31,6 +31,8 @@ _CONCRETE_FUNCTION_MODULES = (
     "eager.polymorphic_function.monomorphic_function",
     "eager.function",
 )
+# The modules that have defined the class of a `tf.function`, newest first.
+_FUNCTION_MODULES = ("eager.polymorphic_function.polymorphic_function", "eager.def_function")
 # The class and method by which each module of the standard library starts a process.
 _PROCESS_STARTERS = {
     "subprocess": ("Popen", "_execute_child"),
@@ -62,6 +64,7 @@ class ActivityHooks:
         """Hook TensorFlow. If one group of hooks fails in some version, the others still work."""
         for attach in (
             self._watch_traces,
+            self._watch_functions,
             self._watch_graphs,
             self._watch_sessions,
             self._watch_saved_models,
@@ -115,6 +118,11 @@ class ActivityHooks:
         classes = (find(module, "ConcreteFunction") for module in _CONCRETE_FUNCTION_MODULES)
         concrete_function = next(filter(None, classes))
         hooks.after_call(concrete_function, "__init__", self._catch_errors(self._traced))
+
+    def _watch_functions(self) -> None:
+        classes = (find(module, "Function") for module in _FUNCTION_MODULES)
+        function = next(filter(None, classes))
+        hooks.after_call(function, "__init__", self._catch_errors(self._function_created))
 
     def _watch_graphs(self) -> None:
         # https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/framework/ops.py
@@ -218,6 +226,9 @@ class ActivityHooks:
     def _enqueued(self, queue: Any) -> None:
         self._count("enqueue", hooked_caller(), capacity=self._queue_capacities.get(queue))
 
+    def _function_created(self, function: Any) -> None:
+        self._probes.traces.created(function, hooked_caller())
+
     def _traced(self, concrete: Any) -> None:
         self._probes.traces.traced(concrete, sys._getframe())
 
@@ -268,11 +279,11 @@ class ActivityHooks:
 def _public_name(function: Any) -> str:
     """Return the name by which the user knows a function that has a custom gradient.
 
-    In a library, such a function is usually nested in the public one that the user called.
+    In TensorFlow, such a function is usually nested in the public one that the user called.
     """
     if type(function) is not FunctionType:
         return ""
-    if frames.is_users(function.__code__.co_filename):
+    if frames.installed_package(function.__code__.co_filename) != frames.TENSORFLOW:
         return function.__name__
     enclosing = function.__qualname__.partition(".<locals>")[0]
     return enclosing.rpartition(".")[2]

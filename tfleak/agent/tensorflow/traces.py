@@ -10,12 +10,21 @@ import functools
 import weakref
 from itertools import islice
 from types import CodeType, FrameType, FunctionType, MethodType
-from typing import Any, Dict, Iterator, NamedTuple, Tuple
+from typing import Any, Dict, Hashable, Iterator, NamedTuple, Tuple
 
 from tfleak.agent.heap.classes import ARRAY, MAPPING, SEQUENCE, TENSOR, Classes
-from tfleak.agent.python import frames, variables
+from tfleak.agent.journal import Journal
+from tfleak.agent.python import calls, frames, library_paths, variables
 from tfleak.agent.sampling.activities import Activities
-from tfleak.recording.events import Argument, Event, Sample, Traces, UserText
+from tfleak.recording.events import (
+    Argument,
+    Call,
+    Event,
+    FunctionCreation,
+    Sample,
+    Traces,
+    UserText,
+)
 from tfleak.recording.events.kinds import ArgumentKind
 
 # The functions that build a ConcreteFunction from a trace, in newer and in older versions.
@@ -31,6 +40,7 @@ _MAX_PARTS = 64  # of one argument
 _DEEPEST_PART = 3
 _MAX_EXAMPLES = 3
 _MAX_ARGUMENTS = 8
+_MAX_CREATIONS = 500
 
 
 class _Trait(NamedTuple):
@@ -55,11 +65,28 @@ class _TracedCall(NamedTuple):
 class TraceWatcher:
     """Counts the traces of each function, and works out which arguments have caused them."""
 
-    def __init__(self, activities: Activities) -> None:
+    def __init__(self, journal: Journal, activities: Activities) -> None:
+        self._journal = journal
         self._activities = activities
         self._signatures: weakref.WeakKeyDictionary[Any, Signature] = weakref.WeakKeyDictionary()
         self._traces: dict[int, Traces] = {}  # by the id of their Activity
         self._changed: set[int] = set()
+        # The calls that create functions, by a key for their path, and each function's key.
+        self._creations: dict[Hashable, Call] = {}
+        self._created_by: weakref.WeakKeyDictionary[Any, Hashable] = weakref.WeakKeyDictionary()
+        self._commonest_creations = library_paths.CommonestPaths()
+
+    def created(self, function: Any, caller: FrameType) -> None:
+        """Remember the call that has created a `tf.function`. Another may trace it."""
+        if _is_made_implicitly(caller):
+            return
+        path = calls.CallPath(caller, "function")
+        key = path.stage_key()
+        if key not in self._creations:
+            if len(self._creations) >= _MAX_CREATIONS:
+                return
+            self._creations[key] = path.describe()
+        self._created_by[function] = key
 
     def traced(self, concrete: Any, start: FrameType) -> None:
         """Record a new ConcreteFunction, unless a gradient or a loader built it and not a trace."""
@@ -86,14 +113,40 @@ class TraceWatcher:
         self._signatures[call.function] = signature
         if previous is None:
             traces.functions += 1
+            self._count_creation(activity, call.function)
         else:
             _count_changes(traces, previous, signature)
+
+    def _count_creation(self, activity: int, function: Any) -> None:
+        """Write the call that created a traced function, if it has become the commonest."""
+        key = self._created_by.get(function)
+        if key and self._commonest_creations.takes_lead(activity, key):
+            self._journal.define(FunctionCreation(activity, self._creations[key]))
 
     def events(self, _: Sample) -> list[Event]:
         changed: list[Event] = []
         while self._changed:
             changed.append(self._traces[self._changed.pop()])
         return changed
+
+
+def _is_made_implicitly(caller: FrameType) -> bool:
+    """Return whether a `tf.function` is made by no call that the user could move.
+
+    One is made for each dataset's function and each instance's method, and by libraries' imports.
+    """
+    for frame in frames.outward(caller):
+        code = frame.f_code
+        if frames.owner(frame) == frames.USER:
+            return False
+        is_for_a_method = code.co_name == "class_method_to_instance_method"
+        if (
+            is_for_a_method
+            or code.co_name == "<module>"
+            or "structured_function" in code.co_filename
+        ):
+            return True
+    return True
 
 
 def _is_outermost_trace(stack: list[FrameType]) -> bool:

@@ -4,7 +4,16 @@ from dataclasses import dataclass
 
 from tfleak.analysis.model.lines import Place, place_of
 from tfleak.analysis.model.timeline import Series, Timeline
-from tfleak.recording.events import Activity, Call, Frame, OpCounts, Traces
+from tfleak.recording.events import (
+    Activity,
+    Call,
+    Frame,
+    FunctionCreation,
+    LibraryFrame,
+    LibraryPath,
+    OpCounts,
+    Traces,
+)
 from tfleak.recording.events.kinds import ActivityKind
 
 _TRACES_OF_A_NEW_FUNCTION = 2  # one that makes variables is traced again without them
@@ -23,6 +32,8 @@ class RepeatedCall:
     alive: Series
     traces: Traces | None
     ops: dict[str, int]
+    library_path: list[LibraryFrame] | None = None
+    creation: Call | None = None  # for traces, the call that created their `tf.function`s
 
     @property
     def count(self) -> int:
@@ -42,15 +53,20 @@ class RepeatedCall:
 
     @property
     def call(self) -> Call:
-        return Call(self.activity.frames, self.activity.name)
+        return Call(self.activity.frames, self.activity.name, library_path=self.library_path)
 
     @property
     def written_call(self) -> Call:
         """Return the call, starting from its line in the function being traced if it has one."""
-        frames = list(self.activity.frames)
-        if self.activity.written:
-            frames.insert(0, self.activity.written)
-        return Call(frames, self.activity.name)
+        if not self.activity.written:
+            return self.call
+        frames = [self.activity.written, *self.activity.frames]
+        return Call(frames, self.activity.name, library_path=self.library_path)
+
+    @property
+    def creating_call(self) -> Call:
+        """Return the call that created the traced functions, or else the one that traced them."""
+        return self.creation or self.call
 
     @property
     def is_made_anew(self) -> bool:
@@ -63,6 +79,8 @@ def find_repeated_calls(timeline: Timeline) -> list[RepeatedCall]:
     """Return the process's repeated activities, the most frequent first."""
     traces = {event.activity: event for event in timeline.all(Traces)}
     ops = {event.activity: event.types for event in timeline.all(OpCounts)}
+    paths = {event.subject: event.path for event in timeline.all(LibraryPath)}
+    creations = {event.activity: event.call for event in timeline.all(FunctionCreation)}
     repeated_calls = [
         RepeatedCall(
             activity,
@@ -70,6 +88,8 @@ def find_repeated_calls(timeline: Timeline) -> list[RepeatedCall]:
             timeline.alive(activity.id),
             traces.get(activity.id),
             ops.get(activity.id, {}),
+            paths.get(activity.id),
+            creations.get(activity.id),
         )
         for activity in timeline.all(Activity)
         if activity.frames and activity.id in timeline.censuses

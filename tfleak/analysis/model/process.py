@@ -9,6 +9,7 @@ from tfleak.analysis.model.api import ApiNames
 from tfleak.analysis.model.counters import Counters
 from tfleak.analysis.model.dataset_sizes import ExactSizes, LikelySizes
 from tfleak.analysis.model.keepers import Heap
+from tfleak.analysis.model.libraries import innermost_location
 from tfleak.analysis.model.lines import AllocationStacks, LocationFormatter, find_stacks
 from tfleak.analysis.model.phases import Phase
 from tfleak.analysis.model.stages import measured_inputs
@@ -177,4 +178,6 @@ class Process:
     def mention(self, node: Node) -> str:
         """Return a node's name and place for use in a sentence: "`map` at train.py:12"."""
         call = self.call_of(node)
+        if in_library := innermost_location(call):
+            return f"`{call.name}` at {in_library}"
         return f"`{call.library_call or call.name}` at {self.locations.of_call(call)}"

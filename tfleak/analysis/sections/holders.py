@@ -7,6 +7,7 @@ from tfleak.analysis.accounts.account import Account
 from tfleak.analysis.accounts.breakdown import Breakdown
 from tfleak.analysis.arbiter import Judgement
 from tfleak.analysis.model.job import Job
+from tfleak.analysis.model.libraries import innermost_location
 from tfleak.analysis.model.lines import Place
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.space import MemorySpace
@@ -74,6 +75,7 @@ def _stage_row(pipeline: Pipeline, position: int, devices: Sequence[Breakdown]) 
         source=frame.source if frame else None,
         pid=process.pid,
         added_by=usage.added_by,
+        library_line=innermost_location(usage.stage.call) if frame else None,
         peak_bytes=usage.peak if usage.known else None,
         peak_elements=usage.peak_elements,
         capacity_elements=usage.capacity.elements if usage.capacity else None,

@@ -25,13 +25,26 @@ from tfleak.recording.events.activities import (
     Argument,
     Census,
     Deleted,
+    FunctionCreation,
     LayerTraits,
     OpCounts,
     OpenTape,
     Remedy,
     Traces,
 )
-from tfleak.recording.events.common import Call, Frame, Note, Opened, Thinned, Thread, UserText
+from tfleak.recording.events.common import (
+    Call,
+    Frame,
+    Guard,
+    LibraryFrame,
+    LibraryPath,
+    NamedValue,
+    Note,
+    Opened,
+    Thinned,
+    Thread,
+    UserText,
+)
 from tfleak.recording.events.holders import (
     Device,
     Holding,
@@ -97,6 +110,7 @@ Event = Union[
     Setting, Tried, Trial, Thinned, CgroupSample, GpuLost, Frozen, Device, Pool, Shortage, Stalled,
     Reserve, Peak, Loop, Flow, Resized, NativeStacks, Symbol,
     Handler, Handled, Listening, Branch, LayerTraits,
+    LibraryPath, FunctionCreation,
     # Raw facts, one on each line.
     SourceText,
     raw.LoadedCode,

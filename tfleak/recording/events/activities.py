@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Dict, List, Optional
 
-from tfleak.recording.events.common import Frame, UserText
+from tfleak.recording.events.common import Call, Frame, UserText
 from tfleak.recording.events.kinds import ActivityKind, ArgumentKind
 
 
@@ -53,6 +53,17 @@ class Traces:
     for_dataset: bool = False
     relaxed: bool = False  # it has reduce_retracing
     arguments: List[Argument] = field(default_factory=list)
+
+
+@dataclass
+class FunctionCreation:
+    """The call that created most of the `tf.function`s that an Activity has traced.
+
+    It replaces any earlier one.
+    """
+
+    activity: int
+    call: Call
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """The events that any stream may have, and the records that many events contain."""
 
-from dataclasses import dataclass
-from typing import List, NewType, Optional
+from dataclasses import dataclass, field
+from typing import Dict, List, NewType, Optional
 
 from tfleak.recording.events.kinds import StreamRole
 
@@ -9,6 +9,7 @@ from tfleak.recording.events.kinds import StreamRole
 UserText = NewType("UserText", str)
 
 LONGEST_SOURCE = 200  # characters of a line in a Frame
+UNRECORDED_STRING = '"..."'  # as the value of a NamedValue
 
 
 @dataclass
@@ -31,6 +32,40 @@ class Lookups:
 
 
 @dataclass
+class NamedValue:
+    """An expression in a library's source, and its value as source text."""
+
+    name: UserText
+    value: UserText
+
+
+@dataclass
+class Guard:
+    """A condition that decides whether a library's line runs."""
+
+    line: int
+    condition: UserText
+    outcome: bool  # the one for which the line runs
+    values: List[NamedValue]
+
+
+@dataclass
+class LibraryFrame:
+    """A line of a library, other than TensorFlow or Keras, that ran below the user's line.
+
+    A list of these is a library path, and is innermost first.
+    """
+
+    package: UserText
+    frame: Frame
+    guards: List[Guard] = field(default_factory=list)  # within its function, the nearest first
+    arguments: List[NamedValue] = field(default_factory=list)  # of the calls on the line
+    parameters: List[NamedValue] = field(default_factory=list)  # of its function
+    # The raw facts from which `resolve` fills in those three, by keys such as "params.cache".
+    recorded_values: Optional[Dict[str, UserText]] = None
+
+
+@dataclass
 class Call:
     """A call from the user's code into TensorFlow, directly or through a library."""
 
@@ -39,6 +74,15 @@ class Call:
     library: Optional[UserText] = None  # the library that called it for the user
     library_call: Optional[UserText] = None  # what the user called in that library
     lookups: Optional[Lookups] = None  # `resolve` clears this
+    library_path: Optional[List[LibraryFrame]] = None
+
+
+@dataclass
+class LibraryPath:
+    """The commonest library path of an Activity or a Line. It replaces any earlier one."""
+
+    subject: int
+    path: List[LibraryFrame]
 
 
 @dataclass

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import NamedTuple
 
+from tfleak.analysis.model import libraries
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.stages import StageUsage
 from tfleak.analysis.model.topology import reach
@@ -78,6 +79,8 @@ def _describe_buffer(
 ) -> Description:
     where = "that TensorFlow added after" if usage.stage.added_by_tensorflow else "at"
     location = case.process.locations.of_call(usage.stage.call)
+    if in_library := libraries.innermost_location(usage.stage.call):
+        location = f"{in_library}, under {location},"
     if usage.copies > 1:
         evidence.append(
             f"{usage.copies} copies of this stage run at once, each with its own buffer."
@@ -161,6 +164,9 @@ def bytes_when_moved(usage: StageUsage, cheaper: CheaperPlace) -> tuple[int, int
 
 # Stages that a library built, whose source the user cannot edit
 
+_SIZE_ARGUMENTS = ("buffer_size", "batch_size", "cycle_length", "num_parallel_calls", "size")
+_OPTIONAL_OPS = ("Cache", "Prefetch")
+
 # The argument that controls a library's stage, by library and op.
 _CONTROLS = {
     ("tensorflow_datasets", "Cache"): "read_config",
@@ -178,6 +184,8 @@ def library_evidence(usage: StageUsage) -> list[str]:
     if call.library is None:
         return []
     argument = usage.node.size_argument or _CONTROLS.get((call.library, usage.node.op))
+    if call.library_path and not argument:
+        return []  # every finding has a sentence on its library's line
     control = f"; its `{argument}` argument controls it" if argument else ""
     return [f"`{call.library_call}` in {call.library} built this `{usage.name}`{control}."]
 
@@ -194,13 +202,37 @@ def library_fixes(process: Process, usage: StageUsage) -> list[Fix]:
     known_fixes = _known_library_fixes(process, site)
     if known_fixes:
         return known_fixes
-    look_for_one = Advice(
-        f"Look among the arguments of `{site.name}` for one that turns off or shrinks its"
-        f" `{usage.name}`.",
-        effect=effect,
-        remark=warning,
-    )
-    return [look_for_one, Advice("If there is none, build this part of the pipeline yourself.")]
+    change_setting = Advice(_describe_setting(usage, site), effect=effect, remark=warning)
+    otherwise = "If no setting does that, build this part of the pipeline yourself."
+    return [change_setting, Advice(otherwise)]
+
+
+def _describe_setting(usage: StageUsage, site: Site) -> str:
+    """Say which of a library's settings to change, from what its line and its guards have read."""
+    call = usage.stage.call
+    if not call.library_path:
+        return (
+            f"Find the option of {site.library}'s `{site.name}` that turns off or shrinks its"
+            f" `{usage.name}`."
+        )
+    record = call.library_path[0]
+    location = libraries.library_location(record)
+    sizes = {str(usage.node.arguments.get(name)) for name in _SIZE_ARGUMENTS} - {"None", "-1"}
+    for argument in record.arguments:
+        if argument.value in sizes:
+            return (
+                f"Lower the setting from which {record.package} takes `{argument.name}`, which is"
+                f" {argument.value} at {location}."
+            )
+    # Without any other stage, the job would be given different data.
+    deciding = libraries.deciding_guard(call) if usage.node.op in _OPTIONAL_OPS else None
+    if deciding:
+        guarded, guard = deciding
+        return (
+            f"Change the setting that makes `{guard.condition}` {str(guard.outcome).lower()}, so"
+            f" that {guarded.package} builds no `{usage.name}` there."
+        )
+    return f"Read {location} for a setting that turns off or shrinks this `{usage.name}`."
 
 
 def _known_library_fixes(process: Process, site: Site) -> list[Fix]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tfleak.analysis.model.activities import RepeatedCall
+from tfleak.analysis.model.libraries import innermost_location
 from tfleak.analysis.model.lines import Place, place_of
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.rules.rule import Case, Footprint, line_site, repeated_call_site
@@ -53,6 +54,8 @@ def describe_function(process: Process, repeated: RepeatedCall) -> str:
         if traces.function == LAMBDA:
             return f"The lambda at {process.locations.line(traces.defined)}"
         return f"`{traces.function}` (defined at {process.locations.line(traces.defined)})"
+    if traces and repeated.creation and (location := innermost_location(repeated.creation)):
+        return f"The function that {location} wraps"
     site = repeated_call_site(process, repeated)
     if not site.name:
         return f"A function that {site.location} calls"
@@ -78,9 +81,21 @@ def describe_rebuilding(
     )
 
 
+def describe_creation(process: Process, repeated: RepeatedCall) -> list[str]:
+    """Return a sentence that tells the line that creates the functions from the one that traces."""
+    creation = repeated.creation
+    if creation is None or place_of(creation.frames[0]) == repeated.place:
+        return []
+    return [
+        f"{process.locations.of_call(creation)} creates the function each time."
+        f" {process.locations.line(repeated.frame)} only calls it first, which traces it."
+    ]
+
+
 def hoist_function(process: Process, repeated: RepeatedCall) -> Hoist:
     """Return the fix that creates the traced function once, outside the loop."""
-    site = repeated_call_site(process, repeated)
+    call = repeated.creating_call
+    site = line_site(process, call.frames[0], call.library_call or repeated.activity.name)
     if repeated.traces and repeated.traces.defined:
         return Hoist(site=site, what=Hoisted.TF_FUNCTION, function=repeated.traces.function)
     return Hoist(site=site, what=Hoisted.LIBRARY_FUNCTION)

@@ -26,6 +26,7 @@ from tfleak.analysis.rules.tensorflow._links import (
     link_strength,
 )
 from tfleak.analysis.rules.tensorflow._traces import (
+    describe_creation,
     describe_rebuilding,
     function_of,
     hoist_function,
@@ -104,11 +105,12 @@ def _describe_rebuilt_function(
         summary=f"a new {thing} is made again and again",
         evidence=[
             describe_rebuilding(footprint, first, count, thing),
+            *describe_creation(process, first),
             kept,
             *remedies.describe_useless_calls(process),
         ],
         fixes=[fix],
-        call=first.call,
+        call=first.creating_call,
     )
 
 
@@ -165,15 +167,20 @@ def _describe_gradient_registry(
     if name in _SILU:
         inline = Advice("write that activation as `x * tf.sigmoid(x)`, which registers nothing.")
         fixes = either(*fixes, inline)
+    # A line of the user's in the function is the one to change. Otherwise the function is.
+    call = registration.written_call
+    if trace.creation and not registration.activity.written:
+        call = trace.creation
     return Description(
         summary=f"the gradient of `{name}` is registered for each new graph, and keeps it",
         evidence=[
             describe_rebuilding(footprint, trace, trace.count),
+            *describe_creation(case.process, trace),
             *describe_registered_gradients(case),
             *remedies.describe_useless_calls(case.process),
         ],
         fixes=fixes,
-        call=registration.written_call,
+        call=call,
     )
 
 

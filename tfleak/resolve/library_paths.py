@@ -1,0 +1,49 @@
+"""Completes each library's frame with the conditions that guard its line, and with its values."""
+
+from collections.abc import Iterable, Mapping
+
+from tfleak.recording.events import Call, Guard, LibraryFrame, NamedValue, UserText
+from tfleak.recording.events.common import LONGEST_SOURCE, UNRECORDED_STRING
+from tfleak.recording.streams import Stream
+from tfleak.resolve.call_sites import frame_at, records_in
+from tfleak.source import guards
+from tfleak.source.index import Sources
+
+_MAX_GUARDS = 3
+_MAX_VALUES = 6  # in each list
+
+
+def complete_library_paths(stream: Stream, sources: Sources) -> None:
+    """Fill in the guards, arguments and parameters of each LibraryFrame."""
+    for call in records_in(stream.events, Call):
+        if call.library_path and call.library_path[0].frame.file in sources:
+            frame = call.library_path[0].frame
+            file = sources.file(frame.file)
+            line = guards.line_of_method(file, frame.line, call.name)
+            call.library_path[0].frame = frame_at(file, line, frame.function)
+    for record in records_in(stream.events, LibraryFrame):
+        values, record.recorded_values = record.recorded_values, None
+        if values is not None:
+            _complete(record, values, sources)
+
+
+def _complete(record: LibraryFrame, values: Mapping[str, UserText], sources: Sources) -> None:
+    reading = guards.read_line(sources.file(record.frame.file), record.frame.line)
+    for test in reading.tests[:_MAX_GUARDS]:
+        condition = UserText(test.text[:LONGEST_SOURCE])
+        record.guards.append(
+            Guard(test.line, condition, test.outcome, _named(test.lookups, values))
+        )
+    # In a condition, it says something that a string is not empty. Elsewhere it does not.
+    known = {key: value for key, value in values.items() if value != UNRECORDED_STRING}
+    record.arguments = _named(reading.arguments, known)
+    record.parameters = _named(reading.parameters, known)
+
+
+def _named(lookups: Iterable[guards.Lookup], values: Mapping[str, UserText]) -> list[NamedValue]:
+    """Return the values of those lookups that were recorded, each once."""
+    named = {}
+    for lookup in lookups:
+        if lookup.key in values:
+            named[lookup.key] = NamedValue(UserText(lookup.text), values[lookup.key])
+    return list(named.values())[:_MAX_VALUES]

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from tfleak.analysis.accounts.shapes import Form
 from tfleak.analysis.arbiter import Candidate, Group, threat
-from tfleak.analysis.model.libraries import describe_library_line, library_lines
+from tfleak.analysis.library_origins import find_library_origin
 from tfleak.report import Finding, Growth, Kind, Method, NativeFrame, Run, Verdict
 from tfleak.report.fix_wording import describe_fixes
 from tfleak.report.words import counted, device_name, size
@@ -34,6 +34,7 @@ def write_findings(
 def _write_finding(candidate: Candidate, run: Run, growth: Growth | None) -> Finding:
     """Return the finding for one candidate. `growth` is its rate, if it is a leak."""
     space, description, location = candidate.space, candidate.description, candidate.location
+    origin = find_library_origin(candidate)
     # All of the job's processes share the host's memory.
     limit, in_use = run.limit_bytes, run.peak_host_bytes
     if space.pool:
@@ -46,7 +47,7 @@ def _write_finding(candidate: Candidate, run: Run, growth: Growth | None) -> Fin
         line=location.line,
         source=location.source,
         called_from=list(location.called_from),
-        library_path=library_lines(description.call) if description.call else [],
+        library_path=origin.lines,
         stage=location.stage,
         pipeline=space.pipeline_of[description.stage.stage.id] if description.stage else None,
         device=candidate.device,
@@ -60,7 +61,7 @@ def _write_finding(candidate: Candidate, run: Run, growth: Growth | None) -> Fin
         method=_method(candidate.group) if candidate.group else Method.MEASURED,
         growth=growth,
         kept_by=description.kept_by,
-        evidence=_evidence(candidate),
+        evidence=_evidence(candidate, origin.evidence),
         fix=describe_fixes(description.fixes),
         fixes=tuple(description.fixes),
         native_stack=_native_stack(candidate),
@@ -77,11 +78,9 @@ def _summary(candidate: Candidate) -> str:
     return description.summary
 
 
-def _evidence(candidate: Candidate) -> list[str]:
-    """Return the rule's evidence, and then that on workers, other spaces and failed requests."""
-    evidence = list(candidate.description.evidence)
-    if candidate.description.call:
-        evidence.extend(describe_library_line(candidate.description.call))
+def _evidence(candidate: Candidate, on_libraries: list[str]) -> list[str]:
+    """Return the rule's evidence, and then that on libraries, other spaces and failed requests."""
+    evidence = [*candidate.description.evidence, *on_libraries]
     if candidate.group:
         evidence.extend(_growth_evidence(candidate.group))
         evidence.extend(_worker_evidence(candidate.group))

@@ -3,6 +3,7 @@
 #include "allocation_origins.h"
 #include "handlers.h"
 #include "libc_compat.h"
+#include "library_samples.h"
 #include "mappings.h"
 #include "native_stacks.h"
 #include "peaks.h"
@@ -193,6 +194,7 @@ bool block_allocated(const void *address, size_t size, enum memory memory) {
         }
         origin_note(&label);
     }
+    if (is_line(holder)) library_sample(address, block.bytes, holder);
     if (stacks_in_use) stack_sample(address, block.bytes, holder);
     return true;
 }
@@ -291,6 +293,7 @@ void blocks_reset(void) {
     dropped = 0;
     stacks_reset();
     origins_reset();
+    library_samples_reset();
     sampling_reset();
 }
 

@@ -9,7 +9,6 @@ enum {
     MAX_FILES = 1024,
     MAX_RULES = 32,
     MAX_INSTALLED = 4096,
-    PATH_SIZE = 1024,
     FILE_CACHE_SLOTS = 4096,
     TAIL_BYTES = 16
 };
@@ -27,7 +26,7 @@ static char file_names[MAX_FILES][PATH_SIZE];
  * name to other threads. */
 static _Atomic uint64_t file_cache[FILE_CACHE_SLOTS];
 
-static void encode_utf8(struct text text, char *out) {
+void encode_utf8(struct text text, char *out) {
     const char *end = out + PATH_SIZE - 5;
     for (size_t i = 0; i < text.length && out < end; i++) {
         uint32_t point = 0;

@@ -10,6 +10,11 @@
 
 enum { LIBRARY_FILE, TENSORFLOW_FILE, IMPORT_MACHINERY }; /* any higher number is the user's */
 
+enum { PATH_SIZE = 1024 };
+
+/* Writes a file's name in at most PATH_SIZE bytes. */
+void encode_utf8(struct text text, char *out);
+
 /* Returns one of the constants above for a library's file, or else a number of the file's own. */
 int file_number(struct text name);
 void files_reset(void);

@@ -232,7 +232,7 @@ def _main_finding(finding: Finding, width: int) -> Iterator[_Part]:
     if finding.called_from:
         yield _Priority.BACKGROUND, wrap(wording.callers_line(finding, _MAX_ITEMS), width, indent=2)
     if finding.library_path:
-        yield _Priority.REASON, _library_path_rows(finding, width)
+        yield _Priority.BACKGROUND, _library_path_rows(finding, width)
     if finding.growth:
         yield _Priority.ANSWER, wrap(upper_first(f"{finding.summary}."), width, indent=2)
     for index, sentence in enumerate(finding.evidence):

@@ -2,15 +2,52 @@
 
 from collections.abc import Iterable, Mapping
 
-from tfleak.recording.events import Call, Guard, LibraryFrame, NamedValue, UserText
+from tfleak.recording.events import (
+    Call,
+    Guard,
+    Keeper,
+    LibraryFrame,
+    LibraryPath,
+    LibraryStore,
+    NamedValue,
+    UserText,
+)
 from tfleak.recording.events.common import LONGEST_SOURCE, UNRECORDED_STRING
+from tfleak.recording.events.raw import KeeperFacts
 from tfleak.recording.streams import Stream
 from tfleak.resolve.call_sites import frame_at, records_in
-from tfleak.source import guards
+from tfleak.source import containers, guards
 from tfleak.source.index import Sources
 
 _MAX_GUARDS = 3
 _MAX_VALUES = 6  # in each list
+
+
+def find_library_stores(stream: Stream, sources: Sources) -> None:
+    """Add a LibraryStore for each keeper that a library adds to, and the user's code does not."""
+    paths: dict[str, list[LibraryFrame]] = {}
+    for event in stream.all(LibraryPath):
+        paths.setdefault(str(event.subject), []).extend(event.path)
+    names = {facts.keeper: facts.name for facts in stream.all(KeeperFacts)}
+    latest = {keeper.id: keeper for keeper in stream.all(Keeper)}
+    for keeper in latest.values():
+        name = names.get(keeper.id)
+        if name and keeper.items and keeper.lines and not keeper.stores:
+            largest_line = max(keeper.lines, key=keeper.lines.__getitem__)
+            store = _find_store(name, paths.get(largest_line, ()), sources)
+            if store:
+                stream.events.append(LibraryStore(keeper.id, store))
+
+
+def _find_store(name: str, path: Iterable[LibraryFrame], sources: Sources) -> LibraryFrame | None:
+    """Return the line that adds to a container, if the files on a path have just one."""
+    packages = {record.frame.file: record.package for record in path}
+    stores = []
+    for file_name, package in packages.items():
+        file = sources.file(file_name)
+        for line in containers.find_uses(file, name).stores:
+            stores.append(LibraryFrame(package, frame_at(file, line), recorded_values={}))
+    return stores[0] if len(stores) == 1 else None
 
 
 def complete_library_paths(stream: Stream, sources: Sources) -> None:
@@ -29,6 +66,7 @@ def complete_library_paths(stream: Stream, sources: Sources) -> None:
 
 def _complete(record: LibraryFrame, values: Mapping[str, UserText], sources: Sources) -> None:
     reading = guards.read_line(sources.file(record.frame.file), record.frame.line)
+    record.frame.function = record.frame.function or UserText(reading.function)
     for test in reading.tests[:_MAX_GUARDS]:
         condition = UserText(test.text[:LONGEST_SOURCE])
         record.guards.append(

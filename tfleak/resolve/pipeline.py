@@ -66,6 +66,7 @@ def _steps() -> list[_Step]:
         call_sites.count_handlers_loop_bytes,
         keepers.describe_keepers,
         naming.name_tensors,
+        library_paths.find_library_stores,
         library_paths.complete_library_paths,
     ]
 

@@ -38,6 +38,7 @@ class Test:
 class LineReading:
     """What a function's source says about one of its lines."""
 
+    function: str  # its name, or "" at the level of the module
     tests: list[Test]  # the nearest first
     arguments: list[Lookup]  # those of the calls that the line makes
     parameters: list[Lookup]  # those of the function
@@ -61,11 +62,12 @@ def line_of_method(file: SourceFile, line: int, name: str) -> int:
 def read_line(file: SourceFile, line: int) -> LineReading:
     """Return the tests, arguments and parameters of a line, within its own function."""
     nodes = _nodes_around(file, line)
-    parameters = []
+    function, parameters = "", []
     for node in reversed(nodes):
         if isinstance(node, _FUNCTIONS) and line >= node.body[0].lineno:  # not its decorator
             names = [*node.args.posonlyargs, *node.args.args, *node.args.kwonlyargs]
             parameters = [Lookup(name.arg, name.arg) for name in names]
+            function = node.name
             nodes = nodes[nodes.index(node) :]
             break
     tests = []
@@ -78,7 +80,7 @@ def read_line(file: SourceFile, line: int) -> LineReading:
         if isinstance(node, ast.Call):
             for argument in (*node.args, *node.keywords):
                 arguments += _lookups(file, argument)
-    return LineReading(tests, arguments, parameters)
+    return LineReading(function, tests, arguments, parameters)
 
 
 @functools.lru_cache(maxsize=32)

@@ -14,7 +14,7 @@ from typing import Any, Iterator, Tuple
 from tfleak.agent.heap import classes
 from tfleak.agent.heap.classes import Class, module_globals
 from tfleak.agent.notebook.namespace import user_variables
-from tfleak.agent.python import frames, variables
+from tfleak.agent.python import frames, library_paths, variables
 
 # How code gets from one object to the next. KEY is a dict's key, DEFAULT is an argument's default
 # value, and BASE is the owner of a NumPy view's data.
@@ -46,7 +46,7 @@ class Scope:
 
 
 def find_scopes(module_names: list[str]) -> list[Scope]:
-    """Return the scopes of these modules, and of the user's and Keras's running functions.
+    """Return the scopes of these modules, and of the functions in `running_frames`.
 
     Outer scopes come first, so that an object is known by its most lasting name.
     """
@@ -68,14 +68,25 @@ def find_scopes(module_names: list[str]) -> list[Scope]:
 
 
 def running_frames() -> list[FrameType]:
-    """Return the user's and Keras's frames in all threads, outermost first in each."""
+    """Return the frames that may have the job's data, in all threads, outermost first in each.
+
+    They are the user's, Keras's, and those of the libraries that the user's code has called. A
+    framework's objects are often in no other variable.
+    """
     # No variable may be left with one of the agent's own frames: that would be a cycle.
     return list(chain.from_iterable(map(_outermost_first, sys._current_frames().values())))
 
 
 def _outermost_first(innermost: FrameType) -> list[FrameType]:
-    owners = (frames.USER, frames.KERAS)
-    return [frame for frame in frames.outward(innermost) if frames.owner(frame) in owners][::-1]
+    chosen = []
+    is_below_user = False
+    for frame in reversed(list(frames.outward(innermost))):
+        owner = frames.owner(frame)
+        is_below_user |= owner == frames.USER
+        is_called_library = is_below_user and library_paths.is_shown(frame.f_code.co_filename)
+        if owner in (frames.USER, frames.KERAS) or is_called_library:
+            chosen.append(frame)
+    return chosen
 
 
 def _as_text(name: Any) -> str:

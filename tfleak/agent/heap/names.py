@@ -98,6 +98,8 @@ def _variable(parent: Node, node: Node) -> Reference | None:
         owner = classes.module_globals(parent.obj).get("__name__", "?")
         is_users = classes.is_users_module(owner)
     if not is_users:
+        if node.key == "self":
+            return Reference(UserText(node.cls.name), "library", UserText(owner))
         return Reference(UserText(f"{owner}.{node.key}"), "library", UserText(owner))
     role = "generator" if code and code.co_flags & _CO_GENERATOR else None
     return Reference(UserText(node.key), _VARIABLE_SCOPES[node.access], UserText(owner), role=role)

@@ -13,6 +13,7 @@ from tfleak.agent.ledger import layouts
 from tfleak.agent.ledger.blocks import Blocks, StackSampler
 from tfleak.agent.ledger.handlers import Handlers
 from tfleak.agent.ledger.layouts import int64_fields
+from tfleak.agent.ledger.library_samples import LibrarySamples
 from tfleak.agent.ledger.peaks import MAX_DEVICES, Peaks, Pools
 
 _FOLDER = os.path.dirname(os.path.abspath(__spec__.origin or ""))
@@ -139,6 +140,7 @@ class Ledger:
         self.pools = Pools(self._native)
         self.peaks = Peaks(self._native)
         self.stacks = StackSampler(self._native)
+        self.library_samples = LibrarySamples(self._native)
         self.handlers = Handlers(self._native)
         self.hooked = False
         self._missed: dict[int, Reading] = {}  # changes that another reader has taken

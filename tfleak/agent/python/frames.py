@@ -80,12 +80,12 @@ def absolute(filename: str) -> str:
 
 def owner(frame: FrameType) -> str:
     """Return whose code a frame runs: USER, PYTHON, GENERATED, or an installed package's name."""
-    return _owner(frame.f_code.co_filename)
+    return owner_of_file(frame.f_code.co_filename)
 
 
 def nearest_users(frame: FrameType | None) -> FrameType | None:
     """Return the innermost of the user's frames. It avoids `outward`, as it runs in each step."""
-    while frame is not None and _owner(frame.f_code.co_filename) != USER:
+    while frame is not None and owner_of_file(frame.f_code.co_filename) != USER:
         frame = frame.f_back
     return frame
 
@@ -105,11 +105,11 @@ def is_keras_run(frame: FrameType) -> bool:
 
 
 def is_users(filename: str) -> bool:
-    return _owner(filename) == USER
+    return owner_of_file(filename) == USER
 
 
 @functools.lru_cache(maxsize=16384)
-def _owner(filename: str) -> str:
+def owner_of_file(filename: str) -> str:
     """Return whose code is in a file, as `owner` does. The agent's own counts as Python's."""
     if filename.startswith("<"):
         is_inline = filename in ("<string>", "<stdin>") and _run_inline()
@@ -150,7 +150,7 @@ def installed_package(path: str) -> str | None:
 def find_installed_packages(ledger: Ledger | None) -> None:
     """Look for installed packages in the new entries of `sys.path`, and tell the ledger of them."""
     if distributions.search_new_folders():
-        _owner.cache_clear()
+        owner_of_file.cache_clear()
         _project_packages.cache_clear()
         if ledger:
             ledger.add_installed(list(distributions.installed))
@@ -192,7 +192,7 @@ def exceptional_paths() -> list[tuple[str, bool]]:
     paths = [(_package_folder(name), False) for name in (TENSORFLOW, KERAS)]
     paths += [(_package_folder(name), True) for name in _project_packages()]
     main = getattr(sys.modules.get("__main__"), "__file__", "<string>")
-    paths.append((main, _owner(main) == USER))
+    paths.append((main, owner_of_file(main) == USER))
     return [(prefix, is_own) for prefix, is_own in paths if prefix]
 
 
@@ -230,7 +230,7 @@ def original_owner(frame: FrameType) -> str:
     if found != GENERATED:
         return found
     original_file, _, _ = origin(frame)
-    return _owner(original_file)
+    return owner_of_file(original_file)
 
 
 def refer_to(filename: str) -> str:
@@ -251,7 +251,7 @@ def describe(filename: str, line: int, function: str) -> Frame:
     if path not in rewritten_files:
         text = "".join(files.source_lines(path)[line - 1 : line]).strip()[:LONGEST_SOURCE]
     described = Frame(UserText(path), line, UserText(function), UserText(text))
-    if _owner(filename) not in (TENSORFLOW, KERAS, PYTHON, GENERATED):
+    if owner_of_file(filename) not in (TENSORFLOW, KERAS, PYTHON, GENERATED):
         refer_to(filename)
         described.in_string = True
     return described

@@ -1,6 +1,6 @@
 """Records the frames of libraries below the user's line, with the settings that they have read.
 
-TensorFlow's and Keras's own frames are left out. `resolve` works out which of the recorded values
+The frames of TensorFlow, Keras and NumPy are left out. `resolve` works out which recorded values
 belong to a line's condition, and which to its arguments.
 """
 
@@ -21,7 +21,8 @@ _BYTECODE_READ = 3000  # bytes before the running instruction, which is about a 
 _MAX_VALUES = 48  # of one frame
 _LONGEST_STRING = 40
 _MAX_PATHS_COUNTED = 64  # for one subject
-_NOT_LIBRARIES = (frames.PYTHON, frames.GENERATED, frames.TENSORFLOW, frames.KERAS)
+# A line that calls one of these says what it does, so their own lines would add nothing.
+_NOT_SHOWN = (frames.PYTHON, frames.GENERATED, frames.TENSORFLOW, frames.KERAS, "numpy")
 
 
 def frames_below_user(start: FrameType | None) -> list[FrameType]:
@@ -34,7 +35,7 @@ def frames_below_user(start: FrameType | None) -> list[FrameType]:
         owner = frames.original_owner(frame)
         if owner == frames.USER:
             return below
-        if owner not in _NOT_LIBRARIES:
+        if owner not in _NOT_SHOWN:
             below.append(frame)
     return []
 
@@ -55,6 +56,17 @@ def describe(below: Sequence[FrameType]) -> list[LibraryFrame]:
         line = frames.describe(*frames.origin(parts[0]))
         path.append(LibraryFrame(package, line, recorded_values=values))
     return path
+
+
+def is_shown(filename: str) -> bool:
+    """Return whether a file that is not the user's belongs on a path."""
+    return frames.owner_of_file(filename) not in _NOT_SHOWN
+
+
+def describe_place(filename: str, line: int) -> LibraryFrame:
+    """Return the record of a line whose frame has gone, so that it has no values."""
+    package = UserText(frames.owner_of_file(filename))
+    return LibraryFrame(package, frames.describe(filename, line, ""), recorded_values={})
 
 
 def _by_function(below: Sequence[FrameType]) -> list[list[FrameType]]:

@@ -14,6 +14,7 @@ from tfleak.agent.python.cleanups import CleanupWatcher
 from tfleak.agent.python.loops import LoopWatcher
 from tfleak.agent.sampling.accounts import Accounts
 from tfleak.agent.sampling.activities import Activities, ObjectCounter
+from tfleak.agent.sampling.allocation_paths import AllocationPaths
 from tfleak.agent.sampling.handlers import HandlerWatcher
 from tfleak.agent.sampling.process_memory import MemoryCounters, anonymous_bytes
 from tfleak.agent.sampling.stalls import Stalls
@@ -69,6 +70,7 @@ class Probes:
         self._survey = journal.catch_errors(self.surveyor.events)
         self._last_survey = journal.catch_errors(self.surveyor.last_events)
         self._stacks = StackWatcher(ledger.stacks, self.accounts) if ledger else None
+        self._paths = AllocationPaths(ledger.library_samples, self.accounts) if ledger else None
         self._guarded_record_stacks = journal.catch_errors(self._record_native_stacks)
 
     def measure(self, sample: Sample, thread: int | None, is_last: bool) -> None:
@@ -89,6 +91,8 @@ class Probes:
         self.surveyor.on_devices = self._devices.live_bytes
         holdings = self.accounts.read(sample)
         events += holdings
+        if holdings and self._paths:
+            events += self._paths.events(sample)
         # The loops need `working_paths`, which `accounts.read` has just set.
         events += self.loops.read(sample, frame, self.accounts.working_paths)
         events += self.handlers.read(sample, frame)
@@ -158,6 +162,8 @@ class Probes:
         self.surveyor.forget_parent()
         if self._stacks:
             self._stacks.forget_parent()
+        if self._paths:
+            self._paths.forget_parent()
 
 
 class _Flatness:

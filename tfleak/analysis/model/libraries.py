@@ -4,11 +4,14 @@ import posixpath
 import re
 from collections.abc import Sequence
 
-from tfleak.recording.events import Call, Guard, LibraryFrame, NamedValue
+from tfleak.analysis.model.timeline import Timeline
+from tfleak.recording.events import Call, Guard, LibraryFrame, LibraryPath, NamedValue
 from tfleak.report import LibraryCondition, LibraryLine
 from tfleak.report.words import format_location
 
 _INSTALL_FOLDER = re.compile(r".*/(?:site|dist)-packages/")
+# A condition further out than a helper's caller decides much else besides.
+_DECIDING_FRAMES = 2
 
 
 def library_file(record: LibraryFrame) -> str:
@@ -28,6 +31,24 @@ def library_location(record: LibraryFrame) -> str:
 def innermost_location(call: Call) -> str | None:
     """Return the library's line that made a call, or None if no such line was recorded."""
     return library_location(call.library_path[0]) if call.library_path else None
+
+
+def path_of_bytes(timeline: Timeline, line_id: int) -> list[LibraryFrame]:
+    """Return the library path that had allocated most of a line's bytes, at its fullest."""
+    events = [event for event in timeline.all(LibraryPath) if event.subject == line_id]
+    return next((event.path for event in reversed(events) if not event.is_of_growth), [])
+
+
+def path_of_growth(timeline: Timeline, line_id: int, first: int, last: int) -> list[LibraryFrame]:
+    """Return the library path under which a line grew for most of these samples."""
+    changes = []
+    for sample, event in timeline.indexed(LibraryPath):
+        if event.subject == line_id and event.is_of_growth and first <= sample <= last:
+            changes.append((sample, event.path))
+    ends = [sample for sample, _ in changes[1:]] + [last + 1]
+    spans = [(end - start, path) for (start, path), end in zip(changes, ends, strict=False)]
+    _, longest = max(spans, key=lambda span: span[0], default=(0, []))
+    return longest
 
 
 def library_lines(call: Call) -> list[LibraryLine]:
@@ -63,16 +84,16 @@ def _by_name(values: Sequence[NamedValue]) -> dict[str, str]:
 def deciding_guard(call: Call) -> tuple[LibraryFrame, Guard] | None:
     """Return the condition that is likeliest to be the setting for a call, with its frame.
 
-    That is one which mentions the call's name, as `if params.cache:` does, or else the nearest in
-    the function that makes the call. Those of its callers decide much else besides.
+    That is one which mentions the call's name, as `if params.cache:` does, or else the nearest.
     """
     path = call.library_path or []
     for record in path:
         for guard in record.guards:
             if call.name and call.name.lower() in guard.condition.lower():
                 return record, guard
-    if path and path[0].guards:
-        return path[0], path[0].guards[0]
+    for record in path[:_DECIDING_FRAMES]:
+        if record.guards:
+            return record, record.guards[0]
     return None
 
 
@@ -87,14 +108,14 @@ def describe_guard(record: LibraryFrame, guard: Guard) -> str:
     return f"{text} ({', '.join(values)})" if values else text
 
 
-def describe_library_line(call: Call) -> list[str]:
-    """Return a sentence on the library's line that made a call, if one was recorded."""
+def describe_library_line(call: Call, role: str) -> list[str]:
+    """Return a sentence on a path's innermost line. `role` says what it does: "that builds it"."""
     if not call.library_path:
         return []
     record = call.library_path[0]
-    text = f"Inside {record.package}, the line is {library_location(record)}"
+    text = f"In {record.package}, the line {role} is {library_location(record)}"
     if re.search(r"\w", record.frame.source):
         text += f", `{record.frame.source}`"
     if deciding := deciding_guard(call):
-        text += f", which runs because {describe_guard(*deciding)}"
+        text += f". It runs because {describe_guard(*deciding)}"
     return [f"{text}."]

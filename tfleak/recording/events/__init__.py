@@ -38,6 +38,7 @@ from tfleak.recording.events.common import (
     Guard,
     LibraryFrame,
     LibraryPath,
+    LibraryStore,
     NamedValue,
     Note,
     Opened,
@@ -110,7 +111,7 @@ Event = Union[
     Setting, Tried, Trial, Thinned, CgroupSample, GpuLost, Frozen, Device, Pool, Shortage, Stalled,
     Reserve, Peak, Loop, Flow, Resized, NativeStacks, Symbol,
     Handler, Handled, Listening, Branch, LayerTraits,
-    LibraryPath, FunctionCreation,
+    LibraryPath, LibraryStore, FunctionCreation,
     # Raw facts, one on each line.
     SourceText,
     raw.LoadedCode,

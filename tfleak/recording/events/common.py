@@ -51,7 +51,7 @@ class Guard:
 
 @dataclass
 class LibraryFrame:
-    """A line of a library, other than TensorFlow or Keras, that ran below the user's line.
+    """A line of a library, other than TensorFlow, Keras or NumPy, below the user's line.
 
     A list of these is a library path, and is innermost first.
     """
@@ -83,6 +83,16 @@ class LibraryPath:
 
     subject: int
     path: List[LibraryFrame]
+    # A Line has one path for most of its bytes, and another for most of its latest growth.
+    is_of_growth: bool = False
+
+
+@dataclass
+class LibraryStore:
+    """The line of a library that adds to a Keeper, when none of the user's does."""
+
+    keeper: int
+    line: LibraryFrame
 
 
 @dataclass

@@ -36,4 +36,8 @@ def prepared():
         task.score()
 
 
+def scheduled():
+    runner.run_schedule({"epochs": 30, "refresh_each_epoch": True})
+
+
 globals()[sys.argv[1]]()

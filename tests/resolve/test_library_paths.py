@@ -8,7 +8,8 @@ import types
 import pytest
 
 from tfleak.agent.python import library_paths
-from tfleak.recording.events import Call, Stage
+from tfleak.recording.events import Call, Opened, Stage
+from tfleak.recording.streams import Stream
 from tfleak.resolve.library_paths import complete_library_paths
 from tfleak.source.index import Sources
 
@@ -29,7 +30,7 @@ def path_in(tmp_path):
             )
 
         runpy.run_path(str(file), {"cache": cache})["build"](*arguments)
-        stream = types.SimpleNamespace(events=[Stage(1, call)])
+        stream = Stream(Opened(2, "agent", 1, 0, 0), [Stage(1, call)])
         complete_library_paths(stream, Sources({str(file): file.read_text()}))
         return call.library_path
 

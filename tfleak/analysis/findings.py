@@ -62,8 +62,8 @@ def _write_finding(candidate: Candidate, run: Run, growth: Growth | None) -> Fin
         growth=growth,
         kept_by=description.kept_by,
         evidence=_evidence(candidate, origin.evidence),
-        fix=describe_fixes(description.fixes),
-        fixes=tuple(description.fixes),
+        fix=describe_fixes(origin.fixes),
+        fixes=tuple(origin.fixes),
         native_stack=_native_stack(candidate),
     )
 

@@ -3,12 +3,16 @@
 from collections.abc import Iterable, Mapping
 
 from tfleak.recording.events import (
+    Activity,
     Call,
+    Frame,
+    FunctionCreation,
     Guard,
     Keeper,
     LibraryFrame,
     LibraryPath,
     LibraryStore,
+    Line,
     NamedValue,
     UserText,
 )
@@ -51,7 +55,7 @@ def _find_store(name: str, path: Iterable[LibraryFrame], sources: Sources) -> Li
 
 
 def complete_library_paths(stream: Stream, sources: Sources) -> None:
-    """Fill in the guards, arguments and parameters of each LibraryFrame."""
+    """Fill in the guards, values and loop of each LibraryFrame."""
     for call in records_in(stream.events, Call):
         if call.library_path and call.library_path[0].frame.file in sources:
             frame = call.library_path[0].frame
@@ -62,6 +66,26 @@ def complete_library_paths(stream: Stream, sources: Sources) -> None:
         values, record.recorded_values = record.recorded_values, None
         if values is not None:
             _complete(record, values, sources)
+    _find_loops(stream, sources)
+
+
+def _find_loops(stream: Stream, sources: Sources) -> None:
+    """Mark the loops on each path that the user's code runs outside any loop of its own."""
+    frames = {activity.id: activity.frames for activity in stream.all(Activity)}
+    frames.update({line.id: line.frames for line in stream.all(Line)})
+    for event in stream.all(LibraryPath):
+        _mark_loops(frames.get(event.subject, []), event.path, sources)
+    for creation in stream.all(FunctionCreation):
+        _mark_loops(creation.call.frames, creation.call.library_path or [], sources)
+
+
+def _mark_loops(users: list[Frame], path: list[LibraryFrame], sources: Sources) -> None:
+    def loop_line(frame: Frame) -> int | None:
+        return guards.read_line(sources.file(frame.file), frame.line).loop_line
+
+    if path and users and not any(map(loop_line, users)):
+        for record in path:
+            record.loop_line = loop_line(record.frame)
 
 
 def _complete(record: LibraryFrame, values: Mapping[str, UserText], sources: Sources) -> None:

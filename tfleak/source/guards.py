@@ -14,6 +14,9 @@ from dataclasses import dataclass
 from tfleak.source.index import SourceFile
 
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_LOOPS = (
+    ast.For, ast.AsyncFor, ast.While, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp,
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class LineReading:
     tests: list[Test]  # the nearest first
     arguments: list[Lookup]  # those of the calls that the line makes
     parameters: list[Lookup]  # those of the function
+    loop_line: int | None  # of the nearest loop around it
 
 
 def line_of_method(file: SourceFile, line: int, name: str) -> int:
@@ -80,7 +84,8 @@ def read_line(file: SourceFile, line: int) -> LineReading:
         if isinstance(node, ast.Call):
             for argument in (*node.args, *node.keywords):
                 arguments += _lookups(file, argument)
-    return LineReading(function, tests, arguments, parameters)
+    loop_lines = (node.lineno for node in reversed(nodes) if isinstance(node, _LOOPS))
+    return LineReading(function, tests, arguments, parameters, next(loop_lines, None))
 
 
 @functools.lru_cache(maxsize=32)

@@ -61,7 +61,9 @@ class LibraryFrame:
     guards: List[Guard] = field(default_factory=list)  # within its function, the nearest first
     arguments: List[NamedValue] = field(default_factory=list)  # of the calls on the line
     parameters: List[NamedValue] = field(default_factory=list)  # of its function
-    # The raw facts from which `resolve` fills in those three, by keys such as "params.cache".
+    # The line of a loop around it in its function, unless one of the user's loops leads here too.
+    loop_line: Optional[int] = None
+    # The raw facts from which `resolve` fills in the guards and values, keyed as "params.cache".
     recorded_values: Optional[Dict[str, UserText]] = None
 
 

@@ -44,8 +44,8 @@ def few_shapes():
 def function_in_loop():
     functions = []
     for _ in range(20):
-        functions.append(tf.function(lambda x: x + TABLE))
-        functions[-1](tf.ones([1024]))  # function
+        functions.append(tf.function(lambda x: x + TABLE))  # function
+        functions[-1](tf.ones([1024]))
 
 
 def map_in_loop():

@@ -7,6 +7,7 @@ the user's code.
     loops.py         how far each loop has come, which iterations.py works out
     pending_work.py  what the loops have yet to do
     keepers.py       which lines add to a keeper, and what limits it
+    library_paths.py the conditions and values of the libraries' lines below the user's
     peaks/           the role, layer and line of each tensor at a peak
 
 Only local_files.py and its two helpers use the disk: data_files.py for the sizes of a pipeline's

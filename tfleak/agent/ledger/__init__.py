@@ -2,6 +2,7 @@
 
     library.py   `Ledger` loads it, and reads each holder's account
     blocks.py    single allocations, the search of the heap, and native stacks
+    library_samples.py  the libraries' lines under which blocks were allocated
     peaks.py     each device's peak, and TensorFlow's pools
     handlers.py  the calls of a server's handlers
     layouts.py   where each version of CPython keeps the fields that the ledger reads

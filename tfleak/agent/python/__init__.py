@@ -7,6 +7,7 @@ The stack and its code:
     variables.py    a frame's variables, read without `f_locals`
     value_table.py  a bounded snapshot of what those variables lead to, called a table
     calls.py        the user's call that led into TensorFlow
+    library_paths.py  the frames of libraries below the user's line, and their values
     bytecode.py     finds instructions and their lines
     cleanups.py     each `del` that has run
     edits.py        source files that have changed under the job

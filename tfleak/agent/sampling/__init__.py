@@ -4,6 +4,7 @@
     probes.py          `Probes` owns the readers below, and calls them for each sample
     process_memory.py  the process's size, and malloc's own figures
     accounts.py        each holder's bytes, from the ledger
+    allocation_paths.py  the libraries' lines under which a line's memory was allocated
     activities.py      counts of the calls and objects that leak if a loop repeats them
     handlers.py        counts of a server's requests
     searches.py        counts of the trials of Optuna and KerasTuner

@@ -15,6 +15,7 @@ RAM, or its pool on one GPU.
     dataset_sizes         the sizes of datasets, from their shapes and arguments
     keepers               the Python objects that the surveys found keeping memory alive
     activities            calls that leak if a loop repeats them (`RepeatedCall`)
+    libraries             the path that a call takes through libraries, below the user's line
     devices               TensorFlow's GPU pools, and which physical GPU each is on
     api, remedies         the job's API names, and the remedies that it already applies
     long_calls            tells a job that is computing from one that is stuck

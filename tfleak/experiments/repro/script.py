@@ -133,7 +133,10 @@ class RecordedFinding:
         of_kind = (
             repeated for repeated in self.process.repeated_calls if repeated.activity.kind in kinds
         )
-        found = [repeated for repeated in of_kind if repeated.frame.line == self.finding.line]
+        found = []
+        for repeated in of_kind:
+            if self.finding.line in (repeated.frame.line, repeated.creating_call.frames[0].line):
+                found.append(repeated)
         if not found:
             raise CannotRebuild("the recording does not say what its line did")
         return found

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tfleak.analysis.model.activities import RepeatedCall
+from tfleak.analysis.model.call_names import name_in_source
 from tfleak.analysis.model.libraries import innermost_location
 from tfleak.analysis.model.lines import Place, place_of
 from tfleak.analysis.model.process import Process
@@ -94,8 +95,11 @@ def describe_creation(process: Process, repeated: RepeatedCall) -> list[str]:
 
 def hoist_function(process: Process, repeated: RepeatedCall) -> Hoist:
     """Return the fix that creates the traced function once, outside the loop."""
-    call = repeated.creating_call
-    site = line_site(process, call.frames[0], call.library_call or repeated.activity.name)
+    site = repeated_call_site(process, repeated)
+    if creation := repeated.creation:
+        frame = creation.frames[0]
+        name = name_in_source(frame, creation.library_call or "tf.function")
+        site = line_site(process, frame, name)
     if repeated.traces and repeated.traces.defined:
         return Hoist(site=site, what=Hoisted.TF_FUNCTION, function=repeated.traces.function)
     return Hoist(site=site, what=Hoisted.LIBRARY_FUNCTION)

@@ -58,6 +58,8 @@ def _fixes_for_library_loop(call: Call, looping: LibraryFrame) -> list[Fix]:
         " be moved out of it there. Until it is, run the work in shorter parts, each in a process"
         " of its own."
     )
+    if looping.guards:  # a condition inside the loop decides whether the call is repeated
+        call = replace(call, library_path=[looping])
     return [*_change_setting(call), report_it]
 
 

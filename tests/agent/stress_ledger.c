@@ -11,6 +11,7 @@
 #include "mappings.h"
 #include "tf_allocators.h"
 #include "thread_context.h"
+#include "views.h"
 
 enum { THREADS = 4, ROUNDS = 40, DEPTH = 300, SIZE = 8192 };
 
@@ -116,6 +117,81 @@ static void *run_pipelines(void *unused) {
         check_stage_tasks(shuffle_holder);
     }
     return unused;
+}
+
+/* This is SubBuffer, a view of part of another buffer. */
+struct view {
+    struct tensor_buffer buffer, *root;
+};
+
+enum { VIEWS = 8 };
+static int outer_stage, source_stage, keeper_stage, next_stage;
+
+static size_t size_of_view(const struct tensor_buffer *view) { return view ? SIZE / VIEWS : 0; }
+static struct tensor_buffer *root_of_view(struct tensor_buffer *view) {
+    return ((struct view *)view)->root;
+}
+static void *const view_vtable[] = {size_of_view, root_of_view};
+
+static struct tensor slice(struct tensor_buffer *root) {
+    struct view *view = malloc(sizeof *view);
+    *view = (struct view){{view_vtable, 1, root->data}, root};
+    root->references++;
+    return (struct tensor){.dtype = DT_FLOAT, .buffer = &view->buffer};
+}
+
+static void release_view(struct tensor view) {
+    struct tensor_buffer *root = root_of_view(view.buffer);
+    if (!--root->references) {
+        hook_free(root->data);
+        hook_free(root);
+    }
+    hook_free(view.buffer);
+}
+
+/* Cuts parents into views for a shuffle, which is charged for each until its last view leaves. */
+static void *shuffle_views(void *unused) {
+    context_enter(outer_stage);
+    for (int round = 0; round < ROUNDS * VIEWS; round++) {
+        struct tensor_buffer *root = malloc(sizeof *root);
+        *root = (struct tensor_buffer){vtable, 1, hook_aligned_malloc(SIZE, 64)};
+        struct tensor whole = {.dtype = DT_FLOAT, .buffer = root}, views[VIEWS];
+        for (int i = 0; i < VIEWS; i++) {
+            views[i] = slice(root);
+            struct tensor_vector element = {&views[i], &views[i] + 1, &views[i] + 1};
+            if (!i) views_open_input(&whole, &whole + 1, &element, source_stage, outer_stage);
+            element_deliver(&element, outer_stage, keeper_stage, false, false);
+        }
+        assert(block_holder(tfleak_block_at(root->data)) == outer_stage);
+        views_close_input(&whole, &whole + 1);
+        root->references--;
+        for (int i = 0; i < VIEWS; i++) {
+            struct tensor_vector element = {&views[i], &views[i] + 1, &views[i] + 1};
+            element_deliver(&element, keeper_stage, next_stage, false, false);
+            int expected = i < VIEWS - 1 ? keeper_stage : next_stage;
+            assert(block_holder(tfleak_block_at(root->data)) == expected);
+            release_view(views[i]);
+        }
+    }
+    return unused;
+}
+
+static void check_views(void) {
+    tensorflow.follows_views = true;
+    outer_stage = tfleak_open_holder("flat_map", NO_HOLDER);
+    source_stage = tfleak_open_holder("slices", NO_HOLDER);
+    keeper_stage = tfleak_open_holder("keeper", NO_HOLDER);
+    next_stage = tfleak_open_holder("next", NO_HOLDER);
+    struct holder *keeper = &holders[keeper_stage];
+    keeper->storage = STORES_AT_RANDOM;
+    pthread_t threads[THREADS];
+    for (int i = 0; i < THREADS; i++) pthread_create(&threads[i], NULL, shuffle_views, NULL);
+    for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
+    struct view_counts *counts = &keeper->views;
+    assert(!keeper->bytes.now && !counts->pinned && !counts->pinned_bytes && !counts->used_bytes);
+    assert(counts->parents == THREADS * ROUNDS * VIEWS && counts->maker == source_stage);
+    assert(counts->view_bytes == counts->parent_bytes);
+    assert(counts->parent_bytes_by_view == VIEWS * counts->parent_bytes);
 }
 
 static void check_table_against_an_array(void) {
@@ -237,6 +313,7 @@ int main(void) {
     assert(holder->iterators_made == THREADS * ROUNDS &&
            holder->received == THREADS * ROUNDS * DEPTH);
     assert(tfleak_elements_drawn() == THREADS * ROUNDS);
+    check_views();
     check_mappings();
     check_a_reservation();
     check_table_against_an_array();

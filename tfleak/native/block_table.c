@@ -11,6 +11,7 @@
 #include "source_lines.h"
 #include "status_file.h"
 #include "thread_context.h"
+#include "views.h"
 
 /* Coarse sampling begins after a window in which at most 1% of the sampled bytes survived. */
 enum {
@@ -46,7 +47,8 @@ void sampling_reset(void) {
 
 /* This is what the table records of one block. */
 struct block {
-    uint64_t bytes : 41, holder : 13;
+    uint64_t bytes : 40, holder : 13;
+    uint64_t for_views : 1;             /* a TensorBuffer that views.c follows */
     uint64_t coarse : 1;                /* it stands for COARSE_BYTES */
     uint64_t device : 5;                /* counted from 1; 0 is the host */
     uint64_t tensor : 1, framework : 1; /* a tensor's data; anything else of TensorFlow's */
@@ -203,7 +205,18 @@ size_t block_remove(const void *address) {
     if (stacks_in_use) stack_remove(address);
     struct block block = unpack(table_take(&live_blocks, (uintptr_t)address));
     discharge(address, block);
+    if (block.for_views) views_forget(address);
     return block.bytes;
+}
+
+bool block_mark_for_views(const void *buffer) {
+    uint64_t *entry = lock_or_create(buffer);
+    if (!entry) return false;
+    struct block block = unpack(*entry);
+    block.for_views = true;
+    memcpy(entry, &block, sizeof block);
+    table_unlock(&live_blocks, (uintptr_t)buffer);
+    return true;
 }
 
 /* A shared block stays with whoever keeps it longest: the cache, the array behind a slice, or
@@ -212,6 +225,7 @@ size_t block_remove(const void *address) {
  * function that has made the block does the same. */
 static bool should_move(struct block block, struct transfer transfer) {
     if (transfer.claiming) return !is_stage(block.holder);
+    if (transfer.spared && block.holder == transfer.spared) return false;
     if (!transfer.shared) return true;
     bool passing_on = block.received || tensorflow.legacy;
     return passing_on && block.holder == transfer.from && !transfer.from_cache && !transfer.view;
@@ -220,7 +234,9 @@ static bool should_move(struct block block, struct transfer transfer) {
 static void move_and_unlock(const void *address, uint64_t *entry, struct transfer transfer,
                             bool overhead) {
     struct block block = unpack(*entry);
-    if (should_move(block, transfer)) {
+    if (transfer.refused) {
+        *transfer.refused |= !overhead && !should_move(block, transfer);
+    } else if (should_move(block, transfer)) {
         block.holder = (unsigned)transfer.to;
         block.received = !transfer.claiming;
         block.overhead = overhead;

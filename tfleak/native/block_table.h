@@ -26,6 +26,8 @@ struct transfer {
     bool shared;     /* something else refers to the block too */
     bool view;       /* the element is only a part of the block */
     bool claiming;   /* `to` is a source, which takes its data only from a line */
+    int spared;      /* a stage from which nothing is taken, or NO_HOLDER */
+    bool *refused;   /* if this is given nothing moves, and it is set if something would not */
     const struct tensor *tensor;
 };
 
@@ -66,6 +68,9 @@ bool block_transfer(const void *address, size_t size, struct transfer transfer);
 void block_transfer_string(const void *address, size_t size, struct transfer transfer);
 /* Moves an object that only describes the data, and counts it as overhead. */
 void block_transfer_overhead(const void *address, size_t at_most, struct transfer transfer);
+
+/* Has views_forget called when this TensorBuffer is freed. Returns false if it cannot. */
+bool block_mark_for_views(const void *buffer);
 
 /* Charges a live block to a stage, unless another stage has it. */
 EXPORT void tfleak_claim(const void *address, int holder);

@@ -2,6 +2,7 @@
 
 #include "malloc_hooks.h"
 #include "thread_context.h"
+#include "views.h"
 
 enum { STRING_FORM_BITS = 2, STRING_LARGE = 1, STRING_VIEW = 3, MAX_DEPTH = 3, MAX_SIBLINGS = 64 };
 
@@ -104,44 +105,66 @@ static bool is_shared_outside_element(const struct tensor *begin, const struct t
     return others > 0;
 }
 
+static void walk_data(const struct tensor *tensor, struct transfer transfer, int depth,
+                      struct walk *walk) {
+    struct tensor_buffer *buffer = tensor->buffer;
+    struct tensor_buffer *root = buffer_methods(buffer)->root_buffer(buffer);
+    size_t size = buffer_methods(buffer)->size(buffer);
+    transfer.view = root != buffer;
+    transfer.shared |= transfer.view && root->references > 1;
+    if (tensor->dtype == DT_VARIANT) {
+        block_transfer_overhead(root->data, SAMPLE_BYTES, transfer);
+    } else {
+        walk->bytes += (int64_t)size;
+        if (!block_transfer(root->data, size, transfer)) walk->foreign_bytes += (int64_t)size;
+    }
+
+    bool strings = tensor->dtype == DT_STRING;
+    if (tensorflow.legacy) {
+        for (size_t i = 0; strings && i < size / sizeof(char *); i++)
+            walk_legacy_string(((const char **)buffer->data)[i], transfer, walk);
+    } else if (strings && size == (size_t)tensor->count * sizeof(struct tstring)) {
+        for (int64_t i = 0; i < tensor->count; i++)
+            walk_string((const struct tstring *)buffer->data + i, transfer, walk);
+    } else if (tensor->dtype == DT_VARIANT && depth < MAX_DEPTH &&
+               size == (size_t)tensor->count * sizeof(struct variant)) {
+        for (int64_t i = 0; i < tensor->count; i++)
+            walk_variant((const struct variant *)buffer->data + i, transfer.shared, depth + 1,
+                         walk);
+    }
+}
+
 static void walk_tensors(const struct tensor *begin, const struct tensor *end, bool shared,
                          int depth, struct walk *walk) {
     for (const struct tensor *tensor = begin; tensor < end; tensor++) {
         struct tensor_buffer *buffer = tensor->buffer;
         if (!buffer || !buffer->data) continue;
-        struct tensor_buffer *root = buffer_methods(buffer)->root_buffer(buffer);
-        size_t size = buffer_methods(buffer)->size(buffer);
         struct transfer transfer = walk->transfer;
         transfer.shared = shared || is_shared_outside_element(begin, end, buffer);
         block_transfer_overhead(buffer, LARGEST_BUFFER_OBJECT, transfer);
         transfer.tensor = tensor;
-        transfer.view = root != buffer;
-        transfer.shared |= transfer.view && root->references > 1;
-        if (tensor->dtype == DT_VARIANT) {
-            block_transfer_overhead(root->data, SAMPLE_BYTES, transfer);
-        } else {
-            walk->bytes += (int64_t)size;
-            if (!block_transfer(root->data, size, transfer)) walk->foreign_bytes += (int64_t)size;
-        }
-
-        bool strings = tensor->dtype == DT_STRING;
-        if (tensorflow.legacy) {
-            for (size_t i = 0; strings && i < size / sizeof(char *); i++)
-                walk_legacy_string(((const char **)buffer->data)[i], transfer, walk);
-        } else if (strings && size == (size_t)tensor->count * sizeof(struct tstring)) {
-            for (int64_t i = 0; i < tensor->count; i++)
-                walk_string((const struct tstring *)buffer->data + i, transfer, walk);
-        } else if (tensor->dtype == DT_VARIANT && depth < MAX_DEPTH &&
-                   size == (size_t)tensor->count * sizeof(struct variant)) {
-            for (int64_t i = 0; i < tensor->count; i++)
-                walk_variant((const struct variant *)buffer->data + i, transfer.shared, depth + 1,
-                             walk);
-        }
+        walk_data(tensor, transfer, depth, walk);
     }
 }
 
-void element_deliver(const struct tensor_vector *element, int from, int to, bool from_cache) {
+int64_t element_transfer(const struct tensor *tensor, struct transfer transfer) {
+    struct walk walk = {.transfer = transfer};
+    walk_data(tensor, transfer, 0, &walk);
+    if (transfer.refused && walk.foreign_bytes) *transfer.refused = true;
+    return walk.bytes;
+}
+
+int64_t element_bytes(const struct tensor *tensor) {
+    bool refused = false;
+    if (tensor->dtype == DT_STRING)
+        return element_transfer(tensor, (struct transfer){.refused = &refused});
+    return (int64_t)buffer_methods(tensor->buffer)->size(tensor->buffer);
+}
+
+void element_deliver(const struct tensor_vector *element, int from, int to, bool from_cache,
+                     bool from_map) {
     struct walk walk = {.transfer = {from, to ? to : context_line(), .from_cache = from_cache}};
+    views_deliver(element, walk.transfer, from_map);
     walk_tensors(element->begin, element->end, false, 0, &walk);
     block_transfer_overhead(element->begin, capacity_bytes(element), walk.transfer);
     if (to == NO_HOLDER) {

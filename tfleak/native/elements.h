@@ -7,7 +7,13 @@
 
 /* Moves an element's blocks to the stage that asked for it. `to` is NO_HOLDER when the element
  * leaves the pipeline. */
-void element_deliver(const struct tensor_vector *element, int from, int to, bool from_cache);
+void element_deliver(const struct tensor_vector *element, int from, int to, bool from_cache,
+                     bool from_map);
+/* Applies a transfer to the blocks of one tensor, however many references it has. Returns the
+ * tensor's bytes. */
+int64_t element_transfer(const struct tensor *tensor, struct transfer transfer);
+/* Returns the bytes of a tensor, with the text of its strings. */
+int64_t element_bytes(const struct tensor *tensor);
 /* Charges a source stage for the tensor that it slices. */
 void element_claim(const struct tensor *tensor, int holder);
 

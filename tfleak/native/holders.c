@@ -146,6 +146,14 @@ static void read_holder(int index, struct reading *reading) {
     reading->received = holder->received;
     reading->received_bytes = holder->received_bytes;
     reading->received_foreign_bytes = holder->received_foreign_bytes;
+    reading->pinned = holder->views.pinned;
+    reading->pinned_bytes = holder->views.pinned_bytes;
+    reading->used_bytes = holder->views.used_bytes;
+    reading->parents = holder->views.parents;
+    reading->parent_bytes = holder->views.parent_bytes;
+    reading->view_bytes = holder->views.view_bytes;
+    reading->parent_bytes_by_view = holder->views.parent_bytes_by_view;
+    reading->view_maker = holder->views.maker;
     reading->iterators_made = holder->iterators_made;
     reading->tensor_bytes = holder->tensor_bytes;
     reading->framework_bytes = holder->framework_bytes;

@@ -27,6 +27,18 @@ struct place {
     int32_t file, line;
 };
 
+/* These are the ways in which a stage keeps the elements that it takes in. */
+enum storage { STORES_NOTHING, STORES_IN_ORDER, STORES_GROUPS, STORES_AT_RANDOM, STORES_FOR_GOOD };
+
+/* This counts the views that a stage has kept, and their parents. See views.h. */
+struct view_counts {
+    _Atomic int64_t pinned, pinned_bytes; /* the parents that it is charged for now */
+    _Atomic int64_t used_bytes;           /* of the views that it keeps now */
+    /* These are totals since the start. The last counts a parent once for each element. */
+    _Atomic int64_t parents, parent_bytes, view_bytes, parent_bytes_by_view;
+    _Atomic int maker; /* the stage that sliced the latest parent of at least the mean size */
+};
+
 struct holder {
     _Alignas(64) struct gauge bytes;
     _Atomic int64_t overhead; /* a stage's bookkeeping, beside the data of its elements */
@@ -38,6 +50,8 @@ struct holder {
     _Atomic bool only_stores; /* what it allocates for itself is all bookkeeping */
     struct gauge queued;      /* elements taken in and not yet handed on */
     _Atomic int64_t received, received_bytes, received_foreign_bytes;
+    _Atomic enum storage storage;
+    struct view_counts views;
     struct gauge iterators;
     _Atomic int64_t iterators_made;
     /* These two identify a stage that the agent did not name. `kind` is its type. `neighbour` is
@@ -61,6 +75,8 @@ struct reading {
     int64_t holder, neighbour;
     int64_t bytes, peak_bytes, peak_together, overhead, queued, peak_queued;
     int64_t received, received_bytes, received_foreign_bytes;
+    int64_t pinned, pinned_bytes, parents, parent_bytes, view_bytes, parent_bytes_by_view;
+    int64_t used_bytes, view_maker;
     int64_t iterators, peak_iterators, iterators_made;
     int64_t tensor_bytes, framework_bytes, kernels, room, detached, reserver;
     int64_t on_devices, device_bytes[MAX_DEVICES];

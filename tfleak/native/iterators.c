@@ -5,8 +5,14 @@
 #include "elements.h"
 #include "libc_compat.h"
 #include "thread_context.h"
+#include "views.h"
 
 enum { UNRESOLVED = -1, MAX_ITERATORS = 1 << 20, MAX_UNNAMED_RUN = 16, RECENT_BITS = 10 };
+enum { MAX_INNER_STAGES = 32 }; /* between a source and the flat_map that it is an input of */
+
+struct tensor_range {
+    const struct tensor *begin, *end;
+};
 
 struct iterator {
     _Atomic(const void *) self;
@@ -18,7 +24,8 @@ struct iterator {
     _Atomic bool started;
     _Atomic bool counted; /* in its holder's `iterators` */
     _Atomic int64_t queued;
-    bool queues, is_cache;
+    struct tensor_range sliced; /* a source's tensors, if it is an input of a flat_map */
+    bool queues, is_cache, is_map;
     char kind[KIND_SIZE];
 };
 
@@ -29,6 +36,9 @@ static pthread_mutex_t records_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct table by_address;
 static _Atomic(struct iterator *)
     recent[1 << RECENT_BITS]; /* a cache that spares most elements a lock */
+
+/* These are the tensors that this thread has seen a source slice for its first element. */
+static THREAD_LOCAL struct tensor_range first_sliced;
 
 static struct iterator *take_record(void) {
     pthread_mutex_lock(&records_lock);
@@ -67,6 +77,7 @@ static void parse_trace_name(struct iterator *iterator, const char *trace_name) 
     memcpy(iterator->kind, kind, length);
     iterator->kind[length] = '\0';
     iterator->is_cache = starts_with(kind, "MemoryCache");
+    iterator->is_map = !strcmp(iterator->kind, "Map") || starts_with(kind, "ParallelMap");
     iterator->queues = starts_with(kind, "Shuffle") || starts_with(kind, "Prefetch") ||
                        starts_with(kind, "ParallelMap");
 
@@ -96,6 +107,7 @@ static struct iterator *track(const void *self, const char *trace_name) {
     iterator->input = NO_HOLDER;
     iterator->counted = iterator->started = false;
     iterator->queued = 0;
+    iterator->sliced = (struct tensor_range){0};
     parse_trace_name(iterator, trace_name);
     if (!insert_if_absent((uintptr_t)self, iterator)) {
         return_record(iterator);
@@ -116,6 +128,14 @@ void hook_iterator_construct(void *self, const void *params) {
     cxx_string_destroy(&trace_name);
 }
 
+static enum storage storage_of(const struct iterator *iterator) {
+    if (iterator->is_cache) return STORES_FOR_GOOD;
+    if (starts_with(iterator->kind, "Shuffle")) return STORES_AT_RANDOM;
+    if (iterator->queues) return STORES_IN_ORDER;
+    if (strstr(iterator->kind, "Window") || strstr(iterator->kind, "Batch")) return STORES_GROUPS;
+    return STORES_NOTHING;
+}
+
 /* Counts an iterator for its holder. A stage may be several nested iterators, as a cache is, and
  * then only the outermost counts. */
 static void count_iterator(struct iterator *iterator, int holder) {
@@ -123,6 +143,7 @@ static void count_iterator(struct iterator *iterator, int holder) {
     if (holder == NO_HOLDER || (parent && parent->holder == holder)) return;
     iterator->counted = true;
     holders[holder].only_stores = stage_only_stores(iterator->kind);
+    holders[holder].storage = storage_of(iterator);
     holders[holder].iterators_made++;
     holder_add(holder, &holders[holder].iterators, +1);
 }
@@ -208,13 +229,42 @@ static void deliver(struct iterator *iterator, const struct tensor_vector *eleme
     if (from == to) return;
     count_queued(iterator, from, -1);
     count_queued(parent, to, +1);
-    element_deliver(element, from, to, iterator->is_cache);
+    element_deliver(element, from, to, iterator->is_cache, iterator->is_map);
 }
 
-/* This is the only moment at which a source shows its data, wherever that came from. */
+/* Returns the flat_map or interleave of which this iterator is an input, or NO_HOLDER. */
+static int outer_stage(struct iterator *iterator) {
+    struct iterator *outer = iterator->parent;
+    for (int i = 0; outer && i < MAX_INNER_STAGES; i++, outer = outer->parent) {
+        bool interleaves = strstr(outer->kind, "Interleave") && !strstr(outer->kind, "Directed");
+        if (interleaves || starts_with(outer->kind, "FlatMap")) return resolve_holder(outer);
+    }
+    return NO_HOLDER;
+}
+
+/* This is the only moment at which a source shows its data, wherever that came from. It slices
+ * each tensor of a vector in turn, which its dataset keeps until the iterator has been destroyed.
+ * https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/core/kernels/data/tensor_slice_dataset_op.cc */
 void *hook_copy_slice(struct result slice, const struct tensor *whole, int64_t index) {
-    if (context.starts_source && context.stage) element_claim(whole, context.stage);
+    if (context.starts_source && context.stage) {
+        if (whole != first_sliced.end) first_sliced.begin = whole;
+        first_sliced.end = whole + 1;
+    }
     return CALL_RETURNING(tensorflow.copy_slice, result_address(slice), whole, index);
+}
+
+/* Accounts for a source's data, once it has made its first element. */
+static void start_source(struct iterator *iterator, int holder,
+                         const struct tensor_vector *element) {
+    struct tensor_range sliced = first_sliced;
+    first_sliced = (struct tensor_range){0};
+    int outer = outer_stage(iterator);
+    if (outer != NO_HOLDER) {
+        iterator->sliced = sliced;
+        views_open_input(sliced.begin, sliced.end, element, holder, outer);
+    }
+    for (const struct tensor *whole = sliced.begin; whole < sliced.end; whole++)
+        element_claim(whole, holder);
 }
 
 /* If the status were ever returned in a register, the call would still pass through. On x86-64
@@ -234,6 +284,7 @@ void *hook_iterator_get_next(struct result status, void *self, void *iterator_co
         context.starts_source = starts_with(iterator->kind, "TensorSlice");
     }
     void *result = real_get_next(status, self, iterator_context, element, end);
+    if (context.starts_source) start_source(iterator, holder, element);
     before = context_after(before, resolve_holder(iterator->parent));
     context = before;
     /* GetNext leaves the element empty at the end of the data and after most errors. */
@@ -247,6 +298,7 @@ void hook_iterator_destruct(void *self) {
     if (iterator) {
         iterator->self = NULL;
         table_take(&by_address, iterator->id);
+        views_close_input(iterator->sliced.begin, iterator->sliced.end);
         int holder = iterator->holder;
         if (holder > NO_HOLDER) {
             holder_add(holder, &holders[holder].queued, -iterator->queued);
@@ -341,6 +393,6 @@ void *hook_legacy_get_next(struct result status, void *self, void *iterator_cont
     before = context_after(before, to);
     context = before;
     if (from && !is_inner && element->begin != element->end && !*end)
-        element_deliver(element, from, to, starts_with(holders[from].kind, "MemoryCache"));
+        element_deliver(element, from, to, starts_with(holders[from].kind, "MemoryCache"), false);
     return result;
 }

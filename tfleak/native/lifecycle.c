@@ -13,6 +13,7 @@
 #include "status_file.h"
 #include "tf_allocators.h"
 #include "thread_context.h"
+#include "views.h"
 #include "xla_plans.h"
 
 /* Forgets all that the ledger has recorded, and leaves it idle or active. It forgets on waking
@@ -21,6 +22,7 @@ EXPORT void tfleak_reset(bool idle) {
     ledger_idle = true;
     heap_stop_watching();
     iterators_reset();
+    table_clear(&view_records, NULL, NULL);
     blocks_reset();
     peaks_reset();
     mappings_reset();
@@ -36,6 +38,7 @@ static void before_fork(void) {
     mappings_lock_for_fork();
     iterators_lock_for_fork();
     table_lock_all(&holder_keys);
+    table_lock_all(&view_records);
     table_lock_all(&live_blocks);
     peaks_lock_for_fork();
     thread_is_forking = true;
@@ -45,6 +48,7 @@ static void unlock_after_fork(bool in_child) {
     thread_is_forking = false;
     peaks_unlock_after_fork();
     table_unlock_all(&live_blocks);
+    table_unlock_all(&view_records);
     table_unlock_all(&holder_keys);
     iterators_unlock_after_fork();
     mappings_unlock_after_fork(in_child);

@@ -140,6 +140,7 @@ struct tensorflow {
     bool legacy;            /* up to 2.1: no iterator's constructor is exported, and no tstring */
     bool old_strings;       /* up to 2.8: the old std::string */
     bool has_no_retry_flag; /* up to 2.3: a request's first attribute has the opposite sense */
+    bool follows_views;     /* the layout check has found `root_buffer` */
     bool shares_strings;    /* without this, a view's `link` is not set */
 };
 

@@ -305,6 +305,7 @@ EXPORT const char *tfleak_hook_tensorflow(int version) {
     tensorflow.shares_strings = dlsym(framework, STRING_OWNER_VTABLE) != NULL;
     if (version > LAST_UNCHECKED && !layouts_match(framework))
         return "its tensors are not laid out as tfleak expects";
+    tensorflow.follows_views = version > LAST_UNCHECKED;
     find_optional_functions(framework, version);
     enum rebinding result = INTERRUPTED;
     while (result == INTERRUPTED) result = rebind(bindings, binding_count, IN_TENSORFLOW);

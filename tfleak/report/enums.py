@@ -57,6 +57,7 @@ class Kind(_StrEnum):
     DATASETS_SAVED = auto()
     ENDLESS_CACHE = auto()
     GROWING_STAGE = auto()
+    PIPELINE_VIEWS = auto()
     SHUFFLE_BUFFER = auto()
     PREFETCH_BUFFER = auto()
     CACHE = auto()

@@ -14,6 +14,7 @@ from tfleak.report.fixes import (
     BoundCache,
     BuildOnCpu,
     CacheFlaw,
+    CopyViews,
     DeleteReferrers,
     Effect,
     FeedPlaceholder,
@@ -29,6 +30,7 @@ from tfleak.report.fixes import (
     SetArgument,
     SetVariable,
     Site,
+    Slicer,
     StreamData,
     WrapExpression,
     Wrapper,
@@ -96,6 +98,8 @@ def _phrase(fix: Fix) -> str:
                 f"end the pipeline with `.prefetch({fix.buffer_size})`{_cost(fix)}. TensorFlow then"
                 " adds none of its own."
             )
+        case CopyViews():
+            return _copy_views(fix)
         case SetArgument():
             return _set_argument(fix)
         case LowerArgument():
@@ -217,6 +221,37 @@ def _effect_of_rerunning(fix: MoveStage | RemoveCache) -> str:
     if fix.effect is Effect.POSSIBLE:
         return f", which changes results if {stage} is random"
     return f", which changes results: {stage} then varies in each epoch"
+
+
+def _copy_views(fix: CopyViews) -> str:
+    """Word a way to copy views. For a library's stage, it is one that leaves the library as is."""
+    assert fix.site
+    place, library = fix.site.location, fix.site.library
+    if fix.slicer is Slicer.FROM_TENSOR_SLICES and library:
+        text = (
+            f"make {library} copy the slices, by running this before you build the pipeline:"
+            " `tf.data.Dataset.from_tensor_slices = staticmethod(lambda x, name=None:"
+            " tf.data.Dataset.from_tensors(x).unbatch())`."
+        )
+    elif fix.slicer is Slicer.FROM_TENSOR_SLICES:
+        text = (
+            f"slice with `tf.data.Dataset.from_tensors(x).unbatch()` at {place}, in place of"
+            " `from_tensor_slices(x)`. It copies each slice."
+        )
+    elif fix.slicer is Slicer.FUNCTION and not library:
+        text = (
+            f"copy each slice that the function of {mention(fix.site)} returns, with"
+            " `tf.raw_ops.DeepCopy(x=part)`. `tf.identity` does not copy."
+        )
+    else:
+        text = (
+            "copy the views before they are buffered, with a `map` that applies"
+            " `tf.raw_ops.DeepCopy(x=part)` to each tensor of an element."
+        )
+    text += " The elements stay the same"
+    if fix.bytes_after is not None:
+        text += f", and the buffer takes {size(fix.bytes_after)}"
+    return f"{text}."
 
 
 def _stream_data(fix: StreamData) -> str:

@@ -102,6 +102,21 @@ class AppendPrefetch(Fix):
     buffer_size: int
 
 
+class Slicer(Enum):
+    """What made the views in a pipeline."""
+
+    FROM_TENSOR_SLICES = auto()  # inside a `flat_map` or an `interleave`
+    FUNCTION = auto()  # that of a `map`
+    UNKNOWN = auto()  # The fix's site is then the stage that keeps the views.
+
+
+@dataclass(frozen=True, kw_only=True)
+class CopyViews(Fix):
+    """Make the tf.data stage at `site` give copies of its slices, in place of views."""
+
+    slicer: Slicer
+
+
 @dataclass(frozen=True, kw_only=True)
 class SetArgument(Fix):
     """Pass a given value for an argument of the call at `site`."""

@@ -44,6 +44,8 @@ class Reading(ctypes.Structure):
         *int64_fields("holder neighbour"),
         *int64_fields("bytes peak_bytes peak_together overhead queued peak_queued"),
         *int64_fields("received received_bytes received_foreign_bytes"),
+        *int64_fields("pinned pinned_bytes parents parent_bytes view_bytes parent_bytes_by_view"),
+        *int64_fields("used_bytes view_maker"),
         *int64_fields("iterators peak_iterators iterators_made"),
         *int64_fields("tensor_bytes framework_bytes kernels room detached reserver on_devices"),
         ("device_bytes", ctypes.c_int64 * MAX_DEVICES),

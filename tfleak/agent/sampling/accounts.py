@@ -31,6 +31,7 @@ from tfleak.recording.events import (
     Stage,
     UserText,
 )
+from tfleak.recording.events.holders import Views
 
 _MIN_LINE_CHANGE = 256 << 10  # a smaller change of a line's bytes is not written
 _MAX_HOLDERS_SHOWN = 5
@@ -258,6 +259,7 @@ class Accounts:
         written = self._written.get(self._holder_of_account.get(account_id, 0))
         if is_stage:
             holding = _stage_holding(self._define_stage(reading), reading, ledger.sees_lines)
+            holding.views = self._views(reading)
             self.element_counts.count(holding.holder, reading.received)
             return None if holding == written else holding
         written_level = written.bytes if written else 0
@@ -287,6 +289,22 @@ class Accounts:
         Its neighbour can therefore refer to it before it has been read itself.
         """
         return self._holder_of_account.get(account_id, -account_id)
+
+    def _views(self, reading: Reading) -> Views | None:
+        """Return a stage's counts of views, if it has kept any."""
+        if not reading.parents:
+            return None
+        return Views(
+            maker=self._stage_holder(reading.view_maker),
+            pinned=max(reading.pinned, 0),
+            pinned_bytes=max(reading.pinned_bytes, 0),
+            used_bytes=max(reading.used_bytes, 0),
+            elements=reading.received,
+            view_bytes=reading.view_bytes,
+            parents=reading.parents,
+            parent_bytes=reading.parent_bytes,
+            parent_bytes_by_view=reading.parent_bytes_by_view,
+        )
 
     def _define_stage(self, reading: Reading) -> int:
         """Return a stage's id, and write a RuntimeNode if only the ledger knows of it."""

@@ -205,6 +205,19 @@ class CacheFills:
 
 
 @dataclass(frozen=True)
+class ViewsPinMore:
+    """A shuffle of views keeps ever more of their parents, until it levels off."""
+
+    shuffle: str
+    bytes: float
+    is_length_known: bool
+
+    def sentence(self) -> str:
+        condition = "" if self.is_length_known else ", if its input lasts long enough"
+        return f"{self.shuffle} reaches {size(self.bytes)} with what its views keep{condition}."
+
+
+@dataclass(frozen=True)
 class UnreadBufferFills:
     """A buffer that has been built but not read, as for validation, will be filled."""
 

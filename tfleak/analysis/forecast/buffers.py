@@ -1,5 +1,6 @@
 """Works out what a pipeline's caches and shuffle buffers have still to take in."""
 
+import math
 from collections.abc import Iterator
 
 from tfleak.analysis.accounts.account import Account
@@ -9,18 +10,24 @@ from tfleak.analysis.forecast.assumptions import (
     Missing,
     UnknownAboutHolder,
     UnreadBufferFills,
+    ViewsPinMore,
 )
 from tfleak.analysis.forecast.projection import Contribution, Curve, jump
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.progress import Progress, dataset_of
 from tfleak.analysis.model.stages import StageUsage
-from tfleak.analysis.trend import Trend
+from tfleak.analysis.model.views import ViewUsage, draws_while_full
+from tfleak.analysis.trend import Trend, fit_in_loop
 from tfleak.recording.events import ENDLESS, Node
 from tfleak.recording.events.pipelines import BATCHES, FILE_READERS, MAPS, SHUFFLES, SOURCES
 
 _LENGTH_ERROR = 0.1  # the relative error of a dataset's length where that is only estimated
 _NOTABLE_OVERHEAD = 0.1  # a cache's bookkeeping is mentioned if it adds more than this share
 _UNREAD_SHARE = 0.25  # a buffer that has held more than this share of its ceiling has been read
+_PINNING_ERROR = 0.1  # the relative error of the model of what shuffled views keep
+_FULL_SHARE = 0.9  # a shuffle with this share of its elements counts as full
+# An iterator that drew less than this share of its shuffle's buffer only had a look at the data.
+_PEEK_SHARE = 0.25
 
 
 def project_cache(account: Account, trend: Trend, progress: Progress | None) -> Contribution | None:
@@ -44,6 +51,71 @@ def project_cache(account: Account, trend: Trend, progress: Progress | None) -> 
     has_overhead = usage.ceiling and full > (1 + _NOTABLE_OVERHEAD) * usage.ceiling
     assumption = CacheFills(account.name, length, is_exact, full if has_overhead else None)
     return Contribution(likely.scaled(1 - error), likely, likely.scaled(1 + error), assumption)
+
+
+def project_shuffled_views(account: Account, progress: Progress | None) -> Contribution | None:
+    """Project a shuffle of views that is being read. Return None for any other account.
+
+    It grows with each element that it hands on, until its input, its iterator or the job ends.
+    """
+    usage, process = account.stage, account.space.process
+    if not (usage and usage.views and usage.node.op in SHUFFLES and progress):
+        return None
+    views, last = usage.views, progress.indices[-1]
+    buffer_size = usage.capacity.elements if usage.capacity else None
+    if not (buffer_size and views.elements_held[last]):
+        return None
+
+    *earlier_passes, drawn = _draws_in_each_pass(views, buffer_size, last)
+    most_draws = draws_while_full(usage.node, buffer_size, process.likely_sizes)
+    draws_per_position = fit_in_loop(views.elements_received, progress).rate
+    if progress.left is not None and draws_per_position > 0:
+        most_draws = min(most_draws, drawn + draws_per_position * progress.left)
+    likely_draws = most_draws
+    longest_pass = max(earlier_passes, default=0)
+    if longest_pass >= max(drawn, _PEEK_SHARE * buffer_size):
+        likely_draws = min(most_draws, longest_pass)
+
+    # The account also has TensorFlow's bookkeeping, which grows with the parents.
+    now = account.bytes[last]
+    scale = now / usage.bytes[last] if usage.bytes[last] else 1
+
+    def level(draws: float) -> float:
+        return scale * views.bytes_in_shuffle(buffer_size, draws)
+
+    rate = math.inf
+    if drawn and draws_per_position > 0:
+        rate = draws_per_position * max(level(drawn + 1) - level(drawn), 0)
+
+    def rise_to(final: float) -> Curve:
+        return Curve(rate, ceiling=max(final - now, 0))
+
+    likely = level(likely_draws)
+    is_length_known = process.likely_sizes.cardinality(usage.node) is not None
+    return Contribution(
+        low=rise_to((1 - _PINNING_ERROR) * likely) if is_length_known else Curve(),
+        likely=rise_to(likely),
+        high=rise_to((1 + _PINNING_ERROR) * level(most_draws)),
+        assumption=ViewsPinMore(account.name, max(likely, now), is_length_known),
+    )
+
+
+def _draws_in_each_pass(views: ViewUsage, buffer_size: int, last: int) -> list[float]:
+    """Return how many elements a shuffle handed on each time that it was full, up to a sample.
+
+    The last figure is for the current pass, and is 0 if the buffer is still being filled.
+    """
+    passes: list[float] = [0]
+    received_when_full = float(buffer_size)
+    for index in range(last + 1):
+        held, received = views.elements_held[index], views.elements_received[index]
+        if held >= _FULL_SHARE * buffer_size:
+            passes[-1] = max(received - received_when_full, 0)
+            continue
+        received_when_full = received + buffer_size - held
+        if passes[-1]:
+            passes.append(0)
+    return passes
 
 
 def project_unread_buffers(

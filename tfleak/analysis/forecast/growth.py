@@ -164,6 +164,10 @@ class _GroupProjector:
                 return full_cache
         if not group.ends:
             return None
+        if len(group.claims) == 1:
+            shuffled_views = buffers.project_shuffled_views(account, self._progress)
+            if shuffled_views:
+                return shuffled_views
         if footprint.ceiling is not None:
             return self._growth_to_ceiling(footprint.ceiling)
         if is_cache:

@@ -13,6 +13,7 @@ RAM, or its pool on one GPU.
     topology              the graph of tf.data datasets
     stages, lines         the bytes that each stage and each line held (`StageUsage`, `LineUsage`)
     dataset_sizes         the sizes of datasets, from their shapes and arguments
+    views                 what a stage's views keep alive, and where that levels off
     keepers               the Python objects that the surveys found keeping memory alive
     activities            calls that leak if a loop repeats them (`RepeatedCall`)
     libraries             the path that a call takes through libraries, below the user's line

@@ -16,6 +16,7 @@ from tfleak.analysis.model.dataset_sizes import Bound, ByteEstimates, Capacity, 
 from tfleak.analysis.model.lines import LocationFormatter
 from tfleak.analysis.model.timeline import Series, Timeline
 from tfleak.analysis.model.topology import Topology
+from tfleak.analysis.model.views import ViewUsage, find_views
 from tfleak.recording.events import Frame, Holding, Node, Stage
 from tfleak.recording.events.pipelines import FILE_READERS, SHUFFLES, SOURCES
 from tfleak.report import Method
@@ -45,6 +46,7 @@ class _NodeUsage:
     peak_elements: int | None = None
     overhead: Series | None = None
     stage_peaks: Series | None = None
+    views: ViewUsage | None = None
 
     @cached_property
     def peak(self) -> float:
@@ -68,6 +70,7 @@ class StageUsage:
     counted_elements: int | None
     capacity: Capacity | None  # of all its copies together
     copies: int  # how many iterators hold data at the same time
+    views: ViewUsage | None = None  # set if much of its memory is the parents of views
 
     @property
     def name(self) -> str:
@@ -106,6 +109,13 @@ class StageUsage:
         return round(max(self.overhead, default=0))
 
     @property
+    def bytes_per_element(self) -> float | None:
+        """Return what each element of a full buffer costs, with its share of any parents."""
+        if self.views and self.capacity and self.capacity.bytes and self.capacity.elements:
+            return self.capacity.bytes / self.capacity.elements
+        return self.views.bytes_per_element if self.views else self.element_bytes
+
+    @property
     def peak_elements(self) -> int | None:
         """Return the most elements held at once: as counted, or else from the peak's size."""
         elements = self.counted_elements
@@ -113,11 +123,11 @@ class StageUsage:
             return elements
         if (
             elements is None
-            and self.element_bytes
+            and self.bytes_per_element
             and self.peak
             and self.node.op not in FILE_READERS
         ):
-            elements = round(self.peak / self.element_bytes)
+            elements = round(self.peak / self.bytes_per_element)
         if elements and self.capacity.elements and self.node.op not in SHUFFLES:
             return min(elements, self.capacity.elements)  # one in transit is counted at both ends
         return elements
@@ -216,6 +226,7 @@ def _measured_usage(node: Node, holders: list[_Changes], timeline: Timeline) -> 
     has_overhead = any(holding.overhead is not None for holding in latest)
     return _NodeUsage(
         node,
+        views=find_views(holders[0], timeline) if holders else None,
         method=Method.MEASURED if foreign_share <= _ACCURACY else Method.ESTIMATED,
         iterators=sum_of(lambda holding: holding.peak_iterators, among=holders[:1]),
         bytes=sum_of(lambda holding: holding.bytes * scale),
@@ -247,6 +258,11 @@ def _combine_nodes(
     node = max(variants, key=lambda variant: _capacity_bytes(exact_sizes.capacity(variant)))
     is_shared_by_iterators = node.op in (*SOURCES, "Cache")
     copies = 1 if is_shared_by_iterators else _count_copies(main, held)
+    capacities = [exact_sizes.capacity(variant) for variant in variants]
+    if main.views:
+        capacities = [
+            main.views.with_parents(capacity, node, exact_sizes) for capacity in capacities
+        ]
     usage = StageUsage(
         stage=stage,
         node=node,
@@ -259,8 +275,9 @@ def _combine_nodes(
         iterators=main.iterators,
         element_bytes=exact_sizes.element_bytes(node),
         counted_elements=main.peak_elements,
-        capacity=_total_capacity([exact_sizes.capacity(variant) for variant in variants], copies),
+        capacity=_total_capacity(capacities, copies),
         copies=copies,
+        views=main.views,
     )
     if usage.is_graph_constant:
         # The graph's definition has a copy of its own, which the ledger charges to a line.

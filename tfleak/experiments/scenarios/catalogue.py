@@ -114,6 +114,14 @@ FAMILIES = (
         disk=2,
     ),
     _family(
+        "episodes",
+        "Why does a shuffle of frames from episodes grow long after its buffer is full?",
+        traps="slices identity",
+        remedies="unbatch",
+        memory=8,
+        oldest=(2, 9),
+    ),
+    _family(
         "stale-samples",
         "Why do old samples still arrive after I removed prefetch?",
         traps="prefetch no-prefetch",

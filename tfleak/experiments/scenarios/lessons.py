@@ -200,6 +200,18 @@ def _records(runs: _Runs) -> Iterator[str]:
     )
 
 
+def _episodes(runs: _Runs) -> Iterator[str]:
+    yield (
+        f"The buffer has room for {size(runs.data)} of frames. Cut by `from_tensor_slices`, they"
+        f" add {runs.size_and_ratio(runs.peak('slices'))} to the process."
+    )
+    yield f"After `tf.identity`, they add {runs.size_and_ratio(runs.peak('identity'))}."
+    yield (
+        "Cut by `from_tensors(episode).unbatch()`, which copies them, they add"
+        f" {runs.size_and_ratio(runs.peak('unbatch'))}."
+    )
+
+
 def _stale_samples(runs: _Runs) -> Iterator[str]:
     def stale(name: str) -> int:
         return runs[name].stale_samples or 0
@@ -260,6 +272,7 @@ _LESSONS: dict[str, Callable[[_Runs], Iterator[str]]] = {
     "tensor-slices": _tensor_slices,
     "cache-prefetch": _cache_prefetch,
     "records": _records,
+    "episodes": _episodes,
     "stale-samples": _stale_samples,
     "retracing": _retracing,
     "keras-loop": _keras_loop,

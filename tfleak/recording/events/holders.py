@@ -30,6 +30,22 @@ class Reserve:
 
 
 @dataclass
+class Views:
+    """The slices that a stage has kept which share the buffer of a larger tensor, their parent."""
+
+    maker: int  # the holder that did the slicing
+    pinned: int  # the parents that only views keep alive now
+    pinned_bytes: int  # their size, which is part of the stage's bytes
+    used_bytes: int  # the size of the views that it keeps now
+    # The rest are totals of all that the stage has taken in.
+    elements: int
+    view_bytes: int
+    parents: int
+    parent_bytes: int
+    parent_bytes_by_view: int  # counts a parent once for each element that has a view of it
+
+
+@dataclass
 class Holding:
     """The memory of one holder, valid until its next Holding.
 
@@ -50,6 +66,7 @@ class Holding:
     iterators: int = 0
     peak_iterators: int = 0
     iterators_made: int = 0
+    views: Optional[Views] = None
     # Of a line's bytes: tensors' data, and all else that TensorFlow or Keras allocated.
     tensor_bytes: Optional[int] = None
     framework_bytes: Optional[int] = None

@@ -1,12 +1,13 @@
 """Rules about stages with a bounded buffer: shuffles, prefetches, readers, maps and batches."""
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import replace
 
 from tfleak.analysis import trend
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.stages import StageUsage
 from tfleak.analysis.rules.datasets._stages import (
+    Advise,
     CheaperPlace,
     bytes_when_moved,
     cheaper_place,
@@ -29,12 +30,13 @@ from tfleak.report.fix_wording import SMALLER_BATCH, SMALLER_BATCH_OR_DTYPE
 from tfleak.report.fixes import (
     Advice,
     AppendPrefetch,
+    CopyViews,
     Effect,
     Fix,
     LowerArgument,
     MoveStage,
     SetArgument,
-    Site,
+    Slicer,
     either,
 )
 from tfleak.report.words import MIB, round_down, size
@@ -103,9 +105,9 @@ def _move_shuffle(process: Process, usage: StageUsage, cheaper: CheaperPlace) ->
 def _shrink_shuffle(process: Process, usage: StageUsage) -> Fix:
     """Return the fix that makes the buffer small enough to be well short of a finding."""
     site = stage_site(process, usage.node)
-    if not usage.element_bytes:
+    if not usage.bytes_per_element:
         return LowerArgument(site=site, argument="buffer_size", effect=Effect.MIXING)
-    element_bytes = usage.element_bytes * usage.copies
+    element_bytes = usage.bytes_per_element * usage.copies
     count = round_down(process.policy.least_retained / 2 / element_bytes)
     bytes_after = round(count * element_bytes)
     return SetArgument(
@@ -137,7 +139,7 @@ def _advise_on_prefetch(case: Case, usage: StageUsage) -> tuple[list[str], list[
     if case.process.exact_sizes.batch_size(usage.node):
         evidence.append("After a batch, its size counts whole batches, not examples.")
     if usage.bound == "autotuned":
-        evidence.append("With AUTOTUNE, TensorFlow enlarges it for as long as RAM looks free.")
+        evidence.append("With AUTOTUNE, TensorFlow chooses its length, and may enlarge it.")
     return evidence, [_fix_for_prefetch(case.process, usage)]
 
 
@@ -181,18 +183,17 @@ _ONE_ELEMENT_SHARE = 0.9
 
 
 _ENOUGH_READ_BUFFER = MIB  # for a local disk
+# A later buffer lacks its elements' memory if it holds less than this share of their size.
+_MISSING_SHARE = 0.5
 
 # Each is both a finding's evidence and the cause in docs/causes.md.
 _READER_KEEPS = "Each open file is read through a buffer of its own."
 _MAP_KEEPS = "A `map` keeps an input and a result for each call that runs in parallel."
-_INTERLEAVE_KEEPS = (
-    "The stage keeps each input that it has open, and the elements read ahead from it."
-)
+_INTERLEAVE_KEEPS = "The stage keeps each input that it has open."
 _WINDOW_KEEPS = (
     "The stage keeps the elements of every window or bucket until that has been filled and read."
 )
 _BATCH_KEEPS = "The stage collects a whole batch of elements before it joins them."
-_STAGE_KEEPS = "The stage keeps the elements that it has taken in."
 
 
 @rule(
@@ -201,43 +202,116 @@ _STAGE_KEEPS = "The stage keeps the elements that it has taken in."
     fix="A smaller `buffer_size`. Reading fewer files at once changes results.",
 )
 def read_buffer(case: Case) -> Explanation | None:
-    def fixes_at(site: Site) -> list[Fix]:
-        smaller = SetArgument(site=site, argument="buffer_size", value=_ENOUGH_READ_BUFFER)
-        fewer_files = Advice(
-            "read fewer files at once, which changes results: the records come in another order.",
-            effect=Effect.ORDER,
-        )
-        return either(smaller, fewer_files)
+    return _explain_other_buffer(case, FILE_READERS, _advise_on_reader)
 
-    return _explain_other_buffer(case, FILE_READERS, _READER_KEEPS, fixes_at)
+
+def _advise_on_reader(case: Case, usage: StageUsage) -> tuple[list[str], list[Fix]]:
+    evidence = [_READER_KEEPS]
+    buffer_size = usage.node.arguments.get("buffer_size")
+    if buffer_size:
+        evidence.append(f"`buffer_size` is {size(buffer_size)}.")
+    if buffer_size and buffer_size <= _ENOUGH_READ_BUFFER:
+        text = (
+            "The buffer is small already. Write smaller records, or read fewer files at once if"
+            " several are open. That changes results if the records come in another order."
+        )
+        return evidence, [Advice(text, effect=Effect.POSSIBLE)]
+    site = stage_site(case.process, usage.node)
+    smaller = SetArgument(site=site, argument="buffer_size", value=_ENOUGH_READ_BUFFER)
+    if buffer_size and usage.peak < 2 * buffer_size:  # only one file was open
+        return evidence, [smaller]
+    fewer_files = Advice(
+        "read fewer files at once, which changes results: the records come in another order.",
+        effect=Effect.ORDER,
+    )
+    return evidence, either(smaller, fewer_files)
 
 
 @rule(Kind.PARALLEL_BUFFER, cause=_MAP_KEEPS, fix="A small fixed `num_parallel_calls`.")
 def parallel_buffer(case: Case) -> Explanation | None:
-    def fixes_at(site: Site) -> list[Fix]:
-        map_first = Advice(
-            "map before `batch`, which changes results if the function works across examples.",
-            effect=Effect.POSSIBLE,
-        )
-        return either(LowerArgument(site=site, argument="num_parallel_calls"), map_first)
+    return _explain_other_buffer(case, MAPS, _advise_on_map)
 
-    return _explain_other_buffer(case, MAPS, _MAP_KEEPS, fixes_at)
+
+def _advise_on_map(case: Case, usage: StageUsage) -> tuple[list[str], list[Fix]]:
+    site = stage_site(case.process, usage.node)
+    fixes: list[Fix] = []
+    if usage.node.op == "ParallelMap" and usage.node.arguments.get("num_parallel_calls") != 1:
+        evidence = _MAP_KEEPS
+        fixes.append(LowerArgument(site=site, argument="num_parallel_calls"))
+    else:
+        evidence = "This is memory that its function allocated or was given."
+        text = (
+            "Give the function less data in each call. That changes results if it works across"
+            " the whole of its input."
+        )
+        fixes.append(Advice(text, site=site, effect=Effect.POSSIBLE))
+    if case.process.exact_sizes.batch_size(usage.node):
+        text = "map before `batch`, which changes results if the function works across examples."
+        fixes.append(Advice(text, effect=Effect.POSSIBLE))
+    return [evidence], either(*fixes)
 
 
 @rule(
     Kind.INTERLEAVE_BUFFER,
-    cause=_INTERLEAVE_KEEPS,
+    cause="A `flat_map` or `interleave` keeps its open inputs, and what it reads ahead.",
     fix="Smaller inputs, or no `num_parallel_calls`. A lower `cycle_length` changes results.",
 )
 def interleave_buffer(case: Case) -> Explanation | None:
-    def fixes_at(site: Site) -> list[Fix]:
-        read_less = Advice(
-            "Make each input smaller, or remove `num_parallel_calls`, since even 1 reads ahead."
-        )
-        open_fewer = LowerArgument(site=site, argument="cycle_length", effect=Effect.MIXING)
-        return either(read_less, open_fewer)
+    return _explain_other_buffer(case, (*INTERLEAVES, "FlatMap"), _advise_on_interleave)
 
-    return _explain_other_buffer(case, (*INTERLEAVES, "FlatMap"), _INTERLEAVE_KEEPS, fixes_at)
+
+def _advise_on_interleave(case: Case, usage: StageUsage) -> tuple[list[str], list[Fix]]:
+    process, node = case.process, usage.node
+    site = stage_site(process, node)
+    slicers = [inner for inner in process.topology.inner(node) if inner.op == "TensorSlice"]
+    keeper = _later_buffer_without_its_bytes(case, usage) if slicers else None
+    if keeper:
+        # The ledger does not follow small parents, and older recordings have no views at all.
+        evidence = (
+            f"{process.mention(keeper.node)} has held {keeper.counted_elements:,} elements, but"
+            f" only {size(keeper.peak)} of its own. They are probably views that"
+            f" {process.mention(slicers[0])} made, each of which keeps a whole input of this stage."
+        )
+        copy = CopyViews(site=stage_site(process, slicers[0]), slicer=Slicer.FROM_TENSOR_SLICES)
+        return [evidence], [copy]
+    if node.op == "FlatMap":
+        evidence = "`flat_map` keeps the whole of the one input that it has open."
+        return [evidence], [Advice("Make each input smaller.", site=site)]
+
+    sentences = [_INTERLEAVE_KEEPS]
+    fixes: list[Fix] = [Advice("Make each input smaller.")]
+    if node.op == "ParallelInterleave":
+        sentences.append("As it runs in parallel, it also opens further inputs and reads ahead.")
+        text = "Make each input smaller, or remove `num_parallel_calls`, since even 1 reads ahead."
+        fixes = [Advice(text)]
+    if node.arguments.get("cycle_length") != 1:
+        fixes.append(LowerArgument(site=site, argument="cycle_length", effect=Effect.MIXING))
+    return sentences, either(*fixes)
+
+
+def _later_buffer_without_its_bytes(case: Case, usage: StageUsage) -> StageUsage | None:
+    """Return a later shuffle whose elements' memory may be in this stage, and is not in its own."""
+    for node in case.process.topology.downstream(usage.node):
+        later = case.account.space.stages.get(node.stage)
+        if node.op == "Cache":
+            return None  # it keeps the memory of the buffers after it
+        if node.op in SHUFFLES and later and later.counted_elements and later.element_bytes:
+            needed = later.counted_elements * later.element_bytes
+            is_missing = later.peak < _MISSING_SHARE * needed
+            # Its own open inputs explain this stage unless it holds more than they could.
+            if is_missing and needed <= usage.peak and usage.peak > _open_input_bytes(case, usage):
+                return later
+    return None
+
+
+def _open_input_bytes(case: Case, usage: StageUsage) -> float:
+    """Return the most that a stage's open inputs can take, or 0 if their size is unknown."""
+    process, stages = case.process, case.account.space.stages
+    inner = [stages[node.stage] for node in process.topology.inner(usage.node)]
+    open_inputs = max((max(stage.iterators, default=0) for stage in inner), default=0)
+    sizes = map(process.exact_sizes.element_bytes, process.topology.inputs(usage.node))
+    # The next input is read before the last one is freed.
+    return (open_inputs + 1) * max(filter(None, sizes), default=0)
 
 
 @rule(
@@ -246,16 +320,17 @@ def interleave_buffer(case: Case) -> Explanation | None:
     fix="Group before the elements get large. Smaller or fewer windows change results.",
 )
 def window_buffer(case: Case) -> Explanation | None:
-    def fixes_at(site: Site) -> list[Fix]:
-        group_earlier = Advice("Group before the elements get large.", site=site)
-        smaller = Advice(
-            "use smaller windows, or fewer keys or buckets, which changes results.",
-            site=site,
-            effect=Effect.BATCHES,
-        )
-        return either(group_earlier, smaller)
+    return _explain_other_buffer(case, ("Window", "GroupByWindow"), _advise_on_window)
 
-    return _explain_other_buffer(case, ("Window", "GroupByWindow"), _WINDOW_KEEPS, fixes_at)
+
+def _advise_on_window(case: Case, usage: StageUsage) -> tuple[list[str], list[Fix]]:
+    site = stage_site(case.process, usage.node)
+    group_earlier = Advice("Group before the elements get large.", site=site)
+    fewer_keys = ", or fewer keys or buckets" if usage.node.op == "GroupByWindow" else ""
+    smaller = Advice(
+        f"use smaller windows{fewer_keys}, which changes results.", site=site, effect=Effect.BATCHES
+    )
+    return [_WINDOW_KEEPS], either(group_earlier, smaller)
 
 
 @rule(
@@ -264,45 +339,41 @@ def window_buffer(case: Case) -> Explanation | None:
     fix="Batch while the elements are still small. A smaller batch changes results.",
 )
 def batch_buffer(case: Case) -> Explanation | None:
-    def fixes_at(site: Site) -> list[Fix]:
-        text = f"Batch while the elements are still small, or use a smaller batch. {SMALLER_BATCH}"
-        return [Advice(text, site=site, effect=Effect.BATCHES)]
+    return _explain_other_buffer(case, BATCHES, _advise_on_batch)
 
-    return _explain_other_buffer(case, BATCHES, _BATCH_KEEPS, fixes_at)
+
+def _advise_on_batch(case: Case, usage: StageUsage) -> tuple[list[str], list[Fix]]:
+    text = f"Batch while the elements are still small, or use a smaller batch. {SMALLER_BATCH}"
+    site = stage_site(case.process, usage.node)
+    return [_BATCH_KEEPS], [Advice(text, site=site, effect=Effect.BATCHES)]
 
 
 @rule(
     Kind.STAGE_BUFFER,
-    cause=_STAGE_KEEPS,
+    cause="Any other stage that holds what it has made or taken in.",
     fix="Move it to where the elements are smaller, or lower its size. That can change results.",
 )
 def stage_buffer(case: Case) -> Explanation | None:
-    def fixes_at(site: Site) -> list[Fix]:
-        text = (
-            "Place this stage where the elements are smaller, or lower its size arguments. That"
-            " changes results if it alters which elements come out, or their order."
-        )
-        return [Advice(text, site=site, effect=Effect.POSSIBLE)]
+    return _explain_other_buffer(case, None, _advise_on_other_stage)
 
-    return _explain_other_buffer(case, None, _STAGE_KEEPS, fixes_at)
+
+def _advise_on_other_stage(case: Case, usage: StageUsage) -> tuple[list[str], list[Fix]]:
+    evidence = "The stage allocated this memory, or was handed it. Why it stays is unknown."
+    text = (
+        "Place this stage where the elements are smaller, or lower any size argument that it has."
+        " That changes results if it alters which elements come out, or their order."
+    )
+    site = stage_site(case.process, usage.node)
+    return [evidence], [Advice(text, site=site, effect=Effect.POSSIBLE)]
 
 
 def _explain_other_buffer(
-    case: Case, ops: Collection[str] | None, why: str, fixes_at: Callable[[Site], list[Fix]]
+    case: Case, ops: Collection[str] | None, advise: Advise
 ) -> Explanation | None:
     """Explain a stage with one of these ops. With no ops, give the weakest claim on any stage."""
     usage = case.account.stage
     if usage is None:
         return None
-
-    def advise(case: Case, usage: StageUsage) -> tuple[list[str], list[Fix]]:
-        evidence = [why]
-        if usage.node.op in FILE_READERS:
-            buffer_size = usage.node.arguments.get("buffer_size")
-            if buffer_size:
-                evidence.append(f"`buffer_size` is {size(buffer_size)}.")
-        return evidence, fixes_at(stage_site(case.process, usage.node))
-
     strength = Strength.ALONGSIDE if ops else Strength.PRESUMED
     keys = _large_element_keys(case, usage)
     return explain_buffer(case, ops, advise, strength, keys, _responsible_stage(case, usage))

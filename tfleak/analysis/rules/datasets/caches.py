@@ -44,7 +44,15 @@ _FULL_SHARE = 0.9
     fix="Cache to a file, or before enlarging. Moving it past a random stage changes results.",
 )
 def cache(case: Case) -> Explanation | None:
+    if not _is_cache_in_memory(case.account.stage):
+        return None
     return explain_buffer(case, ["Cache"], _advise_on_cache)
+
+
+def _is_cache_in_memory(usage: StageUsage | None) -> bool:
+    return (
+        usage is not None and usage.node.op == "Cache" and not usage.node.arguments.get("to_file")
+    )
 
 
 @rule(
@@ -54,7 +62,7 @@ def cache(case: Case) -> Explanation | None:
 )
 def unfinished_cache(case: Case) -> Explanation | None:
     usage = case.account.stage
-    if not usage or usage.node.op != "Cache":
+    if not (usage and _is_cache_in_memory(usage)):
         return None
     take = _find_truncating_take(case.process, usage)
     if take is None:

@@ -10,7 +10,7 @@ from tfleak.recording.events.holders import Views
 
 
 def simulate_shuffle(lengths, buffer_size, draws):
-    """Return the frames of all the episodes that a shuffle keeps after some draws, and its views."""
+    """Return the frames in the episodes that a shuffle keeps after some draws, and its views."""
     chance = random.Random(0)
     episodes, stream = [], []
     while len(stream) < buffer_size + draws:

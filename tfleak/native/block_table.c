@@ -61,6 +61,7 @@ _Static_assert(sizeof(struct block) == sizeof(uint64_t), "a block is one table v
 enum { ROUNDING = 32 }; /* how much larger a block can be than its contents */
 
 struct table live_blocks;
+_Atomic bool has_unsampled_blocks;
 static _Atomic int64_t dropped;
 static _Atomic bool pools_have_small_blocks; /* those are all recorded */
 
@@ -210,6 +211,7 @@ size_t block_remove(const void *address) {
 }
 
 bool block_mark_for_views(const void *buffer) {
+    if (!has_unsampled_blocks) has_unsampled_blocks = true;
     uint64_t *entry = lock_or_create(buffer);
     if (!entry) return false;
     struct block block = unpack(*entry);

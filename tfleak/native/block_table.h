@@ -32,6 +32,8 @@ struct transfer {
 };
 
 extern struct table live_blocks;
+/* This is set once the table has a block that sampling would not have chosen. */
+extern _Atomic bool has_unsampled_blocks;
 
 static inline uint64_t address_hash(const void *address) {
     uint64_t hash = table_hash((uintptr_t)address);

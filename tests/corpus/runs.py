@@ -40,6 +40,10 @@ def _scenarios(paths, options="", prefix="", **more):
 
 
 RUNS = {
+    "views_shuffled": Run("tests/jobs/pipeline_views.py shuffled --steps=10000"),
+    "views_overridden": Run("tests/jobs/pipeline_views.py overridden --steps=10000"),
+    "tf2.15_views_grouped": Run("tests/jobs/pipeline_views.py grouped --steps=1500", "2.15"),
+    "tf2.15_views_small": Run("tests/jobs/pipeline_views.py small --steps=2000", "2.15"),
     **_each(
         "tests/repro/jobs/originals.py",
         "filtered_cache unfinished_cache cache_still_filling padded_prefetch buckets parallel_map"

@@ -133,6 +133,7 @@ static int watched_posix_memalign(void **address, size_t alignment, size_t size)
  * https://github.com/bminor/glibc/blob/glibc-2.36/malloc/malloc.c */
 static inline bool may_be_recorded(const void *address) {
     return !atomic_load_explicit(&malloc_is_glibc, memory_order_relaxed) ||
+           atomic_load_explicit(&has_unsampled_blocks, memory_order_relaxed) ||
            block_is_sampled(address, ((const size_t *)address)[-1]);
 }
 

@@ -77,20 +77,6 @@ static bool is_first_with_its_root(const struct tensor *begin, const struct tens
     return begin == tensor;
 }
 
-/* Starts to follow a tensor's root, unless it is small, already followed, or not free to move. */
-static void follow(const struct tensor *tensor, struct transfer trial, struct parent parent) {
-    struct tensor whole = whole_of(tensor);
-    bool is_refused = false;
-    trial.refused = &is_refused;
-    int64_t bytes = element_transfer(&whole, trial);
-    if (is_refused || bytes < SMALLEST_PARENT || bytes >> SIZE_BITS) return;
-    if (!block_mark_for_views(whole.buffer)) return;
-    uint64_t *entry = table_lock(&view_records, (uintptr_t)whole.buffer, true);
-    if (!entry) return;
-    parent.bytes = (uint64_t)bytes;
-    store_and_unlock(whole.buffer, entry, *entry ? unpack(*entry) : parent);
-}
-
 /* Adds a parent or a view to its keeper's counts, or with a negative `sign` removes it. */
 static void count_kept(struct parent parent, int sign) {
     if (parent.is_open || parent.keeper == NO_HOLDER) return;
@@ -102,6 +88,26 @@ static void count_kept(struct parent parent, int sign) {
         counts->pinned_bytes += sign * (int64_t)parent.bytes;
     }
     holder_changed(parent.keeper);
+}
+
+/* Starts to follow a tensor's root, unless it is small or not free to move. If a later stage slices
+ * a view again, that stage becomes the maker, because only copying there would free the root. */
+static void follow(const struct tensor *tensor, struct transfer trial, struct parent parent) {
+    struct tensor whole = whole_of(tensor);
+    bool is_refused = false;
+    trial.refused = &is_refused;
+    int64_t bytes = element_transfer(&whole, trial);
+    if (is_refused || bytes < SMALLEST_PARENT || bytes >> SIZE_BITS) return;
+    if (!block_mark_for_views(whole.buffer)) return;
+    uint64_t *entry = table_lock(&view_records, (uintptr_t)whole.buffer, true);
+    if (!entry) return;
+    parent.bytes = (uint64_t)bytes;
+    struct parent earlier = unpack(*entry);
+    if (earlier.maker == parent.maker)
+        parent = earlier;
+    else
+        count_kept(earlier, -1);
+    store_and_unlock(whole.buffer, entry, parent);
 }
 
 static void move_parent(const struct tensor *tensor, int from, int to) {

@@ -31,7 +31,7 @@ def held_by(job, marker, name):
         # These are the fixes.
         ("copied", "shuffle", 50),
         ("cropped_copies", "shuffle", 150 / 16),
-        ("owns the episodes", "cache", 40),
+        ("owns the episodes", "cache", 20),
     ],
 )
 def test_a_stage_holds_each_parent_of_its_views_once(job, marker, name, mib):
@@ -40,4 +40,5 @@ def test_a_stage_holds_each_parent_of_its_views_once(job, marker, name, mib):
 
 @pytest.mark.parametrize("marker", ["after_cache", "constant"])
 def test_a_parent_that_outlives_its_views_stays_with_its_owner(job, marker):
-    assert held_by(job, marker, "shuffle") < 0.5
+    [shuffle] = [s for s in job.stages(JOB, line_of(JOB, marker)) if s["name"] == "shuffle"]
+    assert shuffle["ceiling_bytes"] == 600 * 32 * 1024  # its elements alone, with no parents

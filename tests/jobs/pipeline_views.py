@@ -90,7 +90,7 @@ def nested():
 
 
 def after_cache():
-    whole = episodes(40).cache().repeat()  # owns the episodes
+    whole = episodes(20).cache().repeat()  # owns the episodes
     return whole.flat_map(Dataset.from_tensor_slices).shuffle(600)  # after_cache
 
 

@@ -235,7 +235,9 @@ def parallel_buffer(case: Case) -> Explanation | None:
 def _advise_on_map(case: Case, usage: StageUsage) -> tuple[list[str], list[Fix]]:
     site = stage_site(case.process, usage.node)
     fixes: list[Fix] = []
-    if usage.node.op == "ParallelMap" and usage.node.arguments.get("num_parallel_calls") != 1:
+    # TensorFlow may run a plain `map` in parallel. Only then does the ledger count its elements.
+    is_parallel = usage.node.op == "ParallelMap" or usage.counted_elements
+    if is_parallel and usage.node.arguments.get("num_parallel_calls") != 1:
         evidence = _MAP_KEEPS
         fixes.append(LowerArgument(site=site, argument="num_parallel_calls"))
     else:

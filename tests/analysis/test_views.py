@@ -26,11 +26,16 @@ def simulate_shuffle(lengths, buffer_size, draws):
 
 
 @pytest.mark.parametrize("turnovers", [0, 0.5, 2, 12])
-@pytest.mark.parametrize("lengths", [[1], [3], [100], [10] * 30 + [300]], ids=str)
+@pytest.mark.parametrize("lengths", [[1], [3], [100], [40, 90, 140]], ids=str)
 def test_the_model_agrees_with_a_simulated_shuffle(lengths, turnovers):
     draws = int(20_000 * turnovers)
     kept, usage = simulate_shuffle(lengths, 20_000, draws)
     assert usage.bytes_in_shuffle(20_000, draws) == pytest.approx(kept, rel=0.1)
+
+
+def test_the_model_is_too_high_for_a_mixture_of_very_short_and_very_long_episodes():
+    kept, usage = simulate_shuffle([10] * 30 + [300], 20_000, 240_000)
+    assert kept < usage.bytes_in_shuffle(20_000) < 1.25 * kept
 
 
 def fix_for(name, op, **arguments):

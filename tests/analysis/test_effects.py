@@ -16,9 +16,9 @@ from tfleak.report.fix_wording import describe_fixes
 SAYS_SO = re.compile(r"changes? results")
 # Every kind of finding is in one of these three sets, so a new kind cannot go unreviewed.
 ALWAYS_HAS_AN_EFFECT = {
-    "batch-buffer", "compile-in-loop", "interleave-buffer", "iterators-kept", "kernel-cache",
-    "largest-at-the-end", "native-cache", "onednn-cache", "open-tape", "parallel-buffer",
-    "preallocated", "read-buffer", "shuffle-buffer", "stage-buffer", "window-buffer", "xla-shapes",
+    "batch-buffer", "compile-in-loop", "iterators-kept", "kernel-cache",
+    "largest-at-the-end", "native-cache", "onednn-cache", "open-tape",
+    "preallocated", "shuffle-buffer", "stage-buffer", "window-buffer", "xla-shapes",
     "children-pile-up", "keras-hoarding", "pinned-pool", "datasets-saved",
 }  # fmt: skip
 DEPENDS_ON_THE_JOB = {
@@ -26,6 +26,7 @@ DEPENDS_ON_THE_JOB = {
     "growing-stage", "inside-tensorflow", "keras-call-in-loop", "keras-models", "named-resources",
     "pool-exhausted", "prefetch-buffer", "python-retention", "retracing", "tensor-slices",
     "traced-shapes", "unfinished-cache", "unexplained",
+    "interleave-buffer", "parallel-buffer", "pipeline-views", "read-buffer",
 }  # fmt: skip
 KEEPS_RESULTS = {
     "bfc-pool", "child-processes", "datasets-kept", "function-rebuilt", "garbage-cycles",

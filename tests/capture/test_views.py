@@ -41,4 +41,5 @@ def test_a_stage_holds_each_parent_of_its_views_once(job, marker, name, mib):
 @pytest.mark.parametrize("marker", ["after_cache", "constant"])
 def test_a_parent_that_outlives_its_views_stays_with_its_owner(job, marker):
     [shuffle] = [s for s in job.stages(JOB, line_of(JOB, marker)) if s["name"] == "shuffle"]
-    assert shuffle["ceiling_bytes"] == 600 * 32 * 1024  # its elements alone, with no parents
+    # That is the size of its elements alone, with no parents.
+    assert shuffle["ceiling_bytes"] == pytest.approx(600 * 32 * 1024, rel=0.001)

@@ -20,7 +20,8 @@ from tfleak.analysis.rules.rule import (
 from tfleak.recording.events import Node
 from tfleak.recording.events.pipelines import MAPS, SHUFFLES
 from tfleak.report import Kind
-from tfleak.report.fixes import Advice, CopyViews, Fix, Site, Slicer
+from tfleak.report.fix_wording import DROPPING
+from tfleak.report.fixes import Advice, CopyViews, Effect, Fix, Site, Slicer
 from tfleak.report.words import counted, roughly, size
 
 # Copying is worth the trouble only if the parents are this many times the views.
@@ -88,7 +89,7 @@ def _describe(usage: StageUsage, views: ViewUsage, footprint: Footprint) -> Desc
     makers = _find_makers(process, views)
     made_by = " and ".join(_mention_maker(process, maker) for maker in makers)
     evidence = [
-        f"Its elements have views that {made_by or 'an earlier stage'} made. A view shares the"
+        f"Its elements have views, made by {made_by or 'an earlier stage'}. A view shares the"
         " memory of the tensor that it was sliced from, and keeps all of it alive.",
         f"Views that use {size(views.at_peak.used_bytes)} pin {size(views.at_peak.pinned_bytes)}:"
         f" {counted(views.at_peak.pinned, 'such tensor')}, of {size(views.parent_size)} on"
@@ -101,7 +102,8 @@ def _describe(usage: StageUsage, views: ViewUsage, footprint: Footprint) -> Desc
             f"`{usage.name}` has held at most {usage.counted_elements:,} elements, so most of these"
             " views have left it. What keeps them now is unknown."
         )
-        fixes.append(Advice("Find what stores the elements after this stage, and keep fewer."))
+        text = f"Find what stores the elements after this stage, and keep fewer. {DROPPING}"
+        fixes.append(Advice(text, effect=Effect.POSSIBLE))
     else:
         evidence += _shuffle_evidence(usage, views)
         bytes_after = _bytes_of_copies_when_full(usage, views)
@@ -161,5 +163,5 @@ def _mention_maker(process: Process, maker: Node) -> str:
     call = process.call_of(maker)
     name = "map" if maker.op in MAPS else "from_tensor_slices"
     if call.library:
-        return f"{call.library}'s `{name}`, under {process.mention(maker)},"
+        return f"{call.library}'s `{name}` under {process.mention(maker)}"
     return f"`{name}` at {process.locations.of_call(call)}"

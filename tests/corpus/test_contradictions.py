@@ -26,9 +26,19 @@ def run_of(name):
     return Run(report, archives.load(name) if name in archives.NAMES else None, source or None)
 
 
-@pytest.mark.parametrize("name", archives.REPORTS)
+# The ledger does not follow views of parents this small, so their shuffle holds almost nothing.
+SMALL_PARENTS = "tf2.15_views_small"
+
+
+@pytest.mark.parametrize("name", [name for name in archives.REPORTS if name != SMALL_PARENTS])
 def test_a_real_run_has_no_contradiction(name):
     assert contradictions.find(run_of(name)) == []
+
+
+def test_views_that_are_not_followed_leave_a_contradiction_which_the_finding_states():
+    run = run_of(SMALL_PARENTS)
+    assert [check for check, _ in contradictions.find(run)] == ["full_buffer_holds_almost_nothing"]
+    assert "has held 35,000 elements, but only" in run.report.findings[0].evidence[0]
 
 
 # Each check, on a real run with one thing falsified

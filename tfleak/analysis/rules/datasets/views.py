@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from functools import partial
 
+from tfleak.analysis.model.libraries import innermost_location
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.stages import StageUsage
 from tfleak.analysis.model.views import ViewUsage
@@ -118,6 +119,8 @@ def _describe(usage: StageUsage, views: ViewUsage, footprint: Footprint) -> Desc
 
     where = "that TensorFlow added after" if usage.stage.added_by_tensorflow else "at"
     location = process.locations.of_call(usage.stage.call)
+    if in_library := innermost_location(usage.stage.call):
+        location = f"{in_library}, under {location},"
     return Description(
         summary=(
             f"{usage.name} {where} {location} keeps whole tensors through views: it holds"
@@ -162,6 +165,9 @@ def _mention_maker(process: Process, maker: Node) -> str:
     """Name the stage that slices. A `from_tensor_slices` may have been passed, and not called."""
     call = process.call_of(maker)
     name = "map" if maker.op in MAPS else "from_tensor_slices"
+    location = process.locations.of_call(call)
+    if in_library := innermost_location(call):
+        return f"`{name}` at {in_library}, under {location}"
     if call.library:
-        return f"{call.library}'s `{name}` under {process.mention(maker)}"
-    return f"`{name}` at {process.locations.of_call(call)}"
+        return f"{call.library}'s `{name}`, under {location}"
+    return f"`{name}` at {location}"

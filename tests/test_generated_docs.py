@@ -6,9 +6,9 @@ import re
 import pytest
 from support import ROOT
 
+from tfleak.analysis import large_peaks, shortages
 from tfleak.analysis.rules import BY_SUBJECT, RULES
 from tfleak.analysis.rules.unexplained import UNEXPLAINED
-from tfleak.analysis.shortages import KINDS
 from tfleak.report import Kind
 from tfleak.report.schema import json_schema
 
@@ -20,8 +20,9 @@ ROWS = {
     },
     "unnamed": [
         (UNEXPLAINED.kind, UNEXPLAINED.cause, UNEXPLAINED.fix),
-        *((kind, *words) for kind, words in KINDS.items()),
+        *((kind, *words) for kind, words in shortages.KINDS.items()),
     ],
+    "peaks": [(kind, *words) for kind, words in large_peaks.KINDS.items()],
 }
 
 

@@ -20,6 +20,7 @@ ALWAYS_HAS_AN_EFFECT = {
     "largest-at-the-end", "native-cache", "onednn-cache", "open-tape",
     "preallocated", "shuffle-buffer", "stage-buffer", "window-buffer", "xla-shapes",
     "children-pile-up", "keras-hoarding", "pinned-pool", "datasets-saved",
+    "unrolled-loop",
 }  # fmt: skip
 DEPENDS_ON_THE_JOB = {
     "bounded-container", "cache", "endless-cache", "filled-container", "gpu-tensor-slices",
@@ -35,6 +36,7 @@ KEEPS_RESULTS = {
     "open-partial-runs", "open-sessions", "outlives-del", "pinned-views", "pipeline-rebuilt",
     "process-growth", "py-function-rebuilt", "saved-models", "shared-segments",
     "stored-exceptions", "tcmalloc-cache",
+    "large-peak", "predict-outputs", "summary-histogram",
 }  # fmt: skip
 # Remedies that change results, whichever rule offers them.
 RISKY = re.compile(

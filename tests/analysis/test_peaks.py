@@ -43,7 +43,7 @@ def test_half_a_batch_saves_half_of_its_tensors_and_none_of_a_weights_gradient()
 
 
 @pytest.mark.parametrize(
-    ("width", "role", "changes"), [(16384, "other", []), (1 << 20, "activations", ["batch"])]
+    ("width", "role", "changes"), [(16384, "other", []), (1 << 20, "intermediates", ["batch"])]
 )
 def test_leaked_outputs_are_no_activations_unless_the_line_has_far_more(width, role, changes):
     job = Job()

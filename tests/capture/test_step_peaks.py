@@ -86,7 +86,7 @@ def test_a_session_on_the_host(tmp_path, python_for, version):
     assert held(peak, role="weights", line=line_of(JOB, "kernel")) == KERNEL
     assert held(peak, role="optimizer", line=line_of(JOB, "kernel")) == 2 * KERNEL
     assert held(peak, role="weights", layer="head", line=line_of(JOB, "head")) == 8192 * 64 * 4
-    assert held(peak, role="activations", line=line_of(JOB, "hidden")) == 64 * MIB
+    assert held(peak, role="intermediates", line=line_of(JOB, "hidden")) == 64 * MIB
     assert held(peak, role="gradients", layer="head", shape=[2048, 8192]) == 64 * MIB
 
 

@@ -219,6 +219,12 @@ RUNS = {
         prefix="attached_",
         attach=True,
     ),
+    **_each(
+        "tests/jobs/large_peaks.py",
+        "masks unrolled distances ranking large_validation large_checkpoint",
+        prefix="peak_",
+    ),
+    **_each("tests/jobs/large_peaks.py", "histograms", prefix="peak_tf2.15_", tensorflow="2.15"),
     "injected_preallocated_ring": Run("tests/jobs/growth_that_ends.py ring", inject=True),
     "injected_ring_beside_a_leak": Run(
         "tests/jobs/growth_that_ends.py ring_beside_a_leak", inject=True

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tfleak.analysis import arbiter, shortages, trials, verdict
+from tfleak.analysis import arbiter, large_peaks, shortages, trials, verdict
 from tfleak.analysis.accounts.breakdown import Breakdown, build_breakdowns
+from tfleak.analysis.arbiter.peaks import with_large_peaks, without_side_effects
 from tfleak.analysis.diagnosis import Diagnosis
 from tfleak.analysis.findings import write_findings
 from tfleak.analysis.forecast import assemble, pending
@@ -135,9 +136,12 @@ def _diagnose_job(job: Job, breakdowns: Sequence[Breakdown], rules: Sequence[Rul
     if was_cut_short or job.ran_out:
         last_holders = holders.holders_at_end(job, breakdowns)
 
+    peak_candidates = large_peaks.find(judgements, run)
+    judgements = without_side_effects(judgements, peak_candidates)
     selected = arbiter.select(
         judgements, shortages.exhausted_pools(job), shortages.largest_holder(job, last_holders)
     )
+    selected = with_large_peaks(selected, peak_candidates)
     findings = write_findings(selected, run, LeakProjector(job, judgements, run).growth)
     conclusion = verdict.decide(findings, judgements, run, pause)
 

@@ -22,6 +22,7 @@ _LATEST_WINS = {
     "Traces": ("activity",), "OpCounts": ("activity",), "GpuSample": ("index",),
     "CgroupSample": (), "OpenTape": (), "Stalled": (), "Flow": (), "NativeStacks": ("line",),
     "Handled": ("handler",), "HandlerAllocations": ("handler",), "LoopStates": (),
+    "RepeatedOps": ("id",),
 }  # fmt: skip
 # When an event is superseded, these fields keep the higher of the two values.
 _PEAK_FIELDS = (

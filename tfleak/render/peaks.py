@@ -13,7 +13,8 @@ from tfleak.report.words import MIB, counted, device_name, size, upper_first
 
 ABOUT = (
     "What was in use at the fullest moment. Activations are the layers' outputs, which training"
-    " keeps for the backward pass. Workspace is scratch space and an optimizer's temporaries."
+    " keeps for the backward pass. Intermediates are the results of other ops. Workspace is scratch"
+    " space and an optimizer's temporaries."
 )
 _MIN_PEAK_BYTES = 16 * MIB
 _MAX_PEAKS = 4

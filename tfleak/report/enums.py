@@ -36,7 +36,8 @@ class Role(_StrEnum):
 
     WEIGHTS = auto()
     OPTIMIZER = auto()
-    ACTIVATIONS = auto()
+    ACTIVATIONS = auto()  # made by a layer
+    INTERMEDIATES = auto()  # computed by an op outside any layer
     GRADIENTS = auto()
     WORKSPACE = auto()
     INPUT = auto()
@@ -116,3 +117,7 @@ class Kind(_StrEnum):
     UNEXPLAINED = auto()
     POOL_EXHAUSTED = auto()
     LARGEST_AT_THE_END = auto()
+    PREDICT_OUTPUTS = auto()
+    SUMMARY_HISTOGRAM = auto()
+    UNROLLED_LOOP = auto()
+    LARGE_PEAK = auto()

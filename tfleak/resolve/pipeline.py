@@ -53,7 +53,7 @@ def _add_inherited_tables(stream: Stream, tables: dict[int, FrameValues]) -> Non
 def _steps() -> list[_Step]:
     # LibCST takes a third of a second and 20 MiB to import, so it waits until it is needed.
     from tfleak.resolve import call_sites, keepers, library_paths, loops, pending_work
-    from tfleak.resolve.peaks import naming
+    from tfleak.resolve.peaks import naming, unrolled_loops
 
     return [
         call_sites.drop_edited_files,  # first, so that no other step reads them
@@ -68,6 +68,7 @@ def _steps() -> list[_Step]:
         naming.name_tensors,
         library_paths.find_library_stores,
         library_paths.complete_library_paths,
+        unrolled_loops.find_unrolled_loops,
     ]
 
 

@@ -15,8 +15,7 @@ from tfleak.agent.peaks.tracking import Place
 from tfleak.agent.python import frames
 from tfleak.agent.sampling.accounts import Accounts
 from tfleak.agent.tensorflow.hooks import find
-from tfleak.recording.events import Frame, UserText, raw
-from tfleak.recording.events.holders import LargeAllocation
+from tfleak.recording.events import Frame, LargeAllocation, UserText, raw
 
 _PURPOSES = {
     peaks.LAYER: "layer", peaks.GRADIENT: "gradient", peaks.OPTIMIZER: "optimizer",

@@ -11,6 +11,7 @@ from tfleak.agent.ledger.library import Ledger
 from tfleak.agent.ledger.peaks import Label, Moment, ShortageReading
 from tfleak.agent.peaks.layers import Layers, VariableGroup
 from tfleak.agent.peaks.ops import Ops
+from tfleak.agent.peaks.repeated_ops import RepeatedOpCounter
 from tfleak.agent.peaks.tallies import TallyRecorder
 from tfleak.agent.peaks.tracking import MarkedFunctions
 from tfleak.agent.sampling.accounts import Accounts
@@ -48,6 +49,7 @@ class PeakWatcher:
         self._layers = Layers()
         self._variables = VariableGroup(self._layers, self._marked)
         self.ops = Ops(self._layers, self._marked)
+        self._repeated_ops = RepeatedOpCounter(journal)
         self._registries = (self._layers, self._variables, self.ops)
         self._hooked_layer_classes: list[type] = []
         self._peaks: dict[int, _DevicePeak] = {}
@@ -59,9 +61,8 @@ class PeakWatcher:
         """Hook the creation of TensorFlow's ops and variables."""
         self._marked.mark_tensorflow()
         graph = hooks.find("framework.ops", "Graph")
-        hooks.before_call(
-            graph, "_create_op_helper", self._catch_errors(self.ops.on_op_added), "op"
-        )
+        for listener in (self.ops.on_op_added, self._repeated_ops.on_op_added):
+            hooks.before_call(graph, "_create_op_helper", self._catch_errors(listener), "op")
         on_variable = self._catch_errors(self._variables.on_constructed)
         resource_variable = hooks.find("ops.resource_variable_ops", "BaseResourceVariable")
         hooks.after_call(resource_variable, "__init__", on_variable)
@@ -82,7 +83,7 @@ class PeakWatcher:
 
     def events(self, sample: Sample, is_last: bool) -> list[Event]:
         """Fill in the sample's `live_peak`, and return the events that are due."""
-        events: list[Event] = []
+        events = self._repeated_ops.events()
         traits = self._layers.traits
         if traits is not None and traits != self._recorded_traits:
             self._recorded_traits = traits

@@ -53,7 +53,7 @@ def holders_of(
     """Return the holders of recorded parts, largest first. The parts of one stage are merged."""
     holders: dict[object, PeakHolder] = {}
     for number, part in enumerate(parts):
-        holder = _describe_part(process, part, frames)
+        holder = describe_part(process, part, frames)
         key = (holder.stage, holder.place, holder.note) if part.stage else number
         if key in holders:
             holder = replace(holder, bytes=holder.bytes + holders[key].bytes)
@@ -81,7 +81,8 @@ def _describe_peak(space: MemorySpace, leaks: Sequence[Finding]) -> Peak | None:
     holders = []
     for holder in holders_of(process, parts, peak.frames):
         # Outputs that pile up are not a step's activations, and a smaller batch is no cure.
-        has_leaked = holder.role is Role.ACTIVATIONS and _is_a_leak(holder, own_leaks)
+        is_result = holder.role in (Role.ACTIVATIONS, Role.INTERMEDIATES)
+        has_leaked = is_result and _is_a_leak(holder, own_leaks)
         holders.append(replace(holder, role=Role.OTHER) if has_leaked else holder)
 
     later = _peak_of_later_steps(space, peak.step)
@@ -130,7 +131,13 @@ def _peak_of_later_steps(space: MemorySpace, peak_step: int) -> int | None:
     return max(levels, default=None)
 
 
-def _describe_part(
+def role_of(part: events.Part) -> Role:
+    """Return a part's role. A recording has the result of any op under "activations"."""
+    role = _ROLES.get(part.role, Role.OTHER)
+    return Role.INTERMEDIATES if role is Role.ACTIVATIONS and not part.layer else role
+
+
+def describe_part(
     process: Process, part: events.Part, frames: Sequence[events.Frame]
 ) -> PeakHolder:
     """Return the holder for one recorded part of a peak, with its line or stage."""
@@ -151,7 +158,7 @@ def _describe_part(
         note = "in a stage that TensorFlow added"
     return PeakHolder(
         bytes=part.bytes,
-        role=_ROLES.get(part.role, Role.OTHER),
+        role=role_of(part),
         layer=part.layer,
         op=part.op,
         shape=part.shape,

@@ -15,8 +15,8 @@ from tfleak.report.fix_wording import describe_fixes
 from tfleak.report.fixes import Advice, Effect
 from tfleak.report.words import size
 
-_BATCH_ROLES = (Role.ACTIVATIONS, Role.GRADIENTS, Role.INPUT)
-_LAYER_ROLES = (Role.ACTIVATIONS, Role.GRADIENTS)
+_BATCH_ROLES = (Role.ACTIVATIONS, Role.INTERMEDIATES, Role.GRADIENTS, Role.INPUT)
+_COMPUTED_ROLES = (Role.ACTIVATIONS, Role.INTERMEDIATES, Role.GRADIENTS)
 _ATTENTION_OP = re.compile(r"softmax|einsum|matmul|attention", re.IGNORECASE)
 _RANDOM_OP = re.compile(r"dropout|random", re.IGNORECASE)  # such as `tf.nn.dropout`, in no layer
 _RETUNE = "retune the learning rate"
@@ -279,7 +279,7 @@ def _recompute_activations(step: _Step) -> Saving | None:
     if step.layer_traits is None or harmful & step.layer_traits:
         return None
     for holder in step.holders:
-        if holder.role in _LAYER_ROLES and _RANDOM_OP.search(holder.op or ""):
+        if holder.role in _COMPUTED_ROLES and _RANDOM_OP.search(holder.op or ""):
             return None
     kept = [holder for holder in step.holders if holder.role is Role.ACTIVATIONS and holder.layer]
     layers = len({holder.layer for holder in kept})

@@ -30,6 +30,7 @@ from tfleak.recording.events.activities import (
     OpCounts,
     OpenTape,
     Remedy,
+    RepeatedOps,
     Traces,
 )
 from tfleak.recording.events.common import (
@@ -49,6 +50,7 @@ from tfleak.recording.events.common import (
 from tfleak.recording.events.holders import (
     Device,
     Holding,
+    LargeAllocation,
     Line,
     Part,
     Peak,
@@ -110,7 +112,7 @@ Event = Union[
     Activity, Traces, OpCounts, OpenTape, Deleted, Remedy, Survey, Keeper, Container, Exit,
     Setting, Tried, Trial, Thinned, CgroupSample, GpuLost, Frozen, Device, Pool, Shortage, Stalled,
     Reserve, Peak, Loop, Flow, Resized, NativeStacks, Symbol,
-    Handler, Handled, Listening, Branch, LayerTraits,
+    Handler, Handled, Listening, Branch, LayerTraits, RepeatedOps,
     LibraryPath, LibraryStore, FunctionCreation,
     # Raw facts, one on each line.
     SourceText,

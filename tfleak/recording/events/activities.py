@@ -75,6 +75,19 @@ class OpCounts:
 
 
 @dataclass
+class RepeatedOps:
+    """The same calls have added their ops to one function's graph many times, within one trace."""
+
+    id: int  # one for each graph
+    graph_ops: int
+    ops: int  # those that were repeated. Counting began when the graph was already large
+    repeats: int  # the fewest times that any of those calls ran
+    frames: List[Frame]  # the user's lines within the trace, innermost first
+    callers: List[Frame]  # the user's lines that started the trace
+    loop: Optional[Frame] = None  # `resolve` finds the loop around one of `frames`
+
+
+@dataclass
 class OpenTape:
     """Says where the longest-running gradient tape was opened. None means that none is open."""
 

@@ -6,8 +6,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
-from tfleak.recording.events import raw
-from tfleak.recording.events.holders import LargeAllocation
+from tfleak.recording.events import LargeAllocation, raw
 
 # These match XLA's listing of a block. See `BufferAssignment::ToVerboseString` in
 # https://github.com/tensorflow/tensorflow/blob/v2.15.0/third_party/xla/xla/service/buffer_assignment.cc

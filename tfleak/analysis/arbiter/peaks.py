@@ -1,0 +1,64 @@
+"""Weighs a job's large peaks against its other faults, so that each is reported once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from tfleak.analysis.accounts.account import Account
+from tfleak.analysis.arbiter.group import Group
+from tfleak.analysis.arbiter.judgement import Judgement
+from tfleak.analysis.arbiter.selection import Candidate
+from tfleak.report import Kind
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LargePeak(Candidate):
+    """Memory that is a large share of a peak, whether or not any sample saw it."""
+
+    explained: Sequence[Account] = ()  # the accounts whose growth it caused
+
+
+def without_side_effects(
+    judgements: Sequence[Judgement], peaks: Sequence[LargePeak]
+) -> list[Judgement]:
+    """Drop the findings and doubts about growth that is only part of a large peak."""
+    explained = {account for peak in peaks for account in peak.explained}
+
+    def others(groups: Sequence[Group]) -> list[Group]:
+        return [group for group in groups if group.lead.case.account not in explained]
+
+    return [
+        replace(judgement, findings=others(judgement.findings), doubts=others(judgement.doubts))
+        for judgement in judgements
+    ]
+
+
+def with_large_peaks(selected: Sequence[Candidate], peaks: Sequence[LargePeak]) -> list[Candidate]:
+    """Add each large peak that is more than another view of a fault which is already selected."""
+    result = list(selected)
+    for peak in peaks:
+        if peak.kind is not Kind.LARGE_PEAK:
+            # A known cause says more than that some line had the most when memory ran out.
+            result = [
+                other
+                for other in result
+                if not (other.kind is Kind.LARGEST_AT_THE_END and _has_most_of(peak, other))
+            ]
+        if not any(_accounts_for(other, peak) for other in result):
+            result.append(peak)
+    return result
+
+
+def _accounts_for(fault: Candidate, peak: LargePeak) -> bool:
+    if fault.kind is Kind.POOL_EXHAUSTED and fault.memory == peak.memory:
+        return True  # Its evidence lists what filled the pool.
+    if not _has_most_of(fault, peak):
+        return False
+    # With no known cause, a peak may be a copy of what a holder has, or what an allocator keeps.
+    may_be_its_effect = peak.kind is Kind.LARGE_PEAK and fault.kind is not Kind.LARGE_PEAK
+    return may_be_its_effect or fault.location.has_same_line(peak.location)
+
+
+def _has_most_of(one: Candidate, other: Candidate) -> bool:
+    """Return whether one fault is in the same memory as another, and large enough to explain it."""
+    least_bytes = other.space.process.policy.cause_share * (other.held_bytes or 0)
+    return one.memory == other.memory and (one.held_bytes or 0) >= least_bytes

@@ -11,6 +11,7 @@ JOB = "native_owners.py"
     [
         ("compressors", "compress", "streams", "Compress"),
         ("database", "insert", "connection", "Connection"),
+        ("reused_message", "parse", "message", "BytesValue"),
     ],
 )
 def test_the_owner_of_native_memory_is_named(tmp_path, fault, marker, kept_by, owner):

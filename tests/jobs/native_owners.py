@@ -76,6 +76,18 @@ def compressors():
         streams += [zlib.compressobj() for _ in range(4)]  # compress
 
 
+def reused_message():
+    """Parse into one protobuf message, whose arena frees nothing while the message exists."""
+    from google.protobuf.wrappers_pb2 import BytesValue
+
+    record = BytesValue(value=bytes(MIB // 16)).SerializeToString()
+    message = BytesValue()
+    for _step in range(70):
+        work()
+        for _ in range(16):
+            message.ParseFromString(record)  # parse
+
+
 def wild_pointers():
     """Lose memory, beside pointers to pages that are unreadable or gone."""
     pages = mmap.mmap(-1, 4 * mmap.PAGESIZE)

@@ -11,7 +11,7 @@
  * Python 3.7 to 3.14, nor from NumPy 1 to 2.
  * https://github.com/python/cpython/blob/v3.12.0/Include/cpython/object.h */
 enum { TYPE_SIZE = 32, TYPE_DEALLOC = 48, TYPE_FLAGS = 168, TYPE_TRAVERSE = 184, TYPE_BASE = 256 };
-enum { HAS_GC = 1 << 14, OBJECT_HEADER = 16 };
+enum { HAS_GC = 1 << 14, IS_METATYPE_BIT = 31, OBJECT_HEADER = 16 };
 enum { BYTEARRAY_DATA = 32, ARRAY_DATA = 16, ARRAY_BASE = 48 };
 enum { MAX_CHAIN_LENGTH = 64, MAX_UNTRACKED_DEPTH = 6, MAX_TENSOR_CHAINS = 500, UNVISITED = -4 };
 enum { MAX_OWNERS = 1 << 17 };
@@ -325,11 +325,24 @@ static bool sample_native_block(uint64_t block, int32_t owner, void *state) {
     return walk->bytes_to_find > 0;
 }
 
+/* An extension need not tell the collector of a reference to an object that has no part in cycles.
+ * A protobuf message refers to its arena in that way. */
+static int64_t hidden_object_size(const void *type, void *state) {
+    struct walk *walk = state;
+    if ((uintptr_t)type - walk->builtins_start < walk->builtins_size) return 0;
+    /* The word may be anything, so it is read through only if it is a tracked object. */
+    const struct object *tracked = type;
+    if (!*slot_of(walk, tracked)) return NOT_A_TYPE;
+    if (!((uintptr_t)field(tracked->type, TYPE_FLAGS) >> IS_METATYPE_BIT & 1)) return NOT_A_TYPE;
+    struct object instance = {.type = type};
+    return has_gc(&instance) ? 0 : extension_struct_size(walk, &instance);
+}
+
 /* Looks behind the extension objects for what the search has not found. Returns whether the scan
  * ran, and had no gaps. */
 static bool run_and_close_scan(struct walk *walk) {
     if (!walk->owners) return false;
-    struct scan_goal goal = {wants_block, sample_native_block, walk};
+    struct scan_goal goal = {wants_block, sample_native_block, hidden_object_size, walk};
     bool is_worth_it = walk->bytes_to_find >= LEAST_WORTH_A_SCAN;
     if (is_worth_it) pointer_scan_run(&walk->scan, &goal);
     pointer_scan_close(&walk->scan);

@@ -13,6 +13,7 @@
 struct candidate {
     uintptr_t address;
     int32_t owner;
+    bool is_field; /* it is in an object's own struct, so it is unlikely to be stale */
 };
 
 /* The queue, the set and the targets take 16 MiB of the job's memory when they are full. */
@@ -28,6 +29,9 @@ enum { LOWEST_ADDRESS = 1 << 16, ADDRESS_BITS = 48 };
 enum { ALIGNMENT = 16, MIN_CHUNK = 32, CHUNK_FLAGS = 7, PREV_INUSE = 1, IS_MMAPPED = 2 };
 /* The ledger records larger blocks. An unrecorded one is from an import, or no block at all. */
 enum { MAX_UNRECORDED_CHUNK = COARSE_BYTES + MIN_CHUNK };
+/* A field may point this far into a small block, as to an arena that lives in its first block.
+ * https://github.com/protocolbuffers/protobuf/blob/v25.0/upb/mem/arena.c */
+enum { MAX_WORDS_INTO_BLOCK = 64, OBJECT_HEADER_WORDS = 2 };
 
 _Atomic bool malloc_is_glibc;
 
@@ -81,7 +85,7 @@ void pointer_scan_exclude(struct pointer_scan *scan, uintptr_t address) {
 }
 
 /* Queues a word. Returns false if it cannot be a pointer. */
-static bool add_word(struct pointer_scan *scan, uintptr_t word, int32_t owner) {
+static bool add_word(struct pointer_scan *scan, uintptr_t word, int32_t owner, bool is_field) {
     if (word < LOWEST_ADDRESS || word >> ADDRESS_BITS || word % sizeof word) return false;
     /* A block's second word counts as its start: C++'s `new[]` keeps a size in the first. */
     uintptr_t address = word - word % ALIGNMENT;
@@ -89,7 +93,7 @@ static bool add_word(struct pointer_scan *scan, uintptr_t word, int32_t owner) {
     if (scan->queued == MAX_QUEUED)
         scan->has_gaps = true;
     else
-        scan->queue[scan->queued++] = (struct candidate){address, owner};
+        scan->queue[scan->queued++] = (struct candidate){address, owner, is_field};
     return true;
 }
 
@@ -109,7 +113,8 @@ static size_t small_block_size(struct pointer_scan *scan, uintptr_t address) {
 
 /* Queues the words in a range, and returns whether any can be a pointer. It stops at the first page
  * that has none, because such a block is data, like an image's pixels. */
-static bool add_range(struct pointer_scan *scan, uintptr_t start, size_t size, int32_t owner) {
+static bool add_range(struct pointer_scan *scan, uintptr_t start, size_t size, int32_t owner,
+                      bool are_fields) {
     uintptr_t words[WORDS_PER_READ];
     if (size > MAX_BYTES_READ_PER_BLOCK) size = MAX_BYTES_READ_PER_BLOCK;
     for (size_t offset = 0; offset < size; offset += sizeof words) {
@@ -117,7 +122,8 @@ static bool add_range(struct pointer_scan *scan, uintptr_t start, size_t size, i
         size_t count =
             read_words(scan, start + offset, words, left < WORDS_PER_READ ? left : WORDS_PER_READ);
         bool has_pointers = false;
-        for (size_t i = 0; i < count; i++) has_pointers |= add_word(scan, words[i], owner);
+        for (size_t i = 0; i < count; i++)
+            has_pointers |= add_word(scan, words[i], owner, are_fields);
         if (!has_pointers) return offset > 0;
     }
     return size > 0;
@@ -129,11 +135,11 @@ bool pointer_scan_add_object(struct pointer_scan *scan, const void *object, size
                              size_t end, int32_t owner) {
     uintptr_t start = (uintptr_t)object;
     if (start % MIN_PAGE_SIZE + end > MIN_PAGE_SIZE)
-        return add_range(scan, start + first, end - first, owner);
+        return add_range(scan, start + first, end - first, owner, true);
     const uintptr_t *words = object;
     bool has_pointers = false;
     for (size_t i = first / sizeof *words; i < end / sizeof *words; i++)
-        has_pointers |= add_word(scan, words[i], owner);
+        has_pointers |= add_word(scan, words[i], owner, true);
     return has_pointers;
 }
 
@@ -203,28 +209,86 @@ static uintptr_t enclosing_target(const struct pointer_scan *scan, uintptr_t add
     return address - start < (uintptr_t)size ? start : address;
 }
 
+/* Queues the words of the small block that an address is inside, if there is one. */
+static void add_enclosing_block(struct pointer_scan *scan, uintptr_t address, int32_t owner) {
+    uintptr_t before[MAX_WORDS_INTO_BLOCK];
+    if (read_words(scan, address - sizeof before, before, MAX_WORDS_INTO_BLOCK) !=
+        MAX_WORDS_INTO_BLOCK)
+        return;
+    for (size_t offset = ALIGNMENT; offset < sizeof before; offset += ALIGNMENT) {
+        uintptr_t header = before[MAX_WORDS_INTO_BLOCK - offset / sizeof *before - 1];
+        if (header <= offset || header > MAX_UNRECORDED_CHUNK) continue;
+        size_t size = small_block_size(scan, address - offset);
+        if (size <= offset) continue;
+        if (mark_visited(scan, address - offset))
+            add_range(scan, address - offset, size, owner, false);
+        return;
+    }
+}
+
+/* Follows a field that points to no block's start. It may point to a Python object that the garbage
+ * collector is not told of, or to a struct inside a block. */
+static void follow_field(struct pointer_scan *scan, const struct scan_goal *goal,
+                         struct candidate field) {
+    uintptr_t header[OBJECT_HEADER_WORDS];
+    if (read_words(scan, field.address, header, OBJECT_HEADER_WORDS) != OBJECT_HEADER_WORDS) return;
+    int64_t size = goal->hidden_object_size((const void *)header[1], goal->state);
+    if (size == NOT_A_TYPE)
+        add_enclosing_block(scan, field.address, field.owner);
+    else if (size > (int64_t)sizeof header)
+        add_range(scan, field.address + sizeof header, (size_t)size - sizeof header, field.owner,
+                  true);
+}
+
+static bool is_wanted(const struct scan_goal *goal, uintptr_t address) {
+    uint64_t block = tfleak_block_at((const void *)address);
+    return block && goal->wants(block, goal->state);
+}
+
+/* Reports a new block if it is wanted, and queues its words. Returns whether the goal wants more. */
+static bool visit(struct pointer_scan *scan, const struct scan_goal *goal,
+                  struct candidate candidate) {
+    if (!mark_visited(scan, candidate.address)) return true;
+    uint64_t block = tfleak_block_at((const void *)candidate.address);
+    if (block && goal->wants(block, goal->state) &&
+        !goal->found(block, candidate.owner, goal->state))
+        return false;
+
+    /* A sampled block is recorded with the bytes that it stands for, and not with its own. */
+    size_t size = (size_t)block_bytes(block);
+    if (size <= SAMPLE_BYTES) size = small_block_size(scan, candidate.address);
+    if (size)
+        add_range(scan, candidate.address, size, candidate.owner, false);
+    else if (candidate.is_field)
+        follow_field(scan, goal, candidate);
+    return true;
+}
+
+static bool is_past(struct pointer_scan *scan, int64_t deadline) {
+    if (scan->reads < READS_PER_CLOCK_CHECK) return false;
+    if (cpu_nanoseconds() > deadline) return true;
+    scan->reads = 0;
+    return false;
+}
+
 /* Goes through the queue for a limited time. Returns whether the goal wants more. */
 static bool follow_queue(struct pointer_scan *scan, const struct scan_goal *goal,
                          bool *ran_out_of_time) {
     int64_t deadline = cpu_nanoseconds() + NANOSECONDS_PER_PASS;
-    *ran_out_of_time = false;
-    for (int32_t next = 0; next < scan->queued && !*ran_out_of_time; next++) {
-        int32_t owner = scan->queue[next].owner;
-        uintptr_t address = enclosing_target(scan, scan->queue[next].address);
-        if (!mark_visited(scan, address)) continue;
-        uint64_t block = tfleak_block_at((const void *)address);
-        if (block && goal->wants(block, goal->state) && !goal->found(block, owner, goal->state))
-            return false;
-
-        /* A sampled block is recorded with the bytes that it stands for, and not with its own. */
-        size_t size = (size_t)block_bytes(block);
-        if (size <= SAMPLE_BYTES) size = small_block_size(scan, address);
-        add_range(scan, address, size, owner);
-        if (scan->reads >= READS_PER_CLOCK_CHECK) {
-            scan->reads = 0;
-            *ran_out_of_time = cpu_nanoseconds() > deadline;
-        }
+    for (int32_t next = 0; next < scan->queued && !is_past(scan, deadline); next++) {
+        struct candidate candidate = scan->queue[next];
+        candidate.address = enclosing_target(scan, candidate.address);
+        int32_t added = scan->queued;
+        if (!visit(scan, goal, candidate)) return false;
+        if (added == scan->queued || !is_wanted(goal, candidate.address)) continue;
+        /* Wanted blocks that are linked to this one go with it at once. Otherwise any stale word
+         * that points to the middle of a long list would be nearer to the rest than its owner. */
+        for (; added < scan->queued && !is_past(scan, deadline); added++)
+            if (is_wanted(goal, scan->queue[added].address) &&
+                !visit(scan, goal, scan->queue[added]))
+                return false;
     }
+    *ran_out_of_time = is_past(scan, deadline);
     return true;
 }
 

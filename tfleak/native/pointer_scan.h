@@ -25,11 +25,16 @@ struct pointer_scan {
     bool has_gaps; /* it ran out of room or time, or cannot tell where small blocks end */
 };
 
+enum { NOT_A_TYPE = -1 };
+
 /* What a scan looks for. A block is packed as by tfleak_block_at. */
 struct scan_goal {
     bool (*wants)(uint64_t block, void *state);
     /* Gets each wanted block once, with the owner that led to it. Returns false to end the scan. */
     bool (*found)(uint64_t block, int32_t owner, void *state);
+    /* Gets a word that may be the type of an object. Returns the size of such an object if only the
+     * scan can find its pointers, 0 for any other type, or NOT_A_TYPE. */
+    int64_t (*hidden_object_size)(const void *type, void *state);
     void *state;
 };
 

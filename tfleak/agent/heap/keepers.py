@@ -43,6 +43,8 @@ def find(tree: Tree) -> list[Found]:
     for root in tree.nodes:
         if root.parent is not None or root.key == GARBAGE:
             continue
+        if root.cls.module.startswith("tfleak.") and type(root.obj) is not edges.Scope:
+            continue  # the survey's own objects
         for node, extent in _collecting_nodes(root):
             name = PathName(node.path())
             if name.reference.expression.startswith("tfleak."):

@@ -180,6 +180,9 @@ class Search:
             return
         self.has_run, self.has_scanned_native_memory = True, result.is_complete
         for found in result.chains:
+            if found.is_native and self._ends_in_tensorflow(found.objects):
+                self.has_scanned_native_memory = False  # the real owner may have come second
+                continue
             chain, cycle = _split_off_cycle(found)
             leaf = self._insert(chain, found.anchor)
             if found.tensors:
@@ -192,6 +195,19 @@ class Search:
             if found.anchor == FROM_CYCLE and leaf.size:
                 self.garbage.append((leaf, cycle))
         self._edges = {}
+
+    def _ends_in_tensorflow(self, chain: list[Any]) -> bool:
+        """Return whether the last object, not counting built-in ones, is of TensorFlow's runtime.
+
+        Native memory is scanned only for what TensorFlow did not allocate. Such an object leads to
+        so much memory that some stale word in there points to nearly any block, which proves
+        nothing. TensorFlow's protobuf messages are in other modules, and do own their memory.
+        """
+        for obj in reversed(chain):
+            module = self._tree.classes.of(obj).module
+            if module != "builtins":
+                return module.startswith("tensorflow.python.")
+        return False
 
     def _insert(self, chain: list[Any], anchor: int) -> Node:
         """Add a chain of objects to the tree, and return the node of the last."""

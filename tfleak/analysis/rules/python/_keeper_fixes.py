@@ -92,7 +92,13 @@ def advise_on_keeper(
 def _fix_for_native_objects(process: Process, keeper: Keeper, site: Site | None) -> Fix:
     """Return the fix for a keeper of the user's that has its memory in native blocks."""
     if keeper.items is None:
-        return _give_less(keeper.reference.expression)
+        # An arena, such as a protobuf message's, frees nothing until its owner is destroyed.
+        return Advice(
+            f"Replace `{keeper.reference.expression}` with a new object for each use, or every so"
+            " often, and close the old one if it can be closed. Clearing it may not free native"
+            " memory. That changes results if you still need what it has gathered.",
+            effect=Effect.POSSIBLE,
+        )
     if keeper.type == "lru_cache" or keeper.link in ("chain", "closure"):
         return _fix_for_own_objects(process, keeper, site)
     # Dropping a plain pointer, such as a `ctypes.c_void_p`, frees nothing.

@@ -7,10 +7,11 @@ from support import MIB
 from tfleak.recording.events import Keeper, Reference, Survey
 
 
-def kept_by(sightings):
+def kept_by(sightings, searches=()):
     """Return the keeper named for a line that gains 4 MiB in each step after the third.
 
     `sightings` maps a step to the expression, scope and MiB of the keeper that a survey saw then.
+    At the steps in `searches`, a search of the whole heap finds nothing.
     """
     job = Job()
     line = job.line(7, "output = strategy.run(train)")
@@ -23,6 +24,8 @@ def kept_by(sightings):
             reference = Reference(expression, scope)
             keeper = Keeper(keeper_id, reference, "list", size, {str(line): size}, items=step + 1)
             job.counts += [Survey(True), keeper]
+        if step in searches:
+            job.counts.append(Survey(True, searched=[line]))
         job.step(holding={line: 4 * max(step - 2, 0)})
     [finding] = job.report().findings
     return finding.kept_by
@@ -32,6 +35,15 @@ def kept_by(sightings):
 @pytest.mark.parametrize(("step", "mib"), [(1, 0.05), (4, 8)])
 def test_a_temporary_in_an_early_survey_loses_to_the_list_of_a_later_one(scope, step, mib):
     assert kept_by({step: ("tuple", scope, mib), 20: ("outputs", "local", 68)}) == "outputs"
+
+
+def test_a_temporary_with_no_name_is_not_the_keeper_even_if_there_is_no_other():
+    assert kept_by({4: ("tuple[0]", "native", 8)}) is None
+
+
+@pytest.mark.parametrize("scope", ["library", "local"])
+def test_a_keeper_that_a_later_search_did_not_find_is_not_named(scope):
+    assert kept_by({4: ("batch", scope, 8)}, searches=[20]) is None
 
 
 def test_a_keeper_that_was_seen_once_is_named_if_no_other_explains_the_line():

@@ -54,28 +54,43 @@ def _shares_of_line(case: Case, line: LineUsage) -> dict[KeeperHistory, float]:
     """Map each keeper of a line's memory to its fraction of what the line had gained by then.
 
     An early survey can catch a temporary, such as a tuple that only a running call refers to, while
-    the line has gained next to nothing. So if one of the user's keepers explains the line later,
-    an earlier one is measured against that gain, unless it is the user's and was seen to grow.
+    the line has gained next to nothing. So a keeper that has gone by a later survey, or that has no
+    name and was not seen to grow, is measured against the later gain.
     """
     seen = case.process.heap.by_line.get(line.id, [])
 
-    def share(history: KeeperHistory, sample: int) -> float:
-        _, keeper = history.weighed
-        return bytes_from(keeper, line) / max(case.gained_by(sample), 1)
+    def share(history: KeeperHistory, *later_gains: float) -> float:
+        sample, keeper = history.weighed
+        return bytes_from(keeper, line) / max(case.gained_by(sample), *later_gains, 1)
 
     explained_at = 0
     for history in seen:
         sample, _ = history.weighed
-        if history.is_user_owned and share(history, sample) >= case.policy.cause_share:
+        if history.is_user_owned and share(history) >= case.policy.cause_share:
             explained_at = max(explained_at, sample)
     share_of = {}
     for history in seen:
-        sample, _ = history.weighed
         if history.is_user_owned and history.earlier:
-            share_of[history] = share(history, sample)
-        else:
-            share_of[history] = share(history, max(sample, explained_at))
+            share_of[history] = share(history)
+            continue
+        sample, keeper = history.weighed
+        later = [max(sample, explained_at), *_searches_that_missed(case, history, line)]
+        gains = [case.gained_by(at) for at in later]
+        if keeper.reference.scope == "native" and not history.earlier:
+            gains.append(case.shape.gained)
+        share_of[history] = share(history, *gains)
     return share_of
+
+
+def _searches_that_missed(case: Case, history: KeeperHistory, line: LineUsage) -> list[int]:
+    """Return the samples of the later searches that would have found the keeper, and did not."""
+    last_seen, keeper = history.sightings[-1]
+    samples = []
+    for sample, survey in case.process.heap.surveys:
+        could_see = survey.scanned_native or not keeper.native_bytes
+        if sample > last_seen and line.id in survey.searched and could_see:
+            samples.append(sample)
+    return samples
 
 
 def _share_of_growth(case: Case, history: KeeperHistory) -> float:

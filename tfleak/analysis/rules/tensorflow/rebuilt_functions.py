@@ -146,15 +146,50 @@ def gradient_registry(case: Case) -> Explanation | None:
         return None
     # If something else keeps the graphs too, the registry is not the cause.
     traces = case.repeated("trace")
-    if case.process.keeper_of({trace.activity.id for trace in traces}):
+    if case.process.keeper_of({call.activity.id for call in (registration, *traces)}):
         return None
     trace = next((trace for trace in traces if trace.place == registration.place), None)
-    if not (trace and trace.is_made_anew and link_strength(case, [registration])):
+    if trace and trace.is_made_anew and link_strength(case, [registration]):
+        describe = partial(_describe_gradient_registry, registration, trace)
+    elif not traces and _is_in_registered_graphs(case, registration):
+        describe = partial(_describe_registered_graphs, registration)
+    else:
         return None
-    return Explanation(
-        Strength.SEEN,
-        partial(_describe_gradient_registry, registration, trace),
-        group_keys=[SAME_KIND],
+    return Explanation(Strength.SEEN, describe, group_keys=[SAME_KIND])
+
+
+def _is_in_registered_graphs(case: Case, registration: RepeatedCall) -> bool:
+    """Return whether the account is in explicit graphs that each have a `tf.custom_gradient`.
+
+    Only such a registration has a name. Any other gradient function need not refer to its graph.
+    """
+    if not registration.activity.name:
+        return False
+    return bool(link_strength(case, [registration, *case.repeated("graph-op")]))
+
+
+def _describe_registered_graphs(registration: RepeatedCall, footprint: Footprint) -> Description:
+    case, name = footprint.main_case, registration.activity.name
+    evidence = [
+        f"In a graph, `tf.custom_gradient` puts a function for `{name}` in TensorFlow's global"
+        " gradient registry. That function refers to the graph's tensors, and is never removed.",
+        f"{round(max(registration.alive)):,} such graphs still exist, with all their constants.",
+    ]
+    if case.account.line and case.account.line.place != registration.place:
+        location = case.process.locations.quoted(case.account.line.frames[0])
+        evidence.append(f"The largest part of the memory comes from {location}.")
+    fixes = either(
+        Advice("Build one graph, and feed it what changes through placeholders."),
+        Advice(
+            f"write `{name}` without `tf.custom_gradient`. For a gradient that passes straight"
+            " through `f`, use `x + tf.stop_gradient(f(x) - x)`."
+        ),
+    )
+    return Description(
+        summary=f"the gradient of `{name}` is registered for each new graph, and keeps it",
+        evidence=evidence + remedies.describe_useless_calls(case.process),
+        fixes=fixes,
+        call=registration.call,
     )
 
 

@@ -70,7 +70,8 @@ void stack_sample(const void *address, size_t size, int holder) {
     int saved_errno = errno;
     int64_t began = nanoseconds();
     struct stack *stack = &stacks[slot];
-    *stack = (struct stack){holder, generation_now, size > interval ? size / interval : 1, {0}};
+    int64_t weight = size > interval ? size / interval : 1;
+    *stack = (struct stack){holder, generation_now, size, weight, {0}};
     unwinding = true;
     unwinder.backtrace(visit, &(struct walk){stack->functions, stack->functions + STACK_DEPTH});
     unwinding = false;

@@ -11,6 +11,7 @@ enum { STACK_DEPTH = 62, STACK_SLOTS = 4096 };
 /* `Stack` in ledger/blocks.py mirrors this. */
 struct stack {
     int32_t holder, generation;
+    int64_t size;                     /* of the block */
     int64_t weight;                   /* its size, divided by the sampling interval at the time */
     uintptr_t functions[STACK_DEPTH]; /* their starts, innermost first, up to a 0 */
 };

@@ -9,9 +9,9 @@ from __future__ import annotations
 import os
 from collections import Counter
 from dataclasses import dataclass
-from typing import Iterable, Tuple
+from typing import Iterable, Tuple, TypeVar
 
-from tfleak.agent.ledger.blocks import StackSampler
+from tfleak.agent.ledger.blocks import SampledBlocks, StackSampler
 from tfleak.agent.ledger.library import LIBRARY
 from tfleak.agent.sampling.accounts import Accounts
 from tfleak.agent.sampling.process_memory import LoadedLibraries
@@ -25,7 +25,7 @@ _VOTES_RECORDED = 48
 _YOUNGEST = 2  # generations. A step's own temporaries are no older
 _LONGEST_GENERATION = 1.0  # seconds
 
-Addresses = Tuple[int, ...]
+_Key = TypeVar("_Key", int, Tuple[int, ...])  # a size, or the addresses of a stack
 
 
 @dataclass
@@ -81,34 +81,35 @@ class StackWatcher:
         """Read the stacks of the older half of a line's blocks. The younger may yet be freed."""
         line.readings += 1
         middle = (line.first_generation + self._generation) // 2
-        votes, blocks = self._stacks.read(account_id, min(middle, self._generation - _YOUNGEST))
+        sampled = self._stacks.read(account_id, min(middle, self._generation - _YOUNGEST))
         growth = self._accounts.level(account_id) - line.first_level
-        if blocks >= _ENOUGH_BLOCKS and growth > _ENOUGH_GROWTH:
+        if sampled.blocks >= _ENOUGH_BLOCKS and growth > _ENOUGH_GROWTH:
             self._stacks.want(account_id, False)
-        if not votes:
+        if not sampled.blocks:
             return []
-        return [_stacks_event(self._accounts.holder_id_of(account_id), _resample(votes), blocks)]
+        return [_stacks_event(self._accounts.holder_id_of(account_id), sampled)]
 
 
-def _resample(votes: Counter[Addresses]) -> Counter[Addresses]:
-    """Scale the votes down to a fixed total, by systematic sampling of the sorted stacks.
+def _resample(votes: Counter[_Key]) -> Counter[_Key]:
+    """Scale the votes down to a fixed total, by systematic sampling of the sorted keys.
 
     Unlike taking the commonest, this lets many rare stacks still show what they have in common.
     """
     total = sum(votes.values())
-    resampled: Counter[Addresses] = Counter()
+    resampled: Counter[_Key] = Counter()
     passed = given = 0
-    for stack in sorted(votes):
-        passed += votes[stack]
+    for key in sorted(votes):
+        passed += votes[key]
         due = round(_VOTES_RECORDED * passed / total)
         if due > given:
-            resampled[stack] = due - given
+            resampled[key] = due - given
             given = due
     return resampled
 
 
-def _stacks_event(line: int, votes: Counter[Addresses], blocks: int) -> NativeStacks:
+def _stacks_event(line: int, sampled: SampledBlocks) -> NativeStacks:
     """Return the event for these stacks, with addresses as offsets, and without the ledger's."""
+    votes, sizes = _resample(sampled.weight_by_stack), _resample(sampled.weight_by_size)
     libraries, ledger_file = LoadedLibraries(), os.path.basename(LIBRARY)
     locations: dict[int, tuple[str, int]] = {}
     for address in dict.fromkeys(address for stack in votes for address in stack):
@@ -123,9 +124,11 @@ def _stacks_event(line: int, votes: Counter[Addresses], blocks: int) -> NativeSt
         stacks.append([numbers[address] for address in stack if address in numbers])
     return NativeStacks(
         line,
-        blocks,
+        sampled.blocks,
         libraries=[UserText(path) for path in paths],
         functions=functions,
         stacks=stacks,
         votes=list(votes.values()),
+        sizes=list(sizes),
+        size_votes=list(sizes.values()),
     )

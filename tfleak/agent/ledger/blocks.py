@@ -131,12 +131,21 @@ class Stack(ctypes.Structure):
     _fields_ = (
         ("holder", ctypes.c_int32),
         ("generation", ctypes.c_int32),
+        ("size", ctypes.c_int64),
         ("weight", ctypes.c_int64),
         ("functions", ctypes.c_size_t * _STACK_DEPTH),
     )
 
 
 _StackArray = Stack * _STACK_SLOTS
+
+
+class SampledBlocks(NamedTuple):
+    """Some of a line's blocks. The weights are in proportion to bytes."""
+
+    blocks: int
+    weight_by_stack: Counter[tuple[int, ...]]
+    weight_by_size: Counter[int]
 
 
 class StackSampler:
@@ -154,11 +163,13 @@ class StackSampler:
         """Mark the blocks that are allocated from now on with this generation."""
         self._native.tfleak_set_stack_generation(generation)
 
-    def read(self, account_id: int, generation: int) -> tuple[Counter[tuple[int, ...]], int]:
-        """Return each stack's weight among the live blocks up to a generation, and their number."""
+    def read(self, account_id: int, generation: int) -> SampledBlocks:
+        """Return the sample of a line's live blocks, up to a generation."""
         stacks = _StackArray()
         weights: Counter[tuple[int, ...]] = Counter()
+        sizes: Counter[int] = Counter()
         count = self._native.tfleak_read_stacks(account_id, generation, stacks)
         for stack in stacks[:count]:
             weights[tuple(takewhile(bool, stack.functions[:]))] += stack.weight
-        return weights, count
+            sizes[stack.size] += stack.weight
+        return SampledBlocks(count, weights, sizes)

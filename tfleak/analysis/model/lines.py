@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 
@@ -99,6 +99,7 @@ class AllocationStacks:
     """The native stacks under which a line's surviving memory was allocated."""
 
     votes: Mapping[Stack, int]  # each stack's weight, in proportion to its bytes
+    size_votes: Mapping[int, int] = field(default_factory=dict)  # the same for each size of block
 
     def share(self, pattern: str) -> float:
         """Return the share of the bytes whose stack has a function that matches `pattern`."""
@@ -143,7 +144,8 @@ def find_stacks(
         votes: Counter[Stack] = Counter()
         for stack, count in zip(event.stacks, event.votes, strict=True):
             votes[tuple(frames[number] for number in stack)] += count
-        found[line_id] = AllocationStacks(votes)
+        size_votes = dict(zip(event.sizes, event.size_votes, strict=True))
+        found[line_id] = AllocationStacks(votes, size_votes)
     return found
 
 

@@ -95,6 +95,8 @@ class NativeStacks:
     functions: List[NativeFunction]
     stacks: List[List[int]]  # indexes into `functions`, innermost first
     votes: List[int]  # for each stack, in proportion to its bytes
+    sizes: List[int] = field(default_factory=list)  # of the blocks
+    size_votes: List[int] = field(default_factory=list)  # for each size, like `votes`
 
 
 @dataclass

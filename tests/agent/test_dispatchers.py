@@ -36,3 +36,18 @@ def test_a_caller_is_judged_by_its_module_and_not_by_its_folders(path, unit):
     assert dispatchers.unit_of(f"{path[-64:]}\n") == unit  # the ledger keeps only a path's end
     frame = SimpleNamespace(f_code=SimpleNamespace(co_filename=path))
     assert dispatchers.is_server_frame(frame) is (unit == "request")
+
+
+@pytest.mark.parametrize(
+    ("outermost_first", "is_serving"),
+    [
+        (["/home/me/app.py", http.server.__file__], True),
+        (["/home/me/train.py", "<frozen importlib._bootstrap>", http.server.__file__], False),
+        (["<frozen importlib._bootstrap>", "/home/me/app.py", http.server.__file__], True),
+    ],
+)
+def test_a_server_that_is_only_being_imported_is_not_serving(outermost_first, is_serving):
+    frame = None
+    for path in outermost_first:
+        frame = SimpleNamespace(f_code=SimpleNamespace(co_filename=path), f_back=frame)
+    assert dispatchers.is_serving(frame) is is_serving

@@ -67,6 +67,19 @@ def is_server_frame(frame: FrameType) -> bool:
     return bool(_SERVERS.match(_library_module(frame.f_code.co_filename)))
 
 
+def is_serving(innermost: FrameType | None) -> bool:
+    """Return whether a server's code is running on a stack, and is not just being imported."""
+    has_server = False
+    for frame in frames.outward(innermost):
+        if frame.f_code.co_filename.startswith("<frozen importlib"):
+            has_server = False
+        elif has_server and frames.owner(frame) == frames.USER:
+            return True
+        else:
+            has_server = has_server or is_server_frame(frame)
+    return has_server
+
+
 def awaits_work(innermost: FrameType) -> bool:
     """Return whether a server or a queue is running inside the user's innermost function."""
     users_frame = frames.nearest_users(innermost)

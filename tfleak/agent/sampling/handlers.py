@@ -74,9 +74,7 @@ class HandlerWatcher:
     def read(self, sample: Sample, innermost: FrameType | None) -> list[Event]:
         """Fill in the sample's count of calls, and return the events of what has changed."""
         events = self.searches.events()
-        if not self._is_listening and any(
-            map(dispatchers.is_server_frame, frames.outward(innermost))
-        ):
+        if not self._is_listening and dispatchers.is_serving(innermost):
             self._is_listening = True
             events.append(Listening())
         for number, reading in self._read().items():

@@ -28,6 +28,7 @@ DEPENDS_ON_THE_JOB = {
     "pool-exhausted", "prefetch-buffer", "python-retention", "retracing", "tensor-slices",
     "traced-shapes", "unfinished-cache", "unexplained",
     "interleave-buffer", "parallel-buffer", "pipeline-views", "read-buffer",
+    "many-intermediates",
 }  # fmt: skip
 KEEPS_RESULTS = {
     "bfc-pool", "child-processes", "datasets-kept", "function-rebuilt", "garbage-cycles",
@@ -36,7 +37,7 @@ KEEPS_RESULTS = {
     "open-partial-runs", "open-sessions", "outlives-del", "pinned-views", "pipeline-rebuilt",
     "process-growth", "py-function-rebuilt", "saved-models", "shared-segments",
     "stored-exceptions", "tcmalloc-cache",
-    "large-peak", "predict-outputs", "summary-histogram",
+    "backlog", "large-peak", "predict-outputs", "summary-histogram",
 }  # fmt: skip
 # Remedies that change results, whichever rule offers them.
 RISKY = re.compile(

@@ -69,3 +69,32 @@ def test_a_one_hot_tensor_is_no_histogram_unless_tensorboard_made_it():
 def test_only_a_layer_makes_activations(layer, role):
     [peak] = report_with_peak(tensors(900, layer=layer)).peaks
     assert list(peak.roles) == [role]
+
+
+def test_many_like_tensors_are_a_finding_in_every_step_but_no_tape_is_guessed():
+    passes = e.Part(900 * MIB, "activations", 900, None, "Mul", [512, 512], "float32", 0)
+    [finding] = report_with_peak(passes, step_mib=900).findings
+    assert (finding.kind, finding.line) == ("many-intermediates", 7)
+    assert "tape" not in " ".join([*finding.evidence, finding.fix])
+
+
+def test_many_like_tensors_beside_the_activations_of_layers_are_the_models_step():
+    passes = e.Part(900 * MIB, "activations", 900, None, "Mul", [512, 512], "float32", 0)
+    assert report_with_peak(passes, tensors(300, layer="cell"), step_mib=1200).verdict == "healthy"
+
+
+@pytest.mark.parametrize(
+    ("before", "levels", "is_backlog"),
+    [
+        pytest.param(0, [*range(0, 900, 90), *range(900, -1, -30)], True, id="fills and drains"),
+        pytest.param(900, [*range(900, -1, -30)], False, id="data that is used up"),
+        pytest.param(0, [*range(0, 900, 90), *[0] * 30], False, id="freed at once"),
+        pytest.param(0, [0, *[900] * 40, *range(900, -1, -90)], False, id="a full buffer"),
+    ],
+)
+def test_a_backlog_builds_up_in_its_loop_and_drains_gradually(before, levels, is_backlog):
+    job = Job()
+    line = job.line(4, "results.put(decode(item))")
+    for mib in [before, *levels]:
+        job.step(holding={line: mib})
+    assert ("backlog" in [finding.kind for finding in job.report().findings]) is is_backlog

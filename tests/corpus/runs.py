@@ -224,6 +224,11 @@ RUNS = {
         "masks unrolled distances ranking large_validation large_checkpoint",
         prefix="peak_",
     ),
+    **_each(
+        "tests/jobs/large_peaks.py",
+        "backlog backlog_fixed taped_solver tensors_as_data eager_layers",
+        prefix="peak_",
+    ),
     **_each("tests/jobs/large_peaks.py", "histograms", prefix="peak_tf2.15_", tensorflow="2.15"),
     "injected_preallocated_ring": Run("tests/jobs/growth_that_ends.py ring", inject=True),
     "injected_ring_beside_a_leak": Run(

@@ -1,7 +1,10 @@
 """Jobs with one large peak, and healthy ones that resemble them. The argument names the job."""
 
+import queue
 import sys
 import tempfile
+import threading
+import time
 
 import numpy as np
 import tensorflow as tf
@@ -101,6 +104,62 @@ def ranking():
         model.train_on_batch(rows, labels)
         if step % 20 == 19:
             tf.reduce_mean(scores[:, None] - scores[None])
+
+
+def backlog(maxsize=0):
+    """A thread makes clips four times as fast as the loop scores them."""
+    model, clips = classifier(), queue.Queue(maxsize)
+
+    def record():
+        for _ in range(300):
+            clips.put(np.ones((2048, 256), "float32"))
+            time.sleep(0.005)
+
+    model.predict_on_batch(np.ones((8, 256), "float32"))
+    threading.Thread(target=record).start()
+    for _ in range(300):
+        model.predict_on_batch(clips.get()[:8])
+        time.sleep(0.02)
+
+
+def backlog_fixed():
+    backlog(maxsize=8)
+
+
+def taped_solver(is_on_the_tape=True):
+    """Each step relaxes a field to get its target, which needs no gradient."""
+    field = tf.Variable(tf.random.normal([384, 384]))
+    for _ in range(5):
+        with tf.GradientTape() as tape:
+            target = field if is_on_the_tape else tf.stop_gradient(field)
+            for _ in range(400):
+                target = tf.tanh(target + tf.roll(target, 1, axis=0))
+                time.sleep(0.003)
+            loss = tf.reduce_mean(tf.square(field - tf.stop_gradient(target)))
+        field.assign_sub(tape.gradient(loss, field))
+
+
+def taped_solver_fixed():
+    taped_solver(is_on_the_tape=False)
+
+
+def tensors_as_data():
+    """The job's data is a list of many like tensors."""
+    model, (_, labels) = classifier(), examples(512)
+    batches = [tf.random.normal([512, 256]) for _ in range(600)]
+    for _ in range(2):
+        for batch in batches:
+            model.train_on_batch(batch, labels)
+
+
+def eager_layers():
+    """A deep functional model is called eagerly."""
+    inputs = outputs = tf.keras.Input([1024, 64])
+    for _ in range(60):
+        outputs = tf.keras.layers.Dense(64, activation="tanh")(outputs)
+    model, rows = tf.keras.Model(inputs, outputs), tf.ones([32, 1024, 64])
+    for _ in range(8):
+        model(rows)
 
 
 def ordinary():

@@ -8,7 +8,7 @@ from tfleak.render import wording
 from tfleak.render.tables import Table
 from tfleak.render.wording import paragraph
 from tfleak.report import History, Kind, Memory, Peak, PeakHolder, Report, Role, Saving
-from tfleak.report.peaks import XLA_BLOCK, by_role, roles_in_words
+from tfleak.report.peaks import BLOCKS, XLA_BLOCK, by_role, roles_in_words
 from tfleak.report.words import MIB, counted, device_name, size, upper_first
 
 ABOUT = (
@@ -86,7 +86,9 @@ def title(report: Report, peak: Peak) -> str:
     where = "in RAM" if peak.device == "host" else f"on {device_name(peak.device)}"
     if len({other.pid for other in relevant_peaks(report)}) > 1:
         where += f" in process {peak.pid}"
-    text = f"Tensors {where} peaked at {size(peak.live_bytes)}"
+    has_blocks = any(holder.note == BLOCKS for holder in peak.holders)
+    subject = "Tensors and other large blocks" if has_blocks else "Tensors"
+    text = f"{subject} {where} peaked at {size(peak.live_bytes)}"
     if peak.step is None:
         return text
     if peak.step == 0:

@@ -120,4 +120,6 @@ class Kind(_StrEnum):
     PREDICT_OUTPUTS = auto()
     SUMMARY_HISTOGRAM = auto()
     UNROLLED_LOOP = auto()
+    BACKLOG = "backlog"
+    MANY_INTERMEDIATES = "many-intermediates"
     LARGE_PEAK = auto()

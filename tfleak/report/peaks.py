@@ -9,6 +9,7 @@ from tfleak.report.json_values import NOT_IN_JSON
 from tfleak.report.words import format_location, size
 
 # Values of `PeakHolder.note` that other code recognizes.
+BLOCKS = "arrays, graphs or scratch space"
 ROUNDING = "padding in TensorFlow's pool"
 XLA_BLOCK = "XLA's block, which could not be split"
 

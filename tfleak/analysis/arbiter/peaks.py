@@ -7,7 +7,10 @@ from tfleak.analysis.accounts.account import Account
 from tfleak.analysis.arbiter.group import Group
 from tfleak.analysis.arbiter.judgement import Judgement
 from tfleak.analysis.arbiter.selection import Candidate
-from tfleak.report import Kind
+from tfleak.report import Kind, Verdict
+
+# These kinds are known by their size or shape alone, so a rule's finding may be their cause.
+_MEASURED_ONLY = (Kind.LARGE_PEAK, Kind.BACKLOG, Kind.MANY_INTERMEDIATES)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -15,6 +18,7 @@ class LargePeak(Candidate):
     """Memory that is a large share of a peak, whether or not any sample saw it."""
 
     explained: Sequence[Account] = ()  # the accounts whose growth it caused
+    is_before_the_work: bool = False  # it was reached before the job's last loop began
 
 
 def without_side_effects(
@@ -36,7 +40,7 @@ def with_large_peaks(selected: Sequence[Candidate], peaks: Sequence[LargePeak]) 
     """Add each large peak that is more than another view of a fault which is already selected."""
     result = list(selected)
     for peak in peaks:
-        if peak.kind is not Kind.LARGE_PEAK:
+        if peak.kind not in _MEASURED_ONLY:
             # A known cause says more than that some line had the most when memory ran out.
             result = [
                 other
@@ -53,8 +57,11 @@ def _accounts_for(fault: Candidate, peak: LargePeak) -> bool:
         return True  # Its evidence lists what filled the pool.
     if not _has_most_of(fault, peak):
         return False
-    # With no known cause, a peak may be a copy of what a holder has, or what an allocator keeps.
-    may_be_its_effect = peak.kind is Kind.LARGE_PEAK and fault.kind is not Kind.LARGE_PEAK
+    if fault.verdict is Verdict.ALLOCATOR:
+        # No setting lowers a peak of live memory. But one can return it before the work begins.
+        return peak.is_before_the_work
+    # With no known cause, a peak may be a copy of what a holder has.
+    may_be_its_effect = peak.kind in _MEASURED_ONLY and fault.kind is not peak.kind
     return may_be_its_effect or fault.location.has_same_line(peak.location)
 
 

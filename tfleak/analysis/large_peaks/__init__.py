@@ -3,16 +3,18 @@
 A peak can be over between two samples, so it is in no account, and no rule sees it. Each is offered
 to the arbiter as a candidate, which becomes a finding unless another fault explains it.
 
-    moment        what was live at the peak, and what the job's steps usually hold
-    known_causes  the peaks whose cause the recording proves
-    unexplained   any other line that is far above the job's step and its data
+    moment         what was live at the peak, and what the job's steps usually hold
+    known_causes   the peaks whose cause the recording proves
+    backlogs       memory that built up while a loop ran, and drained before it ended
+    intermediates  many like tensors that were alive at once
+    unexplained    any other line that is far above the job's step and its data
 """
 
 from collections.abc import Sequence
 
 from tfleak.analysis.arbiter import Judgement
 from tfleak.analysis.arbiter.peaks import LargePeak
-from tfleak.analysis.large_peaks import known_causes, unexplained
+from tfleak.analysis.large_peaks import backlogs, intermediates, known_causes, unexplained
 from tfleak.analysis.large_peaks.moment import Moment
 from tfleak.report import Kind, Run
 
@@ -30,6 +32,14 @@ KINDS = {
         "A Python loop is unrolled into the graph while a function is traced.",
         "Loop over `tf.range` or the dataset itself.",
     ),
+    Kind.BACKLOG: (
+        "A line's results build up in front of a slower loop, and drain before it ends.",
+        "Bound the queue, or hand out the work a few items at a time.",
+    ),
+    Kind.MANY_INTERMEDIATES: (
+        "Hundreds of like tensors that no layer made are alive at once, as under a gradient tape.",
+        "Keep the loop off the tape, or work through it in parts.",
+    ),
     Kind.LARGE_PEAK: (
         "One line has much of the peak, and it is neither the job's step nor its data.",
         "None is known. The report gives the tensors, and the function that made them.",
@@ -43,7 +53,10 @@ def find(judgements: Sequence[Judgement], run: Run) -> list[LargePeak]:
     for judgement in judgements:
         if judgement.breakdown.space.has_lines:
             moment = Moment(judgement.breakdown, run)
-            candidates += known_causes.find(moment) + unexplained.find(moment)
+            candidates += known_causes.find(moment)
+            candidates += backlogs.find(moment)
+            candidates += intermediates.find(moment)
+            candidates += unexplained.find(moment)
     return candidates
 
 

@@ -9,17 +9,22 @@ from tfleak.analysis.accounts.account import Account
 from tfleak.analysis.accounts.breakdown import Breakdown
 from tfleak.analysis.arbiter import locate
 from tfleak.analysis.arbiter.peaks import LargePeak
+from tfleak.analysis.model.keepers import bytes_from
 from tfleak.analysis.model.lines import Place, call_at, place_of
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.space import MemorySpace
+from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.rule import Description
-from tfleak.analysis.sections.peaks import describe_part
-from tfleak.recording.events import Call, Frame, Part, Peak
-from tfleak.report import Kind, Run
+from tfleak.analysis.sections.peaks import describe_part, role_of
+from tfleak.recording.events import Call, Frame, Keeper, Part, Peak
+from tfleak.report import Kind, Role, Run
 from tfleak.report.words import format_location, size
 
 # Freeing less than this share of the peak would hardly change what the job fits in.
 _LARGE_SHARE = 0.2
+# A peak is inside a model's step if activations and gradients are this share of it. The tensors
+# that no layer made, such as a loss's, then belong to that step too.
+_STEP_SHARE = 0.1
 # The finding must fit on one screen.
 _MAX_PARTS_LISTED = 3
 _MAX_ORIGIN_FRAMES = 4
@@ -57,6 +62,14 @@ class Moment:
         accounts = self.breakdown.accounts
         return [account for account in accounts if account.line and not account.is_worker]
 
+    @cached_property
+    def is_in_a_step(self) -> bool:
+        """Whether the peak is inside the step of a model that is made of layers."""
+        parts = self.recorded.parts
+        step_roles = (Role.ACTIVATIONS, Role.GRADIENTS)
+        of_a_step = total_bytes(part for part in parts if role_of(part) in step_roles)
+        return of_a_step >= _STEP_SHARE * total_bytes(parts)
+
     @property
     def peak_bytes(self) -> int:
         """The most that the job had of this memory, imports and all."""
@@ -80,6 +93,20 @@ class Moment:
 
     def lines_at(self, place: Place) -> list[Account]:
         return [account for account in self.lines if account.line and account.line.place == place]
+
+    def main_keeper(self, accounts: Sequence[Account]) -> Keeper | None:
+        """Return an object that a survey saw holding most of these lines' peak, if there is one.
+
+        The user's own is preferred, since its name is in the source.
+        """
+        lines = [account.line for account in accounts if account.line]
+        least_bytes = self.process.policy.cause_share * sum(line.peak for line in lines)
+        found = []
+        for history in self.process.heap.histories:
+            if sum(bytes_from(history.keeper, line) for line in lines) > least_bytes:
+                found.append(history)
+        found.sort(key=lambda history: not history.is_user_owned)
+        return found[0].keeper if found else None
 
     def call_at(self, frame: Frame) -> Call:
         """Return a line with its callers, which are known if it has only one call path."""
@@ -121,6 +148,11 @@ class Moment:
 
 def total_bytes(parts: Iterable[Part]) -> int:
     return sum(part.bytes for part in parts)
+
+
+def describe_keeper(keeper: Keeper) -> str:
+    """Return a sentence that names what kept a line's memory."""
+    return f"Most of it was kept by {keepers.describe_keeper(keeper)}."
 
 
 def origin_of(part: Part) -> Sequence[Frame]:

@@ -5,7 +5,7 @@ No cause is known for these, so their findings give only what was measured.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from statistics import median_low
@@ -13,7 +13,7 @@ from statistics import median_low
 from tfleak.analysis import trend
 from tfleak.analysis.accounts.account import Account
 from tfleak.analysis.arbiter.peaks import LargePeak
-from tfleak.analysis.large_peaks.moment import Moment, describe_origin, total_bytes
+from tfleak.analysis.large_peaks.moment import Moment, describe_keeper, describe_origin, total_bytes
 from tfleak.analysis.model.lines import Place, place_of
 from tfleak.analysis.model.timeline import Series
 from tfleak.analysis.rules.rule import Description
@@ -27,9 +27,6 @@ from tfleak.report.words import size
 _COPIES_WHILE_PREPARING = 10
 # Later, a checkpoint or a new split of the data takes up to this many copies of what it handles.
 _COPIES_LATER = 4
-# A peak is inside a model's step if activations and gradients are this share of it. The tensors
-# that no layer made, such as a loss's, then belong to that step too.
-_STEP_SHARE = 0.1
 
 
 def find(moment: Moment) -> list[LargePeak]:
@@ -39,8 +36,15 @@ def find(moment: Moment) -> list[LargePeak]:
     for spike in _spikes(moment, ordinary):
         if moment.is_large(spike.bytes) and spike.bytes > ordinary.copies(spike.step):
             description = _describe(moment, spike, ordinary)
-            candidates.append(moment.candidate(Kind.LARGE_PEAK, description, spike.bytes))
+            candidate = moment.candidate(Kind.LARGE_PEAK, description, spike.bytes)
+            is_early = spike.step <= _steps_before_the_last_loop(moment)
+            candidates.append(replace(candidate, is_before_the_work=is_early))
     return candidates
+
+
+def _steps_before_the_last_loop(moment: Moment) -> int:
+    samples = moment.process.timeline.samples
+    return max((samples[phase.indices[0]].steps for phase in moment.process.phases), default=0)
 
 
 @dataclass(frozen=True)
@@ -74,19 +78,12 @@ class _Ordinary:
         if part.layer or role_of(part) not in (Role.INTERMEDIATES, Role.OTHER):
             return True
         if part.kind != "blocks":
-            return self._peak_is_in_a_step
+            return self.moment.is_in_a_step
         frame = self.moment.frame_of(part)
         accounts = self.moment.lines_at(place_of(frame)) if frame else []
         lines = [account.line for account in accounts if account.line]
         in_graphs = sum(line.peak * line.framework_share for line in lines)
         return in_graphs >= self.moment.process.policy.cause_share * part.bytes
-
-    @cached_property
-    def _peak_is_in_a_step(self) -> bool:
-        parts = self.moment.recorded.parts
-        step_roles = (Role.ACTIVATIONS, Role.GRADIENTS)
-        of_a_step = total_bytes(part for part in parts if role_of(part) in step_roles)
-        return of_a_step >= _STEP_SHARE * total_bytes(parts)
 
     def kept_by(self, account: Account) -> float:
         """Return what an account holds while the job works, other than TensorFlow's graphs."""
@@ -199,6 +196,9 @@ def _describe(moment: Moment, spike: _Spike, ordinary: _Ordinary) -> Description
             )
         evidence.append(f"At the peak, the line had {moment.list_main_parts(spike.parts)}.")
         evidence += describe_origin(spike.parts[0])
+    keeper = moment.main_keeper(moment.lines_at(place_of(spike.frame)))
+    if keeper:
+        evidence.append(describe_keeper(keeper))
     evidence.append("The cause is unknown: tfleak has measured this memory, but not its purpose.")
     advice = Advice(
         "Check whether this line needs all of that at once. If it does, and the job fits, raise"
@@ -209,4 +209,5 @@ def _describe(moment: Moment, spike: _Spike, ordinary: _Ordinary) -> Description
         evidence=evidence,
         fixes=[advice],
         call=moment.call_at(spike.frame),
+        kept_by=keeper.reference.expression if keeper else None,
     )

@@ -9,7 +9,7 @@ from tfleak.analysis.model.space import MemorySpace
 from tfleak.analysis.sections import savings
 from tfleak.recording import events
 from tfleak.report import Finding, Peak, PeakHolder, Role, Verdict
-from tfleak.report.peaks import ROUNDING, XLA_BLOCK
+from tfleak.report.peaks import BLOCKS, ROUNDING, XLA_BLOCK
 
 # Blocks that are not tensors are listed apart if they are under this share of the peak. The peak is
 # then TensorFlow's own figure, and can be checked against `get_memory_info`.
@@ -22,7 +22,7 @@ _SAME_SIZE_FACTOR = 2
 
 _NOTES = {
     "rounding": ROUNDING,
-    "blocks": "arrays, graphs or scratch space",
+    "blocks": BLOCKS,
     "xla": XLA_BLOCK,
     "xla-gaps": "the rest of XLA's block",
     "rest": "smaller ones",

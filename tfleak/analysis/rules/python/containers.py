@@ -322,7 +322,8 @@ def filled_container(case: Case) -> Explanation | None:
         template = "filled as the job ran, and stopped at {held}."
     strength = Strength.COUNTED if keepers.holds_tensorflow_object(containers[0]) else Strength.SEEN
     group_keys = [history.keeper.id for history in containers]
-    return Explanation(strength, partial(_describe_filled, keeper, template), group_keys=group_keys)
+    describe = _describe_filled if containers[0].is_user_owned else _describe_filled_by_library
+    return Explanation(strength, partial(describe, keeper, template), group_keys=group_keys)
 
 
 def _describe_filled(keeper: Keeper, template: str, footprint: Footprint) -> Description:
@@ -349,6 +350,40 @@ def _describe_filled(keeper: Keeper, template: str, footprint: Footprint) -> Des
         kept_by=name,
         remark=text,
     )
+
+
+# The local variable in which a functional model of Keras 3 keeps its layers' outputs. See
+# https://github.com/keras-team/keras/blob/v3.16.0/keras/src/ops/function.py
+_LAYER_OUTPUTS = "_run_through_graph.tensor_dict"
+
+
+def _describe_filled_by_library(keeper: Keeper, template: str, footprint: Footprint) -> Description:
+    """Describe a container that no variable of the user's leads to, so that they cannot edit it."""
+    description = _describe_filled(keeper, template, footprint)
+    filling = description.evidence[0]
+    if keeper.reference.expression == _LAYER_OUTPUTS:
+        held = footprint.describe_size()
+        cause = (
+            "That variable is Keras's own. A functional model that is called eagerly keeps the"
+            " output of every layer in it until the call returns."
+        )
+        fix = Advice(
+            "For inference, call `predict_on_batch`, or call the model inside a `tf.function`: a"
+            " graph frees each output after its last use. Training needs most of them for the"
+            " backward pass, so there it takes a smaller batch, which changes results.",
+            effect=Effect.POSSIBLE,
+        )
+        summary = f"an eager call of a Keras model keeps every layer's output, which takes {held}"
+        return replace(description, summary=summary, evidence=[filling, cause], fixes=[fix])
+
+    whose = "No variable of yours was seen to lead to it."
+    if keeper.reference.scope == "library":
+        whose = "It belongs to a library, and not to your code."
+    fix = Advice(
+        "If that is too much, give the code that fills it less work at a time, or look for a"
+        " setting or a call of the library's that limits or empties it."
+    )
+    return replace(description, evidence=[*description.evidence, whose], fixes=[fix])
 
 
 # Arrays and mappings that take up memory only as their pages are first written

@@ -286,6 +286,14 @@ static void search(struct walk *walk, int32_t count) {
     sample_garbage(walk, count);
 }
 
+static void write_sought_chains(struct walk *walk) {
+    for (int64_t i = 0; i < walk->request->sought_count; i++) {
+        uint32_t slot = *slot_of(walk, walk->request->sought[i]);
+        walk->at = (struct position){.index = (int32_t)slot - 1};
+        if (slot) write_chain(walk, (struct chain){0});
+    }
+}
+
 static int note_if_builtins(struct dl_phdr_info *library, size_t size, void *state) {
     (void)size;
     struct walk *walk = state;
@@ -376,6 +384,7 @@ int tfleak_search_heap(struct search_request *request, struct chain *chains) {
         walk.queue = walk.parents + count;
         open_scan(&walk);
         search(&walk, (int32_t)count);
+        write_sought_chains(&walk);
         request->is_complete = run_and_close_scan(&walk);
         munmap(memory, size);
     }

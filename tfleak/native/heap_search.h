@@ -28,6 +28,8 @@ struct search_request {
     void *python_class;    /* any class that a `class` statement made */
     void *found;           /* an empty list, for the chains' objects */
     const uint8_t *wanted; /* by holder */
+    const void **sought;   /* addresses of objects, each of which gets a chain with no bytes */
+    int64_t sought_count;
     int64_t bytes_per_chain;
     int64_t room;
     int64_t is_complete; /* a result: the scan of native memory ran, and had no gaps */

@@ -36,7 +36,7 @@ class Found(NamedTuple):
 
 
 def find(tree: Tree) -> list[Found]:
-    """Return the tree's large keepers, largest first, and then the user's notable small ones."""
+    """Return the tree's large keepers, largest first, and then the notable small ones."""
     _mark_opaque_objects(tree)
     tree.add_up()
     by_named_node: dict[int, Found] = {}
@@ -60,7 +60,11 @@ def find(tree: Tree) -> list[Found]:
     notable = []
     for found in ranked[len(large) :]:
         keeper = found.keeper
-        if (keeper.subjects or keeper.items) and keeper.reference.scope != "library":
+        if keeper.reference.scope == "library":
+            is_notable = keeper.subjects and keeper.items
+        else:
+            is_notable = keeper.subjects or keeper.items
+        if is_notable:
             notable.append(found)
     return large + notable[:_MAX_NOTABLE]
 
@@ -81,6 +85,7 @@ def merge(keeper: Keeper, other: Keeper) -> None:
 def add_search_result(walked: Keeper, searched: Keeper) -> None:
     """Complete a keeper that the walk found with what the search found in the same object."""
     walked.lines.update(searched.lines)
+    walked.subjects = sorted({*walked.subjects, *searched.subjects})
     walked.bytes += searched.native_bytes
     walked.native_bytes, walked.native_type = searched.native_bytes, searched.native_type
 

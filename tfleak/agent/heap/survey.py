@@ -158,7 +158,7 @@ class Surveyor:
         missing = self._accounts_to_search(events) if may_search else []
         if self._blocks and missing:
             with contextlib.closing(Tree(classes, origins)) as tree:
-                search = Search(tree, scopes)
+                search = Search(tree, scopes, self._object_counter)
                 search.run(self._blocks, missing, sum(map(self._accounts.level, missing)))
                 if search.has_run:
                     self._note_search(survey, search, missing, origins)

@@ -12,6 +12,7 @@ from tfleak.agent.heap.edges import Scope
 from tfleak.agent.heap.tree import Node, Tree
 from tfleak.agent.ledger.blocks import FROM_CYCLE, FROM_NATIVE, Blocks, ReferenceChain
 from tfleak.agent.python import frames
+from tfleak.agent.sampling.activities import ObjectCounter
 from tfleak.recording.events.kinds import ReferenceScope
 from tfleak.recording.writer import cpu_time
 
@@ -152,16 +153,21 @@ NATIVE: ReferenceScope = "native"
 _LONGEST_KEYED = 2000  # the members of a longer collection are not looked up for their keys
 _MAX_SKIPPED = 2  # a function's variable is in a cell, in a tuple, and neither has a name
 _SURELY_RECORDED = 1 << 40  # makes `Node.is_exact` true
+# These own native memory that no search can tie to them, so they are looked for one by one.
+_SOUGHT_ROLES = ("graph", "Keras model")
+_MAX_SOUGHT = 100
 
 
 class Search:
     """Has the ledger search the whole heap for the memory of some accounts.
 
     The ledger returns a sample of that memory, each piece with a chain of objects that keeps it.
+    It also returns chains to a few of the graphs and models that are piling up.
     """
 
-    def __init__(self, tree: Tree, scopes: list[Scope]) -> None:
+    def __init__(self, tree: Tree, scopes: list[Scope], object_counter: ObjectCounter) -> None:
         self._tree = tree
+        self._object_counter = object_counter
         self._scopes = {id(scope.variables): scope for scope in scopes}
         self._edges: dict[int, dict[int, tuple[int, Any]]] = {}  # by the id of the node
         self.garbage: list[tuple[Node, list[Any]]] = []  # a leaf, and the cycle that it hangs on
@@ -175,7 +181,7 @@ class Search:
         roots: list[Any] = [scope.variables for scope in self._scopes.values()]
         roots += [module for module in list(sys.modules.values()) if module_globals(module)]
         array, tensor = classes.array_type(), classes.tensor_type()
-        result = blocks.search(roots, array, tensor, accounts, size)
+        result = blocks.search(roots, array, tensor, accounts, size, self._addresses_to_seek())
         if result is None:
             return
         self.has_run, self.has_scanned_native_memory = True, result.is_complete
@@ -185,6 +191,9 @@ class Search:
                 continue
             chain, cycle = _split_off_cycle(found)
             leaf = self._insert(chain, found.anchor)
+            if not (found.tensors or found.bytes):
+                leaf.subject = self._object_counter.subject_of(leaf.obj)
+                continue
             if found.tensors:
                 self._tree.measure(leaf)
                 leaf.size = leaf.size * found.tensors if leaf.account_id in accounts else 0
@@ -195,6 +204,14 @@ class Search:
             if found.anchor == FROM_CYCLE and leaf.size:
                 self.garbage.append((leaf, cycle))
         self._edges = {}
+
+    def _addresses_to_seek(self) -> list[int]:
+        """Return only addresses, because a reference from here would make garbage seem alive."""
+        addresses = []
+        for thing in self._object_counter.piling_up():
+            if self._tree.classes.of(thing).role in _SOUGHT_ROLES:
+                addresses.append(id(thing))
+        return addresses[:_MAX_SOUGHT]
 
     def _ends_in_tensorflow(self, chain: list[Any]) -> bool:
         """Return whether the last object, not counting built-in ones, is of TensorFlow's runtime.

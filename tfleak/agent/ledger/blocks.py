@@ -54,7 +54,8 @@ class SearchRequest(ctypes.Structure):
         ("python_class", ctypes.c_void_p),
         ("found", ctypes.c_void_p),
         ("wanted", ctypes.c_void_p),
-        *int64_fields("bytes_per_chain room is_complete"),
+        ("sought", ctypes.c_void_p),
+        *int64_fields("sought_count bytes_per_chain room is_complete"),
     )
 
 
@@ -80,16 +81,24 @@ class Blocks:
         return sorted(zip(pairs[0:end:2], pairs[1:end:2]))
 
     def search(
-        self, roots: list[Any], array: Any, tensor: Any, holders: Iterable[int], size: int
+        self,
+        roots: list[Any],
+        array: Any,
+        tensor: Any,
+        holders: Iterable[int],
+        size: int,
+        sought: list[int],
     ) -> SearchResult | None:
         """Search the whole heap, and return chains that sample the `size` bytes of these holders.
 
-        `array` and `tensor` are the types of NumPy's arrays and of eager tensors. The garbage
-        collector must be off. Return None if there was no memory for the search.
+        `array` and `tensor` are the types of NumPy's arrays and of eager tensors. Each object whose
+        address is in `sought` gets a chain too. The garbage collector must be off. Return None if
+        there was no memory for the search.
         """
         wanted = (ctypes.c_uint8 * _MAX_HOLDERS)()
         for holder in holders:
             wanted[holder] = 1
+        addresses = (ctypes.c_void_p * len(sought))(*sought)
         objects: list[Any] = []
         request = SearchRequest(
             get_objects=id(gc.get_objects),
@@ -99,6 +108,8 @@ class Blocks:
             python_class=id(Blocks),
             found=id(objects),
             wanted=ctypes.addressof(wanted),
+            sought=ctypes.addressof(addresses),
+            sought_count=len(sought),
             bytes_per_chain=size // _CHAINS_FOR_BYTES + 1,
             room=_MAX_CHAINS,
         )

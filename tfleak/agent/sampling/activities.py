@@ -25,6 +25,8 @@ _MAX_ACTIVITIES = 1000
 _PATH_DEPTH = 4
 _OP_TYPES_WRITTEN = 8
 _MAX_WATCHED_OBJECTS = 50_000
+# A subject's objects are piling up if this many exist, and that many show where they are kept.
+_PILE = 4
 
 
 class _Counts:
@@ -72,6 +74,16 @@ class ObjectCounter:
         """Return the subject under which an object is counted, or None if it is not."""
         watched = self._watched.get(id(thing))
         return watched[1] if watched else None
+
+    def piling_up(self) -> list[Any]:
+        """Return the oldest few objects of each subject that has several. Do not keep them."""
+        taken: Counter[int] = Counter()
+        things = []
+        for reference, subject in list(self._watched.values()):
+            if self._counts[subject].alive >= _PILE and taken[subject] < _PILE:
+                taken[subject] += 1
+                things.append(reference())
+        return things
 
     def events(self, _: Sample) -> list[Event]:
         """Return an event for each subject whose counts have changed since the last call."""
@@ -134,9 +146,9 @@ class Activities:
         if below and self._library_paths.takes_lead(activity, library_paths.key_of(below)):
             self._journal.define(LibraryPath(activity, library_paths.describe(below)))
 
-    def count_op(self, op_type: str, start: FrameType) -> None:
-        """Count an op that has been added to a graph."""
-        activity = self.count("graph-op", start)
+    def count_op(self, op_type: str, start: FrameType, graph: Any) -> None:
+        """Count an op that has been added to a graph. The graph is counted with its first op."""
+        activity = self.count("graph-op", start, graph)
         if activity:
             self._ops.setdefault(activity, Counter())[op_type] += 1
             self._with_new_ops.add(activity)

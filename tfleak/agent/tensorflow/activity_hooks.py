@@ -217,6 +217,8 @@ class ActivityHooks:
             name = _public_name(variables.read(caller, "f"))
         graphs = find("framework.ops", "_default_graph_stack").stack
         current_graph = graphs[-1] if graphs else None
+        if current_graph is not None and not current_graph.building_function:
+            self._probes.object_counter.remove(current_graph)  # it was counted with its first op
         self._count("gradient", caller, current_graph, name=name)
 
     def _remember_capacity(self, queue: Any, capacity: Any) -> None:
@@ -235,7 +237,7 @@ class ActivityHooks:
     def _op_added(self, graph: Any, op: Any) -> None:
         # The ops from before a session first ran are the model, and there may be a great many.
         if self._probes.graph_nodes and not graph.building_function:
-            self._probes.activities.count_op(op.type, hooked_caller())
+            self._probes.activities.count_op(op.type, hooked_caller(), graph)
             # Keras runs its graph without `Session.run`, whose hook would update this count.
             self._probes.graph_nodes = max(self._probes.graph_nodes, graph.version)
 

@@ -158,11 +158,27 @@ def opaque_collections(case: Case) -> list[KeeperHistory]:
         if (
             is_long
             and history.is_user_owned
-            and may_be_growing(case, history)
+            and _may_be_lengthening(history)
             and _is_opaque(history.keeper)
         ):
             collections.append(history)
     return collections
+
+
+def _may_be_lengthening(history: KeeperHistory) -> bool:
+    """Return True unless two or more surveys saw the keeper and it gained no items."""
+    _, first = history.sightings[0]
+    return len(history.sightings) < 2 or (history.keeper.items or 0) > (first.items or 0)
+
+
+def collection_of(case: Case, subjects: set[int]) -> Keeper | None:
+    """Return a growing collection, whoever owns it, that leads to objects of these subjects."""
+    for history in case.process.heap.histories:
+        keeper = history.keeper
+        is_long = (keeper.items or 0) >= case.policy.fewest_rises
+        if is_long and subjects.intersection(keeper.subjects) and _may_be_lengthening(history):
+            return keeper
+    return None
 
 
 def _is_opaque(keeper: Keeper) -> bool:

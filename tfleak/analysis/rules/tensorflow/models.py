@@ -100,7 +100,7 @@ def _describe_keras_models(
         )
         fixes: list[Fix] = [store_scores]
     else:
-        evidence.append(_why_dropped_models_stay(footprint.main_case))
+        evidence.append(_why_dropped_models_stay(footprint.main_case, first))
         pinned = describe_registered_gradients(footprint.main_case)
         evidence += pinned + remedies.describe_useless_calls(process)
         can_be_cleared = remedies.clear_session_would_work(process) and not pinned
@@ -114,7 +114,10 @@ def _describe_keras_models(
     )
 
 
-def _why_dropped_models_stay(case: Case) -> str:
+def _why_dropped_models_stay(case: Case, built: RepeatedCall) -> str:
+    keeper = keepers.collection_of(case, {built.activity.id})
+    if keeper and case.keeps_pace(built.alive):
+        return f"They are kept by {keepers.describe_keeper(keeper)}."
     process = case.process
     nodes = process.timeline.graph_nodes
     if process.graph_grows and nodes[-1] > _GRAPH_GROWTH * nodes[0]:

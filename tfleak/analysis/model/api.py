@@ -34,11 +34,15 @@ class ApiNames:
     version: str | None  # an unknown one is taken for the newest
     has_keras_3: bool
 
+    def is_at_least(self, first_version: tuple[int, int]) -> bool:
+        """Return whether the job's TensorFlow has this major and minor version, or a later one."""
+        version = tuple(map(int, re.findall(r"\d+", self.version or "")[:2]))
+        return not version or version >= first_version
+
     def name(self, feature: str) -> str | None:
         """Return this version's name for a feature, or None if it does not have the feature."""
-        version = tuple(map(int, re.findall(r"\d+", self.version or "")[:2]))  # major, minor
         for first_version, name in SPELLINGS[feature].items():
-            if not version or version >= first_version:
+            if self.is_at_least(first_version):
                 return name
         return None
 

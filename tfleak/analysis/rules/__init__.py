@@ -9,6 +9,7 @@
     system/       rules about allocators, native code and other processes
     unexplained   the fallback, for growth that no rule explains
     facts         what to say about growth whose cause is unknown
+    blocks        helpers that describe the sample of a line's native blocks
     keepers       helpers that find and describe an account's keepers
     deletions     helpers about the job's `del` statements
 

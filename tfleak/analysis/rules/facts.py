@@ -4,13 +4,12 @@ Nothing here is a claim about the cause. A rule that knows where memory grows, b
 these facts and a next step that would tell more.
 """
 
-from collections import Counter
-
 from tfleak.analysis.model import remedies
 from tfleak.analysis.model.activities import RepeatedCall
 from tfleak.analysis.model.keepers import bytes_from
-from tfleak.analysis.model.lines import LineUsage, Place, Stack
+from tfleak.analysis.model.lines import LineUsage, Place
 from tfleak.analysis.model.stages import StageUsage
+from tfleak.analysis.rules import blocks
 from tfleak.analysis.rules.rule import Case, Footprint
 from tfleak.recording.events.kinds import ActivityKind
 from tfleak.report.fixes import Advice, Effect, Fix
@@ -41,12 +40,12 @@ def describe(footprint: Footprint) -> list[str]:
     case = footprint.main_case
     sentences = []
     if case.account.line:
-        sentences += _describe_contents(case, case.account.line)
+        sentences += _describe_contents(case) + blocks.describe(case)
         sentences += _describe_garbage(case, case.account.line)
     elif case.account.stage:
         sentences += _describe_instances(case, case.account.stage)
     sentences += _describe_repeats(case)
-    sentences += describe_other_growth(case)
+    sentences += _describe_other_growth(case)
     return sentences + remedies.describe_useless_calls(case.process)
 
 
@@ -57,6 +56,7 @@ def next_steps(footprint: Footprint) -> list[Fix]:
     has_garbage = case.account.line and _garbage_bytes(case, case.account.line)
     if has_garbage and not remedies.find_gc_call(case.process):
         steps.append(Advice("Run with `--try gc`, to see how much the collector frees."))
+    steps += _steps_from_stacks(case)
     call = case.account.call
     if call and call.frames:
         text = (
@@ -76,34 +76,33 @@ def next_steps(footprint: Footprint) -> list[Fix]:
     return steps
 
 
-def _describe_contents(case: Case, line: LineUsage) -> list[str]:
+def _steps_from_stacks(case: Case) -> list[Fix]:
+    """Return the next step that the native stacks suggest, if they agree on an origin."""
+    kernel, function = blocks.allocating_kernel(case), blocks.allocating_function(case)
+    # The bytes of string tensors are outside their buffers, and the kernel allocates them itself.
+    if kernel and (case.has_tensors or (function and kernel in function.function)):
+        text = (
+            f"Follow the tensors that `{kernel}` makes to an op that stores them, such as that of a"
+            " queue, a staging area, a `TensorArray` or a variable with a new name."
+        )
+    elif function and not function.function.startswith("0x"):
+        text = (
+            f"Look up `{function.function}` in its library's source and bug reports, to learn what"
+            " should free its memory."
+        )
+    else:
+        return []
+    return [Advice(text)]
+
+
+def _describe_contents(case: Case) -> list[str]:
     """Say what kind of memory the line has, and which TensorFlow op allocated it if one did."""
     if not case.allocated_by_tensorflow:
         return []
     what = "in tensors" if case.has_tensors else "outside the buffers of tensors"
-    kernel = _commonest_kernel(case)
+    kernel = blocks.allocating_kernel(case)
     origin = f", and was allocated by the op kernel `{kernel}`" if kernel else ""
     return [f"Most of it is {what}{origin}."]
-
-
-def _commonest_kernel(case: Case) -> str | None:
-    """Return the class of the op kernel that allocated most of the line's memory, if one did."""
-    votes = Counter[str | None]()
-    for stack, count in case.stacks.votes.items():
-        votes[_kernel_in(stack)] += count
-    for kernel, count in votes.most_common(1):
-        if count >= case.policy.cause_share * votes.total():
-            return kernel
-    return None
-
-
-def _kernel_in(stack: Stack) -> str | None:
-    """Return the class of the innermost `Compute` method on a stack, other than a device's."""
-    for frame in stack:
-        scope, _, method = frame.function.rpartition("::")
-        if method in ("Compute", "ComputeAsync") and not scope.endswith("Device"):
-            return scope.rpartition("::")[2].removesuffix("<>")
-    return None
 
 
 def _garbage_bytes(case: Case, line: LineUsage) -> int:
@@ -159,7 +158,7 @@ def _describe_repeat(case: Case, repeated: RepeatedCall) -> str:
     return f"{occurrences} at {case.process.locations.line(repeated.frame)}"
 
 
-def describe_other_growth(case: Case) -> list[str]:
+def _describe_other_growth(case: Case) -> list[str]:
     """Return sentences about other things that grow too: the graph, datasets or iterators."""
     process = case.process
     sentences = []

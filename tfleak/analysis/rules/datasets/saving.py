@@ -72,8 +72,9 @@ def _describe_saves(saves: RepeatedCall, footprint: Footprint) -> Description:
             " TensorFlow still has after the Python datasets have gone."
         )
     in_workers = Advice(
-        "Call `save` in worker processes that are replaced from time to time, such as those of"
-        ' `multiprocessing.get_context("spawn").Pool(maxtasksperchild=100)`.'
+        "Build and save each dataset in a worker process that is replaced from time to time:"
+        ' `multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=100)`, with'
+        " `pool.map(build_and_save, parts, chunksize=1)`. A dataset cannot be passed to a worker."
     )
     other_format = Advice(
         "write the data with `tf.io.TFRecordWriter` or `np.savez`, which changes results: the files"

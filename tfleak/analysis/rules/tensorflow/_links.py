@@ -116,6 +116,12 @@ def has_other_origin(case: Case) -> bool:
     return not case.has_tensors and grows_in(case, "|".join((KERNELS, XLA, ONEDNN, TABLES)))
 
 
+def has_no_python_keeper(case: Case) -> bool:
+    """Return whether Python's whole heap was searched for the line's memory, in vain."""
+    line, heap = case.account.line, case.process.heap
+    return bool(line and line.id in heap.searched and line.id not in heap.reached)
+
+
 def is_side_effect_of(case: Case, repeated: RepeatedCall, *kinds: ActivityKind) -> bool:
     """Return whether the call is a side effect of a call of these kinds on the same line."""
     return any(other.place == repeated.place for other in case.repeated(*kinds))

@@ -241,8 +241,11 @@ def _describe_inner_growth(
         kept_by = f"TensorFlow's own `{registry.reference.expression}` keeps it."
     else:
         kept_by = "A search of Python's whole heap found no object of yours that keeps it."
+    what = "what this line allocates"
+    if footprint.main_case.allocated_by_tensorflow:
+        what = "what TensorFlow allocates for this line"
     return Description(
-        summary="what TensorFlow allocates for this line grows, and the cause is unknown",
+        summary=f"{what} grows, and the cause is unknown",
         evidence=[kept_by, *facts.describe(footprint)],
         fixes=facts.next_steps(footprint),
         call=line.call,

@@ -1,5 +1,6 @@
 """Rules about TensorFlow's objects that keep tensors where no survey can see them."""
 
+from dataclasses import dataclass
 from functools import partial
 
 from tfleak.analysis.model import remedies
@@ -20,6 +21,7 @@ from tfleak.analysis.rules.tensorflow._links import (
     RESOURCES,
     TABLES,
     grows_in,
+    has_no_python_keeper,
     has_other_origin,
     link_strength,
     passes_result_to,
@@ -30,24 +32,109 @@ from tfleak.report import Kind
 from tfleak.report.fixes import Advice, Effect, Fix, Hoist, Hoisted, SetArgument
 from tfleak.report.words import size
 
-# Queues and lookup tables that fill up
+# Queues, lookup tables and other resources that fill up
 
-_FIXES_BY_CALL: dict[ActivityKind, Advice] = {
-    "enqueue": Advice(
+_STRINGS = r"tstring|basic_string"
+
+
+@dataclass(frozen=True)
+class _Store:
+    """A kind of stateful resource that keeps what is put into it."""
+
+    name: str
+    call: ActivityKind | None  # the Python call that fills it, if the agent counts that
+    functions: str  # matches the native functions that allocate its contents
+    fix: Advice
+
+
+_QUEUE = _Store(
+    "queue",
+    "enqueue",
+    r"::Enqueue(Many)?Op::|Queue::TryEnqueue",
+    Advice(
         "Dequeue as much as you enqueue. If another thread dequeues, give the queue a small"
         " capacity: `enqueue` then waits for room."
     ),
-    "insert": Advice("Remove the keys that you have finished with, or keep the values on disk."),
-}
+)
+_TABLE = _Store(
+    "table",
+    "insert",
+    r"::LookupTableInsertOp::|::lookup::Mutable.*Insert",
+    Advice("Remove the keys that you have finished with, or keep the values on disk."),
+)
+_TENSOR_ARRAY = _Store(
+    "`TensorArray`",
+    None,
+    r"::TensorArray(UnpackOrScatter|Split)Op",
+    Advice("Close each array when you have read it, with `tf.raw_ops.TensorArrayCloseV3`."),
+)
 
 
 @rule(
     Kind.GROWING_RESOURCE,
-    cause="More is put into a `tf.queue` or a mutable lookup table than is taken out.",
-    fix="Dequeue or remove it.",
+    cause="More is put into a `tf.queue`, a mutable table or a `TensorArray` than is taken out.",
+    fix="Dequeue, remove or close it.",
 )
 def growing_resource(case: Case) -> Explanation | None:
-    filling = case.repeated(*_FIXES_BY_CALL)
+    return _explain_counted_calls(case) or _explain_uncounted_ops(case)
+
+
+def _explain_uncounted_ops(case: Case) -> Explanation | None:
+    """Explain a resource that is filled where no call is counted, as inside a `tf.function`."""
+    # If resources are made again and again, then that is the fault, and not what is put in each.
+    if case.process.graph_grows or case.repeated("table", "saved-model", "model", "session"):
+        return None
+    calls = case.calls_at_line(case.process.repeated_calls)
+    for store in (_QUEUE, _TABLE, _TENSOR_ARRAY):
+        traced = [call for call in calls if call.kind == store.call and call.activity.written]
+        if grows_in(case, store.functions):
+            strength = Strength.SEEN
+            evidence = f"Most of the memory was allocated by the op that fills a {store.name}."
+        elif traced and _may_share_memory_with(case, store):
+            strength = Strength.ALONGSIDE
+            evidence = (
+                f"The traced function puts values into a {store.name}, and no Python object was"
+                " found to keep the memory."
+            )
+        else:
+            continue
+        describe = partial(_describe_filled_store, store, evidence, traced)
+        return Explanation(strength, describe, group_keys=[call.place for call in traced])
+    return None
+
+
+def _may_share_memory_with(case: Case, store: _Store) -> bool:
+    """Return whether the store may keep what other ops allocated, in place of a copy of it."""
+    if not (case.shape.grows and case.allocated_by_tensorflow and has_no_python_keeper(case)):
+        return False
+    if store is _QUEUE and case.has_tensors:
+        return True
+    # A table can share the bytes of strings, but allocates an entry of its own for each.
+    return case.stacks.share(store.functions) > 0 and case.stacks.share(_STRINGS) > 0
+
+
+def _describe_filled_store(
+    store: _Store, why: str, traced: list[RepeatedCall], footprint: Footprint
+) -> Description:
+    case = footprint.main_case
+    evidence = [f"{why} A {store.name} keeps each value until it is taken out."]
+    call = case.account.call
+    if len(traced) == 1:
+        call = traced[0].written_call
+        capacity = traced[0].activity.capacity
+        if capacity and capacity > 0:
+            evidence.append(f"This one stops growing at its capacity of {capacity:,} elements.")
+    return Description(
+        summary=f"a TensorFlow {store.name} keeps what this line puts into it",
+        evidence=evidence,
+        fixes=[store.fix],
+        call=call,
+    )
+
+
+def _explain_counted_calls(case: Case) -> Explanation | None:
+    """Explain a queue or table that is filled by an eager call, which the agent counts."""
+    filling = case.repeated("enqueue", "insert")
     if case.account.line:
         own = case.calls_at_line(filling) if case.allocated_by_tensorflow else []
         given = [repeated for repeated in filling if passes_result_to(case, repeated)]
@@ -55,7 +142,8 @@ def growing_resource(case: Case) -> Explanation | None:
     if not filling:
         return None
     first = filling[0]
-    thing = "queue" if first.kind == "enqueue" else "table"
+    store = _QUEUE if first.kind == _QUEUE.call else _TABLE
+    thing = store.name
     capacity = first.activity.capacity
     ceiling = None
     if capacity and capacity > 0:  # An unbounded queue has a capacity of -1.
@@ -72,7 +160,7 @@ def growing_resource(case: Case) -> Explanation | None:
                 f"{put} has run {first.count:,} times. A {thing} keeps each tensor until it is"
                 " taken out."
             ],
-            fixes=[_FIXES_BY_CALL[first.kind]],
+            fixes=[store.fix],
             states_size=bool(footprint.ceiling),
             call=case.account.line.call if case.account.line else first.call,
         )

@@ -27,16 +27,16 @@ DEPENDS_ON_THE_JOB = {
     "growing-stage", "inside-tensorflow", "keras-call-in-loop", "keras-models", "named-resources",
     "pool-exhausted", "prefetch-buffer", "python-retention", "retracing", "tensor-slices",
     "traced-shapes", "unfinished-cache", "unexplained",
-    "interleave-buffer", "parallel-buffer", "pipeline-views", "read-buffer",
+    "interleave-buffer", "parallel-buffer", "pipeline-views", "read-buffer", "gradient-registry",
     "many-intermediates",
 }  # fmt: skip
 KEEPS_RESULTS = {
     "bfc-pool", "child-processes", "datasets-kept", "function-rebuilt", "garbage-cycles",
-    "glibc-arenas", "gpu-pool", "gradient-registry", "graph-growth", "growing-resource",
+    "glibc-arenas", "gpu-pool", "graph-growth", "growing-resource",
     "jemalloc-cache", "library-pool", "line-growth", "native-leak", "notebook-output",
     "open-partial-runs", "open-sessions", "outlives-del", "pinned-views", "pipeline-rebuilt",
     "process-growth", "py-function-rebuilt", "saved-models", "shared-segments",
-    "stored-exceptions", "tcmalloc-cache",
+    "scalar-cache", "stored-exceptions", "tcmalloc-cache",
     "backlog", "large-peak", "predict-outputs", "summary-histogram",
 }  # fmt: skip
 # Remedies that change results, whichever rule offers them.

@@ -87,6 +87,17 @@ RUNS = {
         "open_figures images recent_images two_lists lambdas",
         prefix="owned_",
     ),
+    **_each(
+        "tests/jobs/stateful_ops.py",
+        "table trimmed_table string_table queue single_queue tensor_arrays staging_area",
+        prefix="stateful_",
+    ),
+    **_each(
+        "tests/jobs/stateful_ops.py",
+        "scalars numpy_scalars kept_constants",
+        prefix="tf2.15_",
+        tensorflow="2.15",
+    ),
     "tf2.4_global_seed": Run("tests/jobs/faults.py global_seed", "2.4"),
     "tf2.15_compiled_in_loop": Run("tests/jobs/shapes_of_growth.py compiled_in_loop", "2.15"),
     **_each(

@@ -78,6 +78,7 @@ class Kind(_StrEnum):
     TRACED_SHAPES = auto()
     FUNCTION_REBUILT = auto()
     KERNEL_CACHE = auto()
+    SCALAR_CACHE = auto()
     KERAS_MODELS = auto()
     SAVED_MODELS = auto()
     KERAS_CALL_IN_LOOP = auto()

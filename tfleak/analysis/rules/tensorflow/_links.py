@@ -117,9 +117,16 @@ def has_other_origin(case: Case) -> bool:
 
 
 def has_no_python_keeper(case: Case) -> bool:
-    """Return whether Python's whole heap was searched for the line's memory, in vain."""
+    """Return whether Python's whole heap was searched for the line's memory, in vain.
+
+    A survey sees only part of a small tensor's bytes, so a growing collection of tensors counts
+    as a keeper however little was weighed in it.
+    """
     line, heap = case.account.line, case.process.heap
-    return bool(line and line.id in heap.searched and line.id not in heap.reached)
+    if not line or line.id not in heap.searched or line.id in heap.reached:
+        return False
+    collections = [history.keeper for history in keepers.opaque_collections(case)]
+    return not any("tensor" in (keeper.item_type, keeper.payload_type) for keeper in collections)
 
 
 def is_side_effect_of(case: Case, repeated: RepeatedCall, *kinds: ActivityKind) -> bool:

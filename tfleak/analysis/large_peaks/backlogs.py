@@ -12,7 +12,7 @@ from statistics import median_low
 from tfleak.analysis.accounts.account import Account
 from tfleak.analysis.arbiter.peaks import LargePeak
 from tfleak.analysis.large_peaks.moment import Moment, describe_keeper
-from tfleak.analysis.model.phases import Phase
+from tfleak.analysis.model.phases import CLOCKS, Phase
 from tfleak.analysis.rules.rule import Description
 from tfleak.report import Kind
 from tfleak.report.fixes import Advice
@@ -57,7 +57,7 @@ def _backlog_in(moment: Moment, account: Account, phase: Phase) -> _Backlog | No
     held = account.resident
     peak = max(held)
     fullest = held.index(peak)
-    first, last = phase.indices[0], phase.indices[-1]
+    first, last = _start_of_producing(moment, phase), phase.indices[-1]
     empty = _EMPTY_SHARE * peak
     # What was there before the loop is its data, even if the loop uses it up.
     if not first <= fullest <= last or peak - held[first] < _LEAST_RISE_SHARE * peak:
@@ -68,12 +68,30 @@ def _backlog_in(moment: Moment, account: Account, phase: Phase) -> _Backlog | No
     if drained is None:
         return None
     falls = [earlier - later for earlier, later in pairwise(held[fullest : drained + 1])]
-    repetitions = round(phase.repetitions_between(phase.axes[-1].unit, fullest, drained))
+    unit = phase.axes[-1].unit
+    repetitions = round(phase.repetitions_between(unit, fullest, drained))
     if max(falls) >= _RELEASE_SHARE * peak:
         return None
-    if repetitions < moment.process.policy.fewest_repetitions:
+    if unit in CLOCKS:
+        # With no count, the fall may be one slow backward pass, unless a pool made the memory.
+        if first == phase.indices[0]:
+            return None
+    elif repetitions < moment.process.policy.fewest_repetitions:
         return None
-    return _Backlog(account, phase, fullest, repetitions)
+    return _Backlog(account, phase, fullest, max(repetitions, 1))
+
+
+def _start_of_producing(moment: Moment, phase: Phase) -> int:
+    """Return a loop's first sample, or that of a pool's tasks which came just before it.
+
+    While a pool's tasks are the busier, they count as the job's phase, in place of the loop.
+    """
+    first = phase.indices[0]
+    earlier = [other for other in moment.process.phases if other.indices[0] < first]
+    previous = max(earlier, key=lambda other: other.indices[0], default=None)
+    if previous and previous.kind == "task":
+        return previous.indices[0]
+    return first
 
 
 def _describe(moment: Moment, backlog: _Backlog) -> Description:
@@ -84,7 +102,7 @@ def _describe(moment: Moment, backlog: _Backlog) -> Description:
         loop += f" at {moment.process.locations.line(phase.code.frame)}"
     repetitions = counted(backlog.repetitions_to_drain, phase.axes[-1].unit)
     evidence = [
-        f"{moment.describe_share(backlog.bytes)} It built up while {loop} ran, and then most of it"
+        f"{moment.describe_share(backlog.bytes)} It built up ahead of {loop}, and then most of it"
         f" was freed little by little, over {repetitions}.",
     ]
     keeper = moment.main_keeper([backlog.account])

@@ -13,7 +13,7 @@ from tfleak.agent.heap.containers import FactRecorder
 from tfleak.agent.heap.origins import LedgerOrigins, Origins, TracedOrigins
 from tfleak.agent.heap.schedule import Schedule
 from tfleak.agent.heap.tree import Tree
-from tfleak.agent.heap.walk import GARBAGE, Search, Walk
+from tfleak.agent.heap.walk import GARBAGE, Search, Walk, objects_to_seek
 from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.blocks import Blocks
 from tfleak.agent.python import gil
@@ -63,6 +63,7 @@ class Surveyor:
         self._phase_starts: dict[int | None, int] = {}
         self._recent_sizes: deque[int] = deque(maxlen=_FLOOR_SAMPLES)
         self._searched_bytes: dict[int, int] = {}  # what the last search looked for, by account
+        self._sought_subjects: set[int | None] = set()
         self._tracing: _Tracing | None = None
         self.on_devices = 0  # the live bytes of all GPUs
         self.wanted_at_end = False  # if true, there is a last survey however little has grown
@@ -155,7 +156,7 @@ class Surveyor:
             survey.complete = Walk(tree, self._object_counter.subject_of).run(scopes)
             events = self._describe_keepers(tree, recorder, {})
 
-        missing = self._accounts_to_search(events) if may_search else []
+        missing = self._accounts_to_search(events, classes) if may_search else []
         if self._blocks and missing:
             with contextlib.closing(Tree(classes, origins)) as tree:
                 search = Search(tree, scopes, self._object_counter)
@@ -219,7 +220,7 @@ class Surveyor:
                 missing[account_id] = level - kept[str(line)]
         return missing
 
-    def _accounts_to_search(self, events: list[Event]) -> list[int]:
+    def _accounts_to_search(self, events: list[Event], classes: Classes) -> list[int]:
         """Return the accounts for which the whole heap is worth searching after this walk."""
         if not self._blocks or sys.getallocatedblocks() > _MAX_PYTHON_BLOCKS:
             return []
@@ -228,8 +229,13 @@ class Surveyor:
         new_bytes = 0
         for account_id, size in missing.items():
             new_bytes += max(size - 2 * self._searched_bytes.get(account_id, 0), 0)
+        # An earlier search may have come before graphs or models began to pile up.
+        piles = set(objects_to_seek(self._object_counter, classes).values())
+        if piles - self._sought_subjects:
+            new_bytes = sum(missing.values())
         if new_bytes < _WORTH_A_SEARCH:
             return []
+        self._sought_subjects |= piles
         self._searched_bytes.update(missing)
         return list(missing)
 

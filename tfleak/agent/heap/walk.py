@@ -158,6 +158,18 @@ _SOUGHT_ROLES = ("graph", "Keras model")
 _MAX_SOUGHT = 100
 
 
+def objects_to_seek(counter: ObjectCounter, known: classes.Classes) -> dict[int, int | None]:
+    """Map the addresses of a few graphs and models that are piling up to their subjects.
+
+    A reference to the objects themselves would make garbage seem alive.
+    """
+    subjects: dict[int, int | None] = {}
+    for thing in counter.piling_up():
+        if known.of(thing).role in _SOUGHT_ROLES and len(subjects) < _MAX_SOUGHT:
+            subjects[id(thing)] = counter.subject_of(thing)
+    return subjects
+
+
 class Search:
     """Has the ledger search the whole heap for the memory of some accounts.
 
@@ -181,7 +193,8 @@ class Search:
         roots: list[Any] = [scope.variables for scope in self._scopes.values()]
         roots += [module for module in list(sys.modules.values()) if module_globals(module)]
         array, tensor = classes.array_type(), classes.tensor_type()
-        result = blocks.search(roots, array, tensor, accounts, size, self._addresses_to_seek())
+        sought = objects_to_seek(self._object_counter, self._tree.classes)
+        result = blocks.search(roots, array, tensor, accounts, size, list(sought))
         if result is None:
             return
         self.has_run, self.has_scanned_native_memory = True, result.is_complete
@@ -204,14 +217,6 @@ class Search:
             if found.anchor == FROM_CYCLE and leaf.size:
                 self.garbage.append((leaf, cycle))
         self._edges = {}
-
-    def _addresses_to_seek(self) -> list[int]:
-        """Return only addresses, because a reference from here would make garbage seem alive."""
-        addresses = []
-        for thing in self._object_counter.piling_up():
-            if self._tree.classes.of(thing).role in _SOUGHT_ROLES:
-                addresses.append(id(thing))
-        return addresses[:_MAX_SOUGHT]
 
     def _ends_in_tensorflow(self, chain: list[Any]) -> bool:
         """Return whether the last object, not counting built-in ones, is of TensorFlow's runtime.

@@ -98,3 +98,84 @@ def test_a_backlog_builds_up_in_its_loop_and_drains_gradually(before, levels, is
     for mib in [before, *levels]:
         job.step(holding={line: mib})
     assert ("backlog" in [finding.kind for finding in job.report().findings]) is is_backlog
+
+
+def survey(line, mib, name, scope, item_type):
+    """Return the events of a survey that found a line's memory in one list."""
+    reference = e.Reference(name, scope, "run")
+    held = mib * MIB
+    keeper = e.Keeper(1, reference, "list", held, {str(line): held}, items=12, item_type=item_type)
+    return [e.Survey(True), keeper]
+
+
+@pytest.mark.parametrize(
+    ("levels", "exit_code", "is_finding"),
+    [
+        pytest.param([*range(0, 901, 50)], 0, True, id="rises to the end"),
+        pytest.param([*range(0, 901, 50), 0], 0, True, id="freed only as the job returns"),
+        pytest.param([*range(0, 901, 50), *[900] * 4], 0, False, id="loaded and then used"),
+        pytest.param([*range(0, 901, 50), 900, 900, 901], 0, False, id="a little more at the end"),
+        pytest.param([0, 0, 450, 900], 0, False, id="made at once"),
+        pytest.param([*range(0, 901, 50)], 1, False, id="fails before its work"),
+    ],
+)
+def test_what_piles_up_until_a_job_without_loops_ends_is_not_data(levels, exit_code, is_finding):
+    job = Job()
+    job.events = [event for event in job.events if not isinstance(event, e.Phase)]
+    job.phase = None
+    line = job.line(4, "self.rows = read(path)")
+    for mib in levels:
+        job.sample(0, {line: mib}, at_step=False)
+    findings = job.report(exit_code=exit_code).findings
+    assert [(found.kind, found.line) for found in findings] == [("large-peak", 4)] * is_finding
+
+
+@pytest.mark.parametrize(
+    ("scope", "item_type", "is_finding"),
+    [("library", "int", True), ("library", "Operation", False), ("local", "str", False)],
+)
+def test_the_frameworks_own_list_of_numbers_is_no_graph(scope, item_type, is_finding):
+    job = Job()
+    line = job.line(4, "model.fit(batches)")
+    job.counts += survey(line, 900, "run.order", scope, item_type)
+    for _ in range(30):
+        job.step(holding={line: 900}, part="framework_bytes")
+    findings = job.report().findings
+    assert [(found.line, found.kept_by) for found in findings] == [(4, "run.order")] * is_finding
+
+
+@pytest.mark.parametrize(
+    ("shape", "weights", "is_in_a_list", "is_finding"),
+    [
+        pytest.param([12800, 1024], 1, True, True, id="copies of one weight"),
+        pytest.param([12800, 1024], 12, True, False, id="one for each weight"),
+        pytest.param([1024, 12800], 1, True, False, id="another shape"),
+        pytest.param([12800, 1024], 1, False, False, id="no container"),
+    ],
+)
+def test_a_list_of_a_weights_copies_is_no_ordinary_step(shape, weights, is_in_a_list, is_finding):
+    job = Job()
+    line = job.line(7, "score(model)")
+    if is_in_a_list:
+        job.counts += survey(line, 600, "gradients", "local", "tensor")
+    for _ in range(20):
+        job.sample(0, {line: 600}, at_step=False, part="tensor_bytes", live_peak=1200 * MIB)
+        job.step(holding={line: 0}, live_peak=1200 * MIB)
+    copies = e.Part(600 * MIB, "activations", 12, None, "Mul", shape, "float32", 0)
+    table = e.Part(weights * 50 * MIB, "weights", weights, None, None, [12800, 1024], "float32", 1)
+    job.events.append(e.Peak("host", 10, [copies, table], FRAMES))
+    found = [(finding.kind, finding.kept_by) for finding in job.report().findings]
+    assert found == [("many-intermediates", "gradients")] * is_finding
+
+
+def test_a_librarys_full_pool_is_named_and_not_charged_to_the_users_lines():
+    job = Job()
+    line = job.line(2, "rows = load()")
+    pool = job.new_id()
+    job.events.append(e.Reserve(pool, "pyarrow"))
+    for _ in range(30):
+        job.step(holding={line: 1, pool: 900})
+    report = job.report()
+    assert report.verdict == "healthy"
+    assert (report.memory.peak.lines, report.memory.peak.unexplained) == (MIB, 900 * MIB)
+    assert "900 MiB was in the pool of `pyarrow`" in " ".join(map(str, report.details))

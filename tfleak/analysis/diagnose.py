@@ -173,5 +173,7 @@ def _diagnose_job(job: Job, breakdowns: Sequence[Breakdown], rules: Sequence[Rul
         environment=outcome.describe_environment(job),
     )
     remarks = [*read_ahead.autotune_remarks(job), *gpus.remarks(job, devices)]
+    if largest and not findings:
+        remarks += memory.library_pool_remarks(largest)
     diagnosis = Diagnosis(draft=draft, conclusion=conclusion, remarks=list(dict.fromkeys(remarks)))
     return ranks.add_rank_table(diagnosis, ranks.rows_in_one_recording(judgements, findings))

@@ -87,7 +87,10 @@ class Account:
     @property
     def part(self) -> str:
         """Return the part of the report's memory split that the account counts towards."""
-        return "other_processes" if self.is_worker else self.holder.part
+        if self.is_worker:
+            return "other_processes"
+        # A library's pool is judged as a line is, but no line of the user's is known to hold it.
+        return Holder.UNEXPLAINED.part if self.holder is Holder.RESERVE else self.holder.part
 
     @property
     def method(self) -> Method:

@@ -37,7 +37,7 @@ KINDS = {
         "Bound the queue, or hand out the work a few items at a time.",
     ),
     Kind.MANY_INTERMEDIATES: (
-        "Hundreds of like tensors that no layer made are alive at once, as under a gradient tape.",
+        "Many like tensors that no layer made are alive at once, as under a gradient tape.",
         "Keep the loop off the tape, or work through it in parts.",
     ),
     Kind.LARGE_PEAK: (

@@ -30,7 +30,7 @@ _MAX_PARTS_LISTED = 3
 _MAX_ORIGIN_FRAMES = 4
 _INSTALL_FOLDER = re.compile(r".*/(?:site|dist)-packages/")
 # Decorators, and the frames that only pass an op to TensorFlow, say nothing about its purpose.
-_PLUMBING_FUNCTIONS = re.compile(r"error_handler|.*wrap.*|new_func|<.*")
+_PLUMBING_FUNCTIONS = re.compile(r"error_handler|op_dispatch_handler|.*wrap.*|new_func|<.*")
 _PLUMBING_FILES = re.compile(r"tensorflow(_core)?/python/(eager|framework|util|ops|autograph)/")
 
 

@@ -7,26 +7,41 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, pairwise
 from statistics import median_low
 
 from tfleak.analysis import trend
 from tfleak.analysis.accounts.account import Account
 from tfleak.analysis.arbiter.peaks import LargePeak
-from tfleak.analysis.large_peaks.moment import Moment, describe_keeper, describe_origin, total_bytes
+from tfleak.analysis.large_peaks.moment import (
+    Moment,
+    describe_keeper,
+    describe_origin,
+    library_file,
+    total_bytes,
+)
+from tfleak.analysis.model.keepers import bytes_from
 from tfleak.analysis.model.lines import Place, place_of
 from tfleak.analysis.model.timeline import Series
 from tfleak.analysis.rules.rule import Description
 from tfleak.analysis.sections.peaks import role_of
-from tfleak.recording.events import Frame, Part
+from tfleak.recording.events import Frame, Keeper, Part
 from tfleak.report import Kind, Role
 from tfleak.report.fixes import Advice
-from tfleak.report.words import size
+from tfleak.report.words import counted, format_location, size
 
 # Preparing data takes temporaries of up to this many times its size: float64 is 8 times uint8.
 _COPIES_WHILE_PREPARING = 10
 # Later, a checkpoint or a new split of the data takes up to this many copies of what it handles.
 _COPIES_LATER = 4
+# A container of these is no part of a graph, even if TensorFlow or Keras allocated it.
+_PLAIN_VALUES = ("int", "float", "str", "bytes")
+# A job that exits may have let go of its functions' variables by its last sample.
+_LAST_SAMPLES = 2
+# A line that gained this share of its peak between two samples did not pile it up gradually.
+_SUDDEN_SHARE = 0.25
+# A line is still rising if its last gain is this share of its average gain.
+_LEAST_LAST_GAIN = 0.1
 
 
 def find(moment: Moment) -> list[LargePeak]:
@@ -95,12 +110,30 @@ class _Ordinary:
         first = next((index for index, held in enumerate(account.bytes) if held), 0)
         phases = self.moment.process.phases
         is_made_in_a_loop = any(phase.indices[0] <= first <= phase.indices[-1] for phase in phases)
-        if first <= self._end_of_training and not is_made_in_a_loop:
+        is_in_time_for_work = first <= self._end_of_training and not self.piles_up(account)
+        if is_in_time_for_work and not is_made_in_a_loop:
             # Not all work is in a loop that was seen, so what lasts is taken for its data.
             level = max(level, median_low(account.bytes[first:]))
             if self.moment.run.end != "exited":
                 level = max(level, account.bytes[-1])  # the work may be still to come
         return level * (1 - account.line.framework_share) if account.line else level
+
+    def piles_up(self, account: Account) -> bool:
+        """Return whether a line gained little by little until a job with no loop had finished.
+
+        The job then had no time left to work on that memory, so it is not the job's data.
+        """
+        process, run = self.moment.process, self.moment.run
+        if process.phases or (run.end, run.exit_code) != ("exited", 0):
+            return False
+        peak = max(account.bytes)
+        fullest = account.bytes.index(peak)
+        if not peak or fullest < len(account.bytes) - _LAST_SAMPLES:
+            return False
+        gains = [later - earlier for earlier, later in pairwise([0, *account.bytes[: fullest + 1]])]
+        # A few bytes more on a line whose data is long complete are no sign of piling up.
+        is_still_rising = gains[-1] >= _LEAST_LAST_GAIN * peak / len(gains)
+        return is_still_rising and max(gains) < _SUDDEN_SHARE * peak
 
     def copies(self, step: int) -> float:
         """Return the most that copies of the job's data or variables can explain at a step."""
@@ -182,9 +215,33 @@ def _spikes_in_samples(moment: Moment, ordinary: _Ordinary) -> list[_Spike]:
         line = account.line
         assert line
         held = account.resident[fullest] * (1 - line.tensor_share - line.framework_share)
+        in_framework = account.resident[fullest] * line.framework_share
+        keeper = moment.main_keeper([account]) if moment.is_large(in_framework) else None
+        if keeper and _is_a_librarys_values(keeper):
+            held += min(bytes_from(keeper, line), in_framework)
         if moment.is_large(held):
             spikes.append(_Spike(line.frames[0], held - ordinary.kept_by(account), step))
     return spikes
+
+
+def _is_a_librarys_values(keeper: Keeper) -> bool:
+    """Return whether a keeper is a library's own container of numbers or strings."""
+    return keeper.reference.scope == "library" and keeper.item_type in _PLAIN_VALUES
+
+
+def _describe_library_values(moment: Moment, keeper: Keeper, place: Place) -> str:
+    """Say how long a library's container is, and where the function that has it allocated."""
+    text = f"That is a library's own variable, with {counted(keeper.items or 0, 'item')}."
+    for part in moment.recorded.parts:
+        frame = moment.frame_of(part)
+        if not (frame and place_of(frame) == place and part.largest and part.largest.frames):
+            continue
+        origin = part.largest.frames[0]
+        if origin.function == keeper.reference.owner:
+            location = format_location(library_file(origin), origin.line)
+            block = size(part.largest.bytes)
+            return f"{text} `{origin.function}` allocated a block of {block} at {location}."
+    return text
 
 
 def _describe(moment: Moment, spike: _Spike, ordinary: _Ordinary) -> Description:
@@ -196,9 +253,18 @@ def _describe(moment: Moment, spike: _Spike, ordinary: _Ordinary) -> Description
             )
         evidence.append(f"At the peak, the line had {moment.list_main_parts(spike.parts)}.")
         evidence += describe_origin(spike.parts[0])
-    keeper = moment.main_keeper(moment.lines_at(place_of(spike.frame)))
+    place = place_of(spike.frame)
+    accounts = moment.lines_at(place)
+    keeper = moment.main_keeper(accounts)
     if keeper:
         evidence.append(describe_keeper(keeper))
+        if _is_a_librarys_values(keeper):
+            evidence[-1] += f" {_describe_library_values(moment, keeper, place)}"
+    if accounts and ordinary.piles_up(max(accounts, key=lambda account: account.peak)):
+        evidence.append(
+            "It was still rising when the job ended, so it may be a leak. No loop was seen: call"
+            " `tfleak.step()` once in each pass to have that judged."
+        )
     evidence.append("The cause is unknown: tfleak has measured this memory, but not its purpose.")
     advice = Advice(
         "Check whether this line needs all of that at once. If it does, and the job fits, raise"

@@ -12,7 +12,7 @@ from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.timeline import Series, total
 from tfleak.recording.events import Sample
 from tfleak.report import Band, EpochStart, History, Memory, Method, Split
-from tfleak.report.words import MIB
+from tfleak.report.words import MIB, size
 
 # The chart's limits.
 MAX_POINTS = 200
@@ -54,6 +54,21 @@ def describe_peak(breakdown: Breakdown) -> Memory:
         method=Method.MEASURED if is_measured else Method.ESTIMATED,
         pinned_bytes=process.timeline.samples[peak_index].pinned_size or None,
     )
+
+
+def library_pool_remarks(breakdown: Breakdown) -> list[str]:
+    """Name the libraries whose own pools had much of the peak, since the split cannot."""
+    peak_index = _find_peak_sample(breakdown)
+    least_bytes = breakdown.space.process.policy.mention_share * breakdown.total[peak_index]
+    remarks = []
+    for account in breakdown.accounts:
+        held = account.resident[peak_index]
+        if account.library and not account.is_worker and held >= least_bytes:
+            remarks.append(
+                f"At the peak, {size(held)} was in {account.name}. The library hands that memory"
+                " out by itself, so tfleak cannot tell which line asked for it."
+            )
+    return remarks
 
 
 def _find_peak_sample(breakdown: Breakdown) -> int:

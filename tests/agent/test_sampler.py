@@ -26,7 +26,7 @@ def test_dear_samples_are_rare_except_as_a_loop_first_begins(monkeypatch):
         taken.append(sample)
 
     monkeypatch.setattr(module, "now", lambda: now)
-    monkeypatch.setattr(module, "_cpu_time", lambda: spent)
+    monkeypatch.setattr(module, "cpu_time", lambda: spent)
     sampler = sampler_of(monkeypatch, measure=measure)
     for _ in range(2100):  # past the steps that are sampled whatever it costs
         now += 0.001

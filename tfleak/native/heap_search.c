@@ -75,6 +75,10 @@ static bool has_gc(const struct object *object) {
     return (uintptr_t)field(object->type, TYPE_FLAGS) & HAS_GC;
 }
 
+static bool is_class(const struct object *object) {
+    return (uintptr_t)field(object->type, TYPE_FLAGS) >> IS_METATYPE_BIT & 1;
+}
+
 /* Returns an object's index in `objects`, or -1 if the collector does not track it. */
 static int32_t index_of(struct walk *walk, const struct object *object) {
     return has_gc(object) ? (int32_t)*slot_of(walk, object) - 1 : -1;
@@ -144,6 +148,8 @@ static void sample_block(struct walk *walk, const void *address, int64_t sharers
 static int64_t extension_struct_size(const struct walk *walk, const struct object *object) {
     const void *type = object->type;
     if (type == walk->request->array_type || type == walk->request->tensor_type) return 0;
+    /* A class owns no data, and its many fields lead to stale words. */
+    if (is_class(object)) return 0;
     /* All classes that are written in Python have the same tp_dealloc. */
     const void *python_dealloc = field(walk->request->python_class, TYPE_DEALLOC);
     while (field(type, TYPE_DEALLOC) == python_dealloc && field(type, TYPE_BASE))
@@ -341,7 +347,7 @@ static int64_t hidden_object_size(const void *type, void *state) {
     /* The word may be anything, so it is read through only if it is a tracked object. */
     const struct object *tracked = type;
     if (!*slot_of(walk, tracked)) return NOT_A_TYPE;
-    if (!((uintptr_t)field(tracked->type, TYPE_FLAGS) >> IS_METATYPE_BIT & 1)) return NOT_A_TYPE;
+    if (!is_class(tracked)) return NOT_A_TYPE;
     struct object instance = {.type = type};
     return has_gc(&instance) ? 0 : extension_struct_size(walk, &instance);
 }

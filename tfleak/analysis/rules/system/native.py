@@ -43,7 +43,7 @@ def _describe_search(case: Case, line: LineUsage) -> str:
 
 @rule(
     Kind.NATIVE_LEAK,
-    cause="Native memory is never freed, and no Python object was found to keep it.",
+    cause="Native memory grows to the end of the run, and no Python object was found to keep it.",
     fix="Free it.",
 )
 def native_leak(case: Case) -> Explanation | None:
@@ -56,11 +56,14 @@ def native_leak(case: Case) -> Explanation | None:
         "If what this line makes has a matching free, close or release, call that in a `finally`"
         " block."
     )
-    unknown = "The cause is unknown: a call that frees it may be missing, or a library may keep it."
+    unknown = (
+        "The cause is unknown: a call that frees it may be missing, or a library may keep it, as in"
+        " a cache whose limit this run did not reach."
+    )
 
     def describe(footprint: Footprint) -> Description:
         return Description(
-            summary="native memory from this line is never freed",
+            summary="native memory from this line grows, and was not freed in this run",
             evidence=[_describe_search(case, line), unknown, *facts.describe(footprint)],
             fixes=[fix, *facts.next_steps(footprint)],
             call=line.call,

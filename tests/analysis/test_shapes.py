@@ -129,6 +129,28 @@ def test_a_leak_under_a_few_large_teeth_is_noticed(length, teeth, height, leaked
     assert shape.growth or shape.left_behind >= DEFAULT.least_leak
 
 
+def replaced_in_each_round(level_while_replaced):
+    """Return the shape of 24 rounds that each add 8 MiB. A few samples catch the replacement."""
+    places, sizes = [], []
+    for number in range(24):
+        if number in (3, 7, 8, 9, 13, 22):
+            places.append(number)
+            sizes.append(level_while_replaced(number))
+        places += [number] * 5
+        sizes += [90 + 8 * number] * 5
+    return shape_of(sizes, places)
+
+
+def test_dips_that_only_some_rounds_show_do_not_hide_a_leak():
+    shape = replaced_in_each_round(lambda number: 8 * number)
+    assert shape.grows
+    assert shape.growth.bytes == pytest.approx(8 * MIB, rel=0.1)
+
+
+def test_rounds_that_each_need_more_and_give_it_all_back_are_no_leak():
+    assert not replaced_in_each_round(lambda number: 0).grows
+
+
 def test_a_long_wait_between_two_samples_does_not_hide_steady_growth():
     places = [43, 49, 72, 77, 82, 86, 93]
     assert shape_of(places, places).grows

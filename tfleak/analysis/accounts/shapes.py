@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import compress, groupby, pairwise
-from statistics import median
+from statistics import median, median_low
 
 from tfleak.analysis import trend
 from tfleak.analysis.model.phases import SEARCH, Axis, Phase
@@ -26,6 +26,7 @@ _MIN_JUMPS = 3  # two may be a coincidence
 # repeated jumps, which are compared with the first half of the series, and so with their own start.
 _NEW_HIGH_SHARE = 0.5
 _NEW_HIGH_SHARE_OF_JUMPS = 0.25
+_DIP_RISE_SHARE = 0.5  # of the usual level's rise. Dips that rise less are a true release
 
 # As shares of a sawtooth's height: the least fall that empties it, and the largest small rise.
 _EMPTYING_SHARE = 0.5
@@ -178,8 +179,12 @@ def _trim_final_release(series: Series, phase: Phase) -> Phase:
 def _find_steady_growth(values: Series, phase: Phase, baseline: float) -> Shape | None:
     """Find growth at a steady rate through the whole phase."""
     axis = phase.judging_axis
-    floors = trend.find_floors(_points(axis, values))
+    points = _points(axis, values)
+    floors = trend.find_floors(points)
     rate = trend.steady_rate(floors, phase.policy)
+    if not rate:
+        floors = _floors_without_dips(points)
+        rate = trend.steady_rate(floors, phase.policy)
     if not rate:
         return None
 
@@ -201,6 +206,30 @@ def _find_steady_growth(values: Series, phase: Phase, baseline: float) -> Shape 
         if not is_per_trial and _grows_within(unit, finer, values, gained, phase):
             unit = finer
     return Shape(Form.GROWING, gained, growth=_growth(rate, axis, unit, phase))
+
+
+def _floors_without_dips(points: Sequence[Point]) -> list[Point]:
+    """Return floors made from the usual level of each repetition, or [] if those would mislead.
+
+    A job that replaces a model or a function frees the old one first. A sample catches that moment
+    in only some repetitions, and such dips make steady growth look like a few jumps. They may be
+    left out if they rise too, since the memory is then not all given back.
+    """
+    usual = [
+        (position, median_low(value for _, value in repetition))
+        for position, repetition in groupby(points, _position)
+    ]
+    floors = trend.find_floors(usual)
+    with_dips = trend.find_floors(points)
+    if _rise_until_last_third(with_dips) < _DIP_RISE_SHARE * _rise_until_last_third(floors):
+        return []
+    return floors
+
+
+def _rise_until_last_third(floors: Sequence[Point]) -> float:
+    """Return by how much the last third's lowest floor is above the first third's."""
+    third = max(len(floors) // 3, 1)
+    return min(value for _, value in floors[-third:]) - min(value for _, value in floors[:third])
 
 
 def _find_late_growth(values: Series, phase: Phase) -> Shape | None:

@@ -26,7 +26,10 @@ _MIN_JUMPS = 3  # two may be a coincidence
 # repeated jumps, which are compared with the first half of the series, and so with their own start.
 _NEW_HIGH_SHARE = 0.5
 _NEW_HIGH_SHARE_OF_JUMPS = 0.25
-_DIP_RISE_SHARE = 0.5  # of the usual level's rise. Dips that rise less are a true release
+# As shares of the usual level's rise: the least depth of a dip that can hide it, and the least by
+# which the dips themselves must rise. If they rise less, the memory is really given back.
+_DEEP_DIP_SHARE = 0.25
+_DIP_RISE_SHARE = 0.5
 
 # As shares of a sawtooth's height: the least fall that empties it, and the largest small rise.
 _EMPTYING_SHARE = 0.5
@@ -215,15 +218,17 @@ def _floors_without_dips(points: Sequence[Point]) -> list[Point]:
     in only some repetitions, and such dips make steady growth look like a few jumps. They may be
     left out if they rise too, since the memory is then not all given back.
     """
-    usual = [
-        (position, median_low(value for _, value in repetition))
-        for position, repetition in groupby(points, _position)
-    ]
+    usual, depths = [], []
+    for position, repetition in groupby(points, _position):
+        values = [value for _, value in repetition]
+        usual.append((position, median_low(values)))
+        depths.append(median_low(values) - min(values))
     floors = trend.find_floors(usual)
-    with_dips = trend.find_floors(points)
-    if _rise_until_last_third(with_dips) < _DIP_RISE_SHARE * _rise_until_last_third(floors):
-        return []
-    return floors
+    rise = _rise_until_last_third(floors)
+    first_third = max(len(depths) // 3, 1)
+    has_deep_dips = max(depths[first_third:], default=0) >= _DEEP_DIP_SHARE * rise
+    dips_rise = _rise_until_last_third(trend.find_floors(points)) >= _DIP_RISE_SHARE * rise
+    return floors if has_deep_dips and dips_rise else []
 
 
 def _rise_until_last_third(floors: Sequence[Point]) -> float:

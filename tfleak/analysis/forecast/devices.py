@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 from tfleak.analysis.accounts.breakdown import Breakdown
+from tfleak.analysis.accounts.shapes import Form
 from tfleak.analysis.arbiter import Judgement
 from tfleak.analysis.forecast import buffers
 from tfleak.analysis.forecast.assumptions import General
@@ -173,7 +174,7 @@ def _project_overhead(
 
     # No account grows, but the overhead may grow by itself.
     least_leak = progress.process.policy.least_leak
-    if step_peaks.rise >= least_leak:
+    if step_peaks.rise - _rise_of_filled_accounts(breakdown, progress) >= least_leak:
         likely, high = Curve(step_peaks.rate), Curve(step_peaks.high)
         overhead.append(Contribution(Curve(), likely, high, General.STEP_PEAKS_RISE))
     elif slack.rise >= least_leak:
@@ -181,6 +182,12 @@ def _project_overhead(
         likely = Curve(slack.rate) if is_finding else Curve()
         overhead.append(Contribution(Curve(), likely, Curve(slack.high), General.SLACK_GROWS))
     return overhead
+
+
+def _rise_of_filled_accounts(breakdown: Breakdown, progress: Progress) -> float:
+    """Return how much the accounts that have since stopped growing raised the steps' peaks."""
+    filled = [account.bytes for account in breakdown.accounts if account.shape.form is Form.FILLED]
+    return max(fit_in_loop(total(filled, len(breakdown.total)), progress).rise, 0)
 
 
 def _overhead_rates(

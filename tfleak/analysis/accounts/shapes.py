@@ -224,14 +224,14 @@ def _floors_without_dips(points: Sequence[Point]) -> list[Point]:
         usual.append((position, median_low(values)))
         depths.append(median_low(values) - min(values))
     floors = trend.find_floors(usual)
-    rise = _rise_until_last_third(floors)
+    rise = _rise_between_thirds(floors)
     first_third = max(len(depths) // 3, 1)
     has_deep_dips = max(depths[first_third:], default=0) >= _DEEP_DIP_SHARE * rise
-    dips_rise = _rise_until_last_third(trend.find_floors(points)) >= _DIP_RISE_SHARE * rise
+    dips_rise = _rise_between_thirds(trend.find_floors(points)) >= _DIP_RISE_SHARE * rise
     return floors if has_deep_dips and dips_rise else []
 
 
-def _rise_until_last_third(floors: Sequence[Point]) -> float:
+def _rise_between_thirds(floors: Sequence[Point]) -> float:
     """Return by how much the last third's lowest floor is above the first third's."""
     third = max(len(floors) // 3, 1)
     return min(value for _, value in floors[-third:]) - min(value for _, value in floors[:third])

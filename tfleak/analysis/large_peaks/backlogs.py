@@ -11,7 +11,7 @@ from statistics import median_low
 
 from tfleak.analysis.accounts.account import Account
 from tfleak.analysis.arbiter.peaks import LargePeak
-from tfleak.analysis.large_peaks.moment import Moment, describe_keeper
+from tfleak.analysis.large_peaks.moment import Moment, keeper_evidence
 from tfleak.analysis.model.phases import CLOCKS, Phase
 from tfleak.analysis.rules.rule import Description
 from tfleak.report import Kind
@@ -107,7 +107,7 @@ def _describe(moment: Moment, backlog: _Backlog) -> Description:
     ]
     keeper = moment.main_keeper([backlog.account])
     if keeper:
-        evidence.append(describe_keeper(keeper))
+        evidence.append(keeper_evidence(keeper))
     evidence.append(
         "That is the shape of a queue whose producer is faster than its consumer. Unless something"
         " limits it, a longer input makes it larger."

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from tfleak.analysis.accounts.account import Account
 from tfleak.analysis.arbiter.peaks import LargePeak
-from tfleak.analysis.large_peaks.moment import Moment, describe_keeper, describe_origin, total_bytes
+from tfleak.analysis.large_peaks.moment import Moment, describe_origin, keeper_evidence, total_bytes
 from tfleak.analysis.model.lines import place_of
 from tfleak.analysis.model.timeline import Series
 from tfleak.analysis.rules.rule import Description
@@ -101,7 +101,7 @@ def _describe_copies(moment: Moment, part: Part, frame: Frame, keeper: Keeper) -
             f"{moment.describe_share(part.bytes)} This line had {moment.describe_tensors(part)}."
             " No layer made them, and each has the shape of the job's largest weight.",
             *describe_origin(part),
-            describe_keeper(keeper),
+            keeper_evidence(keeper),
         ],
         fixes=[advice],
         call=moment.call_at(frame),
@@ -111,8 +111,7 @@ def _describe_copies(moment: Moment, part: Part, frame: Frame, keeper: Keeper) -
 
 def _levels(moment: Moment, accounts: Sequence[Account]) -> Series:
     """Return what the accounts held together at each sample."""
-    count = len(moment.process.timeline.samples)
-    return [sum(account.bytes[index] for account in accounts) for index in range(count)]
+    return moment.process.timeline.total(account.bytes for account in accounts)
 
 
 def _is_freed_as_the_job_works(moment: Moment, levels: Series, held: float) -> bool:

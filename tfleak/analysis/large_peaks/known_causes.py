@@ -10,10 +10,10 @@ from tfleak.analysis.arbiter.peaks import LargePeak
 from tfleak.analysis.large_peaks.moment import (
     Moment,
     describe_origin,
-    library_file,
     origin_of,
     total_bytes,
 )
+from tfleak.analysis.model.libraries import without_install_folder
 from tfleak.analysis.model.lines import call_at, place_of
 from tfleak.analysis.rules.rule import Description
 from tfleak.analysis.sections.peaks import role_of
@@ -31,7 +31,7 @@ def find(moment: Moment) -> list[LargePeak]:
 def _is_allocated_in(part: Part, file: str, function: str) -> bool:
     """Return whether a part was allocated under a library's function. `file` is a pattern."""
     return any(
-        frame.function == function and re.search(file, library_file(frame))
+        frame.function == function and re.search(file, without_install_folder(frame.file))
         for frame in origin_of(part)
     )
 

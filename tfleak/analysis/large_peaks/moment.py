@@ -10,6 +10,7 @@ from tfleak.analysis.accounts.breakdown import Breakdown
 from tfleak.analysis.arbiter import locate
 from tfleak.analysis.arbiter.peaks import LargePeak
 from tfleak.analysis.model.keepers import bytes_from
+from tfleak.analysis.model.libraries import without_install_folder
 from tfleak.analysis.model.lines import Place, call_at, place_of
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.space import MemorySpace
@@ -28,7 +29,6 @@ _STEP_SHARE = 0.1
 # The finding must fit on one screen.
 _MAX_PARTS_LISTED = 3
 _MAX_ORIGIN_FRAMES = 4
-_INSTALL_FOLDER = re.compile(r".*/(?:site|dist)-packages/")
 # Decorators, and the frames that only pass an op to TensorFlow, say nothing about its purpose.
 _PLUMBING_FUNCTIONS = re.compile(r"error_handler|op_dispatch_handler|.*wrap.*|new_func|<.*")
 _PLUMBING_FILES = re.compile(r"tensorflow(_core)?/python/(eager|framework|util|ops|autograph)/")
@@ -150,7 +150,7 @@ def total_bytes(parts: Iterable[Part]) -> int:
     return sum(part.bytes for part in parts)
 
 
-def describe_keeper(keeper: Keeper) -> str:
+def keeper_evidence(keeper: Keeper) -> str:
     """Return a sentence that names what kept a line's memory."""
     return f"Most of it was kept by {keepers.describe_keeper(keeper)}."
 
@@ -158,11 +158,6 @@ def describe_keeper(keeper: Keeper) -> str:
 def origin_of(part: Part) -> Sequence[Frame]:
     """Return the libraries' frames that allocated a part, innermost first, if they are known."""
     return part.largest.frames if part.largest else []
-
-
-def library_file(frame: Frame) -> str:
-    """Return a library's file from its package's name on, such as "numpy/lib/npyio.py"."""
-    return _INSTALL_FOLDER.sub("", frame.file)
 
 
 def describe_origin(part: Part) -> list[str]:
@@ -176,7 +171,7 @@ def describe_origin(part: Part) -> list[str]:
     # If all of them are TensorFlow's ops, the one that the user called is the most telling.
     frames = telling or named[-1:]
     innermost = frames[0]
-    location = format_location(library_file(innermost), innermost.line)
+    location = format_location(without_install_folder(innermost.file), innermost.line)
     text = f"It was allocated in `{innermost.function}` at {location}"
     public = [frame.function for frame in reversed(frames[1:]) if _is_api(frame)]
     callers = list(dict.fromkeys(public))[:_MAX_ORIGIN_FRAMES]

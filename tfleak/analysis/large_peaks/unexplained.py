@@ -15,12 +15,12 @@ from tfleak.analysis.accounts.account import Account
 from tfleak.analysis.arbiter.peaks import LargePeak
 from tfleak.analysis.large_peaks.moment import (
     Moment,
-    describe_keeper,
     describe_origin,
-    library_file,
+    keeper_evidence,
     total_bytes,
 )
 from tfleak.analysis.model.keepers import bytes_from
+from tfleak.analysis.model.libraries import without_install_folder
 from tfleak.analysis.model.lines import Place, place_of
 from tfleak.analysis.model.timeline import Series
 from tfleak.analysis.rules.rule import Description
@@ -238,7 +238,7 @@ def _describe_library_values(moment: Moment, keeper: Keeper, place: Place) -> st
             continue
         origin = part.largest.frames[0]
         if origin.function == keeper.reference.owner:
-            location = format_location(library_file(origin), origin.line)
+            location = format_location(without_install_folder(origin.file), origin.line)
             block = size(part.largest.bytes)
             return f"{text} `{origin.function}` allocated a block of {block} at {location}."
     return text
@@ -257,7 +257,7 @@ def _describe(moment: Moment, spike: _Spike, ordinary: _Ordinary) -> Description
     accounts = moment.lines_at(place)
     keeper = moment.main_keeper(accounts)
     if keeper:
-        evidence.append(describe_keeper(keeper))
+        evidence.append(keeper_evidence(keeper))
         if _is_a_librarys_values(keeper):
             evidence[-1] += f" {_describe_library_values(moment, keeper, place)}"
     if accounts and ordinary.piles_up(max(accounts, key=lambda account: account.peak)):

@@ -14,11 +14,16 @@ _INSTALL_FOLDER = re.compile(r".*/(?:site|dist)-packages/")
 _DECIDING_FRAMES = 2
 
 
+def without_install_folder(path: str) -> str:
+    """Return the part of a path that follows site-packages, or all of it if it is elsewhere."""
+    return _INSTALL_FOLDER.sub("", path)
+
+
 def library_file(record: LibraryFrame) -> str:
     """Return a library's file from its package's name on, such as "dlimp/dataset.py"."""
     path = record.frame.file
-    if folder := _INSTALL_FOLDER.match(path):
-        return path[folder.end() :]
+    if _INSTALL_FOLDER.match(path):
+        return without_install_folder(path)
     _, package, below = path.rpartition(f"/{record.package}/")
     return package[1:] + below if package else posixpath.basename(path)
 

@@ -74,13 +74,19 @@ def explain_buffer(
     )
 
 
+def stage_location(process: Process, usage: StageUsage) -> str:
+    """Return where a stage was built, for use in mid-sentence. A library's line comes first."""
+    location = process.locations.of_call(usage.stage.call)
+    if in_library := libraries.innermost_location(usage.stage.call):
+        return f"{in_library}, under {location},"
+    return location
+
+
 def _describe_buffer(
     case: Case, usage: StageUsage, footprint: Footprint, evidence: list[str], fixes: list[Fix]
 ) -> Description:
     where = "that TensorFlow added after" if usage.stage.added_by_tensorflow else "at"
-    location = case.process.locations.of_call(usage.stage.call)
-    if in_library := libraries.innermost_location(usage.stage.call):
-        location = f"{in_library}, under {location},"
+    location = stage_location(case.process, usage)
     if usage.copies > 1:
         evidence.append(
             f"{usage.copies} copies of this stage run at once, each with its own buffer."

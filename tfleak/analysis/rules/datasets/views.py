@@ -8,7 +8,7 @@ from tfleak.analysis.model.libraries import innermost_location
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.stages import StageUsage
 from tfleak.analysis.model.views import ViewUsage
-from tfleak.analysis.rules.datasets._stages import library_evidence
+from tfleak.analysis.rules.datasets._stages import library_evidence, stage_location
 from tfleak.analysis.rules.rule import (
     Case,
     Description,
@@ -118,9 +118,7 @@ def _describe(usage: StageUsage, views: ViewUsage, footprint: Footprint) -> Desc
         fixes.append(CopyViews(site=stage_site(process, usage.node), slicer=Slicer.UNKNOWN))
 
     where = "that TensorFlow added after" if usage.stage.added_by_tensorflow else "at"
-    location = process.locations.of_call(usage.stage.call)
-    if in_library := innermost_location(usage.stage.call):
-        location = f"{in_library}, under {location},"
+    location = stage_location(process, usage)
     return Description(
         summary=(
             f"{usage.name} {where} {location} keeps whole tensors through views: it holds"

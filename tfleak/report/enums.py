@@ -121,6 +121,6 @@ class Kind(_StrEnum):
     PREDICT_OUTPUTS = auto()
     SUMMARY_HISTOGRAM = auto()
     UNROLLED_LOOP = auto()
-    BACKLOG = "backlog"
-    MANY_INTERMEDIATES = "many-intermediates"
+    BACKLOG = auto()
+    MANY_INTERMEDIATES = auto()
     LARGE_PEAK = auto()

@@ -22,4 +22,9 @@ What the job does with a container:
     containers.py  where it is added to, read and joined
     trims.py       the statements that limit its length
     capacity.py    how many items those allow
+
+For patches:
+
+    document.py    `Document`, a whole file with its scopes, whose nodes can be replaced
+    edits.py       small edits, such as setting an argument
 """

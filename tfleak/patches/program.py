@@ -1,0 +1,61 @@
+"""The text of a job's own source files."""
+
+import functools
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from tfleak.report.fixes import Site
+from tfleak.source.document import CannotEdit, Document
+
+# Successive versions of a program share most of their files.
+_parse = functools.lru_cache(maxsize=256)(Document)
+
+
+@dataclass(frozen=True)
+class Program:
+    """The files and notebook cells that a patch may change. Installed packages are not in it.
+
+    It includes the local modules that those import, whether or not the recorded run reached them,
+    so that an argument about "every use of this name" can search all of them.
+    """
+
+    directory: str  # in which the job ran
+    texts: Mapping[str, str]  # by absolute path or cell name, with their own line endings
+
+    def document(self, path: str) -> Document:
+        """Return a parsed file. Raise CannotEdit if it cannot be parsed."""
+        return _parse(path, self.texts[path])
+
+    def documents_mentioning(self, word: str) -> Iterator[Document]:
+        """Yield each file whose text has `word` anywhere. The others are not even parsed."""
+        for path, text in self.texts.items():
+            if word in text:
+                yield self.document(path)
+
+    def path_of(self, file: str | None) -> str | None:
+        """Return the key in `texts` of a file as a report shows it, if it is the user's own."""
+        if file is None:
+            return None
+        for path in (file, os.path.normpath(os.path.join(self.directory, file))):
+            if path in self.texts:
+                return path
+        return None
+
+    def locate(self, site: Site | None) -> tuple[Document, int]:
+        """Return the file and line of a site. Raise CannotEdit if it is not in the user's code."""
+        if site is None or site.line is None:
+            raise CannotEdit("the line to change is not known")
+        if site.library:
+            raise CannotEdit(f"the call to change is inside {site.library}")
+        path = self.path_of(site.file)
+        if path is None:
+            raise CannotEdit(f"{site.location} is not in the job's own source")
+        return self.document(path), site.line
+
+    def with_texts(self, changed: Mapping[str, str]) -> "Program":
+        return replace(self, texts={**self.texts, **changed})
+
+    def changes_from(self, original: "Program") -> dict[str, str]:
+        """Return the texts that differ from those of another version of the program."""
+        return {path: text for path, text in self.texts.items() if text != original.texts[path]}

@@ -5,6 +5,8 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+import libcst as cst
+
 from tfleak.report.fixes import Site
 from tfleak.source.document import CannotEdit, Document
 
@@ -52,6 +54,17 @@ class Program:
         if path is None:
             raise CannotEdit(f"{site.location} is not in the job's own source")
         return self.document(path), site.line
+
+    def call_at(self, site: Site | None) -> tuple[Document, cst.Call]:
+        """Return the call that a site names. Raise CannotEdit unless its line has exactly one."""
+        document, line = self.locate(site)
+        assert site
+        calls = document.calls_at(line, site.name)
+        if not calls:
+            raise CannotEdit(f"{site.location} does not call `{site.name}` by that name")
+        if len(calls) > 1:
+            raise CannotEdit(f"{site.location} calls `{site.name}` more than once")
+        return document, calls[0]
 
     def with_texts(self, changed: Mapping[str, str]) -> "Program":
         return replace(self, texts={**self.texts, **changed})

@@ -70,6 +70,16 @@ class Document:
                 found.append(node)
         return found
 
+    def calls_at(self, line: int, name: str) -> list[cst.Call]:
+        """Return the calls of `name` or `x.name` that a frame on this line may be running.
+
+        Each call in a chain spans the lines of those before it. So the calls that have their name
+        on this line are preferred to those that merely include the line.
+        """
+        calls = [call for call in self.nodes_at(line, cst.Call) if index.called_name(call) == name]
+        named_here = [call for call in calls if self.position(call.func).end.line == line]
+        return named_here or calls
+
     def scope_of(self, node: cst.CSTNode) -> metadata.Scope | None:
         """Return the scope that a node is in, which knows each name's assignments and uses."""
         return self._wrapper.resolve(metadata.ScopeProvider).get(node)

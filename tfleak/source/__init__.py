@@ -27,4 +27,6 @@ For patches:
 
     document.py    `Document`, a whole file with its scopes, whose nodes can be replaced
     edits.py       small edits, such as setting an argument
+    imports.py   the name that a file has for a module, or a new import
+    definitions.py  the `def` that a call runs, in any of the files
 """

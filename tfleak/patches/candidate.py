@@ -1,7 +1,7 @@
 """A candidate patch, and what is known when one is proposed."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tfleak.analysis import Analysis
 from tfleak.patches.program import Program
@@ -32,6 +32,8 @@ class Candidate:
     # A sentence on what the edit changes, or on what could not be ruled out.
     risk: str | None = None
     saving: int | None = None  # the expected bytes, if that is not all that the finding holds
+    # The environment variables to set, or with None to unset, where the remedy is a setting.
+    variables: Mapping[str, str | None] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if (self.argument is None) == (self.risk is None):

@@ -43,7 +43,7 @@ def test_a_global_is_found_through_each_kind_of_import():
         starred="from main import *\nx\n",
         unrelated="x = 1\n",
     )
-    locations = [use.location for use in found]
+    locations = [f"{use.document.path[5:]}:{use.line}" for use in found]
     assert locations == ["main.py:1", "dotted.py:2", "renamed.py:3", "starred.py:2"]
 
 

@@ -5,25 +5,25 @@ its name on any object.
 """
 
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
 import libcst as cst
 from libcst import metadata
 
-from tfleak.source import index
+from tfleak.source import definitions, index
 from tfleak.source.document import CannotEdit, Document
 
 # Built-in functions that can reach any variable without naming it.
-_REACH_VARIABLES = ("eval", "exec", "globals", "locals")
+_REACH_GLOBALS = ("eval", "exec", "globals")
+_REACH_LOCALS = ("eval", "exec", "locals")
 _REACH_ATTRIBUTES = ("getattr", "setattr", "hasattr", "delattr", "attrgetter", "methodcaller")
 
 
-class Sources(Protocol):
+class Sources(definitions.Files, Protocol):
     """All the files of a program."""
 
-    def documents_mentioning(self, word: str) -> Iterator[Document]: ...
+    def location(self, document: Document, line: int) -> str: ...
 
 
 class Untraceable(CannotEdit):
@@ -46,16 +46,17 @@ class Use:
         return self.document.line_of(self.node)
 
     @property
-    def location(self) -> str:
-        return f"{os.path.basename(self.document.path)}:{self.line}"
-
-    @property
     def code(self) -> str:
         return self.document.code(self.node)
 
     def at(self, node: cst.CSTNode) -> "Use":
         """Return another node of the same file."""
         return Use(self.document, node)
+
+
+def where(sources: Sources, use: Use) -> str:
+    """Return a node's place as the user knows it, such as "train.py:7"."""
+    return sources.location(use.document, use.line)
 
 
 def uses_of(sources: Sources, use: Use) -> list[Use]:
@@ -70,7 +71,7 @@ def uses_of(sources: Sources, use: Use) -> list[Use]:
     scope = scope_that_owns(use)
     if isinstance(scope, metadata.ClassScope):
         return uses_of_attribute(sources, node.value)
-    found = _uses_in_scope(use.document, node.value, scope)
+    found = _uses_in_scope(sources, use.document, node.value, scope)
     if isinstance(scope, metadata.GlobalScope):
         found += _uses_from_other_files(sources, use.document, node.value)
     return found
@@ -83,7 +84,8 @@ def uses_of_attribute(sources: Sources, name: str) -> list[Use]:
         for call in document.find_all(cst.Call):
             is_named = any(string_value(argument.value) == name for argument in call.args)
             if is_named and index.called_name(call) in _REACH_ATTRIBUTES:
-                raise Untraceable(f"{Use(document, call).location} looks `{name}` up by its name")
+                place = where(sources, Use(document, call))
+                raise Untraceable(f"{place} looks `{name}` up by its name")
         for attribute in document.find_all(cst.Attribute):
             if attribute.attr.value == name:
                 found.append(Use(document, attribute))
@@ -120,22 +122,7 @@ def bindings_of(sources: Sources, use: Use) -> list[Use]:
 
 def assigned_value(use: Use) -> cst.BaseExpression | None:
     """Return `value` for the mention of `x` in `x = value`, or in `x, y = value, other`."""
-    parent = use.parent
-    if isinstance(parent, (cst.AnnAssign, cst.NamedExpr)) and parent.target is use.node:
-        return parent.value
-    if isinstance(parent, cst.AssignTarget):
-        statement = use.document.parent(parent)
-        return statement.value if isinstance(statement, cst.Assign) else None
-    if isinstance(parent, cst.Element):
-        targets = use.document.parent(parent)
-        assert isinstance(targets, (cst.Tuple, cst.List, cst.Set))
-        values = assigned_value(use.at(targets))
-        if isinstance(values, (cst.Tuple, cst.List)):
-            elements = [*targets.elements, *values.elements]
-            is_plain = all(isinstance(element, cst.Element) for element in elements)
-            if is_plain and len(targets.elements) == len(values.elements):
-                return values.elements[targets.elements.index(parent)].value
-    return None
+    return definitions.assigned_value(use.document, use.node)
 
 
 def is_variable(use: Use) -> bool:
@@ -154,8 +141,7 @@ def scope_that_owns(use: Use) -> metadata.Scope:
     """Return the scope of the variable that a Name means. A built-in name counts as global."""
     assert isinstance(use.node, cst.Name)
     nodes = (use.node, *use.document.ancestors(use.node))
-    scope = next(filter(_is_scope, map(use.document.scope_of, nodes)))
-    assert scope is not None
+    scope = next(found for found in map(use.document.scope_of, nodes) if found is not None)
     for assignment in scope[use.node.value]:
         if not isinstance(assignment.scope, metadata.BuiltinScope):
             return assignment.scope
@@ -168,37 +154,32 @@ def string_value(node: cst.CSTNode | None) -> str | None:
     return value if isinstance(value, str) else None
 
 
-def is_cell(document: Document) -> bool:
-    """Return whether a document is a notebook's cell, which shares its globals with the others."""
-    return not document.path.endswith(".py")
-
-
-def _is_scope(scope: metadata.Scope | None) -> bool:
-    return scope is not None  # A Scope has `__getitem__`, and no useful truth value.
-
-
 def _variables_named(document: Document, name: str) -> list[Use]:
     named = (Use(document, node) for node in document.find_all(cst.Name) if node.value == name)
     return [use for use in named if is_variable(use)]
 
 
-def _uses_in_scope(document: Document, name: str, scope: metadata.Scope) -> list[Use]:
+def _uses_in_scope(
+    sources: Sources, document: Document, name: str, scope: metadata.Scope
+) -> list[Use]:
     for call in document.find_all(cst.Call):
         function = call.func.value if isinstance(call.func, cst.Name) else None
-        if function in _REACH_VARIABLES or (function == "vars" and not call.args):
-            location = Use(document, call).location
-            raise Untraceable(f"`{function}` at {location} can reach any variable")
+        reaches_locals = function in _REACH_LOCALS or (function == "vars" and not call.args)
+        reaches_globals = function in _REACH_GLOBALS and isinstance(scope, metadata.GlobalScope)
+        if reaches_globals or (reaches_locals and document.scope_of(call) is scope):
+            place = where(sources, Use(document, call))
+            raise Untraceable(f"`{function}` at {place} can reach any variable")
     named = _variables_named(document, name)
     for use in named:
         # LibCST gives such a variable to the comprehension, and Python to the scope around it.
         is_walrus = isinstance(use.parent, cst.NamedExpr) and is_binding(use)
         if is_walrus and document.enclosing(use.node, cst.BaseComp):
-            raise Untraceable(f"a comprehension at {use.location} sets `{name}`")
+            raise Untraceable(f"a comprehension at {where(sources, use)} sets `{name}`")
     return [use for use in named if scope_that_owns(use) is scope]
 
 
 def _uses_from_other_files(sources: Sources, home: Document, name: str) -> list[Use]:
-    """Return the mentions of a module's global in the files that may import it, or share it."""
+    """Return the mentions of a module's global in the files that may import it."""
     folder, file = os.path.split(home.path)
     module = os.path.basename(folder) if file == "__init__.py" else file.removesuffix(".py")
     found = []
@@ -210,7 +191,7 @@ def _uses_from_other_files(sources: Sources, home: Document, name: str) -> list[
                 if attribute.attr.value == name and document.imported_names(attribute.value):
                     found.append(Use(document, attribute))
         local_names = set()
-        if (is_cell(home) and is_cell(document)) or document.find_all(cst.ImportStar):
+        if document.find_all(cst.ImportStar):
             local_names.add(name)
         for use in _variables_named(document, name):
             alias = use.parent
@@ -219,7 +200,7 @@ def _uses_from_other_files(sources: Sources, home: Document, name: str) -> list[
         for local_name in sorted(local_names):
             named = _variables_named(document, local_name)
             for scope in dict.fromkeys(map(scope_that_owns, named)):
-                uses = _uses_in_scope(document, local_name, scope)
+                uses = _uses_in_scope(sources, document, local_name, scope)
                 imports = [use for use in uses if document.enclosing(use.node, cst.ImportAlias)]
                 if imports or isinstance(scope, metadata.GlobalScope):
                     found += [use for use in uses if use not in imports]

@@ -28,6 +28,7 @@ class Settings(NamedTuple):
     # For each of `changes`, the fields of its CallPosition, or None if it has none.
     call_positions: Sequence[Any] = ()
     may_be_stopped: bool = False  # the run has a limit, so the supervisor may ask for a pause
+    records_results: bool = False  # seed the job, and record digests of what it computes
 
     def applied_to(self, environment: Mapping[str, str], preload: str | None) -> dict[str, str]:
         """Return a copy of `environment` in which Python starts the agent with these settings."""

@@ -19,6 +19,8 @@ from tfleak.agent.ledger.library import NOT_LOADED, Ledger, LedgerUnavailable, h
 from tfleak.agent.python import collector, dispatchers, files, frames, gil, threads
 from tfleak.agent.python.imports import ImportWatcher
 from tfleak.agent.sampling.searches import TUNER_MODULES
+from tfleak.agent.trials import seeding
+from tfleak.agent.trials.results import ResultRecorder
 from tfleak.agent.watch import Watch
 from tfleak.recording import private_files, status_file
 from tfleak.recording.events import Exit, UserText
@@ -102,6 +104,9 @@ class _Agent:
                 before=self._wait_for_start,
                 after_in_child=journal.catch_errors(self._forget_parent),
             )
+        if given.records_results:
+            seeding.seed_on_import(journal)
+            ResultRecorder(journal, given.recording, KERAS_MODULES)
         if hasattr(os, "geteuid") and os.geteuid() == 0:
             self._prepare_for_change_of_user()
         self._watch_when_due(is_the_job)

@@ -9,11 +9,12 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from tfleak.agent import ranks
 from tfleak.agent.settings import Settings
 from tfleak.agent.trials.changes import Change
-from tfleak.recording import secrets
+from tfleak.recording import digests, private_files, secrets
 from tfleak.recording.events import VARIABLES
 from tfleak.recording.events.supervisor import MIN_RETAINED_BYTES
 from tfleak.render.progress import ProgressLine
@@ -53,6 +54,8 @@ class Options:
     directory: str | None = None
     environment: Mapping[str, str] | None = None
     log: str | None = None  # a file in the run's folder, for the job's output
+    # Seed the job and record its results. Its stdout is one of those, so the log gets only stderr.
+    records_results: bool = False
 
     @property
     def has_limit(self) -> bool:
@@ -77,6 +80,10 @@ def record(command: Command, options: Options) -> tuple[Path, Outcome]:
 
     with contextlib.ExitStack() as stack:
         log = stack.enter_context(open(folder / options.log, "wb")) if options.log else None
+        stdout = None
+        if options.records_results:
+            stdout = stack.enter_context(_open_stdout(recording))
+            environment = _repeatable(environment)
         status_line = stack.enter_context(StatusLine(folder, rank.number if rank else None))
         ledger = stack.enter_context(
             preload.ledger_for(command.words[0], environment, options.ledger)
@@ -91,12 +98,27 @@ def record(command: Command, options: Options) -> tuple[Path, Outcome]:
             max_memory=options.max_memory,
             directory=options.directory,
             output=log,
+            stdout=stdout,
             facts=_launch_facts(options, environment, rank),
             is_enough=functools.partial(options.is_enough, folder) if options.is_enough else None,
             has_step_limit=bool(options.max_steps or options.max_rounds),
             announce_save=status_line.announce_save,
         )
         return folder, _supervise(job, recording, status_line)
+
+
+def _open_stdout(recording: Path) -> IO[bytes]:
+    """Create the folder for a job's results, and open the file in it that gets its stdout."""
+    os.mkdir(digests.folder_in(str(recording)), private_files.FOLDER_MODE)
+    return open(digests.stdout_path(str(recording)), "wb")
+
+
+def _repeatable(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return an environment in which sets have one order, and a stopped job loses no output."""
+    result = {**environment, "PYTHONUNBUFFERED": "1"}
+    if not result.get("PYTHONHASHSEED", "").isdecimal():
+        result["PYTHONHASHSEED"] = "0"
+    return result
 
 
 def _supervise(job: JobSpec, recording: Path, status_line: "StatusLine") -> Outcome:
@@ -123,6 +145,7 @@ def _agent_settings(
         ledger_error=ledger_error,
         call_positions=changes.call_positions(options.changes, command.words, options.directory),
         may_be_stopped=options.has_limit,
+        records_results=options.records_results,
     )
 
 

@@ -48,6 +48,7 @@ class JobSpec:
     max_memory: int | None = None
     directory: str | None = None
     output: IO[bytes] | None = None  # where its output goes, if not to tfleak's own streams
+    stdout: IO[bytes] | None = None  # where its standard output goes, if not to `output`
     facts: Mapping[str, Any] = field(default_factory=dict)  # more fields of its Launch
     is_enough: Callable[[Status], bool] | None = None  # says when a forecast has seen enough
     has_step_limit: bool = False  # the agent counts the steps, and reports the limit
@@ -87,7 +88,7 @@ def supervise(job: JobSpec, recording: Path, show: Callable[[Status], None]) -> 
             cwd=job.directory,
             close_fds=False,
             stdin=subprocess.DEVNULL if job.output else None,
-            stdout=job.output,
+            stdout=job.stdout or job.output,
             stderr=job.output,
         )
         watcher = Watcher(psutil.Process(process.pid), recording, writer, gpus, limit)

@@ -22,6 +22,9 @@ _POLLS_WITHOUT_RENEWAL = 300  # the supervisor is then taken for dead, and the j
 _AGE_OF_A_MAIN_LOOP = 2.0
 _STEPS_PER_REQUEST = 2  # a job that makes more does other work, and only serves on the side
 
+# Each is called as the job pauses, and is told whether that is at its step limit.
+listeners: list[Callable[[bool], None]] = []
+
 
 class Pauser:
     """Answers the supervisor's request for a pause (see `tfleak.recording.pause_requests`).
@@ -78,6 +81,8 @@ class Pauser:
         """Keep the calling thread waiting until the supervisor releases it or falls silent."""
         status = self._journal.status
         self._take_sample()
+        for listener in listeners:
+            listener(at_step_limit)
         if at_step_limit:
             status.at_step_limit = True
         status.is_paused = True

@@ -26,6 +26,7 @@ class Survey:
     scanned_native: bool = False
     # The searched lines of whose memory it found most, even if in objects too small to be Keepers.
     reached: List[int] = field(default_factory=list)
+    seconds: float = 0.0  # for which the job stood still
 
 
 @dataclass

@@ -19,7 +19,7 @@ A Watch installs the hooks. They count the job's steps for the `Sampler`, which 
     tensorflow/  the hooks in TensorFlow and Keras
     heap/        surveys, which find the objects that keep memory alive
     peaks/       the tensors that were live at the fullest moment
-    trials/      `--try`, the only code that changes the job
+    trials/      `--try` and the reruns of `tfleak fix`, the only code that changes the job
     notebook/    runs a notebook's cells
 
 The agent runs none of the job's code, keeps none of its objects between samples, and imports all

@@ -27,6 +27,7 @@ class Settings(NamedTuple):
     ledger_error: str | None = None
     # For each of `changes`, the fields of its CallPosition, or None if it has none.
     call_positions: Sequence[Any] = ()
+    is_patched: bool = False  # the recording has patched text to run in place of the user's
     may_be_stopped: bool = False  # the run has a limit, so the supervisor may ask for a pause
     records_results: bool = False  # seed the job, and record digests of what it computes
 

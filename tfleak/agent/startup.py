@@ -19,7 +19,7 @@ from tfleak.agent.ledger.library import NOT_LOADED, Ledger, LedgerUnavailable, h
 from tfleak.agent.python import collector, dispatchers, files, frames, gil, threads
 from tfleak.agent.python.imports import ImportWatcher
 from tfleak.agent.sampling.searches import TUNER_MODULES
-from tfleak.agent.trials import seeding
+from tfleak.agent.trials import patched_files, seeding, source_hooks
 from tfleak.agent.trials.results import ResultRecorder
 from tfleak.agent.watch import Watch
 from tfleak.recording import private_files, status_file
@@ -253,4 +253,6 @@ def start(existing_objects: list[object], collector_count: int) -> None:
     with collector.paused(is_long=True):
         given = settings.from_environment()
         if given is not None:
+            if given.is_patched:
+                source_hooks.install(patched_files.read(given.recording))
             step_listeners.append(_Agent(given).mark_step)

@@ -7,7 +7,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
@@ -21,7 +21,7 @@ from tfleak.render.progress import ProgressLine
 from tfleak.render.wording import printable
 from tfleak.report.words import size
 from tfleak.resolve.local_files import DataFileWatcher
-from tfleak.session import changes, folders, preload
+from tfleak.session import changes, folders, patched, preload
 from tfleak.session.commands import Command
 from tfleak.session.errors import Misuse
 from tfleak.supervisor.file_server import FileServer
@@ -51,6 +51,8 @@ class Options:
     is_enough: Callable[[Path, Status], bool] | None = None
     # For running a job again.
     max_rounds: int | None = None
+    # The text to execute in place of each of these files, by absolute path, or notebook cells.
+    patched: Mapping[str, str] = field(default_factory=dict)
     directory: str | None = None
     environment: Mapping[str, str] | None = None
     log: str | None = None  # a file in the run's folder, for the job's output
@@ -77,6 +79,8 @@ def record(command: Command, options: Options) -> tuple[Path, Outcome]:
     rank = None if options.log else ranks.find(environment)
     folder = folders.claim(options.output or folders.default_folder(command.name, rank), rank)
     recording = (folder / folders.RECORDING).absolute()
+    if options.patched:
+        patched.store(recording, options.patched)
 
     with contextlib.ExitStack() as stack:
         log = stack.enter_context(open(folder / options.log, "wb")) if options.log else None
@@ -143,6 +147,7 @@ def _agent_settings(
         changes=[str(change) for change in options.changes],
         max_rounds=options.max_rounds,
         ledger_error=ledger_error,
+        is_patched=bool(options.patched),
         call_positions=changes.call_positions(options.changes, command.words, options.directory),
         may_be_stopped=options.has_limit,
         records_results=options.records_results,

@@ -14,7 +14,9 @@ from IPython.core.compilerop import CachingCompiler
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
+from tfleak.agent import settings
 from tfleak.agent.notebook.cells import blank_lines_before, read_cells
+from tfleak.agent.trials import patched_files
 
 _EXIT_INTERRUPTED = 130
 # IPython would compile such a cell under a name that all timed cells share, with no source.
@@ -40,10 +42,19 @@ class _Shell(InteractiveShell):
             super()._showtraceback(etype, evalue, stb)
 
 
+def _patched_cells() -> dict[str, patched_files.PatchedFile]:
+    """Return the patched texts of this run, by their names."""
+    given = settings.from_environment()
+    if given is None or not given.is_patched:
+        return {}
+    return {file.name: file for file in patched_files.read(given.recording)}
+
+
 def run(notebook: str) -> int | str | None:
     """Run a notebook's cells in order, and return the argument for `sys.exit`."""
     path = os.path.abspath(notebook)
     cells = read_cells(notebook)
+    patched = _patched_cells()
     os.chdir(os.path.dirname(path))  # as Jupyter does
     sys.path[0] = os.getcwd()
     sys.argv = [path, *sys.argv[2:]]
@@ -61,8 +72,12 @@ def run(notebook: str) -> int | str | None:
 
     shell.input_transformers_post.append(restore_dropped_lines)
     for number, cell in enumerate(cells, start=1):
-        shell.compile.cell = f"{path}, cell {number}"
-        source, is_timed = _TIMED.subn(r"\1", cell.source)
+        name = shell.compile.cell = f"{path}, cell {number}"
+        source = cell.source
+        if name in patched:
+            source = patched[name].source.decode()
+            patched[name].mark_as_run()
+        source, is_timed = _TIMED.subn(r"\1", source)
         dropped[:] = [blank_lines_before(source)]
         if source.lstrip().startswith("%%capture"):
             dropped.append(dropped[0] + 1)

@@ -17,6 +17,7 @@ _Buffer = ctypes.c_char * _CHUNK
 _ENCODING = re.compile(rb"(?:[ \t\f]*(?:#.*)?\r?\n)??[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+)")
 _MAX_COPIED_BYTES = 4 << 20
 _copies: dict[str, bytes] = {}  # of source files, by their paths
+_substitutes: dict[str, bytes] = {}  # the patched source that runs in place of a file, by its path
 
 if os.name == "posix":
     _libc = ctypes.PyDLL(None)
@@ -61,6 +62,12 @@ def keep_copy(path: str) -> None:
         _copies[path] = text if len(text) <= room else b""
 
 
+def substitute(path: str, source: bytes) -> None:
+    """Use `source` as the text of a source file from now on."""
+    _substitutes[path] = source
+    forget()
+
+
 def source_lines(path: str) -> list[str]:
     """Return the lines of a source file or notebook cell, or [] if it cannot be read."""
     return lines_in_memory(path) or _lines_on_disk(path)
@@ -81,8 +88,9 @@ def lines_in_memory(path: str) -> list[str]:
 
 
 def uncached_lines(path: str) -> list[str]:
+    source = _substitutes.get(path) or read(path) or _copies.get(path, b"")
     try:
-        return StringIO(_decoded(read(path) or _copies.get(path, b"")), newline=None).readlines()
+        return StringIO(_decoded(source), newline=None).readlines()
     except (LookupError, ValueError):
         return []
 

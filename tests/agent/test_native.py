@@ -35,7 +35,7 @@ def on(*sanitizers, is_slow_on_arm=False):
 
 
 def run_with_the_ledger(folder, target, own_sources, *arguments):
-    left_out = ("malloc_hooks.c", "tf_hooks.c", "lifecycle.c")
+    left_out = ("malloc_hooks.c", "tf_hooks.c", "lifecycle.c", "written_files.c")
     sources = [path for path in NATIVE.glob("*.c") if path.name not in left_out]
     sources += [Path(__file__).with_name(name) for name in own_sources]
     compiler, *own = target.compile

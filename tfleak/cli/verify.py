@@ -11,6 +11,7 @@ import click
 from tfleak.agent.trials.changes import Change
 from tfleak.cli.messages import say
 from tfleak.cli.options import Changes
+from tfleak.cli.side_effects import describe_written_files
 from tfleak.session.errors import Misuse
 
 if TYPE_CHECKING:
@@ -107,4 +108,5 @@ def _describe_plan(plan: "VerifyPlan") -> list[str]:
             "Whatever the job does, such as overwriting checkpoints, it will do again. If that is"
             " not safe, use `tfleak run --try CHANGE` with other arguments."
         ),
+        *describe_written_files(plan.job),
     ]

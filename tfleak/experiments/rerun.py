@@ -10,8 +10,9 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tfleak.agent.trials import patched_files
 from tfleak.analysis import Analysis
-from tfleak.recording import origin
+from tfleak.recording import origin, written_files
 from tfleak.recording.events import VARIABLES, Launch, Sample
 from tfleak.recording.streams import Recording
 from tfleak.report import Report
@@ -46,6 +47,11 @@ class Rerun:
     @property
     def log(self) -> Path:
         return self.folder / LOG
+
+    @property
+    def patched_files_run(self) -> set[str]:
+        """The keys of `Options.patched` whose text the job executed. Empty if the hook failed."""
+        return patched_files.names_run(str(self.folder / folders.RECORDING))
 
     def read_output(self) -> str:
         """Return what the job printed."""
@@ -125,6 +131,11 @@ class RecordedJob:
     @property
     def command(self) -> Command:
         return Command(self.launch.command, self.folder.name)
+
+    @property
+    def written_files(self) -> list[str]:
+        """The absolute paths of the files that the run was seen to write, and that still exist."""
+        return written_files.read(str(self.folder / folders.RECORDING))
 
     def options(self, max_steps: int | None = None) -> Options:
         """Return the options for a short rerun in the recorded folder and environment."""

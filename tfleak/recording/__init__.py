@@ -14,6 +14,7 @@ drops most of their samples, so that a long job's recording stays small.
     pause_requests.py  the supervisor's request that an agent pause
     snapshot.py        what replaces the status file in a bundle
     origin.py          tells a recording that was made here from a copy
+    written_files.py   reads the ledger's list of the files that the job wrote
     secrets.py         checksums by which redaction finds a secret in a name
     private_files.py   opens files that only their owner can read
     system_calls.py    writes without giving up the GIL

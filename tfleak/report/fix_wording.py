@@ -348,7 +348,7 @@ def _lower_capacity(fix: LowerCapacity) -> str:
 
 
 def _wrap_expression(fix: WrapExpression) -> str:
-    """Word the conversion of a value to a tensor, to text, or to a copy."""
+    """Word the conversion of a value to a tensor, to a copy, or to a bare exception."""
     if fix.wrapper is Wrapper.TO_TENSOR:
         value = (
             f"`{fix.destination}`" if fix.destination else f"what you give to {callee(fix.site)}"
@@ -358,9 +358,10 @@ def _wrap_expression(fix: WrapExpression) -> str:
             " `tf.Variable`."
         )
     where = f"at {fix.site.location}" if fix.site else f"in `{fix.destination}`"
-    if fix.wrapper is Wrapper.REPR:
+    if fix.wrapper is Wrapper.DROP_TRACEBACK:
         return (
-            f"store text {where}, not the exception: `{fix.wrapper.value.format('error')}` or"
+            f"store `{fix.wrapper.value.format('error')}` {where}, and clear its `__context__` and"
+            " `__cause__` if it has them. If you need the traceback, store"
             " `traceback.format_exc()`."
         )
     example = "piece" if fix.wrapper is Wrapper.COPY_TENSOR else "array[start:stop]"

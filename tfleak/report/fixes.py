@@ -152,12 +152,24 @@ class BoundCache(Fix):
     maxsize: int
 
 
+@dataclass(frozen=True, kw_only=True)
+class KeepFewerItems(Advice):
+    """Advice on a list or dict that the line at `site` adds to.
+
+    Only the whole source shows whether items can be dropped, so the text lists the options.
+    """
+
+    container: str
+    cache_size: int  # the number of items to keep, should it be a cache
+    has_plain_items: bool  # They are data, so nothing else happens when one is freed.
+
+
 class Wrapper(Enum):
     """Source text to put around an expression, which takes the place of the braces."""
 
     COPY_ARRAY = "{}.copy()"
-    COPY_TENSOR = "{}.numpy().copy()"
-    REPR = "repr({})"
+    COPY_TENSOR = "tf.raw_ops.DeepCopy(x={})"
+    DROP_TRACEBACK = "{}.with_traceback(None)"
     TO_TENSOR = "tf.constant({})"
 
 
@@ -279,4 +291,6 @@ def _without_place(fix: Fix) -> Fix:
     if is_cycle_maker or isinstance(fix, (WrapExpression, LowerCapacity)):
         # Its line may not be the finding's, so its wording gives the line.
         return replace(fix, saving=None)
+    if isinstance(fix, KeepFewerItems):
+        fix = replace(fix, cache_size=0)
     return replace(fix, site=None, saving=None)

@@ -1,10 +1,67 @@
-"""Patches for Python containers, caches and other objects."""
+"""Patches for Python containers, caches and other objects.
+
+slices.py       copies a slice that is stored
+exceptions.py   drops the traceback of an exception that is stored
+caches.py       bounds the cache of a pure function
+dict_caches.py  does the same for a cache that is written by hand
+histories.py    trims a list of which only the end is read, or stops filling one that is unread
+windows.py      works out how much of a list's end is read
+owners.py       checks that the object which has such a list is not printed or saved whole
+figures.py      closes pyplot's figures
+cleanup.py      adds `gc.collect()`, `clear_session()` or `del`
+keepers.py      finds a finding's container in the source, for all of those
+"""
 
 from collections.abc import Iterator
 
-from tfleak.patches.candidate import Problem, Proposal
+from tfleak.patches.candidate import NoCandidate, Problem, Proposal
+from tfleak.patches.python import (
+    caches,
+    cleanup,
+    dict_caches,
+    exceptions,
+    figures,
+    histories,
+    slices,
+)
+from tfleak.report.fixes import (
+    BoundCache,
+    DeleteReferrers,
+    Fix,
+    InsertCall,
+    KeepFewerItems,
+    NewCall,
+    WrapExpression,
+    Wrapper,
+)
+from tfleak.source.document import CannotEdit
 
 
 def propose(problem: Problem) -> Iterator[Proposal]:
     """Yield the edits for a finding, the best first. Yield nothing if it is of another subject."""
-    yield from ()
+    for fix in problem.finding.fixes:
+        try:
+            yield from _propose_for(problem, fix)
+        except CannotEdit as error:
+            yield NoCandidate(str(error))
+
+
+def _propose_for(problem: Problem, fix: Fix) -> Iterator[Proposal]:
+    match fix:
+        case WrapExpression(wrapper=Wrapper.COPY_ARRAY | Wrapper.COPY_TENSOR):
+            yield slices.copy_slices(problem, fix)
+        case WrapExpression(wrapper=Wrapper.DROP_TRACEBACK):
+            yield from exceptions.drop_tracebacks(problem.program, fix)
+        case BoundCache():
+            yield caches.bound_decorator(problem, fix)
+        case KeepFewerItems():
+            bounded = dict_caches.bound_dict(problem.program, fix)
+            yield bounded or histories.keep_what_is_read(problem.program, fix)
+        case InsertCall(call=NewCall.CLOSE_FIGURE):
+            yield figures.close_figures(problem)
+        case InsertCall(call=NewCall.COLLECT):
+            yield cleanup.collect_garbage(problem, fix)
+        case InsertCall(call=NewCall.CLEAR_SESSION):
+            yield cleanup.clear_session(problem.program, fix)
+        case DeleteReferrers():
+            yield cleanup.delete_referrers(problem.program, fix)

@@ -13,12 +13,13 @@ from tfleak.report.fixes import (
     Effect,
     Fix,
     InsertCall,
+    KeepFewerItems,
     NewCall,
     Site,
     WrapExpression,
     Wrapper,
 )
-from tfleak.report.words import size
+from tfleak.report.words import MIB, size
 
 # Copying views that show less than this share of their arrays frees more than it costs.
 _SMALL_VIEW_SHARE = 0.5
@@ -26,6 +27,12 @@ _SMALL_VIEW_SHARE = 0.5
 _PINNED_SHARE = 0.5
 
 _DEFAULT_MAXSIZE = 128  # as in `functools.lru_cache`
+# A bounded cache may take this much, which is small beside TensorFlow itself...
+_CACHE_BYTES = 32 * MIB
+# ...and no more than this share of the items that it was seen with, or little would be saved.
+_CACHE_SHARE = 1 / 8
+
+_PLAIN_TYPES = ("array", "tensor", "bytes", "bytearray", "str", "float", "list", "tuple", "dict")
 
 # pyplot's registry of open figures.
 # https://github.com/matplotlib/matplotlib/blob/v3.9.0/lib/matplotlib/_pylab_helpers.py
@@ -77,8 +84,8 @@ def advise_on_keeper(
     kind = kind_of(keeper)
     if kind is Kind.STORED_EXCEPTIONS:
         name = keeper.reference.expression
-        store_text = WrapExpression(site=site, wrapper=Wrapper.REPR, destination=name)
-        return [_exception_evidence(keeper)], store_text
+        drop = WrapExpression(site=site, wrapper=Wrapper.DROP_TRACEBACK, destination=name)
+        return [_exception_evidence(keeper)], drop
     if kind is Kind.PINNED_VIEWS:
         return [pinned_evidence(keeper)], copy_slices(keeper, site)
     fix = _fix_for_library_objects(keeper)
@@ -156,6 +163,28 @@ def copy_slices(keeper: Keeper, site: Site | None = None) -> Fix:
     )
 
 
+def keep_fewer_items(keeper: Keeper, site: Site | None, text: str) -> Advice:
+    """Return advice on a container, with what a patch needs if it is a list or dict."""
+    if not keeper.type.lower().endswith(("list", "dict", "deque")):
+        return Advice(text, site=site, effect=Effect.POSSIBLE)
+    return KeepFewerItems(
+        text,
+        site=site,
+        effect=Effect.POSSIBLE,
+        container=keeper.reference.expression,
+        cache_size=_cache_size(keeper),
+        has_plain_items=(keeper.payload_type or keeper.item_type) in _PLAIN_TYPES,
+    )
+
+
+def _cache_size(keeper: Keeper) -> int:
+    """Return a limit on a cache's items that saves most of its memory. It is a power of two."""
+    items = keeper.items or 1
+    affordable = _CACHE_BYTES * items / max(keeper.bytes, 1)
+    limit = min(_DEFAULT_MAXSIZE, round(affordable), int(_CACHE_SHARE * items))
+    return 1 << (max(limit, 1).bit_length() - 1)
+
+
 def _fix_for_library_objects(keeper: Keeper) -> Fix | None:
     """Return the fix if the keeper belongs to a library, or holds objects that need releasing."""
     reference = keeper.reference
@@ -201,11 +230,11 @@ def _fix_for_own_objects(process: Process, keeper: Keeper, site: Site | None) ->
     where = f"at {site.location}" if site else f"in {name}"
 
     def may_change_results(text: str) -> Advice:
-        return Advice(text, site=site, effect=Effect.POSSIBLE)
+        return keep_fewer_items(keeper, site, text)
 
     if keeper.type == "lru_cache":
         return BoundCache(
-            function=reference.expression, maxsize=_DEFAULT_MAXSIZE, effect=Effect.POSSIBLE
+            function=reference.expression, maxsize=_cache_size(keeper), effect=Effect.POSSIBLE
         )
     if keeper.link == "chain":
         return Advice(

@@ -13,6 +13,7 @@ from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.python._keeper_fixes import (
     copy_slices,
     is_mostly_pinned,
+    keep_fewer_items,
     pinned_evidence,
 )
 from tfleak.analysis.rules.rule import (
@@ -331,10 +332,13 @@ def _describe_filled(keeper: Keeper, template: str, footprint: Footprint) -> Des
     subject = keepers.describe_as_subject(keeper.reference)
     held = size(footprint.held) + _in_all_processes(footprint)
     text = f"{subject} {template.format(held=held)}"
-    fix = Advice(
+    call = keepers.call_to_report(footprint.main_case, keeper)
+    store = keepers.nearest_store(keeper, call)
+    fix = keep_fewer_items(
+        keeper,
+        line_site(footprint.main_case.process, store) if store else None,
         f"If that is too much, store the items of `{name}` more compactly, or bound it, as"
         f" `functools.lru_cache(maxsize=...)` does. {DROPPING}",
-        effect=Effect.POSSIBLE,
     )
     if footprint.shape.growth:
         fix = Advice(
@@ -346,7 +350,7 @@ def _describe_filled(keeper: Keeper, template: str, footprint: Footprint) -> Des
         evidence=[text, f"It is {keepers.describe_type(keeper)}, and tfleak saw no limit on it."],
         fixes=[fix],
         states_size=True,
-        call=keepers.call_to_report(footprint.main_case, keeper),
+        call=call,
         kept_by=name,
         remark=text,
     )

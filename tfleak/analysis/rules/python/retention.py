@@ -77,7 +77,7 @@ keras_hoarding = _retention_rule(
 stored_exceptions = _retention_rule(
     Kind.STORED_EXCEPTIONS,
     cause="An exception keeps its traceback, and so every local variable on it.",
-    fix="Store `repr(error)`.",
+    fix="Store `error.with_traceback(None)`.",
 )
 ever_more_views = _retention_rule(
     Kind.PINNED_VIEWS,

@@ -1,0 +1,127 @@
+"""Bounds a `functools` cache, so that an evicted result is computed again when it is needed."""
+
+import libcst as cst
+
+from tfleak.patches.candidate import Candidate, Problem
+from tfleak.patches.program import Program
+from tfleak.patches.python import keepers
+from tfleak.report.fixes import BoundCache
+from tfleak.source import callers, edits, imports, statements, writes
+from tfleak.source.document import CannotEdit, Document
+from tfleak.source.origins import Held
+from tfleak.source.purity import why_impure
+from tfleak.source.uses import (
+    Use,
+    is_variable,
+    uses_of,
+    where,
+)
+
+_CACHE, _LRU_CACHE = "functools.cache", "functools.lru_cache"
+
+
+def bounded_cache(name: str, size: int, texts: dict[str, str], doubt: str | None) -> Candidate:
+    """Return the candidate for a cache of any kind. `doubt` is a clause on why it is not safe."""
+    summary = f"Limit the cache of `{name}` to {size:,} {'item' if size == 1 else 'items'}."
+    if doubt:
+        risk = f"A result may be computed again, and {doubt}."
+        return Candidate(summary=summary, texts=texts, risk=risk)
+    argument = "A result depends only on its key, and no code changes it or tests its identity."
+    return Candidate(summary=summary, texts=texts, argument=argument)
+
+
+def bound_decorator(problem: Problem, fix: BoundCache) -> Candidate:
+    program = problem.program
+    function, decorator = _cached_function(problem, keepers.name_in(fix.function))
+    assert isinstance(function.node, cst.FunctionDef)
+    text = _with_maxsize(function.document, decorator, fix.maxsize)
+    doubt = keepers.doubt_from(lambda: _why_function_needs_cache(program, function))
+    return bounded_cache(
+        function.node.name.value, fix.maxsize, {function.document.path: text}, doubt
+    )
+
+
+def _cached_function(problem: Problem, name: str) -> tuple[Use, cst.BaseExpression]:
+    """Return the `def` with this name that has an unbounded cache, and that decorator."""
+    found = []
+    for function in keepers.find_all(problem.program, cst.FunctionDef, name):
+        assert isinstance(function.node, cst.FunctionDef)
+        for decorator in function.node.decorators:
+            expression = decorator.decorator
+            if function.node.name.value == name and _is_unbounded(function.at(expression)):
+                found.append((function, expression))
+    if len(found) > 1:
+        document, line = keepers.finding_line(problem)
+        found = [pair for pair in found if pair[0].node in document.nodes_at(line, cst.FunctionDef)]
+    if len(found) != 1:
+        raise CannotEdit(f"tfleak cannot find the decorator that caches `{name}`")
+    return found[0]
+
+
+def _is_unbounded(decorator: Use) -> bool:
+    names = decorator.document.imported_names(decorator.node)
+    return _CACHE in names or (_LRU_CACHE in names and isinstance(decorator.node, cst.Call))
+
+
+def _with_maxsize(document: Document, decorator: cst.BaseExpression, maxsize: int) -> str:
+    if isinstance(decorator, cst.Call):
+        bounded = edits.with_argument(decorator, "maxsize", 0, str(maxsize))
+        return document.edited({decorator: bounded})
+    replacements: statements.Replacements = {}
+    name = imports.name_or_import(document, "functools", "lru_cache", decorator)
+    alias = _only_import_of(Use(document, decorator))
+    if alias and edits.unused_name(document, ["lru_cache"]) == "lru_cache":
+        replacements[alias] = alias.with_changes(name=cst.Name("lru_cache"), asname=None)
+        name = imports.ImportedName("lru_cache")
+    elif alias and not name.missing_import:
+        return _without_alias(document, alias, decorator, f"{name.text}(maxsize={maxsize})")
+    replacements[decorator] = cst.parse_expression(f"{name.text}(maxsize={maxsize})")
+    return name.imported_into(document.path, document.edited(replacements))
+
+
+def _only_import_of(decorator: Use) -> cst.ImportAlias | None:
+    """Return the `cache` in `from functools import cache`, if only this decorator needs it."""
+    if not isinstance(decorator.node, cst.Name):
+        return None
+    document = decorator.document
+    others = [
+        node
+        for node in document.find_all(cst.Name)
+        if node.value == decorator.node.value and node is not decorator.node
+    ]
+    variables = [node for node in others if is_variable(decorator.at(node))]
+    return document.enclosing(variables[0], cst.ImportAlias) if len(variables) == 1 else None
+
+
+def _without_alias(
+    document: Document, alias: cst.ImportAlias, decorator: cst.CSTNode, new_decorator: str
+) -> str:
+    """Replace the decorator, and drop its import if that is one of several on a single line."""
+    replacements: statements.Replacements = {decorator: cst.parse_expression(new_decorator)}
+    statement = document.parent(alias)
+    assert isinstance(statement, cst.ImportFrom) and not isinstance(statement.names, cst.ImportStar)
+    kept = [other for other in statement.names if other is not alias]
+    if kept and "\n" not in document.code(statement):
+        kept[-1] = kept[-1].with_changes(comma=cst.MaybeSentinel.DEFAULT)
+        replacements[statement] = statement.with_changes(names=kept)
+    return document.edited(replacements)
+
+
+def _why_function_needs_cache(program: Program, function: Use) -> str | None:
+    assert isinstance(function.node, cst.FunctionDef)
+    name = function.node.name
+    for use in uses_of(program, function.at(name)):
+        if isinstance(use.parent, cst.Attribute) and use.parent.attr.value != "cache_clear":
+            return f"{where(program, use)} reads `{use.parent.attr.value}`"
+    if reason := why_impure(program, function):
+        return reason
+    found = callers.callers_of(program, function)
+    if not found.is_complete:
+        return f"tfleak cannot see every call of `{name.value}`"
+    return why_result_is_shared(program, found.calls)
+
+
+def why_result_is_shared(program: Program, results: list[Use]) -> str | None:
+    for write in writes.possible_writes(program, map(Held, results)):
+        return f"{where(program, write)} may change a result, or test its identity"
+    return None

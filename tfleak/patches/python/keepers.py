@@ -1,0 +1,131 @@
+"""Finds what a finding is about in the source: its line, its container and what that gets."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import libcst as cst
+
+from tfleak.patches.candidate import Problem
+from tfleak.patches.program import Program
+from tfleak.report.fixes import Site
+from tfleak.source import index
+from tfleak.source.document import CannotEdit, Document
+from tfleak.source.flow import Flow, function_name, method_called_on
+from tfleak.source.uses import Untraceable, Use, assigned_value, is_binding, is_variable
+
+N = TypeVar("N", bound=cst.CSTNode)
+
+# Freeing an object earlier or later can matter to a program that has one of these.
+_WATCHES_LIFETIMES = re.compile(
+    r"\b(__del__|weakref|ctypes|cffi|tempfile|mmap|SharedMemory|getrefcount|id(?=\())\b"
+)
+
+
+def finding_line(problem: Problem) -> tuple[Document, int]:
+    """Return the file and line that allocate a finding's memory."""
+    return problem.program.locate(Site(problem.finding.file, problem.finding.line))
+
+
+def find_all(program: Program, kind: type[N], word: str) -> Iterator[Use]:
+    """Yield the nodes of one kind in each file that has `word` in its text."""
+    for document in program.documents_mentioning(word):
+        for node in document.find_all(kind):
+            yield Use(document, node)
+
+
+def name_in(expression: str) -> str:
+    """Return the variable or attribute in a keeper's expression: "logs" for "run.logs['a'][i]"."""
+    names = re.findall(r"\w+", re.sub(r"\[[^\]]*\]|\(.*\)", "", expression))
+    if not names:
+        raise CannotEdit("what keeps the memory has no name in the source")
+    return str(names[-1])
+
+
+def root_of(node: cst.CSTNode) -> cst.CSTNode:
+    """Return `logs` for `logs["a"][i]` or `logs.setdefault("a", [])`, and `a.b` for itself."""
+    if isinstance(node, cst.Subscript):
+        return root_of(node.value)
+    if isinstance(node, cst.Call) and index.called_name(node) == "setdefault":
+        return root_of(node.func.value) if isinstance(node.func, cst.Attribute) else node
+    return node
+
+
+def container_at(program: Program, site: Site | None, expression: str) -> Use:
+    """Return the expression for the container that the line at `site` adds to."""
+    document, line = program.locate(site)
+    found = []
+    for node in document.nodes_at(line, (cst.Name, cst.Attribute, cst.Subscript, cst.Call)):
+        use = Use(document, node)
+        parent = use.parent
+        if isinstance(node, cst.Name) and not is_variable(use):
+            continue
+        is_appended_to = index.called_name(method_called_on(use)) in ("append", "extend")
+        is_added_to = isinstance(parent, cst.AugAssign) and parent.target is node
+        has_item_set = isinstance(parent, cst.Subscript) and is_binding(use.at(parent))
+        if is_appended_to or is_added_to or has_item_set:
+            found.append(use)
+    named = [use for use in found if index.last_name(root_of(use.node)) == name_in(expression)]
+    if not named and len(found) != 1:
+        place = program.location(document, line)
+        raise CannotEdit(f"tfleak cannot see how {place} adds to `{expression}`")
+    return (named or found)[0]
+
+
+def reaches(flow: Flow, program: Program, site: Site | None, expression: str) -> bool:
+    """Return whether a value gets into a keeper, which the line at `site` adds to, if known."""
+    name = name_in(expression)
+    if any(index.last_name(held.use.node) == name for held in flow.reached):
+        return True
+    if site is None:
+        return False
+    document, line = program.locate(site)
+    return any(
+        held.layers and held.use.document is document and held.use.line == line
+        for held in flow.reached
+    )
+
+
+def doubt_from(check: Callable[[], str | None]) -> str | None:
+    """Return the clause that a check gives, or the reason why the check could not be made."""
+    try:
+        return check()
+    except Untraceable as error:
+        return str(error)
+
+
+def why_lifetimes_matter(program: Program) -> str | None:
+    """Return a clause on why the program may notice when an object is freed, if it may."""
+    for text in program.texts.values():
+        if found := _WATCHES_LIFETIMES.search(text):
+            return f"the program uses `{found[1]}`, so it may notice when an object is freed"
+    return None
+
+
+def is_set_to_empty(use: Use) -> bool:
+    """Return whether a mention sets its variable to a new list or dict that has no items."""
+    value = assigned_value(use)
+    if value is None or (isinstance(use.parent, cst.AssignTarget) and _has_several_targets(use)):
+        return False
+    return is_empty_container(use.at(value))
+
+
+def _has_several_targets(use: Use) -> bool:
+    statement = use.document.enclosing(use.node, cst.Assign)
+    return statement is not None and len(statement.targets) > 1
+
+
+def is_empty_container(value: Use) -> bool:
+    node = value.node
+    if isinstance(node, (cst.List, cst.Dict)):
+        return not node.elements
+    if not isinstance(node, cst.Call):
+        return False
+    name = function_name(value)
+    if name == "dataclasses.field":
+        return index.last_name(index.keyword_argument(node, "default_factory")) in ("list", "dict")
+    if name == "collections.defaultdict":
+        return [index.last_name(argument.value) for argument in node.args] == ["list"]
+    return (
+        name in ("list", "dict", "collections.OrderedDict", "collections.deque") and not node.args
+    )

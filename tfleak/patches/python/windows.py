@@ -1,0 +1,194 @@
+"""Works out how many items at the end of a list its uses need, and writes that as source text."""
+
+from dataclasses import dataclass
+
+import libcst as cst
+from libcst import metadata
+
+from tfleak.patches.program import Program
+from tfleak.source import index, writes
+from tfleak.source.document import CannotEdit
+from tfleak.source.flow import call_that_takes, function_name, is_only_tested, method_called_on
+from tfleak.source.origins import origins_of
+from tfleak.source.uses import Use, bindings_of, scope_that_owns, where
+
+
+@dataclass(frozen=True)
+class Need:
+    """A use of a list that needs its last `count + extra` items, or just `extra` of them."""
+
+    reader: Use  # the expression for the list
+    count: cst.BaseExpression | None
+    extra: int = 0
+
+
+def needs_of(use: Use) -> list[Need] | None:
+    """Return what a use of a list needs of its end, or None if it may need more than that."""
+    parent = use.parent
+    if is_only_tested(use):
+        return [Need(use, None, 1)]
+    if isinstance(parent, cst.AugAssign) and isinstance(parent.operator, cst.AddAssign):
+        return [] if parent.target is use.node else None
+    if index.called_name(method_called_on(use)) in ("append", "extend", "clear"):
+        return []
+    if isinstance(parent, cst.Subscript) and len(parent.slice) == 1:
+        is_deleted = isinstance(use.document.parent(parent), cst.Del)
+        return None if is_deleted else _needs_of_subscript(use, parent.slice[0].slice)
+    length = call_that_takes(use)
+    if length and function_name(length) == "len":
+        return _needs_of_length(use, length)
+    return None
+
+
+def _needs_of_subscript(use: Use, part: cst.BaseSlice) -> list[Need] | None:
+    if isinstance(part, cst.Index):
+        # With a variable, `-0` would be the first item.
+        count = _negated(part.value)
+        is_positive = isinstance(count, cst.Integer) and count.evaluated_value > 0
+        return [Need(use, count)] if is_positive else None
+    assert isinstance(part, cst.Slice)
+    count = _negated(part.lower)
+    is_forward = part.step is None or isinstance(part.step, cst.Integer)
+    ends_from_end = part.upper is None or _negated(part.upper) is not None
+    is_read = not isinstance(use.document.parent(use.parent or use.node), cst.AssignTarget)
+    return [Need(use, count)] if count and is_forward and ends_from_end and is_read else None
+
+
+def _needs_of_length(use: Use, length: Use) -> list[Need] | None:
+    """Handle `if len(x)`, `len(x) >= n` and `min(len(x), n)`, which a long enough end satisfies."""
+    parent = length.parent
+    if is_only_tested(length):
+        return [Need(use, None, 1)]
+    if isinstance(parent, cst.Comparison) and len(parent.comparisons) == 1:
+        operator, count = parent.comparisons[0].operator, parent.comparisons[0].comparator
+        if isinstance(operator, (cst.GreaterThanEqual, cst.LessThan)):
+            return [Need(use, count)]
+        if isinstance(operator, (cst.GreaterThan, cst.LessThanEqual, cst.Equal, cst.NotEqual)):
+            return [Need(use, count, 1)]
+    least = call_that_takes(length)
+    if least and isinstance(least.node, cst.Call) and function_name(least) == "min":
+        others = [argument.value for argument in least.node.args if argument is not parent]
+        return [Need(use, others[0])] if len(others) == 1 else None
+    return None
+
+
+def _negated(node: cst.CSTNode | None) -> cst.BaseExpression | None:
+    """Return `n` for `-n`, and `2 * n` for `-2 * n`. The latter is not a node of the file."""
+    if isinstance(node, cst.BinaryOperation) and isinstance(node.operator, cst.Multiply):
+        left = _negated(node.left)
+        return node.with_changes(left=left) if left else None
+    is_negative = isinstance(node, cst.UnaryOperation) and isinstance(node.operator, cst.Minus)
+    return node.expression if is_negative and isinstance(node, cst.UnaryOperation) else None
+
+
+def window_at(program: Program, store: Use, needs: list[Need]) -> str:
+    """Return an operand for a number of items that meets every need, to be written beside `store`.
+
+    Raise CannotEdit if no expression there is sure to give one.
+    """
+    least = 1
+    named: dict[str, tuple[Use, int]] = {}
+    for need in needs:
+        if need.count is None:
+            least = max(least, need.extra)
+            continue
+        for count, text in _spellings(program, need.reader.at(need.count), need.reader, store):
+            if isinstance(count.node, cst.Integer):
+                least = max(least, count.node.evaluated_value + need.extra)
+            else:
+                named[text] = count, max(need.extra, named.get(text, (count, 0))[1])
+
+    terms = [f"{text} + {extra}" if extra else text for text, (_, extra) in named.items()]
+    if least > 1 or not terms:
+        terms.append(str(least))
+    if terms == list(named)[:1] or not named:
+        return terms[0]
+    # `x[-0:]` is the whole list. `del x[:-0]` keeps it, but a sum or a maximum would not.
+    for count, _ in named.values():
+        if not _is_positive(program, count):
+            raise CannotEdit(f"`{count.code}` may be zero")
+    return f"max({', '.join(terms)})" if len(terms) > 1 else f"({terms[0]})"
+
+
+def _spellings(program: Program, count: Use, reader: Use, store: Use) -> list[tuple[Use, str]]:
+    """Return each value that a count may have, with the text that gives it beside the store."""
+    if text := _spelling(program, count, reader, store):
+        return [(count, text)]
+    spellings = []
+    for origin in origins_of(program, count):
+        text = None if origin.layers else _spelling(program, origin.use, None, store)
+        if text is None:
+            raise CannotEdit(f"the number of items that {where(program, reader)} reads may vary")
+        value = origin.use
+        if isinstance(value.parent, cst.Assign):  # Use a constant's name, and not its value.
+            name = value.at(value.parent.targets[0].target)
+            if isinstance(name.node, cst.Name) and _is_constant_at(program, name, store):
+                value, text = name, name.node.value
+        spellings.append((value, text))
+    if not spellings:
+        raise CannotEdit(f"the number of items that {where(program, reader)} reads is not known")
+    return spellings
+
+
+def _spelling(program: Program, count: Use, reader: Use | None, store: Use) -> str | None:
+    node = count.node
+    if isinstance(node, cst.Integer):
+        return node.value
+    if isinstance(node, cst.BinaryOperation):
+        left = _spelling(program, count.at(node.left), reader, store)
+        right = _spelling(program, count.at(node.right), reader, store)
+        operator = {cst.Add: "+", cst.Multiply: "*"}.get(type(node.operator))
+        return f"({left} {operator} {right})" if left and right and operator else None
+    if isinstance(node, cst.Attribute):
+        if writes.find_rebinding(program, count):
+            return None
+        if reader and _is_owner(program, count.at(node.value), reader, store):
+            assert isinstance(store.node, cst.Attribute)
+            return f"{store.at(store.node.value).code}.{node.attr.value}"
+        owner = _spelling(program, count.at(node.value), reader, store)
+        return f"{owner}.{node.attr.value}" if owner else None
+    if isinstance(node, cst.Name) and _is_constant_at(program, count, store):
+        return node.value
+    return None
+
+
+def _is_owner(program: Program, value: Use, reader: Use, store: Use) -> bool:
+    """Return whether a value is the object that has the list, as `self` has `self.losses`."""
+    if not (isinstance(reader.node, cst.Attribute) and isinstance(store.node, cst.Attribute)):
+        return False
+    if reader.node.attr.value != store.node.attr.value:
+        return False
+    # A list that is set in the body of a class is shared, unless it is a dataclass's field.
+    for binding in bindings_of(program, reader):
+        if (
+            isinstance(binding.node, cst.Name)
+            and "default_factory" not in binding.at(binding.parent or binding.node).code
+        ):
+            return False
+    return index.is_same(value.node, reader.node.value)
+
+
+def _is_constant_at(program: Program, name: Use, store: Use) -> bool:
+    """Return whether a variable is set once, before the store runs, and is visible from there."""
+    assert isinstance(name.node, cst.Name)
+    bindings = bindings_of(program, name)
+    scope = store.document.scope_of(store.node)
+    if len(bindings) != 1 or scope is None or writes.find_rebinding(program, name):
+        return False
+    owner = scope_that_owns(name)
+    if {assignment.scope for assignment in scope[name.node.value]} != {owner}:
+        return False
+    # A list that outlives a call may meet other values of that call's variables.
+    if not isinstance(owner, metadata.GlobalScope):
+        for origin in origins_of(program, store):
+            if origin.use.document.scope_of(origin.use.node) is not owner:
+                return False
+    return bindings[0].line < store.line
+
+
+def _is_positive(program: Program, count: Use) -> bool:
+    origins = origins_of(program, count)
+    return bool(origins) and all(
+        isinstance(origin.use.node, cst.Integer) and origin.use.node.evaluated_value > 0
+        for origin in origins
+    )

@@ -1,0 +1,252 @@
+"""Finds out whether a program may change an object in place, or give a name another value.
+
+Only uses that are known to read an array, tensor, string or container count as harmless.
+"""
+
+from collections.abc import Iterable, Iterator
+
+import libcst as cst
+from libcst import metadata
+
+from tfleak.source import callers, definitions, index
+from tfleak.source.flow import (
+    Flow,
+    call_that_takes,
+    function_name,
+    is_only_tested,
+    method_called_on,
+)
+from tfleak.source.origins import Held, origins_of
+from tfleak.source.uses import Sources, Use, bindings_of, is_binding, scope_that_owns
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# Methods that change nothing, and whose result may share the object's memory.
+VIEW_METHODS = _names(
+    "reshape ravel squeeze transpose swapaxes view diagonal get values items numpy"
+)
+# Methods that change nothing, and whose result is new.
+READING_METHODS = _names(
+    "all any argmax argmin argsort astype clip conj copy cumprod cumsum dot flatten item max mean"
+    " min nonzero prod repeat round std sum take tobytes tolist trace var as_list keys count index"
+    " decode encode endswith find format hex join lower lstrip replace rstrip split"
+    " splitlines startswith strip upper zfill"
+)
+# Methods of any object that only read their arguments, such as those of a Keras model or a file.
+_READ_ARGUMENTS = _names(
+    "predict predict_on_batch fit evaluate train_on_batch test_on_batch update_state assign"
+    " assign_add assign_sub write format join dot imshow plot hist scatter debug info warning error"
+)
+_PLAIN_ATTRIBUTES = _names("shape dtype size ndim nbytes itemsize")
+# These show how an array is laid out, or hand out its memory.
+_LOW_LEVEL_ATTRIBUTES = _names("base flags strides ctypes data")
+
+READING_BUILTINS = _names(
+    "abs all any bool bytes divmod float format hash int isinstance len max min pow range repr"
+    " round sorted str sum type"
+)
+_READING_MODULES = (
+    "tensorflow.",
+    "keras.",
+    "math.",
+    "statistics.",
+    "zlib.",
+    "hashlib.",
+    "logging.",
+)
+_READING_FUNCTIONS = ("print", "pickle.dump", "pickle.dumps", "json.dump", "json.dumps")
+
+_NUMPY_VIEWS = _names(
+    "asarray asanyarray ascontiguousarray asfortranarray asmatrix require reshape ravel squeeze"
+    " expand_dims transpose permute_dims swapaxes moveaxis rollaxis flip fliplr flipud rot90 split"
+    " array_split hsplit vsplit dsplit unstack broadcast_to broadcast_arrays atleast_1d atleast_2d"
+    " atleast_3d diag diagonal real imag frombuffer einsum trim_zeros"
+)
+_NUMPY_NOT_READING = _names(
+    "copyto put put_along_axis putmask place fill_diagonal nditer apply_along_axis apply_over_axes"
+    " shares_memory may_share_memory"
+)
+# How many leading arguments are inputs. A later one may be `out`. Other functions have one.
+_NUMPY_INPUTS = {
+    **dict.fromkeys(
+        _names(
+            "add subtract multiply divide power mod maximum minimum dot vdot matmul inner outer"
+            " tensordot allclose isclose array_equal equal append convolve correlate corrcoef cov"
+            " save full full_like take searchsorted isin logical_and logical_or hypot arctan2"
+        ),
+        2,
+    ),
+    **dict.fromkeys(("where", "clip", "interp"), 3),
+}
+
+_CONSTRUCTORS = ("__init__", "__post_init__")
+_LITERALS = (cst.BaseNumber, cst.BaseString)
+
+
+def possible_writes(sources: Sources, starts: Iterable[Held]) -> Iterator[Use]:
+    """Yield each use of these values, or of a view of one, that is not known only to read it.
+
+    A use that depends on the object's identity is among them.
+    """
+    for end in Flow(sources, starts, view_of).ends:
+        if not _only_reads(sources, end):
+            yield end.use
+
+
+def find_rebinding(sources: Sources, use: Use) -> Use | None:
+    """Return a statement that may give a variable or attribute a second value, if there is one.
+
+    An attribute may be set by its class and by constructors. A local variable counts as set once
+    if it is set once in each call.
+    """
+    bindings = bindings_of(sources, use)
+    if isinstance(use.node, cst.Attribute):
+        return next((binding for binding in bindings if not _is_initial(binding)), None)
+    for binding in bindings:
+        loop_or_function = (cst.For, cst.While, cst.CompFor, cst.FunctionDef, cst.Lambda)
+        outer = binding.document.enclosing(binding.node, loop_or_function)
+        is_definition = outer is binding.parent and isinstance(outer, cst.FunctionDef)
+        if outer is None or is_definition:
+            continue
+        is_global = isinstance(scope_that_owns(use), metadata.GlobalScope)
+        if is_global or not isinstance(outer, (cst.FunctionDef, cst.Lambda)):
+            return binding
+    return bindings[1] if len(bindings) > 1 else None
+
+
+def find_change(sources: Sources, use: Use) -> Use | None:
+    """Return code that may set a variable or attribute again, or change its object in place."""
+    if rebinding := find_rebinding(sources, use):
+        return rebinding
+    origins = origins_of(sources, use)
+    objects = [origin for origin in origins if not _is_immutable(origin.use.node)]
+    return next(possible_writes(sources, objects), None)
+
+
+def view_of(use: Use) -> cst.CSTNode | None:
+    """Return the expression around a use that may share its memory, such as `x.reshape(-1)`."""
+    if call := method_called_on(use):
+        may_not_copy = index.keyword_argument(call, "copy")
+        return call if index.called_name(call) in VIEW_METHODS or may_not_copy else None
+    parent = use.parent
+    if isinstance(parent, cst.Attribute) and parent.value is use.node:
+        is_part = parent.attr.value not in _PLAIN_ATTRIBUTES | _LOW_LEVEL_ATTRIBUTES
+        return parent if is_part and not is_binding(use.at(parent)) else None
+    taker = call_that_takes(use)
+    if taker and isinstance(taker.node, cst.Call):
+        module, _, name = (function_name(taker) or "").rpartition(".")
+        is_view = name in _NUMPY_VIEWS or (name == "array" and has_output(taker.node))
+        if module == "numpy" and is_view:
+            return taker.node
+    return None
+
+
+def _is_initial(binding: Use) -> bool:
+    function = binding.document.enclosing(binding.node, cst.FunctionDef)
+    if not isinstance(binding.node, cst.Attribute):
+        return True  # It is in the body of a class.
+    is_own = index.last_name(binding.node.value) == "self"
+    return is_own and function is not None and function.name.value in _CONSTRUCTORS
+
+
+def _is_immutable(node: cst.CSTNode) -> bool:
+    """Return whether an expression is made of nothing but numbers and strings."""
+    match node:
+        case cst.Tuple():
+            return all(_is_immutable(element.value) for element in node.elements)
+        case cst.UnaryOperation():
+            return _is_immutable(node.expression)
+        case cst.BinaryOperation():
+            return _is_immutable(node.left) and _is_immutable(node.right)
+        case cst.Call(func=cst.Name("int" | "float" | "str" | "bool" | "len")):
+            return True
+        case cst.Name("None" | "True" | "False"):
+            return True
+    return isinstance(node, _LITERALS)
+
+
+def _only_reads(sources: Sources, end: Held) -> bool:
+    use = end.use
+    parent = use.parent
+    if is_only_tested(use):
+        return True
+    match parent:
+        case cst.AugAssign():
+            return parent.value is use.node
+        case cst.Comparison():
+            return not any(map(_compares_identity, parent.comparisons))
+        case cst.ComparisonTarget():
+            return not _compares_identity(parent)
+        case cst.BinaryOperation() | cst.UnaryOperation() | cst.FormattedStringExpression():
+            return True
+        case cst.Index() | cst.Slice() | cst.Expr():
+            return True
+        case cst.Attribute():
+            if call := method_called_on(use):
+                is_known = parent.attr.value in READING_METHODS and not has_output(call)
+                return is_known and not callers.callees_of(sources, use.at(call))
+            return parent.attr.value in _PLAIN_ATTRIBUTES and not is_binding(use.at(parent))
+        case cst.Arg():
+            taker = call_that_takes(use)
+            return taker is not None and _only_reads_argument(sources, taker, parent)
+    return False
+
+
+def has_output(call: cst.Call) -> bool:
+    """Return whether a call has one of NumPy's keywords that make it work in place."""
+    keywords = {argument.keyword.value for argument in call.args if argument.keyword}
+    return not keywords.isdisjoint(("out", "overwrite_input", "copy"))
+
+
+def _compares_identity(comparison: cst.ComparisonTarget) -> bool:
+    return isinstance(comparison.operator, (cst.Is, cst.IsNot))
+
+
+def _only_reads_argument(sources: Sources, call: Use, argument: cst.Arg) -> bool:
+    assert isinstance(call.node, cst.Call)
+    if callers.callees_of(sources, call):
+        return False  # The flow could not follow it there.
+    name = function_name(call)
+    if name is None:
+        is_method = isinstance(call.node.func, cst.Attribute)
+        if is_method and index.called_name(call.node) in _READ_ARGUMENTS:
+            return True
+        return _is_tensorflow_object(sources, call.at(call.node.func))
+    if name in READING_BUILTINS or name in _READING_FUNCTIONS or name.startswith(_READING_MODULES):
+        return not name.endswith(("numpy_function", "py_func"))
+    module, _, function = name.rpartition(".")
+    if module in ("numpy.linalg", "numpy.fft") or name in (
+        "numpy.savez",
+        "numpy.random.default_rng",
+    ):
+        return True
+    if module != "numpy" or function in _NUMPY_NOT_READING:
+        return False
+    if argument.keyword:
+        return argument.keyword.value != "out"
+    is_input = call.node.args.index(argument) < _NUMPY_INPUTS.get(function, 1)
+    keywords = {other.keyword.value for other in call.node.args if other.keyword}
+    return is_input and keywords.isdisjoint(("overwrite_input", "copy"))
+
+
+def _is_tensorflow_object(sources: Sources, callee: Use) -> bool:
+    """Return whether what is called is a model, layer or function that makes tensors of arrays."""
+    if not isinstance(callee.node, (cst.Name, cst.Attribute, cst.Call)):
+        return False
+    origins = origins_of(sources, callee)
+    for origin in origins:
+        document, node = origin.use.document, origin.use.node
+        if not isinstance(node, cst.Call):
+            return False
+        names = set(document.imported_names(node))
+        made = definitions.resolve(sources, document, node.func)
+        if made and isinstance(made.node, cst.ClassDef):
+            for base in made.node.bases:
+                names.update(name for name in made.document.imported_names(base.value))
+            names = {name for name in names if name.endswith((".Model", ".Layer"))}
+        if not any(name.startswith(("tensorflow.", "keras.")) for name in names):
+            return False
+    return bool(origins)

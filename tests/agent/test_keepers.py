@@ -25,7 +25,7 @@ def report_of(folder, fault, *options, **more):
         ("attribute", "python-retention", 'trainer.history["loss"]', "gains 1 each step"),
         ("closure", "python-retention", "records", "closes over"),
         slow("default_argument", "python-retention", "past", "`past=None`"),
-        ("unbounded_cache", "python-retention", "cached", "maxsize=128"),
+        ("unbounded_cache", "python-retention", "cached", "lru_cache(maxsize="),
         ("exceptions", "stored-exceptions", "failures", "`shard` in `check()`"),
         ("views", "pinned-views", "clips", ".copy()"),
         ("chain", "python-retention", 'state["last"]', "a chain of `Link` objects"),

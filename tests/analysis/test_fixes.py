@@ -196,7 +196,7 @@ def test_every_hoist_and_new_call_is_worded_as_a_sentence_of_its_own():
 def test_the_same_change_at_two_lines_is_alike_unless_its_line_is_printed():
     hoists = [[fixes.Hoist(site=site, what=fixes.Hoisted.OPS)] for site in (SITE, MAP)]
     wraps = [
-        [fixes.WrapExpression(site=site, wrapper=fixes.Wrapper.REPR, destination="errors")]
+        [fixes.WrapExpression(site=site, wrapper=fixes.Wrapper.COPY_ARRAY, destination="rows")]
         for site in (SITE, MAP)
     ]
     assert fixes.are_alike(*hoists) and not fixes.are_alike(*wraps)

@@ -29,4 +29,14 @@ For patches:
     edits.py       small edits, such as setting an argument
     imports.py   the name that a file has for a module, or a new import
     definitions.py  the `def` that a call runs, in any of the files
+    statements.py  adds and removes statements
+
+For arguments about every run of a program:
+
+    uses.py     each mention of a variable or attribute
+    callers.py  all that a call may run, and all the calls of a function
+    origins.py  where a value may come from
+    flow.py     where a value may go
+    writes.py   whether an object may be changed, or a name set again
+    purity.py   whether code gives the same result each time, and does nothing else
 """

@@ -16,6 +16,7 @@ from tfleak.agent.heap.classes import ARRAY, MAPPING, SEQUENCE, TENSOR, Classes
 from tfleak.agent.journal import Journal
 from tfleak.agent.python import calls, frames, library_paths, variables
 from tfleak.agent.sampling.activities import Activities
+from tfleak.agent.tensorflow import traced_graphs
 from tfleak.recording.events import (
     Argument,
     Call,
@@ -41,6 +42,8 @@ _DEEPEST_PART = 3
 _MAX_EXAMPLES = 3
 _MAX_ARGUMENTS = 8
 _MAX_CREATIONS = 500
+# This trace's graph is compared with the one before. Few healthy functions are traced so often.
+_INSPECTED_TRACE = 4
 
 
 class _Trait(NamedTuple):
@@ -71,6 +74,8 @@ class TraceWatcher:
         self._signatures: weakref.WeakKeyDictionary[Any, Signature] = weakref.WeakKeyDictionary()
         self._traces: dict[int, Traces] = {}  # by the id of their Activity
         self._changed: set[int] = set()
+        self._counts: dict[int, int] = {}
+        self._constants: dict[int, traced_graphs.Constants] = {}  # of the trace before that one
         # The calls that create functions, by a key for their path, and each function's key.
         self._creations: dict[Hashable, Call] = {}
         self._created_by: weakref.WeakKeyDictionary[Any, Hashable] = weakref.WeakKeyDictionary()
@@ -116,6 +121,19 @@ class TraceWatcher:
             self._count_creation(activity, call.function)
         else:
             _count_changes(traces, previous, signature)
+        if traces.defined:
+            self._inspect_graph(traces, concrete.graph)
+
+    def _inspect_graph(self, traces: Traces, graph: Any) -> None:
+        """Record, once for each function, the facts about its graph that a patch relies on."""
+        activity = traces.activity
+        count = self._counts[activity] = self._counts.get(activity, 0) + 1
+        if count == _INSPECTED_TRACE - 1:
+            self._constants[activity] = traced_graphs.scalar_constants(graph)
+        elif count == _INSPECTED_TRACE:
+            before = self._constants.pop(activity, {})
+            traces.varying_dtypes = traced_graphs.varying_dtypes(before, graph)
+            traces.has_random_ops = traced_graphs.has_random_ops(graph)
 
     def _count_creation(self, activity: int, function: Any) -> None:
         """Write the call that created a traced function, if it has become the commonest."""

@@ -53,6 +53,9 @@ class Traces:
     for_dataset: bool = False
     relaxed: bool = False  # it has reduce_retracing
     arguments: List[Argument] = field(default_factory=list)
+    # These two are set once the function has been traced a few times.
+    has_random_ops: Optional[bool] = None  # Stateless ones, which take a seed tensor, do not count.
+    varying_dtypes: Optional[List[str]] = None  # of the scalar constants that two traces differ in
 
 
 @dataclass

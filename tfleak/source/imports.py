@@ -81,7 +81,7 @@ def _has_run(document: Document, assignment: metadata.BaseAssignment, at: cst.CS
     line = document.parent(assignment.node)
     block = document.parent(line) if line else None
     is_earlier = document.line_of(assignment.node) <= document.line_of(at)
-    return is_earlier and block in document.ancestors(at)
+    return is_earlier and block is not None and block in document.ancestors(at)
 
 
 def with_import(document: Document, statement: str) -> str:

@@ -1,10 +1,98 @@
-"""Patches for functions that are traced again, and graphs that grow."""
+"""Patches for functions that are traced again, and graphs that grow.
+
+The edits:
+
+    numbers.py      passes a tensor for a Python number, with `number_uses.py`
+    shapes.py       lets one trace serve many shapes
+    functions.py    makes a `tf.function` once
+    loads.py        loads a model once
+    graphs.py       builds ops or a dataset once, with `graph_code.py`, `feeds.py`, `iterators.py`
+    assignments.py  sets a TF1 variable without a new op
+
+What they share:
+
+    traced.py       matches a recorded function to its source
+    reuse.py        whether one trace can stand in for many
+    changes.py      whether a Python value can change at a time that matters
+    loops.py        the loop that repeats a call
+    editor.py       nested edits, and moves of statements
+    long_lines.py   breaks the lines that became too long
+    api.py          what TensorFlow's functions do, by their names
+"""
 
 from collections.abc import Iterator
 
-from tfleak.patches.candidate import Problem, Proposal
+import libcst as cst
+
+from tfleak.patches.candidate import Candidate, Problem, Proposal
+from tfleak.patches.tracing import feeds, functions, graphs, loads, numbers, shapes
+from tfleak.patches.tracing.traced import find_traced, locate, process_of, wrapped_by
+from tfleak.report.fixes import AddSignature, Hoist, Hoisted, Site, WrapExpression, Wrapper
+from tfleak.source.uses import Use
+
+_GRAPH_PARTS = (Hoisted.PIPELINE, Hoisted.ITERATOR, Hoisted.SAVER, Hoisted.ASSIGN_OP, Hoisted.OPS)
 
 
 def propose(problem: Problem) -> Iterator[Proposal]:
     """Yield the edits for a finding, the best first. Yield nothing if it is of another subject."""
-    yield from ()
+    fixes = problem.finding.fixes
+    wraps = [fix for fix in fixes if isinstance(fix, WrapExpression)]
+    wraps = [fix for fix in wraps if fix.wrapper is Wrapper.TO_TENSOR]
+    signatures = [fix for fix in fixes if isinstance(fix, AddSignature)]
+    if wraps:
+        parameters = [fix.destination for fix in wraps if fix.destination]
+        yield numbers.pass_tensors(find_traced(problem, wraps[0].site), parameters)
+    if signatures:
+        traced = find_traced(problem, signatures[0].site)
+        yield shapes.relax_shapes(traced, signatures[0].relaxing_option)
+    for fix in fixes:
+        if isinstance(fix, Hoist) and (candidate := _hoist(problem, fix)):
+            yield candidate
+
+
+def _hoist(problem: Problem, fix: Hoist) -> Candidate | None:
+    program = problem.program
+    if fix.what is Hoisted.TF_FUNCTION:
+        traced = find_traced(problem, fix.site)
+        document, line = program.locate(fix.site)
+        calls = [Use(document, node) for node in document.nodes_at(line, cst.Call)]
+        return functions.hoist_function(traced, next(filter(wrapped_by, calls), None))
+    if fix.what is Hoisted.SAVED_MODEL:
+        assert fix.site
+        document, call = program.call_at(
+            Site(fix.site.file, fix.site.line, fix.site.name.rpartition(".")[2])
+        )
+        return loads.load_once(program, Use(document, call))
+    if fix.what is Hoisted.DATASET:
+        return graphs.hoist_ops(
+            graphs.Rebuilt(program, graphs.statement_at(*program.locate(fix.site)))
+        )
+    if fix.what not in _GRAPH_PARTS:
+        return None
+    statement = graphs.statement_at(*program.locate(fix.site))
+    return graphs.hoist_ops(_describe_graph(problem, statement))
+
+
+def _describe_graph(problem: Problem, statement: Use) -> graphs.Rebuilt:
+    """Collect the recorded lines that add ops, and the elements of the datasets made of arrays."""
+    process = process_of(problem)
+    lines = set()
+    for repeated in process.repeated_calls:
+        if repeated.kind == "graph-op":
+            document, line = locate(problem, repeated.frame)
+            if document is statement.document:
+                lines.add(line)
+    elements = {}
+    for variants in process.topology.variants.values():
+        call = process.call_of(variants[0])
+        if call.name not in feeds.SOURCES or call.library or variants[0].data_origin != "array":
+            continue
+        document, line = locate(problem, call.frames[0])
+        nodes = document.calls_at(line, call.name)
+        kinds = {
+            tuple((part.dtype, len(part.shape or ())) for part in one.element) for one in variants
+        }
+        if len(nodes) == 1 and len(kinds) == 1:
+            elements[Use(document, nodes[0])] = variants[0].element
+    is_tensorflow_1 = not process.api.is_at_least((2, 0))
+    return graphs.Rebuilt(problem.program, statement, lines, elements, is_tensorflow_1)

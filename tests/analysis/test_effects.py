@@ -100,10 +100,20 @@ def fix_for(pipeline, holder, mib=lambda step: 400):
     return finding.fix
 
 
-@pytest.mark.parametrize("cache", ["cache", "file"])
-def test_a_shuffle_moves_only_together_with_the_cache_before_it(cache):
-    fix = fix_for(f"decode {cache} shuffle", "shuffle")
-    assert fix.startswith("Move `cache` and then the shuffle, in that order, before `map` at")
+@pytest.mark.parametrize(
+    ("pipeline", "moved", "has_an_effect"),
+    [
+        ("decode cache shuffle", "`cache` and then the shuffle", False),
+        ("decode file shuffle", "`cache` and then the shuffle", True),
+        ("decode twice shuffle", "`repeat` and then the shuffle", False),
+        ("decode take shuffle", "`take` and then the shuffle", False),
+        ("decode shuffle twice", "the shuffle and then `repeat`", False),
+    ],
+)
+def test_a_shuffle_takes_along_the_stages_that_decide_the_order(pipeline, moved, has_an_effect):
+    move, _, _ = fix_for(pipeline, "shuffle").partition(" Or use ")
+    assert move.startswith(f"Move {moved}, in that order, before `map` at")
+    assert bool(SAYS_SO.search(move)) == has_an_effect
 
 
 @pytest.mark.parametrize("function", ["augment", "python"])
@@ -113,13 +123,12 @@ def test_a_shuffle_stays_after_a_cache_that_cannot_move(function):
 
 
 @pytest.mark.parametrize(
-    ("pipeline", "has_an_effect"),
-    [("augment shuffle", False), ("cache decode shuffle", False), ("decode twice shuffle", True)],
+    "pipeline", ["augment shuffle", "cache decode shuffle", "decode shuffle repeat"]
 )
-def test_a_shuffle_moves_before_a_map(pipeline, has_an_effect):
+def test_a_shuffle_moves_before_a_map(pipeline):
     move, _, smaller = fix_for(pipeline, "shuffle").partition(" Or use ")
     assert move.startswith("Move the shuffle before `map`") and SAYS_SO.search(smaller)
-    assert bool(SAYS_SO.search(move)) == has_an_effect
+    assert not SAYS_SO.search(move)
 
 
 @pytest.mark.parametrize(
@@ -127,7 +136,7 @@ def test_a_shuffle_moves_before_a_map(pipeline, has_an_effect):
     [
         ("decode cache", "Move `cache()` before `map` at train.py:2", False),
         ("shuffle decode cache", "Move `cache()` before `map` at train.py:3", False),
-        ("decode shuffle cache", "Cache to disk", True),
+        ("decode shuffle cache", "Move `shuffle` and then `cache()`, in that order,", False),
         ("augment cache", "Cache to disk", True),
         ("python cache", "Cache to disk", True),
     ],

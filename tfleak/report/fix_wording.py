@@ -26,6 +26,7 @@ from tfleak.report.fixes import (
     LowerCapacity,
     MoveStage,
     NewCall,
+    RemoveArgument,
     RemoveCache,
     SetArgument,
     SetVariable,
@@ -104,6 +105,8 @@ def _phrase(fix: Fix) -> str:
             return _set_argument(fix)
         case LowerArgument():
             return _lower_argument(fix)
+        case RemoveArgument():
+            return f"remove `{fix.argument}`, since even 1 reads ahead."
         case LowerCapacity():
             return _lower_capacity(fix)
         case BoundCache():
@@ -168,26 +171,33 @@ def _cost(fix: Fix) -> str:
 # Pipelines
 
 
+def _moved_stages(fix: MoveStage, stage: str) -> str:
+    """Name all the stages that move. `stage` is the name for the one that holds the memory."""
+    if not fix.together:
+        return stage
+    is_meant = [site.node == fix.site.node for site in fix.together if fix.site]
+    names = [f"`{site.name}`" for site in fix.together]
+    names[is_meant.index(True)] = stage
+    return f"{' and then '.join(names)}, in that order,"
+
+
 def _move_shuffle(fix: MoveStage) -> str:
-    moved = "the shuffle"
-    if fix.cache_to_move:
-        moved = "`cache` and then the shuffle, in that order,"
+    moved = _moved_stages(fix, "the shuffle")
     text = (
         f"move {moved} before {mention(fix.anchor)}, where the elements are small: the same buffer"
         f" takes {size(fix.bytes_after or 0)} there."
     )
     if fix.effect is Effect.BATCHES:
         text += " That changes results: it then mixes examples, and not whole batches."
-    elif fix.effect is Effect.ORDER:
-        text += " That changes results: the examples come in another order."
     return text
 
 
 def _move_cache(fix: MoveStage) -> str:
     """Word the move of a cache: to a cheaper place, or to one where it can be completed."""
     if fix.bytes_after is not None:
+        moved = _moved_stages(fix, "`cache()`")
         return (
-            f"move `cache()` before {mention(fix.anchor)}, where the same data takes"
+            f"move {moved} before {mention(fix.anchor)}, where the same data takes"
             f" {size(fix.bytes_after)}{_effect_of_rerunning(fix)}."
         )
     # As an alternative, it follows the advice to remove the cache.
@@ -294,7 +304,7 @@ def _set_argument(fix: SetArgument) -> str:
             )
         case SetArgument(argument="buffer_size", value=int(byte_count)):  # of a file reader
             return (
-                f"pass a smaller `buffer_size` (it is in bytes; `{_as_shift(byte_count)}` is enough"
+                f"pass a smaller `buffer_size` (it is in bytes; `{as_shift(byte_count)}` is enough"
                 " for a local disk)."
             )
         case SetArgument(argument="jit_compile", site=None):  # The line of `compile` is unknown.
@@ -309,7 +319,7 @@ def _set_argument(fix: SetArgument) -> str:
     return f"pass `{keyword}` to `{call}`."
 
 
-def _as_shift(number: int) -> str:
+def as_shift(number: int) -> str:
     """Write a power of two as a shift, such as "1 << 20", and any other number in digits."""
     exponent = number.bit_length() - 1
     return f"1 << {exponent}" if number == 1 << exponent else str(number)

@@ -6,7 +6,7 @@ does not know a concrete edit.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from tfleak.report.words import format_location
@@ -21,6 +21,7 @@ class Site:
     name: str = ""  # the function or method that the user called, such as "shuffle"
     op: str = ""  # the tf.data op that the call builds, such as "Shuffle"
     library: str | None = None  # the library that `name` is in, unless that is TensorFlow
+    node: int | None = field(default=None, compare=False)  # the id of the dataset that it built
 
     @property
     def location(self) -> str:
@@ -74,7 +75,7 @@ class MoveStage(Fix):
 
     anchor: Site
     goes_after: bool = False
-    cache_to_move: Site | None = None  # a cache that has to move too, and stay ahead of the stage
+    together: tuple[Site, ...] = ()  # if other stages must move too, all that move, in order
     random_stage: Site | None = None  # the stage that is, or may be, random and causes the effect
 
 
@@ -128,6 +129,13 @@ class SetArgument(Fix):
 @dataclass(frozen=True, kw_only=True)
 class LowerArgument(Fix):
     """Pass a smaller value for an argument of the call at `site`. The user chooses the value."""
+
+    argument: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class RemoveArgument(Fix):
+    """Leave out the argument that makes the stage at `site` read ahead."""
 
     argument: str
 

@@ -38,6 +38,22 @@ def with_argument(call: cst.Call, keyword: str, position: int | None, value: str
     return _with_last_argument(call, cst.Arg(expression, cst.Name(keyword), equal))
 
 
+def without_argument(call: cst.Call, keyword: str, position: int | None) -> cst.Call:
+    """Return the call without its argument for a parameter, if it has one."""
+    old = find_argument(call, keyword, position)
+    if old is None:
+        return call
+    place = call.args.index(old)
+    before, after = list(call.args[:place]), call.args[place + 1 :]
+    if not old.keyword and after and not after[0].keyword:
+        raise CannotEdit(f"other arguments follow `{keyword}` by position")
+    if before and not after and "#" not in cst.Module([]).code_for_node(before[-1]):
+        # The argument before it takes over the whitespace that closes the call.
+        closing = {"comma": old.comma, "whitespace_after_arg": old.whitespace_after_arg}
+        before[-1] = before[-1].with_changes(**closing)
+    return call.with_changes(args=[*before, *after])
+
+
 def _with_last_argument(call: cst.Call, new: cst.Arg) -> cst.Call:
     """Return the call with one more argument, which is laid out like those before it."""
     if not call.args:

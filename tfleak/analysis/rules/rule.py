@@ -268,9 +268,9 @@ def stage_site(process: Process, node: Node) -> Site:
     call = process.call_of(node)
     name = call.library_call or call.name
     if not call.frames:
-        return Site(None, None, name, node.op, call.library)
+        return Site(None, None, name, node.op, call.library, node.id)
     frame = call.frames[0]
-    return Site(process.locations.file(frame), frame.line, name, node.op, call.library)
+    return Site(process.locations.file(frame), frame.line, name, node.op, call.library, node.id)
 
 
 def repeated_call_site(process: Process, repeated: RepeatedCall) -> Site:

@@ -57,6 +57,9 @@ class Node:
     data_origin: Optional[DataOrigin] = None  # of a source's data
     device: Optional[str] = None  # the GPU that has a source's data
     adopted: Optional[AdoptionKind] = None  # set if the dataset was built before the watch began
+    # The types of the ops that have state, run Python or read files, in its functions and in all
+    # that those call. It is None if some of them could not be read.
+    stateful_ops: Optional[List[str]] = None
 
 
 @dataclass

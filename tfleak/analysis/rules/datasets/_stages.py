@@ -45,8 +45,11 @@ _HIGH_OVERHEAD_SHARE = 0.5
 # A function that returns the evidence and the fixes for a stage.
 Advise = Callable[[Case, StageUsage], tuple[list[str], list[Fix]]]
 
+# These choose and order elements by their positions alone. If they all move before a `map`
+# together, the same elements come out.
+_BY_POSITION = ("Cache", "Shuffle", "Repeat", "Take", "Skip", "Shard")
 # The ops that a cache or shuffle can be moved past, on its way upstream.
-_CROSSABLE_OPS = (*MAPS, *BATCHES, "Cache", "Prefetch", "Shuffle", "Options", "Repeat")
+_CROSSABLE_OPS = (*MAPS, *BATCHES, "Prefetch", "Options", *_BY_POSITION)
 
 
 def explain_buffer(
@@ -139,6 +142,15 @@ class CheaperPlace(NamedTuple):
     factor: float
     crossed: list[Node]  # what a move there would pass, nearest first, ending with `before`
 
+    @property
+    def crosses_batch(self) -> bool:
+        return any(node.op in BATCHES for node in self.crossed)
+
+    @property
+    def companions(self) -> list[Node]:
+        """Return the crossed stages that must move too to keep the order, the earliest first."""
+        return [node for node in reversed(self.crossed) if node.op in _BY_POSITION]
+
 
 def cheaper_place(process: Process, usage: StageUsage, ops: Collection[str]) -> CheaperPlace | None:
     """Find the nearest stage upstream, of one of these ops, that at least doubles the elements."""
@@ -155,9 +167,12 @@ def cheaper_place(process: Process, usage: StageUsage, ops: Collection[str]) -> 
         if node.op in ops and after >= _MIN_ENLARGEMENT * before:
             factor = usage.element_bytes / before
             is_users = process.call_of(node).library is None
-            if is_users and factor >= _MIN_ENLARGEMENT:
-                return CheaperPlace(node, factor, crossed)
-            return None
+            place = CheaperPlace(node, factor, crossed)
+            if place.companions and place.crosses_batch:
+                return None  # They may count batches, and would then count examples.
+            if any(process.call_of(other).library for other in place.companions):
+                return None
+            return place if is_users and factor >= _MIN_ENLARGEMENT else None
     return None
 
 

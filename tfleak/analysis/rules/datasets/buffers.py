@@ -24,6 +24,7 @@ from tfleak.analysis.rules.rule import (
     rule,
     stage_site,
 )
+from tfleak.recording.events import ENDLESS, Node
 from tfleak.recording.events.pipelines import BATCHES, FILE_READERS, INTERLEAVES, MAPS, SHUFFLES
 from tfleak.report import Kind
 from tfleak.report.fix_wording import SMALLER_BATCH, SMALLER_BATCH_OR_DTYPE
@@ -35,6 +36,7 @@ from tfleak.report.fixes import (
     Fix,
     LowerArgument,
     MoveStage,
+    RemoveArgument,
     SetArgument,
     Slicer,
     either,
@@ -75,31 +77,43 @@ def _fixes_for_shuffle(process: Process, usage: StageUsage) -> list[Fix]:
 
 def _move_shuffle(process: Process, usage: StageUsage, cheaper: CheaperPlace) -> MoveStage | None:
     """Return the fix that shuffles before the elements are enlarged, unless that would do harm."""
-    ops = {node.op for node in cheaper.crossed}
-    if ops.intersection(BATCHES):
-        effect = Effect.BATCHES
-    elif ops.intersection(("Repeat", "Shuffle")):
-        effect = Effect.ORDER
-    else:
-        effect = Effect.NONE
-
-    # A cache replays the order of its first pass, so it has to stay ahead of the shuffle.
-    cache = next((node for node in cheaper.crossed if node.op == "Cache"), None)
-    if cache:
+    effect = Effect.BATCHES if cheaper.crosses_batch else Effect.NONE
+    remark = ""
+    caches = [node for node in cheaper.companions if node.op == "Cache"]
+    if caches:
+        # The cache would no longer keep what these functions return.
         maps = [node for node in cheaper.crossed if node.op in MAPS]
-        if effect is not Effect.NONE or any(
-            is_random(node) or may_be_random(node) for node in maps
-        ):
+        if any(is_random(node) or may_be_random(node) for node in maps):
             return None
+    if any(cache.arguments.get("to_file") for cache in caches):
+        effect = Effect.POSSIBLE
+        remark = (
+            "Delete the cache's files first. They have the enlarged elements, so reading them"
+            " fails or changes results."
+        )
+
+    together = [*cheaper.companions, usage.node, *_fused_repeat(process, usage.node)]
     bytes_after, saving = bytes_when_moved(usage, cheaper)
     return MoveStage(
         site=stage_site(process, usage.node),
         anchor=stage_site(process, cheaper.before),
-        cache_to_move=stage_site(process, cache) if cache else None,
+        together=tuple(stage_site(process, node) for node in together if len(together) > 1),
         bytes_after=bytes_after,
         saving=saving,
         effect=effect,
+        remark=remark,
     )
+
+
+def _fused_repeat(process: Process, shuffle: Node) -> list[Node]:
+    """Return a finite `repeat` that directly follows a shuffle, and so has to move with it.
+
+    TensorFlow fuses the two, and the fused stage shuffles differently from its second pass on.
+    """
+    outputs = process.topology.outputs[shuffle.id]
+    if [node.op for node in outputs] != ["Repeat"] or process.call_of(outputs[0]).library:
+        return []
+    return [] if outputs[0].arguments.get("count") == ENDLESS else outputs
 
 
 def _shrink_shuffle(process: Process, usage: StageUsage) -> Fix:
@@ -284,8 +298,7 @@ def _advise_on_interleave(case: Case, usage: StageUsage) -> tuple[list[str], lis
     fixes: list[Fix] = [Advice("Make each input smaller.")]
     if node.op == "ParallelInterleave":
         sentences.append("As it runs in parallel, it also opens further inputs and reads ahead.")
-        text = "Make each input smaller, or remove `num_parallel_calls`, since even 1 reads ahead."
-        fixes = [Advice(text)]
+        fixes.append(RemoveArgument(site=site, argument="num_parallel_calls"))
     if node.arguments.get("cycle_length") != 1:
         fixes.append(LowerArgument(site=site, argument="cycle_length", effect=Effect.MIXING))
     return sentences, either(*fixes)

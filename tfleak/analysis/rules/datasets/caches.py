@@ -170,11 +170,14 @@ def _fixes_for_large_cache(process: Process, usage: StageUsage) -> list[Fix]:
         )
         return either(to_disk, remove)
 
-    effect, random_stage = find_randomness(process, cheaper.crossed)
+    left_behind = [node for node in cheaper.crossed if node not in cheaper.companions]
+    effect, random_stage = find_randomness(process, left_behind)
+    together = [*cheaper.companions, usage.node] if cheaper.companions else []
     bytes_after, saving = bytes_when_moved(usage, cheaper)
     move = MoveStage(
         site=site,
         anchor=stage_site(process, cheaper.before),
+        together=tuple(stage_site(process, node) for node in together),
         bytes_after=bytes_after,
         saving=saving,
         effect=effect,
@@ -212,10 +215,11 @@ def _fixes_for_cache_after_repeat(process: Process, cache: Node, repeat: Node) -
         )
 
     random = [stage for stage in stages_rerun_before(process, repeat) if is_random(stage)]
-    if not random:
-        return [move_before(repeat)]
-    earliest = random[-1]
     remove = RemoveCache(site=site, flaw=CacheFlaw.FOLLOWS_REPEAT)
+    if not random:
+        is_endless = process.exact_sizes.cardinality(cache) == ENDLESS
+        return either(move_before(repeat), remove) if is_endless else [move_before(repeat)]
+    earliest = random[-1]
     straight = list(process.topology.straight_upstream(repeat))
     if all(stage in straight for stage in random) and _can_cache_before(process, earliest):
         return either(remove, move_before(earliest, "Any later, and every pass would be the same."))

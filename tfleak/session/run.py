@@ -24,6 +24,7 @@ from tfleak.resolve.local_files import DataFileWatcher
 from tfleak.session import changes, folders, patched, preload
 from tfleak.session.commands import Command
 from tfleak.session.errors import Misuse
+from tfleak.supervisor.contention import ContentionLog
 from tfleak.supervisor.file_server import FileServer
 from tfleak.supervisor.limits import MemoryLimit
 from tfleak.supervisor.supervise import JobSpec, Outcome, supervise
@@ -108,7 +109,7 @@ def record(command: Command, options: Options) -> tuple[Path, Outcome]:
             has_step_limit=bool(options.max_steps or options.max_rounds),
             announce_save=status_line.announce_save,
         )
-        return folder, _supervise(job, recording, status_line)
+        return folder, _supervise(job, recording, status_line, options.records_results)
 
 
 def _open_stdout(recording: Path) -> IO[bytes]:
@@ -125,11 +126,18 @@ def _repeatable(environment: Mapping[str, str]) -> dict[str, str]:
     return result
 
 
-def _supervise(job: JobSpec, recording: Path, status_line: "StatusLine") -> Outcome:
+def _supervise(job: JobSpec, recording: Path, status_line: "StatusLine", is_timed: bool) -> Outcome:
     """Run the job to its end. If it cannot start, remove its recording and raise Misuse."""
+    contention = ContentionLog(recording) if is_timed else None
+
+    def show(status: Status) -> None:
+        status_line.show(status)
+        if contention:
+            contention.poll(status.memory.pids)
+
     try:
         with DataFileWatcher(recording):
-            return supervise(job, recording, status_line.show)
+            return supervise(job, recording, show)
     except OSError as error:
         shutil.rmtree(recording, ignore_errors=True)
         raise Misuse(f"Cannot start {job.command[0]}: {error.strerror}.") from error

@@ -11,6 +11,9 @@ from tfleak.agent.trials.value_digests import digest
 
 # Reading a variable can copy it, and the copy must not make the peak that is being measured.
 _MAX_BYTES_AT_ONCE = 32 << 20
+# These hold the state of a random number generator, which every load of a model chooses afresh.
+# It matters only through the numbers that it gives, and those are in the results.
+_GENERATOR_NAMES = ("seed_generator_state", "StateVar")
 
 
 class VariableReader:
@@ -52,8 +55,10 @@ class VariableReader:
 
 def _read_eagerly(variable: Any) -> int | None:
     """Return a variable's digest. The raw op is used so that no open gradient tape watches it."""
-    is_eager = type(variable._handle) is find("framework.ops", "EagerTensor")
-    if not is_eager or _size(variable) > _MAX_BYTES_AT_ONCE:
+    if type(vars(variable).get("_handle")) is not find("framework.ops", "EagerTensor"):
+        return None  # it belongs to a graph, or its constructor has failed
+    is_generator = any(name in variable.name for name in _GENERATOR_NAMES)
+    if is_generator or _size(variable) > _MAX_BYTES_AT_ONCE:
         return None
     read = find("ops.gen_resource_variable_ops", "read_variable_op")
     try:

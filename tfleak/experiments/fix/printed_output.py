@@ -37,7 +37,7 @@ def split_lines(output: bytes, *, is_complete: bool) -> list[Line]:
 class Variation:
     """The parts of a job's output that differ between two runs of it."""
 
-    words: dict[Line, set[int]] = field(default_factory=dict)  # their indexes, for each form
+    indexes: dict[Line, set[int]] = field(default_factory=dict)  # of the words, for each form
     forms: set[Line] = field(default_factory=set)  # of which the runs print different numbers
 
     @classmethod
@@ -52,12 +52,12 @@ class Variation:
             for one, other in zip(firsts[form], seconds[form], strict=False):
                 for index, word in enumerate(one):
                     if word != other[index]:
-                        variation.words.setdefault(form, set()).add(index)
+                        variation.indexes.setdefault(form, set()).add(index)
         return variation
 
     def affects(self, line: Line) -> bool:
         form = _form(line)
-        return form in self.words or form in self.forms
+        return form in self.indexes or form in self.forms
 
     def remove_from(self, lines: list[Line]) -> list[tuple[int, Line]]:
         """Return the number and the steady words of each line that every run prints."""
@@ -67,7 +67,7 @@ class Variation:
             if form in self.forms:
                 continue
             words = list(line)
-            for index in self.words.get(form, ()):
+            for index in self.indexes.get(form, ()):
                 words[index] = _ANY
             steady.append((number, tuple(words)))
         return steady

@@ -14,7 +14,7 @@ from tfleak.experiments.fix.printed_output import Line, Variation
 from tfleak.experiments.rerun import Rerun
 from tfleak.recording import digests
 from tfleak.recording.digests import BATCH, STEP_RESULT, Record, Snapshot
-from tfleak.recording.events import Ended
+from tfleak.recording.events import Ended, Exit
 from tfleak.session import folders
 
 # A run that got less far than this share of the other says too little about it.
@@ -47,6 +47,7 @@ class Results:
     snapshots: list[Snapshot]
     lines: list[Line]
     failure: str | None = None  # the error that kept some result from being recorded
+    uncaught: str | None = None  # the type of the exception that ended the job
 
     @property
     def was_stopped(self) -> bool:
@@ -62,8 +63,8 @@ class Results:
         return not (self.was_stopped or self.was_killed)
 
     @property
-    def length(self) -> int:
-        return len(self.ordered) + self.unordered.total() or len(self.lines)
+    def digest_count(self) -> int:
+        return len(self.ordered) + self.unordered.total()
 
 
 def compare_results(
@@ -100,7 +101,9 @@ def read(run: Rerun) -> Results:
                 else:
                     unordered[record.kind, record.value] += 1
     lines = printed_output.split_lines(output, is_complete=ended.end == "exited")
-    return Results(ended, ordered, unordered, snapshots, lines, failure)
+    exceptions = [found.exception for found in run.recording.all(Exit) if found.exception]
+    uncaught = exceptions[0] if exceptions else None
+    return Results(ended, ordered, unordered, snapshots, lines, failure, uncaught)
 
 
 def compare(original: Results, patched: Results, repeat: Results | None = None) -> ResultComparison:
@@ -108,7 +111,7 @@ def compare(original: Results, patched: Results, repeat: Results | None = None) 
     variation = Variation()
     if repeat:
         # A line that varies may be a real result, unless the digests show that those are steady.
-        if original.ordered or original.unordered or original.snapshots:
+        if original.digest_count or original.snapshots:
             end_alike = _end_alike(original, repeat)
             variation = Variation.between(original.lines, repeat.lines, end_alike=end_alike)
         difference = _first_difference(original, repeat, variation)
@@ -153,11 +156,13 @@ def _first_difference(first: Results, second: Results, variation: Variation) -> 
 
 def _ending_difference(first: Results, second: Results) -> str | None:
     """Compare the endings. The first run may have been killed for the memory that a patch saves."""
-    if second.was_stopped or first.ended.exit_code == second.ended.exit_code:
+    if second.was_stopped or (not first.is_complete and second.ended.exit_code == 0):
         return None
-    if not first.is_complete and second.ended.exit_code == 0:
-        return None
-    return f"the first run {_ending(first)}, and the second {_ending(second)}"
+    if _ending(first) != _ending(second):
+        return f"the first run {_ending(first)}, and the second {_ending(second)}"
+    if first.ended.exit_code and first.uncaught != second.uncaught:
+        return "the runs ended with different exceptions"
+    return None
 
 
 def _ending(run: Results) -> str:
@@ -281,7 +286,11 @@ def _obstacle(original: Results, patched: Results, compared: list[str]) -> str |
         return f"The results could not be compared, because tfleak failed to read one ({failure})."
     if not compared:
         return "The runs have no batch, step result, variable or line of output to compare."
-    if patched.length < _MIN_COMMON_SHARE * original.length:
+    if original.digest_count:
+        share = patched.digest_count / original.digest_count
+    else:
+        share = len(patched.lines) / len(original.lines) if original.lines else 1
+    if share < _MIN_COMMON_SHARE and not patched.is_complete:
         return "The patched job was stopped too early for its results to be compared."
     return None
 

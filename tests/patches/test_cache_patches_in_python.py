@@ -55,6 +55,7 @@ def test_the_cache_of_a_pure_function_is_bounded(parts):
         ({"body": "return GRID * step"}, "`step`"),
         ({"body": "return helper(key)", "use": "f(step); GRID[0] = step"}, "`GRID`"),
         ({"body": "return GRID * len(calls)", "use": "calls.append(f(step).sum())"}, "`calls`"),
+        ({"body": "return np.random.default_rng(RNG).random(SIZE)"}, "`default_rng`"),
         ({"use": "f(step); SIZE = step"}, "`SIZE`"),
         ({"use": "f(step)[0] += 1"}, "change a result"),
         ({"use": "tile = f(step); tile *= 2"}, "change a result"),
@@ -100,6 +101,34 @@ print(tiles.f(1).mean())
 def test_a_method_is_pure_while_its_attributes_stay_the_same():
     assert_safe("cache", METHOD, BOUNDED)
     assert_not_safe("cache", METHOD + "tiles.gain = 3\n", "`gain`")
+
+
+@pytest.mark.parametrize(
+    ("state", "read"),
+    [
+        ("tf.Variable(1.0)", "state * key"),
+        ("tf.keras.layers.Dense(9)", "state.kernel * key"),
+        ("model.weights[0]", "tf.gather(state, key)"),
+        ("None", "np.random.default_rng(state).random(key)"),
+    ],
+)
+def test_a_function_that_reads_a_librarys_state_is_not_pure(state, read):
+    source = f"state = {state}\n@functools.cache\ndef f(key):\n    return {read}\n"
+    assert_not_safe("cache", source, "main.py:")
+
+
+@pytest.mark.parametrize(
+    ("state", "read"),
+    [
+        ("parser.parse_args()", "np.ones(state.size) * key"),
+        ("np.random.default_rng(0).normal(size=(9, 9)).astype('f')", "state.T[key] @ state"),
+        ("{'size': 9}", "np.ones(state['size']) * key"),
+        ("tf.random.normal([9, 9])", "tf.gather(state, key) * state.shape[0]"),
+    ],
+)
+def test_a_function_that_reads_settings_or_fixed_data_is_pure(state, read):
+    source = f"state = {state}\n@functools.cache\ndef f(key):\n    return {read}\n"
+    assert_safe("cache", source, BOUNDED)
 
 
 def test_a_constant_in_another_file_is_checked():

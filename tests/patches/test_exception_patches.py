@@ -48,6 +48,7 @@ def test_an_exception_of_which_only_the_text_is_used(parts):
         {"end": "for _, e in kept: print(e.__traceback__.tb_frame.f_locals)"},
         {"end": "logging.error('failed', exc_info=kept[0][1])"},
         {"end": "print(kept[0][1].__cause__)"},
+        {"end": "class Bad(ValueError):\n    def __str__(self): return str(self.__cause__)"},
         {"end": "library.report(kept)"},
     ],
     ids=str,

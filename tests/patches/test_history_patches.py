@@ -61,6 +61,8 @@ def test_a_list_is_trimmed_to_what_is_read(use, window):
         ({"use": "print(kept[-WINDOW:]); WINDOW += 1"}, "may vary"),
         ({"use": "print(kept[-args.window :]); args.window = step"}, "may vary"),
         ({"use": "print(kept[-args.window :], kept[-3])"}, "may be zero"),
+        ({"use": "if args.window: print(kept[-args.window :])"}, "may vary"),
+        ({"use": "print(kept[-optimizer.iterations :])"}, "may vary"),
         ({"end": "print(globals()['kept'])"}, "globals"),
         ({"end": "import weakref"}, "weakref"),
     ],
@@ -130,6 +132,19 @@ def main():
 def test_a_dataclass_is_trimmed_unless_it_is_printed():
     assert_safe("items", STATE, ["del state.kept[:-state.window]"])
     assert_not_safe("items", STATE + "    print(run)", "object")
+
+
+def test_a_list_is_followed_into_the_helper_that_adds_to_it():
+    source = """
+    def record(history, value):
+        history.append(value)
+    def train(window=4):
+        kept = []
+        record(kept, np.ones(9))
+        print(kept[-window:])
+    train()
+    """
+    assert_safe("items", source, ["del history[:-4]"])
 
 
 def test_one_list_in_a_dict_is_trimmed():

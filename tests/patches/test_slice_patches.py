@@ -21,6 +21,8 @@ def loop(before="pass", after="pass", end=""):
     [
         {"before": "whole /= 2"},
         {"before": "whole[0] = 1"},
+        {"before": "for i in range(9): whole[i][:2] += whole.mean()"},
+        {"before": "np.clip(whole, 0, 1, out=whole)"},
         {"after": "total = float(whole.sum()) + np.abs(whole).max()"},
         {"after": "tf.keras.Sequential([])(whole); model.predict(whole)"},
         {"end": "table = np.stack(kept); table /= 2; print(len(kept), kept[-1][0])"},
@@ -56,6 +58,29 @@ def test_a_slice_that_is_only_read_is_copied(parts):
 )
 def test_a_slice_whose_memory_may_be_written_is_not_safe(parts):
     assert_not_safe("slice", loop(**parts), "may write")
+
+
+def test_an_array_may_be_written_by_the_function_that_makes_it():
+    source = """
+    def load(seed):
+        audio = np.random.default_rng(seed).random(99)  # made
+        audio -= audio.mean()
+        return audio
+    kept = [load(seed)[:9] for seed in range(9)]
+    """
+    assert_safe("slice", source, ["kept = [load(seed)[:9].copy() for seed in range(9)]"])
+
+
+def test_a_write_above_the_cut_is_not_safe_if_an_inner_loop_repeats_both():
+    source = """
+    kept = []
+    for step in range(9):
+        whole = np.ones((9, 9))  # made
+        for row in range(2):
+            whole *= 2
+            kept.append(whole[row])  # store
+    """
+    assert_not_safe("slice", source, "may write")
 
 
 def test_a_generator_that_changes_what_it_has_yielded_is_not_safe():

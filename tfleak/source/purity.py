@@ -11,6 +11,7 @@ from tfleak.source.origins import origins_of
 from tfleak.source.uses import (
     Sources,
     Use,
+    bindings_of,
     is_binding,
     is_variable,
     scope_that_owns,
@@ -77,7 +78,7 @@ class _Checker:
             elif isinstance(node, cst.Call):
                 reason = self._check_call(use, code)
             elif isinstance(node, cst.Attribute):
-                reason = self._check_attribute(use)
+                reason = self._check_attribute(use, code)
             elif isinstance(node, cst.Name) and is_variable(use) and node.value not in inputs:
                 reason = self._check_variable(use, code)
             if reason:
@@ -101,12 +102,29 @@ class _Checker:
                     return reason
             return None
         if name := function_name(call):
-            return None if _is_pure_function(name, node) else doubt
+            is_pure = self._is_seeded(call) if name in _SEEDED_GENERATORS else _is_pure(name)
+            return None if is_pure else doubt
         if isinstance(node.func, cst.Attribute):
             is_reading = called in writes.READING_METHODS | writes.VIEW_METHODS
             if is_reading or self._is_made_within(call.at(node.func.value), code):
                 return None
         return doubt
+
+    def _is_seeded(self, call: Use) -> bool:
+        """Return whether a generator gets a seed, and not None or a generator that is shared."""
+        assert isinstance(call.node, cst.Call)
+        if not call.node.args:
+            return False
+        for origin in origins_of(self._sources, call.at(call.node.args[0].value)):
+            node = origin.use.node
+            is_generator = (
+                isinstance(node, cst.Call) and function_name(origin.use) in _SEEDED_GENERATORS
+            )
+            if index.last_name(node) == "None" or (
+                is_generator and not _is_within(origin.use, call)
+            ):
+                return False
+        return True
 
     def _is_made_within(self, value: Use, code: Use) -> bool:
         """Return whether each run of the code makes an object anew, so that its state is local."""
@@ -116,7 +134,7 @@ class _Checker:
                 return False
         return True
 
-    def _check_attribute(self, use: Use) -> str | None:
+    def _check_attribute(self, use: Use, code: Use) -> str | None:
         assert isinstance(use.node, cst.Attribute)
         is_called = isinstance(use.parent, cst.Call) and use.parent.func is use.node
         if is_binding(use):
@@ -131,14 +149,22 @@ class _Checker:
                 is_same_name = method.name.value == use.node.attr.value
                 if is_same_name and callers.class_of_method(Use(document, method)):
                     return self.check(Use(document, method))
-        return self._check_constant(use)
+        owner = use.at(use.node.value)
+        if bindings_of(self._sources, use) or writes.is_settings(self._sources, owner):
+            return self._check_constant(use)
+        # The attribute is a library's, such as `shape`, so it is as constant as its object.
+        if use.node.attr.value in writes.PLAIN_ATTRIBUTES or self._is_made_within(owner, code):
+            return None
+        if not isinstance(owner.node, (cst.Name, cst.Attribute)):
+            return f"`{use.code}` at {where(self._sources, use)} may change"
+        return self._describe(self._find_change(owner), owner)
 
     def _check_library_name(self, use: Use, imported: Collection[str]) -> str | None:
         """Check a library's name that is not called, such as `np.float32` or `os.environ`."""
         is_called = isinstance(use.parent, cst.Call) and use.parent.func is use.node
         if is_called or isinstance(use.parent, cst.Attribute):
             return None  # The longer expression is checked.
-        if all(_is_pure_function(name, None) for name in imported):
+        if all(_is_pure(name) for name in imported):
             return None
         return f"`{use.code}` at {where(self._sources, use)} may change"
 
@@ -172,7 +198,13 @@ class _Checker:
             # Only the attribute is read, and that is checked by itself.
             change = writes.find_rebinding(self._sources, use)
         else:
-            change = writes.find_change(self._sources, use)
+            change = self._find_change(use)
+        return self._describe(change, use)
+
+    def _find_change(self, use: Use) -> Use | None:
+        return writes.find_change(self._sources, use) or writes.find_live_state(self._sources, use)
+
+    def _describe(self, change: Use | None, use: Use) -> str | None:
         if change is None:
             return None
         return f"{where(self._sources, change)} may change `{index.last_name(use.node)}`"
@@ -195,9 +227,7 @@ def _is_within(use: Use, code: Use) -> bool:
     return code.node in use.document.ancestors(use.node)
 
 
-def _is_pure_function(name: str, call: cst.Call | None) -> bool:
-    if name in _SEEDED_GENERATORS:
-        return bool(call and call.args and index.last_name(call.args[0].value) != "None")
+def _is_pure(name: str) -> bool:
     module, _, function = name.rpartition(".")
     if module.startswith("tensorflow.") and function.startswith("stateless_"):
         return True

@@ -40,7 +40,7 @@ _READ_ARGUMENTS = _names(
     "predict predict_on_batch fit evaluate train_on_batch test_on_batch update_state assign"
     " assign_add assign_sub write format join dot imshow plot hist scatter debug info warning error"
 )
-_PLAIN_ATTRIBUTES = _names("shape dtype size ndim nbytes itemsize")
+PLAIN_ATTRIBUTES = _names("shape dtype size ndim nbytes itemsize")
 # These show how an array is laid out, or hand out its memory.
 _LOW_LEVEL_ATTRIBUTES = _names("base flags strides ctypes data")
 
@@ -82,6 +82,10 @@ _NUMPY_INPUTS = {
     **dict.fromkeys(("where", "clip", "interp"), 3),
 }
 
+_DATA_MODULES = ("numpy.", "math.", "json.", "string.")
+_STATEFUL_IN_TENSORFLOW = ("variable", "keras", "lookup", "queue", "generator", "train", "load")
+DRAWING_METHODS = _names("random rand randn normal standard_normal uniform integers permutation")
+
 _CONSTRUCTORS = ("__init__", "__post_init__")
 _LITERALS = (cst.BaseNumber, cst.BaseString)
 
@@ -104,6 +108,8 @@ def find_rebinding(sources: Sources, use: Use) -> Use | None:
     """
     bindings = bindings_of(sources, use)
     if isinstance(use.node, cst.Attribute):
+        if not bindings and not is_settings(sources, use.at(use.node.value)):
+            return use  # A library sets it.
         return next((binding for binding in bindings if not _is_initial(binding)), None)
     for binding in bindings:
         loop_or_function = (cst.For, cst.While, cst.CompFor, cst.FunctionDef, cst.Lambda)
@@ -126,6 +132,43 @@ def find_change(sources: Sources, use: Use) -> Use | None:
     return next(possible_writes(sources, objects), None)
 
 
+def find_live_state(sources: Sources, use: Use) -> Use | None:
+    """Return an origin of a value that a library may update, as it does a model's weights."""
+    for origin in origins_of(sources, use):
+        node = origin.use.node
+        is_option = isinstance(node, cst.Attribute) and not find_rebinding(sources, origin.use)
+        if not (is_option or _is_immutable(node) or _makes_plain_data(sources, origin.use)):
+            return origin.use
+    return None
+
+
+def is_settings(sources: Sources, use: Use) -> bool:
+    """Return whether an expression gives parsed options or a record, which only the user sets."""
+    origins = [origin.use for origin in origins_of(sources, use)]
+    return bool(origins) and all(
+        index.called_name(origin.node) in ("parse_args", "parse_known_args")
+        or (
+            isinstance(origin.node, cst.Call) and callers.record_fields(sources, origin) is not None
+        )
+        for origin in origins
+    )
+
+
+def _makes_plain_data(sources: Sources, use: Use) -> bool:
+    """Return whether an expression makes an object that no library holds on to and updates."""
+    node = use.node
+    if isinstance(node, (cst.Name, cst.Attribute)):
+        return any(name.startswith(_DATA_MODULES) for name in use.document.imported_names(node))
+    if not isinstance(node, cst.Call) or callers.record_fields(sources, use) is not None:
+        return True
+    name = function_name(use)
+    if name is None:
+        return index.called_name(node) in READING_METHODS | VIEW_METHODS | DRAWING_METHODS
+    if name.startswith("tensorflow."):
+        return not any(word in name.lower() for word in _STATEFUL_IN_TENSORFLOW)
+    return "." not in name or name.startswith(_DATA_MODULES)
+
+
 def view_of(use: Use) -> cst.CSTNode | None:
     """Return the expression around a use that may share its memory, such as `x.reshape(-1)`."""
     if call := method_called_on(use):
@@ -133,7 +176,7 @@ def view_of(use: Use) -> cst.CSTNode | None:
         return call if index.called_name(call) in VIEW_METHODS or may_not_copy else None
     parent = use.parent
     if isinstance(parent, cst.Attribute) and parent.value is use.node:
-        is_part = parent.attr.value not in _PLAIN_ATTRIBUTES | _LOW_LEVEL_ATTRIBUTES
+        is_part = parent.attr.value not in PLAIN_ATTRIBUTES | _LOW_LEVEL_ATTRIBUTES
         return parent if is_part and not is_binding(use.at(parent)) else None
     taker = call_that_takes(use)
     if taker and isinstance(taker.node, cst.Call):
@@ -188,7 +231,7 @@ def _only_reads(sources: Sources, end: Held) -> bool:
             if call := method_called_on(use):
                 is_known = parent.attr.value in READING_METHODS and not has_output(call)
                 return is_known and not callers.callees_of(sources, use.at(call))
-            return parent.attr.value in _PLAIN_ATTRIBUTES and not is_binding(use.at(parent))
+            return parent.attr.value in PLAIN_ATTRIBUTES and not is_binding(use.at(parent))
         case cst.Arg():
             taker = call_that_takes(use)
             return taker is not None and _only_reads_argument(sources, taker, parent)

@@ -249,12 +249,19 @@ def _typical_member(node: Node) -> Node | None:
     return max(members, key=lambda member: (by_class[id(member.cls)], member.total), default=None)
 
 
+def _leads_through_exception(path: list[Node]) -> bool:
+    """Return whether a heavy path has an exception, or ends in a container of them."""
+    member = _typical_member(path[-1])
+    steps = path + _heavy_path(member) if member else path
+    return any(step.cls.is_exception or step.cls.kind == classes.TRACEBACK for step in steps)
+
+
 def _describe_member(keeper: Keeper, node: Node, member: Node) -> None:
     """Fill in what a keeper's members are, and where and how they hold their bytes."""
     keeper.item_type = UserText(member.cls.noun)
     path = _heavy_path(member)
     library = next((step for step in path if step.cls.is_librarys or step.cls.role), None)
-    if any(step.cls.is_exception or step.cls.kind == classes.TRACEBACK for step in path):
+    if _leads_through_exception(path):
         keeper.link = "exception"
     elif library:
         keeper.link = "library"

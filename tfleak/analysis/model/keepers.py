@@ -1,6 +1,7 @@
 """Collects what the surveys of Python's heap found, for each keeper over time."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,6 +11,9 @@ from tfleak.recording.events import Container, Keeper, Survey
 
 Sighting = tuple[int, Keeper]  # with the sample at which it was seen
 
+# Items that weigh less than this share of what they did in a finished scan were only partly seen.
+_PARTLY_SCANNED = 0.5
+
 
 @dataclass(frozen=True, eq=False)
 class KeeperHistory:
@@ -17,6 +21,7 @@ class KeeperHistory:
 
     sightings: list[Sighting]
     limits: list[tuple[int, Container]]  # how full it was, if it is bounded
+    finished_scans: Collection[int] = ()  # the samples at which all native memory was scanned
 
     @cached_property
     def _fullest(self) -> Sighting:
@@ -40,9 +45,18 @@ class KeeperHistory:
     def weighed(self) -> Sighting:
         """Return the sighting that best tells how many bytes the keeper holds.
 
-        That is the fullest, unless it has native memory, which only some surveys look for.
+        That is the fullest, unless it has native memory, which only some surveys look for. As
+        such a keeper grows, a scan can run out of time, and then finds only a part of each item.
         """
         with_native = [sighting for sighting in self.sightings if sighting[1].native_bytes]
+        finished = [keeper for at, keeper in with_native if at in self.finished_scans]
+        if finished and finished[-1].items:
+            least = _PARTLY_SCANNED * finished[-1].bytes / finished[-1].items
+            with_native = [
+                (at, keeper)
+                for at, keeper in with_native
+                if keeper.bytes >= least * (keeper.items or 0)
+            ]
         return max(with_native, key=lambda sighting: sighting[1].bytes, default=self._fullest)
 
     @property
@@ -111,8 +125,9 @@ class Heap:
         for at, keeper in timeline.indexed(Keeper):
             sightings[keeper.id].append((at, keeper))
             self._by_survey[at].append(keeper)
+        finished_scans = {at for at, survey in self.surveys if survey.scanned_native}
         found = [
-            KeeperHistory(seen, self.containers.pop(keeper_id, []))
+            KeeperHistory(seen, self.containers.pop(keeper_id, []), finished_scans)
             for keeper_id, seen in sightings.items()
         ]
         found.sort(key=lambda history: -history.keeper.bytes)

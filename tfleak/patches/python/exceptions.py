@@ -11,13 +11,19 @@ from tfleak.patches.python import keepers
 from tfleak.report.fixes import WrapExpression
 from tfleak.source import callers, index, statements
 from tfleak.source.document import CannotEdit, Document
-from tfleak.source.flow import Flow, call_that_takes, function_name, is_only_tested
+from tfleak.source.flow import (
+    Flow,
+    call_that_takes,
+    function_name,
+    is_only_tested,
+    method_called_on,
+)
 from tfleak.source.origins import Held, Holder, Layer, literal_key
 from tfleak.source.uses import Use, is_binding, is_variable, where
 
 _SHOW_ONLY_TEXT = ("str", "repr", "print", "format", "type", "isinstance", "bool", "sys.exit")
 _METHODS_THAT_SHOW_TEXT = ("format", "debug", "info", "warning", "warn", "error", "critical")
-_FRAME_ATTRIBUTES = ("__traceback__", "__context__", "__cause__", "with_traceback", "__dict__")
+_LINKS_TO_FRAMES = ("__traceback__", "__context__", "__cause__")
 
 
 @dataclass(frozen=True)
@@ -58,10 +64,7 @@ def _stores(program: Program, fix: WrapExpression) -> Iterator[_Store]:
     assert fix.destination
     for handler in keepers.find_all(program, cst.ExceptHandler, "except"):
         for store in _mentions(handler):
-            start = _start(store)
-            if _is_cleared(store.use):
-                start = Held(store.use.at(list(store.use.document.ancestors(store.use.node))[1]))
-            if keepers.reaches(Flow(program, [start]), program, fix.site, fix.destination):
+            if keepers.reaches(Flow(program, [_start(store)]), program, fix.site, fix.destination):
                 yield store
 
 
@@ -85,6 +88,10 @@ def _mentions(handler: Use) -> Iterator[_Store]:
 
 
 def _start(store: _Store, position: int = 1) -> Held:
+    """Return the exception, or with `position` another member of the triple."""
+    call = method_called_on(store.use)
+    if call and _is_cleared(store.use):
+        return Held(store.use.at(call))
     return Held(store.use, (Layer(Holder.SEQUENCE, position),) if store.is_triple else ())
 
 
@@ -152,8 +159,12 @@ def _edit_one(use: Use, store: _Store, cuts_chain: bool) -> str:
 
 
 def _why_traceback_matters(program: Program, stores: list[_Store]) -> str | None:
+    for use in keepers.find_all(program, cst.Name, "self.__"):  # as in an exception's `__str__`
+        attribute = use.parent
+        if use.code == "self" and index.last_name(attribute) in _LINKS_TO_FRAMES:
+            return f"{where(program, use)} may read its traceback"
     for store in stores:
-        for end in _ends(program, _start(store)):
+        for end in Flow(program, [_start(store)]).ends:
             if not _needs_no_frames(end):
                 return f"{where(program, end.use)} may raise it or read its traceback"
         if store.is_triple:
@@ -164,12 +175,6 @@ def _why_traceback_matters(program: Program, stores: list[_Store]) -> str | None
     return None
 
 
-def _ends(program: Program, start: Held) -> list[Held]:
-    if _is_cleared(start.use):
-        start = Held(start.use.at(list(start.use.document.ancestors(start.use.node))[1]))
-    return Flow(program, [start]).ends
-
-
 def _needs_no_frames(end: Held) -> bool:
     use, parent = end.use, end.use.parent
     if is_only_tested(use) or isinstance(parent, (cst.FormattedStringExpression, cst.Expr)):
@@ -178,7 +183,9 @@ def _needs_no_frames(end: Held) -> bool:
         return isinstance(parent.operator, cst.Modulo) and isinstance(parent.left, cst.BaseString)
     if isinstance(parent, cst.Attribute):
         is_set = is_binding(use.at(parent))
-        return not end.layers and (is_set or parent.attr.value not in _FRAME_ATTRIBUTES)
+        return not end.layers and (
+            is_set or parent.attr.value not in (*_LINKS_TO_FRAMES, "with_traceback")
+        )
     call = call_that_takes(use)
     if call is None or not isinstance(call.node, cst.Call):
         return False
@@ -206,7 +213,7 @@ def _reader_in_handler(program: Program, store: _Store) -> Use | None:
     for other in _mentions(store.use.at(store.handler)):
         if other.use != store.use:
             for position in (1, 2):
-                for end in _ends(program, _start(other, position)):
+                for end in Flow(program, [_start(other, position)]).ends:
                     is_done = store.handler in end.use.document.ancestors(end.use.node)
                     if not _needs_no_frames(end) and (end.use in later or not is_done):
                         return end.use

@@ -12,7 +12,8 @@ from tfleak.report.fixes import Site
 from tfleak.source import index
 from tfleak.source.document import CannotEdit, Document
 from tfleak.source.flow import Flow, function_name, method_called_on
-from tfleak.source.uses import Untraceable, Use, assigned_value, is_binding, is_variable
+from tfleak.source.origins import Held, Holder, Layer
+from tfleak.source.uses import Untraceable, Use, assigned_value, is_binding
 
 N = TypeVar("N", bound=cst.CSTNode)
 
@@ -52,24 +53,44 @@ def root_of(node: cst.CSTNode) -> cst.CSTNode:
 
 
 def container_at(program: Program, site: Site | None, expression: str) -> Use:
-    """Return the expression for the container that the line at `site` adds to."""
+    """Return the expression for a keeper in the statement that adds to it, which is at `site`."""
+    if site is None:
+        return _container_under_another_name(program, expression)
     document, line = program.locate(site)
-    found = []
-    for node in document.nodes_at(line, (cst.Name, cst.Attribute, cst.Subscript, cst.Call)):
-        use = Use(document, node)
-        parent = use.parent
-        if isinstance(node, cst.Name) and not is_variable(use):
-            continue
-        is_appended_to = index.called_name(method_called_on(use)) in ("append", "extend")
-        is_added_to = isinstance(parent, cst.AugAssign) and parent.target is node
-        has_item_set = isinstance(parent, cst.Subscript) and is_binding(use.at(parent))
-        if is_appended_to or is_added_to or has_item_set:
-            found.append(use)
+    nodes = document.nodes_at(line, (cst.Name, cst.Attribute, cst.Subscript, cst.Call))
+    found = [Use(document, node) for node in nodes if _is_added_to(Use(document, node))]
     named = [use for use in found if index.last_name(root_of(use.node)) == name_in(expression)]
     if not named and len(found) != 1:
         place = program.location(document, line)
         raise CannotEdit(f"tfleak cannot see how {place} adds to `{expression}`")
     return (named or found)[0]
+
+
+def _is_added_to(use: Use) -> bool:
+    parent = use.parent
+    if isinstance(parent, cst.AugAssign):
+        return parent.target is use.node
+    if isinstance(parent, cst.Subscript):
+        return is_binding(use.at(parent))
+    return index.called_name(method_called_on(use)) in ("append", "extend")
+
+
+def _container_under_another_name(program: Program, expression: str) -> Use:
+    """Follow a keeper to the code that adds to it, such as a helper that it is passed to."""
+    name = name_in(expression)
+    subscripts = re.findall(r"\[([^\]]*)\]", expression.rpartition(name)[2])
+    keys = [key[1:-1] if key.startswith(("'", '"')) else None for key in subscripts]
+    layers = tuple(Layer(Holder.UNKNOWN, key) for key in keys)
+    starts = []
+    for use in find_all(program, cst.Name, name):
+        if use.code == name:
+            target = use.at(use.parent) if isinstance(use.parent, cst.Attribute) else use
+            if index.last_name(target.node) == name and assigned_value(target):
+                starts.append(Held(target, layers))
+    for end in Flow(program, starts).ends:
+        if not end.layers and _is_added_to(end.use):
+            return end.use
+    raise CannotEdit(f"tfleak cannot find the code that adds to `{expression}`")
 
 
 def reaches(flow: Flow, program: Program, site: Site | None, expression: str) -> bool:

@@ -7,11 +7,22 @@ from tfleak.patches.candidate import Candidate, Problem
 from tfleak.patches.program import Program
 from tfleak.patches.python import keepers
 from tfleak.report.fixes import WrapExpression, Wrapper
-from tfleak.source import imports, index, statements, writes
+from tfleak.source import callers, imports, index, statements, writes
 from tfleak.source.document import CannotEdit, Document
-from tfleak.source.flow import Flow, function_name, method_called_on
-from tfleak.source.origins import Held, origins_of
-from tfleak.source.uses import Use, is_binding, string_value, where
+from tfleak.source.flow import Flow, call_that_takes, function_name, method_called_on
+from tfleak.source.origins import Held, origins_of, returned_values
+from tfleak.source.uses import Use, is_binding, string_value, uses_of, where
+
+_GIVE_NEW_ARRAYS = {
+    "numpy",
+    "copy",
+    "astype",
+    "predict",
+    "predict_on_batch",
+    *writes.DRAWING_METHODS,
+}
+# Calls are followed this far, so that recursion ends.
+_MAX_CALL_DEPTH = 4
 
 
 def copy_slices(problem: Problem, fix: WrapExpression) -> Candidate:
@@ -126,12 +137,13 @@ def _why_gradient_matters(program: Program, slices: list[Use]) -> str | None:
 
 def _why_sharing_matters(program: Program, slices: list[Use]) -> str | None:
     for use in slices:
-        for write in writes.possible_writes(program, _whole_arrays(program, use)):
-            if not _comes_before_the_cut(write, use):
+        wholes = _whole_arrays(program, use)
+        for write in writes.possible_writes(program, wholes):
+            if not _comes_before_the_cut(program, write, use):
                 return f"{where(program, write)} may write to one of them"
-        for origin in _whole_arrays(program, use):
-            if isinstance(origin.use.node, (cst.Name, cst.Attribute)):
-                return f"tfleak cannot see where `{origin.use.code}` comes from"
+        for whole in wholes:
+            if isinstance(whole.use.node, (cst.Name, cst.Attribute)):
+                return f"tfleak cannot see where `{whole.use.code}` comes from"
     return None
 
 
@@ -157,34 +169,71 @@ def _whole_arrays(program: Program, use: Use) -> list[Held]:
     return wholes
 
 
-def _comes_before_the_cut(write: Use, cut: Use) -> bool:
-    """Return whether a write is to an array that its block has just made, and not yet sliced."""
-    if write.document is not cut.document or not isinstance(write.node, cst.Name):
+def _comes_before_the_cut(program: Program, write: Use, cut: Use) -> bool:
+    """Return whether a write is to a new array that cannot have reached the cut yet."""
+    variable = write
+    while isinstance(variable.node, cst.Subscript):
+        variable = variable.at(variable.node.value)
+    if not isinstance(variable.node, cst.Name) or not _keeps_no_reference(write):
         return False
-    document = write.document
-    statement = statements.statement_of(document, write.node)
-    block = statements.siblings(document, statement)
-    position = block.index(statement)
-    is_cut_later = any(outer in block[position + 1 :] for outer in document.ancestors(cut.node))
-    is_in_place = isinstance(statement, cst.AugAssign) or (
-        isinstance(write.parent, cst.Subscript) and is_binding(write.at(write.parent))
-    )
-    assignments = [
-        earlier
-        for earlier in block[:position]
-        if isinstance(earlier, cst.Assign) and index.is_same(earlier.targets[0].target, write.node)
-    ]
-    if not (is_cut_later and is_in_place and assignments):
+    since = _statements_since_assignment(variable)
+    if since is None or not _is_new_array(program, variable.at(since[0].value)):
         return False
-    return _is_new_array(write.at(assignments[-1].value))
+    for mention in uses_of(program, variable):
+        ancestors = list(mention.document.ancestors(mention.node))
+        function = mention.document.enclosing(mention.node, (cst.FunctionDef, cst.Lambda))
+        if function is not write.document.enclosing(write.node, (cst.FunctionDef, cst.Lambda)):
+            return False
+        if any(statement in ancestors for statement in since[1]):
+            if is_binding(mention) and not isinstance(mention.parent, cst.AugAssign):
+                return False
+            if not is_binding(mention):
+                reached = Flow(program, [Held(mention)], writes.view_of).reached
+                if any(held.use == cut for held in reached):
+                    return False
+    return True
 
 
-def _is_new_array(value: Use) -> bool:
+def _keeps_no_reference(write: Use) -> bool:
+    """Return whether a write is over when its statement is, unlike one by an unknown function."""
+    call = call_that_takes(write)
+    if call:
+        return (function_name(call) or "").startswith("numpy.")
+    is_method = index.called_name(method_called_on(write)) in ("fill", "sort", "clip")
+    return is_method or is_binding(write) or isinstance(write.parent, cst.Subscript)
+
+
+def _statements_since_assignment(variable: Use) -> tuple[cst.Assign, list[cst.CSTNode]] | None:
+    """Return the assignment that always precedes a mention, and all that can run in between."""
+    document = variable.document
+    for outer in document.ancestors(variable.node):
+        if isinstance(outer, (cst.FunctionDef, cst.Lambda)):
+            break
+        if isinstance(outer, (cst.BaseSmallStatement, cst.BaseCompoundStatement)):
+            block = statements.siblings(document, outer)
+            end = block.index(outer)
+            for start in reversed(range(end)):
+                earlier = block[start]
+                targets = earlier.targets if isinstance(earlier, cst.Assign) else ()
+                if len(targets) == 1 and index.is_same(targets[0].target, variable.node):
+                    assert isinstance(earlier, cst.Assign)
+                    return earlier, block[start + 1 : end + 1]
+    return None
+
+
+def _is_new_array(program: Program, value: Use, depth: int = _MAX_CALL_DEPTH) -> bool:
+    """Return whether an expression gives an array that nothing else refers to."""
     node = value.node
     if not isinstance(node, cst.Call):
         return isinstance(node, cst.BinaryOperation)
-    if index.called_name(node) in ("numpy", "copy", "astype", "predict", "predict_on_batch"):
-        return not node.args or not writes.has_output(node)
-    is_view = any(writes.view_of(value.at(argument.value)) is node for argument in node.args)
-    is_numpy = (function_name(value) or "").startswith("numpy.")
-    return is_numpy and not is_view and not writes.has_output(node)
+    if callees := callers.callees_of(program, value):
+        functions = [callee.node for callee in callees]
+        if not depth or any(not isinstance(f, cst.FunctionDef) or f.decorators for f in functions):
+            return False
+        results = [result for callee in callees for result in returned_values(callee)]
+        return bool(results) and all(_is_new_array(program, r, depth - 1) for r in results)
+    if writes.has_output(node):
+        return False
+    if (function_name(value) or "").startswith("numpy."):
+        return not any(writes.view_of(value.at(argument.value)) is node for argument in node.args)
+    return index.called_name(node) in _GIVE_NEW_ARRAYS

@@ -6,11 +6,11 @@ import libcst as cst
 from libcst import metadata
 
 from tfleak.patches.program import Program
-from tfleak.source import index, writes
+from tfleak.source import index, statements, writes
 from tfleak.source.document import CannotEdit
 from tfleak.source.flow import call_that_takes, function_name, is_only_tested, method_called_on
 from tfleak.source.origins import origins_of
-from tfleak.source.uses import Use, bindings_of, scope_that_owns, where
+from tfleak.source.uses import Use, bindings_of, scope_that_owns, uses_of, where
 
 
 @dataclass(frozen=True)
@@ -139,6 +139,8 @@ def _spelling(program: Program, count: Use, reader: Use | None, store: Use) -> s
         right = _spelling(program, count.at(node.right), reader, store)
         operator = {cst.Add: "+", cst.Multiply: "*"}.get(type(node.operator))
         return f"({left} {operator} {right})" if left and right and operator else None
+    if isinstance(node, (cst.Name, cst.Attribute)) and _is_optional(program, count):
+        return None
     if isinstance(node, cst.Attribute):
         if writes.find_rebinding(program, count):
             return None
@@ -150,6 +152,11 @@ def _spelling(program: Program, count: Use, reader: Use | None, store: Use) -> s
     if isinstance(node, cst.Name) and _is_constant_at(program, count, store):
         return node.value
     return None
+
+
+def _is_optional(program: Program, count: Use) -> bool:
+    """Return whether the program tests a value before it uses it, so that it may be None."""
+    return any(map(is_only_tested, uses_of(program, count)))
 
 
 def _is_owner(program: Program, value: Use, reader: Use, store: Use) -> bool:
@@ -183,7 +190,11 @@ def _is_constant_at(program: Program, name: Use, store: Use) -> bool:
         for origin in origins_of(program, store):
             if origin.use.document.scope_of(origin.use.node) is not owner:
                 return False
-    return bindings[0].line < store.line
+    statement = statements.statement_of(name.document, bindings[0].node)
+    block = name.document.enclosing(statement, (cst.BaseSuite, cst.Module))
+    if isinstance(statement, cst.FunctionDef):  # It is a parameter.
+        block = statement
+    return block in list(store.document.ancestors(store.node)) and bindings[0].line < store.line
 
 
 def _is_positive(program: Program, count: Use) -> bool:

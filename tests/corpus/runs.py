@@ -247,6 +247,11 @@ RUNS = {
     ),
     **_each("tests/jobs/growth_that_ends.py", "recycled_loaders recycled_tasks", "--max-seconds 9"),
     **_each("tests/jobs/growth_that_ends.py", "cache_of_tiny_elements", "--max-steps 200"),
+    **_each(
+        "tests/jobs/patchable_objects.py",
+        "slices exceptions cache history figures cycles",
+        prefix="patchable_",
+    ),
     **_each("tests/jobs/framework.py", "shuffled exported streamed", prefix="framework_"),
     **_each(
         "tests/jobs/framework.py", "prepared scheduled", prefix="framework_", tensorflow="2.15"

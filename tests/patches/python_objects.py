@@ -57,7 +57,7 @@ def propose_for(kind, text, **others):
     store = marked_line(text, "store")
     fix = FIXES[kind](fixes.Site("main.py", store) if store else None)
     line = marked_line(text, "made") or store or 1
-    finding = SimpleNamespace(file="main.py", line=line, fixes=(fix,))
+    finding = SimpleNamespace(file="main.py", line=line, called_from=[], fixes=(fix,))
     return list(python.propose(Problem(finding, None, program))), program
 
 

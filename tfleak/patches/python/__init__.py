@@ -62,6 +62,6 @@ def _propose_for(problem: Problem, fix: Fix) -> Iterator[Proposal]:
         case InsertCall(call=NewCall.COLLECT):
             yield cleanup.collect_garbage(problem, fix)
         case InsertCall(call=NewCall.CLEAR_SESSION):
-            yield cleanup.clear_session(problem.program, fix)
+            yield cleanup.clear_session(problem, fix)
         case DeleteReferrers():
             yield cleanup.delete_referrers(problem.program, fix)

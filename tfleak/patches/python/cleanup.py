@@ -14,14 +14,14 @@ _LOOPS = (cst.For, cst.While)
 
 
 def collect_garbage(problem: Problem, fix: InsertCall) -> Candidate:
-    """Call `gc.collect()` before the fix's site, or else once in each turn of the nearest loop."""
+    """Call `gc.collect()` at the start of each turn of the loop that makes the garbage."""
     program = problem.program
     if fix.site:
-        statement = _statement_at(program, fix)
+        statement = _statement_at(problem, fix)
     else:
         document, line = keepers.finding_line(problem)
         innermost = document.nodes_at(line, (cst.BaseSmallStatement, cst.BaseCompoundStatement))
-        statement = _first_in_loop(program, Use(document, innermost[-1]))
+        statement = _first_in_loop(problem, Use(document, innermost[-1]))
     document = statement.document
     collect = imports.name_or_import(document, "gc", "collect", statement.node)
     text = document.edited(statements.insert_before(document, statement.node, f"{collect.text}()"))
@@ -33,8 +33,9 @@ def collect_garbage(problem: Problem, fix: InsertCall) -> Candidate:
     return Candidate(summary=summary, texts=texts, argument=argument)
 
 
-def clear_session(program: Program, fix: InsertCall) -> Candidate:
-    statement = _statement_at(program, fix)
+def clear_session(problem: Problem, fix: InsertCall) -> Candidate:
+    program = problem.program
+    statement = _statement_at(problem, fix)
     document = statement.document
     own_keras = imports.existing_name(document, "keras.backend.clear_session", statement.node)
     clear = imports.ImportedName(own_keras) if own_keras else None
@@ -52,17 +53,19 @@ def clear_session(program: Program, fix: InsertCall) -> Candidate:
     )
 
 
-def _statement_at(program: Program, fix: InsertCall) -> Use:
-    """Return the statement in a loop that runs the fix's site, so that none of its work is lost."""
+def _statement_at(problem: Problem, fix: InsertCall) -> Use:
+    """Return the first statement of the loop that runs the fix's site."""
+    program = problem.program
     document, line = program.locate(fix.site)
     found = document.nodes_at(line, cst.BaseSmallStatement)
     if not found:
         raise CannotEdit(f"no statement can go before {program.location(document, line)}")
-    return _first_in_loop(program, Use(document, found[0]))
+    return _first_in_loop(problem, Use(document, found[0]))
 
 
-def _first_in_loop(program: Program, use: Use) -> Use:
+def _first_in_loop(problem: Problem, use: Use) -> Use:
     """Return the first statement of the nearest loop that runs some code, in it or in a caller."""
+    program = problem.program
     pending = [use]
     for code in pending:  # It grows while it is read.
         outer = code.document.enclosing(code.node, (*_LOOPS, cst.FunctionDef))
@@ -70,7 +73,8 @@ def _first_in_loop(program: Program, use: Use) -> Use:
             return code.at(index.flatten(outer.body)[0])
         if outer:
             calls = callers.callers_of(program, code.at(outer)).calls
-            pending += [call for call in calls if call not in pending]
+            seen = [call for call in calls if where(program, call) in problem.finding.called_from]
+            pending += [call for call in seen or calls if call not in pending]
     raise CannotEdit(f"tfleak cannot find the loop that runs {where(program, use)}")
 
 

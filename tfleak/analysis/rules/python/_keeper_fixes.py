@@ -83,9 +83,7 @@ def advise_on_keeper(
     site = line_site(process, store) if store else None
     kind = kind_of(keeper)
     if kind is Kind.STORED_EXCEPTIONS:
-        name = keeper.reference.expression
-        drop = WrapExpression(site=site, wrapper=Wrapper.DROP_TRACEBACK, destination=name)
-        return [_exception_evidence(keeper)], drop
+        return [_exception_evidence(keeper)], drop_tracebacks(keeper, site)
     if kind is Kind.PINNED_VIEWS:
         return [pinned_evidence(keeper)], copy_slices(keeper, site)
     fix = _fix_for_library_objects(keeper)
@@ -161,6 +159,12 @@ def copy_slices(keeper: Keeper, site: Site | None = None) -> Fix:
         destination=keeper.reference.expression,
         saving=keeper.pinned_bytes - keeper.shown_bytes,
     )
+
+
+def drop_tracebacks(keeper: Keeper, site: Site | None) -> Fix:
+    """Return the fix for a keeper of exceptions. `site` is the line that stores them, if known."""
+    name = keeper.reference.expression
+    return WrapExpression(site=site, wrapper=Wrapper.DROP_TRACEBACK, destination=name)
 
 
 def keep_fewer_items(keeper: Keeper, site: Site | None, text: str) -> Advice:

@@ -12,6 +12,7 @@ from tfleak.analysis.model.timeline import Series
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.python._keeper_fixes import (
     copy_slices,
+    drop_tracebacks,
     is_mostly_pinned,
     keep_fewer_items,
     pinned_evidence,
@@ -302,6 +303,8 @@ def filled_container(case: Case) -> Explanation | None:
     if sum(shares[history] for history in containers) < case.policy.cause_share:
         return None
     keeper = containers[0].keeper
+    if is_mostly_pinned(keeper) and containers[0].is_user_owned and not containers[0].limits:
+        return None  # The job wants only the slices, and the rules about views say so.
 
     if shape.growth:
         is_one_pass = not (phase.trains or phase.steps) and case.process.has_exited
@@ -334,13 +337,16 @@ def _describe_filled(keeper: Keeper, template: str, footprint: Footprint) -> Des
     text = f"{subject} {template.format(held=held)}"
     call = keepers.call_to_report(footprint.main_case, keeper)
     store = keepers.nearest_store(keeper, call)
-    fix = keep_fewer_items(
+    site = line_site(footprint.main_case.process, store) if store else None
+    fix: Fix = keep_fewer_items(
         keeper,
-        line_site(footprint.main_case.process, store) if store else None,
+        site,
         f"If that is too much, store the items of `{name}` more compactly, or bound it, as"
         f" `functools.lru_cache(maxsize=...)` does. {DROPPING}",
     )
-    if footprint.shape.growth:
+    if keeper.link == "exception":
+        fix = drop_tracebacks(keeper, site)
+    elif footprint.shape.growth:
         fix = Advice(
             "The data is in memory twice while it is joined. If that is too much, make the array"
             " first and fill it in, or write each part to a file."

@@ -14,7 +14,7 @@ from tfleak.experiments.fix.printed_output import split_lines
 from tfleak.experiments.fix.results import Agreement, Results, compare, compare_results
 from tfleak.experiments.rerun import rerun
 from tfleak.recording.digests import BATCH, STEP_RESULT, Record, Snapshot
-from tfleak.recording.events import Ended
+from tfleak.recording.events import Ended, Survey
 from tfleak.session.commands import Command
 from tfleak.session.run import Options
 from tfleak.supervisor import contention
@@ -229,3 +229,9 @@ def test_a_job_without_seeds_repeats_itself_bit_for_bit(tmp_path, python_for, ve
     found = results.read(first)
     assert "".join(found.lines[-1]) == "distinct draws: 5"
     assert len({record.value for record in found.ordered if record.kind == BATCH}) == 11
+
+
+def test_the_pause_for_a_survey_is_recorded_for_the_step_time(tmp_path):
+    text = "import tfleak\nkept = []\nfor _ in range(40):\n    kept.append(bytearray(4 << 20))\n"
+    run = seeded_run(tmp_path / "run", script(tmp_path, text + "    tfleak.step()\n"))
+    assert sum(survey.seconds for survey in run.recording.all(Survey)) > 0

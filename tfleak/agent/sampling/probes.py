@@ -22,9 +22,10 @@ from tfleak.agent.tensorflow.configuration import Configuration
 from tfleak.agent.tensorflow.devices import Devices
 from tfleak.agent.tensorflow.traces import TraceWatcher
 from tfleak.agent.tensorflow.training import TapeWatcher, UpdateCounter
-from tfleak.recording.events import Event, Sample
+from tfleak.recording.events import Event, Sample, Survey
 from tfleak.recording.events.raw import ClearedVariable
 from tfleak.recording.status_file import SURGE_OFFSET
+from tfleak.recording.writer import now
 
 _MIN_RISE = 256 << 10  # below this, memory counts as flat
 # After this much growth, no sample is skipped. The process's size swings with its buffers, so it
@@ -120,7 +121,11 @@ class Probes:
     def survey(self, sample: Sample, is_last: bool) -> None:
         """Survey the heap if that is due, and write what was found."""
         survey = self._last_survey if is_last else self._survey
+        began = now()
         events = survey(sample) or ()
+        for event in events:
+            if isinstance(event, Survey):
+                event.seconds = round(now() - began, 4)
         self._journal.write(*events)
         self._guarded_record_stacks(sample, is_last)
 

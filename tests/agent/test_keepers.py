@@ -27,6 +27,7 @@ def report_of(folder, fault, *options, **more):
         slow("default_argument", "python-retention", "past", "`past=None`"),
         ("unbounded_cache", "python-retention", "cached", "lru_cache(maxsize="),
         ("exceptions", "stored-exceptions", "failures", "`shard` in `check()`"),
+        ("grouped_exceptions", "stored-exceptions", "failures", "with_traceback(None)"),
         ("views", "pinned-views", "clips", ".copy()"),
         ("chain", "python-retention", 'state["last"]', "a chain of `Link` objects"),
         slow("generator", "python-retention", "served", "the generator `batches`"),

@@ -324,4 +324,16 @@ def fills_once():
     repeat(lambda index: index % 100 in decoded or decoded.update({index % 100: block()}), 500)
 
 
+def grouped_exceptions():
+    failures = collections.defaultdict(list)
+
+    def step(index):
+        try:
+            check(index)
+        except ValueError as error:
+            failures[index % 4].append(error)
+
+    repeat(step)
+
+
 globals()[sys.argv[1]]()

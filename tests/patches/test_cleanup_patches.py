@@ -43,6 +43,11 @@ def test_a_figure_is_closed_after_the_value_that_is_returned_has_been_made():
     assert_safe("figure", source, expected)
 
 
+def test_a_figure_that_is_returned_is_closed_by_the_caller():
+    source = plot("fig = plt.figure()", "return fig", use="drawn = plot(step); drawn.canvas.draw()")
+    assert_safe("figure", source, ["drawn = plot(step); drawn.canvas.draw(); plt.close(drawn)"])
+
+
 @pytest.mark.parametrize(
     ("parts", "because"),
     [

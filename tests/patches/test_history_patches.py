@@ -77,6 +77,20 @@ def test_a_read_in_another_file_is_found():
     assert_not_safe("items", loop(), "plots.py:3", plots=other)
 
 
+def test_a_list_and_its_window_may_be_imported():
+    source = """
+    import state
+    from state import WINDOW, kept
+    kept.append(np.ones(9))  # store
+    print(kept[-WINDOW:], kept[-state.LONGER :])
+    """
+    state = "WINDOW, LONGER = 2, 5\nkept = []\n"
+    assert_safe("items", source, ["del kept[:-max(WINDOW, state.LONGER)]"], state=state)
+    assert_not_safe("items", source, "state.py:4", state=state + "def f():\n    return sum(kept)")
+    widens = "def widen():\n    global LONGER\n    LONGER *= 2"
+    assert_not_safe("items", source, "may vary", state=state + widens)
+
+
 MONITOR = """
 class Monitor(tf.keras.callbacks.Callback):
     def __init__(self, window=4):

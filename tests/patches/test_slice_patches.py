@@ -28,6 +28,8 @@ def loop(before="pass", after="pass", end=""):
         {"end": "table = np.stack(kept); table /= 2; print(len(kept), kept[-1][0])"},
         {"end": "print(sum(row.mean() for row in kept), np.mean(kept, axis=0))"},
         {"end": "for i, row in enumerate(kept): print(i, row @ row)"},
+        {"end": "kept.sort(key=lambda row: row.sum())"},
+        {"end": "def rows():\n    yield kept[0]\ntf.data.Dataset.from_generator(rows)"},
         {"end": "random.choice(kept).copy().sort()"},
     ],
     ids=str,
@@ -103,6 +105,8 @@ def test_a_generator_that_changes_what_it_has_yielded_is_not_safe():
         ("kept.append({'a': whole[-1]})", "kept.append({'a': whole[-1].copy()})"),
         ("kept.append(Row(step, whole[1]))", "kept.append(Row(step, whole[1].copy()))"),
         ("kept.append(Pair(b=whole[1]))", "kept.append(Pair(b=whole[1].copy()))"),
+        ("kept.append(Clip(whole[1]))", "kept.append(Clip(whole[1].copy()))"),
+        ("kept.append(np.asarray(whole[1]))", "kept.append(np.asarray(whole[1]).copy())"),
         ("kept.extend(whole[:2])", "kept.extend(whole[:2].copy())"),
         ("kept += [whole[0][:2]]", "kept += [whole[0][:2].copy()]"),
         ("row = whole[0]; kept.append(row)", "row = whole[0].copy(); kept.append(row)"),
@@ -120,6 +124,9 @@ def test_each_way_of_storing_a_slice(store, expected):
     class Row:
         step: int
         values: np.ndarray
+    class Clip:
+        def __init__(self, head):
+            self.head = head
     Pair = namedtuple("Pair", "a b")
     def first(x):
         return x[0]

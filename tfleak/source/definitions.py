@@ -63,7 +63,7 @@ def resolve(
     owner = resolve(files, document, node.value, steps - 1)
     name = node.attr.value
     if owner is None:
-        paths = {_find_module(files, document, full) for full in document.imported_names(node)}
+        paths = {find_module(files, document, full) for full in document.imported_names(node)}
         return _module(files, paths.pop()) if len(paths) == 1 else None
     if isinstance(owner.node, cst.Module):
         return _member_of_module(files, owner.document, name, steps - 1)
@@ -134,20 +134,20 @@ def _resolve_import(
         if (alias.evaluated_alias or alias.evaluated_name) != name:
             continue
         if isinstance(statement, cst.Import):
-            return _module(files, _find_module(files, document, alias.evaluated_name))
+            return _module(files, find_module(files, document, alias.evaluated_name))
         package = "." * len(statement.relative)
         if statement.module:
             package += f"{get_full_name_for_node(statement.module)}."
-        if path := _find_module(files, document, package + alias.evaluated_name):
+        if path := find_module(files, document, package + alias.evaluated_name):
             return _module(files, path)
-        if path := _find_module(files, document, package + "__init__") or _find_module(
+        if path := find_module(files, document, package + "__init__") or find_module(
             files, document, package.removesuffix(".")
         ):
             return _member_of_module(files, files.document(path), alias.evaluated_name, steps)
     return None
 
 
-def _find_module(files: Files, importer: Document, name: str) -> str | None:
+def find_module(files: Files, importer: Document, name: str) -> str | None:
     """Return the path of the one file of the user's that a dotted name can refer to."""
     absolute = name.lstrip(".")
     stem = os.sep + absolute.replace(".", os.sep)
@@ -176,7 +176,7 @@ def _member_of_module(files: Files, module: Document, name: str, steps: int) -> 
         if document.imported_names(attribute.value):
             return None  # Another file may replace it.
     if name not in scope and os.path.basename(module.path) == "__init__.py":
-        return _module(files, _find_module(files, module, "." + name))
+        return _module(files, find_module(files, module, "." + name))
     return _resolve_name(files, module, scope, name, steps - 1)
 
 

@@ -227,6 +227,9 @@ class Flow:
             return self._reach(result, (ITEM, *inner))
         if name == "items":
             return self._reach(result, (ITEM, Layer(Holder.SEQUENCE, 1), *inner))
+        if name == "sort":
+            self._store_in(held.use, _unordered(held.layers))
+            return self._pass_to_key(result, inner)
         if name == "copy":
             return self._reach(result, held.layers)
         return name in _IGNORES_ITEMS
@@ -305,16 +308,20 @@ class Flow:
         if name in ("max", "min") and len(index.positional_arguments(call.node)) > 1:
             return False
         around = (ITEM,) if name in _KEEPS_ITEMS else ()
-        key = index.keyword_argument(call.node, "key")
 
         def take(item: Layers) -> bool:
             self._reach(call, (*around, *item))
-            if isinstance(key, cst.Lambda) and key.params.params:
-                return self._assign(call.at(key.params.params[0].name), item)
-            # Without a key, these compare the items themselves.
-            return key is None and name not in ("sorted", "max", "min")
+            return name not in ("sorted", "max", "min") or self._pass_to_key(call, item)
 
         return self._iterate(held, take)
+
+    def _pass_to_key(self, call: Use, item: Layers) -> bool:
+        """Follow items into the `key` of a call that orders them. Without one, it compares them."""
+        assert isinstance(call.node, cst.Call)
+        key = index.keyword_argument(call.node, "key")
+        if isinstance(key, cst.Lambda) and key.params.params:
+            return self._assign(call.at(key.params.params[0].name), item)
+        return False
 
 
 def function_name(call: Use) -> str | None:

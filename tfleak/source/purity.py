@@ -11,6 +11,7 @@ from tfleak.source.origins import origins_of
 from tfleak.source.uses import (
     Sources,
     Use,
+    assigned_value,
     bindings_of,
     is_binding,
     is_variable,
@@ -137,6 +138,8 @@ class _Checker:
     def _check_attribute(self, use: Use, code: Use) -> str | None:
         assert isinstance(use.node, cst.Attribute)
         is_called = isinstance(use.parent, cst.Call) and use.parent.func is use.node
+        if is_binding(use) and use.node.attr.value == "writeable":
+            return None  # It protects an array.
         if is_binding(use):
             return f"{where(self._sources, use)} sets `{use.node.attr.value}`"
         if is_called:
@@ -177,7 +180,8 @@ class _Checker:
             return None
         if found and isinstance(found.node, cst.FunctionDef):
             return self.check(Use(found.document, found.node))
-        if found is None and (imported := use.document.imported_names(use.node)):
+        imported = use.document.imported_names(use.node)
+        if imported and not any(map(assigned_value, bindings_of(self._sources, use))):
             return self._check_library_name(use, imported)
         if use.node.value not in scope_that_owns(use).assignments:
             return None  # It is built in.
@@ -189,8 +193,6 @@ class _Checker:
         if is_local and not isinstance(code.node, (cst.FunctionDef, cst.Lambda)):
             # The block may run in many calls of its function, each with other values.
             return f"`{use.node.value}` at {where(self._sources, use)} may differ between calls"
-        if found and found.document is not use.document:
-            use = _definition_in(found)
         return self._check_constant(use)
 
     def _check_constant(self, use: Use) -> str | None:
@@ -208,13 +210,6 @@ class _Checker:
         if change is None:
             return None
         return f"{where(self._sources, change)} may change `{index.last_name(use.node)}`"
-
-
-def _definition_in(found: definitions.Definition) -> Use:
-    """Return the variable that another file assigns a value to."""
-    statement = found.document.enclosing(found.node, (cst.Assign, cst.AnnAssign))
-    names = index.find_all(statement or found.node, cst.Name)
-    return Use(found.document, names[0])
 
 
 def _root(node: cst.CSTNode) -> cst.CSTNode:

@@ -64,6 +64,7 @@ def uses_of(sources: Sources, use: Use) -> list[Use]:
 
     They include those that set it: see `is_binding`. Raise Untraceable if there may be others.
     """
+    use = _in_own_module(sources, use) or use
     node = use.node
     if isinstance(node, cst.Attribute):
         return uses_of_attribute(sources, node.attr.value)
@@ -152,6 +153,22 @@ def string_value(node: cst.CSTNode | None) -> str | None:
     """Return the text of a plain string literal, or None for any other node."""
     value = node.evaluated_value if isinstance(node, cst.SimpleString) else None
     return value if isinstance(value, str) else None
+
+
+def _in_own_module(sources: Sources, use: Use) -> Use | None:
+    """Return the variable that an imported name stands for, if one of the user's files sets it."""
+    imported = use.document.imported_names(use.node)
+    if len(imported) != 1:
+        return None
+    module, _, name = next(iter(imported)).rpartition(".")
+    path = definitions.find_module(sources, use.document, module) if module.strip(".") else None
+    if path is None:
+        return None
+    for variable in _variables_named(sources.document(path), name):
+        is_global = isinstance(scope_that_owns(variable), metadata.GlobalScope)
+        if is_global and assigned_value(variable):
+            return variable
+    return None
 
 
 def _variables_named(document: Document, name: str) -> list[Use]:

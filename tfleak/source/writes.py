@@ -17,7 +17,7 @@ from tfleak.source.flow import (
     method_called_on,
 )
 from tfleak.source.origins import Held, origins_of
-from tfleak.source.uses import Sources, Use, bindings_of, is_binding, scope_that_owns
+from tfleak.source.uses import Sources, Use, bindings_of, is_binding, scope_that_owns, uses_of
 
 
 def _names(text: str) -> frozenset[str]:
@@ -86,6 +86,8 @@ _DATA_MODULES = ("numpy.", "math.", "json.", "string.")
 _STATEFUL_IN_TENSORFLOW = ("variable", "keras", "lookup", "queue", "generator", "train", "load")
 DRAWING_METHODS = _names("random rand randn normal standard_normal uniform integers permutation")
 
+_MAKE_TENSORS_OF_RESULTS = ("from_generator", "numpy_function", "py_function")
+
 _CONSTRUCTORS = ("__init__", "__post_init__")
 _LITERALS = (cst.BaseNumber, cst.BaseString)
 
@@ -107,7 +109,8 @@ def find_rebinding(sources: Sources, use: Use) -> Use | None:
     if it is set once in each call.
     """
     bindings = bindings_of(sources, use)
-    if isinstance(use.node, cst.Attribute):
+    is_of_module = any(_is_global(binding) for binding in bindings)
+    if isinstance(use.node, cst.Attribute) and not is_of_module:
         if not bindings and not is_settings(sources, use.at(use.node.value)):
             return use  # A library sets it.
         return next((binding for binding in bindings if not _is_initial(binding)), None)
@@ -117,8 +120,7 @@ def find_rebinding(sources: Sources, use: Use) -> Use | None:
         is_definition = outer is binding.parent and isinstance(outer, cst.FunctionDef)
         if outer is None or is_definition:
             continue
-        is_global = isinstance(scope_that_owns(use), metadata.GlobalScope)
-        if is_global or not isinstance(outer, (cst.FunctionDef, cst.Lambda)):
+        if is_of_module or not isinstance(outer, (cst.FunctionDef, cst.Lambda)):
             return binding
     return bindings[1] if len(bindings) > 1 else None
 
@@ -187,6 +189,11 @@ def view_of(use: Use) -> cst.CSTNode | None:
     return None
 
 
+def _is_global(use: Use) -> bool:
+    is_name = isinstance(use.node, cst.Name)
+    return is_name and isinstance(scope_that_owns(use), metadata.GlobalScope)
+
+
 def _is_initial(binding: Use) -> bool:
     function = binding.document.enclosing(binding.node, cst.FunctionDef)
     if not isinstance(binding.node, cst.Attribute):
@@ -232,10 +239,29 @@ def _only_reads(sources: Sources, end: Held) -> bool:
                 is_known = parent.attr.value in READING_METHODS and not has_output(call)
                 return is_known and not callers.callees_of(sources, use.at(call))
             return parent.attr.value in PLAIN_ATTRIBUTES and not is_binding(use.at(parent))
+        case cst.Return() | cst.Yield():
+            function = use.document.enclosing(use.node, (cst.FunctionDef, cst.Lambda))
+            return function is not None and _only_feeds_tensorflow(sources, use.at(function))
         case cst.Arg():
             taker = call_that_takes(use)
             return taker is not None and _only_reads_argument(sources, taker, parent)
     return False
+
+
+def _only_feeds_tensorflow(sources: Sources, function: Use) -> bool:
+    """Return whether a function is either called in sight, or run by TensorFlow to make tensors."""
+    node = function.node
+    if not isinstance(node, cst.FunctionDef) or not callers.is_transparent(function):
+        return False
+    if node.name.value.startswith("__"):
+        return False
+    takers = []
+    for use in uses_of(sources, function.at(node.name)):
+        is_called = isinstance(use.parent, cst.Call) and use.parent.func is use.node
+        if not is_called and not is_binding(use):
+            taker = call_that_takes(use)
+            takers.append(index.called_name(taker.node) if taker else None)
+    return bool(takers) and all(name in _MAKE_TENSORS_OF_RESULTS for name in takers)
 
 
 def has_output(call: cst.Call) -> bool:

@@ -190,6 +190,8 @@ def _needs_no_frames(end: Held) -> bool:
     if call is None or not isinstance(call.node, cst.Call):
         return False
     assert isinstance(parent, cst.Arg)
+    if function_name(call) in ("sorted", "max", "min"):  # The flow follows what these return.
+        return index.keyword_argument(call.node, "key") is None and len(call.node.args) == 1
     if function_name(call) == "map":
         return index.last_name(call.node.args[0].value) in _SHOW_ONLY_TEXT
     if function_name(call) in _SHOW_ONLY_TEXT:

@@ -25,7 +25,7 @@ _NEED_OPEN_FIGURES = ("show", "pause", "ion", "draw_all", "get_fignums", "fignum
 
 def close_figures(problem: Problem) -> Candidate:
     program = problem.program
-    makers = _makers(problem)
+    makers = [owner for maker in _makers(problem) for owner in _owners(program, maker)]
     texts = {}
     for document in dict.fromkeys(maker.document for maker in makers):
         replacements: statements.Replacements = {}
@@ -74,6 +74,19 @@ def _makers(problem: Problem) -> list[Use]:
     return makers
 
 
+def _owners(program: Program, maker: Use) -> list[Use]:
+    """Return the calls after which to close a figure: its maker, or those that are returned it."""
+    last = _last_use(program, maker).node
+    function = maker.document.enclosing(maker.node, cst.FunctionDef)
+    if function and isinstance(last, cst.Return):
+        found = callers.callers_of(program, maker.at(function))
+        returns = index.find_all(function, cst.Return)
+        is_returned = len(returns) == 1 and index.is_same(last.value, _figure_variable(maker))
+        if is_returned and found.is_complete and all(map(_figure_variable, found.calls)):
+            return found.calls or [maker]
+    return [maker]
+
+
 def _span(maker: Use) -> list[Use]:
     """Return the statement that makes a figure, and the rest of its block up to the next maker."""
     first = statements.statement_of(maker.document, maker.node)
@@ -92,7 +105,7 @@ def _figure_variable(maker: Use) -> cst.BaseExpression | None:
     if not isinstance(maker.parent, cst.Assign):
         return None
     target: cst.BaseExpression = maker.parent.targets[0].target
-    if _pyplot_name(maker) != "figure":
+    if _is_maker(maker) and _pyplot_name(maker) != "figure":
         if not isinstance(target, (cst.Tuple, cst.List)):
             return None
         target = target.elements[0].value

@@ -67,6 +67,8 @@ def _made_at(program: Program, container: Use) -> list[Held]:
         node = origin.use.node
         if isinstance(origin.use.parent, cst.AugAssign) or index.last_name(node) == "None":
             continue
+        if isinstance(node, cst.BinaryOperation) and not origin.layers:
+            node = node.left  # as in `[first] * 4`
         is_literal = isinstance(node, (cst.List, cst.Dict, cst.ListComp))
         if isinstance(node, cst.DictComp) and len(origin.layers) == 1:
             is_literal = isinstance(node.value, cst.List)

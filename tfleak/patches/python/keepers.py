@@ -9,10 +9,10 @@ import libcst as cst
 from tfleak.patches.candidate import Problem
 from tfleak.patches.program import Program
 from tfleak.report.fixes import Site
-from tfleak.source import index
+from tfleak.source import callers, index
 from tfleak.source.document import CannotEdit, Document
 from tfleak.source.flow import Flow, function_name, method_called_on
-from tfleak.source.origins import Held, Holder, Layer
+from tfleak.source.origins import Held, Holder, Layer, origins_of
 from tfleak.source.uses import Untraceable, Use, assigned_value, is_binding
 
 N = TypeVar("N", bound=cst.CSTNode)
@@ -95,6 +95,22 @@ def _container_under_another_name(program: Program, expression: str) -> Use:
 
 def reaches(flow: Flow, program: Program, site: Site | None, expression: str) -> bool:
     """Return whether a value gets into a keeper, which the line at `site` adds to, if known."""
+    if _reaches_directly(flow, program, site, expression):
+        return True
+    owners = []  # The keeper may have objects that have the value as an attribute.
+    for held in flow.reached:
+        use = held.use
+        if isinstance(use.node, cst.Attribute) and is_binding(use):
+            cls = use.document.enclosing(use.node, cst.ClassDef)
+            if cls and index.last_name(use.node.value) == "self":
+                owners += map(Held, callers.callers_of(program, use.at(cls)).calls)
+            else:
+                owners.append(Held(use.at(use.node.value)))
+                owners += origins_of(program, use.at(use.node.value))
+    return bool(owners) and _reaches_directly(Flow(program, owners), program, site, expression)
+
+
+def _reaches_directly(flow: Flow, program: Program, site: Site | None, expression: str) -> bool:
     name = name_in(expression)
     if any(index.last_name(held.use.node) == name for held in flow.reached):
         return True

@@ -30,7 +30,7 @@ def copy_slices(problem: Problem, fix: WrapExpression) -> Candidate:
     found = _stored_slices(problem, fix)
     texts = {}
     for document in dict.fromkeys(use.document for use in found):
-        nodes = [use.node for use in found if use.document is document]
+        nodes = [_with_conversion(use) for use in found if use.document is document]
         texts[document.path] = _with_copies(document, nodes, fix.wrapper)
 
     places = " and ".join(dict.fromkeys(where(program, use) for use in found))
@@ -106,6 +106,12 @@ def _may_cut_array(use: Use) -> bool:
 
 def _has_range(subscript: cst.Subscript) -> bool:
     return len(subscript.slice) > 1 or isinstance(subscript.slice[0].slice, cst.Slice)
+
+
+def _with_conversion(use: Use) -> cst.CSTNode:
+    """Return `np.asarray(x[0])` for its `x[0]`, which may be a tensor, or else the slice itself."""
+    call = call_that_takes(use)
+    return call.node if call and function_name(call) == "numpy.asarray" else use.node
 
 
 def _with_copies(document: Document, nodes: list[cst.CSTNode], wrapper: Wrapper) -> str:

@@ -190,6 +190,8 @@ def _is_constant_at(program: Program, name: Use, store: Use) -> bool:
         for origin in origins_of(program, store):
             if origin.use.document.scope_of(origin.use.node) is not owner:
                 return False
+    if bindings[0].document is not name.document:  # It is imported.
+        return isinstance(owner, metadata.GlobalScope)
     statement = statements.statement_of(name.document, bindings[0].node)
     block = name.document.enclosing(statement, (cst.BaseSuite, cst.Module))
     if isinstance(statement, cst.FunctionDef):  # It is a parameter.

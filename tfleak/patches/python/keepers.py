@@ -97,7 +97,8 @@ def reaches(flow: Flow, program: Program, site: Site | None, expression: str) ->
     """Return whether a value gets into a keeper, which the line at `site` adds to, if known."""
     if _reaches_directly(flow, program, site, expression):
         return True
-    owners = []  # The keeper may have objects that have the value as an attribute.
+    # The keeper may have objects that have the value as an attribute.
+    owners: list[Held] = []
     for held in flow.reached:
         use = held.use
         if isinstance(use.node, cst.Attribute) and is_binding(use):

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from patching import changed_lines
 from support import ROOT
-from tracing_cases import PATH, SAFE
+from tracing_cases import GRAPH_KINDS, PATH, SAFE
 
 from tfleak.analysis import Analysis
 from tfleak.patches.candidate import Problem
@@ -45,6 +45,7 @@ ADDED = {
     "assignment": ["sess.run(assign_op, feed_dict={value_placeholder: value})"],
     "assignment_to_each_variable": ["variable.load(0.5 * value, sess)"],
     "ops_inside_run": ["+argmax_op = tf.argmax(scores)", "+initializer_op = "],
+    "arrays_in_the_graph": ["tf.placeholder(labels.dtype, labels.shape)"],
     "saver": ["+saver = tf.train.Saver(max_to_keep=None)"],
 }
 
@@ -62,7 +63,7 @@ def test_an_ordinary_program_gets_a_safe_patch(name):
 @pytest.mark.tensorflow
 @pytest.mark.parametrize("mode", ["graph", pytest.param("eager", marks=pytest.mark.slow)])
 def test_each_safe_patch_prints_what_the_original_prints(mode, tmp_path):
-    names = [name for name, case in SAFE.items() if (case.kind == "graph") == (mode == "graph")]
+    names = [name for name, case in SAFE.items() if (case.kind in GRAPH_KINDS) == (mode == "graph")]
     for name in names:
         (tmp_path / f"{name}.before.py").write_text(SAFE[name].text)
         (tmp_path / f"{name}.after.py").write_text(SAFE[name].patch().texts[PATH])

@@ -198,6 +198,9 @@ def test_a_setting_that_another_file_changes_is_noticed():
             "        copies.pop()\n        session.run(c",
             "cannot tell",
         ),
+        ("arrays_in_the_graph", "    print(", "    features *= 2\n    print(", "set again"),
+        ("arrays_in_the_graph", "    print(", "    labels[0] = 2\n    print(", "change `labels`"),
+        ("arrays_in_the_graph", "for epoch", "export(dataset)\nfor epoch", "cannot be fed"),
         ("saver", "Saver()", "Saver([w, v][: step + 1])", "change `step`"),
     ],
 )

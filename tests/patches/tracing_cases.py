@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import libcst as cst
 
 from tfleak.patches.program import Program
-from tfleak.patches.tracing import feeds, functions, graphs, loads, numbers, shapes
+from tfleak.patches.tracing import constants, feeds, functions, graphs, loads, numbers, shapes
 from tfleak.patches.tracing.traced import Traced, functions_behind, wrapped_by
 from tfleak.recording.events import Argument, Component
 from tfleak.source import index
@@ -37,6 +37,7 @@ v = tf.Variable([4.0, 5.0, 6.0])
 sess = tf.Session()
 sess.run(tf.global_variables_initializer())
 """
+GRAPH_KINDS = ("graph", "constant")
 ROWS, LABELS = Component("float32", 4, [3]), Component("int64", 8, [])
 
 
@@ -56,7 +57,7 @@ class Case:
 
 
 def case(kind, body, **facts):
-    header = GRAPH if kind == "graph" else EAGER
+    header = GRAPH if kind in GRAPH_KINDS else EAGER
     return Case(kind, header + textwrap.dedent(body).removeprefix("\n"), facts)
 
 
@@ -97,6 +98,11 @@ def _graph(program, document, line, calls, element=(ROWS, LABELS)):
     return graphs.hoist_ops(graphs.Rebuilt(program, statement, [statement.line], elements))
 
 
+def _constant(program, document, line, calls):
+    source = next(call for call in calls if index.called_name(call.node) in feeds.SOURCES)
+    return constants.feed_arrays(program, source, {source: (ROWS, LABELS)}, is_tensorflow_1=False)
+
+
 def _dataset(program, document, line, calls):
     return graphs.hoist_ops(graphs.Rebuilt(program, graphs.statement_at(document, line)))
 
@@ -112,6 +118,7 @@ _PATCHERS = {
     "shape": _shape,
     "function": _function,
     "graph": _graph,
+    "constant": _constant,
     "dataset": _dataset,
     "load": _load,
 }
@@ -279,7 +286,7 @@ SAFE = {
         @tf.function
         def total(tokens):
             rows = tf.reshape(tokens, [tokens.shape[0], 1])
-            return tf.reduce_sum(rows * w)
+            return tf.reduce_sum(rows * w) / rows.shape[-1] / w.shape[0]
         for length in range(1, 5):
             print(total(tf.ones([length])).numpy())  # site
         """,
@@ -602,6 +609,19 @@ SAFE = {
         for step in range(3):
             sess.run(tf.global_variables_initializer())
             print(sess.run([scores[0], tf.argmax(scores)], {inputs: [step, 1, 0]}))  # site
+        """,
+    ),
+    "arrays_in_the_graph": case(
+        "constant",
+        """
+        features, labels = fresh(0)
+        dataset = tf.data.Dataset.from_tensor_slices((features, labels))  # site
+        dataset = dataset.shuffle(9).batch(4)
+        iterator = tf.data.make_initializable_iterator(dataset)
+        batch = iterator.get_next()
+        for epoch in range(2):
+            sess.run([w.initializer, iterator.initializer])
+            print(sess.run(batch))
         """,
     ),
     "saver": case(

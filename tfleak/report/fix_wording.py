@@ -444,7 +444,8 @@ _HOISTS = {
         " inside. To start the data again, use an initializable iterator and run its initializer."
     ),
     Hoisted.SAVER: (
-        "create one `Saver` before the loop, and only call its `save` or `restore` inside."
+        "create one `Saver` before the loop, and only call its `save` or `restore` inside. Give it"
+        " `max_to_keep=None`, or it will delete the checkpoints that new savers left alone."
     ),
     Hoisted.VARIABLES: (
         "create the variables, and any optimizer, once, before the loop. To start afresh, run the"

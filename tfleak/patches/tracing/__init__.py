@@ -7,6 +7,7 @@ The edits:
     functions.py    makes a `tf.function` once
     loads.py        loads a model once
     graphs.py       builds ops or a dataset once, with `graph_code.py`, `feeds.py`, `iterators.py`
+    constants.py    feeds a TF1 dataset the arrays that were constants
     assignments.py  sets a TF1 variable without a new op
 
 What they share:
@@ -25,9 +26,20 @@ from collections.abc import Iterator
 import libcst as cst
 
 from tfleak.patches.candidate import Candidate, Problem, Proposal
-from tfleak.patches.tracing import feeds, functions, graphs, loads, numbers, shapes
+from tfleak.patches.tracing import constants, feeds, functions, graphs, loads, numbers, shapes
 from tfleak.patches.tracing.traced import find_traced, locate, process_of, wrapped_by
-from tfleak.report.fixes import AddSignature, Hoist, Hoisted, Site, WrapExpression, Wrapper
+from tfleak.report.fixes import (
+    AddSignature,
+    FeedPlaceholder,
+    Fix,
+    Hoist,
+    Hoisted,
+    InsertCall,
+    NewCall,
+    Site,
+    WrapExpression,
+    Wrapper,
+)
 from tfleak.source.uses import Use
 
 _GRAPH_PARTS = (Hoisted.PIPELINE, Hoisted.ITERATOR, Hoisted.SAVER, Hoisted.ASSIGN_OP, Hoisted.OPS)
@@ -46,8 +58,27 @@ def propose(problem: Problem) -> Iterator[Proposal]:
         traced = find_traced(problem, signatures[0].site)
         yield shapes.relax_shapes(traced, signatures[0].relaxing_option)
     for fix in fixes:
-        if isinstance(fix, Hoist) and (candidate := _hoist(problem, fix)):
+        if _is_about_a_load(fix):
+            yield loads.load_once(problem.program, _call_at(problem, fix.site))
+        elif isinstance(fix, FeedPlaceholder):
+            source = _call_at(problem, fix.site)
+            graph = _describe_graph(problem, source)
+            elements = graph.elements or {}
+            yield constants.feed_arrays(problem.program, source, elements, graph.is_tensorflow_1)
+        elif isinstance(fix, Hoist) and (candidate := _hoist(problem, fix)):
             yield candidate
+
+
+def _is_about_a_load(fix: Fix) -> bool:
+    """Return whether a fix is for a SavedModel or Keras model that is loaded again and again."""
+    if isinstance(fix, Hoist):
+        return fix.what is Hoisted.SAVED_MODEL
+    clears_models = isinstance(fix, InsertCall) and fix.call is NewCall.CLEAR_SESSION
+    return clears_models and fix.site is not None and fix.site.name == "load_model"
+
+
+def _call_at(problem: Problem, site: Site | None) -> Use:
+    return Use(*problem.program.call_at(site))
 
 
 def _hoist(problem: Problem, fix: Hoist) -> Candidate | None:
@@ -57,12 +88,6 @@ def _hoist(problem: Problem, fix: Hoist) -> Candidate | None:
         document, line = program.locate(fix.site)
         calls = [Use(document, node) for node in document.nodes_at(line, cst.Call)]
         return functions.hoist_function(traced, next(filter(wrapped_by, calls), None))
-    if fix.what is Hoisted.SAVED_MODEL:
-        assert fix.site
-        document, call = program.call_at(
-            Site(fix.site.file, fix.site.line, fix.site.name.rpartition(".")[2])
-        )
-        return loads.load_once(program, Use(document, call))
     if fix.what is Hoisted.DATASET:
         return graphs.hoist_ops(
             graphs.Rebuilt(program, graphs.statement_at(*program.locate(fix.site)))

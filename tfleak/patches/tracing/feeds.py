@@ -122,13 +122,17 @@ def name_for(value: Use, form: Form) -> str:
     return "data" if is_data(form) else "size"
 
 
+def placeholder_function(editor: Editor, at: cst.CSTNode, is_tensorflow_1: bool) -> str:
+    """Return how code at the node `at` writes `tf.placeholder`."""
+    if is_tensorflow_1:
+        return editor.tensorflow("placeholder", at)
+    name = existing_name(editor.document, "tensorflow.compat.v1.placeholder", at)
+    return name or editor.tensorflow("compat.v1.placeholder", at)
+
+
 def write_placeholders(editor: Editor, form: Form, at: cst.CSTNode, is_tensorflow_1: bool) -> str:
     """Return an expression that makes the placeholders of a form."""
-    function = existing_name(editor.document, "tensorflow.compat.v1.placeholder", at)
-    if is_tensorflow_1 or function is None:
-        function = editor.tensorflow(
-            "placeholder" if is_tensorflow_1 else "compat.v1.placeholder", at
-        )
+    function = placeholder_function(editor, at, is_tensorflow_1)
 
     def write(slot: Slot) -> str:
         return f"{function}({editor.tensorflow(slot.dtype, at)}, {[None] * slot.rank})"

@@ -16,6 +16,7 @@ from tfleak.source import index
 from tfleak.source.document import CannotEdit
 from tfleak.source.edits import with_argument
 from tfleak.source.flow import call_that_takes, function_name
+from tfleak.source.origins import origins_of
 from tfleak.source.uses import Use, where
 
 _READ_STATIC_SHAPE = ("get_shape", "unstack", "int_shape", "ensure_shape", "set_shape", "squeeze")
@@ -81,9 +82,31 @@ def _static_shape_reads(program: Program, function: Use) -> list[Use]:
             else:
                 assert isinstance(node, cst.Call)
                 is_read = function_name(use) == "len" or _needs_static_shape(node)
-            if is_read:
+            if is_read and not _is_fixed_size(program, use):
                 reads.append(use)
     return reads
+
+
+def _is_fixed_size(program: Program, read: Use) -> bool:
+    """Return whether a size belongs to a variable or a list, or is a tensor's number of features.
+
+    The last counts only where an unknown size would raise an error, which the rerun would show.
+    """
+    node, size = read.node, read.parent
+    owners = [node.value] if isinstance(node, cst.Attribute) else []
+    if isinstance(node, cst.Call) and function_name(read) == "len":
+        owners = [argument.value for argument in node.args]
+    made = [origin.use.node for owner in owners for origin in origins_of(program, read.at(owner))]
+    if made and all(
+        isinstance(one, cst.List | cst.ListComp) or index.called_name(one) == "Variable"
+        for one in made
+    ):
+        return True
+    if not isinstance(size, cst.Subscript) or not read.at(size).code.endswith("[-1]"):
+        return False
+    taker = call_that_takes(read.at(size))
+    is_converted = taker and index.called_name(taker.node) in ("sqrt", "float", "int", "cast")
+    return bool(is_converted) or isinstance(read.at(size).parent, cst.BinaryOperation)
 
 
 def _needs_static_shape(node: cst.Call) -> bool:

@@ -137,6 +137,7 @@ def test_a_shuffle_moves_before_a_map(pipeline):
         ("decode cache", "Move `cache()` before `map` at train.py:2", False),
         ("shuffle decode cache", "Move `cache()` before `map` at train.py:3", False),
         ("decode shuffle cache", "Move `shuffle` and then `cache()`, in that order,", False),
+        ("decode cache shuffle", "Move `cache()` and then `shuffle`, in that order,", False),
         ("augment cache", "Cache to disk", True),
         ("python cache", "Cache to disk", True),
     ],

@@ -133,6 +133,14 @@ MOVES = {
         -data = data.shuffle(config.size)
         +data = data.shuffle(config.size).map(f)
     """,
+    "a variable for each stage": """
+         raw = source()
+        -rows = raw.map(f)
+        -early = rows.prefetch(1)
+         size = 9
+        -train = early.shuffle(size)
+        +train = raw.shuffle(size).map(f).prefetch(1)
+    """,
     "read again": """
          raw = source()
          rows = raw.map(f)
@@ -193,6 +201,13 @@ REFUSED = {
 def test_a_move_that_would_alter_something_else_is_refused(name):
     with pytest.raises(CannotEdit):
         moved(REFUSED[name])
+
+
+def test_a_dataset_whose_length_is_used_keeps_it():
+    program = program_of("d = source().map(f)\nn = len(d)\nd = d.skip(3).shuffle(9)\n")
+    anchor, *movers = (link_named(program, name) for name in ("map", "skip", "shuffle"))
+    texts = placement.reordered(program, placement.find_stretch(program, anchor, movers))
+    assert texts[PATH] == "d = source()\nn = len(d)\nd = d.skip(3).shuffle(9).map(f)\n"
 
 
 def test_a_shuffle_moves_into_another_file():

@@ -8,12 +8,16 @@ from libcst import metadata
 
 from tfleak.patches.pipelines.flow import Link
 from tfleak.patches.program import Program
-from tfleak.source import definitions, index, purity, uses
+from tfleak.source import definitions, index, purity, uses, writes
 from tfleak.source.edits import find_argument
 from tfleak.source.uses import Use
 
 # The calls that give a size or a seed, and do nothing else.
 _PURE_CALLS = ("len", "min", "max", "int", "round", "bool", "cardinality", "numpy")
+_ARITHMETIC = (
+    cst.BaseNumber, cst.BinaryOperation, cst.BaseBinaryOp, cst.UnaryOperation, cst.BaseUnaryOp,
+    cst.Name,
+)  # fmt: skip
 _HAS_STATE = re.compile(
     r"random|dropout|py_func|numpy_function|\.print$|\.Variable$", re.IGNORECASE
 )
@@ -121,6 +125,19 @@ def has_pure_function(program: Program, link: Link) -> bool:
         if is_wrapper or (isinstance(use.node, cst.Yield) and link.name == "from_generator"):
             ignored.append(use.node)
     return purity.why_impure(program, function, ignored=ignored) is None
+
+
+def has_constant_arguments(program: Program, link: Link) -> bool:
+    """Return whether a stage's arguments are arithmetic on numbers that are written out."""
+    arguments = [Use(link.document, argument.value) for argument in link.call.args]
+    for use in reachable(program, arguments):
+        if uses.is_variable(use) and use.code not in ("True", "False", "None"):
+            definition = definitions.resolve(program, use.document, use.node)
+            if definition is None or writes.find_rebinding(program, use):
+                return False
+        elif not isinstance(use.node, _ARITHMETIC):
+            return False
+    return True
 
 
 def has_no_side_effects(expression: cst.CSTNode) -> bool:

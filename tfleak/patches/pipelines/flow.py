@@ -68,6 +68,7 @@ class Handover:
     reader: Use  # the variable or call from which the later stage gets it
     passed: list[Use] = field(default_factory=list)  # the code that runs in between
     is_shared: bool = False  # Other code may get the same dataset.
+    is_measured: bool = False  # Other code may ask for its length.
     enters_branch: bool = False  # The reader is in a branch that the earlier stage is not in.
     enters_loop: bool = False
     changes_function: bool = False
@@ -182,6 +183,7 @@ def _through_variable(program: Program, reader: Use) -> Generator[Step, None, tu
     def finished(step: Handover) -> Handover:
         if _is_read_in(step.passed, reader, mentions):
             step.is_shared = True
+        step.is_measured = any(map(asks_only_for_length, mentions))
         return step
 
     for earlier, is_enclosing in _code_before(document, statement):

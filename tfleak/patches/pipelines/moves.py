@@ -3,7 +3,7 @@
 import libcst as cst
 
 from tfleak.patches.candidate import Candidate
-from tfleak.patches.pipelines import flow, placement
+from tfleak.patches.pipelines import dependencies, flow, placement
 from tfleak.patches.pipelines.flow import Link
 from tfleak.patches.pipelines.placement import Stretch
 from tfleak.patches.pipelines.recorded import Run, State
@@ -14,14 +14,14 @@ from tfleak.source.document import CannotEdit
 from tfleak.source.edits import find_argument
 
 # These give one element for each that they take, so they commute with any choice of positions.
-_ONE_FOR_ONE = ("map", "prefetch")
+_ONE_FOR_ONE = ("map", "prefetch", "with_options")
 _BATCHING = ("batch", "padded_batch")
 # These choose and order elements by their positions, and never look at them.
 _BY_POSITION = ("shuffle", "repeat", "take", "skip", "shard", "cache")
 # After these, a dataset that never ends still never ends.
 _KEEP_ENDLESS = (
     *_ONE_FOR_ONE, *_BATCHING, "shuffle", "skip", "shard", "filter", "unbatch", "enumerate",
-    "with_options", "repeat",
+    "repeat",
 )  # fmt: skip
 # A program that mentions one of these may carry on after a `map` has failed on an element.
 _SURVIVES_ERRORS = ("ignore_errors", "InvalidArgumentError", "DataLossError", "OpError")
@@ -123,6 +123,11 @@ def remove_cache(run: Run, fix: RemoveCache) -> Candidate:
             f"The data never ends, because of {endless.mention(run.program)}, so the cache is never"
             " complete and never read back."
         )
+    elif take := _take_that_cuts_short(run, cache):
+        argument = (
+            f"The lengths are constants, and {take.mention(run.program)} always stops before the"
+            " end, so the cache is never complete and never read back."
+        )
     elif difference := run.why_passes_may_differ(cache):
         risk = (
             f"A complete cache repeats its first pass. Without it, passes may differ: {difference}."
@@ -155,6 +160,37 @@ def _endless_stage_before(run: Run, cache: Link) -> Link | None:
     except CannotEdit:
         pass
     return None
+
+
+def _take_that_cuts_short(run: Run, cache: Link) -> Link | None:
+    """Return a `take` that is the cache's only reader, and stops before its end in every run."""
+    nodes = run.nodes_of(cache)
+    if len(nodes) != 1:
+        return None
+    takes = [node for node in run.topology.downstream(nodes[0]) if node.op == "Take"]
+    if not takes:
+        return None
+    [source] = run.topology.inputs(takes[0])
+    available, taken = run.length_of(source), run.length_of(takes[0])
+    if available is None or taken is None or taken >= available:
+        return None
+    try:
+        take = run.link_at(run.site_of(takes[0]))
+        stretch = placement.find_stretch(run.program, cache, [take])
+        steps = list(flow.upstream(run.program, take))
+    except CannotEdit:
+        return None
+    # Any other stage may read ahead to the cache's end.
+    if any(link.name not in (*_BATCHING, "cache", "take") for link in stretch.links):
+        return None
+    if any(handover.is_shared or handover.enters_branch for handover in stretch.handovers):
+        return None
+    for step in steps:
+        if not isinstance(step, Link) or step.name in (*_ONE_FOR_ONE, "shuffle"):
+            continue
+        if step.optional_in or not dependencies.has_constant_arguments(run.program, step):
+            return None
+    return take
 
 
 def _is_endless(link: Link) -> bool:

@@ -19,6 +19,8 @@ from tfleak.source.document import CannotEdit
 from tfleak.source.edits import unused_name
 from tfleak.source.uses import Use
 
+_SAME_LENGTH = ("map", "prefetch", "with_options", "shuffle", "cache")
+
 
 @dataclass(frozen=True)
 class Stretch:
@@ -76,10 +78,15 @@ def reordered(program: Program, stretch: Stretch) -> dict[str, str]:
 def _raise_movers(program: Program, stretch: Stretch) -> dict[str, str]:
     first = stretch.links[0]
     for handover in stretch.handovers:
+        if handover.is_shared and isinstance(handover.reader.node, cst.Call):
+            function = index.called_name(handover.reader.node)
+            raise CannotEdit(f"the earlier stages are built in `{function}`, which has other uses")
         if handover.is_shared:
             raise CannotEdit(
                 f"the dataset at {uses.where(program, handover.reader)} has other uses"
             )
+        if handover.is_measured and not _keep_length(stretch.movers):
+            raise CannotEdit(f"the length of `{handover.reader.code}` is used, and would change")
         if handover.enters_loop:
             raise CannotEdit(
                 f"the stage at {uses.where(program, handover.reader)} is built anew in a loop"
@@ -115,6 +122,10 @@ def _raise_movers(program: Program, stretch: Stretch) -> dict[str, str]:
     beside = Use(first.document, first.optional_in or first.statement)
     rewrite.paste_statements(beside, variable, pieces, goes_after=bool(rest))
     return rewrite.texts()
+
+
+def _keep_length(links: Sequence[Link]) -> bool:
+    return all(link.name in _SAME_LENGTH for link in links)
 
 
 def _variable_extended_by(link: Link) -> str | None:
@@ -177,7 +188,7 @@ def _as_source(tests: Sequence[tuple[Use, bool]]) -> str:
 def _measured_datasets(stretch: Stretch) -> list[Use]:
     """Return `data` for each `len(data)` in the first mover, if the move keeps that length."""
     mover = stretch.movers[0]
-    if any(link.name not in ("map", "prefetch") for link in stretch.crossed):
+    if not _keep_length(stretch.crossed):
         return []
     measured = []
     for argument in mover.call.args:
@@ -231,6 +242,8 @@ def lower_crossed(program: Program, stretch: Stretch) -> dict[str, str]:
     place = Use(last.document, last.call)
     if any(link.optional_in for link in stretch.links):
         raise CannotEdit("a stage on the way is built only in some runs")
+    if any(step.is_measured for step in stretch.handovers) and not _keep_length(stretch.crossed):
+        raise CannotEdit("the length of a dataset on the way is used, and would change")
     for link in stretch.crossed:
         arguments = [Use(link.document, argument.value) for argument in link.call.args]
         variables = [use for code in arguments for use in dependencies.variables_in(code)]

@@ -8,7 +8,7 @@ from tfleak.patches.candidate import Problem
 from tfleak.patches.pipelines import dependencies, flow
 from tfleak.patches.pipelines.flow import Link
 from tfleak.patches.program import Program
-from tfleak.recording.events import Node, Stage
+from tfleak.recording.events import ENDLESS, Node, Stage
 from tfleak.recording.events.pipelines import BATCHES, FILE_READERS, INTERLEAVES, MAPS, SOURCES
 from tfleak.report.fixes import Site
 from tfleak.source import uses
@@ -23,6 +23,7 @@ class State(Enum):
     VARIABLES = "uses a variable or a table that can change"
     PYTHON = "runs Python code, which may have state"
     PURE_PYTHON = "runs Python code, which may change its input in place"
+    UNKNOWN_STAGE = "is not known to give the same elements in each pass"
     OTHER = "has state that tfleak does not understand"
     UNRECORDED = "was not recorded in enough detail to tell whether it has state"
 
@@ -131,6 +132,14 @@ class Run:
         file = self._process.locations.file(call.frames[0])
         return Site(file, call.frames[0].line, name, node.op, call.library, node.id)
 
+    def length_of(self, node: Node) -> int | None:
+        """Return a dataset's number of elements, if that is known and finite."""
+        length = self._process.exact_sizes.cardinality(node)
+        return None if length == ENDLESS else length
+
+    def element_bytes(self, node: Node) -> int | None:
+        return self._process.exact_sizes.element_bytes(node)
+
     def feeders(self, nodes: Iterable[Node]) -> list[Node]:
         """Return all the datasets from which these get their elements."""
         found: dict[int, Node] = {}
@@ -180,13 +189,13 @@ class Run:
         if node.op in FILE_READERS or node.arguments.get("to_file", 0) != 0:
             return {State.FILES}
         if node.data_origin in ("fed", "variable") and node.outer is None:
-            return {State.VARIABLES}
-        if node.op not in _WITH_FUNCTIONS:
-            return set() if node.op in _PLAIN_OPS else {State.OTHER}
+            return {State.UNKNOWN_STAGE}
+        if node.op in _PLAIN_OPS and not node.stateful_ops:
+            return set()
         if node.stateful_ops is None:
             return {State.UNRECORDED}
         has_mutable_tables = any(map(self.program_mentions, _MUTABLE_TABLES))
-        states = set()
+        states = set() if node.op in _WITH_FUNCTIONS else {State.UNKNOWN_STAGE}
         for op in node.stateful_ops:
             if _HARMLESS_OP.fullmatch(op) or (_TABLE_READ.fullmatch(op) and not has_mutable_tables):
                 continue

@@ -137,7 +137,7 @@ class Rewrite:
         A statement that is left with nothing to do goes too, unless `keep_statements` is set.
         """
         pieces = []
-        emptied: dict[Use, None] = {}
+        emptied: dict[Use, list[Use]] = {}  # each with the readers of its variable
         for link in links:
             text = self._text(link.document)
             start, end = text.stage_span(link.call)
@@ -152,8 +152,9 @@ class Rewrite:
             calls = _calls_of_plain_chain(link.statement)
             is_empty = calls and all(Link(link.document, call) in links for call in calls)
             is_last_to_go = is_empty and link.call is calls[-1] and not keep_statements
-            if is_last_to_go and self._make_needless(statement):
-                emptied[statement] = None
+            readers = self._readers_if_needless(statement) if is_last_to_go else None
+            if readers is not None:
+                emptied[statement] = readers
                 outer_above, outer_after = self._comments_of(statement)
                 above = (*outer_above, *above)
                 if after and outer_after and after != outer_after:
@@ -161,6 +162,7 @@ class Rewrite:
                 after = after or outer_after
             pieces.append(Piece(piece.text, piece.indent, above, after))
         self._delete_statements(list(emptied))
+        self._bypass(emptied)
         return pieces
 
     def paste_before(self, link: Link, pieces: Sequence[Piece]) -> None:
@@ -267,33 +269,36 @@ class Rewrite:
             text.insert_lines(text.line_start(statement_start), lines)
             text.insert(offset, _indented(text, piece, text.indent(offset)) + separator)
 
-    def _make_needless(self, statement: Use) -> bool:
-        """Return whether `new = old` can go, after making later code read `old` if it has to."""
-        target, value = as_assignment(statement.node) or (None, None)
-        assert target and value
-        source, _ = split_chain(value)
+    def _readers_if_needless(self, statement: Use) -> list[Use] | None:
+        """Return what must read `old` once `new = old` is deleted, or None if that has to stay."""
+        target, source = _ends_of(statement)
         text = self._text(statement.document)
+        _, end = text.span(statement.node)
         is_only_statement = len(getattr(statement.parent, "body", ())) == 1
-        if not is_only_statement or not _ONLY_A_COMMENT.fullmatch(
-            text.after(text.span(statement.node)[1])
-        ):
-            return False
-        if index.is_same(target, source):
-            return True
-        if not (isinstance(target, cst.Name) and isinstance(source, cst.Name)):
-            return False
-        old = statement.at(source)
-        readers = [use for use in uses.uses_of(self._program, old.at(target)) if use.node != target]
-        for binding in uses.bindings_of(self._program, old):
-            if binding.document is not old.document or binding.line >= old.line:
-                return False
-        scope = old.document.scope_of(source)
+        if not is_only_statement or not _ONLY_A_COMMENT.fullmatch(text.after(end)):
+            return None
+        if index.is_same(target.node, source.node):
+            return []
+        if not (isinstance(target.node, cst.Name) and isinstance(source.node, cst.Name)):
+            return None
+        for binding in uses.bindings_of(self._program, source):
+            if binding.document is not source.document or binding.line >= source.line:
+                return None
+        readers = [use for use in uses.uses_of(self._program, target) if use != target]
+        scope = source.document.scope_of(source.node)
         for reader in readers:
             if uses.is_binding(reader) or reader.document.scope_of(reader.node) is not scope:
-                return False
-        for reader in readers:
-            self.replace(reader, source.value)
-        return True
+                return None
+        return readers
+
+    def _bypass(self, deleted: dict[Use, list[Use]]) -> None:
+        """Make the readers of deleted statements' variables read what those statements read."""
+        names: dict[Use, str] = {}
+        for statement, readers in deleted.items():  # They are in the order in which they run.
+            _, source = _ends_of(statement)
+            names.update(dict.fromkeys(readers, names.pop(source, source.code)))
+        for reader, name in names.items():
+            self.replace(reader, name)
 
     def _comments_of(self, statement: Use) -> tuple[tuple[str, ...], str]:
         """Return the comments that deleting a statement removes, other than its stages' own."""
@@ -331,6 +336,14 @@ def _can_drop(document: Document, branch: cst.If) -> bool:
     is_alone = isinstance(siblings, Sequence) and len(siblings) == 1
     calls = index.find_all(branch.test, (cst.Call, cst.NamedExpr))
     return not (branch.orelse or has_comment or is_alone or calls)
+
+
+def _ends_of(statement: Use) -> tuple[Use, Use]:
+    """Return `new` and `old` for the statement `new = old.a().b()`."""
+    assignment = as_assignment(statement.node)
+    assert assignment
+    target, value = assignment
+    return statement.at(target), statement.at(split_chain(value)[0])
 
 
 def _calls_of_plain_chain(statement: cst.CSTNode) -> list[cst.Call]:

@@ -50,7 +50,7 @@ _FEW_PARALLEL_CALLS = 2
 # A lower `cycle_length` has no best value. This much lower saves most of its memory.
 _CYCLE_DIVISOR = 4
 # Reading less far ahead changes neither which files are read, nor an op's own random sequence.
-_INDIFFERENT_TO_TIMING = (State.FILES, State.RANDOM, State.PURE_PYTHON)
+_INDIFFERENT_TO_TIMING = (State.FILES, State.RANDOM, State.PURE_PYTHON, State.UNKNOWN_STAGE)
 
 
 def resized(program: Program, site: Site, size: int) -> Candidate:
@@ -93,7 +93,11 @@ def set_size(run: Run, fix: SetArgument) -> Candidate:
 
 def append_prefetch(run: Run, fix: AppendPrefetch) -> Candidate:
     """Return the edit that ends a pipeline with a prefetch, in place of TensorFlow's own."""
-    [last] = run.topology.inputs(run.node_at(fix.site))
+    [feeder] = run.topology.inputs(run.node_at(fix.site))
+    # The feeder is not the last stage if TensorFlow has fused later ones into it.
+    consumed = {consumer.node for consumer in run.topology.consumers}
+    later = run.topology.downstream(feeder)
+    last = next((node for node in later if node.id in consumed), feeder)
     link = run.link_at(run.site_of(last))
     rewrite = Rewrite(run.program)
     rewrite.paste_after(link, [Piece(f".prefetch({fix.buffer_size})")])

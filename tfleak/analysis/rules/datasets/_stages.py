@@ -17,7 +17,7 @@ from tfleak.analysis.rules.rule import (
     Strength,
     stage_site,
 )
-from tfleak.recording.events import Node
+from tfleak.recording.events import ENDLESS, Node
 from tfleak.recording.events.pipelines import BATCHES, INTERLEAVES, MAPS, SHUFFLES
 from tfleak.report.fix_wording import SMALLER_BATCH
 from tfleak.report.fixes import (
@@ -174,6 +174,40 @@ def cheaper_place(process: Process, usage: StageUsage, ops: Collection[str]) -> 
                 return None
             return place if is_users and factor >= _MIN_ENLARGEMENT else None
     return None
+
+
+def fused_repeat(process: Process, shuffle: Node) -> list[Node]:
+    """Return a finite `repeat` that directly follows a shuffle, and so has to move with it.
+
+    TensorFlow fuses the two, and the fused stage shuffles differently from its second pass on.
+    """
+    repeat = _only_output(process, shuffle)
+    if repeat is None or repeat.op != "Repeat" or repeat.arguments.get("count") == ENDLESS:
+        return []
+    return [repeat]
+
+
+def stages_up_to_shuffle(process: Process, cache: Node) -> list[Node]:
+    """Return a shuffle that shares a cache's tensors, with the stages that must move with it.
+
+    If it stayed behind, it would fill with elements as large as those that the cache gave up.
+    """
+    stages: list[Node] = []
+    node = _only_output(process, cache)
+    while node and node.op in _BY_POSITION and node not in stages:
+        stages.append(node)
+        if node.op == "Shuffle":
+            return stages + fused_repeat(process, node)
+        node = _only_output(process, node)
+    return []
+
+
+def _only_output(process: Process, node: Node) -> Node | None:
+    """Return the stage that follows this one, if there is just one and the user built it."""
+    outputs = process.topology.outputs[node.id]
+    if len(outputs) != 1 or process.call_of(outputs[0]).library:
+        return None
+    return outputs[0]
 
 
 def bytes_when_moved(usage: StageUsage, cheaper: CheaperPlace) -> tuple[int, int]:

@@ -13,6 +13,7 @@ from tfleak.analysis.rules.datasets._stages import (
     cheaper_place,
     describe_elements,
     explain_buffer,
+    fused_repeat,
     is_random,
     may_be_random,
 )
@@ -24,7 +25,6 @@ from tfleak.analysis.rules.rule import (
     rule,
     stage_site,
 )
-from tfleak.recording.events import ENDLESS, Node
 from tfleak.recording.events.pipelines import BATCHES, FILE_READERS, INTERLEAVES, MAPS, SHUFFLES
 from tfleak.report import Kind
 from tfleak.report.fix_wording import SMALLER_BATCH, SMALLER_BATCH_OR_DTYPE
@@ -92,7 +92,7 @@ def _move_shuffle(process: Process, usage: StageUsage, cheaper: CheaperPlace) ->
             " fails or changes results."
         )
 
-    together = [*cheaper.companions, usage.node, *_fused_repeat(process, usage.node)]
+    together = [*cheaper.companions, usage.node, *fused_repeat(process, usage.node)]
     bytes_after, saving = bytes_when_moved(usage, cheaper)
     return MoveStage(
         site=stage_site(process, usage.node),
@@ -103,17 +103,6 @@ def _move_shuffle(process: Process, usage: StageUsage, cheaper: CheaperPlace) ->
         effect=effect,
         remark=remark,
     )
-
-
-def _fused_repeat(process: Process, shuffle: Node) -> list[Node]:
-    """Return a finite `repeat` that directly follows a shuffle, and so has to move with it.
-
-    TensorFlow fuses the two, and the fused stage shuffles differently from its second pass on.
-    """
-    outputs = process.topology.outputs[shuffle.id]
-    if [node.op for node in outputs] != ["Repeat"] or process.call_of(outputs[0]).library:
-        return []
-    return [] if outputs[0].arguments.get("count") == ENDLESS else outputs
 
 
 def _shrink_shuffle(process: Process, usage: StageUsage) -> Fix:

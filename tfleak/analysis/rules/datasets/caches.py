@@ -15,6 +15,7 @@ from tfleak.analysis.rules.datasets._stages import (
     library_evidence,
     library_fixes,
     stages_rerun_before,
+    stages_up_to_shuffle,
 )
 from tfleak.analysis.rules.rule import (
     Case,
@@ -172,12 +173,14 @@ def _fixes_for_large_cache(process: Process, usage: StageUsage) -> list[Fix]:
 
     left_behind = [node for node in cheaper.crossed if node not in cheaper.companions]
     effect, random_stage = find_randomness(process, left_behind)
-    together = [*cheaper.companions, usage.node] if cheaper.companions else []
+    together = [*cheaper.companions, usage.node]
+    if not cheaper.crosses_batch:
+        together += stages_up_to_shuffle(process, usage.node)
     bytes_after, saving = bytes_when_moved(usage, cheaper)
     move = MoveStage(
         site=site,
         anchor=stage_site(process, cheaper.before),
-        together=tuple(stage_site(process, node) for node in together),
+        together=tuple(stage_site(process, node) for node in together if len(together) > 1),
         bytes_after=bytes_after,
         saving=saving,
         effect=effect,

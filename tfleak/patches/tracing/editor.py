@@ -206,7 +206,7 @@ class _Applier(cst.CSTTransformer):
             group = inserted if old in self._removed else [*inserted, new]
             for statement in group:
                 blanks = gap if statement is group[0] else 0
-                if statement is new and inserted:
+                if statement is new and inserted and isinstance(new, cst.BaseCompoundStatement):
                     blanks = gap
                 is_near_def = any(
                     isinstance(one, cst.FunctionDef) for one in (statement, *body[-1:])

@@ -13,6 +13,7 @@ from tfleak.analysis.model.activities import RepeatedCall
 from tfleak.analysis.model.attached import keep_only_the_block
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.stages import StageUsage
+from tfleak.analysis.patch_outcome import describe_effect, describe_patch_trial
 from tfleak.analysis.policy import DEFAULT as DEFAULT_POLICY
 from tfleak.analysis.policy import Policy
 from tfleak.analysis.sections.ranks import report_for_ranks, report_for_run
@@ -29,6 +30,8 @@ __all__ = [
     "Process",
     "RepeatedCall",
     "StageUsage",
+    "describe_effect",
+    "describe_patch_trial",
     "describe_trial",
     "fit_trend",
     "keep_only_the_block",

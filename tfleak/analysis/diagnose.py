@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tfleak.analysis import arbiter, large_peaks, shortages, trials, verdict
+from tfleak.analysis import arbiter, large_peaks, patch_outcome, shortages, trials, verdict
 from tfleak.analysis.accounts.breakdown import Breakdown, build_breakdowns
 from tfleak.analysis.arbiter.peaks import with_large_peaks, without_side_effects
 from tfleak.analysis.diagnosis import Diagnosis
@@ -31,7 +31,7 @@ from tfleak.analysis.sections import (
     stalls,
 )
 from tfleak.analysis.trend import is_climbing
-from tfleak.recording.events import Trial
+from tfleak.recording.events import PatchOutcome, Trial
 from tfleak.recording.streams import Recording
 from tfleak.report import Finding, Report, Stall
 
@@ -150,12 +150,13 @@ def _diagnose_job(job: Job, breakdowns: Sequence[Breakdown], rules: Sequence[Rul
     leaking = holders.leaking_accounts(hosts)
     devices = gpus.describe(job)
     latest_trials = {trial.change: trial for trial in job.recording.all(Trial)}
+    tested_patches = job.recording.last(PatchOutcome)
     draft = Report(
         verdict=conclusion.verdict,
         headline="",
         details=[],
         run=run,
-        findings=findings,
+        findings=patch_outcome.with_patches(findings, tested_patches),
         stages=[row for host in hosts for row in holders.stage_rows(host, judgements)],
         in_flight=[row for host in hosts for row in read_ahead.describe(host.breakdown)],
         lines=holders.line_rows(job, hosts),
@@ -170,6 +171,7 @@ def _diagnose_job(job: Job, breakdowns: Sequence[Breakdown], rules: Sequence[Rul
         notes=outcome.collect_notes(job),
         remedies=sorted({name for process in job.processes for name in remedies.applied(process)}),
         trials=[trials.describe(trial) for trial in latest_trials.values()],
+        patch_trials=patch_outcome.describe_outcome(tested_patches),
         environment=outcome.describe_environment(job),
     )
     remarks = [*read_ahead.autotune_remarks(job), *gpus.remarks(job, devices)]

@@ -48,6 +48,9 @@ class Anonymiser(Redactor):
     def remark(self, text: str, _: object) -> str:
         return re.sub(r"(?<!\S)\S*/\S+", OMITTED, text)
 
+    def explanation(self, text: str, _: object) -> str:
+        return OMITTED
+
     def thread(self, name: str, _: object) -> str:
         return name if name == "MainThread" else self._placeholder("thread", name)
 

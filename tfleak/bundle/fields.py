@@ -53,6 +53,8 @@ ROLES: dict[type, dict[str, str]] = {
     e.Node: {"op": "api", "size_argument": "size_argument"},
     e.Note: {"text": "remark", "detail": "message"},
     e.Part: {"layer": "layer", "op": "op"},
+    e.PatchEffect: {"growth_unit": "unit"},
+    e.PatchTrial: {"summary": "explanation", "reason": "explanation"},
     e.Phase: {"variable": "unit"},
     e.Reference: {"expression": "expression", "owner": "owner", "instance": "type"},
     e.Reserve: {"library": "library"},

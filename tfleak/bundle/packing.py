@@ -34,7 +34,7 @@ def encode_streams(
     agent_pids = {stream.opened.pid for stream in recording.agents}
     for number, stream in enumerate(recording.streams):
         opened = stream.opened
-        role = opened.role if opened.role in ("supervisor", "verify") else "agent"
+        role = opened.role if opened.role in ("supervisor", "verify", "fix") else "agent"
         is_worker = role == "agent" and opened.parent_pid in agent_pids
         yield PackedStream(
             name=f"{run}recording/{role}-{number}.jsonl",

@@ -152,6 +152,13 @@ class Redactor:
             return self.message(text, None)
         return self._text(text)
 
+    def explanation(self, text: str, _: object) -> str:
+        """Redact tfleak's own sentences, which have the user's code between backticks."""
+        pieces = text.split("`")
+        pieces[::2] = map(self._text, pieces[::2])
+        pieces[1::2] = map(self._line, pieces[1::2])
+        return "`".join(pieces)
+
     def setting(self, text: str, _: object) -> str:
         """Return a library's version, whose commit hash would be taken for a token."""
         return self._identity.text(self._paths.text(text))

@@ -13,6 +13,7 @@ _MISUSE_EXIT_CODE = 2
 # Each command is defined in the module of the same name, which is imported only when needed.
 _COMMANDS = (
     "run",
+    "fix",
     "forecast",
     "report",
     "verify",
@@ -66,6 +67,5 @@ def main() -> None:
     \b
     Examples:
       tfleak run -o before train.py
-      tfleak run -o after train.py
-      tfleak compare before after
+      tfleak fix before
     """

@@ -12,6 +12,7 @@ import click
 from tfleak.session.errors import Misuse
 
 if TYPE_CHECKING:
+    from tfleak.analysis import Analysis
     from tfleak.session.reports import RunReports
     from tfleak.supervisor.supervise import Outcome
 
@@ -40,6 +41,8 @@ def show_report(
     outcome: "Outcome | None" = None,
     verbose: bool = False,
     gate_limit: int | None = None,
+    *,
+    points_to_fix: bool = True,
 ) -> "RunReports | None":
     """Analyse a run, save its report files and print the report. Return None if that fails.
 
@@ -63,6 +66,8 @@ def show_report(
     except OSError as error:
         closing = [f"The report could not be saved in {folder}: {error.strerror}."]
     report = run_reports.own
+    if points_to_fix and report.findings and run_reports.analysis:
+        closing[:0] = _pointer_to_fix(folder, run_reports.analysis)
     is_rank = report.run.rank is not None and folder in folders.ranks_in(folder.parent).values()
     if is_rank:
         reports.save_for_all_ranks(folder.parent)
@@ -73,6 +78,22 @@ def show_report(
             console.print(f"\ntfleak, rank {report.run.rank}:" if is_rank else "", highlight=False)
             print_report(report, console, verbose, closing)
     return run_reports
+
+
+def _pointer_to_fix(folder: Path, analysis: "Analysis") -> list[str]:
+    """Return a line that suggests `tfleak fix`, if it would have a patch to try."""
+    try:
+        from tfleak.experiments.fix.prospects import Prospect, prospect_for
+
+        prospect = prospect_for(analysis)
+    except Exception:  # the job has run, and its report and exit code matter more than this line
+        return []
+    command = f"tfleak fix {shlex.quote(str(folder))}"
+    if prospect is Prospect.PATCH:
+        return [f"Get a tested patch: {command}"]
+    if prospect is Prospect.UNSAFE_PATCH:
+        return [f"Test a patch that can change results: {command} --unsafe"]
+    return []
 
 
 def _why_no_report(problem: Exception, folder: Path, outcome: "Outcome | None") -> str:

@@ -17,7 +17,7 @@ from tfleak.report.words import parse_size
 if TYPE_CHECKING:
     from tfleak.session.commands import Command
 
-_AFTER_DASHES = "tfleak.after_dashes"
+AFTER_DASHES = "tfleak.after_dashes"
 _SIZE_IN_TWO_WORDS = re.compile(r"(--[a-z-]+=)?[\d.]+ ([kmgt]i?b?|b)", re.IGNORECASE)
 
 
@@ -175,16 +175,16 @@ class JobCommand(click.Command):
     """
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        own_args, job_args = self._split_args(args)
+        own_args, job_args = self.split_args(args)
         is_module = any(word.startswith("-m") for word in own_args[-2:])
-        ctx.meta[_AFTER_DASHES] = job_args[:1] == ["--"] and not is_module
-        if ctx.meta[_AFTER_DASHES]:
+        ctx.meta[AFTER_DASHES] = job_args[:1] == ["--"] and not is_module
+        if ctx.meta[AFTER_DASHES]:
             del job_args[0]
         if not job_args:
             return super().parse_args(ctx, own_args)
         return super().parse_args(ctx, [*own_args, "--", *job_args])
 
-    def _split_args(self, args: list[str]) -> tuple[list[str], list[str]]:
+    def split_args(self, args: list[str]) -> tuple[list[str], list[str]]:
         """Return tfleak's own arguments and the job's."""
         options_with_value = set()
         for param in self.params:
@@ -219,6 +219,6 @@ def command(
         return commands.for_module(module, job, python)
     if not job:
         raise click.UsageError("Name a script, or -m MODULE, or -- COMMAND.")
-    if ctx.meta[_AFTER_DASHES]:
+    if ctx.meta[AFTER_DASHES]:
         return commands.for_program(job, python)
     return commands.for_script(job[0], job[1:], python)

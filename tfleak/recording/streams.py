@@ -38,6 +38,9 @@ class Recording:
 
     streams: list[Stream]
     is_growing: bool = False  # the job is still running
+    # The agents' copies of source files, by path, which `resolve` takes out of the streams. They
+    # are not redacted, and no shared form of a recording has them.
+    source_texts: dict[str, str] = field(default_factory=dict)
 
     @property
     def agents(self) -> list[Stream]:

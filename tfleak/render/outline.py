@@ -29,6 +29,9 @@ def answer_blocks(report: Report, style: Style) -> Iterator[str]:
     yield from map(style.prose, wording.opening_lines(report))
     for number, finding in enumerate(report.findings, start=1):
         yield from _finding(number, finding, style)
+    if report.patch_trials:
+        yield style.heading(2, "Tested with tfleak fix")
+        yield style.bullets(report.patch_trials)
     if report.trials:
         yield style.heading(2, "Tried with tfleak verify")
         yield style.bullets([trial.text for trial in report.trials])

@@ -190,6 +190,7 @@ def _sections(report: Report, width: int) -> list[_Section]:
         sections.append(_main_finding(first, width))
         sections += [_other_finding(finding, first, width) for finding in others]
     sections += [
+        _patch_trials(report, width),
         _trials(report, width),
         _stall(report, width),
         _ranks(report, width),
@@ -279,6 +280,10 @@ def _other_finding(finding: Finding, main_finding: Finding, width: int) -> Itera
 def _trials(report: Report, width: int) -> Iterator[_Part]:
     results = [trial.text for trial in report.trials]
     return _titled_list(_Priority.REASON, "Tried with tfleak verify", results, width)
+
+
+def _patch_trials(report: Report, width: int) -> Iterator[_Part]:
+    return _titled_list(_Priority.REASON, "Tested with tfleak fix", report.patch_trials, width)
 
 
 def _stall(report: Report, width: int) -> Iterator[_Part]:

@@ -14,7 +14,14 @@ The class docstrings and the `Annotated` descriptions are published in docs/repo
 """
 
 from tfleak.report.enums import Kind, Method, Role, Verdict
-from tfleak.report.findings import Finding, Growth, LibraryCondition, LibraryLine, NativeFrame
+from tfleak.report.findings import (
+    Finding,
+    Growth,
+    LibraryCondition,
+    LibraryLine,
+    NativeFrame,
+    Patch,
+)
 from tfleak.report.forecast import BatchRow, Forecast, ForecastPoint, PendingWork
 from tfleak.report.holders import (
     Band,
@@ -65,6 +72,7 @@ __all__ = [
     "Memory",
     "Method",
     "NativeFrame",
+    "Patch",
     "Peak",
     "PeakHolder",
     "PendingWork",

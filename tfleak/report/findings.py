@@ -63,6 +63,17 @@ class LibraryLine:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Patch:
+    """A remedy that tfleak fix has tested. The diff is in fix.patch, and not in any report."""
+
+    safe: bool
+    changes: Annotated[str | None, "What an unsafe patch changes, or may change, in the results."]
+    before_bytes: Annotated[int, "The job's memory in a rerun without the patch, usually its peak."]
+    after_bytes: int
+    step_time_ratio: Annotated[float | None, "A step's time with the patch over that without it."]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Finding:
     """One memory problem, with its evidence and fix. Its sentences mark code with backticks."""
 
@@ -102,6 +113,7 @@ class Finding:
         list[NativeFrame] | None,
         "The allocating stack, innermost first, if no Python object retains the memory.",
     ] = None
+    patch: Patch | None = None
 
     @property
     def device_in_words(self) -> str:

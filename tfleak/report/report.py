@@ -178,6 +178,9 @@ class Report:
         default_factory=list
     )
     forecast: Forecast | None = None
+    patch_trials: Annotated[list[str], "What tfleak fix tested, and what came of it."] = field(
+        default_factory=list
+    )
     in_flight: list[InFlight] = field(default_factory=list)
     ranks: list[RankRow] = field(default_factory=list)
     shown_rank: Annotated[

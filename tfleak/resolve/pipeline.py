@@ -31,6 +31,7 @@ def resolve(recording: Recording) -> Recording:
 def _resolve_agents(recording: Recording) -> None:
     # A forked process does not write the files and tables that its parent has already written.
     shared_texts = {copy.file: copy.text for copy in recording.all(SourceText)}
+    recording.source_texts = shared_texts
     shared_tables = {table.id: table for table in recording.all(FrameValues)}
     steps = _steps()
     for stream in recording.agents:

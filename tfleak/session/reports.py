@@ -74,6 +74,7 @@ class RunReports:
     shared: Report  # redacted
     at_gate_limit: Report  # `own`, with a forecast against the size of --fail-over if it needs one
     gap: str | None  # a clause that says what the recording lacks, if anything
+    analysis: Analysis | None = None  # behind `own`, unless that merges several ranks
 
 
 def of_ended_run(
@@ -86,6 +87,7 @@ def of_ended_run(
     redactor = redactor_for([folder], no_source=False)
     shared: dict[Path, Diagnosis] = {}
     at_gate_limit: dict[Path, Diagnosis] = {}
+    analyses: dict[Path, Analysis] = {}
     gaps = []
 
     def read_and_diagnose(run: Path) -> Diagnosis:
@@ -98,7 +100,10 @@ def of_ended_run(
         gap = _gap_in_recording(run, recording, outcome)
         if gap:
             gaps.append(gap)
-        own = Analysis(recording).diagnosis
+        analysis = Analysis(recording)
+        if run == folder:
+            analyses[run] = analysis
+        own = analysis.diagnosis
         shared[run] = Analysis(redactor.recording(recording)).diagnosis
         at_gate_limit[run] = own
         if gate_limit is not None and own.draft.run.end == "limit" and recording.launch:
@@ -116,7 +121,8 @@ def of_ended_run(
         return merge([folder], look_up)
 
     own = merge([folder], read_and_diagnose)
-    return RunReports(own, merge_from(shared), merge_from(at_gate_limit), gaps[0] if gaps else None)
+    gap = gaps[0] if gaps else None
+    return RunReports(own, merge_from(shared), merge_from(at_gate_limit), gap, analyses.get(folder))
 
 
 def find_gap(attempt: Path) -> str | None:

@@ -9,6 +9,7 @@
     activities.py  calls that leak if a loop repeats them
     surveys.py     why memory stays alive
     reruns.py      the results of `verify`, `forecast` and `--try`
+    patches.py     the results of `fix`
     raw.py         raw facts, which `tfleak.resolve` turns into the events above
     kinds.py       the values that a field such as `kind` can have
 
@@ -58,6 +59,7 @@ from tfleak.recording.events.holders import (
     Reserve,
     Shortage,
 )
+from tfleak.recording.events.patches import PatchEffect, PatchOutcome, PatchTrial
 from tfleak.recording.events.pipelines import (
     AUTOTUNE,
     ENDLESS,
@@ -113,7 +115,7 @@ Event = Union[
     Setting, Tried, Trial, Thinned, CgroupSample, GpuLost, Frozen, Device, Pool, Shortage, Stalled,
     Reserve, Peak, Loop, Flow, Resized, NativeStacks, Symbol,
     Handler, Handled, Listening, Branch, LayerTraits, RepeatedOps,
-    LibraryPath, LibraryStore, FunctionCreation,
+    LibraryPath, LibraryStore, FunctionCreation, PatchOutcome,
     # Raw facts, one on each line.
     SourceText,
     raw.LoadedCode,

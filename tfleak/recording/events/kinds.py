@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from typing import Literal
 
-    StreamRole = Literal["supervisor", "agent", "verify", "forecast", "symbols"]
+    StreamRole = Literal["supervisor", "agent", "verify", "fix", "forecast", "symbols"]
+
+    PatchVerdict = Literal["safe", "unsafe", "dropped", "not tried", "no patch"]
 
     ActivityKind = Literal[
         "trace", "graph-op", "session", "partial-run", "model", "saved-model", "fit", "evaluate",
@@ -59,4 +61,4 @@ if TYPE_CHECKING:
 else:
     StreamRole = ActivityKind = ArgumentKind = KerasRunKind = PhaseKind = LoopKind = str
     WorkKind = HandlerUnit = ReferenceScope = ContainerKind = ValueKind = str
-    KeeperUse = DataOrigin = AdoptionKind = str
+    KeeperUse = DataOrigin = AdoptionKind = PatchVerdict = str

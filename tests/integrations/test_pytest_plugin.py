@@ -76,11 +76,27 @@ def test(assert_no_leak, most):
     def work():
         time.sleep(0.01)
         log.append(b"x" * 64_000 + bytes(len(log)))
-    assert_no_leak(work, max_seconds=1)
+    assert_no_leak(work, max_seconds=6)
 """
     script(tmp_path, text, "test_log.py")
     job = ["-m", "pytest", "-p", PLUGIN, "-W", "error", "test_log.py"]
     env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     output = watch(tmp_path, "--no-ledger", *job, cwd=tmp_path, env=env).done.stdout
-    assert "1 failed, 1 passed" in output and "FAILED test_log.py::test[None]" in output
+    assert "1 failed, 1 passed" in output and "FAILED test_log.py::test[None]" in output, output
     assert "test_log.py:8 " in output and "--no-ledger was given" in output
+
+
+def test_none_of_tfleaks_own_code_is_taken_for_the_users(tmp_path):
+    """One of its caches would otherwise be blamed for a test's growth."""
+    text = """\
+import sys, tfleak
+from tfleak.agent.python import frames
+from tfleak.integrations import leak_check
+with tfleak.watch() as watching:
+    kept = [bytearray(1 << 20) for _ in range(20)]
+str(watching.report), watching.report._repr_html_()
+own = [module for name, module in sys.modules.items() if name.startswith("tfleak")]
+print(len(own) > 100, [module.__name__ for module in own if frames.is_users(module.__file__)])
+"""
+    done = run([sys.executable, script(tmp_path, text)], env={"PYTHONPATH": str(ROOT)})
+    assert done.stdout == "True []\n", done.stderr

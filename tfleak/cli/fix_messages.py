@@ -8,6 +8,7 @@ import click
 
 from tfleak.analysis import describe_effect, describe_patch_trial
 from tfleak.cli.messages import say
+from tfleak.cli.side_effects import describe_written_files
 from tfleak.experiments.fix import settings
 from tfleak.experiments.fix.plan import FixPlan
 from tfleak.experiments.fix.search import FixResult
@@ -16,7 +17,7 @@ from tfleak.patches import diff
 from tfleak.recording.events import PatchOutcome
 from tfleak.render import wording
 from tfleak.report import Verdict
-from tfleak.report.words import counted, size
+from tfleak.report.words import counted, duration, size
 from tfleak.session.errors import Misuse
 
 
@@ -28,7 +29,9 @@ def describe_plan(plan: FixPlan) -> list[str]:
     elif options.max_rounds:
         length = f"for at most {counted(options.max_rounds, 'iteration')}"
     else:
-        length = f"to its end, for at most {options.max_seconds:.0f} seconds"
+        length = f"for at most {options.max_seconds:.0f} seconds"
+        if plan.job.is_whole_run(options):
+            length = f"to its end, which took {duration(plan.job.report.run.seconds or 0)}"
     return [
         f"This runs your job unchanged, and then with each patch that it tries, {length}:",
         f"  {shlex.join(launch.command)}",

@@ -110,9 +110,8 @@ class RecordedJob:
     """A job that this user recorded on this machine, and that tfleak may therefore start again."""
 
     folder: Path
-    recording: Recording
     launch: Launch
-    report: Report
+    analysis: Analysis
 
     @classmethod
     def load(cls, folder: Path) -> "RecordedJob":
@@ -126,7 +125,15 @@ class RecordedJob:
         launch = _trusted_launch(folder, recording)
         if recording.is_growing:
             raise Misuse(f"The run in {folder} is still going. Try again once it has ended.")
-        return cls(folder, recording, launch, Analysis(recording).report)
+        return cls(folder, launch, Analysis(recording))
+
+    @property
+    def recording(self) -> Recording:
+        return self.analysis.recording
+
+    @property
+    def report(self) -> Report:
+        return self.analysis.report
 
     @property
     def command(self) -> Command:
@@ -148,6 +155,15 @@ class RecordedJob:
         )
         return self._with_limits(options, max_steps)
 
+    def is_whole_run(self, options: Options) -> bool:
+        """Return whether the limits of `options` let a rerun go as far as the recorded run did."""
+        samples = self.recording.all(Sample)
+        if options.max_steps:
+            return all(sample.steps <= options.max_steps for sample in samples)
+        if options.max_rounds:
+            return all(sample.rounds <= options.max_rounds for sample in samples)
+        return (self.report.run.seconds or 0) <= _MAX_RERUN_SECONDS
+
     def _with_limits(self, options: Options, max_steps: int | None) -> Options:
         """Return `options` with limits that keep a rerun short.
 
@@ -165,6 +181,8 @@ class RecordedJob:
         total = max((count for count, _ in progress), default=0)
         seconds = self.report.run.seconds or 0
         if not total:
+            if exited_normally(self.report) and seconds <= _MAX_RERUN_SECONDS:
+                return replace(options, max_seconds=_time_allowed(seconds))
             return replace(options, max_seconds=min(seconds, _MAX_RERUN_SECONDS) + 10)
 
         counts_in_time = [count for count, elapsed in progress if elapsed <= _MAX_RERUN_SECONDS]
@@ -176,10 +194,15 @@ class RecordedJob:
 
         times_at_limit = [elapsed for count, elapsed in progress if count >= limit]
         expected_seconds = min(times_at_limit, default=seconds * limit / total)
-        options = replace(options, max_seconds=60 + 5 * expected_seconds)
+        options = replace(options, max_seconds=_time_allowed(expected_seconds))
         if has_steps:
             return replace(options, max_steps=limit)
         return replace(options, max_rounds=limit)
+
+
+def _time_allowed(expected_seconds: float) -> float:
+    """Return the time after which a rerun is taken to be stuck, even on a busy machine."""
+    return 60 + 5 * expected_seconds
 
 
 def _trusted_launch(folder: Path, recording: Recording) -> Launch:

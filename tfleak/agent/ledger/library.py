@@ -22,7 +22,11 @@ LIBRARY = os.path.join(_FOLDER, "libtfleak_ledger.so")
 # Code under these paths is never the user's. The ledger and agent/python/frames.py both go by them.
 STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _PACKAGE = os.path.dirname(os.path.dirname(_FOLDER))
-_PARTS = ("agent", "recording", "integrations", "analysis", "render", "supervisor", "__init__.py")
+# All that a job can load of tfleak. `tfleak.watch()` makes its report inside the job.
+_PARTS = (
+    "agent", "recording", "integrations", "resolve", "source", "analysis", "report", "render",
+    "supervisor", "__init__.py",
+)  # fmt: skip
 AGENT_PATHS = ("<tfleak>", *(os.path.join(_PACKAGE, part) for part in _PARTS))
 IPYTHON_CELL = "<ipython-input-"  # the user's, though it is no file
 

@@ -33,7 +33,7 @@ class FixPlan:
 
     @classmethod
     def load(cls, folder: Path, request: Request) -> "FixPlan":
-        """Read a run's folder and its source. Raise Misuse or SourceChanged if it cannot be rerun."""
+        """Read a run and its source. Raise Misuse or SourceChanged if it cannot be repeated."""
         job = RecordedJob.load(folder)
         return cls(job, load_program(job.recording, job.launch), request)
 
@@ -52,7 +52,7 @@ class FixPlan:
 
     @property
     def allows_unsafe(self) -> bool:
-        """Whether unsafe patches may be tried. With a limit, only a job that exceeds it needs any."""
+        """Whether unsafe patches may be tried. A job that is within its limit needs none."""
         return self.request.unsafe and (self.request.limit is None or self.is_over_limit)
 
     @property

@@ -12,7 +12,7 @@ import sys
 from typing import Any
 
 from tfleak.agent.python.calls import plain_name
-from tfleak.recording.events import Component
+from tfleak.recording.events import Component, UserText
 from tfleak.recording.events.kinds import DataOrigin
 
 # Every version keeps a dataset's arguments under these names, with an underscore in front.
@@ -29,6 +29,8 @@ _FUNCTION_ATTRIBUTES = ("_map_func", "_predicate", "_scan_func")
 _RANDOM_OP = re.compile(r"Random|Rng|Multinomial|TruncatedNormal|SampleDistorted")
 # These ops are marked as stateful, but give the same result for the same element.
 _REPEATABLE_OP = re.compile(r"Dataset|LookupTable(Find|Size)|ReadFile|Assert|Print")
+# These ops may be marked as stateless, but run Python or read files. The last are TensorFlow I/O's.
+_OUTSIDE_OP = re.compile(r"PyFunc|ReadFile|MatchingFiles|^IO>")
 
 # These datasets pass on their input's elements unchanged.
 _PASS_THROUGH_OPS = (
@@ -127,6 +129,34 @@ def _draws_random_numbers(graph: Any) -> bool | None:
     if all(_REPEATABLE_OP.search(name) for name in stateful):
         return False
     return None
+
+
+def stateful_ops(dataset: Any) -> list[UserText] | None:
+    """Return the types of the ops with state in a dataset's functions, for `Node.stateful_ops`."""
+    graphs = []
+    for attribute in vars(dataset).values():
+        if type(attribute).__name__ == "StructuredFunctionWrapper":
+            graphs.append(getattr(attribute._function, "graph", None))
+    types = set()
+    for graph in graphs:  # The list grows as called functions are found.
+        if graph is None:
+            return None
+        for op in graph.get_operations():
+            if getattr(op, "_is_stateful", True) or _OUTSIDE_OP.search(op.type):
+                types.add(UserText(op.type))
+        for function in graph._functions.values():
+            called = _existing_graph(function)
+            if called not in graphs:
+                graphs.append(called)
+    return sorted(types)
+
+
+def _existing_graph(function: Any) -> Any:
+    """Return the graph of a function that another calls, or None if it would have to be rebuilt."""
+    # https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/eager/polymorphic_function/atomic_function.py
+    if hasattr(function, "_cached_graph"):
+        return function._cached_graph
+    return getattr(function, "graph", None)
 
 
 def source_tensors(dataset: Any) -> list[Any]:

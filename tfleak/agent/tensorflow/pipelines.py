@@ -149,6 +149,7 @@ class Pipelines:
             outer=self._enclosing_node(constructor),
             graph_mode=_is_in_tf1_graph(dataset._variant_tensor),
             named=state.is_named,
+            stateful_ops=datasets.stateful_ops(dataset),
         )
         buffer_size = node.arguments.get("buffer_size")
         if buffer_size is not None:

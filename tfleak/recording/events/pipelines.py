@@ -59,7 +59,7 @@ class Node:
     adopted: Optional[AdoptionKind] = None  # set if the dataset was built before the watch began
     # The types of the ops that have state, run Python or read files, in its functions and in all
     # that those call. It is None if some of them could not be read.
-    stateful_ops: Optional[List[str]] = None
+    stateful_ops: Optional[List[UserText]] = None
 
 
 @dataclass

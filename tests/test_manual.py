@@ -10,7 +10,7 @@ from support import ROOT, run, slow
 from transcripts import HEADLINE, PAGES, quoted, replayed
 
 PLACE = re.compile(r"^(?:[\w/]+\.py:\d+|cell \d+, line \d+)(?=  )", re.MULTILINE)
-OUTCOME = re.compile(r"\b(?:Confirmed|No effect|FIXED|(?:NOT )?REPRODUCED|above the 8 GiB)\b")
+OUTCOME = re.compile(r"\b(?:SAFE|UNSAFE|FIXED|(?:NOT )?REPRODUCED|above the 8 GiB)\b")
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FAILING = ("pytest", "segment.py", "evaluate.py")  # as those pages mean to show
 SLOW_PAGES = {"README.md", "attach.md", "forecast.md", "gpu.md", "install.md", "walkthrough.md"}

@@ -100,7 +100,7 @@ def test_a_notebook_is_one_module_whose_edits_go_back_to_its_cells(tmp_path):
         load(tmp_path, {"a.ipynb, cell 2": compiled}, ["python"])
 
 
-LINES = ["", "a = 1", "  %time f('x')", "!pip install \"a\"", "%%bash", "b = !ls $a", "% 2", "# é"]
+LINES = ["", "a = 1", "  %time f('x')", '!pip install "a"', "%%bash", "b = !ls $a", "% 2", "# é"]
 
 
 @settings(derandomize=True, deadline=None)

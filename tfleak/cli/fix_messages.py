@@ -51,7 +51,10 @@ def show_result(plan: FixPlan, result: FixResult) -> None:
             _say(describe_patch_trial(trial))
     for finding in result.unfixed:
         where = wording.location(finding)
-        _say(f"Advice for {where}: {finding.fix}" if where else f"Advice: {finding.fix}")
+        if where and len(plan.job.report.findings) > 1:
+            _say(f"Advice for {where}: {finding.fix}")
+        else:
+            _say(f"Advice: {finding.fix}")
     if not plan.job.report.findings and result.outcome.combined is None:
         _say(_why_nothing_to_fix(plan))
     if plan.request.limit is not None:

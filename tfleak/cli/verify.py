@@ -51,15 +51,8 @@ def verify(folder: Path, yes: bool, chosen: Sequence[Change], max_steps: int | N
     """
     from tfleak.analysis import describe_trial
     from tfleak.experiments import verify as experiment
-    from tfleak.session import folders
 
-    if folders.is_bundle(folder):
-        raise Misuse(
-            f"{folder} is a bundle or some other file, not a run that was recorded here by you."
-            " tfleak never runs a command from a bundle. Verify the run's own folder, or rebuild"
-            " the finding on made-up data with `tfleak repro`."
-        )
-    plan = experiment.plan(folders.latest_attempt(folder), chosen, max_steps)
+    plan = experiment.plan(folder, chosen, max_steps)
     for line in _describe_plan(plan):
         say(line, err=True)
     if not yes:

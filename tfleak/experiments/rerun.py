@@ -115,7 +115,14 @@ class RecordedJob:
 
     @classmethod
     def load(cls, folder: Path) -> "RecordedJob":
-        """Read a run's folder. Raise Misuse if it is unsafe or impossible to run its job again."""
+        """Read a run's latest attempt. Raise Misuse if it is unsafe or impossible to repeat."""
+        if folders.is_bundle(folder):
+            raise Misuse(
+                f"{folder} is a bundle or some other file, not a run that was recorded here by you."
+                " tfleak never runs a command from a bundle. Use the run's own folder, or rebuild"
+                " the finding on made-up data with `tfleak repro`."
+            )
+        folder = folders.latest_attempt(folder)
         if folders.ranks_in(folder):
             raise Misuse(
                 "A job of several ranks needs its launcher."

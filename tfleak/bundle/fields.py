@@ -50,7 +50,7 @@ ROLES: dict[type, dict[str, str]] = {
     e.NamedValue: {"name": "expression", "value": "named_value"},
     e.NativeStacks: {"libraries": "native_libraries"},
     e.NoGpu: {"reason": "remark"},
-    e.Node: {"op": "api", "size_argument": "size_argument", "stateful_ops": "op"},
+    e.Node: {"op": "api", "size_argument": "size_argument", "stateful_ops": "ops"},
     e.Note: {"text": "remark", "detail": "message"},
     e.Part: {"layer": "layer", "op": "op"},
     e.PatchEffect: {"growth_unit": "unit"},

@@ -239,6 +239,9 @@ class Redactor:
     def expression(self, text: str, _: object) -> str:
         return self._line(source_lines.without_keys(text, self._is_code))
 
+    def ops(self, names: list[str], record: object) -> list[str]:
+        return [self.op(name, record) for name in names]
+
     def expressions(self, texts: list[str], record: object) -> list[str]:
         return [self.expression(text, record) for text in texts]
 

@@ -22,6 +22,7 @@ from tfleak.patches.program import Program
 from tfleak.recording.events import PatchOutcome, PatchTrial, UserText
 from tfleak.recording.events.kinds import PatchVerdict
 from tfleak.report import Finding, Verdict
+from tfleak.report.fixes import Site
 from tfleak.report.words import format_location, upper_first
 
 MAX_CANDIDATES = 8  # that are run, since each costs a rerun of the job
@@ -74,6 +75,7 @@ class _Search:
         self._tried: set[Hashable] = set()
         self._trials: list[PatchTrial] = []
         self._accepted: list[Finding | None] = []  # the finding that each accepted patch was for
+        self._resized: set[Site] = set()
 
     def run(self) -> FixResult:
         self._try_safe_candidates()
@@ -208,13 +210,16 @@ class _Search:
             trial = _trial(self._plan, "dropped", finding, attempt.candidate.summary, reason)
             self._trials.append(trial)
             return
+        self._resized.update(size.sites)
         saving = _forecast_saving(self._tester.current, attempt)
         self._accept(attempt, finding, saving, self._tester.compare_results(attempt))
 
     def _result(self) -> FixResult:
         plan, tester = self._plan, self._tester
-        trials = self._trials + _explain_unfixed(plan, self._open, self._tried, self._program)
-        unfixed = [one.finding for one in self._open]
+        # A buffer that was sized to fit the limit is as large as it is on purpose.
+        left = [one for one in self._open if not self._was_resized(one.finding)]
+        trials = self._trials + _explain_unfixed(plan, left, self._tried, self._program)
+        unfixed = [one.finding for one in left]
         outcome = PatchOutcome(trials)
         if self._accepted:
             unseen = self._findings_not_seen_again()
@@ -231,6 +236,9 @@ class _Search:
         report, limit = tester.current.run.report, plan.request.limit
         fits = None if limit is None else fitting.fits(report, limit)
         return FixResult(tester.current.version, outcome, unfixed, fitting.need(report), fits)
+
+    def _was_resized(self, finding: Finding) -> bool:
+        return Site(finding.file, finding.line, finding.stage or "") in self._resized
 
     def _findings_not_seen_again(self) -> list[Finding]:
         """Return the recorded run's findings that no patch was for and that no rerun had."""

@@ -19,6 +19,7 @@ from tfleak.source.origins import (
     Layers,
     is_slice,
     literal_key,
+    made_by_factory,
     origins_of,
 )
 from tfleak.source.uses import (
@@ -114,6 +115,10 @@ class Flow:
                 return self._reach(use.at(parent), layers)
             case cst.Return() | cst.Yield():
                 return self._return(use, layers)
+            case cst.Lambda():
+                field = call_that_takes(use.at(parent))
+                if field and made_by_factory(field.node) is node:
+                    return self._reach(field, layers)
             case cst.For() | cst.CompFor():
                 return self._iterate(held, lambda item: self._assign(use.at(parent.target), item))
             case cst.ListComp() | cst.GeneratorExp():
@@ -303,9 +308,13 @@ class Flow:
             position = call.node.args.index(argument) if name == "zip" else 1
             pairs = (ITEM, Layer(Holder.SEQUENCE, position))
             return self._iterate(held, lambda item: self._reach(call, (*pairs, *item)))
+        has_several = len(index.positional_arguments(call.node)) > 1
+        if name == "sum" and len(held.layers) > 1:  # It joins lists.
+            self._reach(call, _unordered(held.layers[1:]))
         if name not in (*_KEEPS_ITEMS, *_PICKS_ITEM):
             return False
-        if name in ("max", "min") and len(index.positional_arguments(call.node)) > 1:
+        if name in ("max", "min") and has_several:
+            self._reach(call, held.layers)
             return False
         around = (ITEM,) if name in _KEEPS_ITEMS else ()
 

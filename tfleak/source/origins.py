@@ -65,20 +65,30 @@ def origins_of(sources: Sources, use: Use, layers: Layers = ()) -> list[Held]:
     Where the trail ends at a mention that `is_binding`, such as a parameter of a callback, or at an
     attribute, the value comes from code that is out of sight.
     """
+    return _trace(sources, Held(use, layers))[0]
+
+
+def trail_of(sources: Sources, use: Use) -> list[Use]:
+    """Return each expression that a value may pass through on its way from its origins."""
+    return [held.use for held in _trace(sources, Held(use))[1]]
+
+
+def _trace(sources: Sources, start: Held) -> tuple[list[Held], list[Held]]:
+    """Return the origins of a value, and all the steps back to them."""
     origins = []
-    seen = set()
-    pending = [Held(use, layers)]
+    seen: dict[Held, None] = {}
+    pending = [start]
     while pending:
         held = pending.pop()
         if held in seen:
             continue
-        seen.add(held)
+        seen[held] = None
         for earlier, is_origin in _step_back(sources, held):
             if is_origin and earlier not in origins:
                 origins.append(earlier)
             elif not is_origin:
                 pending.append(earlier)
-    return origins
+    return origins, list(seen)
 
 
 def literal_key(subscript: cst.Subscript) -> int | str | None:
@@ -89,6 +99,14 @@ def literal_key(subscript: cst.Subscript) -> int | str | None:
 
 def is_slice(subscript: cst.Subscript) -> bool:
     return len(subscript.slice) == 1 and isinstance(subscript.slice[0].slice, cst.Slice)
+
+
+def made_by_factory(node: cst.CSTNode | None) -> cst.BaseExpression | None:
+    """Return `value` for a dataclass's `field(default_factory=lambda: value)`."""
+    if not isinstance(node, cst.Call) or index.called_name(node) != "field":
+        return None
+    factory = index.keyword_argument(node, "default_factory")
+    return factory.body if isinstance(factory, cst.Lambda) else None
 
 
 def returned_values(function: Use) -> list[Use]:
@@ -127,6 +145,8 @@ def _step_back(sources: Sources, held: Held) -> _Steps:
             assert isinstance(node.func, cst.Attribute)
             yield back(node.func.value, Layer(Holder.UNKNOWN))
             yield from (back(default.value) for default in node.args[1:])
+        case cst.Call() if (made := made_by_factory(node)) is not None:
+            yield back(made)
         case cst.Call():
             yield from _results_of(sources, held)
         case cst.Tuple() | cst.List() | cst.Dict() if layers:
@@ -145,7 +165,7 @@ def _results_of(sources: Sources, call: Held) -> _Steps:
         if isinstance(callee.node, cst.FunctionDef) and callers.is_transparent(callee):
             results += [Held(value, call.layers) for value in returned_values(callee)]
             for found in index.find_all(callee.node.body, cst.Yield, skip=_INNER_SCOPES):
-                if isinstance(found.value, cst.BaseExpression):
+                if call.layers and isinstance(found.value, cst.BaseExpression):
                     results.append(Held(callee.at(found.value), call.layers[1:]))
     if not results:
         yield call, True

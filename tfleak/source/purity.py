@@ -7,7 +7,7 @@ from libcst import metadata
 
 from tfleak.source import callers, definitions, index, writes
 from tfleak.source.flow import function_name, method_called_on
-from tfleak.source.origins import origins_of
+from tfleak.source.origins import Held, origins_of
 from tfleak.source.uses import (
     Sources,
     Use,
@@ -16,17 +16,21 @@ from tfleak.source.uses import (
     is_binding,
     is_variable,
     scope_that_owns,
+    string_value,
     uses_of,
     where,
 )
 
 _PURE_FUNCTIONS = writes.READING_BUILTINS | {
     *("list", "tuple", "dict", "set", "frozenset", "bytearray", "complex", "chr", "ord"),
-    *("enumerate", "zip", "reversed", "slice", "time.sleep"),
+    *("enumerate", "zip", "reversed", "slice", "time.sleep", "collections.Counter"),
 }
 _PURE_MODULES = (
-    *("math", "cmath", "itertools", "statistics", "zlib", "hashlib", "struct"),
+    *("math", "cmath", "itertools", "statistics", "zlib", "hashlib", "struct", "re", "string"),
     *("numpy", "numpy.linalg", "numpy.fft", "scipy.signal", "scipy.ndimage", "scipy.fft"),
+    *("scipy.special", "scipy.linalg", "scipy.signal.windows", "scipy.spatial.distance"),
+    *("numpy.add", "numpy.subtract", "numpy.multiply", "numpy.maximum", "numpy.minimum"),
+    "tensorflow.image.ResizeMethod",
     *("tensorflow", "tensorflow.math", "tensorflow.linalg", "tensorflow.signal", "tensorflow.nn"),
     *("tensorflow.image", "tensorflow.strings", "tensorflow.bitwise", "tensorflow.sparse"),
 )
@@ -34,6 +38,7 @@ _PURE_MODULES = (
 _IMPURE_WORDS = (
     *("random", "dropout", "sample", "load", "save", "file", "txt", "memmap", "print", "set"),
     *("variable", "timestamp", "py_func", "numpy_function", "datetime", "device", "placeholder"),
+    *("truncated_normal", "multinomial", "fractional", "initializer", "assign"),
 )
 # A generator that is made from a seed gives the same numbers each time.
 _SEEDED_GENERATORS = (
@@ -42,6 +47,7 @@ _SEEDED_GENERATORS = (
     "tensorflow.random.Generator.from_seed",
 )
 _LEAVES_FUNCTION = (cst.Yield, cst.Await, cst.Global, cst.Nonlocal)
+_MUTABLE_DEFAULTS = (cst.List, cst.Dict, cst.Set, cst.Call)
 
 
 def why_impure(
@@ -78,6 +84,9 @@ class _Checker:
                 reason = f"{where(self._sources, use)} keeps state between calls"
             elif isinstance(node, cst.Call):
                 reason = self._check_call(use, code)
+            elif isinstance(node, cst.Param) and isinstance(node.default, _MUTABLE_DEFAULTS):
+                writers = writes.possible_writes(self._sources, [Held(use.at(node.default))])
+                reason = self._describe(next(writers, None), use.at(node.name))
             elif isinstance(node, cst.Attribute):
                 reason = self._check_attribute(use, code)
             elif isinstance(node, cst.Name) and is_variable(use) and node.value not in inputs:
@@ -91,8 +100,10 @@ class _Checker:
         assert isinstance(node, cst.Call)
         called = index.called_name(node) or "a function"
         doubt = f"`{called}` at {where(self._sources, call)} may be random or have other effects"
-        if isinstance(call.parent, cst.Raise) or callers.record_fields(self._sources, call):
+        if isinstance(call.parent, cst.Raise):
             return None
+        if callers.record_fields(self._sources, call):
+            return doubt if self._runs_code_when_made(call) else None
         if callees := callers.callees_of(self._sources, call):
             for callee in callees:
                 if not (
@@ -107,9 +118,28 @@ class _Checker:
             return None if is_pure else doubt
         if isinstance(node.func, cst.Attribute):
             is_reading = called in writes.READING_METHODS | writes.VIEW_METHODS
+            is_reading = is_reading or call.at(node.func).code == "int.from_bytes"
             if is_reading or self._is_made_within(call.at(node.func.value), code):
                 return None
         return doubt
+
+    def _runs_code_when_made(self, record: Use) -> bool:
+        classes = callers.callees_of(self._sources, record)
+        names = {name.value for cls in classes for name in index.find_all(cls.node, cst.Name)}
+        return not names.isdisjoint(("__post_init__", "default_factory"))
+
+    def _may_be_unset_option(self, value: Use) -> bool:
+        """Return whether a value is a command-line option that is None unless it is given."""
+        if not isinstance(value.node, cst.Attribute):
+            return False
+        for document in self._sources.documents_mentioning("add_argument"):
+            for call in document.find_all(cst.Call):
+                flags = [string_value(flag) or "" for flag in index.positional_arguments(call)]
+                names = [flag[2:].replace("-", "_") for flag in flags if flag.startswith("--")]
+                if value.node.attr.value in names:
+                    default = index.keyword_argument(call, "default")
+                    return default is None or index.last_name(default) == "None"
+        return False
 
     def _is_seeded(self, call: Use) -> bool:
         """Return whether a generator gets a seed, and not None or a generator that is shared."""
@@ -121,9 +151,9 @@ class _Checker:
             is_generator = (
                 isinstance(node, cst.Call) and function_name(origin.use) in _SEEDED_GENERATORS
             )
-            if index.last_name(node) == "None" or (
-                is_generator and not _is_within(origin.use, call)
-            ):
+            if index.last_name(node) == "None" or self._may_be_unset_option(origin.use):
+                return False
+            if is_generator and not _is_within(origin.use, call):
                 return False
         return True
 

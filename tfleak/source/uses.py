@@ -183,7 +183,7 @@ def _uses_in_scope(
         function = call.func.value if isinstance(call.func, cst.Name) else None
         reaches_locals = function in _REACH_LOCALS or (function == "vars" and not call.args)
         reaches_globals = function in _REACH_GLOBALS and isinstance(scope, metadata.GlobalScope)
-        if reaches_globals or (reaches_locals and document.scope_of(call) is scope):
+        if reaches_globals or (reaches_locals and _sees_as_local(Use(document, call), name, scope)):
             place = where(sources, Use(document, call))
             raise Untraceable(f"`{function}` at {place} can reach any variable")
     named = _variables_named(document, name)
@@ -193,6 +193,15 @@ def _uses_in_scope(
         if is_walrus and document.enclosing(use.node, cst.BaseComp):
             raise Untraceable(f"a comprehension at {where(sources, use)} sets `{name}`")
     return [use for use in named if scope_that_owns(use) is scope]
+
+
+def _sees_as_local(call: Use, name: str, scope: metadata.Scope) -> bool:
+    """Return whether `locals()` at a call may have a variable, even as part of a closure."""
+    inner = call.document.scope_of(call.node)
+    if inner is None or inner is scope:
+        return True
+    is_visible = any(assignment.scope is scope for assignment in inner[name])
+    return is_visible and not isinstance(scope, metadata.GlobalScope)
 
 
 def _uses_from_other_files(sources: Sources, home: Document, name: str) -> list[Use]:

@@ -26,11 +26,11 @@ def _names(text: str) -> frozenset[str]:
 
 # Methods that change nothing, and whose result may share the object's memory.
 VIEW_METHODS = _names(
-    "reshape ravel squeeze transpose swapaxes view diagonal get values items numpy"
+    "reshape ravel squeeze transpose swapaxes view diagonal conj get values items numpy"
 )
 # Methods that change nothing, and whose result is new.
 READING_METHODS = _names(
-    "all any argmax argmin argsort astype clip conj copy cumprod cumsum dot flatten item max mean"
+    "all any argmax argmin argsort astype clip copy cumprod cumsum dot flatten item max mean"
     " min nonzero prod repeat round std sum take tobytes tolist trace var as_list keys count index"
     " decode encode endswith find format hex join lower lstrip replace rstrip split"
     " splitlines startswith strip upper zfill"
@@ -39,6 +39,7 @@ READING_METHODS = _names(
 _READ_ARGUMENTS = _names(
     "predict predict_on_batch fit evaluate train_on_batch test_on_batch update_state assign"
     " assign_add assign_sub write format join dot imshow plot hist scatter debug info warning error"
+    " reshape astype"
 )
 PLAIN_ATTRIBUTES = _names("shape dtype size ndim nbytes itemsize")
 # These show how an array is laid out, or hand out its memory.
@@ -46,7 +47,7 @@ _LOW_LEVEL_ATTRIBUTES = _names("base flags strides ctypes data")
 
 READING_BUILTINS = _names(
     "abs all any bool bytes divmod float format hash int isinstance len max min pow range repr"
-    " round sorted str sum type"
+    " round set frozenset sorted str sum type"
 )
 _READING_MODULES = (
     "tensorflow.",
@@ -56,8 +57,20 @@ _READING_MODULES = (
     "zlib.",
     "hashlib.",
     "logging.",
+    "matplotlib.pyplot.",
+    "scipy.signal.",
+    "scipy.spatial.",
+    "scipy.stats.",
+    "sklearn.metrics.",
 )
-_READING_FUNCTIONS = ("print", "pickle.dump", "pickle.dumps", "json.dump", "json.dumps")
+# Within those modules, these hand an array to other code, or scale it in place.
+_NOT_READING = ("numpy_function", "py_func", ".nest.", "preprocess_input")
+_OVERWRITES = ("overwrite_data", "overwrite_x", "out")
+_READING_FUNCTIONS = (
+    *("print", "pickle.dump", "pickle.dumps", "json.dump", "json.dumps", "time.sleep"),
+    *("numpy.savez", "numpy.savez_compressed", "numpy.random.default_rng"),
+)
+_MAKE_ITERATORS = ("iter", "zip", "map", "filter", "enumerate", "reversed", "open")
 
 _NUMPY_VIEWS = _names(
     "asarray asanyarray ascontiguousarray asfortranarray asmatrix require reshape ravel squeeze"
@@ -69,6 +82,11 @@ _NUMPY_NOT_READING = _names(
     "copyto put put_along_axis putmask place fill_diagonal nditer apply_along_axis apply_over_axes"
     " shares_memory may_share_memory"
 )
+# These have no `out` parameter, so they only read each of their arguments.
+_NUMPY_WITHOUT_OUTPUT = _names(
+    "arange linspace logspace geomspace zeros ones eye tri roll tile repeat pad resize kron cross"
+    " meshgrid histogram digitize polyval polyfit savetxt take_along_axis average gradient diff"
+)
 # How many leading arguments are inputs. A later one may be `out`. Other functions have one.
 _NUMPY_INPUTS = {
     **dict.fromkeys(
@@ -76,6 +94,7 @@ _NUMPY_INPUTS = {
             "add subtract multiply divide power mod maximum minimum dot vdot matmul inner outer"
             " tensordot allclose isclose array_equal equal append convolve correlate corrcoef cov"
             " save full full_like take searchsorted isin logical_and logical_or hypot arctan2"
+            " percentile quantile"
         ),
         2,
     ),
@@ -84,12 +103,13 @@ _NUMPY_INPUTS = {
 
 _DATA_MODULES = ("numpy.", "math.", "json.", "string.")
 _STATEFUL_IN_TENSORFLOW = ("variable", "keras", "lookup", "queue", "generator", "train", "load")
-DRAWING_METHODS = _names("random rand randn normal standard_normal uniform integers permutation")
+DRAWING_METHODS = _names(
+    "random rand randn randint normal standard_normal uniform integers permutation"
+)
 
 _MAKE_TENSORS_OF_RESULTS = ("from_generator", "numpy_function", "py_function")
 
 _CONSTRUCTORS = ("__init__", "__post_init__")
-_LITERALS = (cst.BaseNumber, cst.BaseString)
 
 
 def possible_writes(sources: Sources, starts: Iterable[Held]) -> Iterator[Use]:
@@ -113,7 +133,8 @@ def find_rebinding(sources: Sources, use: Use) -> Use | None:
     if isinstance(use.node, cst.Attribute) and not is_of_module:
         if not bindings and not is_settings(sources, use.at(use.node.value)):
             return use  # A library sets it.
-        return next((binding for binding in bindings if not _is_initial(binding)), None)
+        later = [binding for binding in bindings if not _is_initial(binding)]
+        return later[0] if later else find_unnamed_setting(sources, use)
     for binding in bindings:
         loop_or_function = (cst.For, cst.While, cst.CompFor, cst.FunctionDef, cst.Lambda)
         outer = binding.document.enclosing(binding.node, loop_or_function)
@@ -125,12 +146,69 @@ def find_rebinding(sources: Sources, use: Use) -> Use | None:
     return bindings[1] if len(bindings) > 1 else None
 
 
+def find_unnamed_setting(sources: Sources, attribute: Use) -> Use | None:
+    """Return code that may set an attribute without naming it, as `setattr(x, name, value)` may."""
+    assert isinstance(attribute.node, cst.Attribute)
+    owner = attribute.at(attribute.node.value)
+    for target in _objects_set_by_name(sources):
+        if index.last_name(target.node) == index.last_name(owner.node):
+            return target
+        objects = set(origins_of(sources, target))
+        cls = target.document.enclosing(target.node, cst.ClassDef)
+        if cls and index.last_name(target.node) == "self":
+            objects.update(map(Held, callers.callers_of(sources, target.at(cls)).calls))
+        if not objects.isdisjoint(origins_of(sources, owner)):
+            return target
+    return None
+
+
+def _objects_set_by_name(sources: Sources) -> Iterator[Use]:
+    """Yield each object that is given to `setattr`, or whose dict of attributes is changed."""
+    for word in ("setattr", "vars", "__dict__"):
+        for document in sources.documents_mentioning(word):
+            for node in document.find_all(cst.Call):
+                is_named = index.called_name(node) == word and node.args
+                if is_named and (word == "setattr" or _sets_items(Use(document, node))):
+                    yield Use(document, node.args[0].value)
+            for attribute in document.find_all(cst.Attribute):
+                if attribute.attr.value == word and _sets_items(Use(document, attribute)):
+                    yield Use(document, attribute.value)
+
+
+def _sets_items(mapping: Use) -> bool:
+    if isinstance(mapping.parent, cst.Subscript):
+        return is_binding(mapping.at(mapping.parent))
+    return index.called_name(method_called_on(mapping)) == "update"
+
+
+def has_fixed_items(sources: Sources, mapping: Use) -> bool:
+    """Return whether a dict's keys keep their values, though those may change within themselves."""
+    origins = origins_of(sources, mapping)
+    if any(isinstance(origin.use.node, (cst.Name, cst.Attribute)) for origin in origins):
+        return False
+    for end in Flow(sources, origins).ends:
+        is_lookup = isinstance(end.use.parent, cst.Subscript) and not _sets_items(end.use)
+        is_view = index.called_name(method_called_on(end.use)) in VIEW_METHODS
+        is_unpacked = isinstance(end.use.parent, cst.Arg) and end.use.parent.star
+        if not (is_lookup or is_view or is_unpacked or _only_reads(sources, end)):
+            return False
+    return True
+
+
+def is_iterator(use: Use) -> bool:
+    """Return whether an expression makes something that is used up when it is read."""
+    if not isinstance(use.node, cst.Call):
+        return isinstance(use.node, cst.GeneratorExp)
+    name = function_name(use) or ""
+    return name in _MAKE_ITERATORS or name.startswith("itertools.")
+
+
 def find_change(sources: Sources, use: Use) -> Use | None:
     """Return code that may set a variable or attribute again, or change its object in place."""
     if rebinding := find_rebinding(sources, use):
         return rebinding
     origins = origins_of(sources, use)
-    objects = [origin for origin in origins if not _is_immutable(origin.use.node)]
+    objects = [origin for origin in origins if not _is_immutable(sources, origin.use)]
     return next(possible_writes(sources, objects), None)
 
 
@@ -139,7 +217,8 @@ def find_live_state(sources: Sources, use: Use) -> Use | None:
     for origin in origins_of(sources, use):
         node = origin.use.node
         is_option = isinstance(node, cst.Attribute) and not find_rebinding(sources, origin.use)
-        if not (is_option or _is_immutable(node) or _makes_plain_data(sources, origin.use)):
+        is_fixed = is_option or _is_immutable(sources, origin.use)
+        if not (is_fixed or _makes_plain_data(sources, origin.use)):
             return origin.use
     return None
 
@@ -161,9 +240,13 @@ def _makes_plain_data(sources: Sources, use: Use) -> bool:
     node = use.node
     if isinstance(node, (cst.Name, cst.Attribute)):
         return any(name.startswith(_DATA_MODULES) for name in use.document.imported_names(node))
+    if is_iterator(use):
+        return False
     if not isinstance(node, cst.Call) or callers.record_fields(sources, use) is not None:
         return True
     name = function_name(use)
+    if name == "numpy.memmap" or index.keyword_argument(node, "mmap_mode"):
+        return False  # It shows what is later written to its file.
     if name is None:
         return index.called_name(node) in READING_METHODS | VIEW_METHODS | DRAWING_METHODS
     if name.startswith("tensorflow."):
@@ -197,25 +280,36 @@ def _is_global(use: Use) -> bool:
 def _is_initial(binding: Use) -> bool:
     function = binding.document.enclosing(binding.node, cst.FunctionDef)
     if not isinstance(binding.node, cst.Attribute):
-        return True  # It is in the body of a class.
+        return not isinstance(binding.parent, cst.FunctionDef)  # A property may give any value.
     is_own = index.last_name(binding.node.value) == "self"
     return is_own and function is not None and function.name.value in _CONSTRUCTORS
 
 
-def _is_immutable(node: cst.CSTNode) -> bool:
+def _is_immutable(sources: Sources, value: Use) -> bool:
     """Return whether an expression is made of nothing but numbers and strings."""
-    match node:
-        case cst.Tuple():
-            return all(_is_immutable(element.value) for element in node.elements)
-        case cst.UnaryOperation():
-            return _is_immutable(node.expression)
-        case cst.BinaryOperation():
-            return _is_immutable(node.left) and _is_immutable(node.right)
-        case cst.Call(func=cst.Name("int" | "float" | "str" | "bool" | "len")):
-            return True
-        case cst.Name("None" | "True" | "False"):
-            return True
-    return isinstance(node, _LITERALS)
+    parts = [value]
+    for part in parts:  # It grows while it is read.
+        node = part.node
+        inner: list[Use] = []
+        match node:
+            case cst.Tuple():
+                inner = [part.at(element.value) for element in node.elements]
+            case cst.UnaryOperation():
+                inner = [part.at(node.expression)]
+            case cst.BinaryOperation():
+                inner = [part.at(node.left), part.at(node.right)]
+            case cst.Call(func=cst.Name("int" | "float" | "str" | "bool" | "len")):
+                pass
+            case cst.Name("None" | "True" | "False") | cst.BaseNumber() | cst.BaseString():
+                pass
+            case cst.Name() if not is_binding(part):
+                inner = [origin.use for origin in origins_of(sources, part)]
+                if part in inner or not inner:
+                    return False
+            case _:
+                return False
+        parts += [use for use in inner if use not in parts]
+    return True
 
 
 def _only_reads(sources: Sources, end: Held) -> bool:
@@ -242,6 +336,9 @@ def _only_reads(sources: Sources, end: Held) -> bool:
         case cst.Return() | cst.Yield():
             function = use.document.enclosing(use.node, (cst.FunctionDef, cst.Lambda))
             return function is not None and _only_feeds_tensorflow(sources, use.at(function))
+        case cst.Lambda():
+            taker = call_that_takes(use.at(parent))
+            return taker is not None and index.called_name(taker.node) in _MAKE_TENSORS_OF_RESULTS
         case cst.Arg():
             taker = call_that_takes(use)
             return taker is not None and _only_reads_argument(sources, taker, parent)
@@ -281,24 +378,30 @@ def _only_reads_argument(sources: Sources, call: Use, argument: cst.Arg) -> bool
     name = function_name(call)
     if name is None:
         is_method = isinstance(call.node.func, cst.Attribute)
-        if is_method and index.called_name(call.node) in _READ_ARGUMENTS:
+        is_known = index.called_name(call.node) in _READ_ARGUMENTS
+        if is_method and (is_known or _draws_with(call.node, argument)):
             return True
         return _is_tensorflow_object(sources, call.at(call.node.func))
     if name in READING_BUILTINS or name in _READING_FUNCTIONS or name.startswith(_READING_MODULES):
-        return not name.endswith(("numpy_function", "py_func"))
+        is_in_place = any(index.keyword_argument(call.node, word) for word in _OVERWRITES)
+        return not is_in_place and not any(word in name for word in _NOT_READING)
     module, _, function = name.rpartition(".")
-    if module in ("numpy.linalg", "numpy.fft") or name in (
-        "numpy.savez",
-        "numpy.random.default_rng",
-    ):
+    if module in ("numpy.linalg", "numpy.fft") or _draws_with(call.node, argument):
         return True
     if module != "numpy" or function in _NUMPY_NOT_READING:
         return False
     if argument.keyword:
         return argument.keyword.value != "out"
+    if function in _NUMPY_WITHOUT_OUTPUT:
+        return True
     is_input = call.node.args.index(argument) < _NUMPY_INPUTS.get(function, 1)
     keywords = {other.keyword.value for other in call.node.args if other.keyword}
     return is_input and keywords.isdisjoint(("overwrite_input", "copy"))
+
+
+def _draws_with(call: cst.Call, argument: cst.Arg) -> bool:
+    """Return whether an argument is a size or a bound of random numbers."""
+    return index.called_name(call) in DRAWING_METHODS and index.last_name(argument.keyword) != "out"
 
 
 def _is_tensorflow_object(sources: Sources, callee: Use) -> bool:

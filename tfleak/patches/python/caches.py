@@ -8,7 +8,7 @@ from tfleak.patches.python import keepers
 from tfleak.report.fixes import BoundCache
 from tfleak.source import callers, edits, imports, statements, writes
 from tfleak.source.document import CannotEdit, Document
-from tfleak.source.origins import Held
+from tfleak.source.origins import Held, origins_of
 from tfleak.source.purity import why_impure
 from tfleak.source.uses import (
     Use,
@@ -118,7 +118,15 @@ def _why_function_needs_cache(program: Program, function: Use) -> str | None:
     found = callers.callers_of(program, function)
     if not found.is_complete:
         return f"tfleak cannot see every call of `{name.value}`"
-    return why_result_is_shared(program, found.calls)
+    return why_result_is_used_up(program, found.calls) or why_result_is_shared(program, found.calls)
+
+
+def why_result_is_used_up(program: Program, results: list[Use]) -> str | None:
+    for result in results:
+        for origin in origins_of(program, result):
+            if not origin.layers and writes.is_iterator(origin.use):
+                return f"{where(program, origin.use)} makes an iterator, which is read only once"
+    return None
 
 
 def why_result_is_shared(program: Program, results: list[Use]) -> str | None:

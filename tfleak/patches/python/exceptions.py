@@ -23,6 +23,7 @@ from tfleak.source.uses import Use, is_binding, is_variable, where
 
 _SHOW_ONLY_TEXT = ("str", "repr", "print", "format", "type", "isinstance", "bool", "sys.exit")
 _METHODS_THAT_SHOW_TEXT = ("format", "debug", "info", "warning", "warn", "error", "critical")
+_LOG_CURRENT_EXCEPTION = ("exception", "capture_exception", "print_exception", "log_exception")
 _LINKS_TO_FRAMES = ("__traceback__", "__context__", "__cause__")
 
 
@@ -165,7 +166,7 @@ def _why_traceback_matters(program: Program, stores: list[_Store]) -> str | None
             return f"{where(program, use)} may read its traceback"
     for store in stores:
         for end in Flow(program, [_start(store)]).ends:
-            if not _needs_no_frames(end):
+            if not _needs_no_frames(program, end):
                 return f"{where(program, end.use)} may raise it or read its traceback"
         if store.is_triple:
             for end in Flow(program, [_start(store, position=2)]).ends:
@@ -175,8 +176,12 @@ def _why_traceback_matters(program: Program, stores: list[_Store]) -> str | None
     return None
 
 
-def _needs_no_frames(end: Held) -> bool:
+def _needs_no_frames(program: Program, end: Held) -> bool:
     use, parent = end.use, end.use.parent
+    method = method_called_on(use)
+    taker = use.at(method) if method else call_that_takes(use)
+    if taker and callers.callees_of(program, taker):
+        return False  # The flow could not follow it into the user's code.
     if is_only_tested(use) or isinstance(parent, (cst.FormattedStringExpression, cst.Expr)):
         return True
     if isinstance(parent, cst.BinaryOperation):
@@ -196,7 +201,7 @@ def _needs_no_frames(end: Held) -> bool:
         return index.last_name(call.node.args[0].value) in _SHOW_ONLY_TEXT
     if function_name(call) in _SHOW_ONLY_TEXT:
         return True
-    is_trace = index.last_name(parent.keyword) == "exc_info"
+    is_trace = index.last_name(parent.keyword) in ("exc_info", "extra")
     return index.called_name(call.node) in _METHODS_THAT_SHOW_TEXT and not is_trace
 
 
@@ -217,7 +222,7 @@ def _reader_in_handler(program: Program, store: _Store) -> Use | None:
             for position in (1, 2):
                 for end in Flow(program, [_start(other, position)]).ends:
                     is_done = store.handler in end.use.document.ancestors(end.use.node)
-                    if not _needs_no_frames(end) and (end.use in later or not is_done):
+                    if not _needs_no_frames(program, end) and (end.use in later or not is_done):
                         return end.use
     for use in later:  # It grows while it is read.
         if use.node is not store.use.node and _uses_current_exception(use, store):
@@ -244,7 +249,9 @@ def _uses_current_exception(use: Use, store: _Store) -> bool:
     if name in ("sys.exc_info", "sys.exception"):
         is_mention = store.handler in use.document.ancestors(node)
         return not is_mention or (isinstance(use.parent, cst.Subscript) and _may_be_frames(use))
-    is_logged = index.called_name(node) == "exception" or index.keyword_argument(node, "exc_info")
+    is_logged = index.keyword_argument(node, "exc_info") or (
+        index.called_name(node) in _LOG_CURRENT_EXCEPTION
+    )
     return name.startswith(("traceback.", "inspect.", "pdb.")) or bool(is_logged)
 
 

@@ -21,6 +21,8 @@ _STATELESS = (
     *("switch_backend", "Circle", "Line2D", "Normalize", "Rectangle"),
 )
 _NEED_OPEN_FIGURES = ("show", "pause", "ion", "draw_all", "get_fignums", "fignum_exists", "sca")
+# A pandas series has these methods, and draws on the current figure with them.
+_DRAWING_METHODS = {"plot", "hist", "boxplot"}
 
 
 def close_figures(problem: Problem) -> Candidate:
@@ -115,11 +117,13 @@ def _figure_variable(maker: Use) -> cst.BaseExpression | None:
 def _last_use(program: Program, maker: Use) -> Use:
     """Return the last statement in a maker's span that may use its figure or its axes."""
     first, *others = _span(maker)
-    names = _names_set_in(first)
+    names = _names_set_in(first) | _DRAWING_METHODS
     last = first
     for statement in others:
         mentioned = {name.value for name in index.find_all(statement.node, cst.Name)}
-        if names & mentioned or any(map(_uses_current_figure, _calls_run_by(program, statement))):
+        calls = _calls_run_by(program, statement)
+        mentioned |= _DRAWING_METHODS & {index.called_name(call.node) or "" for call in calls}
+        if names & mentioned or any(map(_uses_current_figure, calls)):
             last = statement
             if isinstance(statement.node, (cst.Assign, cst.For)):
                 names |= _names_set_in(statement)
@@ -174,6 +178,13 @@ def _uses_current_figure(call: Use) -> bool:
         return is_bare_close or name not in (*_STATELESS, *_MAKERS)
     if index.keyword_argument(call.node, "ax"):
         return False
+    if index.called_name(call.node) == "savefig" and not index.positional_arguments(call.node):
+        return not index.keyword_argument(call.node, "figure")  # as `PdfPages` has it
+    for argument in call.node.args:  # as in `wandb.log({"chart": plt})`
+        for mention in map(call.at, index.find_all(argument, cst.Name)):
+            is_whole = not isinstance(mention.parent, cst.Attribute)
+            if is_whole and _PYPLOT in call.document.imported_names(mention.node):
+                return True
     return (function_name(call) or "").startswith(("seaborn.", "librosa.display.", "networkx.draw"))
 
 
@@ -187,6 +198,8 @@ def _why_open_figures_matter(program: Program, makers: list[Use]) -> str | None:
             name == "figure" and index.positional_arguments(call.node)
         )
         is_unclear = _is_maker(call) and (has_number or any(arg.star for arg in call.node.args))
+        if name is None and index.called_name(call.node) == "show":
+            name = "show"  # A figure has this method too.
         if name in _NEED_OPEN_FIGURES or is_unclear:
             return f"`{name}` at {where(program, call)} may need it to be open"
         if _uses_current_figure(call) and not _has_own_figure(program, call, set()):

@@ -15,7 +15,7 @@ from tfleak.source.flow import (
     method_called_on,
 )
 from tfleak.source.origins import Held, origins_of
-from tfleak.source.uses import Use, is_binding, scope_that_owns, where
+from tfleak.source.uses import Use, bindings_of, is_binding, scope_that_owns, where
 
 _CONVERSIONS = ("numpy", "copy", "float", "int")
 
@@ -128,6 +128,10 @@ def _without_store(program: Program, container: Use, flow: Flow) -> str | None:
     is_dict = any(_is_item_set(end.use) for end in flow.ends)
     if is_dict and not all(map(_makes_dict, origins_of(program, container))):
         return None  # Setting an item of a list depends on its length.
+    if document.enclosing(statement, cst.Try):
+        return None  # The program may rely on what a conversion raises.
+    if any(_has_hidden_work(program, container.at(value)) for value in values):
+        return None
     work = [part for value in values for part in _work_in(value)]
     if len(work) > 1 or index.find_all(container.node, cst.Call):
         return None
@@ -138,6 +142,20 @@ def _without_store(program: Program, container: Use, flow: Flow) -> str | None:
     if _count_comments(Document(document.path, text)) < _count_comments(document):
         return None
     return _without_definition(program.with_texts({document.path: text}), container)
+
+
+def _has_hidden_work(program: Program, value: Use) -> bool:
+    """Return whether an expression may run the user's code, or add a key, by only reading."""
+    for node in index.walk(value.node):
+        if isinstance(node, cst.Attribute):
+            bindings = bindings_of(program, value.at(node))
+            if any(isinstance(binding.parent, cst.FunctionDef) for binding in bindings):
+                return True
+        elif isinstance(node, cst.Subscript):
+            for word in ("defaultdict(", "__getitem__", "__missing__"):
+                if any(word in text for text in program.texts.values()):
+                    return True
+    return False
 
 
 def _count_comments(document: Document) -> int:

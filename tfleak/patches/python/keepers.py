@@ -19,7 +19,8 @@ N = TypeVar("N", bound=cst.CSTNode)
 
 # Freeing an object earlier or later can matter to a program that has one of these.
 _WATCHES_LIFETIMES = re.compile(
-    r"\b(__del__|weakref|ctypes|cffi|tempfile|mmap|SharedMemory|getrefcount|id(?=\())\b"
+    r"\b(__del__|weakref|ctypes|cffi|mmap|SharedMemory|getrefcount|id(?=\()"
+    r"|(?<!with )(?<!with tempfile\.)\w*Temporary(?:File|Directory)(?=\(| as ))\b"
 )
 
 

@@ -6,11 +6,20 @@ import libcst as cst
 from libcst import metadata
 
 from tfleak.patches.program import Program
-from tfleak.source import index, statements, writes
+from tfleak.patches.python import keepers
+from tfleak.source import callers, index, statements, writes
 from tfleak.source.document import CannotEdit
 from tfleak.source.flow import call_that_takes, function_name, is_only_tested, method_called_on
-from tfleak.source.origins import origins_of
-from tfleak.source.uses import Use, bindings_of, scope_that_owns, uses_of, where
+from tfleak.source.origins import Held, literal_key, origins_of, trail_of
+from tfleak.source.uses import (
+    Use,
+    assigned_value,
+    bindings_of,
+    is_binding,
+    scope_that_owns,
+    uses_of,
+    where,
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +59,7 @@ def _needs_of_subscript(use: Use, part: cst.BaseSlice) -> list[Need] | None:
     count = _negated(part.lower)
     is_forward = part.step is None or isinstance(part.step, cst.Integer)
     ends_from_end = part.upper is None or _negated(part.upper) is not None
-    is_read = not isinstance(use.document.parent(use.parent or use.node), cst.AssignTarget)
+    is_read = not is_binding(use.at(use.parent or use.node))
     return [Need(use, count)] if count and is_forward and ends_from_end and is_read else None
 
 
@@ -65,6 +74,11 @@ def _needs_of_length(use: Use, length: Use) -> list[Need] | None:
             return [Need(use, count)]
         if isinstance(operator, (cst.GreaterThan, cst.LessThanEqual, cst.Equal, cst.NotEqual)):
             return [Need(use, count, 1)]
+    comparison = use.document.parent(parent) if parent else None
+    if isinstance(parent, cst.ComparisonTarget) and isinstance(comparison, cst.Comparison):
+        is_alone = len(comparison.comparisons) == 1
+        if is_alone and isinstance(parent.operator, (cst.LessThanEqual, cst.GreaterThan)):
+            return [Need(use, comparison.left)]
     least = call_that_takes(length)
     if least and isinstance(least.node, cst.Call) and function_name(least) == "min":
         others = [argument.value for argument in least.node.args if argument is not parent]
@@ -73,7 +87,10 @@ def _needs_of_length(use: Use, length: Use) -> list[Need] | None:
 
 
 def _negated(node: cst.CSTNode | None) -> cst.BaseExpression | None:
-    """Return `n` for `-n`, and `2 * n` for `-2 * n`. The latter is not a node of the file."""
+    """Return `n` for `-n`, or a new node such as `2 * n` for `-2 * n` and `n + 1` for `-n - 1`."""
+    if isinstance(node, cst.BinaryOperation) and isinstance(node.operator, cst.Subtract):
+        left = _negated(node.left)
+        return node.with_changes(left=left, operator=cst.Add()) if left else None
     if isinstance(node, cst.BinaryOperation) and isinstance(node.operator, cst.Multiply):
         left = _negated(node.left)
         return node.with_changes(left=left) if left else None
@@ -93,6 +110,8 @@ def window_at(program: Program, store: Use, needs: list[Need]) -> str:
             least = max(least, need.extra)
             continue
         for count, text in _spellings(program, need.reader.at(need.count), need.reader, store):
+            if isinstance(need.reader.parent, cst.Subscript):
+                _check_counts_from_end(program, count)
             if isinstance(count.node, cst.Integer):
                 least = max(least, count.node.evaluated_value + need.extra)
             else:
@@ -110,15 +129,29 @@ def window_at(program: Program, store: Use, needs: list[Need]) -> str:
     return f"max({', '.join(terms)})" if len(terms) > 1 else f"({terms[0]})"
 
 
+def _check_counts_from_end(program: Program, count: Use) -> None:
+    """Raise CannotEdit if `x[-count:]` is seen to start from the front, or to vary by itself."""
+    is_zero = isinstance(count.node, cst.Integer) and count.node.evaluated_value == 0
+    for origin in origins_of(program, count):
+        node = origin.use.node
+        if is_zero or (isinstance(node, cst.UnaryOperation) and not origin.layers):
+            raise CannotEdit(f"the number of items at {where(program, origin.use)} is not positive")
+        if index.called_name(node) == "Variable":
+            raise CannotEdit(f"the number of items at {where(program, origin.use)} may vary")
+
+
 def _spellings(program: Program, count: Use, reader: Use, store: Use) -> list[tuple[Use, str]]:
     """Return each value that a count may have, with the text that gives it beside the store."""
     if text := _spelling(program, count, reader, store):
         return [(count, text)]
+    varies = f"the number of items that {where(program, reader)} reads may vary"
+    if any(_may_be_set_unseen(program, step) for step in trail_of(program, count)):
+        raise CannotEdit(varies)
     spellings = []
     for origin in origins_of(program, count):
         text = None if origin.layers else _spelling(program, origin.use, None, store)
         if text is None:
-            raise CannotEdit(f"the number of items that {where(program, reader)} reads may vary")
+            raise CannotEdit(varies)
         value = origin.use
         if isinstance(value.parent, cst.Assign):  # Use a constant's name, and not its value.
             name = value.at(value.parent.targets[0].target)
@@ -128,6 +161,18 @@ def _spellings(program: Program, count: Use, reader: Use, store: Use) -> list[tu
     if not spellings:
         raise CannotEdit(f"the number of items that {where(program, reader)} reads is not known")
     return spellings
+
+
+def _may_be_set_unseen(program: Program, value: Use) -> bool:
+    """Return whether an attribute may have a value besides those that are assigned by its name."""
+    if not isinstance(value.node, cst.Attribute) or not bindings_of(program, value):
+        return False
+    if writes.find_unnamed_setting(program, value):
+        return True
+    return any(  # A library makes the object, as `parse_args` does.
+        isinstance(origin.use.node, cst.Call) and not callers.callees_of(program, origin.use)
+        for origin in origins_of(program, value.at(value.node.value))
+    )
 
 
 def _spelling(program: Program, count: Use, reader: Use | None, store: Use) -> str | None:
@@ -141,12 +186,18 @@ def _spelling(program: Program, count: Use, reader: Use | None, store: Use) -> s
         return f"({left} {operator} {right})" if left and right and operator else None
     if isinstance(node, (cst.Name, cst.Attribute)) and _is_optional(program, count):
         return None
+    if isinstance(node, cst.Subscript) and isinstance(literal_key(node), str):
+        settings = _spelling(program, count.at(node.value), reader, store)
+        if settings and writes.has_fixed_items(program, count.at(node.value)):
+            return f"{settings}[{count.at(node.slice[0].slice).code}]"
+        return None
     if isinstance(node, cst.Attribute):
         if writes.find_rebinding(program, count):
             return None
         if reader and _is_owner(program, count.at(node.value), reader, store):
-            assert isinstance(store.node, cst.Attribute)
-            return f"{store.at(store.node.value).code}.{node.attr.value}"
+            attribute = keepers.root_of(store.node)
+            assert isinstance(attribute, cst.Attribute)
+            return f"{store.at(attribute.value).code}.{node.attr.value}"
         owner = _spelling(program, count.at(node.value), reader, store)
         return f"{owner}.{node.attr.value}" if owner else None
     if isinstance(node, cst.Name) and _is_constant_at(program, count, store):
@@ -161,18 +212,27 @@ def _is_optional(program: Program, count: Use) -> bool:
 
 def _is_owner(program: Program, value: Use, reader: Use, store: Use) -> bool:
     """Return whether a value is the object that has the list, as `self` has `self.losses`."""
-    if not (isinstance(reader.node, cst.Attribute) and isinstance(store.node, cst.Attribute)):
+    read, stored = keepers.root_of(reader.node), keepers.root_of(store.node)
+    if not (isinstance(read, cst.Attribute) and isinstance(stored, cst.Attribute)):
         return False
-    if reader.node.attr.value != store.node.attr.value:
+    if read.attr.value != stored.attr.value or not index.is_same(value.node, read.value):
         return False
-    # A list that is set in the body of a class is shared, unless it is a dataclass's field.
-    for binding in bindings_of(program, reader):
-        if (
-            isinstance(binding.node, cst.Name)
-            and "default_factory" not in binding.at(binding.parent or binding.node).code
-        ):
+    # Objects with other windows share the list, unless each is given one that is made for it.
+    makers = []
+    for binding in bindings_of(program, reader.at(read)):
+        statement = binding.at(statements.statement_of(binding.document, binding.node))
+        if isinstance(binding.node, cst.Name) and "default_factory" not in statement.code:
             return False
-    return index.is_same(value.node, reader.node.value)
+        if isinstance(statement.node, cst.Assign) and len(statement.node.targets) > 1:
+            return False
+        makers.append(statement.node)
+        given = assigned_value(binding)
+        if isinstance(given, (cst.Name, cst.Attribute)) and index.last_name(given) != "None":
+            return False
+    return all(
+        statements.statement_of(origin.use.document, origin.use.node) in makers
+        for origin in origins_of(program, store)
+    )
 
 
 def _is_constant_at(program: Program, name: Use, store: Use) -> bool:
@@ -199,8 +259,16 @@ def _is_constant_at(program: Program, name: Use, store: Use) -> bool:
     return block in list(store.document.ancestors(store.node)) and bindings[0].line < store.line
 
 
+def _is_literal_around(origin: Held) -> bool:
+    """Return whether an origin is a dict that is written out, whose values are origins too."""
+    return bool(origin.layers) and isinstance(origin.use.node, cst.Dict)
+
+
 def _is_positive(program: Program, count: Use) -> bool:
-    origins = origins_of(program, count)
+    if isinstance(count.node, cst.BinaryOperation):  # It is a sum or a product.
+        parts = (count.node.left, count.node.right)
+        return all(_is_positive(program, count.at(part)) for part in parts)
+    origins = [origin for origin in origins_of(program, count) if not _is_literal_around(origin)]
     return bool(origins) and all(
         isinstance(origin.use.node, cst.Integer) and origin.use.node.evaluated_value > 0
         for origin in origins

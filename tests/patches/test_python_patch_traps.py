@@ -284,3 +284,34 @@ def test_a_figure_stays_open_while_a_library_uses_the_current_one(use):
 
 def test_a_figure_that_shows_itself_has_to_stay_open():
     assert_not_safe("figure", FIGURE.format("fig.show()"), "`show`")
+
+
+FUTURES = """
+kept = []
+for future in futures:
+    error = future.exception()
+    if {test}:
+        kept.append((future, error))  # store
+        continue
+    print(future.result())
+print(len(kept), str(kept[0][1]))
+"""
+
+
+def test_the_exception_of_a_future_loses_its_traceback():
+    expected = ["kept.append((future, error.with_traceback(None)))"]
+    assert_safe("exception", FUTURES.format(test="error"), expected)
+    assert_safe("exception", FUTURES.format(test="error is not None"), expected)
+
+
+@pytest.mark.parametrize(
+    ("source", "because"),
+    [
+        (FUTURES.format(test="is_logged"), "cannot find"),  # It may be None.
+        (FUTURES.format(test="error").replace("continue", "pass"), "may raise it"),
+        (FUTURES.format(test="error") + "futures[0].result()", "may raise it"),
+        (FUTURES.format(test="error") + "raise futures[0].exception()", "may raise it"),
+    ],
+)
+def test_the_exception_of_a_future_that_may_be_raised_is_not_safe(source, because):
+    assert_not_safe("exception", source, because)

@@ -23,7 +23,7 @@ from tfleak.recording.events import PatchOutcome, PatchTrial, UserText
 from tfleak.recording.events.kinds import PatchVerdict
 from tfleak.report import Finding, Verdict
 from tfleak.report.fixes import Site
-from tfleak.report.words import format_location, upper_first
+from tfleak.report.words import format_location
 
 MAX_CANDIDATES = 8  # that are run, since each costs a rerun of the job
 # A buffer that cannot make the job fit by itself is lowered only if it can save this share of what
@@ -267,7 +267,8 @@ def _explain_unfixed(
         finding = one.finding
         if not one.candidates:
             obstacle = one.obstacles[0] if one.obstacles else "its remedy is not a mechanical edit"
-            reason = f"{upper_first(obstacle)}."
+            # The clause may start with a file's name, which must keep its case.
+            reason = f"There is no edit, because {obstacle}."
             trials.append(_trial(plan, "no patch", finding, _describe(finding), reason))
         for candidate in one.candidates:
             if _identity(candidate, program) not in tried:

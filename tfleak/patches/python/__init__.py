@@ -2,6 +2,7 @@
 
 slices.py       copies a slice that is stored
 exceptions.py   drops the traceback of an exception that is stored
+futures.py      does the same for an exception that a future gives
 caches.py       bounds the cache of a pure function
 dict_caches.py  does the same for a cache that is written by hand
 histories.py    trims a list of which only the end is read, or stops filling one that is unread
@@ -21,6 +22,7 @@ from tfleak.patches.python import (
     dict_caches,
     exceptions,
     figures,
+    futures,
     histories,
     slices,
 )
@@ -51,7 +53,10 @@ def _propose_for(problem: Problem, fix: Fix) -> Iterator[Proposal]:
         case WrapExpression(wrapper=Wrapper.COPY_ARRAY | Wrapper.COPY_TENSOR):
             yield slices.copy_slices(problem, fix)
         case WrapExpression(wrapper=Wrapper.DROP_TRACEBACK):
-            yield from exceptions.drop_tracebacks(problem.program, fix)
+            if from_future := futures.drop_traceback(problem.program, fix):
+                yield from_future
+            else:
+                yield from exceptions.drop_tracebacks(problem.program, fix)
         case BoundCache():
             yield caches.bound_decorator(problem, fix)
         case KeepFewerItems():

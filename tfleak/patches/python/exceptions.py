@@ -53,12 +53,16 @@ def drop_tracebacks(program: Program, fix: WrapExpression) -> Iterator[Candidate
             continue
         what = "the traceback and the causes" if cuts_chain else "the traceback"
         summary = f"Drop {what} of the exception that is stored at {places}."
-        if doubt:
-            risk = f"The exception no longer says where it came from, and {doubt}."
-            yield Candidate(summary=summary, texts=texts, risk=risk)
-        else:
-            argument = "The stored exception is never raised again, and no code reads its frames."
-            yield Candidate(summary=summary, texts=texts, argument=argument)
+        yield dropped_traceback(summary, texts, doubt)
+
+
+def dropped_traceback(summary: str, texts: dict[str, str], doubt: str | None) -> Candidate:
+    """Return the candidate for such an edit. `doubt` is a clause on why it is not safe."""
+    if doubt:
+        risk = f"The exception no longer says where it came from, and {doubt}."
+        return Candidate(summary=summary, texts=texts, risk=risk)
+    argument = "The stored exception is never raised again, and no code reads its frames."
+    return Candidate(summary=summary, texts=texts, argument=argument)
 
 
 def _stores(program: Program, fix: WrapExpression) -> Iterator[_Store]:
@@ -159,15 +163,22 @@ def _edit_one(use: Use, store: _Store, cuts_chain: bool) -> str:
     return document.edited(statements.insert_before(document, statement, cut))
 
 
-def _why_traceback_matters(program: Program, stores: list[_Store]) -> str | None:
+def why_frames_are_needed(program: Program, flow: Flow) -> str | None:
+    """Return a clause if an exception goes to code that may need more than its type and text."""
     for use in keepers.find_all(program, cst.Name, "self.__"):  # as in an exception's `__str__`
         attribute = use.parent
         if use.code == "self" and index.last_name(attribute) in _LINKS_TO_FRAMES:
             return f"{where(program, use)} may read its traceback"
+    for end in flow.ends:
+        if not _needs_no_frames(program, end):
+            return f"{where(program, end.use)} may raise it or read its traceback"
+    return None
+
+
+def _why_traceback_matters(program: Program, stores: list[_Store]) -> str | None:
     for store in stores:
-        for end in Flow(program, [_start(store)]).ends:
-            if not _needs_no_frames(program, end):
-                return f"{where(program, end.use)} may raise it or read its traceback"
+        if reason := why_frames_are_needed(program, Flow(program, [_start(store)])):
+            return reason
         if store.is_triple:
             for end in Flow(program, [_start(store, position=2)]).ends:
                 return f"{where(program, end.use)} may read its traceback"

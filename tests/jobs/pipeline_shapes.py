@@ -374,6 +374,30 @@ def changed_array():
     return [data, later]
 
 
+@case
+def restarted():
+    data = Dataset.range(9).shuffle(9).repeat().prefetch(50)
+    for _ in range(2):
+        list(data.take(3))
+    return [data.take(3)]
+
+
+@case
+def started_once():
+    data = Dataset.range(9).shuffle(9).repeat().prefetch(50)
+    for _ in data.take(3):
+        pass
+    return [Dataset.range(9)]
+
+
+@case
+def cached_by_reading_ahead():
+    data = Dataset.range(9).shuffle(9).cache().prefetch(50).take(3)
+    list(data)
+    list(data)
+    return [data]
+
+
 def read_twice(build):
     tf.random.set_seed(1)
     return [str(list(data.as_numpy_iterator())) for data in build() for _ in range(2)]

@@ -68,6 +68,7 @@ SAFE = [
     ("parallel", at("map", fixes.LowerArgument, argument="num_parallel_calls"), "calls=2)"),
     ("interleaved", SEQUENTIAL, "cycle_length=3)"),
     ("pure_python", move("shuffle"), ".shuffle(5).map(lambda"),
+    ("started_once", PREFETCH, ".prefetch(2)"),
     ("pure_generator", PREFETCH, ".prefetch(2)"),
     ("constant_arrays", STREAM, "in range(0, len(images), "),
     ("named_arrays", STREAM, "in columns.items()"),
@@ -109,6 +110,9 @@ RISKY = [
         "`exp` would run on the CPU",
     ),
     ("prefetched_variable", PREFETCH, "uses a variable"),
+    ("fused_repeat", move("shuffle"), "no longer fuse"),
+    ("restarted", PREFETCH, "how far an earlier one read"),
+    ("cached_by_reading_ahead", PREFETCH, "how far an earlier one read"),
     ("interleaved_freely", SEQUENTIAL, "the order may change"),
 ]
 

@@ -27,6 +27,8 @@ ADDED = {
     "float64_tensors": ["tf.constant(0.1 * step, tf.float64)"],
     "integer_times_floats": ["scale(x, tf.constant(step, tf.float32))"],
     "integer_that_is_cast": ["scale(x, tf.constant(step))"],
+    "product_too_large_for_int32": ["tf.constant(step, tf.int64)"],
+    "number_and_shape": ["(reduce_retracing=True)", "tf.constant(1 / count, tf.float32)"],
     "arithmetic_in_python": ["tf.cast(1 - rate, tf.float32) * x", "0.1**step, tf.float64)"],
     "schedule_in_a_helper": ["tf.minimum(step / config.warmup, 1.0) * tf.cos(step / 10)"],
     "divisor": ["w * x * (1 / rate)"],

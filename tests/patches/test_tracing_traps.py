@@ -39,10 +39,15 @@ def retraced(before="", body="pass", loop="pass", **facts):
 MODEL = "model = tf.keras.Sequential([tf.keras.layers.Dense(2)])"
 NOISY = "class Noisy(tf.keras.layers.Layer):\n    def call(self, x): return x * GAIN\nGAIN = 1"
 COUNTER = "class Counter:\n    def __init__(self): self.n = 1\n    def tick(self): self.n += 1"
+SETTINGS = "class Settings:\n    n = learning_rate = 1\nc = Settings()"
+DROP = "class Drop(tf.keras.layers.Dropout): pass\ndrop = Drop(0.0)"
+COMPILED = MODEL + "\nGAIN = 1\nmodel.compile(loss=lambda a, b: GAIN * (a - b))"
 
 
 def test_the_program_that_the_traps_are_made_from_is_safe():
     assert retraced(MODEL + "\ngain = 2", "w.assign(gain * model(w))").patch().argument
+    assert retraced(SETTINGS, "w * c.n", "print(vars(c))").patch().argument
+    assert retraced(DROP + "\n" + COMPILED, "model(drop(x, training=True))").patch().argument
 
 
 @pytest.mark.parametrize(
@@ -84,8 +89,29 @@ def test_the_program_that_the_traps_are_made_from_is_safe():
         (retraced(COUNTER + "\nc = Counter()", "w.assign(w * c.n)", "c.tick()"), "change `n`"),
         (retraced(COUNTER + "\nc = Counter()", "c.tick()"), "changes Python state"),
         (retraced(COUNTER + "\nc = Counter()", "w.assign(w * c.n)", "c = Counter()"), "may change"),
-        (retraced(COUNTER + "\nc = Counter()", "w * c.n", "setattr(c, name, 2)"), "change `n`"),
-        (retraced(COUNTER + "\nc = Counter()", "w * c.n", "vars(c).update(n=2)"), "change `n`"),
+        (retraced(SETTINGS, "w * c.n", "setattr(c, name, 2)"), "change `n`"),
+        (retraced(SETTINGS, "w * c.n", "vars(c).update(n=2)"), "change `n`"),
+        (retraced(SETTINGS, "w * c.n", "c.__dict__[name] = 2"), "change `n`"),
+        (retraced("args = parser.parse_args()", "w * args.k[0]", "args.k.pop(0)"), "change `k`"),
+        (retraced(SETTINGS, "c.learning_rate *= 0.9"), "changes Python state"),
+        (retraced(DROP, "drop(x, training=True)", "drop.rate = 0.5"), "change a layer"),
+        (retraced(DROP + "\nmode = len(x) > 3", "drop(x, training=mode)"), "turn on random"),
+        (retraced(COMPILED, "model.compute_loss(x, x, x)", "GAIN = 2"), "change `GAIN`"),
+        (retraced(body="tf.keras.backend.set_value(w, x)"), "`set_value`"),
+        (retraced(body="tf.keras.metrics.Mean()"), "`Mean`"),
+        (
+            changed("integer_that_is_cast", "step = tf.c", "len(x[:step])\n    step = tf.c"),
+            "reads a shape",
+        ),
+        (
+            changed(
+                "integer_times_floats",
+                "x * step",
+                "tf.range(3) + step * 1103515245 % 7",
+                varying_dtypes=["int32"],
+            ),
+            "may overflow",
+        ),
         (retraced(MODEL, "model(x)", "model.layers[0].trainable = False"), "change a layer"),
         (retraced(MODEL, "model(x)", "model.add(tf.keras.layers.ReLU())"), "change a layer"),
         (retraced(MODEL, "model.trainable_variables", "model.trainable = False"), "a layer"),
@@ -133,6 +159,8 @@ def test_a_setting_that_another_file_changes_is_noticed():
     [
         ("any_length", "rows * w)", "rows * w) / len(tokens)", "reads a shape"),
         ("any_length", "return", "if tokens.shape[0] == 50: return w\n    return", "reads a shape"),
+        ("any_length", "return", "if tokens.shape.rank == 0: return w\n    return", "a shape"),
+        ("any_length", "return", "if tokens.ndim == 0: return w\n    return", "reads a shape"),
         ("any_length", "rows * w", "tf.squeeze(rows)", "reads a shape"),
         ("def_in_a_loop", "0.1 * batch", "tf.random.normal([3])", "`normal`"),
         ("def_in_a_loop", "@tf.function", "@tf.function(autograph=epoch > 0)", "not yet known"),

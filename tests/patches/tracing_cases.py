@@ -79,6 +79,11 @@ def _shape(program, document, line, calls):
     return shapes.relax_shapes(_traced(program, calls), "reduce_retracing")
 
 
+def _number_and_shape(program, document, line, calls):
+    patch = _number(program, document, line, calls)
+    return shapes.relax_shapes_too(patch, _traced(program, calls), "reduce_retracing")
+
+
 def _function(program, document, line, calls, **facts):
     wrapper = next(filter(wrapped_by, calls), None)
     if wrapper:
@@ -116,6 +121,7 @@ def _load(program, document, line, calls):
 _PATCHERS = {
     "number": _number,
     "shape": _shape,
+    "number and shape": _number_and_shape,
     "function": _function,
     "graph": _graph,
     "constant": _constant,
@@ -195,6 +201,45 @@ SAFE = {
         names=["step"],
         example="1",
         varying_dtypes=["int32"],
+    ),
+    "product_too_large_for_int32": case(
+        "number",
+        """
+        @tf.function
+        def scale(x, step):
+            return x / tf.sqrt(tf.cast(step * 512 * 4096, tf.float32))
+        for step in (1024, 4096):
+            print(scale(x, step).numpy())  # site
+        """,
+        names=["step"],
+        example="1",
+        varying_dtypes=["int32"],
+    ),
+    "integer_that_seeds_and_schedules": case(
+        "number",
+        """
+        schedule = tf.keras.optimizers.schedules.CosineDecay(0.1, 9)
+        @tf.function
+        def update(step):
+            noise = tf.random.stateless_normal([3], seed=[step, 0]) + tf.one_hot(step, 3)
+            w.assign_sub(schedule(step) * noise)
+            return tf.keras.backend.mean(tf.keras.metrics.binary_accuracy(x, w)) + w
+        for step in range(4):
+            print(update(step).numpy())  # site
+        """,
+        names=["step"],
+        example="1",
+        varying_dtypes=["int32"],
+    ),
+    "number_and_shape": case(
+        "number and shape",
+        """
+        @tf.function
+        def score(rows, rate):
+            return tf.reduce_max(rows * w) * rate
+        for count in range(1, 5):
+            print(score(tf.fill([count, 3], 0.3), 1 / count).numpy())  # site
+        """,
     ),
     "integer_that_indexes": case(
         "number",

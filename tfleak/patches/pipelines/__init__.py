@@ -10,6 +10,7 @@ Those use:
     flow.py          follows a dataset upstream through the source
     dependencies.py  finds the code that a stage's arguments depend on
     recorded.py      finds the same stages in the recording, and the state that they have
+    restarts.py      finds what reading ahead leaves behind for the next iterator
     placement.py     chooses how to reorder stages in the source
     rewrite.py       cuts and pastes their text
 """

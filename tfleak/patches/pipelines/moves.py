@@ -8,6 +8,7 @@ from tfleak.patches.pipelines.flow import Link
 from tfleak.patches.pipelines.placement import Stretch
 from tfleak.patches.pipelines.recorded import Run, State
 from tfleak.patches.pipelines.rewrite import Rewrite
+from tfleak.recording.events import ENDLESS
 from tfleak.report.fixes import MoveStage, RemoveCache
 from tfleak.source import index
 from tfleak.source.document import CannotEdit
@@ -86,6 +87,8 @@ def _risk_of_reordering(run: Run, stretch: Stretch) -> str | None:
     follows_shuffle = any(node.op == "Shuffle" for nodes in first_inputs for node in nodes)
     if follows_shuffle and stretch.movers[0].name == "repeat":
         return "TensorFlow would fuse `repeat` with the shuffle before it, which changes the order."
+    if _leaves_fused_repeat(run, stretch.movers[-1]):
+        return "TensorFlow would no longer fuse the shuffle with `repeat`, which changes the order."
     if not is_only_cache:
         for word in _SURVIVES_ERRORS:
             if run.program_mentions(word):
@@ -94,6 +97,13 @@ def _risk_of_reordering(run: Run, stretch: Stretch) -> str | None:
                     " come in another order."
                 )
     return None
+
+
+def _leaves_fused_repeat(run: Run, mover: Link) -> bool:
+    """Return whether a finite `repeat` directly follows a shuffle, through any of its callers."""
+    shuffles = [node for node in run.nodes_of(mover) if node.op == "Shuffle"]
+    readers = [reader for node in shuffles for reader in run.topology.outputs[node.id]]
+    return any(one.op == "Repeat" and one.arguments.get("count") != ENDLESS for one in readers)
 
 
 def _move_cache_later(run: Run, stretch: Stretch) -> Candidate:

@@ -8,11 +8,11 @@ from tfleak.patches.candidate import Problem
 from tfleak.patches.pipelines import dependencies, flow
 from tfleak.patches.pipelines.flow import Link
 from tfleak.patches.program import Program
-from tfleak.recording.events import ENDLESS, Node, Stage
+from tfleak.recording.events import ENDLESS, Frame, Node, Stage
 from tfleak.recording.events.pipelines import BATCHES, FILE_READERS, INTERLEAVES, MAPS, SOURCES
 from tfleak.report.fixes import Site
 from tfleak.source import uses
-from tfleak.source.document import CannotEdit
+from tfleak.source.document import CannotEdit, Document
 
 
 class State(Enum):
@@ -75,6 +75,12 @@ class Run:
 
     def program_mentions(self, word: str) -> bool:
         return any(word in text for text in self.program.texts.values())
+
+    def mention(self, node: Node) -> str:
+        return self._process.mention(node)
+
+    def locate(self, frame: Frame) -> tuple[Document, int]:
+        return self.program.locate(Site(self._process.locations.file(frame), frame.line))
 
     def node_at(self, site: Site | None) -> Node:
         node = self.topology.find_node(site.node) if site else None
@@ -154,7 +160,7 @@ class Run:
             states = self._states_of(node).difference(allowed)
             for state in State:
                 if state in states:
-                    return f"{self._process.mention(node)} {state.value}"
+                    return f"{self.mention(node)} {state.value}"
         return None
 
     def state_in_link(self, link: Link, allowed: Iterable[State] = ()) -> str | None:

@@ -4,7 +4,7 @@ import contextlib
 from typing import NamedTuple
 
 from tfleak.patches.candidate import Candidate
-from tfleak.patches.pipelines import flow
+from tfleak.patches.pipelines import flow, restarts
 from tfleak.patches.pipelines.flow import Link
 from tfleak.patches.pipelines.recorded import Run, State
 from tfleak.patches.pipelines.rewrite import Piece, Rewrite
@@ -169,6 +169,7 @@ def _reading_less_far(
                 links.append(step)
     states = [run.state_in_nodes(run.feeders(nodes), _INDIFFERENT_TO_TIMING)]
     states += [run.state_in_link(link, _INDIFFERENT_TO_TIMING) for link in links]
+    states.append(restarts.why_restart_may_differ(run, nodes))
     state = next(filter(None, states), None)
     if state:
         risk = f"The earlier stages would run less far ahead of the job, and {state}."

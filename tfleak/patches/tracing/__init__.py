@@ -21,6 +21,7 @@ What they share:
     api.py          what TensorFlow's functions do, by their names
 """
 
+import contextlib
 from collections.abc import Iterator
 
 import libcst as cst
@@ -40,6 +41,7 @@ from tfleak.report.fixes import (
     WrapExpression,
     Wrapper,
 )
+from tfleak.source.document import CannotEdit
 from tfleak.source.uses import Use
 
 _GRAPH_PARTS = (Hoisted.PIPELINE, Hoisted.ITERATOR, Hoisted.SAVER, Hoisted.ASSIGN_OP, Hoisted.OPS)
@@ -53,7 +55,13 @@ def propose(problem: Problem) -> Iterator[Proposal]:
     signatures = [fix for fix in fixes if isinstance(fix, AddSignature)]
     if wraps:
         parameters = [fix.destination for fix in wraps if fix.destination]
-        yield numbers.pass_tensors(find_traced(problem, wraps[0].site), parameters)
+        traced = find_traced(problem, wraps[0].site)
+        patch = numbers.pass_tensors(traced, parameters)
+        if signatures and signatures[0].relaxing_option:
+            # If both the number and the shape differ in each call, neither edit helps alone.
+            with contextlib.suppress(CannotEdit):
+                yield shapes.relax_shapes_too(patch, traced, signatures[0].relaxing_option)
+        yield patch
     if signatures:
         traced = find_traced(problem, signatures[0].site)
         yield shapes.relax_shapes(traced, signatures[0].relaxing_option)

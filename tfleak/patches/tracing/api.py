@@ -13,11 +13,13 @@ _PACKAGE = re.compile(r"tensorflow\.(compat\.v[12]\.)?|(?:tf_)?(?=keras\.)")
 _MODULES_OF_OPS = (
     *("", "math", "nn", "linalg", "signal", "image", "strings", "sparse", "ragged", "bitwise"),
     *("io", "nest", "debugging", "dtypes", "keras.ops", "keras.losses", "keras.activations"),
+    *("keras.backend", "keras.metrics"),
 )
 _WORDS_OF_STATE = re.compile(
     "random|dropout|sampled|sampler|nce_loss|multinomial|truncated_normal|variable|placeholder"
     "|session|graph$|scope|seed|collection|_eager|enable_|disable_|py_func|numpy_function|rnn"
-    "|^function$|^device$|control_dependencies|_initializer",
+    "|^function$|^device$|control_dependencies|_initializer"
+    "|^(batch_)?[gs]et_|^reset_|_phase|^eval$",
     re.IGNORECASE,
 )
 
@@ -37,4 +39,6 @@ def builds_plain_ops(name: str) -> bool:
     module, _, function = name.rpartition(".")
     if function.startswith("stateless_"):
         return True
+    if module == "keras.metrics" and not function.islower():
+        return False  # A metric's object has variables.
     return module in _MODULES_OF_OPS and not _WORDS_OF_STATE.search(function)

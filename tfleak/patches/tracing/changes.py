@@ -34,6 +34,11 @@ VARIABLE_METHODS = (
     *("scatter_nd_add", "scatter_nd_sub", "scatter_nd_update", "read_value", "watch", "gradient"),
     *("apply_gradients", "apply", "update_state", "result", "reset_state", "reset_states"),
 )
+_CHANGE_CONTAINERS = (
+    *("append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse", "update"),
+    *("setdefault", "popitem"),
+)
+_RATES = ("learning_rate", "lr")
 _SESSION_METHODS = ("run", "eval", "load")
 # These change which layers or losses a Keras model has, or how they compute.
 _RESTRUCTURING_METHODS = ("add", "pop", "compile", "add_loss", "quantize", "enable_lora")
@@ -215,7 +220,34 @@ def find_rebinding(program: Program, use: Use, matters: Matters) -> Use | None:
 def find_change(program: Program, use: Use, matters: Matters) -> Use | None:
     """Return code that may set a variable or attribute again, or change its array or container."""
     use = _as_variable_of_module(program, use) or use
-    return find_rebinding(program, use, matters) or find_write(program, use, matters)
+    change = find_rebinding(program, use, matters) or find_write(program, use, matters)
+    if change or not isinstance(use.node, cst.Attribute) or is_called(use):
+        return change
+    if libraries_of(program, use):
+        return None
+    return next(filter(matters, _indirect_changes(program, use.node.attr.value)), None)
+
+
+def _indirect_changes(program: Program, attribute: str) -> Iterator[Use]:
+    """Yield code that may change an attribute which the program never assigns to by its name.
+
+    Such are `setattr(args, key, 1)`, `vars(args).update(new)` and `args.sizes.pop()`.
+    """
+    yield from filter(_is_changed_in_place, uses_of_attribute(program, attribute))
+    for word in ("setattr", "vars", "__dict__"):
+        for document in program.documents_mentioning(word):
+            for node in document.find_all((cst.Call, cst.Attribute)):
+                use = Use(document, node)
+                name = index.called_name(node) or index.last_name(node)
+                if name == word and (word == "setattr" or _is_changed_in_place(use)):
+                    yield use
+
+
+def _is_changed_in_place(container: Use) -> bool:
+    parent = container.parent
+    if isinstance(parent, cst.Subscript) and parent.value is container.node:
+        return is_binding(container.at(parent))
+    return index.called_name(method_called_on(container)) in _CHANGE_CONTAINERS
 
 
 def find_write(program: Program, use: Use, matters: Matters) -> Use | None:
@@ -253,14 +285,27 @@ def _may_change_layers(program: Program, use: Use) -> bool:
     assert isinstance(node, cst.Attribute)
     if not is_binding(use) or _initialises_object(use):
         return False
-    if node.attr.value in ("learning_rate", "lr"):
+    if node.attr.value in _RATES:
         return False  # Keras assigns it to a variable.
     if node.attr.value == "trainable" or not isinstance(node.value, cst.Name):
         return True
     # The attributes of the user's own objects are searched for where they are read.
     origins = origins_of(program, use.at(node.value))
-    is_own = all(_is_users_object(program, origin.use) for origin in origins)
+    is_own = all(
+        _is_users_object(program, origin.use) and not is_tensorflow_object(program, origin.use)
+        for origin in origins
+    )
     return not (is_own or node.value.value == "self")
+
+
+def is_optimizers_rate(program: Program, target: Use) -> bool:
+    """Return whether a target is an optimizer's learning rate, which Keras keeps in a variable."""
+    node = target.node
+    if not isinstance(node, cst.Attribute) or node.attr.value not in _RATES:
+        return False
+    owner = target.at(node.value)
+    owners = [owner, *(origin.use for origin in origins_of(program, owner))]
+    return not any(_is_users_object(program, one) for one in owners)
 
 
 def is_tensorflow_object(program: Program, value: Use) -> bool:

@@ -28,8 +28,13 @@ _ELEMENTWISE = (
     *("exp", "log", "sqrt", "rsqrt", "cos", "sin", "tanh", "sigmoid", "abs", "square", "where"),
     *("less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "divide_no_nan"),
     *("clip_by_value", "clip_by_norm", "clip_by_global_norm", "fill", "squared_difference"),
+    "convert_to_tensor",
 )
-_TAKE_INTEGERS = ("range", "gather", "roll")
+_TAKE_INTEGERS = ("range", "gather", "roll", "one_hot")
+_SEED_COMES_SECOND = (
+    *("random.stateless_normal", "random.stateless_uniform", "random.stateless_truncated_normal"),
+    *("image.stateless_random_flip_left_right", "image.stateless_random_flip_up_down"),
+)
 _ASSIGNMENTS = ("assign", "assign_add", "assign_sub")
 # Python's functions of numbers, and those of TensorFlow that do the same with a float64 tensor.
 COUNTERPARTS = {
@@ -53,7 +58,8 @@ class NumberUses:
     reached: list[Use] = field(default_factory=list)  # each expression that gives such a number
     operands: list[Use] = field(default_factory=list)  # It takes the dtype of a tensor there.
     casts: list[Use] = field(default_factory=list)  # It is the first argument of `tf.cast`.
-    indexes: list[Use] = field(default_factory=list)
+    indexes: list[Use] = field(default_factory=list)  # It must stay an integer, as a seed must too.
+    sizes: list[Use] = field(default_factory=list)  # the indexes that decide a tensor's shape
     arithmetic: list[Use] = field(default_factory=list)  # Python's operators and calls
     helpers: list[Use] = field(default_factory=list)  # the user's functions that it is passed to
     unknown: list[Use] = field(default_factory=list)
@@ -133,10 +139,15 @@ class _Follower:
                 return self._take_comparison(use)
             case cst.Index() | cst.Slice():
                 uses.indexes.append(use)
+                if isinstance(parent, cst.Slice):
+                    uses.sizes.append(use)
+                return True
+            case cst.Element() if _is_part_of_seed(use):
+                uses.indexes.append(use)
                 return True
             case cst.Assign():
                 target = changes.target_of(use)
-                if target and target.code.endswith(".learning_rate"):
+                if target and changes.is_optimizers_rate(self._program, target):
                     uses.operands.append(use)
                     return True
                 return target is not None and self._follow_variable(target)
@@ -201,11 +212,33 @@ class _Follower:
             uses.casts.append(use)
         elif name and called in _TAKE_INTEGERS and keyword != "axis":
             uses.indexes.append(use)
+            if called == "range" or (called == "one_hot" and argument is not node.args[0]):
+                uses.sizes.append(use)
+        elif name is None and self._is_schedule(use.at(node.func)):
+            uses.indexes.append(use)
         elif called in (_ELEMENTWISE if name else _ASSIGNMENTS) and keyword not in ("name", "axes"):
             uses.operands.append(use)
         else:
             return False
         return True
+
+    def _is_schedule(self, callee: Use) -> bool:
+        """Return whether an object is one of Keras's schedules, which take a step as a tensor."""
+        names = [tensorflow_name(one.use) or "" for one in origins_of(self._program, callee)]
+        return bool(names) and all(name.startswith("keras.optimizers.schedules.") for name in names)
+
+
+def _is_part_of_seed(item: Use) -> bool:
+    """Return whether an item is in the seed of `tf.random.stateless_normal(shape, [step, 0])`."""
+    pair = item.document.enclosing(item.node, (cst.List, cst.Tuple))
+    taker = call_that_takes(item.at(pair)) if pair else None
+    if taker is None or not isinstance(taker.node, cst.Call):
+        return False
+    name = tensorflow_name(taker) or ""
+    seed = index.keyword_argument(taker.node, "seed")
+    if seed is None and name in _SEED_COMES_SECOND:
+        seed = next(iter(index.positional_arguments(taker.node)[1:]), None)
+    return ".stateless_" in name and seed is pair
 
 
 def is_number(traced: Traced, use: Use, visiting: frozenset[Use] = frozenset()) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Collection
 import libcst as cst
 
 from tfleak.patches.candidate import Candidate
-from tfleak.patches.tracing import changes, reuse
+from tfleak.patches.tracing import changes, reuse, shapes
 from tfleak.patches.tracing.editor import Editor, call
 from tfleak.patches.tracing.number_uses import (
     COUNTERPARTS,
@@ -82,6 +82,9 @@ class _Patch:
         uses = follow_parameter(self._traced, parameter, is_text=argument.kind == "string")
         for use in uses.unknown:
             self._doubt(use, f"may need `{argument.name}` to be a Python value")
+        if uses.sizes:
+            for use in shapes.static_shape_reads(self._traced.program, self._traced.function):
+                self._doubt(use, f"reads a shape while tracing, which `{argument.name}` may decide")
         is_integer = all(example.lstrip("-").isdigit() for example in argument.examples)
         dtype = None if argument.kind == "string" else self._choose_dtype(uses, is_integer)
         for use in self._traced.calls:
@@ -99,9 +102,16 @@ class _Patch:
         stays_integer = is_integer and all(map(_keeps_integers, uses.arithmetic))
         if uses.arithmetic and floats and not integers:
             stays_integer = False  # One of the other numbers is a float.
+        # Python's integers never overflow, but a product of int32 tensors soon does.
+        products = [use for use in uses.arithmetic if _has_operator(use, cst.Multiply)]
         if not uses.operands and (stays_integer or not uses.arithmetic):
+            if products and not uses.sizes:
+                return "int64"
+            self._doubt_overflow(uses, products)
             return None  # `tf.cast` and an index convert a number as `tf.constant` does.
         if stays_integer and len(integers) == 1 and not floats:
+            if integers != ["int64"]:
+                self._doubt_overflow(uses, products)
             return integers[0]
 
         dtype = floats[0] if len(floats) == 1 else "float32"
@@ -118,6 +128,15 @@ class _Patch:
             for use in uses.operands:
                 self._multiply_by_reciprocal(use)
         return "float64" if uses.arithmetic else dtype
+
+    def _doubt_overflow(self, uses: NumberUses, products: list[Use]) -> None:
+        """Doubt a product that did not have to fit in its dtype, since it is reduced or cast."""
+        reduced = [
+            use for use in uses.arithmetic if _has_operator(use, cst.Modulo, cst.FloorDivide)
+        ]
+        for product in products:
+            if any(changes.contains(use, product) for use in (*reduced, *uses.casts)):
+                self._doubt(product, "computes a product that may overflow in a tensor")
 
     def _multiply_by_reciprocal(self, use: Use) -> None:
         """Write `x / rate` as `x * (1 / rate)`, which is what TensorFlow made of it for a constant.
@@ -205,7 +224,8 @@ def _as_operand(value: cst.BaseExpression) -> cst.BaseExpression:
 
 
 def _keeps_integers(use: Use) -> bool:
-    node = use.node
-    has_float = bool(index.find_all(node, cst.Float))
-    is_exact = isinstance(node, cst.BinaryOperation) and isinstance(node.operator, KEEP_INTEGERS)
-    return is_exact and not has_float
+    return _has_operator(use, *KEEP_INTEGERS) and not index.find_all(use.node, cst.Float)
+
+
+def _has_operator(use: Use, *operators: type[cst.BaseBinaryOp]) -> bool:
+    return isinstance(use.node, cst.BinaryOperation) and isinstance(use.node.operator, operators)

@@ -5,6 +5,7 @@ Python side effects, reads the current value of each Python variable, and restar
 random op. Once it is traced only once, it does none of these.
 """
 
+import re
 from collections.abc import Collection
 
 import libcst as cst
@@ -32,6 +33,9 @@ _PURE_METHODS = {
 }
 _RUNS_KERAS_CODE = ("apply_gradients", "apply", "update_state", "compute_loss")
 _HOOKS = ("call", "__call__")  # the methods through which Keras runs the user's code
+# Keras also runs the functions that are given to these, such as losses and regularizers.
+_TAKE_FUNCTIONS = ("compile", "add_weight", "add_loss")
+_RANDOM_LAYER = re.compile(r"[Dd]ropout|Gaussian|Random[A-Z]|applications|load_model")
 _STATEFUL = (cst.Global, cst.Nonlocal, cst.Yield, cst.Await)
 
 ARGUMENT = (
@@ -62,9 +66,28 @@ def find_risk(
         return risk
     if has_random_ops is None:
         return "The function calls a model that may have random ops, which restart in each trace."
+    if flag := _find_varying_mode(program, function):
+        return (
+            f"`training` at {where(program, flag)} may turn on random layers, which can restart in"
+            " each trace."
+        )
     if change := changes.find_change_of_layers(program, matters):
         return f"{where(program, change)} may change a layer, which an old trace would not notice."
     return next(filter(None, map(reader.read, _code_that_keras_runs(program))), None)
+
+
+def _find_varying_mode(program: Program, function: Use) -> Use | None:
+    """Return a `training` argument that may differ from that of the one trace that was recorded."""
+    if not any(map(_RANDOM_LAYER.search, program.texts.values())):
+        return None
+    for call in index.find_all(function.node, cst.Call):
+        if flag := index.keyword_argument(call, "training"):
+            values = {origin.use.code for origin in origins_of(program, function.at(flag))}
+            if flag.deep_equals(cst.Name("True")) or flag.deep_equals(cst.Name("False")):
+                continue
+            if values not in ({"True"}, {"False"}):
+                return function.at(flag)
+    return None
 
 
 def code_run_by(program: Program, function: Use) -> list[Use]:
@@ -118,7 +141,7 @@ class _Reader:
         if isinstance(node, cst.Call):
             return self._check_call(use, function)
         if isinstance(node, cst.Attribute) and is_binding(use):
-            has_effect = node.attr.value != "learning_rate"  # Keras assigns that to a variable.
+            has_effect = not changes.is_optimizers_rate(self._program, use)
         if isinstance(node, cst.Subscript) and is_binding(use):
             has_effect = not self._is_made_in(use.at(node.value), function)
         if has_effect:
@@ -239,8 +262,14 @@ def _is_pure(name: str, name_in_tensorflow: str | None) -> bool:
     return module == "math" or name in _PURE_BUILTINS
 
 
+def _takes_traced_functions(call: Use) -> bool:
+    name = tensorflow_name(call) or ""
+    is_keras = name.startswith(("keras.layers.", "keras.optimizers.", "keras.metrics."))
+    return is_keras or index.called_name(call.node) in _TAKE_FUNCTIONS
+
+
 def _code_that_keras_runs(program: Program) -> list[Use]:
-    """Return the user's layers, losses and schedules, and the functions given to any layer."""
+    """Return the user's layers, losses and schedules, and the functions given to Keras."""
     found = []
     for document in map(program.document, program.texts):
         for node in document.find_all((cst.FunctionDef, cst.Arg)):
@@ -251,7 +280,7 @@ def _code_that_keras_runs(program: Program) -> list[Use]:
                 continue
             assert isinstance(node, cst.Arg)
             taker = call_that_takes(use.at(node.value))
-            if taker and (tensorflow_name(taker) or "").startswith("keras.layers."):
+            if taker and _takes_traced_functions(taker):
                 given = definitions.resolve(program, document, node.value)
                 if given and isinstance(given.node, changes.FUNCTIONS):
                     found.append(Use(given.document, given.node))

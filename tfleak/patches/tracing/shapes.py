@@ -4,6 +4,8 @@ The patch sets `reduce_retracing`, and not an `input_signature`. A signature mak
 converts its argument, if it has another rank or dtype than those that the recorded run saw.
 """
 
+from dataclasses import replace
+
 import libcst as cst
 
 from tfleak.patches.candidate import Candidate
@@ -36,7 +38,7 @@ def relax_shapes(traced: Traced, option: str | None) -> Candidate:
 
     editor.change(wrapper.node, add_option)
     risk = None
-    for use in _static_shape_reads(traced.program, traced.function):
+    for use in static_shape_reads(traced.program, traced.function):
         if use.document is wrapper.document and _make_dynamic(editor, use):
             continue
         risk = risk or (
@@ -50,6 +52,22 @@ def relax_shapes(traced: Traced, option: str | None) -> Candidate:
         argument=None
         if risk
         else f"The function needs no shape while tracing. It {reuse.ARGUMENT}.",
+        risk=risk,
+    )
+
+
+def relax_shapes_too(patch: Candidate, traced: Traced, option: str) -> Candidate:
+    """Return a patch that also sets `option`. The given one must add or remove no function."""
+    program = traced.program.with_texts(patch.texts)
+    old, new = traced.function.document, program.document(traced.function.document.path)
+    functions: list[cst.CSTNode] = old.find_all(changes.FUNCTIONS)
+    function = Use(new, new.find_all(changes.FUNCTIONS)[functions.index(traced.function.node)])
+    second = relax_shapes(replace(traced, program=program, function=function, calls=()), option)
+    risk = patch.risk or second.risk
+    return Candidate(
+        summary=f"{patch.summary.removesuffix('.')}, and set `{option}=True`.",
+        texts={**patch.texts, **second.texts},
+        argument=None if risk else f"{patch.argument} It needs no shape while tracing.",
         risk=risk,
     )
 
@@ -70,15 +88,15 @@ def _find_wrapper(traced: Traced) -> Use:
     return wrappers[0]
 
 
-def _static_shape_reads(program: Program, function: Use) -> list[Use]:
+def static_shape_reads(program: Program, function: Use) -> list[Use]:
     """Return the expressions that may depend on a static shape, in all the code that is traced."""
     reads = []
     for code in reuse.code_run_by(program, function):
         for node in index.find_all(code.node, (cst.Attribute, cst.Call)):
             use = code.at(node)
             if isinstance(node, cst.Attribute):
-                is_read = node.attr.value == "shape" and not changes.is_called(use)
-                is_read = is_read and index.last_name(use.parent) not in ("rank", "ndims")
+                # After calls with several ranks, even the rank is unknown.
+                is_read = node.attr.value in ("shape", "ndim") and not changes.is_called(use)
             else:
                 assert isinstance(node, cst.Call)
                 is_read = function_name(use) == "len" or _needs_static_shape(node)

@@ -79,12 +79,13 @@ def _move_shuffle(process: Process, usage: StageUsage, cheaper: CheaperPlace) ->
     """Return the fix that shuffles before the elements are enlarged, unless that would do harm."""
     effect = Effect.BATCHES if cheaper.crosses_batch else Effect.NONE
     remark = ""
+    maps = [node for node in cheaper.crossed if node.op in MAPS]
+    if effect is Effect.NONE and any(map(is_random, maps)):
+        effect = Effect.RANDOMNESS
+        remark = "That changes results, since each example then gets other random numbers."
     caches = [node for node in cheaper.companions if node.op == "Cache"]
-    if caches:
-        # The cache would no longer keep what these functions return.
-        maps = [node for node in cheaper.crossed if node.op in MAPS]
-        if any(is_random(node) or may_be_random(node) for node in maps):
-            return None
+    if caches and any(is_random(node) or may_be_random(node) for node in maps):
+        return None  # The cache would no longer keep what these functions return.
     if any(cache.arguments.get("to_file") for cache in caches):
         effect = Effect.POSSIBLE
         remark = (

@@ -128,7 +128,7 @@ def test_a_shuffle_stays_after_a_cache_that_cannot_move(function):
 def test_a_shuffle_moves_before_a_map(pipeline):
     move, _, smaller = fix_for(pipeline, "shuffle").partition(" Or use ")
     assert move.startswith("Move the shuffle before `map`") and SAYS_SO.search(smaller)
-    assert not SAYS_SO.search(move)
+    assert bool(SAYS_SO.search(move)) == ("augment" in pipeline)
 
 
 @pytest.mark.parametrize(

@@ -211,6 +211,19 @@ def test_a_setting_that_another_file_changes_is_noticed():
             "an earlier",
         ),
         ("pipeline", "iterator, batch\n", "iterator\nsess.run(tf.random.normal([]))\n", "`normal`"),
+        ("pipeline", ".batch(4)", ".map(lambda a, b: a if a.shape[0] == 3 else -a)", "a shape"),
+        (
+            "pipeline",
+            "    iterator =",
+            "    if day > 800:\n        dataset = dataset.skip(2)\n    iterator =",
+            "which branch",
+        ),
+        (
+            "pipeline",
+            "    del ",
+            "    sess.run(dataset.reduce(0, lambda n, _: n + 1))\n    del ",
+            "`dataset`",
+        ),
         ("assignment", "tf.assign(w, value)", "tf.assign(w, w * value)", "is a tensor"),
         ("ops_inside_run", "tf.argmax(scores)", "tf.random_uniform([])", "`random_uniform`"),
         (
@@ -234,3 +247,46 @@ def test_a_setting_that_another_file_changes_is_noticed():
 )
 def test_nothing_leaves_a_loop_as_safe_unless_it_is_the_same_each_time(name, old, new, words):
     assert words in objection(changed(name, old, new))
+
+
+@pytest.mark.parametrize(
+    "kind, body, words",
+    [
+        (
+            "graph",
+            """
+            for day in range(900):
+                if day > 800:
+                    score = tf.reduce_max(w)
+                else:
+                    score = tf.reduce_sum(w)  # site
+                print(sess.run(score))
+            """,
+            "which branch",
+        ),
+        (
+            "dataset",
+            """
+            for day in range(900):
+                dataset = tf.data.Dataset.range(9).map(lambda i: i * 2)  # site
+                for _ in range(day):
+                    dataset = dataset.skip(1)
+                print(list(dataset))
+            """,
+            "inner loop",
+        ),
+        (
+            "graph",
+            """
+            if validates:
+                scores = w * v
+            for day in range(900):
+                if validates:
+                    print(sess.run(tf.argmax(scores)))  # site
+            """,
+            "does not set `scores`",
+        ),
+    ],
+)
+def test_ops_that_only_some_iterations_build_are_not_built_for_all(kind, body, words):
+    assert words in objection(case(kind, body))

@@ -231,6 +231,21 @@ SAFE = {
         example="1",
         varying_dtypes=["int32"],
     ),
+    "helper_with_a_default_and_a_starred_call": case(
+        "graph",
+        """
+        def first_batch(features, labels, size=4):
+            dataset = tf.data.Dataset.from_tensor_slices((features, labels)).batch(size)  # site
+            iterator = tf.data.make_initializable_iterator(dataset)
+            batch = iterator.get_next()
+            sess.run(iterator.initializer)
+            return sess.run(batch)
+        def main():
+            for day in range(3):
+                print(first_batch(*fresh(day), 5))
+        main()
+        """,
+    ),
     "number_and_shape": case(
         "number and shape",
         """

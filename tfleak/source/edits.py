@@ -35,7 +35,7 @@ def with_argument(call: cst.Call, keyword: str, position: int | None, value: str
         changed = old.with_changes(value=expression)
         return call.with_changes(args=[changed if arg is old else arg for arg in call.args])
     equal = cst.AssignEqual(whitespace_before=_NO_SPACE, whitespace_after=_NO_SPACE)
-    return _with_last_argument(call, cst.Arg(expression, cst.Name(keyword), equal))
+    return with_last_argument(call, cst.Arg(expression, cst.Name(keyword), equal))
 
 
 def without_argument(call: cst.Call, keyword: str, position: int | None) -> cst.Call:
@@ -54,7 +54,7 @@ def without_argument(call: cst.Call, keyword: str, position: int | None) -> cst.
     return call.with_changes(args=[*before, *after])
 
 
-def _with_last_argument(call: cst.Call, new: cst.Arg) -> cst.Call:
+def with_last_argument(call: cst.Call, new: cst.Arg) -> cst.Call:
     """Return the call with one more argument, which is laid out like those before it."""
     if not call.args:
         return call.with_changes(args=[new])

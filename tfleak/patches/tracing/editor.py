@@ -8,7 +8,7 @@ import libcst as cst
 from tfleak.patches.tracing.long_lines import wrap_long_lines
 from tfleak.source import imports, index
 from tfleak.source.document import CannotEdit, Document
-from tfleak.source.edits import with_argument
+from tfleak.source.edits import with_last_argument
 
 Statement = cst.SimpleStatementLine | cst.BaseCompoundStatement
 # It is given a node in which the inner edits have been made, and returns what takes its place.
@@ -51,14 +51,13 @@ class Editor:
         assert isinstance(function, cst.FunctionDef | cst.Lambda)
         declared = function.params
         has_extras = isinstance(declared.star_arg, cst.CSTNode) or declared.star_kwarg
-        if has_extras or any(parameter.default for parameter in declared.params):
-            raise CannotEdit(f"`{name}` cannot simply be added to the function's parameters")
-        self.change(declared, lambda old: _with_parameter(old, name))
+        is_keyword_only = bool(has_extras or any(param.default for param in declared.params))
+        self.change(declared, lambda old: _with_parameter(old, name, is_keyword_only))
         if isinstance(function, cst.Lambda):
             space = cst.SimpleWhitespace(" ")
             self.change(function, lambda old: old.with_changes(whitespace_after_lambda=space))
         for node in calls:
-            self.change(node, lambda old: _with_variable(old, name))
+            self.change(node, lambda old: _with_variable(old, name, is_keyword_only))
 
     def edited(self, node: cst.CSTNode) -> Any:
         """Return a node with the edits that have been made inside it so far."""
@@ -151,9 +150,11 @@ def line_around(document: Document, node: cst.CSTNode) -> Statement:
     raise CannotEdit("the statement to move shares its line with another")
 
 
-def _with_parameter(parameters: cst.Parameters, name: str) -> cst.Parameters:
+def _with_parameter(parameters: cst.Parameters, name: str, is_keyword_only: bool) -> cst.Parameters:
     declared = list(parameters.params)
     new = cst.Param(cst.Name(name))
+    if is_keyword_only:
+        return parameters.with_changes(kwonly_params=[*parameters.kwonly_params, new])
     if declared and declared[-1].comma is cst.MaybeSentinel.DEFAULT:
         # What follows the last parameter, such as a comment, goes after the comma.
         space = declared[-1].whitespace_after_param
@@ -165,13 +166,13 @@ def _with_parameter(parameters: cst.Parameters, name: str) -> cst.Parameters:
     return parameters.with_changes(params=[*declared, new])
 
 
-def _with_variable(call: cst.Call, name: str) -> cst.Call:
+def _with_variable(call: cst.Call, name: str, is_keyword_only: bool) -> cst.Call:
     """Return a call with one more argument, which has a keyword only if it needs one."""
-    extended = with_argument(call, name, None, name)
-    if any(argument.keyword for argument in call.args):
-        return extended
-    last = extended.args[-1].with_changes(keyword=None, equal=cst.MaybeSentinel.DEFAULT)
-    return extended.with_changes(args=[*extended.args[:-1], last])
+    new = cst.Arg(cst.Name(name))
+    if is_keyword_only or any(argument.keyword or argument.star for argument in call.args):
+        no_space = cst.SimpleWhitespace("")
+        new = new.with_changes(keyword=cst.Name(name), equal=cst.AssignEqual(no_space, no_space))
+    return with_last_argument(call, new)
 
 
 class _Applier(cst.CSTTransformer):

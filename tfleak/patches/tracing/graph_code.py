@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import libcst as cst
 
 from tfleak.patches.program import Program
-from tfleak.patches.tracing import changes, feeds, reuse
+from tfleak.patches.tracing import changes, feeds, reuse, shapes
 from tfleak.patches.tracing.api import builds_plain_ops, tensorflow_name
 from tfleak.patches.tracing.loops import Repetition, means_the_same
 from tfleak.patches.tracing.traced import arguments_of
@@ -190,7 +190,8 @@ class Planner:
 
     def _argument_for(self, parameter: Use, helper: Use, call: Use) -> Use:
         assert isinstance(call.node, cst.Call) and isinstance(parameter.parent, cst.Param)
-        value = parameter.parent.default
+        has_star = any(argument.star for argument in call.node.args)
+        value = None if has_star else parameter.parent.default
         if argument := arguments_of(helper, call.node).get(parameter.code):
             value = argument.value
         elif parameter.code == "self" and isinstance(call.node.func, cst.Attribute):
@@ -202,6 +203,10 @@ class Planner:
     def _check_function(self, function: Use, plan: Plan) -> None:
         """Check a function that a dataset traces, which it would now do only once."""
         risk = reuse.find_risk(self._program, function, self.is_in_loop, has_random_ops=None)
+        if self._elements is not None and not risk:
+            for read in shapes.static_shape_reads(self._program, function):
+                place = where(self._program, read)
+                risk = f"`{read.code}` at {place} reads a shape, which a placeholder leaves open."
         plan.risk = plan.risk or risk
 
     def _check_call(self, call: Use, plan: Plan) -> None:

@@ -22,7 +22,7 @@ from tfleak.source.document import CannotEdit, Document
 from tfleak.source.edits import find_argument, with_argument
 from tfleak.source.flow import function_name
 from tfleak.source.origins import origins_of
-from tfleak.source.uses import Use, is_binding, uses_of, where
+from tfleak.source.uses import Use, bindings_of, is_binding, uses_of, where
 
 _DEFINITIONS = (cst.FunctionDef, cst.ClassDef, cst.Lambda)
 _RECEIVERS = ("eval", "run", "save", "restore")  # as in `tf.argmax(y).eval()` and `Saver().save()`
@@ -312,7 +312,7 @@ class _Hoisting:
     def _apply(self, statement: Use, plan: Plan) -> list[_Feed]:
         """Make the edits inside some code that is about to move, and return what it must be fed."""
         editor = self._editor
-        self._risk = self._risk or plan.risk
+        self._risk = self._risk or plan.risk or self._find_guarded_name(statement)
         for use, text in plan.renamed.items():
             editor.replace(use.node, text)
         for call in plan.calls_of("Saver"):
@@ -324,6 +324,26 @@ class _Hoisting:
                 # A new Saver knew of no earlier checkpoint, and so deleted none.
                 editor.change(call.node, lambda old: with_argument(old, "max_to_keep", 3, "None"))
         return [self._make_placeholder(statement, value, form) for value, form in plan.fed]
+
+    def _find_guarded_name(self, statement: Use) -> str | None:
+        """Return a sentence on a variable that may have a value only when a statement's `if` holds.
+
+        The statement's ops are about to be built whether it holds or not.
+        """
+        branch = statement.document.enclosing(statement.node, cst.If)
+        if branch is None or not changes.contains(self._region, statement.at(branch)):
+            return None
+        for use in changes.names_read(statement):
+            if use.code in self._moved or not isinstance(use.node, cst.Name):
+                continue
+            for binding in bindings_of(self._program, use):
+                guard = binding.document.enclosing(binding.node, cst.If)
+                if guard is None or changes.contains(binding.at(guard), statement):
+                    continue
+                if not changes.contains(self._region, binding):
+                    place = where(self._program, statement)
+                    return f"{place} would be built even in a run that does not set `{use.code}`."
+        return None
 
     def _make_placeholder(self, statement: Use, value: Use, form: feeds.Form) -> _Feed:
         editor = self._editor
@@ -355,6 +375,8 @@ class _Hoisting:
     def _check_variable(self, name: str, moved: _Moved) -> None:
         """Check each remaining use of a moved variable, and feed the calls that run it."""
         last = moved.bindings[-1]
+        if len({_block_around(binding) for binding in moved.bindings}) > 1:
+            raise CannotEdit(f"`{name}` depends on which branch or inner loop runs")
         origins = [origin.use for origin in origins_of(self._program, last)]
         may_be_list = any(_may_be_list(origin) for origin in origins)
         in_loop = self._runs_within([self._loop])
@@ -379,7 +401,10 @@ class _Hoisting:
             if not is_after or changes.function_around(use) != changes.function_around(last):
                 raise CannotEdit(f"{place} may read an earlier `{name}`")
             self._needed.append(name)
-            if fetch := feeds.find_fetch(use):
+            is_fed_dataset = not moved.has_iterator and any(
+                feed.is_for_iterator for feed in moved.feeds
+            )
+            if not is_fed_dataset and (fetch := feeds.find_fetch(use)):
                 self._feed_moved_names(*fetch)
             elif (moved.feeds or moved.has_iterator) and not iterators.is_only_run(
                 self._program, use
@@ -475,6 +500,12 @@ class _Hoisting:
         if changes.function_around(self._loop) or callers.class_of_method(helper):
             for name_text in dict.fromkeys(self._needed):
                 self._editor.add_parameter(helper.node, [call.node], name_text)
+
+
+def _block_around(use: Use) -> cst.CSTNode | None:
+    """Return the innermost branch or loop, whose statements run equally often."""
+    blocks = (cst.If, cst.Else, cst.For, cst.While, cst.ExceptHandler, cst.MatchCase)
+    return use.document.enclosing(use.node, blocks)
 
 
 def _entries(needs: list[_Feed]) -> list[tuple[str, str]]:

@@ -315,3 +315,33 @@ def test_the_exception_of_a_future_loses_its_traceback():
 )
 def test_the_exception_of_a_future_that_may_be_raised_is_not_safe(source, because):
     assert_not_safe("exception", source, because)
+
+
+WRAPPED = """
+class Bank:
+    def __init__(self):
+        self.f = functools.lru_cache(maxsize=None)(self.compute)
+    def compute(self, key, seed=None):
+        return np.ones(key)
+bank = Bank()
+print(bank.f(9).sum())
+"""
+
+
+@pytest.mark.parametrize("wrapper", ["lru_cache(maxsize=None)", "cache"])
+def test_a_cache_that_is_made_by_a_call_is_bounded(wrapper):
+    source = WRAPPED.replace("lru_cache(maxsize=None)", wrapper)
+    assert_safe("cache", source, ["self.f = functools.lru_cache(maxsize=8)(self.compute)"])
+
+
+@pytest.mark.parametrize(
+    ("source", "because"),
+    [
+        (WRAPPED.replace("np.ones", "np.random.default_rng(seed).random"), "`default_rng`"),
+        (WRAPPED.replace("(self.compute)", "(library.compute)"), "cannot see what"),
+        (WRAPPED + "bank.f(9)[0] = 2", "change a result"),
+        (WRAPPED + "print(bank.f.cache_info())", "more than call"),
+    ],
+)
+def test_a_cache_that_is_made_by_a_call_is_checked_too(source, because):
+    assert_not_safe("cache", source, because)

@@ -153,6 +153,8 @@ class _Checker:
             )
             if index.last_name(node) == "None" or self._may_be_unset_option(origin.use):
                 return False
+            if isinstance(origin.use.parent, cst.Param) and is_binding(origin.use):
+                return False  # Code that is out of sight passes it.
             if is_generator and not _is_within(origin.use, call):
                 return False
         return True

@@ -6,12 +6,14 @@ from tfleak.patches.candidate import Candidate, Problem
 from tfleak.patches.program import Program
 from tfleak.patches.python import keepers
 from tfleak.report.fixes import BoundCache
-from tfleak.source import callers, edits, imports, statements, writes
+from tfleak.source import callers, definitions, edits, imports, index, statements, writes
 from tfleak.source.document import CannotEdit, Document
-from tfleak.source.origins import Held, origins_of
+from tfleak.source.origins import Held, origins_of, returned_values
 from tfleak.source.purity import why_impure
 from tfleak.source.uses import (
     Use,
+    assigned_value,
+    is_binding,
     is_variable,
     uses_of,
     where,
@@ -32,12 +34,54 @@ def bounded_cache(name: str, size: int, texts: dict[str, str], doubt: str | None
 
 def bound_decorator(problem: Problem, fix: BoundCache) -> Candidate:
     program = problem.program
-    function, decorator = _cached_function(problem, keepers.name_in(fix.function))
+    name = keepers.name_in(fix.function)
+    if wrapped := _bound_wrapper(program, name, fix.maxsize):
+        return wrapped
+    function, decorator = _cached_function(problem, name)
     assert isinstance(function.node, cst.FunctionDef)
     text = _with_maxsize(function.document, decorator, fix.maxsize)
     doubt = keepers.doubt_from(lambda: _why_function_needs_cache(program, function))
     return bounded_cache(
         function.node.name.value, fix.maxsize, {function.document.path: text}, doubt
+    )
+
+
+def _bound_wrapper(program: Program, name: str, maxsize: int) -> Candidate | None:
+    """Return the edit for `name = functools.cache(function)`, or None if there is no such line."""
+    found = []
+    for statement in keepers.find_all(program, cst.Assign, name):
+        assert isinstance(statement.node, cst.Assign)
+        target, value = statement.node.targets[0].target, statement.node.value
+        is_named = len(statement.node.targets) == 1 and index.last_name(target) == name
+        if not (is_named and isinstance(value, cst.Call) and value.args):
+            continue
+        if _is_unbounded(statement.at(value.func)):
+            found.append((statement.at(target), value))
+    if len(found) != 1:
+        return None
+    [(wrapper, call)] = found
+    text = _with_maxsize(wrapper.document, call.func, maxsize)
+    doubt = keepers.doubt_from(lambda: _why_wrapper_needs_cache(program, wrapper))
+    return bounded_cache(name, maxsize, {wrapper.document.path: text}, doubt)
+
+
+def _why_wrapper_needs_cache(program: Program, wrapper: Use) -> str | None:
+    call = assigned_value(wrapper)
+    assert isinstance(call, cst.Call)
+    found = definitions.resolve(program, wrapper.document, call.args[0].value)
+    function = Use(found.document, found.node) if found else None
+    if not (function and isinstance(function.node, cst.FunctionDef)) or function.node.decorators:
+        return f"tfleak cannot see what {where(program, wrapper)} caches"
+    results = []
+    for use in uses_of(program, wrapper):
+        if isinstance(use.parent, cst.Call) and use.parent.func is use.node:
+            results.append(use.at(use.parent))
+        elif not is_binding(use) and index.last_name(use.parent) != "cache_clear":
+            return f"{where(program, use)} does more than call it"
+    return (
+        why_impure(program, function)
+        or why_result_is_used_up(program, returned_values(function))
+        or why_result_is_shared(program, results)
     )
 
 

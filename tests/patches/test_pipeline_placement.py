@@ -164,6 +164,30 @@ MOVES = {
         -train = rows.shuffle(9)
         +train = raw.shuffle(9).map(f)
     """,
+    "read in the next iteration": """
+         for epoch in epochs:
+             if epoch:
+                 evaluate(rows)
+             rows = raw.map(f)
+        -    train(rows.shuffle(9))
+        +    train(raw.shuffle(9).map(f))
+    """,
+    "seeded on the way": """
+        -data = source().map(f)
+        +data = source()
+         tf.random.set_seed(3)
+        -data = data.shuffle(9)
+        +data = data.shuffle(9).map(f)
+    """,
+    "size is checked on the way": """
+         for size in sizes:
+        -    data = source().map(f)
+        +    data = source()
+             if size == 0:
+                 continue
+        -    data = data.shuffle(size)
+        +    data = data.shuffle(size).map(f)
+    """,
     "conditional expression": """
          raw = source()
          data = raw.map(f)

@@ -21,6 +21,9 @@ _ARITHMETIC = (
 _HAS_STATE = re.compile(
     r"random|dropout|py_func|numpy_function|\.print$|\.Variable$", re.IGNORECASE
 )
+_USES_SEEDS = re.compile(
+    r"(tensorflow|keras|tf_keras)\.(?!.*stateless).*(random|shuffle|list_files)"
+)
 
 
 def reachable(program: Program, starts: Iterable[Use]) -> list[Use]:
@@ -205,6 +208,21 @@ def may_change(program: Program, passed: Sequence[Use], needed: Sequence[Use]) -
         else:
             run += _with_called_functions(program, code)
     return any(is_needed(use) and is_changed(use) for use in run)
+
+
+def find_use_of_seeds(program: Program, passed: Sequence[Use]) -> Use | None:
+    """Return a call that sets TensorFlow's global seed, or takes the next seed in its sequence."""
+    for code in passed:
+        if isinstance(code.node, cst.FunctionDef | cst.ClassDef):
+            continue
+        for use in _with_called_functions(program, code):
+            if not isinstance(use.node, cst.Call):
+                continue
+            names = use.document.imported_names(use.node.func)
+            is_shuffle = index.called_name(use.node) == "shuffle" and not names
+            if is_shuffle or any(map(_USES_SEEDS.match, names)):
+                return use
+    return None
 
 
 def _with_called_functions(program: Program, code: Use) -> list[Use]:

@@ -325,10 +325,21 @@ def _is_read_afterwards(reader: Use, mentions: list[Use]) -> bool:
         return True
     if isinstance(statement, cst.Return):
         return False
+
+    def is_read_in_next_iteration(loop: cst.For | cst.While) -> bool:
+        for part in (part for line in loop.body.body for part in _in_order(line)):
+            if any(_is_read(use) and use != reader for use in _within(part, reader, mentions)):
+                return True
+            if replaces_it(part):
+                break
+        return False
+
     inner = statement
     for outer in document.ancestors(statement):
         if isinstance(outer, cst.FunctionDef):
             break
+        if isinstance(outer, cst.For | cst.While) and is_read_in_next_iteration(outer):
+            return True
         if isinstance(outer, cst.Module | cst.BaseSuite | cst.SimpleStatementLine):
             siblings: list[cst.CSTNode] = [*outer.body]
             for sibling in siblings[siblings.index(inner) + 1 :]:

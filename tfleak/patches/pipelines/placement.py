@@ -20,6 +20,7 @@ from tfleak.source.edits import unused_name
 from tfleak.source.uses import Use
 
 _SAME_LENGTH = ("map", "prefetch", "with_options", "shuffle", "cache")
+_EXITS = (cst.Return, cst.Continue, cst.Break)
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,10 @@ def _raise_movers(program: Program, stretch: Stretch) -> dict[str, str]:
             raise CannotEdit(
                 f"the stage at {uses.where(program, handover.reader)} is built anew in a loop"
             )
+
+    has_shuffle = any(mover.name == "shuffle" for mover in stretch.movers)
+    if has_shuffle and (call := dependencies.find_use_of_seeds(program, stretch.passed)):
+        raise CannotEdit(f"the shuffle would get another seed before {uses.where(program, call)}")
 
     conditions = [_conditions(stretch, mover) for mover in stretch.movers]
     measured = _measured_datasets(stretch)
@@ -213,7 +218,7 @@ def _check_can_evaluate_earlier(
         assignment = flow.as_assignment(link.statement)
         if assignment and link.statement is not stretch.links[-1].statement:
             assigned.append(Use(link.document, assignment[0]))
-    has_return = any(isinstance(node, cst.Return) for node in _run_between(stretch))
+    may_leave = any(isinstance(node, _EXITS) for node in _run_between(stretch))
     for code in needed:
         variables = [use for use in dependencies.variables_in(code) if use.node not in exempt]
         parts = [code.at(node) for node in index.walk(code.node) if node not in exempt]
@@ -221,7 +226,7 @@ def _check_can_evaluate_earlier(
             dependencies.has_no_side_effects(code.node)
             and all(dependencies.means_the_same_at(use, place) for use in variables)
             and not dependencies.may_change(program, [*stretch.passed, *assigned], parts)
-            and not (variables and has_return)
+            and not (variables and may_leave)
         )
         if not is_same:
             raise CannotEdit(f"`{code.code}` may have another value at {first.mention(program)}")

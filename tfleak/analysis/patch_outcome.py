@@ -60,7 +60,7 @@ def describe_patch_trial(trial: PatchTrial, *, with_effect: bool = True) -> str:
     parts = [f"{_LABELS.get(trial.verdict, trial.verdict)}:", trial.summary, trial.reason]
     if with_effect and trial.effect and trial.verdict in _OFFERED:
         parts.append(describe_effect(trial.effect))
-    return " ".join(parts)
+    return " ".join(dict.fromkeys(parts))  # without the source, both texts are one placeholder
 
 
 def describe_effect(effect: PatchEffect) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import libcst as cst
 from libcst import metadata
 
-from tfleak.source import callers, definitions, index, writes
+from tfleak.source import callers, definitions, index, statements, writes
 from tfleak.source.flow import function_name, method_called_on
 from tfleak.source.origins import Held, origins_of
 from tfleak.source.uses import (
@@ -46,6 +46,8 @@ _SEEDED_GENERATORS = (
     *("numpy.random.PCG64", "numpy.random.Philox", "numpy.random.SeedSequence", "random.Random"),
     "tensorflow.random.Generator.from_seed",
 )
+# These give whatever was in the memory before.
+_UNINITIALIZED = ("numpy.empty", "numpy.empty_like", "numpy.ndarray")
 _LEAVES_FUNCTION = (cst.Yield, cst.Await, cst.Global, cst.Nonlocal)
 _MUTABLE_DEFAULTS = (cst.List, cst.Dict, cst.Set, cst.Call)
 
@@ -114,6 +116,8 @@ class _Checker:
                     return reason
             return None
         if name := function_name(call):
+            if name in _UNINITIALIZED and not _is_filled_at_once(call):
+                return f"`{called}` at {where(self._sources, call)} may be left partly unfilled"
             is_pure = self._is_seeded(call) if name in _SEEDED_GENERATORS else _is_pure(name)
             return None if is_pure else doubt
         if isinstance(node.func, cst.Attribute):
@@ -242,6 +246,48 @@ class _Checker:
         if change is None:
             return None
         return f"{where(self._sources, change)} may change `{index.last_name(use.node)}`"
+
+
+def _is_filled_at_once(array: Use) -> bool:
+    """Return whether the first statement that uses a new array sets all of its elements."""
+    made = array.parent
+    assert isinstance(array.node, cst.Call)
+    if not isinstance(made, cst.Assign) or len(made.targets) > 1 or not array.node.args:
+        return False
+    name, shape = made.targets[0].target, array.node.args[0].value
+    rows = shape.elements[0].value if isinstance(shape, cst.Tuple) and shape.elements else shape
+    block = statements.siblings(array.document, made)
+    for statement in block[block.index(made) + 1 :]:
+        mentions = [array.at(node) for node in index.walk(statement) if index.is_same(node, name)]
+        if mentions:
+            return len(mentions) == 1 and _fills(statement, mentions[0], rows)
+        if any(_sets_part_of(array.at(node), rows) for node in index.walk(statement)):
+            return False
+    return False
+
+
+def _sets_part_of(use: Use, expression: cst.CSTNode) -> bool:
+    is_part = any(index.is_same(use.node, name) for name in index.find_all(expression, cst.Name))
+    return is_part and is_binding(use)
+
+
+def _fills(statement: cst.CSTNode, array: Use, rows: cst.CSTNode) -> bool:
+    """Recognize `x.fill(v)`, `x[:] = v`, and `x[i] = v` in a loop over all the rows."""
+    if isinstance(statement, cst.Expr):
+        return index.called_name(statement.value) == "fill" and bool(method_called_on(array))
+    store = statements.statement_of(array.document, array.node)
+    if not isinstance(store, cst.Assign) or store.targets[0].target is not array.parent:
+        return False
+    key = array.at(store.targets[0].target).code.removeprefix(array.code)
+    if store is statement:
+        return key in ("[:]", "[...]")
+    match statement:
+        case cst.For(target=cst.Name(row), iter=cst.Call(cst.Name("range"), [count])):
+            jumps = index.find_all(statement.body, (cst.Break, cst.Continue, cst.Return))
+            is_always_run = store in index.flatten(statement.body) and not jumps
+            is_each_row = key in (f"[{row}]", f"[{row}, :]") and index.is_same(count.value, rows)
+            return is_always_run and is_each_row
+    return False
 
 
 def _root(node: cst.CSTNode) -> cst.CSTNode:

@@ -5,6 +5,7 @@ its name on any object.
 """
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -15,9 +16,10 @@ from tfleak.source import definitions, index
 from tfleak.source.document import CannotEdit, Document
 
 # Built-in functions that can reach any variable without naming it.
-_REACH_GLOBALS = ("eval", "exec", "globals")
+_REACH_GLOBALS = ("eval", "exec", "globals", "get_ipython")
 _REACH_LOCALS = ("eval", "exec", "locals")
 _REACH_ATTRIBUTES = ("getattr", "setattr", "hasattr", "delattr", "attrgetter", "methodcaller")
+_FIND_MODULES = ("import_module", "__import__", "getmodule")
 
 
 class Sources(definitions.Files, Protocol):
@@ -74,6 +76,10 @@ def uses_of(sources: Sources, use: Use) -> list[Use]:
         return uses_of_attribute(sources, node.value)
     found = _uses_in_scope(sources, use.document, node.value, scope)
     if isinstance(scope, metadata.GlobalScope):
+        for module in _module_objects(sources, use.document):
+            if _may_reach(module, node.value):
+                place = where(sources, module)
+                raise Untraceable(f"{place} can reach any variable of the module")
         found += _uses_from_other_files(sources, use.document, node.value)
     return found
 
@@ -83,8 +89,7 @@ def uses_of_attribute(sources: Sources, name: str) -> list[Use]:
     found = []
     for document in sources.documents_mentioning(name):
         for call in document.find_all(cst.Call):
-            is_named = any(string_value(argument.value) == name for argument in call.args)
-            if is_named and index.called_name(call) in _REACH_ATTRIBUTES:
+            if _looks_up(call, name):
                 place = where(sources, Use(document, call))
                 raise Untraceable(f"{place} looks `{name}` up by its name")
         for attribute in document.find_all(cst.Attribute):
@@ -155,6 +160,88 @@ def string_value(node: cst.CSTNode | None) -> str | None:
     return value if isinstance(value, str) else None
 
 
+def _looks_up(call: cst.Call, name: str) -> bool:
+    """Return whether a call reaches an attribute through a string, as `getattr` or `exec` can."""
+    if index.called_name(call) in _REACH_ATTRIBUTES:
+        return any(string_value(argument.value) == name for argument in call.args)
+    if isinstance(call.func, cst.Name) and call.func.value in ("eval", "exec"):
+        return any(f".{name}" in (string_value(argument.value) or "") for argument in call.args)
+    return False
+
+
+def _module_name(document: Document) -> str:
+    folder, file = os.path.split(document.path)
+    return os.path.basename(folder) if file == "__init__.py" else file.removesuffix(".py")
+
+
+def _module_objects(sources: Sources, home: Document) -> Iterator[Use]:
+    """Yield the expressions that may give a file's module, or a dict of all the modules.
+
+    `module.name` after an import is left out, because that is an ordinary mention of the name.
+    """
+    names = (_module_name(home), "__main__")
+    for word in names:
+        for document in sources.documents_mentioning(word):
+            for use in _imported_as(document, word):
+                found = definitions.resolve(sources, document, use.node)
+                if found and not isinstance(found.node, cst.Module):
+                    continue  # as after `from config import config`
+                is_plain = isinstance(use.parent, cst.Attribute) and document.path != home.path
+                if not is_plain or index.last_name(use.parent) == "__dict__":
+                    yield use
+    lookups: list[tuple[Use, cst.CSTNode | None]] = []
+    for document in sources.documents_mentioning("modules"):
+        for use in _imported_as(document, "modules"):
+            if "sys.modules" not in document.imported_names(use.node):
+                continue
+            if isinstance(use.parent, cst.Subscript):
+                lookups.append((use.at(use.parent), index.subscript_index(use.parent)))
+            elif not isinstance(use.parent, cst.ComparisonTarget):
+                yield use
+    for word in _FIND_MODULES:
+        for document in sources.documents_mentioning(word):
+            for call in document.find_all(cst.Call):
+                if index.called_name(call) == word and call.args:
+                    lookups.append((Use(document, call), call.args[0].value))
+    for lookup, key in lookups:
+        literal = string_value(key)
+        if index.last_name(key) == "__name__":
+            if lookup.document.path == home.path:
+                yield lookup
+        elif literal is None or literal.rpartition(".")[2] in names:
+            yield lookup
+
+
+def _imported_as(document: Document, name: str) -> Iterator[Use]:
+    """Yield the expressions, outside imports, whose full imported name ends with `name`."""
+    spellings = {name}
+    for alias in document.find_all(cst.ImportAlias):
+        if index.last_name(alias.name) == name and alias.evaluated_alias:
+            spellings.add(alias.evaluated_alias)
+    for node in document.find_all(cst.Name):
+        if node.value not in spellings or document.enclosing(node, (cst.Import, cst.ImportFrom)):
+            continue
+        use = Use(document, node)
+        if isinstance(use.parent, cst.Attribute) and use.parent.attr is node:
+            use = use.at(use.parent)
+        imported = document.imported_names(use.node)
+        if any(full.rpartition(".")[2] == name for full in imported):
+            yield use
+
+
+def _may_reach(module: Use, name: str) -> bool:
+    """Return whether what is done with a module's object may reach one of its variables."""
+    parent = module.parent
+    if isinstance(parent, cst.Attribute):
+        is_all_modules = "sys.modules" in module.document.imported_names(module.node)
+        is_dict = is_all_modules and index.last_name(module.node) == "modules"
+        return is_dict or parent.attr.value in (name, "__dict__")
+    call = module.document.parent(parent) if isinstance(parent, cst.Arg) else None
+    if isinstance(call, cst.Call) and index.called_name(call) in _REACH_ATTRIBUTES:
+        return len(call.args) < 2 or string_value(call.args[1].value) in (name, None)
+    return not isinstance(parent, cst.Expr)
+
+
 def _in_own_module(sources: Sources, use: Use) -> Use | None:
     """Return the variable that an imported name stands for, if one of the user's files sets it."""
     imported = use.document.imported_names(use.node)
@@ -206,8 +293,7 @@ def _sees_as_local(call: Use, name: str, scope: metadata.Scope) -> bool:
 
 def _uses_from_other_files(sources: Sources, home: Document, name: str) -> list[Use]:
     """Return the mentions of a module's global in the files that may import it."""
-    folder, file = os.path.split(home.path)
-    module = os.path.basename(folder) if file == "__init__.py" else file.removesuffix(".py")
+    module = _module_name(home)
     found = []
     for document in sources.documents_mentioning(name):
         if document.path == home.path:

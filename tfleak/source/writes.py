@@ -77,6 +77,10 @@ _NUMPY_VIEWS = _names(
     " expand_dims transpose permute_dims swapaxes moveaxis rollaxis flip fliplr flipud rot90 split"
     " array_split hsplit vsplit dsplit unstack broadcast_to broadcast_arrays atleast_1d atleast_2d"
     " atleast_3d diag diagonal real imag frombuffer einsum trim_zeros"
+    " asarray_chkfinite real_if_close matrix_transpose"
+    # A scalar type gives back an array that already has that type.
+    " float16 float32 float64 half single double int8 int16 int32 int64 uint8 uint16 uint32 uint64"
+    " int_ intp float_ bool_ complex64 complex128"
 )
 _NUMPY_NOT_READING = _names(
     "copyto put put_along_axis putmask place fill_diagonal nditer apply_along_axis apply_over_axes"
@@ -100,6 +104,14 @@ _NUMPY_INPUTS = {
     ),
     **dict.fromkeys(("where", "clip", "interp"), 3),
 }
+# The position of the first parameter that can make a call write to an argument, or not copy it.
+_IN_PLACE_FROM = {
+    **{"astype": 4, "nan_to_num": 1, "median": 2, "nanmedian": 2},
+    **dict.fromkeys(_names("percentile quantile nanpercentile nanquantile"), 3),
+}
+# The position of `out` in the methods whose other arguments are only read.
+_OUT_OF_METHODS = {"dot": 1, "random": 2, "standard_normal": 2}
+_OUT_OF_TRANSFORMS = 4  # in numpy.fft
 
 _DATA_MODULES = ("numpy.", "math.", "json.", "string.")
 _STATEFUL_IN_TENSORFLOW = ("variable", "keras", "lookup", "queue", "generator", "train", "load")
@@ -245,19 +257,39 @@ def _makes_plain_data(sources: Sources, use: Use) -> bool:
     if not isinstance(node, cst.Call) or callers.record_fields(sources, use) is not None:
         return True
     name = function_name(use)
-    if name == "numpy.memmap" or index.keyword_argument(node, "mmap_mode"):
+    if maps_memory(use):
         return False  # It shows what is later written to its file.
     if name is None:
         return index.called_name(node) in READING_METHODS | VIEW_METHODS | DRAWING_METHODS
     if name.startswith("tensorflow."):
-        return not any(word in name.lower() for word in _STATEFUL_IN_TENSORFLOW)
+        return not has_tensorflow_state(name)
     return "." not in name or name.startswith(_DATA_MODULES)
+
+
+def has_tensorflow_state(name: str) -> bool:
+    """Return whether the function with this full name may make a variable, a model or the like."""
+    is_stateful = any(word in name.lower() for word in _STATEFUL_IN_TENSORFLOW)
+    return is_stateful and name.startswith(("tensorflow.", "keras."))
+
+
+def maps_memory(call: Use) -> bool:
+    """Return whether a call makes an array over a file, or over memory that it does not own."""
+    assert isinstance(call.node, cst.Call)
+    name = function_name(call) or ""
+    if name == "numpy.load" and (call.node.args[1:2] and not call.node.args[1].keyword):
+        return index.last_name(call.node.args[1].value) != "None"
+    for keyword in ("mmap_mode", "mmap"):
+        if value := index.keyword_argument(call.node, keyword):
+            return index.last_name(value) not in ("None", "False")
+    if name == "numpy.ndarray":
+        return len(call.node.args) > 2 or bool(index.keyword_argument(call.node, "buffer"))
+    return any(word in name for word in ("memmap", "ctypeslib", "dlpack"))
 
 
 def view_of(use: Use) -> cst.CSTNode | None:
     """Return the expression around a use that may share its memory, such as `x.reshape(-1)`."""
     if call := method_called_on(use):
-        may_not_copy = index.keyword_argument(call, "copy")
+        may_not_copy = index.keyword_argument(call, "copy") or _has_option_by_position(call)
         return call if index.called_name(call) in VIEW_METHODS or may_not_copy else None
     parent = use.parent
     if isinstance(parent, cst.Attribute) and parent.value is use.node:
@@ -362,9 +394,25 @@ def _only_feeds_tensorflow(sources: Sources, function: Use) -> bool:
 
 
 def has_output(call: cst.Call) -> bool:
-    """Return whether a call has one of NumPy's keywords that make it work in place."""
+    """Return whether a call has one of NumPy's options that make it work in place."""
     keywords = {argument.keyword.value for argument in call.args if argument.keyword}
-    return not keywords.isdisjoint(("out", "overwrite_input", "copy"))
+    is_named = not keywords.isdisjoint(("out", "overwrite_input", "copy"))
+    return is_named or _has_option_by_position(call)
+
+
+def _has_option_by_position(call: cst.Call) -> bool:
+    first = _IN_PLACE_FROM.get(index.called_name(call) or "")
+    if first is None:
+        return False
+    is_unpacked = any(argument.star for argument in call.args)
+    return is_unpacked or len(index.positional_arguments(call)) > first
+
+
+def _is_output(call: cst.Call, argument: cst.Arg, position: int | None) -> bool:
+    """Return whether an argument is `out`, which the function has at `position`, if at all."""
+    if argument.keyword:
+        return argument.keyword.value == "out"
+    return position is not None and call.args.index(argument) >= position
 
 
 def _compares_identity(comparison: cst.ComparisonTarget) -> bool:
@@ -379,29 +427,28 @@ def _only_reads_argument(sources: Sources, call: Use, argument: cst.Arg) -> bool
     if name is None:
         is_method = isinstance(call.node.func, cst.Attribute)
         is_known = index.called_name(call.node) in _READ_ARGUMENTS
-        if is_method and (is_known or _draws_with(call.node, argument)):
-            return True
+        if is_method and (is_known or _is_draw(call.node)):
+            position = _OUT_OF_METHODS.get(index.called_name(call.node) or "")
+            return not _is_output(call.node, argument, position)
         return _is_tensorflow_object(sources, call.at(call.node.func))
     if name in READING_BUILTINS or name in _READING_FUNCTIONS or name.startswith(_READING_MODULES):
         is_in_place = any(index.keyword_argument(call.node, word) for word in _OVERWRITES)
         return not is_in_place and not any(word in name for word in _NOT_READING)
     module, _, function = name.rpartition(".")
-    if module in ("numpy.linalg", "numpy.fft") or _draws_with(call.node, argument):
-        return True
+    if module in ("numpy.linalg", "numpy.fft") or _is_draw(call.node):
+        return not _is_output(call.node, argument, _OUT_OF_TRANSFORMS)
     if module != "numpy" or function in _NUMPY_NOT_READING:
         return False
-    if argument.keyword:
-        return argument.keyword.value != "out"
-    if function in _NUMPY_WITHOUT_OUTPUT:
-        return True
-    is_input = call.node.args.index(argument) < _NUMPY_INPUTS.get(function, 1)
     keywords = {other.keyword.value for other in call.node.args if other.keyword}
-    return is_input and keywords.isdisjoint(("overwrite_input", "copy"))
+    if _has_option_by_position(call.node) or not keywords.isdisjoint(("overwrite_input", "copy")):
+        return False
+    position = None if function in _NUMPY_WITHOUT_OUTPUT else _NUMPY_INPUTS.get(function, 1)
+    return not _is_output(call.node, argument, position)
 
 
-def _draws_with(call: cst.Call, argument: cst.Arg) -> bool:
-    """Return whether an argument is a size or a bound of random numbers."""
-    return index.called_name(call) in DRAWING_METHODS and index.last_name(argument.keyword) != "out"
+def _is_draw(call: cst.Call) -> bool:
+    """Return whether a call draws random numbers, so that its arguments are sizes and bounds."""
+    return index.called_name(call) in DRAWING_METHODS
 
 
 def _is_tensorflow_object(sources: Sources, callee: Use) -> bool:

@@ -8,6 +8,7 @@ dict_caches.py  does the same for a cache that is written by hand
 histories.py    trims a list of which only the end is read, or stops filling one that is unread
 windows.py      works out how much of a list's end is read
 owners.py       checks that the object which has such a list is not printed or saved whole
+libraries.py    finds the keys and arrays that a library may change by itself
 figures.py      closes pyplot's figures
 cleanup.py      adds `gc.collect()`, `clear_session()` or `del`
 keepers.py      finds a finding's container in the source, for all of those

@@ -4,7 +4,7 @@ import libcst as cst
 
 from tfleak.patches.candidate import Candidate, Problem
 from tfleak.patches.program import Program
-from tfleak.patches.python import keepers
+from tfleak.patches.python import keepers, libraries
 from tfleak.report.fixes import BoundCache
 from tfleak.source import callers, definitions, edits, imports, index, statements, writes
 from tfleak.source.document import CannotEdit, Document
@@ -82,6 +82,7 @@ def _why_wrapper_needs_cache(program: Program, wrapper: Use) -> str | None:
         why_impure(program, function)
         or why_result_is_used_up(program, returned_values(function))
         or why_result_is_shared(program, results)
+        or why_key_may_change(program, _arguments_of(results))
     )
 
 
@@ -162,7 +163,29 @@ def _why_function_needs_cache(program: Program, function: Use) -> str | None:
     found = callers.callers_of(program, function)
     if not found.is_complete:
         return f"tfleak cannot see every call of `{name.value}`"
-    return why_result_is_used_up(program, found.calls) or why_result_is_shared(program, found.calls)
+    return (
+        why_result_is_used_up(program, found.calls)
+        or why_result_is_shared(program, found.calls)
+        or why_key_may_change(program, _arguments_of(found.calls))
+    )
+
+
+def _arguments_of(calls: list[Use]) -> list[Use]:
+    return [
+        call.at(argument.value)
+        for call in calls
+        if isinstance(call.node, cst.Call)
+        for argument in call.node.args
+    ]
+
+
+def why_key_may_change(program: Program, keys: list[Use]) -> str | None:
+    for key in keys:
+        parts = key.node.elements if isinstance(key.node, cst.Tuple) else ()
+        for part in [key.at(element.value) for element in parts] or [key]:
+            if maker := libraries.find_mutable_key(program, part):
+                return f"its key may be the object from {where(program, maker)}, which can change"
+    return None
 
 
 def why_result_is_used_up(program: Program, results: list[Use]) -> str | None:

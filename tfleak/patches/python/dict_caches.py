@@ -10,7 +10,7 @@ from tfleak.patches.python import caches, keepers, owners
 from tfleak.report.fixes import KeepFewerItems
 from tfleak.source import callers, index, statements
 from tfleak.source.flow import method_called_on
-from tfleak.source.origins import returned_values
+from tfleak.source.origins import origins_of, returned_values
 from tfleak.source.purity import why_impure
 from tfleak.source.uses import Use, assigned_value, bindings_of, is_binding, uses_of, where
 
@@ -110,7 +110,13 @@ def _why_dict_is_needed(program: Program, cache: Use, key: cst.CSTNode) -> str |
     if stored is None:
         return f"{where(program, cache)} does more than store a result"
     reason = reason or caches.why_result_is_used_up(program, [cache.at(stored)])
+    keys = [cache.at(key), *(origin.use for origin in origins_of(program, cache.at(key)))]
+    reason = reason or caches.why_key_may_change(program, keys[:1] + list(filter(_is_tuple, keys)))
     return reason or caches.why_result_is_shared(program, results)
+
+
+def _is_tuple(use: Use) -> bool:
+    return isinstance(use.node, cst.Tuple)
 
 
 def _guard_of(cache: Use) -> cst.If | None:

@@ -184,7 +184,48 @@ def _why_traceback_matters(program: Program, stores: list[_Store]) -> str | None
                 return f"{where(program, end.use)} may read its traceback"
         if reader := _reader_in_handler(program, store):
             return f"{where(program, reader)} may raise it or read its traceback"
+        if reason := _why_future_needs_frames(program, store):
+            return reason
     return None
+
+
+def taken_from_futures(program: Program) -> list[Use]:
+    """Return each call that may be `future.exception()`."""
+    return [
+        call
+        for call in keepers.find_all(program, cst.Call, "exception")
+        if isinstance(call.node, cst.Call)
+        and index.called_name(call.node) == "exception"
+        and not index.positional_arguments(call.node)
+        and function_name(call) is None
+    ]
+
+
+def _why_future_needs_frames(program: Program, store: _Store) -> str | None:
+    """A future keeps the exception that it raises, so look for code that gets it from there."""
+    attempt = store.use.document.parent(store.handler)
+    assert isinstance(attempt, cst.Try)
+    tried = [store.use.at(node) for node in index.walk(attempt.body)]
+    for use in tried:  # It grows while it is read.
+        if isinstance(use.node, cst.Call):
+            for callee in callers.callees_of(program, use):
+                if callee not in tried:
+                    tried += map(callee.at, index.walk(callee.node))
+    taken = taken_from_futures(program)
+    waits = [use for use in tried if _waits_for_future(use) or use in taken]
+    if not waits:
+        return None
+    for kind, word in ((cst.Call, "result"), (cst.Await, "await")):
+        for use in keepers.find_all(program, kind, word):
+            if _waits_for_future(use) and use not in waits:
+                return f"{where(program, use)} may raise it again, from its future"
+    return why_frames_are_needed(program, Flow(program, map(Held, taken)))
+
+
+def _waits_for_future(use: Use) -> bool:
+    if isinstance(use.node, cst.Await):
+        return not isinstance(use.node.expression, cst.Call)
+    return isinstance(use.node, cst.Call) and index.called_name(use.node) == "result"
 
 
 def _needs_no_frames(program: Program, end: Held) -> bool:

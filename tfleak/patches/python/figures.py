@@ -189,8 +189,10 @@ def _uses_current_figure(call: Use) -> bool:
 
 
 def _why_open_figures_matter(program: Program, makers: list[Use]) -> str | None:
-    if not all(maker.document.path.endswith(".py") for maker in makers):
+    if keepers.is_notebook(program):
         return "a notebook shows only the figures that are open when a cell ends"
+    for alias in _aliases(program):
+        return f"`{alias.code}` at {where(program, alias)} may be called under another name"
     for call in keepers.find_all(program, cst.Call, "import"):
         assert isinstance(call.node, cst.Call)
         name = _pyplot_name(call)
@@ -212,6 +214,29 @@ def _why_open_figures_matter(program: Program, makers: list[Use]) -> str | None:
             if index.last_name(use.parent) != "savefig":
                 return f"{where(program, use)} may use it once it is closed"
     return None
+
+
+def _aliases(program: Program) -> Iterator[Use]:
+    """Yield each mention of pyplot, or of a function that needs a figure, that passes it on."""
+    for kind in (cst.Name, cst.Attribute):
+        for use in keepers.find_all(program, kind, "pyplot"):
+            if isinstance(use.parent, (cst.Attribute, cst.Call, cst.Subscript)):
+                continue
+            if use.document.enclosing(use.node, (cst.Import, cst.ImportFrom, cst.Annotation)):
+                continue
+            for imported in use.document.imported_names(use.node):
+                module, _, name = imported.rpartition(".")
+                needs_figure = module == _PYPLOT and name.islower() and name not in _STATELESS
+                if needs_figure or (imported == _PYPLOT and not _is_only_logged(program, use)):
+                    yield use
+
+
+def _is_only_logged(program: Program, pyplot: Use) -> bool:
+    """Return whether pyplot is handed to a library, which takes the current figure at once."""
+    node = pyplot.document.enclosing(pyplot.node, cst.Call)
+    if node is None or callers.callees_of(program, pyplot.at(node)):
+        return False
+    return function_name(pyplot.at(node)) not in ("getattr", "vars", "functools.partial")
 
 
 def _later_uses(program: Program, maker: Use) -> Iterator[Use]:

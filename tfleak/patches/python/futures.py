@@ -8,18 +8,14 @@ from tfleak.patches.program import Program
 from tfleak.patches.python import exceptions, keepers
 from tfleak.report.fixes import WrapExpression
 from tfleak.source import index, statements
-from tfleak.source.flow import Flow, function_name, is_only_tested
+from tfleak.source.flow import Flow, is_only_tested
 from tfleak.source.origins import Held
 from tfleak.source.uses import Use, is_binding, where
 
 
 def drop_traceback(program: Program, fix: WrapExpression) -> Candidate | None:
     """Return the edit, or None unless the fix's line stores the result of `future.exception()`."""
-    sources = [
-        call
-        for call in _calls_without_arguments(program, "exception")
-        if function_name(call) is None
-    ]
+    sources = exceptions.taken_from_futures(program)
     if not sources or fix.site is None:
         return None
     document, line = program.locate(fix.site)
@@ -38,16 +34,6 @@ def drop_traceback(program: Program, fix: WrapExpression) -> Candidate | None:
                 _why_traceback_matters(program, flow, use.at(guard)),
             )
     return None
-
-
-def _calls_without_arguments(program: Program, name: str) -> list[Use]:
-    return [
-        call
-        for call in keepers.find_all(program, cst.Call, name)
-        if isinstance(call.node, cst.Call)
-        and index.called_name(call.node) == name
-        and not index.positional_arguments(call.node)
-    ]
 
 
 def _guard_of(error: Use) -> cst.If | None:

@@ -209,10 +209,10 @@ def _why_items_matter(program: Program, fix: KeepFewerItems, flow: Flow) -> str 
         if not is_binding(use):
             continue
         is_field = isinstance(use.node, cst.Name) and callers.class_of_method(use)
-        if isinstance(use.node, cst.Attribute) or is_field:
-            if reason := owners.why_exposed(program, use):
-                return reason
-        elif not use.document.path.endswith(".py") and _is_global(use):
+        is_attribute = isinstance(use.node, cst.Attribute) or is_field
+        if is_attribute and (reason := owners.why_exposed(program, use)):
+            return reason
+        if keepers.is_notebook(program) and (is_attribute or _is_global(use)):
             return f"a cell that you run later may read `{use.code}`"
     return keepers.why_lifetimes_matter(program)
 

@@ -141,6 +141,10 @@ def why_lifetimes_matter(program: Program) -> str | None:
     return None
 
 
+def is_notebook(program: Program) -> bool:
+    return not all(path.endswith(".py") for path in program.texts)
+
+
 def is_set_to_empty(use: Use) -> bool:
     """Return whether a mention sets its variable to a new list or dict that has no items."""
     value = assigned_value(use)

@@ -5,7 +5,7 @@ from libcst.helpers import parse_template_expression
 
 from tfleak.patches.candidate import Candidate, Problem
 from tfleak.patches.program import Program
-from tfleak.patches.python import keepers
+from tfleak.patches.python import keepers, libraries
 from tfleak.report.fixes import WrapExpression, Wrapper
 from tfleak.source import callers, imports, index, statements, writes
 from tfleak.source.document import CannotEdit, Document
@@ -13,14 +13,8 @@ from tfleak.source.flow import Flow, call_that_takes, function_name, method_call
 from tfleak.source.origins import Held, origins_of, returned_values
 from tfleak.source.uses import Use, is_binding, string_value, uses_of, where
 
-_GIVE_NEW_ARRAYS = {
-    "numpy",
-    "copy",
-    "astype",
-    "predict",
-    "predict_on_batch",
-    *writes.DRAWING_METHODS,
-}
+# These take an `order`, which can be that of the elements in memory.
+_TAKE_ORDER = ("ravel", "flatten", "reshape", "tobytes")
 # Calls are followed this far, so that recursion ends.
 _MAX_CALL_DEPTH = 4
 
@@ -150,7 +144,20 @@ def _why_sharing_matters(program: Program, slices: list[Use]) -> str | None:
         for whole in wholes:
             if isinstance(whole.use.node, (cst.Name, cst.Attribute)):
                 return f"tfleak cannot see where `{whole.use.code}` comes from"
+        if owner := libraries.find_borrowed_memory(program, use):
+            return f"the array from {where(program, owner)} may be filled again by other code"
+    for name in _TAKE_ORDER:
+        for call in keepers.find_all(program, cst.Call, name):
+            if index.called_name(call.node) == name and _reads_in_memory_order(call):
+                return f"{where(program, call)} may depend on how it is laid out in memory"
     return None
+
+
+def _reads_in_memory_order(call: Use) -> bool:
+    assert isinstance(call.node, cst.Call)
+    if order := index.keyword_argument(call.node, "order"):
+        return string_value(order) not in ("C", "F")
+    return any(string_value(argument.value) in ("K", "A", "k", "a") for argument in call.node.args)
 
 
 def _whole_arrays(program: Program, use: Use) -> list[Held]:
@@ -242,4 +249,4 @@ def _is_new_array(program: Program, value: Use, depth: int = _MAX_CALL_DEPTH) ->
         return False
     if (function_name(value) or "").startswith("numpy."):
         return not any(writes.view_of(value.at(argument.value)) is node for argument in node.args)
-    return index.called_name(node) in _GIVE_NEW_ARRAYS
+    return index.called_name(node) in libraries.GIVE_NEW_ARRAYS

@@ -60,7 +60,6 @@ def test_a_list_is_trimmed_to_what_is_read(use, window):
         ({"use": "print(smooth(kept, step))"}, "may vary"),
         ({"use": "print(kept[-WINDOW:]); WINDOW += 1"}, "may vary"),
         ({"use": "print(kept[-args.window :]); args.window = step"}, "may vary"),
-        ({"use": "print(kept[-args.window :], kept[-3])"}, "may be zero"),
         ({"use": "if args.window: print(kept[-args.window :])"}, "may vary"),
         ({"use": "print(kept[-optimizer.iterations :])"}, "may vary"),
         ({"end": "print(globals()['kept'])"}, "globals"),

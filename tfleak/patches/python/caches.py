@@ -1,5 +1,7 @@
 """Bounds a `functools` cache, so that an evicted result is computed again when it is needed."""
 
+from collections.abc import Iterable
+
 import libcst as cst
 
 from tfleak.patches.candidate import Candidate, Problem
@@ -8,7 +10,8 @@ from tfleak.patches.python import keepers, libraries
 from tfleak.report.fixes import BoundCache
 from tfleak.source import callers, definitions, edits, imports, index, statements, writes
 from tfleak.source.document import CannotEdit, Document
-from tfleak.source.origins import Held, origins_of, returned_values
+from tfleak.source.flow import call_that_takes, function_name
+from tfleak.source.origins import ITEM, Held, Layers, origins_of, returned_values
 from tfleak.source.purity import why_impure
 from tfleak.source.uses import (
     Use,
@@ -161,13 +164,31 @@ def _why_function_needs_cache(program: Program, function: Use) -> str | None:
     if reason := why_impure(program, function):
         return reason
     found = callers.callers_of(program, function)
-    if not found.is_complete:
+    maps = [] if found.is_complete else _maps_of(program, function)
+    if not found.is_complete and not maps:
         return f"tfleak cannot see every call of `{name.value}`"
     return (
-        why_result_is_used_up(program, found.calls)
-        or why_result_is_shared(program, found.calls)
+        why_result_is_used_up(program, returned_values(function) if maps else found.calls)
+        or why_result_is_shared(program, found.calls, maps)
         or why_key_may_change(program, _arguments_of(found.calls))
+        or why_key_may_change(program, _arguments_of(maps), (ITEM,))
     )
+
+
+def _maps_of(program: Program, function: Use) -> list[Use]:
+    """Return each `map(function, ...)`, or nothing if a function is passed anywhere else too."""
+    assert isinstance(function.node, cst.FunctionDef)
+    if not callers.is_transparent(function):
+        return []
+    maps = []
+    for use in uses_of(program, function.at(function.node.name)):
+        if is_binding(use) or isinstance(use.parent, (cst.Call, cst.Attribute)):
+            continue
+        call = call_that_takes(use)
+        if call is None or function_name(call) != "map" or _arguments_of([call])[0] != use:
+            return []
+        maps.append(call)
+    return maps
 
 
 def _arguments_of(calls: list[Use]) -> list[Use]:
@@ -179,11 +200,11 @@ def _arguments_of(calls: list[Use]) -> list[Use]:
     ]
 
 
-def why_key_may_change(program: Program, keys: list[Use]) -> str | None:
+def why_key_may_change(program: Program, keys: list[Use], layers: Layers = ()) -> str | None:
     for key in keys:
         parts = key.node.elements if isinstance(key.node, cst.Tuple) else ()
         for part in [key.at(element.value) for element in parts] or [key]:
-            if maker := libraries.find_mutable_key(program, part):
+            if maker := libraries.find_mutable_key(program, part, layers):
                 return f"its key may be the object from {where(program, maker)}, which can change"
     return None
 
@@ -196,7 +217,11 @@ def why_result_is_used_up(program: Program, results: list[Use]) -> str | None:
     return None
 
 
-def why_result_is_shared(program: Program, results: list[Use]) -> str | None:
-    for write in writes.possible_writes(program, map(Held, results)):
+def why_result_is_shared(
+    program: Program, results: list[Use], maps: Iterable[Use] = ()
+) -> str | None:
+    """Check what is done with some results, and with the iterators of results in `maps`."""
+    starts = [*map(Held, results), *(Held(call, (ITEM,)) for call in maps)]
+    for write in writes.possible_writes(program, starts):
         return f"{where(program, write)} may change a result, or test its identity"
     return None

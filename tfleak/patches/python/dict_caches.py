@@ -18,6 +18,7 @@ _MAY_USE_THREADS = re.compile(
     r"Thread|(?<!config\.)threading|_thread\b|concurrent|multiprocessing|workers|joblib"
     r"|py_func|numpy_function|flask|fastapi"
 )
+_INTEGER_OPERATORS = (cst.Add, cst.Subtract, cst.Multiply, cst.FloorDivide, cst.Modulo)
 _JUMPS = (cst.Return, cst.Break, cst.Continue)
 
 
@@ -157,6 +158,11 @@ def _key_variables(program: Program, key: Use, mentions: list[Use]) -> set[str] 
         if isinstance(value, cst.Tuple) and all(map(_is_name, value.elements)):
             parts += [element.value for element in value.elements]
             first_line = bindings[0].line + 1
+        elif value and (numbers := _numbers_spelled_by(program, bindings[0].at(value))):
+            parts += numbers
+            first_line = bindings[0].line + 1
+    elif numbers := _numbers_spelled_by(program, key):
+        parts = numbers
     elif isinstance(key.node, cst.Tuple) and all(map(_is_name, key.node.elements)):
         parts = [element.value for element in key.node.elements]
     else:
@@ -165,6 +171,46 @@ def _key_variables(program: Program, key: Use, mentions: list[Use]) -> set[str] 
         if any(first_line <= use.line <= last_line for use in bindings_of(program, key.at(part))):
             return None
     return {index.last_name(part) or "" for part in parts}
+
+
+def _numbers_spelled_by(program: Program, text: Use) -> list[cst.CSTNode]:
+    """Return the variables in an f-string, if other values of them always give another text."""
+    if not isinstance(text.node, cst.FormattedString):
+        return []
+    variables: list[cst.CSTNode] = []
+    is_separated = True
+    for part in text.node.parts:
+        if isinstance(part, cst.FormattedStringText):
+            is_separated = not any(map(str.isdigit, part.value))
+            continue
+        assert isinstance(part, cst.FormattedStringExpression)
+        is_plain = isinstance(part.expression, cst.Name) and not part.format_spec
+        if not (is_plain and is_separated and _is_integer(program, text.at(part.expression))):
+            return []
+        variables.append(part.expression)
+        is_separated = False
+    return variables
+
+
+def _is_integer(program: Program, value: Use) -> bool:
+    pending = [value]
+    for use in pending:  # It grows while it is read.
+        origins = origins_of(program, use)
+        for origin in origins:
+            node, called = origin.use.node, index.called_name(origin.use.node)
+            if isinstance(node, cst.BinaryOperation) and not origin.layers:
+                if not isinstance(node.operator, _INTEGER_OPERATORS):
+                    return False
+                operands = map(origin.use.at, (node.left, node.right))
+                pending += [operand for operand in operands if operand not in pending]
+            elif origin.layers:
+                if called != "range" and not isinstance(node, cst.Tuple):
+                    return False
+            elif called not in ("int", "len", "randrange") and not isinstance(node, cst.Integer):
+                return False
+        if not origins:
+            return False
+    return True
 
 
 def _is_name(element: cst.BaseElement) -> bool:

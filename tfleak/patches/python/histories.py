@@ -14,7 +14,7 @@ from tfleak.source.flow import (
     function_name,
     method_called_on,
 )
-from tfleak.source.origins import Held, origins_of
+from tfleak.source.origins import Held
 from tfleak.source.uses import Use, bindings_of, is_binding, scope_that_owns, where
 
 _CONVERSIONS = ("numpy", "copy", "float", "int")
@@ -45,9 +45,12 @@ def keep_what_is_read(program: Program, fix: KeepFewerItems) -> Candidate:
     argument = f"No code reads `{name}`."
     if text is None:
         _check_is_plain_list(program, container, origins, flow)
-        window = windows.window_at(program, container, needs)
+        kept = windows.window_at(program, container, needs)
+        window = kept.size
         statement = statements.statement_of(container.document, container.node)
         trim = f"del {name}[:-{window}]"
+        if kept.condition:
+            trim = f"if {kept.condition}:\n    {trim}"
         text = container.document.edited(
             statements.insert_after(container.document, statement, trim)
         )
@@ -63,7 +66,7 @@ def keep_what_is_read(program: Program, fix: KeepFewerItems) -> Candidate:
 def _made_at(program: Program, container: Use) -> list[Held]:
     """Return the expressions that make a container. Raise CannotEdit unless all are understood."""
     origins = []
-    for origin in origins_of(program, container):
+    for origin in keepers.origins_of_container(program, container):
         node = origin.use.node
         if isinstance(origin.use.parent, cst.AugAssign) or index.last_name(node) == "None":
             continue
@@ -126,7 +129,7 @@ def _without_store(program: Program, container: Use, flow: Flow) -> str | None:
     statement, values = found
     document = container.document
     is_dict = any(_is_item_set(end.use) for end in flow.ends)
-    if is_dict and not all(map(_makes_dict, origins_of(program, container))):
+    if is_dict and not all(map(_makes_dict, keepers.origins_of_container(program, container))):
         return None  # Setting an item of a list depends on its length.
     if document.enclosing(statement, cst.Try):
         return None  # The program may rely on what a conversion raises.

@@ -67,6 +67,35 @@ def container_at(program: Program, site: Site | None, expression: str) -> Use:
     return (named or found)[0]
 
 
+def origins_of_container(program: Program, container: Use) -> list[Held]:
+    """Return a container's origins, including the `[]` in `SimpleNamespace(name=[])`."""
+    origins = []
+    for origin in origins_of(program, container):
+        given = _given_to_namespaces(program, origin.use)
+        for value in given:
+            origins += origins_of(program, value, origin.layers)
+        if not given:
+            origins.append(origin)
+    return origins
+
+
+def _given_to_namespaces(program: Program, attribute: Use) -> list[Use]:
+    """Return the values that an attribute starts with, if it can only be a namespace's."""
+    node = attribute.node
+    if not isinstance(node, cst.Attribute) or is_binding(attribute):
+        return []
+    values = []
+    for owner in origins_of(program, attribute.at(node.value)):
+        call = owner.use.node
+        if owner.layers or not isinstance(call, cst.Call):
+            return []
+        value = index.keyword_argument(call, node.attr.value)
+        if value is None or function_name(owner.use) != "types.SimpleNamespace":
+            return []
+        values.append(owner.use.at(value))
+    return values
+
+
 def _is_added_to(use: Use) -> bool:
     parent = use.parent
     if isinstance(parent, cst.AugAssign):

@@ -5,7 +5,7 @@ import libcst as cst
 from tfleak.patches.program import Program
 from tfleak.source import callers, index, writes
 from tfleak.source.flow import function_name
-from tfleak.source.origins import origins_of
+from tfleak.source.origins import Layers, origins_of
 from tfleak.source.uses import Use
 
 # What these give, if it can be a key at all, is a number, a string or the like.
@@ -24,9 +24,9 @@ GIVE_NEW_ARRAYS = writes.DRAWING_METHODS | {
 }
 
 
-def find_mutable_key(program: Program, key: Use) -> Use | None:
+def find_mutable_key(program: Program, key: Use, layers: Layers) -> Use | None:
     """Return a call that may make a cache's key, and whose result can change and stay that key."""
-    own = origins_of(program, key)
+    own = origins_of(program, key, layers)
     origins = list(own)
     for origin in origins:  # It grows while it is read.
         use, node = origin.use, origin.use.node

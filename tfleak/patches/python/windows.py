@@ -31,6 +31,14 @@ class Need:
     extra: int = 0
 
 
+@dataclass(frozen=True)
+class Window:
+    """The source text of a trim."""
+
+    size: str  # an operand
+    condition: str = ""  # If there is one, the whole list is needed unless it holds.
+
+
 def needs_of(use: Use) -> list[Need] | None:
     """Return what a use of a list needs of its end, or None if it may need more than that."""
     parent = use.parent
@@ -43,6 +51,9 @@ def needs_of(use: Use) -> list[Need] | None:
     if isinstance(parent, cst.Subscript) and len(parent.slice) == 1:
         is_deleted = isinstance(use.document.parent(parent), cst.Del)
         return None if is_deleted else _needs_of_subscript(use, parent.slice[0].slice)
+    match parent:
+        case cst.Comparison(_, [cst.ComparisonTarget(cst.Equal() | cst.NotEqual(), cst.List([]))]):
+            return [Need(use, None, 1)]
     length = call_that_takes(use)
     if length and function_name(length) == "len":
         return _needs_of_length(use, length)
@@ -52,11 +63,12 @@ def needs_of(use: Use) -> list[Need] | None:
 def _needs_of_subscript(use: Use, part: cst.BaseSlice) -> list[Need] | None:
     if isinstance(part, cst.Index):
         # With a variable, `-0` would be the first item.
-        count = _negated(part.value)
+        count = _negated(part.value) or _taken_from_length(part.value, use)
         is_positive = isinstance(count, cst.Integer) and count.evaluated_value > 0
         return [Need(use, count)] if is_positive else None
     assert isinstance(part, cst.Slice)
-    count = _negated(part.lower)
+    count = _negated(part.lower) or _taken_from_length(part.lower, use)
+    count = count and _without_limit(use.at(count), use)
     is_forward = part.step is None or isinstance(part.step, cst.Integer)
     ends_from_end = part.upper is None or _negated(part.upper) is not None
     is_read = not is_binding(use.at(use.parent or use.node))
@@ -68,6 +80,8 @@ def _needs_of_length(use: Use, length: Use) -> list[Need] | None:
     parent = length.parent
     if is_only_tested(length):
         return [Need(use, None, 1)]
+    if _taken_from_length(parent, use) and _is_start_within(length.at(parent or length.node), use):
+        return []  # The subscript around it has the need.
     if isinstance(parent, cst.Comparison) and len(parent.comparisons) == 1:
         operator, count = parent.comparisons[0].operator, parent.comparisons[0].comparator
         if isinstance(operator, (cst.GreaterThanEqual, cst.LessThan)):
@@ -86,6 +100,66 @@ def _needs_of_length(use: Use, length: Use) -> list[Need] | None:
     return None
 
 
+def _is_length_of(node: cst.CSTNode, items: Use) -> bool:
+    match node:
+        case cst.Call(args=[argument]) if function_name(items.at(node)) == "len":
+            is_plain = not index.find_all(items.node, cst.Call)
+            return is_plain and index.is_same(argument.value, items.node)
+    return False
+
+
+def _taken_from_length(node: cst.CSTNode | None, items: Use) -> cst.BaseExpression | None:
+    """Return `n` for `len(items) - n`."""
+    match node:
+        case cst.BinaryOperation(left, cst.Subtract(), right) if _is_length_of(left, items):
+            return right
+    return None
+
+
+def _is_start_within(position: Use, items: Use) -> bool:
+    """Return whether an expression is the `i` in `items[i]` or `items[i:]`, which is only read."""
+    subscript = position.document.enclosing(position.node, cst.Subscript)
+    if subscript is None or is_binding(position.at(subscript)):
+        return False
+    part = position.parent
+    is_start = isinstance(part, cst.Slice) and part.lower is position.node
+    return (is_start or isinstance(part, cst.Index)) and index.is_same(subscript.value, items.node)
+
+
+def _without_limit(count: Use, reader: Use) -> cst.BaseExpression:
+    """Return `n` for a count that is `min(n, len(reader))`, and any other count as it is."""
+    assert isinstance(count.node, cst.BaseExpression)
+    match _value_just_assigned(count, reader) or count.node:
+        case cst.Call(args=[first, second]) as call if function_name(count.at(call)) == "min":
+            for limit, other in ((first, second), (second, first)):
+                if _is_length_of(limit.value, reader):
+                    return other.value
+    return count.node
+
+
+def _value_just_assigned(name: Use, reader: Use) -> cst.BaseExpression | None:
+    """Return the value that the statement before a read gives a variable, if the list stays as is.
+
+    A length that is out of date may be zero, and `x[-0:]` is the whole list.
+    """
+    document = reader.document
+    statement = statements.statement_of(document, reader.node)
+    block = statements.siblings(document, statement)
+    position = block.index(statement)
+    if not position or not isinstance(statement, cst.BaseSmallStatement):
+        return None
+    if index.find_all(statement, (cst.Lambda, cst.BaseComp, cst.NamedExpr, cst.Yield, cst.Await)):
+        return None
+    for call in index.find_all(statement, cst.Call):
+        is_around = call in document.ancestors(reader.node)
+        if not is_around and function_name(reader.at(call)) not in writes.READING_BUILTINS:
+            return None
+    match block[position - 1]:
+        case cst.Assign([cst.AssignTarget(cst.Name() as target)], value):
+            return value if index.is_same(target, name.node) else None
+    return None
+
+
 def _negated(node: cst.CSTNode | None) -> cst.BaseExpression | None:
     """Return `n` for `-n`, or a new node such as `2 * n` for `-2 * n` and `n + 1` for `-n - 1`."""
     if isinstance(node, cst.BinaryOperation) and isinstance(node.operator, cst.Subtract):
@@ -98,8 +172,8 @@ def _negated(node: cst.CSTNode | None) -> cst.BaseExpression | None:
     return node.expression if is_negative and isinstance(node, cst.UnaryOperation) else None
 
 
-def window_at(program: Program, store: Use, needs: list[Need]) -> str:
-    """Return an operand for a number of items that meets every need, to be written beside `store`.
+def window_at(program: Program, store: Use, needs: list[Need]) -> Window:
+    """Return a number of items that meets every need, to be written beside `store`.
 
     Raise CannotEdit if no expression there is sure to give one.
     """
@@ -121,12 +195,11 @@ def window_at(program: Program, store: Use, needs: list[Need]) -> str:
     if least > 1 or not terms:
         terms.append(str(least))
     if terms == list(named)[:1] or not named:
-        return terms[0]
+        return Window(terms[0])
     # `x[-0:]` is the whole list. `del x[:-0]` keeps it, but a sum or a maximum would not.
-    for count, _ in named.values():
-        if not _is_positive(program, count):
-            raise CannotEdit(f"`{count.code}` may be zero")
-    return f"max({', '.join(terms)})" if len(terms) > 1 else f"({terms[0]})"
+    unknown = [text for text, (count, _) in named.items() if not _is_positive(program, count)]
+    size = f"max({', '.join(terms)})" if len(terms) > 1 else f"({terms[0]})"
+    return Window(size, " and ".join(f"{text} > 0" for text in unknown))
 
 
 def _check_counts_from_end(program: Program, count: Use) -> None:
@@ -231,7 +304,7 @@ def _is_owner(program: Program, value: Use, reader: Use, store: Use) -> bool:
             return False
     return all(
         statements.statement_of(origin.use.document, origin.use.node) in makers
-        for origin in origins_of(program, store)
+        for origin in keepers.origins_of_container(program, store)
     )
 
 
@@ -247,7 +320,7 @@ def _is_constant_at(program: Program, name: Use, store: Use) -> bool:
         return False
     # A list that outlives a call may meet other values of that call's variables.
     if not isinstance(owner, metadata.GlobalScope):
-        for origin in origins_of(program, store):
+        for origin in keepers.origins_of_container(program, store):
             if origin.use.document.scope_of(origin.use.node) is not owner:
                 return False
     if bindings[0].document is not name.document:  # It is imported.

@@ -1,7 +1,7 @@
 """Programs in which the obvious patch for retracing or a growing graph changes the results."""
 
 import pytest
-from tracing_cases import SAFE, case
+from tracing_cases import PATH, SAFE, case
 
 from tfleak.source.document import CannotEdit
 
@@ -41,6 +41,7 @@ NOISY = "class Noisy(tf.keras.layers.Layer):\n    def call(self, x): return x * 
 COUNTER = "class Counter:\n    def __init__(self): self.n = 1\n    def tick(self): self.n += 1"
 SETTINGS = "class Settings:\n    n = learning_rate = 1\nc = Settings()"
 DROP = "class Drop(tf.keras.layers.Dropout): pass\ndrop = Drop(0.0)"
+TABLE = "class Table:\n    def __getitem__(self, i): return np.random.rand()\n"
 COMPILED = MODEL + "\nGAIN = 1\nmodel.compile(loss=lambda a, b: GAIN * (a - b))"
 
 
@@ -99,6 +100,17 @@ def test_the_program_that_the_traps_are_made_from_is_safe():
         (retraced(COMPILED, "model.compute_loss(x, x, x)", "GAIN = 2"), "change `GAIN`"),
         (retraced(body="tf.keras.backend.set_value(w, x)"), "`set_value`"),
         (retraced(body="tf.keras.metrics.Mean()"), "`Mean`"),
+        (retraced(TABLE + "t = Table()", "w * t[0]"), "`rand`"),
+        (retraced(TABLE + "ts = [Table()]", "w * ts[0][0]"), "`rand`"),
+        (retraced(TABLE + "class Sub(Table): pass\nt = Sub()", "w * t[0]"), "`rand`"),
+        (retraced(TABLE.replace("getitem", "rmul") + "t = Table()", "w * (2 * t)"), "`rand`"),
+        (retraced("gains = iter([1, 2])", "for k in gains: w.assign(w * k)"), "an iterator"),
+        (retraced("gains = (k for k in [1, 2])", "w * sum(gains)"), "an iterator"),
+        (retraced("def f(): yield 1\ngains = f()", "w * sum(gains)"), "an iterator"),
+        (retraced("LOG = []", "log = LOG; log += [1]"), "changes Python state"),
+        (retraced("A = np.ones(3)", "a = A[:2]; a *= 2"), "changes Python state"),
+        (retraced("LOG = []\ndef note(log): log += [1]", "note(LOG)"), "changes Python state"),
+        (retraced("def note(log=[]): log += [1]", "note()"), "changes Python state"),
         (
             changed("integer_that_is_cast", "step = tf.c", "len(x[:step])\n    step = tf.c"),
             "reads a shape",
@@ -290,3 +302,99 @@ def test_nothing_leaves_a_loop_as_safe_unless_it_is_the_same_each_time(name, old
 )
 def test_ops_that_only_some_iterations_build_are_not_built_for_all(kind, body, words):
     assert words in objection(case(kind, body))
+
+
+@pytest.mark.parametrize(
+    "before, body",
+    [
+        (TABLE + "unread = Table()\nks = [1, 2]", "w * ks[0]"),
+        (TABLE.replace("np.random.rand()", "2 * i") + "t = Table()", "w * t[0]"),
+        ("def total(pairs): return sum(a * b for a, b in pairs)", "total(zip([w], [x]))"),
+        ("", "parts = []; parts += [w]"),
+        ("BASE = 1.0", "total = BASE; total += w"),
+        ("def shift(h):\n    h += 1\n    return h", "shift(w * x)"),
+    ],
+)
+def test_items_iterators_and_sums_without_effects_are_safe(before, body):
+    assert retraced(before, body).patch().risk is None
+
+
+@pytest.mark.parametrize(
+    "code, is_safe",
+    [
+        ("x * (step * 1103515245 * 1103515245 % 7)", False),
+        ("x * tf.cast(step * 4096 * 4096 * 4096, tf.float32)", False),
+        ("x * (step**3 % 7)", False),
+        ("k = step * 99991; return x * (k * 99991 % 7)", False),
+        ("x * (step * args.multiplier % 7)", False),
+        ("x * (step * 32 % 7)", True),
+        ("x * (args.rate * step / args.warmup)", True),
+        ("x * (0.9 ** (step // 10) * 1e9 * step)", True),
+    ],
+)
+def test_an_integer_must_stay_exact_in_a_tensor(code, is_safe):
+    patch = changed("integer_times_floats", "return x * step", code).patch()
+    assert patch.risk is None if is_safe else "too large" in patch.risk
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        """
+        for trial in range(9):
+            model = tf.keras.layers.Dense(2)
+            @tf.function
+            def predict(rows):  # site
+                return model(rows)
+            print(predict(x))
+        """,
+        """
+        def build():
+            return tf.keras.layers.Dense(2)
+        def evaluate(model):
+            @tf.function
+            def predict(rows):  # site
+                return model(rows)
+            return predict(x)
+        print([evaluate(build()) for trial in range(9)])
+        """,
+        """
+        class Trial:
+            def __init__(self):
+                self.model = tf.keras.layers.Dense(2)
+            def run(self):
+                @tf.function
+                def predict(rows):  # site
+                    return self.model(rows)
+                return predict(x)
+        for number in range(9):
+            print(Trial().run())
+        """,
+    ],
+)
+def test_one_function_does_not_serve_a_model_that_is_made_anew(body):
+    assert "makes a new" in objection(case("function", body))
+
+
+GUARDED = """
+for day in range(9):
+    if day % 2:
+        if day > 2:
+            score = tf.reduce_sum(w)  # site
+    if day > 4:
+        print(sess.run(score))
+"""
+
+
+def test_an_if_goes_with_its_last_statement():
+    text = case("graph", GUARDED).patch().texts[PATH]
+    assert text.endswith(
+        "score = tf.reduce_sum(w)  # site\n"
+        "for day in range(9):\n"
+        "    if day > 4:\n"
+        "        print(sess.run(score))\n"
+    )
+
+
+def test_an_if_whose_test_may_have_an_effect_is_not_left_empty():
+    assert "nothing in it" in objection(case("graph", GUARDED.replace("day > 2", "ask(day)")))

@@ -2,7 +2,7 @@
 
 The edits:
 
-    numbers.py      passes a tensor for a Python number, with `number_uses.py`
+    numbers.py      passes a tensor for a Python number, with `number_uses.py`, `magnitudes.py`
     shapes.py       lets one trace serve many shapes
     functions.py    makes a `tf.function` once
     loads.py        loads a model once
@@ -13,7 +13,7 @@ The edits:
 What they share:
 
     traced.py       matches a recorded function to its source
-    reuse.py        whether one trace can stand in for many
+    reuse.py        whether one trace can stand in for many, with `hidden_effects.py`
     changes.py      whether a Python value can change at a time that matters
     loops.py        the loop that repeats a call
     editor.py       nested edits, and moves of statements

@@ -257,7 +257,7 @@ def find_write(program: Program, use: Use, matters: Matters) -> Use | None:
     origins = origins_of(program, use)
     if imported := _imported_value(program, use):
         origins.append(Held(imported))
-    mutable = [origin for origin in origins if _may_be_array_or_container(program, origin)]
+    mutable = [origin for origin in origins if may_be_array_or_container(program, origin)]
     for write in writes.possible_writes(program, mutable):
         if matters(write) and not _concerns_variables(write):
             return write
@@ -338,7 +338,7 @@ def _is_users_object(program: Program, value: Use) -> bool:
     return made is not None and isinstance(made.node, cst.ClassDef)
 
 
-def _may_be_array_or_container(program: Program, origin: Held) -> bool:
+def may_be_array_or_container(program: Program, origin: Held) -> bool:
     use = origin.use
     if origin.layers:
         return True

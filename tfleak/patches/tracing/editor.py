@@ -190,6 +190,8 @@ class _Applier(cst.CSTTransformer):
     def on_leave(self, original_node: Any, updated_node: Any) -> Any:
         if isinstance(original_node, cst.Module | cst.IndentedBlock):
             updated_node = updated_node.with_changes(body=self._body(original_node, updated_node))
+        if isinstance(original_node, cst.If):
+            updated_node = _without_empty_branches(updated_node)
         for change in self._changes.get(original_node, ()):
             updated_node = change(updated_node)
         return updated_node
@@ -204,7 +206,8 @@ class _Applier(cst.CSTTransformer):
             gap = max(spare, _blank_lines(new))
             if position and not body:
                 gap = _blank_lines(block.body[0])
-            group = inserted if old in self._removed else [*inserted, new]
+            is_removed = old in self._removed or (isinstance(new, cst.If) and _is_empty(new))
+            group = inserted if is_removed else [*inserted, new]
             for statement in group:
                 blanks = gap if statement is group[0] else 0
                 if statement is new and inserted and isinstance(new, cst.BaseCompoundStatement):
@@ -217,6 +220,20 @@ class _Applier(cst.CSTTransformer):
                 body.append(_with_blank_lines(statement, blanks))
             spare = 0 if group or isinstance(old, cst.FunctionDef) else gap
         return body
+
+
+def _is_empty(branch: cst.If | cst.Else) -> bool:
+    return isinstance(branch.body, cst.IndentedBlock) and not branch.body.body
+
+
+def _without_empty_branches(statement: cst.If) -> cst.If:
+    """Drop an `else` or `elif` that lost its statements. Refuse an empty `if` that has to stay."""
+    if statement.orelse and _is_empty(statement.orelse):
+        statement = statement.with_changes(orelse=None)
+    has_effect = index.find_all(statement.test, (cst.Call, cst.NamedExpr, cst.Await, cst.Yield))
+    if _is_empty(statement) and (statement.orelse or has_effect):
+        raise CannotEdit("the edit would leave an `if` with nothing in it")
+    return statement
 
 
 def _blank_lines(statement: Any) -> int:

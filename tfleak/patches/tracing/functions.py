@@ -10,7 +10,8 @@ import libcst as cst
 from libcst import metadata
 
 from tfleak.patches.candidate import Candidate
-from tfleak.patches.tracing import changes, numbers, reuse
+from tfleak.patches.tracing import changes, hidden_effects, numbers, reuse
+from tfleak.patches.tracing.api import builds_plain_ops, tensorflow_name
 from tfleak.patches.tracing.editor import Editor, assignment, line_around
 from tfleak.patches.tracing.loops import loops_around, means_the_same, move_before_loop, runs_once
 from tfleak.patches.tracing.number_uses import is_number
@@ -211,6 +212,11 @@ class _Move:
             self.risk = (
                 f"`{name}` becomes an argument, and may be an array that turns into a tensor."
             )
+        elif maker := next(filter(self._makes_new_object, self._makers_of(origins)), None):
+            self.risk = (
+                f"{where(program, maker)} makes a new `{name}` each time. The function would be"
+                " traced for each, and may make variables only in its first trace."
+            )
         if any(is_binding(one) and changes.contains(self._function, one) for one in origins):
             raise CannotEdit(f"the function sets `{name}`")
         # An old trace read the value at its first call, and now each call passes the current one.
@@ -219,6 +225,31 @@ class _Move:
             is_alongside = changes.function_around(binding) == changes.function_around(self.maker)
             if is_alongside and is_after_maker and self._is_between_calls(binding):
                 self.risk = f"{where(program, binding)} sets `{name}`, which the old trace ignored."
+
+    def _makers_of(self, origins: list[Use]) -> list[Use]:
+        """Return these origins, with the calls of a class in place of a method's `self`."""
+        makers = []
+        for origin in origins:
+            cls = hidden_effects.class_of_self(origin)
+            makers += callers.callers_of(self._program, cls).calls if cls else [origin]
+        return makers
+
+    def _makes_new_object(self, origin: Use) -> bool:
+        """Return whether a model or another object is made as often as the `tf.function` is."""
+        program = self._program
+        name = tensorflow_name(origin)
+        if name and name.islower() and (builds_plain_ops(name) or name.startswith("random.")):
+            return False  # It is a tensor, and one trace serves all of its shape.
+        outer = changes.function_around(self.maker)
+        is_alongside = outer is not None and changes.may_run_within(program, [outer], origin)
+        if is_alongside and not runs_once(program, outer):
+            return True
+        for document in map(program.document, program.texts):
+            for node in document.find_all((cst.For, cst.While, cst.BaseComp)):
+                loop = Use(document, node)
+                if self._repeats_maker(loop) and changes.may_run_within(program, [loop], origin):
+                    return True
+        return False
 
     def _is_between_calls(self, binding: Use) -> bool:
         """Return whether a variable may be set between two calls of the same `tf.function`."""

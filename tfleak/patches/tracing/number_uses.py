@@ -228,6 +228,10 @@ class _Follower:
         return bool(names) and all(name.startswith("keras.optimizers.schedules.") for name in names)
 
 
+def has_operator(use: Use, *operators: type[cst.BaseBinaryOp]) -> bool:
+    return isinstance(use.node, cst.BinaryOperation) and isinstance(use.node.operator, operators)
+
+
 def _is_part_of_seed(item: Use) -> bool:
     """Return whether an item is in the seed of `tf.random.stateless_normal(shape, [step, 0])`."""
     pair = item.document.enclosing(item.node, (cst.List, cst.Tuple))

@@ -10,13 +10,14 @@ from collections.abc import Collection
 import libcst as cst
 
 from tfleak.patches.candidate import Candidate
-from tfleak.patches.tracing import changes, reuse, shapes
+from tfleak.patches.tracing import changes, magnitudes, reuse, shapes
 from tfleak.patches.tracing.editor import Editor, call
 from tfleak.patches.tracing.number_uses import (
     COUNTERPARTS,
     KEEP_INTEGERS,
     NumberUses,
     follow_parameter,
+    has_operator,
 )
 from tfleak.patches.tracing.traced import Traced, arguments_of, functions_behind, parameters_of
 from tfleak.recording.events import Argument
@@ -87,6 +88,10 @@ class _Patch:
                 self._doubt(use, f"reads a shape while tracing, which `{argument.name}` may decide")
         is_integer = all(example.lstrip("-").isdigit() for example in argument.examples)
         dtype = None if argument.kind == "string" else self._choose_dtype(uses, is_integer)
+        if is_integer:
+            seen = max((abs(int(example)) for example in argument.examples), default=0)
+            if product := magnitudes.find_large_product(self._traced.program, uses, seen):
+                self._doubt(product, "computes an integer that may be too large for a tensor")
         for use in self._traced.calls:
             assert isinstance(use.node, cst.Call)
             passed = arguments_of(self._traced.function, use.node).get(argument.name)
@@ -103,7 +108,7 @@ class _Patch:
         if uses.arithmetic and floats and not integers:
             stays_integer = False  # One of the other numbers is a float.
         # Python's integers never overflow, but a product of int32 tensors soon does.
-        products = [use for use in uses.arithmetic if _has_operator(use, cst.Multiply)]
+        products = [use for use in uses.arithmetic if has_operator(use, cst.Multiply)]
         if not uses.operands and (stays_integer or not uses.arithmetic):
             if products and not uses.sizes:
                 return "int64"
@@ -131,9 +136,7 @@ class _Patch:
 
     def _doubt_overflow(self, uses: NumberUses, products: list[Use]) -> None:
         """Doubt a product that did not have to fit in its dtype, since it is reduced or cast."""
-        reduced = [
-            use for use in uses.arithmetic if _has_operator(use, cst.Modulo, cst.FloorDivide)
-        ]
+        reduced = [use for use in uses.arithmetic if has_operator(use, cst.Modulo, cst.FloorDivide)]
         for product in products:
             if any(changes.contains(use, product) for use in (*reduced, *uses.casts)):
                 self._doubt(product, "computes a product that may overflow in a tensor")
@@ -224,8 +227,4 @@ def _as_operand(value: cst.BaseExpression) -> cst.BaseExpression:
 
 
 def _keeps_integers(use: Use) -> bool:
-    return _has_operator(use, *KEEP_INTEGERS) and not index.find_all(use.node, cst.Float)
-
-
-def _has_operator(use: Use, *operators: type[cst.BaseBinaryOp]) -> bool:
-    return isinstance(use.node, cst.BinaryOperation) and isinstance(use.node.operator, operators)
+    return has_operator(use, *KEEP_INTEGERS) and not index.find_all(use.node, cst.Float)

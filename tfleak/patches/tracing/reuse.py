@@ -11,7 +11,7 @@ from collections.abc import Collection
 import libcst as cst
 
 from tfleak.patches.program import Program
-from tfleak.patches.tracing import changes
+from tfleak.patches.tracing import changes, hidden_effects
 from tfleak.patches.tracing.api import builds_plain_ops, tensorflow_name
 from tfleak.source import callers, definitions, index, writes
 from tfleak.source.flow import call_that_takes, function_name
@@ -133,7 +133,28 @@ class _Reader:
         for use in changes.names_read(body):
             if risk := self._check_value(use, function):
                 return risk
+        items = map(body.at, index.find_all(body.node, cst.Subscript, skip=(cst.Annotation,)))
+        for use in (*changes.names_read(body), *items):
+            if risk := self._check_hidden_effects(use):
+                return risk
         return None
+
+    def _check_hidden_effects(self, value: Use) -> str | None:
+        program = self._program
+        if changes.is_called(value) or changes.libraries_of(program, value):
+            return None
+        if hidden_effects.is_shared_iterator(program, value, self._is_in_trace):
+            return f"`{value.code}` at {self._where(value)} is an iterator, which a trace uses up."
+        methods = hidden_effects.special_methods(program, value)
+        return next(filter(None, map(self.read, methods)), None)
+
+    def _is_in_trace(self, use: Use) -> bool:
+        """Return whether tracing evaluates a node. It does not evaluate a parameter's default."""
+        return any(
+            changes.contains(function.at(function.node.body), use)
+            for function in self.functions
+            if isinstance(function.node, changes.FUNCTIONS)
+        )
 
     def _check_effect(self, use: Use, function: Use) -> str | None:
         node = use.node
@@ -144,6 +165,11 @@ class _Reader:
             has_effect = not changes.is_optimizers_rate(self._program, use)
         if isinstance(node, cst.Subscript) and is_binding(use):
             has_effect = not self._is_made_in(use.at(node.value), function)
+        if isinstance(node, cst.AugAssign):
+            target = use.at(node.target)
+            if isinstance(target.node, cst.Name):
+                program = self._program
+                has_effect = hidden_effects.is_shared_container(program, target, self._is_in_trace)
         if has_effect:
             return f"{self._where(use)} changes Python state in each trace, and would do so once."
         return None

@@ -12,7 +12,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from overhead import PYTHON, TFLEAK, spread
+from cpu_time import PYTHON, TFLEAK, spread
 
 COMMANDS = ([PYTHON], [*TFLEAK, "--fail-on", "leak"])
 EXIT_CODES = (0, 10)  # the leak must have been found

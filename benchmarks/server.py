@@ -13,14 +13,17 @@ import contextlib
 import os
 import socket
 import subprocess
+import sys
 import tempfile
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
-from cpu_time import PYTHON, TFLEAK, spread
+from cpu_time import PYTHON, spread
 
+WATCHED = [PYTHON, "-m", "tfleak", "run", "--"]
+LONGEST_WAIT = 120  # seconds
 WARM_UP_REQUESTS = 200
 TIMED_REQUESTS = {"predict": 2000, "echo": 10_000}
 LEAKS = ("none", "list", "library", "native")
@@ -32,11 +35,12 @@ class Server(NamedTuple):
     port: int
 
     def get(self, path):
-        with contextlib.closing(HTTPConnection("127.0.0.1", self.port, timeout=300)) as client:
+        client = HTTPConnection("127.0.0.1", self.port, timeout=LONGEST_WAIT)
+        with contextlib.closing(client):
             client.request("GET", f"/{path}")
             response = client.getresponse()
             if response.status != 200:
-                raise RuntimeError(f"/{path} answered with {response.status}")
+                raise OSError(f"/{path} answered with {response.status}")
             return response.read()
 
     def cpu_seconds(self):
@@ -47,26 +51,28 @@ class Server(NamedTuple):
 @contextlib.contextmanager
 def serving(prefix, leak=None):
     """Start gunicorn with one worker, on the last core that this process may use."""
-    environment = {**os.environ, "PYTHONPATH": str(Path(__file__).resolve().parent)}
-    application = f"server_app:create({leak!r})"
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        socket.create_server(("127.0.0.1", 0)) as listener,
-    ):
-        core = ["taskset", "-c", str(max(os.sched_getaffinity(0)))]
-        options = ["--bind", f"fd://{listener.fileno()}", "--timeout", "300", application]
-        with psutil.Popen(
-            [*core, *prefix, PYTHON, "-m", "gunicorn", *options],
-            cwd=scratch,
-            env=environment,
-            pass_fds=[listener.fileno()],
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-        ) as process:
-            try:
-                yield Server(process, listener.getsockname()[1])
-            finally:
-                process.terminate()
+    core = ["taskset", "-c", str(max(os.sched_getaffinity(0)))]
+    gunicorn = [PYTHON, "-m", "gunicorn", "--timeout", str(LONGEST_WAIT)]
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryFile("w+") as output:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            port = listener.getsockname()[1]
+            arguments = ["--bind", f"fd://{listener.fileno()}", f"server_app:create({leak!r})"]
+            process = psutil.Popen(
+                [*core, *prefix, *gunicorn, *arguments],
+                cwd=scratch,
+                env={**os.environ, "PYTHONPATH": str(Path(__file__).resolve().parent)},
+                pass_fds=[listener.fileno()],
+                stdout=output,
+                stderr=output,
+            )
+        try:
+            yield Server(process, port)
+        except OSError:
+            output.seek(0)
+            sys.exit(f"The server did not answer:\n{output.read()[-2000:]}")
+        finally:
+            process.terminate()
+            process.wait()
 
 
 def cpu_for(servers, path, requests):
@@ -82,7 +88,7 @@ def cost(rounds):
     ratios = {path: [] for path in TIMED_REQUESTS}
     alone = {path: [] for path in TIMED_REQUESTS}
     for _ in range(rounds):
-        with serving([]) as plain, serving([*TFLEAK, "--"]) as watched:
+        with serving([]) as plain, serving(WATCHED) as watched:
             for path, requests in TIMED_REQUESTS.items():
                 cpu_for([plain, watched], path, WARM_UP_REQUESTS)
                 plain_seconds, watched_seconds = cpu_for([plain, watched], path, requests)
@@ -104,7 +110,7 @@ def longest_pause(prefix, leak):
 def pauses(rounds, leaks):
     print(f"plain: {longest_pause([], 'list'):.0f} ms", flush=True)
     for leak in leaks:
-        longest = [longest_pause([*TFLEAK, "--"], leak) for _ in range(rounds)]
+        longest = [longest_pause(WATCHED, leak) for _ in range(rounds)]
         print(f"watched, leak in {leak}: {spread(longest, '.0f')} ms", flush=True)
 
 

@@ -135,10 +135,13 @@ class Journal:
         The wrapper then returns None. The function's temporary objects do not start a garbage
         collection, either.
         """
+        counts = collector.counts_for_hooks()
 
         @functools.wraps(function)
         def guarded(*args: Any) -> Any:
-            lowered_by = collector.lower_count()
+            lowered_by = counts[0] * 7 // 8  # it is negative while the collector is paused
+            if lowered_by > 0:
+                counts[0] -= lowered_by
             try:
                 return function(*args)
             except Exception as error:
@@ -153,8 +156,8 @@ class Journal:
                     pass
                 return None
             finally:
-                if lowered_by:
-                    collector.raise_count(lowered_by)
+                if lowered_by > 0:
+                    counts[0] += lowered_by
 
         return cast(F, guarded)
 

@@ -18,6 +18,7 @@ enum { MAX_NESTED = 4, SUSPENDED_SLOTS = 1024, BUCKETS = 4096, WAYS = 4, PATH_EN
 enum { QUICK_CHECKS_PER_CALL = 1 << 20, BLOCKS_PER_SCAN = 16 };
 enum { QUICK_CHECK_FRAMES = 3, QUICK_CHECKS_PER_SCAN = 64 };
 enum { CALLS_TIMED = 1024, QUICKEST_CALL_NANOSECONDS = 5000, WAKEUP_SPACING = 32 };
+enum { MAX_POSTPONED_SECONDS = 2 };
 
 struct handler {
     int file, line, within;
@@ -56,6 +57,7 @@ static _Alignas(64) _Atomic uint64_t coroutines[BUCKETS][WAYS];
 static struct stack suspended_stacks[SUSPENDED_SLOTS];
 static _Atomic int generation; /* a thread's calls from an earlier one are stale */
 static _Atomic int wakeup;     /* a futex */
+static _Atomic double postponed_until;
 static pthread_key_t thread_key;
 
 static THREAD_LOCAL struct {
@@ -377,11 +379,25 @@ int tfleak_read_handlers(struct handler_reading out[MAX_HANDLERS]) {
 
 const char *tfleak_callers_of(int handler) { return handlers[handler].callers; }
 
+static double monotonic_seconds(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+}
+
 void tfleak_wait_for_wakeup(double seconds) {
-    struct timespec timeout = {(time_t)seconds, (long)((seconds - (double)(time_t)seconds) * 1e9)};
-    syscall(SYS_futex, &wakeup, FUTEX_WAIT_PRIVATE, 0, &timeout, NULL, 0);
+    double latest = monotonic_seconds() + MAX_POSTPONED_SECONDS;
+    while (seconds > 0 && !wakeup) {
+        time_t whole = (time_t)seconds;
+        struct timespec timeout = {whole, (long)((seconds - (double)whole) * 1e9)};
+        syscall(SYS_futex, &wakeup, FUTEX_WAIT_PRIVATE, 0, &timeout, NULL, 0);
+        double until = postponed_until;
+        seconds = (until < latest ? until : latest) - monotonic_seconds();
+    }
     wakeup = 0;
 }
+
+void tfleak_postpone_timer(double seconds) { postponed_until = monotonic_seconds() + seconds; }
 
 void tfleak_wake_timer(void) {
     int saved_errno = errno;

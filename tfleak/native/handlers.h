@@ -63,5 +63,8 @@ EXPORT const char *tfleak_callers_of(int handler);
  * calls, and then ever more rarely, so that the agent can take a sample. */
 EXPORT void tfleak_wait_for_wakeup(double seconds);
 EXPORT void tfleak_wake_timer(void);
+/* Keeps the sleeper from returning by itself for this long from now, so that it need not take the
+ * GIL while steps keep coming. One sleep is prolonged to MAX_POSTPONED_SECONDS at most. */
+EXPORT void tfleak_postpone_timer(double seconds);
 
 #endif

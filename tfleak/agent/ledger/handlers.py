@@ -29,6 +29,7 @@ class Handlers:
         # is converted beforehand, so that the call itself allocates nothing.
         self.wait_for_wakeup = ctypes.CFUNCTYPE(None)(("tfleak_wait_for_wakeup", native))
         self.seconds = ctypes.c_double.from_param
+        self.postpone_timer = native.tfleak_postpone_timer  # it takes `seconds(...)` too
         self.wake_timer = native.tfleak_wake_timer
 
     def read(self) -> dict[int, HandlerReading]:

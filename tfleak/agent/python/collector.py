@@ -251,20 +251,13 @@ def _continue_pause(results: list[Any]) -> None:
     _begin_pause()
 
 
-def lower_count() -> int:
-    """Make room below the threshold for a hook, and return what to pass to `raise_count` after it.
+def counts_for_hooks() -> Any:
+    """Return the writable view whose first item is the collector's count.
 
-    This is far cheaper than a pause. It suits a hook that frees what it allocates.
+    A hook lowers that for as long as it runs, which is far cheaper than a pause, and suits code
+    that frees what it allocates. It does so itself, to save two calls in each hook.
     """
-    amount: int = _counts[0] * 7 // 8
-    if amount <= 0:
-        return 0
-    _counts[0] -= amount
-    return amount
-
-
-def raise_count(amount: int) -> None:
-    _counts[0] += amount
+    return _counts
 
 
 def set_count(count: int) -> None:

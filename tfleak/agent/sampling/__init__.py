@@ -2,6 +2,7 @@
 
     sampler.py         `Sampler` counts steps and epochs, and decides when a sample is due
     probes.py          `Probes` owns the readers below, and calls them for each sample
+    movement.py        whether memory is moving, which decides how often to sample
     process_memory.py  the process's size, and malloc's own figures
     accounts.py        each holder's bytes, from the ledger
     allocation_paths.py  the libraries' lines under which a line's memory was allocated

@@ -16,7 +16,8 @@ from tfleak.agent.sampling.accounts import Accounts
 from tfleak.agent.sampling.activities import Activities, ObjectCounter
 from tfleak.agent.sampling.allocation_paths import AllocationPaths
 from tfleak.agent.sampling.handlers import HandlerWatcher
-from tfleak.agent.sampling.process_memory import MemoryCounters, anonymous_bytes
+from tfleak.agent.sampling.movement import Flatness, Stillness
+from tfleak.agent.sampling.process_memory import MemoryCounters
 from tfleak.agent.sampling.stalls import Stalls
 from tfleak.agent.tensorflow.configuration import Configuration
 from tfleak.agent.tensorflow.devices import Devices
@@ -25,12 +26,6 @@ from tfleak.agent.tensorflow.training import TapeWatcher, UpdateCounter
 from tfleak.recording.events import Event, Sample
 from tfleak.recording.events.raw import ClearedVariable
 from tfleak.recording.status_file import SURGE_OFFSET
-
-_MIN_RISE = 256 << 10  # below this, memory counts as flat
-# After this much growth, no sample is skipped. The process's size swings with its buffers, so it
-# has more room than the lines have.
-_LARGE_PROCESS_GROWTH = 32 << 20
-_LARGE_LINE_GROWTH = 16 << 20
 
 
 class Probes:
@@ -50,7 +45,8 @@ class Probes:
         self._read_pools = journal.catch_errors(self._devices.read)
         self.peaks = PeakWatcher(journal, ledger, self.accounts) if ledger else None
         self._read_peaks = journal.catch_errors(self.peaks.events) if self.peaks else None
-        self._flatness = _Flatness(ledger)
+        self._flatness = Flatness(ledger)
+        self._stillness = Stillness()
 
         # What the job is doing.
         self.handlers = HandlerWatcher(journal, ledger)
@@ -112,6 +108,7 @@ class Probes:
         events += self._stalls.events(sample, frame, self.loops.progress)
         self._journal.write(*events, *cleanups)
 
+        self._stillness.update(sample, self._devices.live_bytes)
         if holdings:
             self._holders_changed = True
         if any(isinstance(event, ClearedVariable) for event in cleanups):
@@ -140,6 +137,15 @@ class Probes:
         has_workers = "process" in self.activities.kinds
         return self._flatness.check(is_warming_up) and not has_workers
 
+    @property
+    def seconds_still(self) -> float:
+        """For how long memory had been still at the last sample."""
+        return self._stillness.seconds
+
+    def check_stillness(self) -> bool:
+        """Return whether memory is still now. Call it just after `check_flatness`."""
+        return self._stillness.check(self._flatness.line_bytes)
+
     def write_status(self) -> None:
         """Write the events that are waiting, and bring the status file up to date."""
         self._journal.write()
@@ -154,6 +160,7 @@ class Probes:
 
     def forget_parent(self) -> None:
         """Start again in a forked child."""
+        self._stillness = Stillness()
         self._stalls = Stalls(self.accounts, self.handlers)
         self._configuration = Configuration(self.counters.malloc)
         self.accounts.forget_parent()
@@ -164,40 +171,3 @@ class Probes:
             self._stacks.forget_parent()
         if self._paths:
             self._paths.forget_parent()
-
-
-class _Flatness:
-    """Keeps high-water marks of the process and of its lines, to tell whether memory is flat."""
-
-    def __init__(self, ledger: Ledger | None) -> None:
-        self._ledger = ledger
-        self.sampled_anonymous = 0  # the process's anonymous bytes at the last sample
-        self._process_peak = self._line_peak = 0
-        self._process_baseline = self._line_baseline = 0  # the peaks at the end of the warm-up
-
-    def check(self, is_warming_up: bool) -> bool:
-        """Update the marks, and return whether memory has stayed below them.
-
-        After large growth this is never true again, because analysis weighs what follows by its
-        number of samples.
-        """
-        if self._ledger and self._ledger.sees_lines:
-            # Growth that the ledger does not see is left to the samples that are taken anyway.
-            process, lines = self.sampled_anonymous, self._ledger.line_bytes()
-        else:
-            process, lines = anonymous_bytes(), 0
-        has_risen = (
-            process >= self._process_peak + _MIN_RISE or lines >= self._line_peak + _MIN_RISE
-        )
-        if has_risen:
-            self._process_peak = max(process, self._process_peak)
-            self._line_peak = max(lines, self._line_peak)
-        if is_warming_up:
-            self._process_baseline = self._process_peak
-            self._line_baseline = self._line_peak
-            return False
-        has_grown = (
-            self._process_peak >= self._process_baseline + _LARGE_PROCESS_GROWTH
-            or self._line_peak >= self._line_baseline + _LARGE_LINE_GROWTH
-        )
-        return process > 0 and not (has_risen or has_grown)

@@ -16,7 +16,9 @@ from tfleak.recording.writer import cpu_time, now, pace
 # Intervals and waits are in seconds.
 _MIN_STEP_INTERVAL = 0.01
 _MIN_TIMER_INTERVAL = 0.05
-_MIN_STATUS_INTERVAL = 0.05
+# The status file is written at intervals of this share of the run so far, within these limits.
+_STATUS_SHARE_OF_RUN = 0.02
+_MIN_STATUS_INTERVAL, _MAX_STATUS_INTERVAL = 0.05, 0.25
 # The whole loop of a `watch()` block may end within one tick of the usual timer.
 _MIN_TIMER_INTERVAL_IN_BLOCK = 0.001
 _TICKS_IN_A_SHORT_BLOCK = 40
@@ -32,6 +34,10 @@ _MAX_INTERVAL_FOR_COST = 0.6
 _STEPS_NEVER_SKIPPED = 16
 _MAX_SKIPPED_IN_A_ROW = 3
 _MAX_GAP_FROM_SKIPPING = 0.4
+# While memory is still, the gap between samples grows to a share of the time that it has been so.
+# Steps check it in between. The timer does not, so its gap is shorter.
+_GAP_SHARE_OF_STILL_TIME, _MAX_GAP_WHILE_STILL = 0.5, 1.0
+_TIMER_SHARE_OF_STILL_TIME, _MAX_TIMER_INTERVAL_WHILE_STILL = 0.1, 0.3
 
 _MAX_SITES = 1000
 # The gap between the repetitions that are always sampled is their count divided by this.
@@ -48,7 +54,7 @@ class RepetitionCounter:
 
     def __init__(self) -> None:
         self.count = 0
-        self._next_due = 1
+        self.next_due = 1  # the count at which `claim_sample` next returns True
         self._sites: set[Hashable] = set()  # those reached in the current repetition
 
     def begins_repetition(self, site: Hashable) -> bool:
@@ -67,9 +73,9 @@ class RepetitionCounter:
 
         Sampling these gives a trend enough points, however fast the repetitions come.
         """
-        if self.count < self._next_due:
+        if self.count < self.next_due:
             return False
-        self._next_due = self.count + max(self.count // _GAP_DIVISOR, 1)
+        self.next_due = self.count + max(self.count // _GAP_DIVISOR, 1)
         return True
 
 
@@ -117,9 +123,12 @@ class Sampler:
         self._interval = 0.0
         self._last_due_at = 0.0  # when a sample was last taken or skipped
         self._last_taken_at = 0.0
-        self._last_status_at = 0.0
-        self._last_was_step = False
+        self._status_due_at = 0.0
+        self._idle_until = 0.0  # until then, a step that is not due by its number is only counted
+        self._has_stepped = False  # since the last sample that was not taken at a step
+        self._timer_can_rest = False  # it has nothing to do for as long as steps keep coming
         self._skipped_in_a_row = 0
+        self._due_skipped_in_a_row = 0  # of those, the ones that were due by their numbers
         self._phases_seen: set[int | None] = {None}
         self._stepping_thread = threads.MAIN_THREAD
         self._finished = False
@@ -181,7 +190,15 @@ class Sampler:
             self._pauser.pause(at_step_limit=True)
         elif self._pauser.is_requested:
             self._pauser.pause()
-        self._steps.count += 1
+        steps, epochs = self._steps, self._epochs
+        steps.count += 1
+        self._has_stepped = True
+        is_due = steps.count >= steps.next_due or epochs.count >= epochs.next_due
+        if is_due or self._trials or now() >= self._idle_until:
+            self._attend_to_step()
+
+    def _attend_to_step(self) -> None:
+        """Do whatever is due at this step, and work out when something next will be."""
         if not self._last_due_at:
             self.start()
         begins_epoch = self._epochs.claim_sample()
@@ -191,26 +208,37 @@ class Sampler:
         time = now()
         if is_due or time - self._last_due_at >= self._interval:
             self._stepping_thread = threads.get_ident()
-            if not self._skip_if_flat(begins_epoch):
+            if not self._skip_if_flat(is_due, begins_epoch):
                 self.sample(self._stepping_thread, at_step=True, is_due=is_due)
-        if time - self._last_status_at >= _MIN_STATUS_INTERVAL:
+            if self._wakeup and self._timer_can_rest:
+                self._wakeup.postpone_timer(self._wakeup.seconds(self._patience()))
+        if time >= self._status_due_at:
             self._write_status()
+        self._idle_until = min(self._last_due_at + self._interval, self._status_due_at)
 
-    def _skip_if_flat(self, begins_epoch: bool) -> bool:
+    def _skip_if_flat(self, is_due: bool, begins_epoch: bool) -> bool:
         """Skip this step's sample if it would show nothing new. Return whether it was skipped."""
         time = now()
         is_warming_up = self._steps.count <= _STEPS_NEVER_SKIPPED or self._in_block
-        is_overdue = (
-            self._skipped_in_a_row >= _MAX_SKIPPED_IN_A_ROW
-            or time - self._last_taken_at > _MAX_GAP_FROM_SKIPPING
-        )
         # `check_flatness` comes first, as it must see every level to keep its high-water marks.
-        if not self._probes.check_flatness(is_warming_up) or is_overdue or begins_epoch:
+        if not self._probes.check_flatness(is_warming_up) or begins_epoch:
+            return False
+        gap = time - self._last_taken_at
+        is_overdue = self._skipped_in_a_row >= _MAX_SKIPPED_IN_A_ROW or gap > _MAX_GAP_FROM_SKIPPING
+        if is_overdue and not self._can_wait_longer(gap, is_due):
             return False
         self._last_due_at = time
-        self._last_was_step = True
         self._skipped_in_a_row += 1
+        if is_due:
+            self._due_skipped_in_a_row += 1
         return True
+
+    def _can_wait_longer(self, gap: float, is_due: bool) -> bool:
+        """Return whether memory has been still for so long that an overdue sample can wait."""
+        if is_due and self._due_skipped_in_a_row >= _MAX_SKIPPED_IN_A_ROW:
+            return False  # a trend needs these points, however fast the steps come
+        while_still = self._probes.seconds_still * _GAP_SHARE_OF_STILL_TIME
+        return gap < min(while_still, _MAX_GAP_WHILE_STILL) and self._probes.check_stillness()
 
     def sample_here(self) -> None:
         """Take a sample that records the loops of the calling thread."""
@@ -233,8 +261,9 @@ class Sampler:
             if not was_paused:
                 collector.resume()
             self._last_due_at = self._last_taken_at = now()
-            self._last_was_step = at_step
-            self._skipped_in_a_row = 0
+            self._has_stepped = at_step
+            self._skipped_in_a_row = self._due_skipped_in_a_row = 0
+            self._idle_until = 0.0  # the interval may have changed
             self._interval = self._next_interval(cpu_time() - began)
             self._lock.release()
 
@@ -268,7 +297,9 @@ class Sampler:
 
     def _write_status(self) -> None:
         self._journal.status.steps = max(self._steps.count, self._requests_as_steps())
-        self._last_status_at = now()
+        time = now()
+        interval = min((time - self._began) * _STATUS_SHARE_OF_RUN, _MAX_STATUS_INTERVAL)
+        self._status_due_at = time + max(interval, _MIN_STATUS_INTERVAL)
         self._probes.write_status()
 
     def _requests_as_steps(self) -> int:
@@ -283,7 +314,14 @@ class Sampler:
             share_of_age = (now() - self._began) / _TICKS_IN_A_SHORT_BLOCK
             interval_in_block = max(share_of_age, _MIN_TIMER_INTERVAL_IN_BLOCK)
             return min(interval, interval_in_block)
-        return interval
+        if self._may_be_stopped:  # it must answer the supervisor promptly
+            return interval
+        while_still = self._probes.seconds_still * _TIMER_SHARE_OF_STILL_TIME
+        return max(interval, min(while_still, _MAX_TIMER_INTERVAL_WHILE_STILL))
+
+    def _patience(self) -> float:
+        """Return for how long after a step's sample the timer waits for the next one."""
+        return self._interval * _INTERVALS_UNTIL_A_STEP_IS_LATE + _MIN_TIMER_INTERVAL
 
     def _tick(self) -> float | None:
         self._guarded_on_timer()
@@ -299,8 +337,8 @@ class Sampler:
             return
         if self._may_be_stopped and not self._finished:
             self._pauser.poll(self._steps.count, self._requests_as_steps())
-        patience = self._interval * _INTERVALS_UNTIL_A_STEP_IS_LATE + _MIN_TIMER_INTERVAL
-        is_stepping = self._last_was_step and now() < self._last_due_at + patience
+        is_stepping = self._has_stepped and now() < self._last_due_at + self._patience()
+        self._timer_can_rest = is_stepping and not self._may_be_stopped
         if self._finished or is_stepping:
             return
         if self._trials and not self._steps.count:

@@ -254,7 +254,8 @@ class ActivityHooks:
         that no hook sees. A tape is the sign of training then.
         """
         self._probes.updates.add()
-        self._probes.tapes.opening(tape, sys._getframe())
+        # This runs in every step, so it skips its own frame and the journal's wrapper.
+        self._probes.tapes.opening(tape, sys._getframe(2))
 
     def _py_function_registered(self, _: Any, function: Any) -> None:
         self._count("py_function", hooked_caller(), function)

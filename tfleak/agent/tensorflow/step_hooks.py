@@ -214,12 +214,13 @@ class StepHooks:
         # always the agent's: this one, the listener and the journal's wrapper.
         frame: FrameType | None = sys._getframe(3)
         while frame is not None:
-            owner = frames.owner(frame)
+            code = frame.f_code
+            owner = frames.owner_of_file(code.co_filename)
             if owner == frames.USER and site is None:
-                site = (id(frame.f_code), frame.f_lasti)
+                site = (id(code), frame.f_lasti)
                 if is_main_thread and not ignore_callbacks:
                     return site
-            is_keras_run = owner == frames.KERAS and frame.f_code.co_name in KERAS_RUNS
+            is_keras_run = owner == frames.KERAS and code.co_name in KERAS_RUNS
             if is_keras_run and (site is None or ignore_callbacks):
                 return None
             outermost = frame

@@ -34,10 +34,10 @@ class UpdateCounter:
         If it is being traced, every later call of the traced `tf.function` counts too.
         """
         self.count += 1
-        if self._is_eager is None:
-            self._is_eager = hooks.find("eager.context", "executing_eagerly")
         if self._latest_function is None:
             return
+        if self._is_eager is None:
+            self._is_eager = hooks.find("eager.context", "executing_eagerly")
         function = self._latest_function()
         if function is not None and not self._is_eager():
             self._updating_functions.add(function)

@@ -57,6 +57,7 @@ wheel-%: sdist
 $(INSTALLED): pyproject.toml setup.py $(wildcard tfleak/native/* tfleak/supervisor/injection/*.c)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -e '.[tensorflow,dev]'
+	$(BIN)/python -m compileall -q tfleak  # as pip does for an install that is not editable
 	touch $@
 
 .envs/%/installed: | $(INSTALLED)

@@ -26,11 +26,18 @@ struct reference {
     bool sealed;
 };
 
-/* This lists the libraries already searched for a scope. One search of TensorFlow's takes 0.1 s. */
+/* This lists the libraries already searched for a scope. A search of TensorFlow's is slow. */
 struct visited {
     uintptr_t bases[MAX_LIBRARIES];
     size_t count;
     unsigned long long changes;
+};
+
+/* TensorFlow has hundreds of thousands of references, too many to compare with every binding. A
+ * number can be in one of these sets only if the flag for its remainder is set. */
+enum { FILTER_SIZE = 1021 };
+struct filters {
+    bool addresses[FILTER_SIZE], lengths[FILTER_SIZE];
 };
 
 struct search {
@@ -39,6 +46,7 @@ struct search {
     enum scope scope;
     unsigned long long changes; /* when every library was known to be relocated */
     const void *python;         /* an address in the interpreter */
+    struct filters filters;     /* of the bindings' real addresses, and their names' lengths */
 };
 
 static struct reference references[MAX_REFERENCES];
@@ -98,18 +106,18 @@ static void search_range(const struct library *library, const Elf64_Rela *reloca
         if (search->scope != IN_TENSORFLOW && type == DATA) continue;
         uintptr_t address = library->base + relocation->r_offset;
         const Elf64_Sym *symbol = &library->symbols[ELF64_R_SYM(relocation->r_info)];
-        size_t length = 0;
         const void *target;
         memcpy(&target, (const void *)address, sizeof target);
+        /* Names are slow to read, and only a call can still be unresolved. */
+        bool goes_by_name = type == CALL && (search->scope == IN_TENSORFLOW ||
+                                             is_unresolved(library, symbol, (uintptr_t)target));
+        if (!goes_by_name && !search->filters.addresses[(uintptr_t)target % FILTER_SIZE]) continue;
+        const char *name = library->strings + symbol->st_name;
+        size_t length = strlen(name);
+        if (!search->filters.lengths[length % FILTER_SIZE]) continue;
         for (struct binding *binding = search->bindings; binding < search->bindings + search->count;
              binding++) {
-            /* Names are slow to read, and only a call can still be unresolved. */
-            if (type != CALL && target != binding->real) continue;
-            if (search->scope != IN_TENSORFLOW && target != binding->real &&
-                !is_unresolved(library, symbol, (uintptr_t)target))
-                continue;
-            const char *name = library->strings + symbol->st_name;
-            if (!length) length = strlen(name);
+            if (!goes_by_name && target != binding->real) continue;
             if (relocation->r_addend || length != binding->length || strcmp(name, binding->symbol))
                 continue;
             binding->found = true;
@@ -202,7 +210,11 @@ enum rebinding rebind(struct binding *bindings, size_t count, enum scope scope) 
     /* A library is listed before it is relocated. This waits for any dlopen that is under way. */
     dlclose(dlopen(NULL, RTLD_LAZY));
     search.python = scope == IN_PYTHON ? dlsym(RTLD_DEFAULT, "PyEval_SaveThread") : NULL;
-    for (size_t i = 0; i < count; i++) bindings[i].length = strlen(bindings[i].symbol);
+    for (size_t i = 0; i < count; i++) {
+        bindings[i].length = strlen(bindings[i].symbol);
+        search.filters.addresses[(uintptr_t)bindings[i].real % FILTER_SIZE] = true;
+        search.filters.lengths[bindings[i].length % FILTER_SIZE] = true;
+    }
     size_t known = visited->count;
     int result = dl_iterate_phdr(search_library, &search);
     if (!result)

@@ -21,5 +21,32 @@ def test_what_was_surveyed_as_it_finished_growing_is_surveyed_again_once_settled
     assert surveyed_at([100, 200, 300, *[300] * 20]) == [2, 6]
 
 
+def is_suspect(repetitions, traced=()):
+    """Each repetition is a list of the sizes in its samples, of which the last is at its end."""
+    schedule = Schedule(100 * MIB)
+    for progress, mibs in enumerate(repetitions):
+        for mib in mibs:
+            schedule.update({"line": mib * MIB}, True, progress, traced)
+        if progress < len(repetitions) - 1:
+            schedule.end_repetition()
+    return bool(schedule.suspects())
+
+
+def test_what_each_repetition_adds_is_worth_a_search():
+    assert is_suspect([[3], [6], [9], [9]], traced=["line"])
+
+
+def test_loading_with_no_repetitions_is_worth_a_search():
+    assert is_suspect([[3, 6, 9]])
+
+
+def test_a_first_trace_is_not_worth_a_search():
+    assert not is_suspect([[5, 10, 15], [16], [17], [17], [17]], traced=["line"])
+
+
+def test_what_comes_and_goes_within_steps_is_not_worth_a_search():
+    assert not is_suspect([[10, 1], [20, 1], [30, 1], [40, 1], [50]])
+
+
 def test_a_first_trace_is_not_surveyed():
     assert surveyed_at([10, 20, 30, 40, *[40] * 20], traced=["line"], stepping=False) == []

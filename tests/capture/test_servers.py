@@ -41,6 +41,12 @@ def test_calls_are_counted_on_the_oldest_and_newest_python(tmp_path, bare_python
     assert watched.first["growth"]["bytes"] == pytest.approx(MIB, rel=0.15)
 
 
+def test_a_keeper_among_a_librarys_globals_is_found_between_requests(tmp_path):
+    found = watch_job(tmp_path, "servers.py", arguments=["hidden_in", "library"]).first
+    assert found["line"] == line_of("servers.py", "hidden")
+    assert found["kept_by"].endswith(".buffer")
+
+
 def test_a_server_that_keeps_nothing_is_healthy(tmp_path):
     arguments = ["flask_with_health_checks"]
     report = watch_job(tmp_path, "servers.py", arguments=arguments, env={"FIXED": "1"}).report

@@ -4,6 +4,7 @@ gunicorn and uvicorn import it, and call `flask_app` or `fastapi_app`.
 """
 
 import asyncio
+import logging.handlers
 import os
 import sys
 import threading
@@ -79,6 +80,25 @@ def http_server():
     serve(ThreadingHTTPServer(("127.0.0.1", 0), Api), ["/"] * REQUESTS)
 
 
+def hidden_in(place):
+    """Keep each answer where only a search of the whole heap finds it."""
+
+    class Api(BaseHTTPRequestHandler):
+        def do_GET(self):
+            answer = os.urandom(1 << 20)  # hidden
+            if place == "library":
+                logging.getLogger("api").warning("answered %s", answer)
+            else:  # this replaces the list, which a search in slices cannot follow
+                logging.kept = [*getattr(logging, "kept", []), [answer]]
+            time.sleep(0.01)
+            self.send_response(200)
+            self.end_headers()
+
+    logging.getLogger("api").addHandler(logging.handlers.BufferingHandler(1 << 30))
+    logging.getLogger("api").propagate = False
+    serve(ThreadingHTTPServer(("127.0.0.1", 0), Api), ["/"] * REQUESTS)
+
+
 def flask_with_health_checks():
     from werkzeug.serving import make_server
 
@@ -120,4 +140,4 @@ def coroutines():
 
 
 if __name__ == "__main__":
-    globals()[sys.argv[1]]()
+    globals()[sys.argv[1]](*sys.argv[2:])

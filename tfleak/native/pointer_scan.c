@@ -3,10 +3,10 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "block_table.h"
+#include "cpu_clock.h"
 #include "libc_compat.h"
 
 /* A word that may point to a block. */
@@ -19,8 +19,9 @@ struct candidate {
 /* The queue, the set and the targets take 16 MiB of the job's memory when they are full. */
 enum { MAX_QUEUED = 1 << 19, VISITED_SLOTS = 1 << 19, MAX_VISITED = VISITED_SLOTS / 4 * 3 };
 enum { MAX_TARGETS = 1 << 19 };
-/* The job stands still meanwhile. This is CPU time, so that a busy machine gets the same answer. */
-enum { NANOSECONDS_PER_PASS = 150000000, READS_PER_CLOCK_CHECK = 256 };
+/* This is CPU time, so that a busy machine gets the same answer. */
+enum { NANOSECONDS_PER_PASS = 150000000, READS_PER_CLOCK_CHECK = 256, UNITS_PER_READ = 32 };
+enum { UNITS_PER_SIFT = 4 };
 enum { WORDS_PER_READ = 512, MAX_BYTES_READ_PER_BLOCK = 1 << 20 };
 /* Linux maps nothing below the first, and by default nothing at or above 2 to the second. */
 enum { LOWEST_ADDRESS = 1 << 16, ADDRESS_BITS = 48 };
@@ -42,6 +43,7 @@ static const size_t SCAN_BYTES =
 static size_t read_words(struct pointer_scan *scan, uintptr_t address, uintptr_t *words,
                          size_t count) {
     scan->reads++;
+    scan->new_reads++;
     struct iovec to = {words, count * sizeof *words}, from = {(void *)address, to.iov_len};
     long bytes = syscall(SYS_process_vm_readv, (long)scan->process_id, &to, 1L, &from, 1L, 0L);
     return bytes < 0 ? 0 : (size_t)bytes / sizeof *words;
@@ -143,12 +145,6 @@ bool pointer_scan_add_object(struct pointer_scan *scan, const void *object, size
     return has_pointers;
 }
 
-static int64_t cpu_nanoseconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
-}
-
 static void note_block(struct slot slot, void *state) {
     struct pointer_scan *scan = state;
     if (scan->target_count == MAX_TARGETS)
@@ -168,9 +164,9 @@ static void sift_down(uintptr_t *items, int32_t root, int32_t count) {
 }
 
 /* This is a heapsort, because glibc's qsort calls malloc. */
-static void sort(uintptr_t *items, int32_t count) {
+static void sort(uintptr_t *items, int32_t count, const struct scan_goal *goal) {
     for (int32_t root = count / 2 - 1; root >= 0; root--) sift_down(items, root, count);
-    for (int32_t last = count - 1; last > 0; last--) {
+    for (int32_t last = count - 1; last > 0 && goal->worked(UNITS_PER_SIFT, goal->state); last--) {
         uintptr_t largest = items[0];
         items[0] = items[last];
         items[last] = largest;
@@ -182,7 +178,7 @@ static void sort(uintptr_t *items, int32_t count) {
 static void list_targets(struct pointer_scan *scan, const struct scan_goal *goal) {
     table_for_each(&live_blocks, note_block, scan);
     int32_t kept = 0;
-    for (int32_t i = 0; i < scan->target_count; i++) {
+    for (int32_t i = 0; i < scan->target_count && goal->worked(1, goal->state); i++) {
         uintptr_t start = scan->targets[i];
         uint64_t block = tfleak_block_at((const void *)start);
         if (block_bytes(block) > SAMPLE_BYTES && goal->wants(block, goal->state) &&
@@ -190,7 +186,7 @@ static void list_targets(struct pointer_scan *scan, const struct scan_goal *goal
             scan->targets[kept++] = start;
     }
     scan->target_count = kept;
-    sort(scan->targets, kept);
+    sort(scan->targets, kept, goal);
 }
 
 /* Returns the start of the listed block that an address is in, or else the address itself. */
@@ -264,7 +260,11 @@ static bool visit(struct pointer_scan *scan, const struct scan_goal *goal,
     return true;
 }
 
-static bool is_past(struct pointer_scan *scan, int64_t deadline) {
+/* Tells the goal of the work done, and returns whether the pass has to end. */
+static bool must_end(struct pointer_scan *scan, const struct scan_goal *goal, int64_t deadline) {
+    int units = 1 + UNITS_PER_READ * scan->new_reads;
+    scan->new_reads = 0;
+    if (!goal->worked(units, goal->state)) return true;
     if (scan->reads < READS_PER_CLOCK_CHECK) return false;
     if (cpu_nanoseconds() > deadline) return true;
     scan->reads = 0;
@@ -275,7 +275,7 @@ static bool is_past(struct pointer_scan *scan, int64_t deadline) {
 static bool follow_queue(struct pointer_scan *scan, const struct scan_goal *goal,
                          bool *ran_out_of_time) {
     int64_t deadline = cpu_nanoseconds() + NANOSECONDS_PER_PASS;
-    for (int32_t next = 0; next < scan->queued && !is_past(scan, deadline); next++) {
+    for (int32_t next = 0; next < scan->queued && !must_end(scan, goal, deadline); next++) {
         struct candidate candidate = scan->queue[next];
         candidate.address = enclosing_target(scan, candidate.address);
         int32_t added = scan->queued;
@@ -283,12 +283,12 @@ static bool follow_queue(struct pointer_scan *scan, const struct scan_goal *goal
         if (added == scan->queued || !is_wanted(goal, candidate.address)) continue;
         /* Wanted blocks that are linked to this one go with it at once. Otherwise any stale word
          * that points to the middle of a long list would be nearer to the rest than its owner. */
-        for (; added < scan->queued && !is_past(scan, deadline); added++)
+        for (; added < scan->queued && !must_end(scan, goal, deadline); added++)
             if (is_wanted(goal, scan->queue[added].address) &&
                 !visit(scan, goal, scan->queue[added]))
                 return false;
     }
-    *ran_out_of_time = is_past(scan, deadline);
+    *ran_out_of_time = must_end(scan, goal, deadline);
     return true;
 }
 

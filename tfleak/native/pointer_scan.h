@@ -21,7 +21,8 @@ struct pointer_scan {
     uintptr_t *targets; /* the starts of the large blocks that are looked for, in order */
     int32_t queued, visited_count, target_count;
     int process_id;
-    int reads; /* since the clock was last read */
+    int reads;      /* since the clock was last read */
+    int new_reads; /* since the goal was last told of them */
     bool has_gaps; /* it ran out of room or time, or cannot tell where small blocks end */
 };
 
@@ -35,6 +36,9 @@ struct scan_goal {
     /* Gets a word that may be the type of an object. Returns the size of such an object if only the
      * scan can find its pointers, 0 for any other type, or NOT_A_TYPE. */
     int64_t (*hidden_object_size)(const void *type, void *state);
+    /* Gets the work done since its last call, in units of about one cache miss. It may let the job
+     * run. Returns false to end the scan. */
+    bool (*worked)(int units, void *state);
     void *state;
 };
 

@@ -201,6 +201,10 @@ def is_users_module(name: str) -> bool:
     return frames.is_users(file) if type(file) is str else name == "__main__"
 
 
+def users_modules() -> list[str]:
+    return [name for name in list(sys.modules) if type(name) is str and is_users_module(name)]
+
+
 def array_type() -> Any:
     """Return `numpy.ndarray`, or None if the job has not imported NumPy."""
     return module_globals(sys.modules.get("numpy")).get("ndarray")

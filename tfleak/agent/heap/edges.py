@@ -14,7 +14,7 @@ from typing import Any, Iterator, Tuple
 from tfleak.agent.heap import classes
 from tfleak.agent.heap.classes import Class, module_globals
 from tfleak.agent.notebook.namespace import user_variables
-from tfleak.agent.python import frames, library_paths, variables
+from tfleak.agent.python import dispatchers, frames, library_paths, variables
 
 # How code gets from one object to the next. KEY is a dict's key, DEFAULT is an argument's default
 # value, and BASE is the owner of a NumPy view's data.
@@ -45,10 +45,11 @@ class Scope:
     code: CodeType | None = None  # if it is a function
 
 
-def find_scopes(module_names: list[str]) -> list[Scope]:
+def find_scopes(module_names: list[str], with_requests: bool = True) -> list[Scope]:
     """Return the scopes of these modules, and of the functions in `running_frames`.
 
-    Outer scopes come first, so that an object is known by its most lasting name.
+    Outer scopes come first, so that an object is known by its most lasting name. Unless
+    `with_requests`, the functions that a server has called are left out.
     """
     namespaces = [module_globals(sys.modules.get(name)) for name in module_names]
     functions = []
@@ -56,7 +57,7 @@ def find_scopes(module_names: list[str]) -> list[Scope]:
         is_users = frames.owner(frame) == frames.USER
         if is_users:
             namespaces.append(frame.f_globals)
-        if variables.is_function(frame):
+        if variables.is_function(frame) and (with_requests or not _is_in_request(frame)):
             code, own = frame.f_code, variables.read_all(frame)
             functions.append(Scope(LOCAL, code.co_name, code.co_filename, is_users, own, code))
     modules = []
@@ -87,6 +88,10 @@ def _outermost_first(innermost: FrameType) -> list[FrameType]:
         if owner in (frames.USER, frames.KERAS) or is_called_library:
             chosen.append(frame)
     return chosen
+
+
+def _is_in_request(frame: FrameType) -> bool:
+    return any(map(dispatchers.is_server_frame, frames.outward(frame.f_back)))
 
 
 def _as_text(name: Any) -> str:

@@ -86,7 +86,8 @@ def add_search_result(walked: Keeper, searched: Keeper) -> None:
     """Complete a keeper that the walk found with what the search found in the same object."""
     walked.lines.update(searched.lines)
     walked.subjects = sorted({*walked.subjects, *searched.subjects})
-    walked.bytes += searched.native_bytes
+    # A walk that ran out of budget has seen only a part of the object.
+    walked.bytes = max(walked.bytes + searched.native_bytes, searched.bytes)
     walked.native_bytes, walked.native_type = searched.native_bytes, searched.native_type
 
 

@@ -1,4 +1,4 @@
-"""Decides when the heap is worth a survey, which pauses the job."""
+"""Decides when the heap is worth a survey, which pauses the job, and a search as its part."""
 
 from __future__ import annotations
 
@@ -29,16 +29,50 @@ class _Level:
         self._steady_samples = 0
         self._settled_size = start
         self._times_settled = 0
+        self._has_been_tensorflows = False
+        # These three are of the sizes at the ends of repetitions.
+        self._first_kept: int | None = None
+        self._highest_kept = start
+        self._rises_kept = 0
+        self._at_repetition = (start, 0)  # the size and `_all_rises` as this repetition began
+        self._all_rises = 0
 
-    def update(self, size: int, may_rise: bool) -> None:
+    def update(self, size: int, has_advanced: bool, is_tensorflows: bool) -> None:
         self.size = size
+        self._has_been_tensorflows |= is_tensorflows
+        may_rise = has_advanced or not is_tensorflows
         if may_rise and size > self._highest + _SMALLEST_RISE:
             self._highest = size
             self._rises += 1
+            self._all_rises += 1
         if abs(size - self._steady_size) > size // _SETTLED_WITHIN:
             self._steady_size, self._steady_samples = size, 0
         else:
             self._steady_samples += 1
+
+    def end_repetition(self) -> None:
+        """Note that the present size is what a repetition has left behind."""
+        if self._first_kept is None:
+            self._first_kept = self.size
+        if self.size > self._highest_kept + _SMALLEST_RISE:
+            self._highest_kept = self.size
+            self._rises_kept += 1
+        self._at_repetition = (self.size, self._all_rises)
+
+    def is_suspect(self) -> bool:
+        """Return whether the size could become a finding, and so is worth a search.
+
+        Every job has a first trace, and tensors that come and go within a step. Those are not.
+        """
+        if self._times_settled:  # only a large size is checked for that
+            return True
+        size, rises = self._at_repetition
+        is_gained_by_repeating = size - (self._first_kept or 0) >= _FIRST_GROWTH
+        if self._rises_kept >= _MIN_RISES and is_gained_by_repeating:
+            return True
+        # No repetition may be seen to end while data is loaded, say.
+        is_rising = self._all_rises - rises >= _MIN_RISES and self.size - size >= _FIRST_GROWTH
+        return is_rising and not self._has_been_tensorflows
 
     def has_grown_by(self, least: int) -> bool:
         """Return whether it has risen several times since its last survey, by `least` in all."""
@@ -104,10 +138,19 @@ class Schedule:
             if key not in self._levels:
                 self._levels[key] = _Level(0 if from_zero else size)
             level = self._levels[key]
-            level.update(size, has_advanced or key not in in_tensorflow)
+            level.update(size, has_advanced, key in in_tensorflow)
             is_large = size - level.start >= self._large and key not in in_tensorflow
             if level.has_doubled() or (is_large and level.check_settled()):
                 self.request()
+
+    def end_repetition(self) -> None:
+        """Note that the last sizes were taken between two repetitions."""
+        for level in self._levels.values():
+            level.end_repetition()
+
+    def suspects(self) -> set[Hashable]:
+        """Return the keys of the sizes for which the whole heap is worth searching."""
+        return {key for key, level in self._levels.items() if level.is_suspect()}
 
     def request(self) -> None:
         self._is_requested = True
@@ -120,9 +163,13 @@ class Schedule:
         """Return the keys of the sizes that have grown since they were last surveyed."""
         return {key for key, level in self._levels.items() if level.has_grown_by(_FIRST_GROWTH)}
 
+    def charge(self, seconds: float) -> None:
+        """Count CPU time against what all surveys together may take."""
+        self._seconds_spent += seconds
+
     def surveyed(self, seconds: float) -> None:
         """Note that a survey was made, and how long it took."""
-        self._seconds_spent += seconds
+        self.charge(seconds)
         self._is_requested = False
         for level in self._levels.values():
             level.mark_surveyed()

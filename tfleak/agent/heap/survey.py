@@ -5,15 +5,17 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections import Counter, deque
-from typing import Hashable, Mapping, NamedTuple
+from typing import Callable, Hashable, NamedTuple
 
-from tfleak.agent.heap import edges, keepers
-from tfleak.agent.heap.classes import Classes, is_users_module, module_globals
-from tfleak.agent.heap.containers import FactRecorder
+from tfleak.agent.heap import edges
+from tfleak.agent.heap.classes import Classes, is_users_module, module_globals, users_modules
+from tfleak.agent.heap.descriptions import Describer, merge_search
 from tfleak.agent.heap.origins import LedgerOrigins, Origins, TracedOrigins
 from tfleak.agent.heap.schedule import Schedule
+from tfleak.agent.heap.searcher import Searcher, SearchOutcome
+from tfleak.agent.heap.slices import SlicedWork
 from tfleak.agent.heap.tree import Tree
-from tfleak.agent.heap.walk import GARBAGE, Search, Walk, objects_to_seek
+from tfleak.agent.heap.walk import FULL_BUDGET, SERVERS_BUDGET, Budget, Walk, objects_to_seek
 from tfleak.agent.journal import Journal
 from tfleak.agent.ledger.blocks import Blocks
 from tfleak.agent.python import gil
@@ -30,7 +32,7 @@ _TRACED_ITERATIONS, _SHORTEST_TRACING, _LONGEST_TRACING = 3, 0.05, 0.5
 # Without the ledger, the process's growth counts after this many iterations of a phase, and its
 # size is the lowest of this many samples.
 _WARM_UP_ITERATIONS, _FLOOR_SAMPLES = 3, 3
-_MAX_IDS = 2000
+_MODULES_PER_SAMPLE = 1000  # about 7 ms of work
 
 
 class _Tracing(NamedTuple):
@@ -42,7 +44,11 @@ class _Tracing(NamedTuple):
 
 
 class Surveyor:
-    """Makes the surveys of one process. `blocks` is None if the ledger does not see lines."""
+    """Makes the surveys of one process. `blocks` is None if the ledger does not see lines.
+
+    A server is never paused for long. Its walk is short, and its search runs in slices on another
+    thread. A later sample then walks again, and records both.
+    """
 
     def __init__(
         self,
@@ -51,6 +57,7 @@ class Surveyor:
         object_counter: ObjectCounter,
         blocks: Blocks | None,
         min_retained: int,
+        is_serving: Callable[[], bool],
     ) -> None:
         self._journal = journal
         self._accounts = accounts
@@ -58,8 +65,16 @@ class Surveyor:
         self._blocks = blocks
         self._min_retained = min_retained
         self._schedule = Schedule(min_retained // 3)
-        self._keeper_ids: dict[Hashable, int] = {}
-        self._mentions_by_name: dict[str, list[str]] = {}
+        self._is_serving = is_serving
+        self._describer = Describer(journal.new_id)
+        self._searcher = None
+        if blocks:
+            self._searcher = Searcher(blocks, accounts, object_counter, self._describer)
+        self._sliced_search: SlicedWork[SearchOutcome | None] | None = None
+        self._modules_classified = 0
+        self._last_counts = (0, 0)  # the steps, and all other repetitions, at the last sample
+        self._unsuspected: set[int] = set()  # accounts without a keeper, and not searched for
+        self._suspects_all = False  # a `del` has asked for the next survey
         self._phase_starts: dict[int | None, int] = {}
         self._recent_sizes: deque[int] = deque(maxlen=_FLOOR_SAMPLES)
         self._searched_bytes: dict[int, int] = {}  # what the last search looked for, by account
@@ -72,7 +87,10 @@ class Surveyor:
     def events(self, sample: Sample) -> list[Event]:
         """Survey the heap if that is due. Call this at every sample."""
         self._update_schedule(sample)
-        if not self._schedule.is_due():
+        if self._sliced_search and not self._sliced_search.is_done:
+            return []
+        if not (self._sliced_search or self._schedule.is_due()):
+            self._classify_some_modules()
             return []
         origins = self._origins(sample)
         if origins is None:
@@ -80,34 +98,54 @@ class Surveyor:
         began = cpu_time()
         try:
             with gil.pause_other_threads(for_long=True):
-                return self._survey(origins, may_search=True)
+                return self._survey(origins)
         finally:
-            self.close()
+            self._stop_tracing()
             self._schedule.surveyed(cpu_time() - began)
 
     def look_again(self, sample: Sample) -> None:
         """Ask for a survey after a `del`, if the job has enough memory for that to matter."""
         if (sample.line_bytes or 0) + (sample.stage_bytes or 0) >= self._min_retained:
             self._schedule.request()
+            self._suspects_all = True
 
     def last_events(self, sample: Sample) -> list[Event]:
         """Survey the heap at exit, for the final sizes of what was still growing.
 
-        There is no search, since whatever the job's functions had is garbage by now.
+        No search begins, since whatever the job's functions had is garbage by now.
         """
         self.close()
         self._update_schedule(sample)
-        if not (self.wanted_at_end or (self._blocks and self._schedule.growing())):
+        outcome = self._take_outcome()
+        if not (outcome or self.wanted_at_end or (self._blocks and self._schedule.growing())):
             return []
         with gil.pause_other_threads(for_long=True):
             origins = LedgerOrigins(self._blocks, self._accounts) if self._blocks else Origins()
-            return self._survey(origins, may_search=False)
+            return self._conclude(self._walk(origins, FULL_BUDGET), outcome)
 
     def forget_parent(self) -> None:
+        self._sliced_search = None  # its thread does not exist here
         self.close()
 
     def close(self) -> None:
-        """Stop tracemalloc, if it is running for a survey."""
+        """End what goes on between samples: tracemalloc, and a search in slices."""
+        self._stop_tracing()
+        if self._sliced_search and self._searcher:
+            self._searcher.is_job_ending = True
+            self._sliced_search.finish()
+
+    def _classify_some_modules(self) -> None:
+        """Find out ahead which of a server's modules are the user's, to shorten its first walk."""
+        first = self._modules_classified
+        if first < len(sys.modules) and self._is_serving():
+            names = list(sys.modules)[first : first + _MODULES_PER_SAMPLE]
+            self._modules_classified += len(names)
+            with gil.pause_other_threads():
+                for name in names:
+                    if type(name) is str:
+                        is_users_module(name)
+
+    def _stop_tracing(self) -> None:
         if self._tracing:
             self._tracing.origins.close()
             self._tracing = None
@@ -117,6 +155,22 @@ class Surveyor:
         in_tensorflow = self._accounts.places_mostly_in_tensorflow()
         sizes = self._accounts.lines_by_place() if self._blocks else self._process_size(sample)
         self._schedule.update(sizes, self._blocks is not None, progress, in_tensorflow)
+
+        # While the job makes steps, a sample that the timer takes is in the middle of one.
+        steps, others = self._last_counts
+        self._last_counts = (
+            sample.steps,
+            sample.rounds + sample.inner_rounds + (sample.calls or 0),
+        )
+        if sample.at_step or (sample.steps == steps and self._last_counts[1] != others):
+            self._schedule.end_repetition()
+        if self._unsuspected and not self._unsuspected.isdisjoint(self._suspects()):
+            self._unsuspected = set()
+            self._schedule.request()
+
+    def _suspects(self) -> list[int]:
+        suspects = self._schedule.suspects()
+        return self._accounts.accounts_at(suspects) if suspects else []
 
     def _process_size(self, sample: Sample) -> dict[Hashable, int]:
         """Return {phase: bytes in use} for the whole process, or {} while the phase warms up."""
@@ -145,66 +199,59 @@ class Surveyor:
             return self._tracing.origins
         return None
 
-    def _survey(self, origins: Origins, may_search: bool) -> list[Event]:
+    def _survey(self, origins: Origins) -> list[Event]:
+        is_serving = self._searcher is not None and self._is_serving()
+        events = self._walk(origins, SERVERS_BUDGET if is_serving else FULL_BUDGET)
+        outcome = None
+        if self._searcher and self._sliced_search is None:
+            accounts = self._accounts_to_search(events)
+            if accounts and is_serving:
+                self._start_sliced_search(self._searcher, accounts)
+            elif accounts:
+                outcome = self._searcher.search(accounts)
+        elif self._searcher:
+            outcome = self._take_outcome()
+            if outcome is None or not outcome.in_doubt.isdisjoint(self._suspects()):
+                # A long pause is better than a wrong answer.
+                outcome = self._searcher.search(list(self._bytes_without_keeper(events)))
+        return self._conclude(events, outcome)
+
+    def _walk(self, origins: Origins, budget: Budget) -> list[Event]:
+        """Return the new Lines, a Survey, and what a walk from the job's variables has found."""
         survey = Survey(complete=False)
         if self._tracing:  # before the survey allocates anything itself
             survey.traced_bytes = self._tracing.origins.gained()
             survey.traced_since = round(self._tracing.start_time, 4)
-        classes, scopes = Classes(), edges.find_scopes(_users_modules())
-        recorder = FactRecorder(classes, scopes, self._mentions_by_name)
-        with contextlib.closing(Tree(classes, origins)) as tree:
-            survey.complete = Walk(tree, self._object_counter.subject_of).run(scopes)
-            events = self._describe_keepers(tree, recorder, {})
+        scopes = edges.find_scopes(users_modules())
+        with contextlib.closing(Tree(Classes(), origins)) as tree:
+            survey.complete = Walk(tree, self._object_counter.subject_of, budget).run(scopes)
+            events = self._describer.events(tree, scopes)
+        return [*origins.new_lines, survey, *events]
 
-        missing = self._accounts_to_search(events, classes) if may_search else []
-        if self._blocks and missing:
-            with contextlib.closing(Tree(classes, origins)) as tree:
-                search = Search(tree, scopes, self._object_counter)
-                search.run(self._blocks, missing, sum(map(self._accounts.level, missing)))
-                if search.has_run:
-                    self._note_search(survey, search, missing, origins)
-                walked = {event.id: event for event in events if isinstance(event, Keeper)}
-                events += self._describe_keepers(tree, recorder, walked)
-                if search.garbage:
-                    garbage = keepers.describe_garbage(tree, search.garbage)
-                    garbage.id = self._keeper_id(GARBAGE)
-                    events.append(garbage)
+    def _start_sliced_search(self, searcher: Searcher, accounts: list[int]) -> None:
+        def search_heap(give_way: Callable[[], None]) -> SearchOutcome | None:
+            began = cpu_time()
+            outcome = searcher.search_in_slices(accounts, give_way)
+            self._schedule.charge(cpu_time() - began)
+            return outcome
 
+        self._sliced_search = SlicedWork(self._journal.catch_errors(search_heap))
+
+    def _take_outcome(self) -> SearchOutcome | None:
+        """Return what the search in slices has found, if anything, and forget that search."""
+        search, self._sliced_search = self._sliced_search, None
+        return search.result if search else None
+
+    def _conclude(self, events: list[Event], outcome: SearchOutcome | None) -> list[Event]:
+        """Return a walk's events, with what a search has added to them."""
+        if outcome:
+            survey = next(event for event in events if isinstance(event, Survey))
+            survey.searched, survey.reached = outcome.searched, outcome.reached
+            survey.scanned_native = outcome.has_scanned_native_memory
+            events = merge_search(events, outcome.events)
         growing = self._accounts.accounts_at(self._schedule.growing())
         unexplained = self._bytes_without_keeper(events).keys() & growing
         self.growing_without_keeper = sorted(unexplained, key=self._accounts.level, reverse=True)
-        return [*origins.new_lines, survey, *events]
-
-    def _note_search(
-        self, survey: Survey, search: Search, accounts: list[int], origins: Origins
-    ) -> None:
-        """Record in the survey which lines a search looked for, and which of them it found."""
-        survey.scanned_native = search.has_scanned_native_memory
-        for account_id in sorted(accounts):
-            line = origins.lines.get(account_id)
-            if line:
-                survey.searched.append(line)
-                if search.bytes_found[account_id] > self._accounts.level(account_id) // 2:
-                    survey.reached.append(line)
-
-    def _describe_keepers(
-        self, tree: Tree, recorder: FactRecorder, walked: Mapping[int, Keeper]
-    ) -> list[Event]:
-        """Return the events for a tree's keepers. Those that the walk found only gain lines."""
-        events: list[Event] = []
-        described: dict[int, Keeper] = {}
-        for found in keepers.find(tree):
-            keeper, name = found.keeper, found.keeper.reference
-            keeper.id = self._keeper_id((name.scope, name.owner, name.instance, name.expression))
-            if keeper.id in described:  # the same attribute of two objects, say
-                keepers.merge(described[keeper.id], keeper)
-            elif keeper.id in walked:  # the walk's sample of it missed these lines
-                keepers.add_search_result(walked[keeper.id], keeper)
-            else:
-                described[keeper.id] = keeper
-                files = [file for line in keeper.lines for file in tree.origins.files[int(line)]]
-                events.append(keeper)
-                events += recorder.events(found, files)
         return events
 
     def _bytes_without_keeper(self, events: list[Event]) -> dict[int, int]:
@@ -220,37 +267,28 @@ class Surveyor:
                 missing[account_id] = level - kept[str(line)]
         return missing
 
-    def _accounts_to_search(self, events: list[Event], classes: Classes) -> list[int]:
+    def _accounts_to_search(self, events: list[Event]) -> list[int]:
         """Return the accounts for which the whole heap is worth searching after this walk."""
-        if not self._blocks or sys.getallocatedblocks() > _MAX_PYTHON_BLOCKS:
-            return []
         missing = self._bytes_without_keeper(events)
+        suspects_all, self._suspects_all = self._suspects_all, False
+        if not suspects_all and missing.keys().isdisjoint(self._suspects()):
+            self._unsuspected = set(missing)
+            return []
+        self._unsuspected = set()
         # The same memory is not searched for twice: it counts again only once it has doubled.
         new_bytes = 0
         for account_id, size in missing.items():
             new_bytes += max(size - 2 * self._searched_bytes.get(account_id, 0), 0)
         # An earlier search may have come before graphs or models began to pile up.
-        piles = set(objects_to_seek(self._object_counter, classes).values())
+        piles = set(objects_to_seek(self._object_counter).values())
         if piles - self._sought_subjects:
             new_bytes = sum(missing.values())
-        if new_bytes < _WORTH_A_SEARCH:
+        if new_bytes < _WORTH_A_SEARCH or sys.getallocatedblocks() > _MAX_PYTHON_BLOCKS:
             return []
         self._sought_subjects |= piles
         self._searched_bytes.update(missing)
         return list(missing)
 
-    def _keeper_id(self, key: Hashable) -> int:
-        if len(self._keeper_ids) >= _MAX_IDS:
-            self._keeper_ids.clear()
-            self._mentions_by_name.clear()
-        if key not in self._keeper_ids:
-            self._keeper_ids[key] = self._journal.new_id()
-        return self._keeper_ids[key]
-
-
-def _users_modules() -> list[str]:
-    return [name for name in list(sys.modules) if type(name) is str and is_users_module(name)]
-
 
 def _job_imports_tracemalloc() -> bool:
-    return any("tracemalloc" in module_globals(sys.modules.get(name)) for name in _users_modules())
+    return any("tracemalloc" in module_globals(sys.modules.get(name)) for name in users_modules())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Mapping
 
 from tfleak.agent.heap import classes
 from tfleak.agent.heap.classes import Class, Classes
@@ -72,6 +72,18 @@ class Node:
         self.size += size
         if is_native:
             self.native_bytes += size
+
+    def scale(self, factors: Mapping[int, float]) -> None:
+        """Multiply the bytes that a search found by each account's factor."""
+        before = self.size
+        if self.sampled:
+            for account_id, size in self.sampled.items():
+                self.sampled[account_id] = round(size * factors.get(account_id, 1))
+            self.size = sum(self.sampled.values())
+        else:
+            self.size = round(before * factors.get(self.account_id, 1))
+        if before:
+            self.native_bytes = self.native_bytes * self.size // before
 
     def heaviest_child(self) -> Node | None:
         return max(self.children, key=lambda child: child.total, default=None)

@@ -4,25 +4,34 @@ from __future__ import annotations
 
 import sys
 from collections import Counter, deque
-from typing import Any, Callable, Deque, Iterable, Tuple
+from typing import Any, Callable, Deque, Iterable, Mapping, NamedTuple, Tuple
 
 from tfleak.agent.heap import classes, edges
 from tfleak.agent.heap.classes import module_globals
 from tfleak.agent.heap.edges import Scope
 from tfleak.agent.heap.tree import Node, Tree
-from tfleak.agent.ledger.blocks import FROM_CYCLE, FROM_NATIVE, Blocks, ReferenceChain
+from tfleak.agent.ledger.blocks import FROM_CYCLE, FROM_GONE, FROM_NATIVE, FROM_ROOT, ReferenceChain
 from tfleak.agent.python import frames
 from tfleak.agent.sampling.activities import ObjectCounter
 from tfleak.recording.events.kinds import ReferenceScope
 from tfleak.recording.writer import cpu_time
 
 _MAX_OBJECTS = 40_000
-_MAX_SECONDS = 0.25  # of CPU time, so that a busy machine gets the same answer
 _MAX_IN_LIBRARIES = 12_000
-_MAX_MEMBERS = 512  # that are sampled of one collection
+_FEWEST_GLOBALS = 5  # every module has `__name__`, `__doc__` and three more
 _FEW_MEMBERS = 12  # these are like a record's fields, and need not share their budget
 _ROLES_WITH_WEIGHTS = ("Keras model", "Keras layer", "Keras callback", "optimizer", "variable")
 _COLLECTIONS = (classes.SEQUENCE, classes.MAPPING, classes.CACHE, classes.ARRAY)
+
+
+class Budget(NamedTuple):
+    seconds: float  # of CPU time, so that a busy machine gets the same answer
+    members: int  # that are sampled of one collection
+
+
+FULL_BUDGET = Budget(0.25, 512)
+# A request waits for the whole of a server's walk. What that misses is left to the search.
+SERVERS_BUDGET = Budget(0.015, 128)
 
 # Nodes that wait to be expanded, each with how many like it must share the budget of members.
 _Queue = Deque[Tuple[Node, int]]
@@ -34,15 +43,15 @@ class Walk:
     The job's own data comes first. Models, and then other libraries' objects, get what is left.
     """
 
-    def __init__(self, tree: Tree, subject_of: Callable[[Any], int | None]) -> None:
+    def __init__(self, tree: Tree, subject_of: Callable[[Any], int | None], budget: Budget) -> None:
         self._tree = tree
         self._subject_of = subject_of
         self._own: _Queue = deque()
         self._models: _Queue = deque()
         self._libraries: _Queue = deque()
         self._arrays: list[Node] = []
-        self._module_globals = {id(module_globals(module)) for module in list(sys.modules.values())}
-        self._deadline = cpu_time() + _MAX_SECONDS
+        self._most_members = budget.members
+        self._deadline = cpu_time() + budget.seconds
 
     def run(self, scopes: list[Scope]) -> bool:
         """Fill the tree, and return whether all of the job's own data was seen."""
@@ -72,7 +81,8 @@ class Walk:
     def _expand_next(self, queue: _Queue) -> None:
         node, peers = queue.popleft()
         if node.cls.kind in _COLLECTIONS:
-            members, stands_for = edges.sample_members(node.obj, node.cls, _MAX_MEMBERS // peers)
+            most = self._most_members // peers
+            members, stands_for = edges.sample_members(node.obj, node.cls, most)
             members_peers = peers * len(members) if len(members) > _FEW_MEMBERS else peers
             for edge in members:
                 child = self._add(node, edge)
@@ -92,7 +102,7 @@ class Walk:
             known.times_met += 1
             return None
         kind = tree.classes.of(obj).kind
-        if kind == classes.MODULE or id(obj) in self._module_globals:
+        if kind == classes.MODULE or _is_a_modules_globals(obj):
             return None
         if kind == classes.CLASS and not tree.classes.describe(obj).is_users:
             return None
@@ -147,6 +157,16 @@ class Walk:
                 node.shown = (node.shown or 0) + (shown or ndarray.nbytes.__get__(view.obj))
 
 
+def _is_a_modules_globals(obj: Any) -> bool:
+    if type(obj) is not dict or len(obj) < _FEWEST_GLOBALS:
+        return False
+    # A module's first key is "__name__". To look it up could run the `__eq__` of another key.
+    key, name = next(iter(obj.items()))
+    if not (type(key) is str and type(name) is str and key == "__name__"):
+        return False
+    return module_globals(sys.modules.get(name)) is obj
+
+
 # A search's root has one of these as its key, if the job's variables and modules do not lead to it.
 GARBAGE: ReferenceScope = "garbage"
 NATIVE: ReferenceScope = "native"
@@ -156,13 +176,15 @@ _SURELY_RECORDED = 1 << 40  # makes `Node.is_exact` true
 # These own native memory that no search can tie to them, so they are looked for one by one.
 _SOUGHT_ROLES = ("graph", "Keras model")
 _MAX_SOUGHT = 100
+_DOUBTFUL_SHARE = 0.25  # of an account. Less than this does not change which keeper is blamed
 
 
-def objects_to_seek(counter: ObjectCounter, known: classes.Classes) -> dict[int, int | None]:
+def objects_to_seek(counter: ObjectCounter) -> dict[int, int | None]:
     """Map the addresses of a few graphs and models that are piling up to their subjects.
 
     A reference to the objects themselves would make garbage seem alive.
     """
+    known = classes.Classes()
     subjects: dict[int, int | None] = {}
     for thing in counter.piling_up():
         if known.of(thing).role in _SOUGHT_ROLES and len(subjects) < _MAX_SOUGHT:
@@ -170,8 +192,14 @@ def objects_to_seek(counter: ObjectCounter, known: classes.Classes) -> dict[int,
     return subjects
 
 
+def search_roots(scopes: list[Scope]) -> list[Any]:
+    """Return the objects at which a search starts: the job's variables, and then all modules."""
+    modules = [module for module in list(sys.modules.values()) if module_globals(module)]
+    return [*(scope.variables for scope in scopes), *modules]
+
+
 class Search:
-    """Has the ledger search the whole heap for the memory of some accounts.
+    """Fills a tree with what the ledger found in the whole heap, of the memory of some accounts.
 
     The ledger returns a sample of that memory, each piece with a chain of objects that keeps it.
     It also returns chains to a few of the graphs and models that are piling up.
@@ -184,39 +212,79 @@ class Search:
         self._edges: dict[int, dict[int, tuple[int, Any]]] = {}  # by the id of the node
         self.garbage: list[tuple[Node, list[Any]]] = []  # a leaf, and the cycle that it hangs on
         self.bytes_found: Counter[int] = Counter()  # by account
-        self.has_run = False
-        self.has_scanned_native_memory = False  # all that extension objects point to
+        # The bytes that no variable was seen to lead to, and that are not garbage, by account.
+        self._bytes_adrift: Counter[int] = Counter()
+        self._leaves_adrift: list[Node] = []
+        self.has_set_aside_native_memory = False
 
-    def run(self, blocks: Blocks, accounts: Iterable[int], size: int) -> None:
-        """Fill the tree with a sample of the `size` bytes that these accounts have."""
-        accounts = set(accounts)
-        roots: list[Any] = [scope.variables for scope in self._scopes.values()]
-        roots += [module for module in list(sys.modules.values()) if module_globals(module)]
-        array, tensor = classes.array_type(), classes.tensor_type()
-        sought = objects_to_seek(self._object_counter, self._tree.classes)
-        result = blocks.search(roots, array, tensor, accounts, size, list(sought))
-        if result is None:
-            return
-        self.has_run, self.has_scanned_native_memory = True, result.is_complete
-        for found in result.chains:
-            if found.is_native and self._ends_in_tensorflow(found.objects):
-                self.has_scanned_native_memory = False  # the real owner may have come second
-                continue
-            chain, cycle = _split_off_cycle(found)
-            leaf = self._insert(chain, found.anchor)
-            if not (found.tensors or found.bytes):
-                leaf.subject = self._object_counter.subject_of(leaf.obj)
-                continue
-            if found.tensors:
-                self._tree.measure(leaf)
-                leaf.size = leaf.size * found.tensors if leaf.account_id in accounts else 0
+    def add(self, chains: list[ReferenceChain], accounts: set[int]) -> None:
+        for found in chains:
+            if found.anchor == FROM_GONE:
+                found = self._from_running_function(found)
+            if found.anchor == FROM_GONE:
+                self._bytes_adrift[found.holder] += found.bytes
+            elif found.is_native and self._ends_in_tensorflow(found.objects):
+                self.has_set_aside_native_memory = True  # the real owner may have come second
             else:
-                leaf.add_sampled_bytes(found.holder, found.bytes, found.is_native)
-                self.bytes_found[found.holder] += found.bytes
-            leaf.recorded, leaf.shown = _SURELY_RECORDED, None
-            if found.anchor == FROM_CYCLE and leaf.size:
-                self.garbage.append((leaf, cycle))
+                self._add_chain(found, accounts)
         self._edges = {}
+
+    def settle_doubts(self, began: Mapping[int, int]) -> set[int]:
+        """Return the accounts that a search in slices is unsure of, given their bytes as it began.
+
+        An object that the job moves or makes between two slices can seem to be adrift. So what is
+        adrift is dropped from each account whose memory was found elsewhere.
+        """
+        anchored = _bytes_by_account(self._tree.nodes)
+        anchored.subtract(_bytes_by_account(set(self._leaves_adrift)))
+        found = {key for key, size in began.items() if anchored[key] > (1 - _DOUBTFUL_SHARE) * size}
+        for leaf in self._leaves_adrift:
+            leaf.scale(dict.fromkeys(found, 0))
+        unfound = began.keys() - found
+        return {key for key in unfound if self._bytes_adrift[key] > _DOUBTFUL_SHARE * began[key]}
+
+    def bring_up_to_date(self, began: Mapping[int, int], now: Mapping[int, int]) -> None:
+        """Scale what a search in slices found, given the accounts' bytes as it began and now.
+
+        It saw each keeper at some moment in between, and each keeps its share of the account.
+        """
+        seen = _bytes_by_account(self._tree.nodes)
+        factors = {key: now[key] / max(began[key], seen[key], 1) for key in began}
+        for node in self._tree.nodes:
+            node.scale(factors)
+        for key in self.bytes_found.keys() & factors.keys():
+            self.bytes_found[key] = round(self.bytes_found[key] * factors[key])
+
+    def _add_chain(self, found: ReferenceChain, accounts: set[int]) -> None:
+        chain, cycle = _split_off_cycle(found)
+        leaf = self._insert(chain, found.anchor)
+        if not (found.tensors or found.bytes):
+            leaf.subject = self._object_counter.subject_of(leaf.obj)
+            return
+        if found.tensors:
+            self._tree.measure(leaf)
+            leaf.size = leaf.size * found.tensors if leaf.account_id in accounts else 0
+            account_id, size = leaf.account_id, leaf.size
+        else:
+            leaf.add_sampled_bytes(found.holder, found.bytes, found.is_native)
+            self.bytes_found[found.holder] += found.bytes
+            account_id, size = found.holder, found.bytes
+        leaf.recorded, leaf.shown = _SURELY_RECORDED, None
+        if found.anchor == FROM_NATIVE:
+            self._bytes_adrift[account_id] += size
+            self._leaves_adrift.append(leaf)
+        elif found.anchor == FROM_CYCLE and leaf.size:
+            self.garbage.append((leaf, cycle))
+
+    def _from_running_function(self, found: ReferenceChain) -> ReferenceChain:
+        """Give a chain that has lost its start a new one, if a variable has its first object.
+
+        A function's variables are a copy, which a search in slices could not keep.
+        """
+        for scope in self._scopes.values() if found.objects else ():
+            if any(value is found.objects[0] for value in scope.variables.values()):
+                return found._replace(objects=[scope.variables, *found.objects], anchor=FROM_ROOT)
+        return found
 
     def _ends_in_tensorflow(self, chain: list[Any]) -> bool:
         """Return whether the last object, not counting built-in ones, is of TensorFlow's runtime.
@@ -267,6 +335,14 @@ class Search:
                 found += members
             self._edges[id(node)] = {id(obj): (access, key) for access, key, obj in reversed(found)}
         return self._edges[id(node)]
+
+
+def _bytes_by_account(nodes: Iterable[Node]) -> Counter[int]:
+    sizes: Counter[int] = Counter()
+    for node in nodes:
+        if node.size:
+            sizes.update(node.sampled or {node.account_id: node.size})
+    return sizes
 
 
 def _split_off_cycle(found: ReferenceChain) -> tuple[list[Any], list[Any]]:

@@ -6,12 +6,12 @@ import ctypes
 import gc
 from collections import Counter
 from itertools import takewhile
-from typing import Any, Iterable, NamedTuple
+from typing import Any, Callable, Iterable, NamedTuple
 
 from tfleak.agent.ledger.layouts import int64_fields
 
 # These mirror heap_search.h, holders.h and native_stacks.h.
-FROM_ROOT, FROM_NATIVE, FROM_CYCLE = range(3)
+FROM_ROOT, FROM_NATIVE, FROM_CYCLE, FROM_GONE = range(4)
 _MAX_HOLDERS = 8192
 _STACK_DEPTH = 62
 _STACK_SLOTS = 4096
@@ -25,7 +25,7 @@ class ReferenceChain(NamedTuple):
     """A chain of references that ends at a sampled object."""
 
     objects: list[Any]  # each refers to the next
-    anchor: int  # what keeps the first alive: FROM_ROOT, FROM_NATIVE or FROM_CYCLE
+    anchor: int  # what keeps the first alive: one of the FROM_ constants
     holder: int
     bytes: int
     tensors: int  # how many the last object stands for, if it was chosen as a tensor
@@ -35,6 +35,14 @@ class ReferenceChain(NamedTuple):
 class SearchResult(NamedTuple):
     chains: list[ReferenceChain]
     is_complete: bool  # it also followed every pointer from extension objects into native memory
+
+
+class Slicing(NamedTuple):
+    """How a search lets the job run now and then. It has none of the job's objects meanwhile."""
+
+    get_roots: Callable[[], list[Any]]
+    give_way: Callable[[], None]
+    seconds: float  # of CPU time, between two calls of `give_way`
 
 
 class Chain(ctypes.Structure):
@@ -48,14 +56,16 @@ class SearchRequest(ctypes.Structure):
 
     _fields_ = (
         ("get_objects", ctypes.c_void_p),
-        ("roots", ctypes.c_void_p),
         ("array_type", ctypes.c_void_p),
         ("tensor_type", ctypes.c_void_p),
+        ("roots", ctypes.c_void_p),
+        ("get_roots", ctypes.c_void_p),
+        ("give_way", ctypes.c_void_p),
         ("python_class", ctypes.c_void_p),
         ("found", ctypes.c_void_p),
         ("wanted", ctypes.c_void_p),
         ("sought", ctypes.c_void_p),
-        *int64_fields("sought_count bytes_per_chain room is_complete"),
+        *int64_fields("sought_count bytes_per_chain room slice_nanoseconds is_complete"),
     )
 
 
@@ -82,7 +92,7 @@ class Blocks:
 
     def search(
         self,
-        roots: list[Any],
+        roots: list[Any] | Slicing,
         array: Any,
         tensor: Any,
         holders: Iterable[int],
@@ -93,7 +103,7 @@ class Blocks:
 
         `array` and `tensor` are the types of NumPy's arrays and of eager tensors. Each object whose
         address is in `sought` gets a chain too. The garbage collector must be off. Return None if
-        there was no memory for the search.
+        there was no room for the search, or if it cannot be made in slices.
         """
         wanted = (ctypes.c_uint8 * _MAX_HOLDERS)()
         for holder in holders:
@@ -102,7 +112,6 @@ class Blocks:
         objects: list[Any] = []
         request = SearchRequest(
             get_objects=id(gc.get_objects),
-            roots=id(roots),
             array_type=id(array),
             tensor_type=id(tensor),
             python_class=id(Blocks),
@@ -113,6 +122,11 @@ class Blocks:
             bytes_per_chain=size // _CHAINS_FOR_BYTES + 1,
             room=_MAX_CHAINS,
         )
+        if isinstance(roots, Slicing):
+            request.get_roots, request.give_way = id(roots.get_roots), id(roots.give_way)
+            request.slice_nanoseconds = int(roots.seconds * 1e9)
+        else:
+            request.roots = id(roots)
         chains = (Chain * _MAX_CHAINS)()
         count = self._native.tfleak_search_heap(ctypes.byref(request), chains)
         if count < 0:

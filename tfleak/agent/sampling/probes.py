@@ -62,7 +62,9 @@ class Probes:
 
         # What keeps the memory alive.
         blocks = ledger.blocks if ledger and ledger.sees_lines else None
-        self.surveyor = Surveyor(journal, self.accounts, self.object_counter, blocks, min_retained)
+        self.surveyor = Surveyor(
+            journal, self.accounts, self.object_counter, blocks, min_retained, self._is_serving
+        )
         self._survey = journal.catch_errors(self.surveyor.events)
         self._last_survey = journal.catch_errors(self.surveyor.last_events)
         self._stacks = StackWatcher(ledger.stacks, self.accounts) if ledger else None
@@ -120,6 +122,9 @@ class Probes:
         events = survey(sample) or ()
         self._journal.write(*events)
         self._guarded_record_stacks(sample, is_last)
+
+    def _is_serving(self) -> bool:
+        return self.handlers.requests > 0
 
     def _record_native_stacks(self, sample: Sample, is_last: bool) -> None:
         """Record where native code allocates for the growing lines that have no Python keeper."""

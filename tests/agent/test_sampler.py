@@ -80,7 +80,6 @@ class SimulatedJob:
         monkeypatch.setattr(module, "cpu_time", lambda: self.spent)
         monkeypatch.setattr(movement, "anonymous_bytes", lambda: 900 * MIB)
         self.flatness = movement.Flatness(Mock(line_bytes=lambda: self.lines))
-        self.flatness.sampled_anonymous = 900 * MIB
         self.stillness = movement.Stillness()
         self.sampler = sampler_of(
             monkeypatch,
@@ -93,6 +92,7 @@ class SimulatedJob:
     def measure(self, sample, *_):
         self.spent += 0.001
         sample.anonymous, sample.line_bytes = 900 * MIB, self.lines
+        self.flatness.update(sample)
         self.stillness.update(sample, 0)
         self.sampler._probes.seconds_still = self.stillness.seconds
         self.samples.append(sample)
@@ -151,6 +151,11 @@ def seconds_still(**rise_per_sample):
 def test_slow_growth_of_any_kind_is_not_stillness(field):
     assert seconds_still() == 100
     assert seconds_still(**{field: MIB // 8}) < 8
+
+
+def test_memory_that_malloc_keeps_is_growth_only_when_there_is_much_of_it():
+    assert seconds_still(anonymous=MIB // 2, heap_free=MIB // 2) == 100
+    assert seconds_still(anonymous=MIB, heap_free=MIB) == 0
 
 
 def test_a_loop_that_only_samples_can_count_is_not_still():

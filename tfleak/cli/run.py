@@ -1,6 +1,8 @@
 """tfleak run."""
 
+import atexit
 import contextlib
+import gc
 import importlib
 import threading
 from collections.abc import Iterator, Sequence
@@ -87,6 +89,8 @@ def run(
     """
     from tfleak.session.run import Options, record
 
+    # Python would otherwise spend a fifth of a second collecting the modules' objects as it exits.
+    atexit.register(gc.freeze)
     command = options.command(ctx, module, job, python)
     run_options = Options(
         output=output,

@@ -19,6 +19,13 @@ _LARGE_PROCESS_GROWTH = 32 << 20
 _LARGE_LINE_GROWTH = 16 << 20
 # Still memory stays within this much. The smallest leak that is reported is 16 times as large.
 _STILL_WITHIN = 1 << 20
+# The memory that malloc keeps for reuse swings by tens of MiB in a healthy job. Beyond this much it
+# counts as growth, since it may become a finding.
+_USUAL_FREE_MEMORY = 64 << 20
+
+
+def _usual_free_bytes(sample: Sample) -> int:
+    return min(sample.heap_free or 0, _USUAL_FREE_MEMORY)
 
 
 class Flatness:
@@ -27,9 +34,14 @@ class Flatness:
     def __init__(self, ledger: Ledger | None) -> None:
         self._ledger = ledger
         self.line_bytes = 0  # as the last check read them
-        self.sampled_anonymous = 0  # the process's anonymous bytes at the last sample
+        self._sampled_anonymous = self._sampled_free = 0  # at the last sample
         self._process_peak = self._line_peak = 0
-        self._process_baseline = self._line_baseline = 0  # the peaks at the end of the warm-up
+        self._used_peak = 0  # of the process, without the memory that malloc keeps for reuse
+        self._used_baseline = self._line_baseline = 0  # the peaks at the end of the warm-up
+
+    def update(self, sample: Sample) -> None:
+        self._sampled_anonymous = sample.anonymous or 0
+        self._sampled_free = _usual_free_bytes(sample)
 
     def check(self, is_warming_up: bool) -> bool:
         """Update the marks, and return whether memory has stayed below them.
@@ -39,9 +51,12 @@ class Flatness:
         """
         if self._ledger and self._ledger.sees_lines:
             # Growth that the ledger does not see is left to the samples that are taken anyway.
-            process, lines = self.sampled_anonymous, self._ledger.line_bytes()
+            process, lines = self._sampled_anonymous, self._ledger.line_bytes()
+            used = process - self._sampled_free
         else:
             process, lines = anonymous_bytes(), 0
+            used = process
+        self._used_peak = max(used, self._used_peak)
         self.line_bytes = lines
         has_risen = (
             process >= self._process_peak + _MIN_RISE or lines >= self._line_peak + _MIN_RISE
@@ -50,11 +65,11 @@ class Flatness:
             self._process_peak = max(process, self._process_peak)
             self._line_peak = max(lines, self._line_peak)
         if is_warming_up:
-            self._process_baseline = self._process_peak
+            self._used_baseline = self._used_peak
             self._line_baseline = self._line_peak
             return False
         has_grown = (
-            self._process_peak >= self._process_baseline + _LARGE_PROCESS_GROWTH
+            self._used_peak >= self._used_baseline + _LARGE_PROCESS_GROWTH
             or self._line_peak >= self._line_baseline + _LARGE_LINE_GROWTH
         )
         return process > 0 and not (has_risen or has_grown)
@@ -65,7 +80,7 @@ class _Levels(NamedTuple):
 
     lines: int
     devices: int
-    process: int
+    process: int  # without the memory that malloc keeps for reuse
     stages: int
 
 
@@ -82,6 +97,7 @@ class Stillness:
         self._began = 0.0
         self._reference: _Levels | None = None
         self._first_checked_lines: int | None = None  # in this period
+        self._most_anonymous = 0  # in any sample
         self._phase: int | None = None
         self._iterations: Hashable = None
         self._counted_work: Hashable = None
@@ -90,8 +106,10 @@ class Stillness:
         """Take in a new sample, which either prolongs the period or begins another."""
         if sample.line_bytes is None:
             return
-        process, stages = sample.anonymous or 0, sample.stage_bytes or 0
-        levels = _Levels(sample.line_bytes, device_bytes, process, stages)
+        anonymous = sample.anonymous or 0
+        self._most_anonymous = max(anonymous, self._most_anonymous)
+        process = anonymous - _usual_free_bytes(sample)
+        levels = _Levels(sample.line_bytes, device_bytes, process, sample.stage_bytes or 0)
         needs_samples = self._check_loops(sample)
         if needs_samples or not self._is_near_reference(levels):
             self._began = sample.time
@@ -115,7 +133,7 @@ class Stillness:
             self._first_checked_lines = line_bytes
         return (
             abs(line_bytes - self._first_checked_lines) < _STILL_WITHIN
-            and anonymous_bytes() - self._reference.process < _STILL_WITHIN
+            and anonymous_bytes() - self._most_anonymous < _STILL_WITHIN
         )
 
     def _check_loops(self, sample: Sample) -> bool:

@@ -81,7 +81,7 @@ class Probes:
         sample.updates = self.updates.count or None
         sample.full_collections = gc.get_stats()[-1]["collections"]
         self.counters.fill(sample, self._ledger.heap_bytes() if self._ledger else None)
-        self._flatness.sampled_anonymous = sample.anonymous or 0
+        self._flatness.update(sample)
 
         events: list[Event] = [sample]
         # Reading the pools names the GPUs, and `accounts.read` needs those names.

@@ -114,3 +114,13 @@ os.read(0, 1)
         assert job.stdout.read(1) == b"."
         memory = ProcessTree(psutil.Process(job.pid)).memory()
     assert memory.bytes == pytest.approx(400 * MIB, rel=0.1)
+
+
+def test_a_tree_is_still_until_its_members_change_or_its_size_drifts():
+    stillness = tree.Stillness()
+    seconds = []
+    readings = [([1, 2], 100), ([1, 2], 102), ([1, 2], 103), ([1, 2], 105), ([1, 3], 105)]
+    for now, (pids, mib) in enumerate([*readings, ([1, 3], 104)]):
+        stillness.update(pids, mib * MIB, now)
+        seconds.append(stillness.seconds)
+    assert seconds == [0, 1, 2, 0, 0, 1]

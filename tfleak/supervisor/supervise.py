@@ -215,15 +215,19 @@ def _poll_interval(job: JobSpec, status: Status) -> float:
     """Return the seconds until the next poll.
 
     A single process that makes steps samples itself, and needs little watching far from a limit.
+    So do several processes, such as a server's, for as long as their memory is still.
     """
     used = status.memory.lasting
     first_warning = status.limit * WARNING_PERCENTS[0] / 100
     room = first_warning - max(status.in_use, used)
     if job.max_memory:
         room = min(room, job.max_memory - used)
-    if len(status.memory.pids) != 1 or room <= _FAR_FROM_A_LIMIT:
+    if room <= _FAR_FROM_A_LIMIT:
         return POLL_SECONDS
-    return max(min(status.seconds_of_steps / _MIN_POLLS, _SLOW_POLL_SECONDS), POLL_SECONDS)
+    quiet_seconds = status.seconds_of_steps
+    if len(status.memory.pids) != 1:
+        quiet_seconds = min(quiet_seconds, status.memory.seconds_still)
+    return max(min(quiet_seconds / _MIN_POLLS, _SLOW_POLL_SECONDS), POLL_SECONDS)
 
 
 def _is_over_max_memory(job: JobSpec, status: Status) -> bool:

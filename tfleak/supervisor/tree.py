@@ -13,6 +13,10 @@ import psutil
 # A costly reading is repeated after this many times its own cost, or sooner if it is known stale.
 _TIME_PER_COST = 50
 _TIME_PER_COST_IF_STALE = 10
+# The tree is still while it has the same members, and its size stays within this many bytes.
+_STILL_WITHIN = 4 << 20
+# PSS is then read at intervals of this share of the time that it has been still, up to a limit.
+_PSS_SHARE_OF_STILL_TIME, _MAX_SECONDS_BETWEEN_PSS = 0.5, 5.0
 _SIZE = re.compile(rb"\n(Vm\w+|RssFile|Pss\w*|Private_Dirty):\s+(\d+) kB")
 _MAX_SECONDS_BETWEEN_LISTINGS = 1.0
 _COUNTER_ERROR = 512 << 10  # the kernel counts resident pages in batches, so a peak can dip a bit
@@ -30,6 +34,7 @@ class TreeMemory:
     mapped: int = 0  # the largest address space
     all_mapped: int = 0  # the address spaces of all members together
     writable: int = 0  # the private, writable part of those
+    seconds_still: float = 0.0  # since its members changed, or its size by more than a little
 
     @property
     def lasting(self) -> int:
@@ -60,8 +65,8 @@ class _RateLimit:
         self._ended = 0.0
         self._cost = 0.0
 
-    def is_due(self, time_per_cost: int) -> bool:
-        return time.monotonic() - self._ended >= self._cost * time_per_cost
+    def is_due(self, time_per_cost: int, least_seconds: float = 0.0) -> bool:
+        return time.monotonic() - self._ended >= max(self._cost * time_per_cost, least_seconds)
 
     @contextlib.contextmanager
     def timed(self) -> Iterator[None]:
@@ -69,6 +74,21 @@ class _RateLimit:
         yield
         self._ended = time.monotonic()
         self._cost = time.thread_time() - began
+
+
+class Stillness:
+    """Tells for how long a tree has kept its members and its size."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        self._since = 0.0
+        self._pids: list[int] = []
+        self._bytes = 0
+
+    def update(self, pids: list[int], size: int, now: float) -> None:
+        if pids != self._pids or abs(size - self._bytes) > _STILL_WITHIN:
+            self._pids, self._bytes, self._since = pids, size, now
+        self.seconds = now - self._since
 
 
 class ProcessTree:
@@ -91,6 +111,7 @@ class ProcessTree:
         self._newest: object = None
         self._listing = _RateLimit()
         self._sharing = _RateLimit()
+        self._stillness = Stillness()
 
     def members(self) -> list[psutil.Process]:
         """Return the job's processes, parents first.
@@ -134,15 +155,18 @@ class ProcessTree:
         # Members map the same libraries and data, so the largest stands for them all.
         files = max(sizes.files for sizes in found.values())
         largest = max(sizes.resident for sizes in found.values())
+        pids = [process.pid for process in found]
+        self._stillness.update(pids, own, time.monotonic())
         return TreeMemory(
             bytes=max(own + files, largest),
             files=files or None,
             highest=max(sizes.peak_resident for sizes in found.values()),
             swapped=sum(sizes.swapped for sizes in found.values()),
-            pids=[process.pid for process in found],
+            pids=pids,
             mapped=max(sizes.mapped for sizes in found.values()),
             all_mapped=sum(sizes.mapped for sizes in found.values()),
             writable=sum(sizes.writable for sizes in found.values()),
+            seconds_still=self._stillness.seconds,
         )
 
     def _read_members(self) -> dict[psutil.Process, _Sizes]:
@@ -182,8 +206,7 @@ class ProcessTree:
         if len(found) < 2:
             self._shared = {process.pid: 0 for process in found}
             return []
-        time_per_cost = _TIME_PER_COST_IF_STALE if self._is_stale else _TIME_PER_COST
-        if self._sharing.is_due(time_per_cost):
+        if self._is_sharing_due():
             with self._sharing.timed():
                 self._shared = {process.pid: _shared_by(process.pid) for process in found}
             self._is_stale = False
@@ -192,6 +215,12 @@ class ProcessTree:
         for process in newcomers:  # what a newcomer shares has been counted already
             self._shared[process.pid] = _shared_by(process.pid, wholly=True)
         return newcomers
+
+    def _is_sharing_due(self) -> bool:
+        if self._is_stale:
+            return self._sharing.is_due(_TIME_PER_COST_IF_STALE)
+        while_still = self._stillness.seconds * _PSS_SHARE_OF_STILL_TIME
+        return self._sharing.is_due(_TIME_PER_COST, min(while_still, _MAX_SECONDS_BETWEEN_PSS))
 
 
 def _shares_address_space(child: _Sizes, parent: psutil.Process, before: _Sizes) -> bool:

@@ -42,7 +42,7 @@ def test_calls_are_counted_on_the_oldest_and_newest_python(tmp_path, bare_python
 
 
 def test_a_keeper_among_a_librarys_globals_is_found_between_requests(tmp_path):
-    found = watch_job(tmp_path, "servers.py", arguments=["hidden_in", "library"]).first
+    found = watch_job(tmp_path, "servers.py", arguments=["logged"]).first
     assert found["line"] == line_of("servers.py", "hidden")
     assert found["kept_by"].endswith(".buffer")
 

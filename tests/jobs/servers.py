@@ -80,16 +80,12 @@ def http_server():
     serve(ThreadingHTTPServer(("127.0.0.1", 0), Api), ["/"] * REQUESTS)
 
 
-def hidden_in(place):
+def logged():
     """Keep each answer where only a search of the whole heap finds it."""
 
     class Api(BaseHTTPRequestHandler):
         def do_GET(self):
-            answer = os.urandom(1 << 20)  # hidden
-            if place == "library":
-                logging.getLogger("api").warning("answered %s", answer)
-            else:  # this replaces the list, which a search in slices cannot follow
-                logging.kept = [*getattr(logging, "kept", []), [answer]]
+            logging.getLogger("api").warning("answered %s", os.urandom(1 << 20))  # hidden
             time.sleep(0.01)
             self.send_response(200)
             self.end_headers()
@@ -140,4 +136,4 @@ def coroutines():
 
 
 if __name__ == "__main__":
-    globals()[sys.argv[1]](*sys.argv[2:])
+    globals()[sys.argv[1]]()

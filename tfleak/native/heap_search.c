@@ -442,7 +442,8 @@ static void read_reference_count(struct walk *walk, int32_t index) {
     uint32_t references = walk->objects[index]->references;
     int32_t own = walk->slices ? 0 : 1; /* the one from the list of all objects */
     /* An immortal object's count means nothing. */
-    walk->external_references[index] = references > INT32_MAX ? INT32_MAX : (int32_t)references - own;
+    walk->external_references[index] =
+        references > INT32_MAX ? INT32_MAX : (int32_t)references - own;
 }
 
 static void subtract_references(struct walk *walk, int32_t index) {

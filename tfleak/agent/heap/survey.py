@@ -211,9 +211,10 @@ class Surveyor:
                 outcome = self._searcher.search(accounts)
         elif self._searcher:
             outcome = self._take_outcome()
-            if outcome is None or not outcome.in_doubt.isdisjoint(self._suspects()):
-                # A long pause is better than a wrong answer.
-                outcome = self._searcher.search(list(self._bytes_without_keeper(events)))
+            missing = self._bytes_without_keeper(events).keys()
+            unanswered = missing & outcome.in_doubt if outcome else missing
+            if not unanswered.isdisjoint(self._suspects()):  # a long pause beats a wrong answer
+                outcome = self._searcher.search(list(missing))
         return self._conclude(events, outcome)
 
     def _walk(self, origins: Origins, budget: Budget) -> list[Event]:

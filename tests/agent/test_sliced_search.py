@@ -28,7 +28,7 @@ def test_objects_die_between_slices_as_they_would_without_it(tmp_path):
     assert seen["in_slices"]["garbage"] == 0
 
 
-def test_what_the_job_moves_is_not_taken_for_garbage(tmp_path):
+def test_what_the_job_moves_is_not_taken_for_garbage_or_given_to_another_object(tmp_path):
     found = seen_by(tmp_path, "hide")["in_slices"]
     assert found["sampled"] == pytest.approx(1, abs=0.02)
-    assert found["garbage"] == 0
+    assert (found["garbage"], found["broken_links"]) == (0, 0)

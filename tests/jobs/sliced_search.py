@@ -58,15 +58,18 @@ def search(roots):
     blocks = Blocks(_load())
     holder = blocks.of_object(id(kept[0].data)) & 0xFFFF
     result = blocks.search(roots, None, None, [holder], ITEM_BYTES * ITEMS, [])
-    in_kept = garbage = sampled = 0
+    in_kept = garbage = sampled = broken = 0
     for chain in result.chains:
         sampled += chain.bytes
+        for holder, held in zip(chain.objects, chain.objects[1:]):
+            broken += not any(referent is held for referent in gc.get_referents(holder))
         if chain.anchor == FROM_ROOT and any(link is kept for link in chain.objects):
             in_kept += chain.bytes
         elif chain.anchor == FROM_CYCLE:
             garbage += chain.bytes
     total = ITEM_BYTES * ITEMS
-    return {"in_kept": in_kept / total, "garbage": garbage / total, "sampled": sampled / total}
+    shares = {"in_kept": in_kept / total, "garbage": garbage / total, "sampled": sampled / total}
+    return {**shares, "broken_links": broken}
 
 
 gc.disable()

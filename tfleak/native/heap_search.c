@@ -23,8 +23,9 @@ enum { LEAST_WORTH_A_SCAN = 4 << 20, LEFT_UNFOUND_DIVISOR = 20 };
 enum { UNITS_PER_CLOCK_CHECK = 2048, UNITS_PER_OBJECT = 4, SKIPS_PER_UNIT = 16 };
 /* A search in slices has room for this many objects that the job makes meanwhile. */
 enum { MORE_NEW_OBJECTS = 1 << 19 };
-/* This is room for every untracked object in the chains, and for those that refer to them. */
-enum { CONFIRMATION_SLOTS = 1 << 15, MAX_CHAINS = 2048, CONFIRMED = 1 };
+/* There is a slot for every object in the chains. Its low bits say that what should refer to the
+ * object still does, and that the object's own references have been gone through. */
+enum { CONFIRMATION_SLOTS = 1 << 18, MAX_CHAINS = 2048, CONFIRMED = 1, TRAVERSED = 2 };
 enum { CHECKED_AT_END = INT32_MIN }; /* in `external_references`, once the anchors are copied */
 
 struct object {
@@ -43,7 +44,7 @@ struct position {
 /* What a search in slices needs besides. */
 struct slices {
     const void **types;       /* of `objects`. NULL for one that is known to have died */
-    uintptr_t *confirmations; /* a hash set of addresses, with CONFIRMED set in the live ones */
+    uintptr_t *confirmations; /* a hash set of the addresses of the chains' objects */
     int64_t ends_at;          /* the CPU time at which this slice is over */
     int64_t wanted_bytes;     /* what the wanted holders had when the search began */
     int32_t units;            /* of work, since the clock was last read */
@@ -593,16 +594,22 @@ static bool is_alive_at_end(struct walk *walk, int32_t index) {
 static uintptr_t *confirmation_of(struct walk *walk, const struct object *object) {
     uintptr_t *slots = walk->slices->confirmations, address = (uintptr_t)object;
     uint32_t slot = (uint32_t)(table_hash(address) >> 32) % CONFIRMATION_SLOTS;
-    while (slots[slot] && (slots[slot] & ~(uintptr_t)CONFIRMED) != address)
+    while (slots[slot] && (slots[slot] & ~(uintptr_t)(CONFIRMED | TRAVERSED)) != address)
         slot = (slot + 1) % CONFIRMATION_SLOTS;
     return &slots[slot];
 }
 
-/* Confirms a live object if a chain has it, and then those that sample_contents goes on to. */
+/* Confirms an object of a chain, which the current object refers to. If it is untracked, this goes
+ * on as sample_contents does. */
 static int confirm(struct object *object, void *state) {
     struct walk *walk = state;
     uintptr_t *confirmation = confirmation_of(walk, object);
     if (!*confirmation || *confirmation & CONFIRMED) return 0;
+    int32_t index = index_of(walk, object);
+    if (index >= 0 && walk->slices->types[index]) {
+        if (walk->parents[index] == walk->at.index) *confirmation |= CONFIRMED;
+        return 0;
+    }
     *confirmation |= CONFIRMED;
     if (object->type == walk->dict_type || object->type == walk->tuple_type)
         traverse(object, confirm, walk);
@@ -622,52 +629,58 @@ static void start_at_live_object(struct walk *walk, struct position *end) {
     }
 }
 
-/* An untracked object is known to be alive only if a live object still refers to it. */
-static void confirm_untracked(struct walk *walk) {
-    struct position *ends = walk->chain_ends;
-    for (int chain = 0; chain < walk->chain_count; chain++) {
-        start_at_live_object(walk, &ends[chain]);
-        for (int i = 0; i < ends[chain].depth; i++)
-            *confirmation_of(walk, ends[chain].untracked[i]) = (uintptr_t)ends[chain].untracked[i];
-    }
-    for (int chain = 0; chain < walk->chain_count; chain++) {
-        struct object *holder = walk->objects[ends[chain].index];
-        uintptr_t *confirmation = confirmation_of(walk, holder);
-        if (!ends[chain].depth || *confirmation || !is_alive_at_end(walk, ends[chain].index))
-            continue;
-        *confirmation = (uintptr_t)holder | CONFIRMED; /* so that it is gone through only once */
-        traverse(holder, confirm, walk);
+static void add_to_confirmations(struct walk *walk, const struct position *end) {
+    for (int i = 0; i < end->depth; i++)
+        *confirmation_of(walk, end->untracked[i]) = (uintptr_t)end->untracked[i];
+    int32_t index = end->index;
+    for (int length = 0; index >= 0 && length < MAX_CHAIN_LENGTH; length++) {
+        *confirmation_of(walk, walk->objects[index]) = (uintptr_t)walk->objects[index];
+        index = walk->parents[index];
     }
 }
 
-/* Appends a chain's objects to `found`, up to the first that has died. */
-static void list_chain(struct walk *walk, struct chain *chain, const struct position *end) {
+/* Returns whether a tracked object of a chain still leads to the next. That is the only proof that
+ * an untracked object is alive, and that a tracked one is not a newer object in its place. */
+static bool still_leads_to(struct walk *walk, int32_t index, const struct object *next) {
+    if (!walk->slices) return true;
+    if (!is_alive_at_end(walk, index)) return false;
+    uintptr_t *confirmation = confirmation_of(walk, walk->objects[index]);
+    if (!(*confirmation & TRAVERSED)) {
+        *confirmation |= TRAVERSED;
+        traverse(walk->objects[walk->at.index = index], confirm, walk);
+    }
+    return *confirmation_of(walk, next) & CONFIRMED;
+}
+
+/* Appends a chain's objects to `found`. Returns false if it had to stop at a broken link. */
+static bool list_chain(struct walk *walk, struct chain *chain, const struct position *end) {
     for (int i = end->depth - 1; i >= 0; i--, chain->length++) {
-        if (walk->slices && !(*confirmation_of(walk, end->untracked[i]) & CONFIRMED)) {
-            chain->anchor = FROM_GONE;
-            return;
-        }
+        if (!still_leads_to(walk, end->index, end->untracked[i])) return false;
         walk->append(walk->request->found, end->untracked[i]);
     }
     int32_t index = end->index;
-    for (; index >= 0 && chain->length < MAX_CHAIN_LENGTH; chain->length++) {
-        if (!is_alive_at_end(walk, index)) {
-            chain->anchor = FROM_GONE;
-            return;
-        }
+    if (!is_alive_at_end(walk, index)) return false;
+    while (true) {
         walk->append(walk->request->found, walk->objects[index]);
-        index = walk->parents[index];
+        int32_t parent = walk->parents[index];
+        if (++chain->length == MAX_CHAIN_LENGTH) return true;
+        /* Garbage hangs on a cycle. What has no parent was only moved by the job meanwhile. */
+        if (parent < 0) return parent != UNVISITED || !walk->slices;
+        if (!still_leads_to(walk, parent, walk->objects[index])) return false;
+        index = parent;
     }
-    /* Garbage hangs on a cycle. This only seemed to be garbage, as the job moved it meanwhile. */
-    if (walk->slices && index == UNVISITED) chain->anchor = FROM_GONE;
 }
 
 static void list_chains(struct walk *walk) {
     if (walk->slices) give_way(walk);
     if (walk->has_failed) return;
-    if (walk->slices) confirm_untracked(walk);
+    for (int chain = 0; walk->slices && chain < walk->chain_count; chain++) {
+        start_at_live_object(walk, &walk->chain_ends[chain]);
+        add_to_confirmations(walk, &walk->chain_ends[chain]);
+    }
     for (int chain = 0; chain < walk->chain_count; chain++)
-        list_chain(walk, &walk->chains[chain], &walk->chain_ends[chain]);
+        if (!list_chain(walk, &walk->chains[chain], &walk->chain_ends[chain]))
+            walk->chains[chain].anchor = FROM_GONE;
 }
 
 /* Returns the next part of a block of memory. */

@@ -13,7 +13,7 @@ enum anchor {
     FROM_ROOT,   /* the chain starts at one of the caller's roots */
     FROM_NATIVE, /* at an object that something other than a Python object refers to */
     FROM_CYCLE,  /* at garbage: nothing that is alive refers to it */
-    FROM_GONE,   /* after an object that died between two slices. The chain may be empty */
+    FROM_GONE,   /* after a link that broke between two slices. The chain may be empty */
 };
 
 /* A chain's objects are the next `length` in the request's `found`, last first. `Chain` in

@@ -12,7 +12,6 @@ import argparse
 import contextlib
 import os
 import socket
-import subprocess
 import sys
 import tempfile
 from http.client import HTTPConnection

@@ -116,19 +116,48 @@ static void check_rebinding_under_a_running_thread(char *path) {
     assert(rebind(&binding, 1, EVERYWHERE) == DONE && ask() == -1);
 }
 
-static void check_coarse_sampling(void) {
-    for (int i = 0; i < 10000; i++) sampling_count(SAMPLE_BYTES, false);
-    assert(!sampling_is_coarse()); /* they are kept */
-    for (int i = 0; i < 10000; i++) sampling_count(i % 2 ? -SAMPLE_BYTES : SAMPLE_BYTES, false);
-    for (int i = 0; i < 10000; i++) sampling_count(i % 2 ? -SAMPLE_BYTES : SAMPLE_BYTES, false);
-    assert(sampling_is_coarse());
-    int64_t coarsely_kept = 0;
-    for (int i = 0; i < 10000000; i++) { /* a slow leak among blocks that die young */
-        bool coarse = sampling_is_coarse();
-        sampling_count(coarse ? COARSE_BYTES : i % 2 ? -SAMPLE_BYTES : SAMPLE_BYTES, coarse);
-        coarsely_kept += coarse * COARSE_BYTES;
+static void allocate_and_free(int mib) {
+    for (int i = 0; i < mib * (1 << 20) / COARSE_BYTES; i++) {
+        detail_count(COARSE_BYTES, false);
+        detail_count(-COARSE_BYTES, false);
     }
-    assert(coarsely_kept <= 2 << 20);
+}
+
+static int keep_until_detail_is_on(void) {
+    int kept = 0;
+    for (; !detail_is_on(); kept += COARSE_BYTES) detail_count(COARSE_BYTES, true);
+    return kept;
+}
+
+static void check_when_detail_is_on(void) {
+    detail_reset();
+    for (int i = 0; i < 100000; i++) detail_count(SAMPLE_BYTES, false);
+    assert(detail_is_on()); /* they are kept */
+    allocate_and_free(64);
+    assert(keep_until_detail_is_on() == 512 << 10);
+    int kept = 512 << 10;
+    for (int i = 0; i < 100; i++) { /* a slow leak among blocks that die young */
+        allocate_and_free(32);
+        kept += keep_until_detail_is_on();
+    }
+    assert(kept == 2 << 20);
+    for (int i = 0; i < 200; i++) allocate_and_free(32); /* a long level period */
+    assert(keep_until_detail_is_on() == 512 << 10);
+}
+
+/* Each block of a loop is considered once in 16 times, even if the loop has 16 of them. */
+static void check_coarse_samples_are_fair(void) {
+    detail_reset();
+    allocate_and_free(32);
+    enum { ROUNDS = 160000 };
+    int considered[16] = {0}, taken = 0;
+    for (int i = 0; i < 16 * ROUNDS; i++)
+        if (!detail_skips_block(64) && detail_restart_countdown()) considered[i % 16]++;
+    for (int i = 0; i < ROUNDS; i++) taken += detail_takes_coarse_sample(SAMPLE_BYTES);
+    /* The bounds are ten standard deviations wide. */
+    for (int i = 0; i < 16; i++) assert(abs(considered[i] - ROUNDS / 16) < 1000);
+    assert(abs(taken - ROUNDS / 16) < 1000);
+    detail_reset();
 }
 
 int main(int count, char **words) {
@@ -147,7 +176,8 @@ int main(int count, char **words) {
     check_the_calling_convention();
     check_a_destroyed_pool_is_not_asked();
     check_which_requests_are_optional();
-    check_coarse_sampling();
+    check_when_detail_is_on();
+    check_coarse_samples_are_fair();
     check_rebinding_under_a_running_thread(words[1]);
     puts("survived");
 }

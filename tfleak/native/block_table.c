@@ -13,38 +13,6 @@
 #include "thread_context.h"
 #include "views.h"
 
-/* Coarse sampling begins after a window in which at most 1% of the sampled bytes survived. */
-enum {
-    WINDOW_BYTES = 8 << 20,
-    MAX_SURVIVING = WINDOW_BYTES / 100,
-    COARSE_BUDGET = 16,
-    MAX_COARSE_BLOCKS = 64
-};
-
-_Atomic int coarse_budget;
-static _Atomic int coarse_alive;
-static _Atomic int64_t window_allocated, window_surviving;
-
-void sampling_count(int64_t change, bool coarse) {
-    if (coarse) {
-        coarse_alive += change > 0 ? 1 : -1;
-        coarse_budget -= change > 0 ? 1 : -1;
-        return;
-    }
-    window_surviving += change;
-    if (change < 0) return;
-    int64_t allocated = window_allocated += change;
-    if (allocated < WINDOW_BYTES) return;
-    window_allocated = 0;
-    if (atomic_exchange(&window_surviving, 0) > MAX_SURVIVING) return;
-    int left = MAX_COARSE_BLOCKS - coarse_alive;
-    if (coarse_budget <= 0) coarse_budget = left < COARSE_BUDGET ? left : COARSE_BUDGET;
-}
-
-void sampling_reset(void) {
-    window_allocated = window_surviving = coarse_budget = coarse_alive = 0;
-}
-
 /* This is what the table records of one block. */
 struct block {
     uint64_t bytes : 40, holder : 13;
@@ -74,7 +42,6 @@ static struct block unpack(uint64_t value) {
 /* Adds a block to its holder's counts, or with a negative `sign` takes it from them. */
 static void charge(struct block block, int sign) {
     int64_t change = sign * (int64_t)block.bytes;
-    if (block.bytes <= COARSE_BYTES && is_line(block.holder)) sampling_count(change, block.coarse);
     if (block.device) {
         _Atomic int64_t *bytes = &holders[block.holder].device_bytes[block.device - 1];
         atomic_fetch_add_explicit(bytes, change, memory_order_relaxed);
@@ -96,16 +63,24 @@ static void charge(struct block block, int sign) {
     }
 }
 
-/* Adds a block to the counts of the peak, or takes it from them. `label` may be NULL. */
+/* A stage's tensors get no label: it may have millions, each of another shape. */
+static bool needs_label(struct block block) {
+    return block.tensor && block.bytes > SAMPLE_BYTES && !block.coarse && !is_stage(block.holder) &&
+           block.holder != POOL_BOOKKEEPING;
+}
+
+/* Adds a block to the counts of the peak, or takes it from them. `label` may be NULL. Coarse
+ * samples are left out, or their noise would replace a peak that was recorded in detail. */
 static void count_in_peaks(const void *address, struct block block, int sign,
                            const struct label *label) {
     int64_t change = sign * (int64_t)block.bytes;
+    if (block.coarse) return;
     if (!block.tensor) {
         if (block.bytes >= LARGE_TENSOR && block.holder > POOL_BOOKKEEPING)
             peak_add_block(block.holder, change);
         return;
     }
-    if (sign < 0 && peak_take_labelled(address)) return;
+    if (sign < 0 && needs_label(block) && peak_take_labelled(address)) return;
     if (sign > 0 && label && peak_add_labelled(address, label)) return;
     peak_add(block.device, block.holder == ROUNDING_HOLDER ? NO_HOLDER : block.holder, change);
 }
@@ -115,10 +90,9 @@ static void discharge(const void *address, struct block block) {
     count_in_peaks(address, block, -1, NULL);
 }
 
-/* A stage's tensors get no label: it may have millions, each of another shape. */
-static bool needs_label(struct block block) {
-    return block.tensor && block.bytes > SAMPLE_BYTES && !is_stage(block.holder) &&
-           block.holder != POOL_BOOKKEEPING;
+static void count_for_detail(struct block block, int sign) {
+    if (block.bytes && block.bytes <= COARSE_BYTES && !block.device)
+        detail_count(sign * (int64_t)block.bytes, block.coarse);
 }
 
 static struct label blank_label(struct block block) {
@@ -133,6 +107,14 @@ static void replace_entry(const void *address, uint64_t *entry, struct block blo
     memcpy(entry, &block, sizeof block);
 }
 
+/* Fills an entry with a new block. The entry may still have one whose freeing was not seen. */
+static void renew_entry(const void *address, uint64_t *entry, struct block block,
+                        const struct label *label) {
+    count_for_detail(unpack(*entry), -1);
+    count_for_detail(block, +1);
+    replace_entry(address, entry, block, label);
+}
+
 static uint64_t *lock_or_create(const void *address) {
     uint64_t *entry = table_lock(&live_blocks, (uintptr_t)address, true);
     if (!entry && !thread_is_forking) dropped++;
@@ -142,23 +124,14 @@ static uint64_t *lock_or_create(const void *address) {
 /* Returns the bytes that a sampled block of this size stands for. */
 static size_t sampled_size(size_t size) { return size < SAMPLE_BYTES ? SAMPLE_BYTES : size; }
 
-/* Returns whether a block that fine sampling would take is also taken by coarse sampling. */
-static bool sampled_coarsely(const void *address, size_t size) {
-    return (address_hash(address) >> 20) % COARSE_BYTES < sampled_size(size);
-}
-
 /* Most blocks are ruled out by their address, before the table's filter is fetched from memory. */
 static uint64_t *lock_existing(const void *address, size_t at_most) {
     bool may_be = pools_have_small_blocks || block_is_sampled(address, at_most);
     return may_be ? table_lock(&live_blocks, (uintptr_t)address, false) : NULL;
 }
 
-bool block_allocated(const void *address, size_t size, enum memory memory) {
+static bool record(const void *address, size_t size, enum memory memory, bool coarse) {
     bool pooled = memory >= HOST_POOL;
-    if (!address || ledger_is_idle() || (!pooled && !block_is_sampled(address, size))) return false;
-    bool is_minor = memory == BLOCK ? size < COARSE_BYTES : !pooled && size < SAMPLE_BYTES;
-    bool coarse = is_minor && context.stage == NO_HOLDER && sampling_is_coarse();
-    if (coarse && !sampled_coarsely(address, size)) return false;
     if (pooled && size < SAMPLE_BYTES) pools_have_small_blocks = true;
     int holder = context_holder();
     /* The process's size after importing TensorFlow covers these blocks, and they would clog the
@@ -177,7 +150,7 @@ bool block_allocated(const void *address, size_t size, enum memory memory) {
     };
     if (is_line(holder)) handlers_charge(holder, block.bytes);
     struct label label;
-    bool has_label = !coarse && needs_label(block);
+    bool has_label = needs_label(block);
     if (has_label) {
         /* Make the label outside the lock, because a thread's first access to its annotation may
          * allocate. */
@@ -188,7 +161,7 @@ bool block_allocated(const void *address, size_t size, enum memory memory) {
     int64_t earlier_peak = may_need_origin ? tfleak_peak_bytes(block.device) : 0;
     uint64_t *entry = lock_or_create(address);
     if (!entry) return false;
-    replace_entry(address, entry, block, has_label ? &label : NULL);
+    renew_entry(address, entry, block, has_label ? &label : NULL);
     table_unlock(&live_blocks, (uintptr_t)address);
     if (may_need_origin && tfleak_peak_bytes(block.device) > earlier_peak) {
         if (!has_label) {
@@ -202,9 +175,23 @@ bool block_allocated(const void *address, size_t size, enum memory memory) {
     return true;
 }
 
+bool block_allocated(const void *address, size_t size, enum memory memory) {
+    bool pooled = memory >= HOST_POOL;
+    if (!address || ledger_is_idle() || (!pooled && !block_is_sampled(address, size))) return false;
+    /* What a stage allocates here may be an element's data, which is always recorded in detail. */
+    bool coarse = !pooled && size < COARSE_BYTES && context.stage == NO_HOLDER && !detail_is_on();
+    if (coarse && !detail_takes_coarse_sample(sampled_size(size))) return false;
+    return record(address, size, memory, coarse);
+}
+
+void block_allocated_small(const void *address, size_t size, bool is_coarse) {
+    if (address && !ledger_is_idle()) record(address, size, BLOCK, is_coarse);
+}
+
 size_t block_remove(const void *address) {
     if (stacks_in_use) stack_remove(address);
     struct block block = unpack(table_take(&live_blocks, (uintptr_t)address));
+    count_for_detail(block, -1);
     discharge(address, block);
     if (block.for_views) views_forget(address);
     return block.bytes;
@@ -243,7 +230,7 @@ static void move_and_unlock(const void *address, uint64_t *entry, struct transfe
         block.received = !transfer.claiming;
         block.overhead = overhead;
         struct label label;
-        bool has_label = transfer.tensor && !block.coarse && needs_label(block);
+        bool has_label = transfer.tensor && needs_label(block);
         if (has_label) {
             label = blank_label(block);
             label_element(&label, transfer.tensor);
@@ -268,7 +255,9 @@ void block_transfer_overhead(const void *address, size_t at_most, struct transfe
 void block_transfer_string(const void *address, size_t size, struct transfer transfer) {
     uint64_t *entry = block_is_sampled(address, size) ? lock_or_create(address) : NULL;
     if (!entry) return;
-    if (!*entry) replace_entry(address, entry, (struct block){.bytes = sampled_size(size)}, NULL);
+    /* Each string is sampled here, so a coarse sample of them would count them twice. */
+    if (!*entry || unpack(*entry).coarse)
+        renew_entry(address, entry, (struct block){.bytes = sampled_size(size)}, NULL);
     move_and_unlock(address, entry, transfer, false);
 }
 
@@ -312,7 +301,7 @@ void blocks_reset(void) {
     stacks_reset();
     origins_reset();
     library_samples_reset();
-    sampling_reset();
+    detail_reset();
 }
 
 int64_t tfleak_dropped_blocks(void) { return dropped; }

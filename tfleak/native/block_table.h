@@ -3,13 +3,11 @@
 #ifndef TFLEAK_BLOCK_TABLE_H
 #define TFLEAK_BLOCK_TABLE_H
 
+#include "detail.h"
 #include "hash_table.h"
 #include "holders.h"
 #include "tf_abi.h"
 
-/* A block smaller than this is recorded with probability size / SAMPLE_BYTES, and then stands
- * for SAMPLE_BYTES. A 20 MiB holder of tiny elements is off by 1% (one standard deviation). */
-enum { SAMPLE_BYTES = 2048 };
 enum { LARGE_TENSOR = 128 << 10 };
 
 enum memory {
@@ -49,6 +47,9 @@ static inline bool block_is_sampled(const void *address, size_t size) {
 /* Charges a new block to the holder that this thread is working for. Returns whether the block
  * was recorded. */
 bool block_allocated(const void *address, size_t size, enum memory memory);
+/* Does the same for a sampled block from malloc or Python that is under SAMPLE_BYTES. Its hook has
+ * already asked detail.h whether it is coarse. */
+void block_allocated_small(const void *address, size_t size, bool is_coarse);
 /* Removes a block from the table and from its holder, and returns its recorded bytes. */
 size_t block_remove(const void *address);
 /* Empties the table, and leaves the holders' counts as they are. */
@@ -86,24 +87,5 @@ static inline int64_t block_bytes(uint64_t block) { return (int64_t)(block >> 16
 EXPORT int tfleak_large_tensors(struct slot *out, int room);
 /* Returns how many blocks went unrecorded because the table was full. */
 EXPORT int64_t tfleak_dropped_blocks(void);
-
-/* In a loop that keeps nothing, small blocks all die young, and finding each one's line is
- * wasted work. So the lines' small blocks are sampled coarsely, for as long as few of the coarse
- * samples stay alive. Once more do, sampling is fine again. The coarse samples never stand for
- * more than 2 MiB of what is held. */
-
-enum { COARSE_BYTES = 32 << 10 };
-
-extern _Atomic int coarse_budget; /* how many more coarse samples may be taken */
-
-/* Sampling is never coarse under `tfleak.watch()`, which looks for far smaller leaks. */
-static inline bool sampling_is_coarse(void) {
-    return atomic_load_explicit(&coarse_budget, memory_order_relaxed) > 0 &&
-           !atomic_load_explicit(&ledger_loaded_late, memory_order_relaxed);
-}
-
-/* Notes that a line has allocated or freed a block of up to COARSE_BYTES. */
-void sampling_count(int64_t change, bool coarse);
-void sampling_reset(void);
 
 #endif

@@ -105,6 +105,14 @@ static bool is_shared_outside_element(const struct tensor *begin, const struct t
     return others > 0;
 }
 
+/* Returns whether a buffer that the ledger lacks was only skipped while detail was off. The coarse
+ * samples then stand for it. TensorFlow allocates the data of each `Buffer<T>` itself.
+ * https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/core/framework/tensor.cc */
+static bool was_skipped(struct tensor_buffer *root) {
+    return heap_is_watched() && !ledger_loaded_late &&
+           buffer_methods(root)->size(root) < COARSE_BYTES && strstr(type_name(root), "6BufferI");
+}
+
 static void walk_data(const struct tensor *tensor, struct transfer transfer, int depth,
                       struct walk *walk) {
     struct tensor_buffer *buffer = tensor->buffer;
@@ -116,7 +124,8 @@ static void walk_data(const struct tensor *tensor, struct transfer transfer, int
         block_transfer_overhead(root->data, SAMPLE_BYTES, transfer);
     } else {
         walk->bytes += (int64_t)size;
-        if (!block_transfer(root->data, size, transfer)) walk->foreign_bytes += (int64_t)size;
+        if (!block_transfer(root->data, size, transfer) && !was_skipped(root))
+            walk->foreign_bytes += (int64_t)size;
     }
 
     bool strings = tensor->dtype == DT_STRING;

@@ -76,12 +76,23 @@ static inline bool is_watching(void) {
     return atomic_load_explicit(&watching, memory_order_relaxed);
 }
 
-__attribute__((always_inline)) static inline void *record_block(void *address, size_t size) {
+/* Call this for each block that `detail_skips_block` has not skipped. */
+static inline void *record_block(void *address, size_t size, const void *caller) {
+    bool is_small = size < SAMPLE_BYTES;
+    bool is_coarse = is_small && detail_restart_countdown();
     if (__builtin_expect(block_is_sampled(address, size), 0) && is_watching() && !heap_muted) {
-        allocation_site = __builtin_return_address(0);
-        block_allocated(address, size, BLOCK);
+        allocation_site = caller;
+        if (is_small)
+            block_allocated_small(address, size, is_coarse);
+        else
+            block_allocated(address, size, BLOCK);
     }
     return address;
+}
+
+__attribute__((always_inline)) static inline void *record_or_skip(void *address, size_t size) {
+    if (detail_skips_block(size)) return address;
+    return record_block(address, size, __builtin_return_address(0));
 }
 
 /* Returns what a request takes from the heap. For a small block, malloc's header and rounding
@@ -92,13 +103,20 @@ static inline size_t footprint(size_t size) {
     return (size + 8 + 15) & ~(size_t)15;
 }
 
-static void *watched_malloc(size_t size) {
+/* This is not inlined, so that a skipped block's malloc saves no register and ends in a jump. */
+__attribute__((noinline)) static void *malloc_and_record(size_t size, const void *caller) {
     if (!ready()) return bootstrap_block(size);
-    return is_watching() ? record_block(next.malloc(size), footprint(size)) : next.malloc(size);
+    if (!is_watching()) return next.malloc(size);
+    return record_block(next.malloc(size), footprint(size), caller);
+}
+
+static void *watched_malloc(size_t size) {
+    if (detail_skips_block(size)) return next.malloc(size);
+    return malloc_and_record(size, __builtin_return_address(0));
 }
 
 static void *watched_calloc(size_t count, size_t size) {
-    return ready() ? record_block(next.calloc(count, size), footprint(count * size))
+    return ready() ? record_or_skip(next.calloc(count, size), footprint(count * size))
                    : bootstrap_block(count * size);
 }
 
@@ -110,20 +128,20 @@ static void *watched_realloc(void *address, size_t size) {
     }
     if (!ready()) return bootstrap_block(size);
     block_freed(address);
-    return record_block(next.realloc(address, size), footprint(size));
+    return record_or_skip(next.realloc(address, size), footprint(size));
 }
 
 static void *watched_memalign(size_t alignment, size_t size) {
-    return ready() ? record_block(next.memalign(alignment, size), size) : NULL;
+    return ready() ? record_or_skip(next.memalign(alignment, size), size) : NULL;
 }
 
 static void *watched_aligned_alloc(size_t alignment, size_t size) {
-    return ready() ? record_block(next.aligned_alloc(alignment, size), size) : NULL;
+    return ready() ? record_or_skip(next.aligned_alloc(alignment, size), size) : NULL;
 }
 
 static int watched_posix_memalign(void **address, size_t alignment, size_t size) {
     int error = ready() ? next.posix_memalign(address, alignment, size) : ENOMEM;
-    if (!error) record_block(*address, size);
+    if (!error) record_or_skip(*address, size);
     return error;
 }
 
@@ -238,13 +256,22 @@ enum { MEMORY_DOMAIN = 1, OBJECT_DOMAIN = 2, LARGEST_SMALL_OBJECT = 512 };
  * https://github.com/python/cpython/blob/v3.12.0/Objects/obmalloc.c */
 static inline void *record_small_object(void *address, size_t size) {
     handlers_object_made();
-    return size <= LARGEST_SMALL_OBJECT ? record_block(address, (size + 15) & ~(size_t)15)
+    return size <= LARGEST_SMALL_OBJECT ? record_or_skip(address, (size + 15) & ~(size_t)15)
                                         : address;
+}
+
+/* This is not inlined, for the same reason as `malloc_and_record`. */
+__attribute__((noinline)) static void *make_and_record_object(const struct python_allocator *real,
+                                                              size_t size) {
+    return record_small_object(real->malloc(real->state, size), size);
 }
 
 static void *object_malloc(void *state, size_t size) {
     const struct python_allocator *real = state;
-    return record_small_object(real->malloc(real->state, size), size);
+    int checks_left = atomic_load_explicit(&handlers_quick_checks_left, memory_order_relaxed);
+    if (checks_left <= 0 && (size > LARGEST_SMALL_OBJECT || detail_skips_block(size)))
+        return real->malloc(real->state, size);
+    return make_and_record_object(real, size);
 }
 
 static void *object_calloc(void *state, size_t count, size_t size) {

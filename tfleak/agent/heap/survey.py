@@ -82,7 +82,7 @@ class Surveyor:
         self._tracing: _Tracing | None = None
         self.on_devices = 0  # the live bytes of all GPUs
         self.wanted_at_end = False  # if true, there is a last survey however little has grown
-        self.growing_without_keeper: list[int] = []  # the ids of such accounts, largest first
+        self._growing_without_keeper: list[int] = []  # the ids of such accounts, largest first
 
     def events(self, sample: Sample) -> list[Event]:
         """Survey the heap if that is due. Call this at every sample."""
@@ -122,6 +122,13 @@ class Surveyor:
         with gil.pause_other_threads(for_long=True):
             origins = LedgerOrigins(self._blocks, self._accounts) if self._blocks else Origins()
             return self._conclude(self._walk(origins, FULL_BUDGET), outcome)
+
+    def take_native_suspects(self) -> list[int]:
+        """Return, once each, the accounts that may be leaking and have no Python keeper."""
+        waiting = self._growing_without_keeper
+        suspects = self._suspects() if waiting else []
+        self._growing_without_keeper = [account for account in waiting if account not in suspects]
+        return [account for account in waiting if account in suspects]
 
     def forget_parent(self) -> None:
         self._sliced_search = None  # its thread does not exist here
@@ -252,7 +259,7 @@ class Surveyor:
             events = merge_search(events, outcome.events)
         growing = self._accounts.accounts_at(self._schedule.growing())
         unexplained = self._bytes_without_keeper(events).keys() & growing
-        self.growing_without_keeper = sorted(unexplained, key=self._accounts.level, reverse=True)
+        self._growing_without_keeper = sorted(unexplained, key=self._accounts.level, reverse=True)
         return events
 
     def _bytes_without_keeper(self, events: list[Event]) -> dict[int, int]:

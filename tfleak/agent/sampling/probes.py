@@ -129,8 +129,7 @@ class Probes:
     def _record_native_stacks(self, sample: Sample, is_last: bool) -> None:
         """Record where native code allocates for the growing lines that have no Python keeper."""
         if self._stacks:
-            self._stacks.follow(self.surveyor.growing_without_keeper)
-            self.surveyor.growing_without_keeper = []
+            self._stacks.follow(self.surveyor.take_native_suspects())
             self._journal.write(*self._stacks.events(sample, is_last))
 
     def check_flatness(self, is_warming_up: bool) -> bool:

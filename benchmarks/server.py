@@ -6,6 +6,7 @@ the supervisor too. The application is server_app.py.
 
 `cost` compares healthy servers. `pauses` makes them leak, in each of the ways that need a further
 step of a survey. A pause is measured in CPU time too, so that a busy machine does not add to it.
+A hypervisor can, by up to 100 ms in some rounds, so go by the lowest round.
 """
 
 import argparse
@@ -107,7 +108,8 @@ def longest_pause(prefix, leak):
 
 
 def pauses(rounds, leaks):
-    print(f"plain: {longest_pause([], 'list'):.0f} ms", flush=True)
+    plain = [longest_pause([], "list") for _ in range(rounds)]
+    print(f"plain: {spread(plain, '.0f')} ms", flush=True)
     for leak in leaks:
         longest = [longest_pause(WATCHED, leak) for _ in range(rounds)]
         print(f"watched, leak in {leak}: {spread(longest, '.0f')} ms", flush=True)

@@ -23,6 +23,7 @@ from tfleak.source.uses import Use, is_binding, is_variable, where
 
 _SHOW_ONLY_TEXT = ("str", "repr", "print", "format", "type", "isinstance", "bool", "sys.exit")
 _METHODS_THAT_SHOW_TEXT = ("format", "debug", "info", "warning", "warn", "error", "critical")
+_LOG_CURRENT_EXCEPTION = ("exception", "capture_exception", "print_exception", "log_exception")
 _LINKS_TO_FRAMES = ("__traceback__", "__context__", "__cause__")
 
 
@@ -52,12 +53,16 @@ def drop_tracebacks(program: Program, fix: WrapExpression) -> Iterator[Candidate
             continue
         what = "the traceback and the causes" if cuts_chain else "the traceback"
         summary = f"Drop {what} of the exception that is stored at {places}."
-        if doubt:
-            risk = f"The exception no longer says where it came from, and {doubt}."
-            yield Candidate(summary=summary, texts=texts, risk=risk)
-        else:
-            argument = "The stored exception is never raised again, and no code reads its frames."
-            yield Candidate(summary=summary, texts=texts, argument=argument)
+        yield dropped_traceback(summary, texts, doubt)
+
+
+def dropped_traceback(summary: str, texts: dict[str, str], doubt: str | None) -> Candidate:
+    """Return the candidate for such an edit. `doubt` is a clause on why it is not safe."""
+    if doubt:
+        risk = f"The exception no longer says where it came from, and {doubt}."
+        return Candidate(summary=summary, texts=texts, risk=risk)
+    argument = "The stored exception is never raised again, and no code reads its frames."
+    return Candidate(summary=summary, texts=texts, argument=argument)
 
 
 def _stores(program: Program, fix: WrapExpression) -> Iterator[_Store]:
@@ -158,15 +163,22 @@ def _edit_one(use: Use, store: _Store, cuts_chain: bool) -> str:
     return document.edited(statements.insert_before(document, statement, cut))
 
 
-def _why_traceback_matters(program: Program, stores: list[_Store]) -> str | None:
+def why_frames_are_needed(program: Program, flow: Flow) -> str | None:
+    """Return a clause if an exception goes to code that may need more than its type and text."""
     for use in keepers.find_all(program, cst.Name, "self.__"):  # as in an exception's `__str__`
         attribute = use.parent
         if use.code == "self" and index.last_name(attribute) in _LINKS_TO_FRAMES:
             return f"{where(program, use)} may read its traceback"
+    for end in flow.ends:
+        if not _needs_no_frames(program, end):
+            return f"{where(program, end.use)} may raise it or read its traceback"
+    return None
+
+
+def _why_traceback_matters(program: Program, stores: list[_Store]) -> str | None:
     for store in stores:
-        for end in Flow(program, [_start(store)]).ends:
-            if not _needs_no_frames(end):
-                return f"{where(program, end.use)} may raise it or read its traceback"
+        if reason := why_frames_are_needed(program, Flow(program, [_start(store)])):
+            return reason
         if store.is_triple:
             for end in Flow(program, [_start(store, position=2)]).ends:
                 return f"{where(program, end.use)} may read its traceback"
@@ -175,8 +187,12 @@ def _why_traceback_matters(program: Program, stores: list[_Store]) -> str | None
     return None
 
 
-def _needs_no_frames(end: Held) -> bool:
+def _needs_no_frames(program: Program, end: Held) -> bool:
     use, parent = end.use, end.use.parent
+    method = method_called_on(use)
+    taker = use.at(method) if method else call_that_takes(use)
+    if taker and callers.callees_of(program, taker):
+        return False  # The flow could not follow it into the user's code.
     if is_only_tested(use) or isinstance(parent, (cst.FormattedStringExpression, cst.Expr)):
         return True
     if isinstance(parent, cst.BinaryOperation):
@@ -196,7 +212,7 @@ def _needs_no_frames(end: Held) -> bool:
         return index.last_name(call.node.args[0].value) in _SHOW_ONLY_TEXT
     if function_name(call) in _SHOW_ONLY_TEXT:
         return True
-    is_trace = index.last_name(parent.keyword) == "exc_info"
+    is_trace = index.last_name(parent.keyword) in ("exc_info", "extra")
     return index.called_name(call.node) in _METHODS_THAT_SHOW_TEXT and not is_trace
 
 
@@ -217,7 +233,7 @@ def _reader_in_handler(program: Program, store: _Store) -> Use | None:
             for position in (1, 2):
                 for end in Flow(program, [_start(other, position)]).ends:
                     is_done = store.handler in end.use.document.ancestors(end.use.node)
-                    if not _needs_no_frames(end) and (end.use in later or not is_done):
+                    if not _needs_no_frames(program, end) and (end.use in later or not is_done):
                         return end.use
     for use in later:  # It grows while it is read.
         if use.node is not store.use.node and _uses_current_exception(use, store):
@@ -244,7 +260,9 @@ def _uses_current_exception(use: Use, store: _Store) -> bool:
     if name in ("sys.exc_info", "sys.exception"):
         is_mention = store.handler in use.document.ancestors(node)
         return not is_mention or (isinstance(use.parent, cst.Subscript) and _may_be_frames(use))
-    is_logged = index.called_name(node) == "exception" or index.keyword_argument(node, "exc_info")
+    is_logged = index.keyword_argument(node, "exc_info") or (
+        index.called_name(node) in _LOG_CURRENT_EXCEPTION
+    )
     return name.startswith(("traceback.", "inspect.", "pdb.")) or bool(is_logged)
 
 

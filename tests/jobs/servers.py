@@ -4,6 +4,7 @@ gunicorn and uvicorn import it, and call `flask_app` or `fastapi_app`.
 """
 
 import asyncio
+import logging.handlers
 import os
 import sys
 import threading
@@ -76,6 +77,21 @@ def http_server():
             self.send_response(200, work())
             self.end_headers()
 
+    serve(ThreadingHTTPServer(("127.0.0.1", 0), Api), ["/"] * REQUESTS)
+
+
+def logged():
+    """Keep each answer where only a search of the whole heap finds it."""
+
+    class Api(BaseHTTPRequestHandler):
+        def do_GET(self):
+            logging.getLogger("api").warning("answered %s", os.urandom(1 << 20))  # hidden
+            time.sleep(0.01)
+            self.send_response(200)
+            self.end_headers()
+
+    logging.getLogger("api").addHandler(logging.handlers.BufferingHandler(1 << 30))
+    logging.getLogger("api").propagate = False
     serve(ThreadingHTTPServer(("127.0.0.1", 0), Api), ["/"] * REQUESTS)
 
 

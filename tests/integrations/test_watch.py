@@ -26,7 +26,7 @@ def printed(folder, text, python=sys.executable):
     return done.stdout
 
 
-@pytest.fixture(scope="module", params=["alone", "under tfleak run", slow("2.15")])
+@pytest.fixture(scope="module", params=["alone", slow("under tfleak run"), slow("2.15")])
 def blocks(request, tmp_path_factory, python_for):
     if request.param == "under tfleak run":
         watched = watch(tmp_path_factory.mktemp("blocks"), "blocks.py", cwd=JOBS)

@@ -49,3 +49,21 @@ def test_a_keeper_that_a_later_search_did_not_find_is_not_named(scope):
 def test_a_keeper_that_was_seen_once_is_named_if_no_other_explains_the_line():
     small = {22: ("recent", "local", 1), 32: ("recent", "local", 2)}
     assert kept_by({12: ("registry", "library", 40), **small}) == "registry"
+
+
+def test_a_small_keeper_is_not_named_because_a_survey_came_after_the_memory_was_freed():
+    job = Job()
+    line = job.line(7, "session.run(initializer)")
+    keeper_id = job.new_id()
+    for step in range(43):
+        if step in (10, 20, 42):
+            size = 1000 * step
+            reference = Reference("train", "global")
+            keeper = Keeper(keeper_id, reference, "object", size, {str(line): size})
+            job.counts += [Survey(True), keeper]
+        if step < 40:
+            job.step(holding={line: 4 * step})
+        else:
+            job.sample(0, holding={line: 0})
+    [finding] = job.report().findings
+    assert finding.kept_by is None

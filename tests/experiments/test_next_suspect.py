@@ -43,7 +43,7 @@ def report_of_run(change=None, is_fixed=False):
 def plan(tmp_path):
     (tmp_path / folders.RECORDING).mkdir()
     launch = SimpleNamespace(command=["python", "train.py"], directory="/project")
-    job = SimpleNamespace(folder=tmp_path, command=None, launch=launch)
+    job = SimpleNamespace(folder=tmp_path, command=None, launch=launch, written_files=[])
     to_try = candidates.for_findings(report_of_run())
     return verify.VerifyPlan(job, Options(max_steps=100), to_try, [], [])
 

@@ -56,12 +56,16 @@ def _shares_of_line(case: Case, line: LineUsage) -> dict[KeeperHistory, float]:
     An early survey can catch a temporary, such as a tuple that only a running call refers to, while
     the line has gained next to nothing. So a keeper that has gone by a later survey, or that has no
     name and was not seen to grow, is measured against the later gain.
+
+    A late survey can come after the line's memory was freed, as when a session has closed. A keeper
+    that is at its fullest then cannot have held more before, so the earlier gains count too.
     """
     seen = case.process.heap.by_line.get(line.id, [])
 
     def share(history: KeeperHistory, *later_gains: float) -> float:
         sample, keeper = history.weighed
-        return bytes_from(keeper, line) / max(case.gained_by(sample), *later_gains, 1)
+        gains = [case.gained_by(at) for at, _ in history.sightings if at <= sample]
+        return bytes_from(keeper, line) / max(*gains, *later_gains, 1)
 
     explained_at = 0
     for history in seen:

@@ -258,7 +258,9 @@ class Surveyor:
             survey.scanned_native = outcome.has_scanned_native_memory
             events = merge_search(events, outcome.events)
         growing = self._accounts.accounts_at(self._schedule.growing())
-        unexplained = self._bytes_without_keeper(events).keys() & growing
+        # A survey for another line's sake must not end the wait of one that had grown before it.
+        waiting = {*growing, *self._growing_without_keeper}
+        unexplained = self._bytes_without_keeper(events).keys() & waiting
         self._growing_without_keeper = sorted(unexplained, key=self._accounts.level, reverse=True)
         return events
 

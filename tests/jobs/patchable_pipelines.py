@@ -42,7 +42,7 @@ def clips():
 
 def arrays():
     pictures = np.random.default_rng(0).random((1000, 256, 256), np.float32)
-    return Dataset.from_tensor_slices(pictures).batch(8)
+    return tf.data.Dataset.from_tensor_slices(pictures).batch(8)
 
 
 JOBS = (shuffle, cache, prefetch, episodes, clips, arrays)

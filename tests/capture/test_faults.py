@@ -25,7 +25,7 @@ def only_finding(folder, job, fault, python, *options):
         slow("2.15", "seeds", "kernel-cache", "seed", "`tf.random.Generator`"),
         ("newest", "open_tape", "open-tape", "tape", "tf.tanh(weights)"),
         slow("newest", "closed_tapes", "python-retention", "output", "`losses`"),
-        ("2.15", "generators", "py-function-rebuilt", "generator", "through `rows`"),
+        ("2.15", "generators", "py-function-rebuilt", "generator", "That includes what `list("),
         slow("newest", "hoarding_generator", "python-retention", "served", "generator `rows`"),
         ("newest", "models_kept", "keras-models", "model", "kept by `trials`"),
         ("2.15", "callback", "keras-hoarding", "callback", "Keras callback `Probe`"),

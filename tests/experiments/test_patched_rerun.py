@@ -139,5 +139,5 @@ def test_a_notebook_runs_its_patched_cell(tmp_path):
     notebook = script(tmp_path / "job", json.dumps({"nbformat": 4, "cells": cells}), "a.ipynb")
     words = commands.for_script(str(notebook), [], sys.executable).words
     done = run_patched(tmp_path, words, {f"{notebook}, cell 1": "word = 'new'\n"})
-    assert done.read_output() == "new\n"
+    assert done.read_output().splitlines()[-1] == "new"  # IPython may print a warning first
     assert done.patched_files_run == {f"{notebook}, cell 1"}

@@ -174,7 +174,7 @@ def test_a_notebook_gets_its_changed_cell(tmp_path):
     script(tmp_path, saved, "job.ipynb")
     done = fix(tmp_path, "--yes", "--write", "--unsafe", "job.ipynb")
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
-    assert "Replace job.ipynb, cell 2 with:" in done.stderr
+    assert "Replace job.ipynb, cell 2 with:\n\n" in done.stderr
     assert "    frames.append(frame)\n    del frames[:-2]\n" in done.stderr
     assert (tmp_path / "job.ipynb").read_text() == saved
 

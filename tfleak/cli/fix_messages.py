@@ -74,7 +74,8 @@ def _show_remedy(plan: FixPlan, version: Version, outcome: PatchOutcome) -> None
         _print_diff(diff.unified_diff(changes, plan.program.directory))
         _say("")
     for name, source in diff.changed_cells(plan.program, version.program).items():
-        _say(f"Replace {name.removeprefix(plan.program.directory + '/')} with:\n")
+        _say(f"Replace {name.removeprefix(plan.program.directory + '/')} with:")
+        _say("")
         for line in source.splitlines():
             click.echo(_printable_code(line), err=True)
         _say("")

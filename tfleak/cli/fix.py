@@ -11,7 +11,7 @@ import click
 
 from tfleak.cli import options
 from tfleak.cli.gates import GATE_FAILED
-from tfleak.cli.messages import exit_code_of, say, show_report
+from tfleak.cli.messages import NO_TERMINAL, exit_code_of, say, show_report
 from tfleak.cli.options import Size
 from tfleak.session.errors import Misuse, Stopped
 
@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from tfleak.experiments.fix.plan import FixPlan
     from tfleak.experiments.fix.search import FixResult
     from tfleak.session.commands import Command
-
-_NO_TERMINAL = "There is no terminal to ask on. Give --yes to go ahead."
 
 
 class _FixCommand(options.JobCommand):
@@ -109,7 +107,7 @@ def fix(
     else:
         command = options.command(ctx, module, job, python)
         if not yes and not sys.stdin.isatty():
-            raise Misuse(_NO_TERMINAL)
+            raise Misuse(NO_TERMINAL)
         folder = _run_first(command, output, max_steps, limit)
 
     try:
@@ -173,7 +171,7 @@ def _confirm(plan_lines: Sequence[str], yes: bool) -> None:
         say(line, err=True)
     if not yes:
         if not sys.stdin.isatty():
-            raise Misuse(_NO_TERMINAL)
+            raise Misuse(NO_TERMINAL)
         click.echo("Go ahead? [y/N]: ", nl=False, err=True)  # click's prompt writes to stdout too
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             raise click.Abort

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tfleak.cli import options
-from tfleak.cli.messages import exit_code_of, say, show_report
+from tfleak.cli.messages import NO_TERMINAL, exit_code_of, say, show_report
 
 if TYPE_CHECKING:
     from tfleak.experiments.batch_search import BatchSearchPlan
@@ -76,7 +76,7 @@ def _confirm_reruns(plan: "BatchSearchPlan", yes: bool) -> bool:
     _say(f"Each run has another size in {where}, and stops after {plan.steps:,} steps.")
     _say("Whatever the job does by then, such as overwriting checkpoints, it will do again.")
     if not yes and not sys.stdin.isatty():
-        _say("There is no terminal to ask on. Give --yes to go ahead.")
+        _say(NO_TERMINAL)
         return False
     return yes or click.confirm("Go ahead?", err=True)
 

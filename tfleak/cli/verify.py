@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from tfleak.agent.trials.changes import Change
-from tfleak.cli.messages import say
+from tfleak.cli.messages import NO_TERMINAL, say
 from tfleak.cli.options import Changes
 from tfleak.cli.side_effects import describe_written_files
 from tfleak.session.errors import Misuse
@@ -57,7 +57,7 @@ def verify(folder: Path, yes: bool, chosen: Sequence[Change], max_steps: int | N
         say(line, err=True)
     if not yes:
         if not sys.stdin.isatty():
-            raise Misuse("There is no terminal to ask on. Give --yes to go ahead.")
+            raise Misuse(NO_TERMINAL)
         click.confirm("Go ahead?", abort=True, err=True)
     has_saved = False
     for trial in experiment.run(plan):

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfleak.patches import notebooks
-from tfleak.patches.loading import NOTEBOOK_SUFFIX, SourceChanged, encoding_of
+from tfleak.patches.loading import SourceChanged, encoding_of
 from tfleak.patches.program import Program
 
 _NO_NEWLINE = b"\n\\ No newline at end of file\n"
@@ -33,7 +33,7 @@ def file_changes(original: Program, patched: Program) -> list[FileChange]:
     """
     changes = []
     for path, text in sorted(patched.changes_from(original).items()):
-        if path.lower().endswith(NOTEBOOK_SUFFIX):
+        if notebooks.is_notebook(path):
             continue
         try:
             before = Path(path).read_bytes()
@@ -51,7 +51,7 @@ def changed_cells(original: Program, patched: Program) -> dict[str, str]:
     """Return the new source of each changed notebook cell, by the cell's name."""
     cells = {}
     for path, text in patched.changes_from(original).items():
-        if path.lower().endswith(NOTEBOOK_SUFFIX):
+        if notebooks.is_notebook(path):
             before = notebooks.split_cells(original.texts[path])
             for number, source in notebooks.split_cells(text).items():
                 if source != before[number]:
@@ -62,7 +62,7 @@ def changed_cells(original: Program, patched: Program) -> dict[str, str]:
 def texts_to_run(original: Program, patched: Program) -> dict[str, str]:
     """Return the changed files and cells, by the names under which the job loads them."""
     files = patched.changes_from(original)
-    scripts = {path: files[path] for path in files if not path.lower().endswith(NOTEBOOK_SUFFIX)}
+    scripts = {path: files[path] for path in files if not notebooks.is_notebook(path)}
     return {**scripts, **changed_cells(original, patched)}
 
 

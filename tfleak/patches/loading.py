@@ -16,7 +16,6 @@ from tfleak.patches.program import Program
 from tfleak.recording.events import Launch
 from tfleak.recording.streams import Recording
 
-NOTEBOOK_SUFFIX = ".ipynb"
 _STANDARD_LIBRARY = re.compile(r"/lib(64)?/python\d\.\d+t?/")  # the job's may not be tfleak's
 # The errors of a file that is missing, or is no longer text in the encoding that it declares.
 _UNREADABLE = (OSError, SyntaxError, UnicodeError, UnreadableNotebook)
@@ -57,7 +56,7 @@ def load_program(recording: Recording, launch: Launch) -> Program:
 
 def read_text(path: str) -> str:
     """Return a source file with its own line endings, or a notebook as one module."""
-    if path.lower().endswith(NOTEBOOK_SUFFIX):
+    if notebooks.is_notebook(path):
         return notebooks.join_cells([cell.source for cell in read_cells(path)])
     data = Path(path).read_bytes()
     return data.decode(encoding_of(data))
@@ -78,7 +77,7 @@ def _read_unchanged(path: str, recorded: str | None, recording: Recording) -> st
         raise SourceChanged(path) from error
     if recorded is None:
         is_unchanged = modified <= recording.streams[0].opened.time
-    elif path.lower().endswith(NOTEBOOK_SUFFIX):
+    elif notebooks.is_notebook(path):
         is_unchanged = _has_recorded_cells(path, text, recording)
     else:
         is_unchanged = io.StringIO(text, newline=None).read() == recorded
@@ -112,7 +111,7 @@ def _has_recorded_cells(notebook: str, text: str, recording: Recording) -> bool:
 
 def _is_users(path: Path) -> bool:
     """Return whether a file is one that tfleak may edit: no installer has put it there."""
-    if not path.is_absolute() or path.suffix.lower() not in (".py", NOTEBOOK_SUFFIX, ""):
+    if not path.is_absolute() or path.suffix.lower() not in (".py", notebooks.SUFFIX, ""):
         return False
     if path.name.startswith("__autograph_generated_file"):
         return False

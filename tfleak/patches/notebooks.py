@@ -7,6 +7,8 @@ import ast
 import re
 from collections.abc import Sequence
 
+SUFFIX = ".ipynb"
+
 # A statement, unlike a comment, stays in place when an edit moves the code that follows it.
 _MARKER = '"tfleak: cell {}"\n'
 _MARKER_LINE = re.compile(r'^"tfleak: cell (\d+)"\n', re.MULTILINE)
@@ -20,6 +22,10 @@ _HARMLESS_MAGIC = re.compile(
 )
 _CELL_OF_PYTHON = re.compile(r"\s*(?:%%(?:time|capture)\b|(?!\s|%%))")
 _HIDDEN = re.compile(r"([ \t]*)(?:exec\((.*)\)|(.*))  # tfleak: magic")
+
+
+def is_notebook(path: str) -> bool:
+    return path.lower().endswith(SUFFIX)
 
 
 def parse_cell_name(name: str) -> tuple[str, int] | None:

@@ -13,7 +13,7 @@ PLACE = re.compile(r"^(?:[\w/]+\.py:\d+|cell \d+, line \d+)(?=  )", re.MULTILINE
 OUTCOME = re.compile(r"\b(?:SAFE|UNSAFE|FIXED|(?:NOT )?REPRODUCED|above the 8 GiB)\b")
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 FAILING = ("pytest", "segment.py", "evaluate.py")  # as those pages mean to show
-SLOW_PAGES = {"README.md", "attach.md", "forecast.md", "gpu.md", "install.md", "walkthrough.md"}
+SLOW_PAGES = {"README.md", "forecast.md", "gpu.md", "install.md", "servers.md", "walkthrough.md"}
 
 
 def pages_with_commands():

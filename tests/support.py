@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -26,6 +27,13 @@ ENVIRONMENT = {
 def slow(*values):
     """Mark one variant of a parametrized test, so that only `make test-all` runs it."""
     return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def on_path(program):
+    """Return a program's path. Without it, the test is skipped, or fails in CI."""
+    if not shutil.which(program):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no {program} on PATH")
+    return shutil.which(program)
 
 
 def run(command, *, env=None, **options):

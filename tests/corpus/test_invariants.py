@@ -112,3 +112,12 @@ def test_redaction_does_not_change_the_diagnosis(name):
     recording = archives.load(name)
     shared = diagnose(Redactor({None: recording.launch}).recording(recording))
     assert diagnosis(shared) == diagnosis(report_of(name))
+
+
+@every_run
+def test_the_call_paths_add_up_to_the_peak(name):
+    report = report_of(name)
+    sizes = [path.bytes for path in report.call_paths if path.device == "host"]
+    assert min(sizes, default=1) > 0
+    if report.memory:
+        assert sum(sizes) == pytest.approx(report.memory.peak.total, abs=len(sizes) + 100)

@@ -2,9 +2,7 @@
 
 import html
 import json
-import os
 import runpy
-import shutil
 import struct
 from xml.etree import ElementTree
 
@@ -13,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sample_reports import SAMPLES, sample, with_text
 from selenium import webdriver
-from support import ROOT
+from support import ROOT, on_path
 
 from tfleak.analysis.diagnose import diagnose
 from tfleak.recording.reader import read_recording
@@ -21,12 +19,6 @@ from tfleak.render.formats import FORMATS
 
 SCREENSHOT = runpy.run_path(str(ROOT / "reports/screenshot.py"))
 HOSTILE = """"'></title></style><script>document.title=1</script><img src=x.png>{{7*7}}&amp;"""
-
-
-def on_path(program):
-    if not shutil.which(program):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no {program} on PATH")
-    return shutil.which(program)
 
 
 class Browser:

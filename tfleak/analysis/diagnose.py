@@ -21,6 +21,7 @@ from tfleak.analysis.policy import DEFAULT, FROM_OUTSIDE, Policy
 from tfleak.analysis.rules import RULES
 from tfleak.analysis.rules.rule import Rule
 from tfleak.analysis.sections import (
+    call_paths,
     gpus,
     holders,
     memory,
@@ -163,6 +164,7 @@ def _diagnose_job(job: Job, breakdowns: Sequence[Breakdown], rules: Sequence[Rul
         memory=memory.describe_peak(largest) if largest and job.processes else None,
         history=memory.describe_history(job, largest, leaking) if largest else None,
         peaks=peaks.describe(job, findings),
+        call_paths=call_paths.describe(largest, breakdowns),
         forecast=assemble.describe(job, judgements, run, findings),
         gpus=devices,
         cgroup=outcome.describe_cgroup(job.recording),

@@ -1,6 +1,7 @@
 """tfleak report."""
 
 import contextlib
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from tfleak.render.formats import FORMATS
     type=click.Path(path_type=Path, readable=False),
     metavar="DIR...",
 )
-@options.format_option(*FORMATS)
+@options.format_option(*FORMATS, "pprof")
 @options.no_source
 @options.verbose
 def report(runs: Sequence[Path], output_format: str, no_source: bool, verbose: bool) -> None:
@@ -32,12 +33,15 @@ def report(runs: Sequence[Path], output_format: str, no_source: bool, verbose: b
     Examples:
       tfleak report before
       tfleak report before.zip --format markdown
+      tfleak report before --format pprof > heap.pb.gz
     """
     from rich.console import Console
 
     from tfleak.render.terminal import print_report
     from tfleak.session import folders, reports
 
+    if output_format == "pprof" and sys.stdout.isatty():
+        raise click.UsageError("A pprof profile is binary. Send it to a file: > heap.pb.gz")
     with contextlib.ExitStack() as stack:
         attempts = [stack.enter_context(reports.opened(path)) for path in runs]
         for path, latest in zip(runs, attempts, strict=True):
@@ -51,6 +55,10 @@ def report(runs: Sequence[Path], output_format: str, no_source: bool, verbose: b
         if output_format == "terminal":
             closing = [] if verbose else ["Add --verbose for the whole report."]
             print_report(merged, Console(), verbose, closing)
+        elif output_format == "pprof":
+            from tfleak.render.pprof import render_pprof
+
+            click.echo(render_pprof(merged), nl=False)
         else:
             click.echo(reports.as_bytes(FORMATS[output_format](merged)), nl=False)
     # A run that is still going will write its own report files when it ends.

@@ -8,6 +8,7 @@
     plots, drawing           what each chart shows, and its SVG
     diagram                  the layout of the pipeline diagrams
     wording, tables, peaks   the sentences and tables that all formats share
+    pprof                    the heap profile, for flame-graph tools
     comparison, scenario     the output of those two commands
     progress                 the progress line while a job runs
 

@@ -5,6 +5,7 @@ The class docstrings and the `Annotated` descriptions are published in docs/repo
     report                `Report`, the root, with the records of the run and its GPUs
     findings, forecast    the answer: what is wrong, and whether the job fits
     holders, peaks        the measurements: stages, lines, and the tensors at a peak
+    call_paths            the same memory by call path, for flame graphs
     enums                 `Verdict`, `Kind`, `Method` and `Role`
     fixes, fix_wording    recommended changes as values, and their sentences
     notes                 notes and details as values, each with its sentence

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Annotated
 
+from tfleak.report.call_paths import CallPath
 from tfleak.report.enums import Verdict
 from tfleak.report.findings import Finding
 from tfleak.report.forecast import Forecast
 from tfleak.report.holders import History, HolderRow, InFlight, LineRow, Memory, StageRow
+from tfleak.report.json_values import NOT_IN_JSON
 from tfleak.report.notes import Note
 from tfleak.report.peaks import Peak
 
@@ -177,6 +179,7 @@ class Report:
     peaks: Annotated[list[Peak], "The peaks of live tensors, the fullest device first."] = field(
         default_factory=list
     )
+    call_paths: list[CallPath] = field(default_factory=list, metadata=NOT_IN_JSON)
     forecast: Forecast | None = None
     patch_trials: Annotated[list[str], "What tfleak fix tested, and what came of it."] = field(
         default_factory=list

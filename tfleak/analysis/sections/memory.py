@@ -43,7 +43,7 @@ def find_main_process(breakdowns: Sequence[Breakdown]) -> Breakdown | None:
 def describe_peak(breakdown: Breakdown) -> Memory:
     """Return the split at the job's peak, and how much each part had grown since the imports."""
     process = breakdown.space.process
-    peak_index = _find_peak_sample(breakdown)
+    peak_index = find_peak_sample(breakdown)
     at_start = _parts_at(breakdown, process.timeline.start)
     at_peak = _parts_at(breakdown, peak_index)
     gained = {part: held - at_start[part] for part, held in at_peak.items()}
@@ -58,7 +58,7 @@ def describe_peak(breakdown: Breakdown) -> Memory:
 
 def library_pool_remarks(breakdown: Breakdown) -> list[str]:
     """Name the libraries whose own pools had much of the peak, since the split cannot."""
-    peak_index = _find_peak_sample(breakdown)
+    peak_index = find_peak_sample(breakdown)
     least_bytes = breakdown.space.process.policy.mention_share * breakdown.total[peak_index]
     remarks = []
     for account in breakdown.accounts:
@@ -71,7 +71,7 @@ def library_pool_remarks(breakdown: Breakdown) -> list[str]:
     return remarks
 
 
-def _find_peak_sample(breakdown: Breakdown) -> int:
+def find_peak_sample(breakdown: Breakdown) -> int:
     """Return the sample with the most resident, or one nearly as large with far more in use.
 
     What a job frees stays resident, so its largest moment may come after its fullest.

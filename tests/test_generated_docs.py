@@ -3,12 +3,14 @@
 import json
 import re
 
+import click
 import pytest
 from support import ROOT
 
 from tfleak.analysis import large_peaks, shortages
 from tfleak.analysis.rules import BY_SUBJECT, RULES
 from tfleak.analysis.rules.unexplained import UNEXPLAINED
+from tfleak.cli.main import main
 from tfleak.report import Kind
 from tfleak.report.schema import json_schema
 
@@ -39,12 +41,66 @@ def causes(page):
     return GENERATED.sub(lambda match: "\n".join([match[1], *block(match[2]), "", match[3]]), page)
 
 
+def commands(page):
+    """Fill in each command's usage and options. An option of `run` is described only there."""
+    root = click.Context(main, info_name="tfleak")
+    assert {match[2] for match in GENERATED.finditer(page)} == set(main.list_commands(root))
+    options_of_run = option_rows(subcommand(root, "run"))
+
+    def fill(match):
+        described = {} if match[2] == "run" else options_of_run
+        lines = command_lines(subcommand(root, match[2]), described)
+        return "\n".join([match[1], *lines, match[3]])
+
+    return GENERATED.sub(fill, page)
+
+
+def subcommand(parent, name):
+    return click.Context(parent.command.get_command(parent, name), parent, info_name=name)
+
+
+def option_rows(context):
+    """Map each option's spelling to its help text, both as --help has them."""
+    rows = {}
+    for parameter in context.command.params:
+        if isinstance(parameter, click.Option) and not parameter.hidden:
+            spelling, meaning = parameter.get_help_record(context)
+            meaning = re.sub(r" +\[x[<>=][^]]*]", "", meaning)  # a number's range
+            meaning = re.sub(r" +\[default: ([^]]*)]", r" Default: \1.", meaning)
+            rows[spelling] = re.sub(r"(?<![\w`])(--[a-z-]+)", r"`\1`", meaning)
+    return rows
+
+
+def command_lines(context, described):
+    command = context.command
+    if isinstance(command, click.Group):
+        lines = []
+        for name in command.list_commands(context):
+            lines += command_lines(subcommand(context, name), described)
+        return lines
+
+    usage = " ".join([context.command_path, *command.collect_usage_pieces(context)])
+    lines = [f"`{usage}`: {command.help.splitlines()[0]}", ""]
+    rows, shared = [], []
+    for spelling, meaning in option_rows(context).items():
+        if described.get(spelling) == meaning:
+            shared.append(f"`{spelling.split(', ')[-1].split()[0]}`")
+        else:
+            rows.append(f"- `{spelling}`: {meaning}")
+    if shared:
+        rows.append(f"- As for `run`: {', '.join(shared)}.")
+    if rows:
+        lines += [*rows, ""]
+    return lines
+
+
 def schema(_):
     return json.dumps(json_schema(), indent=2) + "\n"
 
 
 @pytest.mark.parametrize(
-    ("name", "generate"), [("causes.md", causes), ("report.schema.json", schema)]
+    ("name", "generate"),
+    [("causes.md", causes), ("commands.md", commands), ("report.schema.json", schema)],
 )
 def test_it_is_up_to_date(name, generate, request):
     path = ROOT / "docs" / name

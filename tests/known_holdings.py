@@ -1,8 +1,14 @@
 """Generates pipelines whose true holdings are known by arithmetic, and compares tfleak's figures.
 
-The tests use a seeded sample. `make accuracy` prints the table of docs/accuracy.md with:
+The tests use a seeded sample. `make accuracy` prints a row for each TensorFlow, which
+docs/accuracy.md sums up, with:
 
     python tests/known_holdings.py [PYTHON ...]
+
+Each holder runs with large and tiny elements that are dense, strings, ragged and sparse, except as
+`HOLDERS` says. A seed picks the consumer, and whether autotuning is on. A parallel map's truth
+leaves out the temporaries of the running calls, which the ledger counts. Tiny elements are sampled,
+so their figures move by about 1% from run to run.
 """
 
 import itertools

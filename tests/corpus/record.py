@@ -1,4 +1,8 @@
-"""Records runs for the corpus: `PYTHONPATH=tests python tests/corpus/record.py NAME...`."""
+"""Records runs for the corpus: `PYTHONPATH=tests python tests/corpus/record.py NAME...`.
+
+A run with `extras=True` needs a virtual environment of your own in `.envs/extras`, with TensorFlow,
+jax, torch, optuna, keras-tuner and tensorboard. The tests do not need it.
+"""
 
 import contextlib
 import json

@@ -16,7 +16,7 @@ _LIBRARIES = "/usr/lib/x86_64-linux-gnu"
 class Run:
     words: str
     tensorflow: str | None = None  # an older version
-    extras: bool = False  # it needs `.envs/extras`, which docs/contributing.md describes
+    extras: bool = False  # it needs `.envs/extras`, which record.py describes
     attach: bool = False  # start the job alone, and watch it from outside
     inject: bool = False  # the same with --inject, once the job has printed its first line
     ranks: int | None = None  # run this many copies at once, as the workers of a TF_CONFIG

@@ -1,6 +1,25 @@
 """A simulated GPU, on which TensorFlow's own wheel runs its real GPU code.
 
 Placement, pools, sizes and lifetimes are TensorFlow's. Kernels do nothing, so values are wrong.
+
+The libraries build themselves in build/ at their first use. The defaults are those of a large
+machine: a card of 80 GiB, a cuDNN workspace, and a container's process ids. A test with many cards
+should turn memory growth on, and one that must fill a pool should pass `mib`. Further settings:
+
+    SIMULATED_GPU_FASTEST_LAST=1   CUDA counts the cards in the other order than NVML
+    SIMULATED_GPU_WORKSPACE_MIB=N  the workspace of cuDNN's faster algorithm; 512 by default
+    SIMULATED_GPU_CONTAINER=0      NVML gives the job's own process ids, and so its share of a card
+
+It has not been compared with hardware, and differs from it in these known ways:
+
+- Shapes that depend on values, as with `where`, are wrong. Copies above 16 MiB arrive as zeros.
+- Streams finish at once, so nothing waits in a queue to be freed.
+- cuDNN's workspace, a context's size and the steps of CUDA's own pool are invented.
+- There are no CUDA graphs, cuDNN RNNs or NCCL. Give `MirroredStrategy` the argument
+  `cross_device_ops=tf.distribute.ReductionToOneDevice()`.
+- A CUDA call that native/ lacks succeeds and does nothing. `LD_DEBUG=bindings` lists the calls.
+
+tests/supervisor/stand_in_nvml.c has the machines that this cannot show, such as MIG or a lost GPU.
 """
 
 import atexit

@@ -3,6 +3,14 @@
 A rule returns these in place of a sentence. `fix_wording.py` writes the sentence from them, and
 `tfleak verify` derives its `--try` change from the same values. Use `Advice` only where tfleak
 does not know a concrete edit.
+
+To add a kind of fix:
+
+1. Add a subclass of `Fix`, and a case to `_phrase` in fix_wording.py. A call to insert needs only a
+   member of `NewCall` and a case in `_insert_call`. Something to move out of a loop needs only a
+   member of `Hoisted` and an entry in `_HOISTS`.
+2. If `--try` can make the same change, add a case to `_express` in experiments/candidates.py.
+3. If no golden report shows it, add its wording to tests/analysis/test_fixes.py.
 """
 
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""Tells from outside whether the job is in the middle of writing a file, such as a checkpoint."""
+"""Tells from outside whether the job is in the middle of writing a file, such as a checkpoint.
+
+It does not wait for a log that is stdout, stderr or opened to append. It cannot see a save to a
+remote store, nor files that are each open for only an instant and are small or on a tmpfs.
+"""
 
 import contextlib
 import os

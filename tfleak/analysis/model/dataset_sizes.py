@@ -1,8 +1,10 @@
 """Works out the sizes of datasets that the ledger did not measure.
 
 `ExactSizes` gives cardinalities and capacities from element specs and arguments. `LikelySizes` adds
-likely cardinalities, and `ByteEstimates` turns capacities into bytes over time. The manual calls
-all of this "arithmetic".
+likely cardinalities, and `ByteEstimates` turns capacities into bytes over time.
+
+A buffer that is being read counts as full. A cache fills with the steps, but never by more than the
+process really grew. Strings and ragged elements cannot be sized.
 """
 
 import math

@@ -3,6 +3,10 @@
 One part counts the records that have been read ahead, and says how to drop them. report.json calls
 those `in_flight`. The other part warns if AUTOTUNE may grow its buffers past the job's memory
 limit.
+
+A record is one element of the source, even if a generator yields batches. The file names that feed
+a reader are not records. A buffer of fixed size counts as full, and an autotuned one with the most
+that it was measured to hold. Windows, buckets and read buffers are worked out from their bytes.
 """
 
 from collections import Counter

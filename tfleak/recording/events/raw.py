@@ -2,6 +2,10 @@
 
 They hold the user's source text and values. `resolve` replaces them with ordinary events, so they
 never reach the analysis, a report or a bundle.
+
+To add one, subclass `RawFact`, list it in `Event` in this package's `__init__.py`, and add the step
+that interprets it to resolve/pipeline.py. If each sample has one, also add it to `_LATEST_WINS` in
+recording/thinning.py, or thinning cannot drop it.
 """
 
 import re

@@ -1,6 +1,9 @@
 """Runs the commands in the manual's `console` blocks, in a copy of docs/examples/.
 
 As a script (`make manual`), it rewrites the output that the pages quote. It takes pages to rewrite.
+
+To quote only the start of an output, end it with a line `[...]`. The output is then cut after as
+many paragraphs as the page shows.
 """
 
 import contextlib
@@ -21,6 +24,8 @@ from tfleak.cli.messages import wrap_line
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 HEADLINE = re.compile(r"^(LEAK|RETAINED|ALLOCATOR|HEALTHY|INCONCLUSIVE)  ", re.MULTILINE)
+_DIFF = re.compile(r"^--- a/", re.MULTILINE)
+_OMITTED = "[...]\n"
 _BLOCK = re.compile(r"^```console\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 _COMMAND = re.compile(r"^\$ (.*)\n", re.MULTILINE)
 _ON_A_GPU = "<!-- These commands run on the simulated GPU. -->"
@@ -44,16 +49,24 @@ def quoted(page):
 def replayed(page, folder):
     """One shell runs them all, so that `$?` and `$!` work as they do for a reader."""
     shutil.copytree(ROOT / "docs/examples", folder)
-    commands = [step.command for step in quoted(page)]
+    steps = quoted(page)
     gpu = {}
     if _ON_A_GPU in page.read_text():  # its examples fill a small card, outside a container
         gpu = {**simulated_gpu.environment(mib=4096), "SIMULATED_GPU_CONTAINER": "0"}
-    script = _AS_A_READER + "".join(f"{command}\n{_AFTER_EACH}\n" for command in commands)
+    script = _AS_A_READER + "".join(f"{step.command}\n{_AFTER_EACH}\n" for step in steps)
     pieces = _shell(script, folder, {**ENVIRONMENT, **gpu, "COLUMNS": "80"}).split("\0")
     return [
-        Step(command, _as_quoted(command, output, folder), int(code))
-        for command, output, code in zip(commands, pieces[:-1:2], pieces[1::2], strict=True)
+        Step(step.command, _cut_like(step, _as_quoted(step.command, output, folder)), int(code))
+        for step, output, code in zip(steps, pieces[:-1:2], pieces[1::2], strict=True)
     ]
+
+
+def _cut_like(step, output):
+    """Return as many paragraphs of an output as the page quotes."""
+    if not step.output.endswith(_OMITTED):
+        return output
+    shown = step.output.count("\n\n") + 1
+    return "\n\n".join(output.split("\n\n")[:shown]).rstrip("\n") + "\n" + _OMITTED
 
 
 def _shell(script, folder, environment):
@@ -78,8 +91,9 @@ def _shell(script, folder, environment):
 
 def _as_quoted(command, output, folder):
     """Without this machine's paths, and with `[...]` for what comes before tfleak's answer."""
-    if answer := HEADLINE.search(output):
-        output = "[...]\n" * bool(output[: answer.start()].strip()) + output[answer.start() :]
+    answer = HEADLINE.search(output) or _DIFF.search(output)
+    if answer and output[: answer.start()].strip():
+        output = _OMITTED + output[answer.start() :]
     output = re.sub(rf"{re.escape(os.path.dirname(sys.executable))}/python[\d.]*", "python", output)
     output = output.replace(str(folder), "~/examples").replace(f"{ROOT}/", "")
     lines = output.expandtabs().strip("\n").splitlines()

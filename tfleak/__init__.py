@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tfleak.integrations.watching import Watching
 
 __all__ = ["step", "watch"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _step_listeners: list[Callable[[str], None]] = []  # one for each agent in this process
 

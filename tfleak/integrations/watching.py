@@ -1,4 +1,8 @@
-"""The context manager that `tfleak.watch()` returns, and the report that it leaves."""
+"""The context manager that `tfleak.watch()` returns, and the report that it leaves.
+
+It is too late for `LD_PRELOAD`, so the first block points every loaded library's calls to `malloc`
+at the ledger. Those native hooks stay when the block ends, and then only pass each call on.
+"""
 
 import contextlib
 import html

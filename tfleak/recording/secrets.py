@@ -3,6 +3,8 @@
 A job may build an attribute's, a class's or a layer's name from a secret in its environment. The
 recording must not hold that secret, and the report may be made long after the environment is gone.
 So the recording holds a checksum, by which redaction can find the secret inside another name.
+
+A short secret can be found from its length and checksum, so a bundle has neither.
 """
 
 from __future__ import annotations

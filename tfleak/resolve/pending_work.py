@@ -2,6 +2,10 @@
 
 Each costly branch becomes a Branch event, and each sample gets the numbers of its conditions. From
 those, the analysis works out whether the branch has run, and when it will.
+
+Some tests cannot be read, such as `datetime` arithmetic or a library's `should_save(step)`. Such a
+branch is pending until it is seen to keep memory, loop or call Keras. An inner loop that is empty
+at first, such as `for _ in range(step // 1000)`, is not seen as pending work.
 """
 
 from collections.abc import Hashable

@@ -1,4 +1,8 @@
-"""Writes the code for a recorded tf.data pipeline, stage by stage."""
+"""Writes the code for a recorded tf.data pipeline, stage by stage.
+
+The user's functions are not recorded. So a `map` only makes new tensors, a `filter` keeps every
+element, and the keys of windows and buckets are worked out from the bytes that they held.
+"""
 
 import math
 from collections.abc import Callable

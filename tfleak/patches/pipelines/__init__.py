@@ -13,6 +13,21 @@ Those use:
     restarts.py      finds what reading ahead leaves behind for the next iterator
     placement.py     chooses how to reorder stages in the source
     rewrite.py       cuts and pastes their text
+
+When each patch is safe:
+
+- Copying views is safe if the elements are dense tensors.
+- A shuffle moves with the `repeat`, `take` or `skip` that its order depends on. That is safe if the
+  maps that it crosses have no random or stateful op, and errors are not ignored.
+- A cache can move if it is in memory, and the maps that it crosses have no state and read no files.
+  It can be removed if it never finishes, or if its input is the same in each pass.
+- A `prefetch` or `num_parallel_calls` can be lowered if the stages before it share no state with
+  the rest of the job, and no later iterator can tell how far it read ahead.
+- A file reader's `buffer_size` can always be lowered.
+- `from_tensor_slices` can be built on the CPU, or streamed, if its arrays are never changed.
+- A smaller shuffle, `cycle_length` or batch is never safe.
+
+A constant that has other uses is left alone, and no stage moves across a helper with two callers.
 """
 
 from collections.abc import Iterator

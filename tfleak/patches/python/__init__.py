@@ -12,6 +12,22 @@ libraries.py    finds the keys and arrays that a library may change by itself
 figures.py      closes pyplot's figures
 cleanup.py      adds `gc.collect()`, `clear_session()` or `del`
 keepers.py      finds a finding's container in the source, for all of those
+
+When each patch is safe:
+
+- A slice can be copied if nothing later writes to it or its array, or reads it in memory order. The
+  array must not be a memory map or a library's buffer.
+- A traceback can be dropped if the exception is not raised again, and nothing reads its frames.
+- A figure can be closed if nothing shows it or draws on it later, and the job is not a notebook.
+- A cache can be bounded if its function is pure, its keys are not a library's mutable objects, and
+  its results are neither changed nor compared by identity.
+- A list can be trimmed if only a fixed number of its last items is read. In a notebook, a later
+  cell may read more.
+- `gc.collect()` and `del` are safe if the program has no finalizer or weak reference.
+- `clear_session()` is never safe.
+
+These checks miss an object that is reached only through a frame, `gc`, or a notebook's `_` or
+`Out`. They also miss a mutable key that a library passes in, or that an unknown method returns.
 """
 
 from collections.abc import Iterator

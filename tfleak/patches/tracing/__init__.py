@@ -19,6 +19,20 @@ What they share:
     editor.py       nested edits, and moves of statements
     long_lines.py   breaks the lines that became too long
     api.py          what TensorFlow's functions do, by their names
+
+A function is reusable if it has no random op or Python side effect, and no Python value that it
+reads changes between calls. When each patch is safe:
+
+- A `tf.function` can be made once if it is reusable.
+- It can take a tensor if it is reusable, and the number reaches only ops and arithmetic.
+- Its shapes can vary if it is reusable, and reads no static shape that varies.
+- A model can be loaded once if the job only calls it, and does not write its file again.
+- A TF1 pipeline can be built once if its shuffles have their own seed, it has no cache or random
+  map, and no random op is built after it.
+- TF1 ops or a `Saver` can be built once if they are the same in each iteration, and no variable or
+  random op is built after them.
+
+These checks miss an array that a traced function changes through a view, as `reshape` returns.
 """
 
 import contextlib

@@ -1,4 +1,14 @@
-"""Gives each tally of a peak or a shortage its role, layer and line."""
+"""Gives each tally of a peak or a shortage its role, layer and line.
+
+A weight, and the optimizer's state for it, have the line that made its layer or variable. An
+activation has that of its layer too, or of the call if the user's own layer calls the op. In a
+graph, a gradient has the line of its forward op. In eager code it has that of `tape.gradient`,
+unless it has the shape of one layer's weight.
+
+A variable is matched to a tensor by its size, dtype and shape, and not by its address. A graph's op
+is known only by its name. If two functions that one line calls disagree on a name, the tensor goes
+to that line. Ops that XLA has fused have the name of one of them, and XLA's own shapes.
+"""
 
 import re
 from collections.abc import Hashable

@@ -40,8 +40,9 @@ def attach(
       tfleak attach --inject --max-seconds 120 4242
     """
     from tfleak.session.attach import record
+    from tfleak.session.live import LiveOptions
 
-    folder = record(pid, output, max_seconds, inject, _print_status)
+    folder = record(pid, output, max_seconds, inject, _print_status, LiveOptions())
     reports = show_report(folder, verbose=verbose)
     ctx.exit(0 if gates.passes(reports, fail_on) else gates.GATE_FAILED)
 

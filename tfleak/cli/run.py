@@ -3,7 +3,6 @@
 import atexit
 import contextlib
 import gc
-import importlib
 import threading
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -87,6 +86,7 @@ def run(
       tfleak run notebook.ipynb
       tfleak run -- bash launch.sh
     """
+    from tfleak.session.live import LiveOptions
     from tfleak.session.run import Options, record
 
     # Python would otherwise spend a fifth of a second collecting the modules' objects as it exits.
@@ -102,6 +102,7 @@ def run(
         max_memory=max_memory,
         limit=limit,
         gpu_limit=gpu_limit,
+        monitor=LiveOptions(),
     )
     with _preload_report_modules():
         folder, outcome = record(command, run_options)
@@ -118,13 +119,9 @@ def _preload_report_modules() -> Iterator[None]:
 
     A job starts by importing TensorFlow on a single core, so these imports add no time then.
     """
+    from tfleak.session.background import import_analysis_modules
 
-    def load() -> None:
-        for name in ("session.reports", "render.terminal", "render.pages", "render.markdown"):
-            with contextlib.suppress(Exception):  # the error is shown when the report is made
-                importlib.import_module(f"tfleak.{name}")
-
-    timer = threading.Timer(_PRELOAD_DELAY_SECONDS, load)
+    timer = threading.Timer(_PRELOAD_DELAY_SECONDS, import_analysis_modules)
     timer.start()
     try:
         yield

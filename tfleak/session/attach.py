@@ -11,11 +11,12 @@ import psutil
 from tfleak.recording import secrets
 from tfleak.recording.events import Note, UserText
 from tfleak.recording.events.supervisor import MIN_RETAINED_BYTES
-from tfleak.session import folders
+from tfleak.session import folders, live
 from tfleak.session.errors import Misuse
-from tfleak.session.run import StatusLine, shared_limit_facts
+from tfleak.session.run import StatusLine, ranks_sharing_limit, shared_limit_facts
 from tfleak.supervisor.injection import Refusal
 from tfleak.supervisor.supervise import JobSpec, follow
+from tfleak.supervisor.watcher import Status
 
 
 def record(
@@ -24,6 +25,7 @@ def record(
     max_seconds: float | None,
     inject: bool,
     say: Callable[[str], None],
+    monitor: live.LiveOptions,
 ) -> Path:
     """Record a running process and return the run's folder.
 
@@ -70,8 +72,16 @@ def record(
         job = JobSpec(
             command, {}, MIN_RETAINED_BYTES, max_seconds, directory=directory, facts=facts
         )
-        with StatusLine() as line:
-            follow(process, job, folder / folders.RECORDING, line.show, notes)
+        live_job = live.LiveJob(
+            folder=folder, ranks_sharing_limit=ranks_sharing_limit(environment, pid)
+        )
+        with StatusLine() as line, live.monitoring(live_job, monitor) as poll:
+
+            def show(status: Status) -> None:
+                line.show(status)
+                poll(status)
+
+            follow(process, job, folder / folders.RECORDING, show, notes)
     return folder
 
 

@@ -21,7 +21,7 @@ from tfleak.render.progress import ProgressLine
 from tfleak.render.wording import printable
 from tfleak.report.words import size
 from tfleak.resolve.local_files import DataFileWatcher
-from tfleak.session import changes, folders, patched, preload
+from tfleak.session import changes, folders, live, patched, preload
 from tfleak.session.commands import Command
 from tfleak.session.errors import Misuse
 from tfleak.supervisor.contention import ContentionLog
@@ -32,6 +32,7 @@ from tfleak.supervisor.watcher import Status
 
 # Hosts can have the same name, as containers do, so the launcher's number for the node counts too.
 _NODE_NUMBERS = ("SLURM_NODEID", "GROUP_RANK")
+_USUAL_RANKS_ON_NODE = 8  # one for each GPU of a large node
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Options:
     gpu_limit: int | None = None
     # Called with the run's folder and status. The job is stopped once it returns True.
     is_enough: Callable[[Path, Status], bool] | None = None
+    monitor: live.LiveOptions | None = None  # None if nothing is analysed while the job runs
     # For running a job again.
     max_rounds: int | None = None
     # The text to execute in place of each of these files, by absolute path, or notebook cells.
@@ -109,7 +111,17 @@ def record(command: Command, options: Options) -> tuple[Path, Outcome]:
             has_step_limit=bool(options.max_steps or options.max_rounds),
             announce_save=status_line.announce_save,
         )
-        return folder, _supervise(job, recording, status_line, options.records_results)
+        observers: list[Callable[[Status], None]] = [status_line.show]
+        if options.monitor:
+            live_job = live.LiveJob(
+                folder=folder,
+                rank=rank.number if rank else None,
+                ranks_sharing_limit=ranks_sharing_limit(environment),
+                given_limit=options.limit,
+                max_memory=options.max_memory,
+            )
+            observers.append(stack.enter_context(live.monitoring(live_job, options.monitor)))
+        return folder, _supervise(job, recording, observers, options.records_results)
 
 
 def _open_stdout(recording: Path) -> IO[bytes]:
@@ -126,12 +138,15 @@ def _repeatable(environment: Mapping[str, str]) -> dict[str, str]:
     return result
 
 
-def _supervise(job: JobSpec, recording: Path, status_line: "StatusLine", is_timed: bool) -> Outcome:
+def _supervise(
+    job: JobSpec, recording: Path, observers: Sequence[Callable[[Status], None]], is_timed: bool
+) -> Outcome:
     """Run the job to its end. If it cannot start, remove its recording and raise Misuse."""
     contention = ContentionLog(recording) if is_timed else None
 
     def show(status: Status) -> None:
-        status_line.show(status)
+        for observer in observers:
+            observer(status)
         if contention:
             contention.poll(status.memory.pids)
 
@@ -193,6 +208,14 @@ def shared_limit_facts(environment: Mapping[str, str], pid: int | None = None) -
     numbers = (environment.get(variable, "") for variable in _NODE_NUMBERS)
     node = next(filter(str.isdecimal, numbers), "0")
     return {"shared_limit": f"{limit.source} of node {node}", "ranks_on_node": rank.on_node}
+
+
+def ranks_sharing_limit(environment: Mapping[str, str], pid: int | None = None) -> int:
+    """Return how many ranks live under this one's memory limit, or may if no launcher says."""
+    rank = ranks.find(environment)
+    if rank is None or not shared_limit_facts(environment, pid):
+        return 1
+    return rank.on_node or min(rank.size, _USUAL_RANKS_ON_NODE)
 
 
 class StatusLine(ProgressLine):

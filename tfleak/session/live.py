@@ -1,0 +1,111 @@
+"""Everything that `run` and `attach` do for the user while the job runs."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tfleak.session.background import BackgroundAnalysis
+from tfleak.session.schedule import THRIFTY, Headroom, Pace, Schedule
+from tfleak.supervisor.limits import MemoryLimit
+from tfleak.supervisor.watcher import Status
+
+if TYPE_CHECKING:
+    from tfleak.report import Report
+
+_SECONDS_BETWEEN_LOOKS_FOR_ROOM = 1.0
+
+
+@dataclass(frozen=True)
+class LiveOptions:
+    """The options of `run` and `attach` that concern a job while it runs."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LiveJob:
+    """What has to be known of a job in order to monitor it."""
+
+    folder: Path
+    rank: int | None = None
+    ranks_sharing_limit: int = 1
+    given_limit: int | None = None  # --limit
+    max_memory: int | None = None
+
+
+@dataclass(frozen=True)
+class Interim:
+    """The result of one analysis of a job that is still running."""
+
+    report: "Report"  # redacted
+    taken_at: float  # when the recording was read, by time.time()
+
+    def seconds_to_limit(self) -> float | None:
+        """Return the time from now until RAM reaches its limit, or None if that is not forecast."""
+        forecast = self.report.forecast
+        if forecast is None or forecast.limit_reached_in_seconds is None:
+            return None
+        return max(forecast.limit_reached_in_seconds - (time.time() - self.taken_at), 0)
+
+
+@contextlib.contextmanager
+def monitoring(job: LiveJob, options: LiveOptions) -> Iterator[Callable[[Status], None]]:
+    """Yield the function to call at each of the supervisor's polls. It never blocks or raises."""
+    with contextlib.closing(LiveAnalysis(job, THRIFTY, listeners=[])) as analysis:
+        yield analysis.poll
+
+
+class LiveAnalysis:
+    """Analyses a running job from time to time, and tells its listeners on another thread."""
+
+    def __init__(
+        self, job: LiveJob, pace: Pace, listeners: Sequence[Callable[[Interim], None]]
+    ) -> None:
+        self.latest: Interim | None = None
+        self._job = job
+        self._pace = pace
+        self._listeners = listeners
+        self._schedule: Schedule | None = None
+        self._headroom = Headroom(MemoryLimit(), job.ranks_sharing_limit)
+        self._next_look_for_room = 0.0
+        self._background = BackgroundAnalysis(self._receive, self._headroom.is_running_out)
+
+    def poll(self, status: Status) -> None:
+        """Start an analysis if one is due and there is room for it."""
+        now, cost = time.monotonic(), self._background.last_cost
+        self._headroom.update(status, cost)
+        if self._schedule is None:
+            self._schedule = Schedule(self._pace, now, self._limits(status))
+        if self._background.is_busy or now < self._next_look_for_room:
+            return
+        is_leaking = self.latest is not None and self.latest.report.verdict == "leak"
+        if not self._schedule.is_due(status, now, self._background.last_cost, is_leaking):
+            return
+        if self._headroom.allows_an_analysis():
+            self._schedule.note_analysis()
+            self._background.start(functools.partial(_analyse, self._job))
+        else:
+            self._next_look_for_room = now + _SECONDS_BETWEEN_LOOKS_FOR_ROOM
+
+    def close(self) -> None:
+        self._background.close()
+
+    def _limits(self, status: Status) -> list[int]:
+        job = self._job
+        limits = (status.limit // job.ranks_sharing_limit, job.given_limit, job.max_memory)
+        return [limit for limit in limits if limit]
+
+    def _receive(self, interim: Interim) -> None:
+        self.latest = interim
+        for listener in self._listeners:
+            with contextlib.suppress(Exception):  # a full disk must not silence a warning
+                listener(interim)
+
+
+def _analyse(job: LiveJob) -> Interim:
+    from tfleak.session import reports  # imported late, so that the job starts sooner
+
+    taken_at = time.time()
+    return Interim(reports.shareable(job.folder), taken_at)

@@ -143,11 +143,11 @@ def _diagnose_job(job: Job, breakdowns: Sequence[Breakdown], rules: Sequence[Rul
         judgements, shortages.exhausted_pools(job), shortages.largest_holder(job, last_holders)
     )
     selected = with_large_peaks(selected, peak_candidates)
-    findings = write_findings(selected, run, LeakProjector(job, judgements, run).growth)
+    largest = memory.find_main_process(breakdowns)
+    findings = write_findings(selected, run, LeakProjector(job, judgements, run).growth, largest)
     conclusion = verdict.decide(findings, judgements, run, pause)
 
     hosts = [judgement for judgement in judgements if not judgement.breakdown.space.pool]
-    largest = memory.find_main_process(breakdowns)
     leaking = holders.leaking_accounts(hosts)
     devices = gpus.describe(job)
     latest_trials = {trial.change: trial for trial in job.recording.all(Trial)}

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
 
+from tfleak.analysis.accounts.breakdown import Breakdown
 from tfleak.analysis.accounts.shapes import Form
 from tfleak.analysis.arbiter import Candidate, Group, threat
 from tfleak.analysis.library_origins import find_library_origin
-from tfleak.report import Finding, Growth, Kind, Method, NativeFrame, Run, Verdict
+from tfleak.report import BandKey, Finding, Growth, Kind, Method, NativeFrame, Run, Verdict
 from tfleak.report.fix_wording import describe_fixes
 from tfleak.report.words import counted, device_name, size
 
@@ -16,22 +17,30 @@ _UNWRITTEN_SHARE = 0.5
 
 
 def write_findings(
-    selected: Sequence[Candidate], run: Run, project: Callable[[Group], Growth | None]
+    selected: Sequence[Candidate],
+    run: Run,
+    project: Callable[[Group], Growth | None],
+    charted: Breakdown | None,
 ) -> list[Finding]:
     """Return the findings, the most serious first.
 
-    `project` returns a leak's rate, with the forecast of when it reaches the limit.
+    `project` returns a leak's rate, with the forecast of when it reaches the limit. `charted` is
+    the memory that the report's history shows.
     """
     findings = []
     for candidate in selected:
         growth = None
         if candidate.group and candidate.verdict is Verdict.LEAK:
             growth = project(candidate.group)
-        findings.append(_write_finding(candidate, run, growth))
+        accounts = candidate.accounts_in(charted) if charted else []
+        holders = tuple(dict.fromkeys(account.band_key for account in accounts))
+        findings.append(_write_finding(candidate, run, growth, holders))
     return sorted(findings, key=threat)
 
 
-def _write_finding(candidate: Candidate, run: Run, growth: Growth | None) -> Finding:
+def _write_finding(
+    candidate: Candidate, run: Run, growth: Growth | None, holders: tuple[BandKey, ...]
+) -> Finding:
     """Return the finding for one candidate. `growth` is its rate, if it is a leak."""
     space, description, location = candidate.space, candidate.description, candidate.location
     origin = find_library_origin(candidate)
@@ -65,6 +74,7 @@ def _write_finding(candidate: Candidate, run: Run, growth: Growth | None) -> Fin
         fix=describe_fixes(origin.fixes),
         fixes=tuple(origin.fixes),
         native_stack=_native_stack(candidate),
+        holders=holders,
     )
 
 

@@ -5,6 +5,7 @@ anonymiser         the stricter `Redactor` for --no-source
 fields             says which of those methods redacts each field of each event
 arguments          redacts command lines
 source_lines       redacts source code
+excerpts           adds a few redacted lines around each finding, for report.html
 identity           hides user names, host names and folders
 secret_detection   finds secrets in names and in code
 harmless           decides whether a value may stay, by the words in `vocabulary`

@@ -2,7 +2,7 @@
 
 import keyword
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tfleak.bundle import harmless
@@ -58,6 +58,31 @@ def redact_line(line: str, clean: Callable[[str], str]) -> str:
             if _ends_inside_f_string_field(token):
                 return shown + " " + OMITTED
     return (shown + line[copied_to:]).rstrip()
+
+
+def is_redacted_alike(lines: Sequence[str]) -> bool:
+    """Return whether consecutive lines lose the same literals one by one as they do together."""
+
+    def redact(text: str) -> str:
+        return "".join(without_values(redact_line(text, str)).split())
+
+    code = [_without_comment(line).removesuffix("\\") for line in lines]
+    return redact(" ".join(code)) == "".join(map(redact, code))
+
+
+def _without_comment(line: str) -> str:
+    return _LITERAL_OR_COMMENT.sub(lambda token: "" if token[0][0] == "#" else token[0], line)
+
+
+def without_literals(line: str) -> str:
+    """Omit every string and number from a line that is already redacted."""
+
+    def omit(token: re.Match[str]) -> str:
+        if token["quote"]:
+            return token["start"] + OMITTED + token["quote"]
+        return OMITTED
+
+    return _LITERAL_OR_COMMENT.sub(omit, line)
 
 
 def _is_quantity(number: str) -> bool:

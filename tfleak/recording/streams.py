@@ -41,6 +41,8 @@ class Recording:
     # The agents' copies of source files, by path, which `resolve` takes out of the streams. They
     # are not redacted, and no shared form of a recording has them.
     source_texts: dict[str, str] = field(default_factory=dict)
+    # The paths whose copy may not be what ran, because the file was written while the job ran.
+    changed_files: set[str] = field(default_factory=set)
 
     @property
     def agents(self) -> list[Stream]:

@@ -22,10 +22,12 @@ from tfleak.report.findings import (
     LibraryLine,
     NativeFrame,
     Patch,
+    SourceLine,
 )
 from tfleak.report.forecast import BatchRow, Forecast, ForecastPoint, PendingWork
 from tfleak.report.holders import (
     Band,
+    BandKey,
     EpochStart,
     History,
     HolderRow,
@@ -52,6 +54,7 @@ from tfleak.report.report import (
 
 __all__ = [
     "Band",
+    "BandKey",
     "BatchRow",
     "Cgroup",
     "ChangeRow",
@@ -82,6 +85,7 @@ __all__ = [
     "Role",
     "Run",
     "Saving",
+    "SourceLine",
     "Split",
     "StageRow",
     "Stall",

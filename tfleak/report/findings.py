@@ -5,6 +5,7 @@ from typing import Annotated
 
 from tfleak.report.enums import Kind, Method, Verdict
 from tfleak.report.fixes import Fix
+from tfleak.report.holders import BandKey
 from tfleak.report.json_values import NOT_IN_JSON
 from tfleak.report.words import device_name
 
@@ -63,6 +64,15 @@ class LibraryLine:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SourceLine:
+    """A line in an excerpt of the user's source."""
+
+    line: int
+    indent: int  # in spaces
+    source: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class Patch:
     """A remedy that tfleak fix has tested. The diff is in fix.patch, and not in any report."""
 
@@ -114,6 +124,10 @@ class Finding:
         "The allocating stack, innermost first, if no Python object retains the memory.",
     ] = None
     patch: Patch | None = None
+    # The holders in its rank's history whose memory the finding explains.
+    holders: tuple[BandKey, ...] = field(default=(), metadata=NOT_IN_JSON)
+    # Its line with a few neighbours. Only report.html has them, and never that of a bundle.
+    excerpt: tuple[SourceLine, ...] = field(default=(), metadata=NOT_IN_JSON)
 
     @property
     def device_in_words(self) -> str:

@@ -114,6 +114,16 @@ class Memory:
 
 
 @dataclass(frozen=True, kw_only=True)
+class BandKey:
+    """Identifies a holder in the history, whether or not it is large enough to have a band."""
+
+    part: str
+    stage: str | None = None
+    file: str | None = None
+    line: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Band:
     """The memory of one stage or line over time. With no file, it is the rest of its part."""
 
@@ -122,6 +132,10 @@ class Band:
     file: str | None = None
     line: int | None = None
     bytes: list[int]
+
+    @property
+    def key(self) -> BandKey:
+        return BandKey(part=self.part, stage=self.stage, file=self.file, line=self.line)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,14 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from tfleak.recording.events import Note, UserText
-from tfleak.recording.events.raw import FrameValues, LoopContext, LoopStates, RawFact, SourceText
+from tfleak.recording.events.raw import (
+    FrameValues,
+    LoadedCode,
+    LoopContext,
+    LoopStates,
+    RawFact,
+    SourceText,
+)
 from tfleak.recording.snapshot import SharedStream
 from tfleak.recording.streams import Recording, Stream
 from tfleak.resolve import data_files
@@ -32,6 +39,7 @@ def _resolve_agents(recording: Recording) -> None:
     # A forked process does not write the files and tables that its parent has already written.
     shared_texts = {copy.file: copy.text for copy in recording.all(SourceText)}
     recording.source_texts = shared_texts
+    recording.changed_files = _find_changed_files(recording)
     shared_tables = {table.id: table for table in recording.all(FrameValues)}
     steps = _steps()
     for stream in recording.agents:
@@ -39,6 +47,15 @@ def _resolve_agents(recording: Recording) -> None:
             _add_inherited_tables(stream, shared_tables)
             own_texts = {copy.file: copy.text for copy in stream.all(SourceText)}
             _run_steps(steps, stream, shared_texts | own_texts)
+
+
+def _find_changed_files(recording: Recording) -> set[str]:
+    """Return the files that were written after the job began, or whose copies differ."""
+    changed = {loaded.file for loaded in recording.all(LoadedCode)}
+    for copy in recording.all(SourceText):
+        if copy.text != recording.source_texts[copy.file]:
+            changed.add(copy.file)
+    return changed
 
 
 def _add_inherited_tables(stream: Stream, tables: dict[int, FrameValues]) -> None:

@@ -5,11 +5,12 @@ import errno
 import os
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfleak.analysis import Analysis, Diagnosis, report_for_ranks, report_for_run
 from tfleak.bundle import archive
+from tfleak.bundle.excerpts import with_excerpts
 from tfleak.bundle.redaction import Redactor
 from tfleak.recording import status_file
 from tfleak.recording.events import Ended, Launch, Sample, TreeSample
@@ -63,7 +64,14 @@ def load(folder: Path) -> Report:
 def shareable(*attempts: Path, no_source: bool = False) -> Report:
     """Return a report of the redacted recording. Several folders are the ranks of one job."""
     redactor = redactor_for(attempts, no_source)
-    return merge(attempts, lambda run: Analysis(redactor.recording(read(run))).diagnosis)
+    return merge(attempts, lambda run: _diagnose_redacted(read(run), redactor))
+
+
+def _diagnose_redacted(recording: Recording, redactor: Redactor) -> Diagnosis:
+    """Diagnose the redacted form of a recording, and add the source around its findings."""
+    diagnosis = Analysis(redactor.recording(recording)).diagnosis
+    findings = with_excerpts(diagnosis.draft.findings, recording, redactor)
+    return replace(diagnosis, draft=replace(diagnosis.draft, findings=findings))
 
 
 @dataclass(frozen=True)
@@ -104,7 +112,7 @@ def of_ended_run(
         if run == folder:
             analyses[run] = analysis
         own = analysis.diagnosis
-        shared[run] = Analysis(redactor.recording(recording)).diagnosis
+        shared[run] = _diagnose_redacted(recording, redactor)
         at_gate_limit[run] = own
         if gate_limit is not None and own.draft.run.end == "limit" and recording.launch:
             # Whether something that the forecast could not measure matters depends on the room.

@@ -44,7 +44,7 @@ class SourceFile:
     def __init__(self, path: str, text: str) -> None:
         self.path = path
         self.lines = [line + "\n" for line in text.removesuffix("\n").split("\n")]
-        self._chunks, self._lines_in_strings = _scan(self.lines)
+        self._chunks, self._lines_in_strings, self._continuation_lines = _scan(self.lines)
         self._chunk_starts = [chunk.first_line for chunk in self._chunks]
         self._parsed: dict[int, list[cst.BaseStatement]] = {}  # by the chunk's first line
         self._spans: dict[cst.CSTNode, tuple[int, int]] = {}
@@ -58,6 +58,10 @@ class SourceFile:
 
     def begins_in_string(self, line: int) -> bool:
         return line in self._lines_in_strings
+
+    def continues_statement(self, line: int) -> bool:
+        """Return whether a line begins inside brackets or a string, or after a backslash."""
+        return line in self._continuation_lines
 
     def statements(self, from_line: int = 1) -> Iterator[cst.BaseStatement]:
         """Yield the top-level statements, starting with the one that contains this line."""
@@ -152,17 +156,20 @@ class SourceFile:
         return list(module.body)
 
 
-def _scan(lines: list[str]) -> tuple[list[_Chunk], set[int]]:
-    """Return the top-level statements' lines, and the lines that begin inside a string."""
+def _scan(lines: list[str]) -> tuple[list[_Chunk], set[int], set[int]]:
+    """Return the top-level statements, the lines that begin in a string, and all continuations."""
     chunks = [_Chunk(1, 0)]
     in_strings = set()
+    continuations = set()
     quote = ""
     depth = 0
     is_continued = is_decorated = False
     for number, line in enumerate(lines, start=1):
         if quote:
             in_strings.add(number)
-        elif not depth and not is_continued and not _NOT_A_START.match(line):
+        if quote or depth or is_continued:
+            continuations.add(number)
+        elif not _NOT_A_START.match(line):
             if number > 1 and not is_decorated:
                 chunks.append(_Chunk(number, number))
             is_decorated = line.startswith("@")
@@ -184,7 +191,7 @@ def _scan(lines: list[str]) -> tuple[list[_Chunk], set[int]]:
                 depth = max(depth - 1, 0)
             elif mark == "\\\n":
                 is_continued = True
-    return chunks, in_strings
+    return chunks, in_strings, continuations
 
 
 class Sources:

@@ -13,7 +13,7 @@ from tfleak.analysis.model.space import MemorySpace
 from tfleak.analysis.model.stages import StageUsage
 from tfleak.analysis.model.timeline import Series, total
 from tfleak.recording.events import Call
-from tfleak.report import Method
+from tfleak.report import BandKey, Method
 
 # A stage that falls to this share of its peak has drained. Ordinary buffers vary less.
 _DRAINED_SHARE = 0.5
@@ -102,6 +102,19 @@ class Account:
         if self.stage:
             return self.stage.stage.call
         return self.line.call if self.line else None
+
+    @property
+    def band_key(self) -> BandKey:
+        """Return what the chart knows the holder by. All the call paths of a line have one key."""
+        if not self.call or not self.call.frames:
+            return BandKey(part=self.part)
+        frame = self.call.frames[0]
+        return BandKey(
+            part=self.part,
+            stage=self.stage.name if self.stage else None,
+            file=self.space.process.locations.file(frame),
+            line=frame.line,
+        )
 
     @property
     def name(self) -> str:

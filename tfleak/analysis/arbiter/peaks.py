@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tfleak.analysis.accounts.account import Account
+from tfleak.analysis.accounts.breakdown import Breakdown
 from tfleak.analysis.arbiter.group import Group
 from tfleak.analysis.arbiter.judgement import Judgement
 from tfleak.analysis.arbiter.selection import Candidate
@@ -19,6 +20,10 @@ class LargePeak(Candidate):
 
     explained: Sequence[Account] = ()  # the accounts whose growth it caused
     is_before_the_work: bool = False  # it was reached before the job's last loop began
+
+    def accounts_in(self, breakdown: Breakdown) -> list[Account]:
+        grown = [account for account in self.explained if account in breakdown.accounts]
+        return [*super().accounts_in(breakdown), *grown]
 
 
 def without_side_effects(

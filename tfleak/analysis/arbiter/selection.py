@@ -7,9 +7,12 @@ import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
+from tfleak.analysis.accounts.account import Account
+from tfleak.analysis.accounts.breakdown import Breakdown
 from tfleak.analysis.arbiter.contradictions import possible_fixes
 from tfleak.analysis.arbiter.group import Group
 from tfleak.analysis.arbiter.judgement import Judgement
+from tfleak.analysis.model.lines import place_of
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.space import MemorySpace
 from tfleak.analysis.rules.rule import Description
@@ -57,6 +60,7 @@ class Candidate:
     # The bytes that the same fault holds in other processes and on other devices, worst first.
     elsewhere: Sequence[tuple[MemorySpace, int]] = ()
     shortages: Sequence["Candidate"] = ()  # the out-of-memory errors that it caused
+    duplicates: Sequence["Candidate"] = ()  # the candidates that `elsewhere` sums up
 
     @property
     def verdict(self) -> Verdict:
@@ -80,6 +84,26 @@ class Candidate:
     def memory(self) -> tuple[int, str]:
         """The process id and device, which together identify the memory that the fault is in."""
         return self.space.process.pid, self.device
+
+    def accounts_in(self, breakdown: Breakdown) -> list[Account]:
+        """Return the accounts of a breakdown whose memory this fault explains."""
+        accounts = []
+        if self.group:
+            for claim in self.group.claims:
+                if claim.case.breakdown is breakdown:
+                    accounts.append(claim.case.account)
+        elif self.description.call and self.description.call.frames:
+            # A single moment is in no account. What the samples saw of it is on its own line.
+            place = place_of(self.description.call.frames[0])
+            for account in breakdown.accounts:
+                frames = account.call.frames if account.call else []
+                stage = account.stage.name if account.stage else None
+                is_same_holder = account.space is self.space and stage == self.location.stage
+                if is_same_holder and frames and place_of(frames[0]) == place:
+                    accounts.append(account)
+        for duplicate in self.duplicates:
+            accounts += duplicate.accounts_in(breakdown)
+        return accounts
 
 
 def threat(fault: Candidate | Finding) -> tuple[int, float]:
@@ -169,7 +193,8 @@ def _merge_across_spaces(duplicates: Sequence[Candidate]) -> list[Candidate]:
     for candidates in others:
         held = sum(candidate.held_bytes or 0 for candidate in candidates)
         elsewhere.append((candidates[0].space, held))
-    return [replace(kept[0], elsewhere=elsewhere), *kept[1:]]
+    merged = [candidate for candidates in others for candidate in candidates]
+    return [replace(kept[0], elsewhere=elsewhere, duplicates=merged), *kept[1:]]
 
 
 def _with_shortage(selected: list[Candidate], shortage: Candidate) -> list[Candidate]:

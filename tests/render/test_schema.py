@@ -25,8 +25,9 @@ def test_reports_of_made_up_runs_follow_it(name):
     report = sample(name)
     expected = dataclasses.asdict(report)
     expected.update(notes=list(map(str, report.notes)), details=list(map(str, report.details)))
+    del expected["call_paths"]
     for finding in expected["findings"]:
-        del finding["fixes"]
+        del finding["fixes"], finding["holders"], finding["excerpt"]
     for peak in expected["peaks"]:
         for saving in peak["savings"]:
             del saving["fix"]

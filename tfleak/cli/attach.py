@@ -18,6 +18,9 @@ from tfleak.cli.messages import say, show_report
 @options.output
 @options.max_seconds
 @options.fail_on
+@options.metrics_file
+@options.metrics_port
+@options.tensorboard
 @options.verbose
 @click.pass_context
 def attach(
@@ -27,6 +30,9 @@ def attach(
     output: Path | None,
     max_seconds: float | None,
     fail_on: frozenset[str],
+    metrics_file: str | None,
+    metrics_port: str | None,
+    tensorboard: str | None,
     verbose: bool,
 ) -> None:
     """Watch a job that is already running.
@@ -42,8 +48,11 @@ def attach(
     from tfleak.session.attach import record
     from tfleak.session.live import LiveOptions
 
-    folder = record(pid, output, max_seconds, inject, _print_status, LiveOptions())
+    exporter = options.exporter(metrics_file, metrics_port, tensorboard)
+    folder = record(pid, output, max_seconds, inject, _print_status, LiveOptions(exporter=exporter))
     reports = show_report(folder, verbose=verbose)
+    if exporter:
+        exporter.finish(reports.shared if reports else None)
     ctx.exit(0 if gates.passes(reports, fail_on) else gates.GATE_FAILED)
 
 

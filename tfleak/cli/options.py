@@ -16,6 +16,7 @@ from tfleak.report.words import parse_size
 
 if TYPE_CHECKING:
     from tfleak.session.commands import Command
+    from tfleak.session.metrics.exporter import Exporter
 
 AFTER_DASHES = "tfleak.after_dashes"
 _SIZE_IN_TWO_WORDS = re.compile(r"(--[a-z-]+=)?[\d.]+ ([kmgt]i?b?|b)", re.IGNORECASE)
@@ -154,6 +155,33 @@ no_source = click.option(
     is_flag=True,
     help="Also drop source text, and put placeholders for your files' and variables' names.",
 )
+metrics_file = click.option(
+    "--metrics-file",
+    metavar="PATH",
+    shell_complete=complete_path,
+    help="Keep the job's memory and largest holders in this file, in Prometheus's text format.",
+)
+metrics_port = click.option(
+    "--metrics-port",
+    metavar="[HOST:]PORT",
+    help="Serve those metrics over HTTP. HOST is 127.0.0.1 unless it is given.",
+)
+tensorboard = click.option(
+    "--tensorboard",
+    metavar="LOGDIR",
+    shell_complete=complete_path,
+    help="Chart the job's memory and largest holders by step, in TensorBoard.",
+)
+
+
+def exporter(file: str | None, address: str | None, logdir: str | None) -> "Exporter | None":
+    """Return what publishes the metrics that the three options above ask for, if any."""
+    if file is None and address is None and logdir is None:
+        return None
+    from tfleak.session.metrics import targets
+    from tfleak.session.metrics.exporter import Exporter
+
+    return Exporter(targets.parse(file, address, logdir))
 
 
 def format_option(*others: str) -> Callable[[Any], Any]:

@@ -53,6 +53,9 @@ _PRELOAD_DELAY_SECONDS = 0.3
     multiple=True,
     help="Apply a change from outside, such as gc, tcmalloc or shuffle@train.py:14=100.",
 )
+@options.metrics_file
+@options.metrics_port
+@options.tensorboard
 @options.verbose
 @options.job
 @click.pass_context
@@ -71,6 +74,9 @@ def run(
     min_retained: int,
     no_ledger: bool,
     changes: Sequence[Change],
+    metrics_file: str | None,
+    metrics_port: str | None,
+    tensorboard: str | None,
     verbose: bool,
     job: Sequence[str],
 ) -> None:
@@ -92,6 +98,7 @@ def run(
     # Python would otherwise spend a fifth of a second collecting the modules' objects as it exits.
     atexit.register(gc.freeze)
     command = options.command(ctx, module, job, python)
+    exporter = options.exporter(metrics_file, metrics_port, tensorboard)
     run_options = Options(
         output=output,
         ledger=not no_ledger,
@@ -102,11 +109,13 @@ def run(
         max_memory=max_memory,
         limit=limit,
         gpu_limit=gpu_limit,
-        monitor=LiveOptions(),
+        monitor=LiveOptions(exporter=exporter),
     )
     with _preload_report_modules():
         folder, outcome = record(command, run_options)
     reports = show_report(folder, outcome, verbose, gate_limit=fail_over)
+    if exporter:
+        exporter.finish(reports.shared if reports else None)
     exit_code = exit_code_of(outcome)
     if exit_code == 0 and not gates.passes(reports, fail_on, fail_over, outcome.was_signalled):
         exit_code = gates.GATE_FAILED

@@ -6,6 +6,7 @@ run.py       `record` runs a job under the agent and the supervisor
 preload.py   checks that the ledger loads
 changes.py   prepares the changes of `--try`
 attach.py    `record` watches a running job, and injection.py puts the agent into it
+metrics/     publishes its figures to Prometheus and TensorBoard
 reports.py   reads a recording, and makes and saves its report
 bundles.py   packs a run into a zip that is safe to share
 errors.py    `Misuse`, whose message is shown to the user

@@ -73,7 +73,9 @@ def record(
             command, {}, MIN_RETAINED_BYTES, max_seconds, directory=directory, facts=facts
         )
         live_job = live.LiveJob(
-            folder=folder, ranks_sharing_limit=ranks_sharing_limit(environment, pid)
+            folder=folder,
+            environment=environment,
+            ranks_sharing_limit=ranks_sharing_limit(environment, pid),
         )
         with StatusLine() as line, live.monitoring(live_job, monitor) as poll:
 

@@ -3,18 +3,19 @@
 import contextlib
 import functools
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tfleak.session.background import BackgroundAnalysis
-from tfleak.session.schedule import THRIFTY, Headroom, Pace, Schedule
+from tfleak.session.schedule import EAGER, THRIFTY, Headroom, Pace, Schedule
 from tfleak.supervisor.limits import MemoryLimit
 from tfleak.supervisor.watcher import Status
 
 if TYPE_CHECKING:
     from tfleak.report import Report
+    from tfleak.session.metrics.exporter import Exporter
 
 _SECONDS_BETWEEN_LOOKS_FOR_ROOM = 1.0
 
@@ -23,12 +24,15 @@ _SECONDS_BETWEEN_LOOKS_FOR_ROOM = 1.0
 class LiveOptions:
     """The options of `run` and `attach` that concern a job while it runs."""
 
+    exporter: "Exporter | None" = None  # the caller finishes it, once it has the final report
+
 
 @dataclass(frozen=True, kw_only=True)
 class LiveJob:
     """What has to be known of a job in order to monitor it."""
 
     folder: Path
+    environment: Mapping[str, str] = field(default_factory=dict)
     rank: int | None = None
     ranks_sharing_limit: int = 1
     given_limit: int | None = None  # --limit
@@ -53,8 +57,21 @@ class Interim:
 @contextlib.contextmanager
 def monitoring(job: LiveJob, options: LiveOptions) -> Iterator[Callable[[Status], None]]:
     """Yield the function to call at each of the supervisor's polls. It never blocks or raises."""
-    with contextlib.closing(LiveAnalysis(job, THRIFTY, listeners=[])) as analysis:
-        yield analysis.poll
+    exporter = options.exporter
+    analysis = LiveAnalysis(job, EAGER if exporter else THRIFTY, listeners=[])
+    if exporter:
+        exporter.start(job.environment, job.given_limit)
+
+    def poll(status: Status) -> None:
+        analysis.poll(status)
+        latest = analysis.latest
+        if exporter and latest:
+            exporter.update(status, latest.report, latest.seconds_to_limit())
+        elif exporter:
+            exporter.update(status)
+
+    with contextlib.closing(analysis):
+        yield poll
 
 
 class LiveAnalysis:

@@ -115,6 +115,7 @@ def record(command: Command, options: Options) -> tuple[Path, Outcome]:
         if options.monitor:
             live_job = live.LiveJob(
                 folder=folder,
+                environment=environment,
                 rank=rank.number if rank else None,
                 ranks_sharing_limit=ranks_sharing_limit(environment),
                 given_limit=options.limit,

@@ -21,6 +21,7 @@ _REASONS = {
     pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "the NVIDIA driver and its library do not match",
 }
 _MAX_WAIT_SECONDS = 0.2  # for the readings of one sample
+_MAX_AGE_SECONDS = 10  # an older reading is from a device that is lost, or a driver that hangs
 _INVALID_PIDS = (0, 0xFFFFFFFF)
 _CUDA_LIBRARY = re.compile(rb"cuda[^/\n]*\.so")
 
@@ -50,6 +51,7 @@ class Gpus:
         self._is_described = False
         self._reader: threading.Thread | None = None
         self._readings: list[GpuSample | GpuLost] = []
+        self._latest: dict[int, GpuSample] = {}  # by index
 
     def describe(self) -> list[NoGpu]:
         """Return what is known without starting NVML."""
@@ -82,6 +84,14 @@ class Gpus:
         while self._readings:
             events.append(self._readings.pop(0))
         return events
+
+    def latest(self, time: float) -> list[GpuSample | None]:
+        """Return each device's last reading, or None if it has no recent one."""
+        if not self._is_described:
+            return []
+        readings = [self._latest.get(device.gpu.index) for device in self._devices]
+        oldest = time - _MAX_AGE_SECONDS
+        return [reading if reading and reading.time > oldest else None for reading in readings]
 
     def _discover(self) -> None:
         """Start NVML, and list the GPUs and their MIG instances. It runs on its own thread."""
@@ -138,7 +148,8 @@ class Gpus:
                 self._readings.append(GpuLost(time, steps, index))
             else:
                 job_bytes = _job_bytes(device.handle, pids)
-                self._readings.append(GpuSample(time, steps, index, used, job_bytes))
+                self._latest[index] = GpuSample(time, steps, index, used, job_bytes)
+                self._readings.append(self._latest[index])
 
 
 def wait_for_nvml() -> None:

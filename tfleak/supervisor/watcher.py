@@ -9,7 +9,7 @@ from typing import NamedTuple
 import psutil
 
 from tfleak.recording import parts, status_file
-from tfleak.recording.events import CgroupSample, Event, TreeSample
+from tfleak.recording.events import CgroupSample, Event, GpuSample, TreeSample
 from tfleak.recording.writer import StreamWriter, now, pace
 from tfleak.supervisor.gpus import Gpus
 from tfleak.supervisor.limits import ADDRESS_SPACE, MemoryLimit
@@ -42,6 +42,7 @@ class Status:
     kills_all: bool = False  # at the limit, tfleak dies with the job
     progress_by_stream: Mapping[str, status_file.AgentProgress] = field(default_factory=dict)
     python_pids: frozenset[int] = frozenset()  # the processes that have a status file
+    gpus: Sequence[GpuSample | None] = ()  # in the order of the recording's Gpu events
 
 
 class _Agent(NamedTuple):
@@ -108,6 +109,7 @@ class Watcher:
             kills_all=self._limit.kills_all,
             progress_by_stream={agent.stem: agent.progress for agent in agents},
             python_pids=frozenset(agent.pid for agent in agents),
+            gpus=self._gpus.latest(time),
         )
 
     def is_work_left_running(self) -> bool:

@@ -8,7 +8,7 @@ import pytest
 from support import ROOT
 
 from tfleak.analysis import large_peaks, shortages
-from tfleak.analysis.rules import BY_SUBJECT, RULES
+from tfleak.analysis.rules import BY_SUBJECT
 from tfleak.analysis.rules.unexplained import UNEXPLAINED
 from tfleak.cli.main import main
 from tfleak.report import Kind
@@ -29,15 +29,13 @@ ROWS = {
 
 
 def block(name):
-    if name == "kindless":
-        return [f"- {rule.cause}" for rule in RULES if rule.kind is None]
-    rows = sorted(ROWS[name], key=lambda row: list(Kind).index(row[0]))
+    rows = sorted(set(ROWS[name]), key=lambda row: (list(Kind).index(row[0]), row))
     header = ["| kind | cause | fix |", "| --- | --- | --- |"]
     return [*header, *(f"| `{kind}` | {cause} | {fix} |" for kind, cause, fix in rows)]
 
 
 def causes(page):
-    assert {match[2] for match in GENERATED.finditer(page)} == {*ROWS, "kindless"}
+    assert {match[2] for match in GENERATED.finditer(page)} == set(ROWS)
     return GENERATED.sub(lambda match: "\n".join([match[1], *block(match[2]), "", match[3]]), page)
 
 
@@ -108,6 +106,16 @@ def test_it_is_up_to_date(name, generate, request):
     if request.config.getoption("--update-goldens"):
         path.write_text(expected)
     assert path.read_text() == expected
+
+
+def test_no_cause_is_listed_twice_and_each_row_has_whole_sentences():
+    page = (ROOT / "docs/causes.md").read_text()
+    rows = re.findall(r"^\| `[\w-]+` \| (.*) \| (.*) \|$", page, re.MULTILINE)
+    listed_causes = [cause for cause, _ in rows]
+    assert len(Kind) <= len(listed_causes) == len(set(listed_causes))
+    for cause, fix in rows:
+        assert cause.endswith(".") and re.fullmatch(r"[A-Z].*\.", fix)
+        assert not re.match(r"(So|It|They|This|That|These|Likewise|The same|Any other)\b", cause)
 
 
 def test_every_kind_is_declared_under_one_subject():

@@ -106,7 +106,7 @@ def test_a_container_with_a_limit_is_retained_with_its_ceiling(tmp_path, fault, 
     ("fault", "remark"),
     [
         ("small_deque", "it stops growing at 40 MiB"),
-        ("preallocated", "That stops at 400 MiB"),
+        ("preallocated", "The rise stops at 400 MiB"),
         ("deleted_and_freed", "The allocator keeps the pages"),
         ("split_in_use", "Watched: "),
     ],

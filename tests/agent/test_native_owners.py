@@ -18,7 +18,7 @@ def test_the_owner_of_native_memory_is_named(tmp_path, fault, marker, kept_by, o
     [finding] = watch_job(tmp_path, JOB, arguments=[fault]).report["findings"]
     assert (finding["kind"], finding["kept_by"]) == ("python-retention", kept_by)
     assert finding["line"] == line_of(JOB, marker)
-    assert f"reached through `{owner}` objects" in " ".join(finding["evidence"])
+    assert f"which `{owner}` objects point to" in " ".join(finding["evidence"])
 
 
 def test_pointers_to_unreadable_memory_neither_crash_the_job_nor_own_anything(tmp_path):

@@ -378,7 +378,7 @@ def test_the_allocators_fix_leaves_out_what_the_job_does_already():
         ("array", 60, 10, None),
         ("array", 10, 360, None),
         ("fed", 60, 360, None),
-        ("fed", 100, 0, "feed it once"),
+        ("fed", 100, 0, "feed the array once"),
         ("variable", 100, 0, "Stream the data"),
     ],
 )

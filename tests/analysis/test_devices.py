@@ -72,7 +72,7 @@ def test_slices_that_were_deleted_are_only_pooled():
     for number in range(30):
         step(job, 11 * GIB if number < 10 else 0, reserved=11 * GIB, holder=source)
     [finding] = job.report().findings
-    assert (finding.kind, "only pooled" in finding.evidence[1]) == ("gpu-tensor-slices", True)
+    assert (finding.kind, "since been freed" in finding.evidence[1]) == ("gpu-tensor-slices", True)
 
 
 def test_an_idle_pinned_pool_is_the_allocator():
@@ -109,7 +109,8 @@ def test_memory_growth_is_advised_for_ram_only_if_it_would_shrink_the_index(job,
     report = job.report()
     assert report.verdict == "healthy"
     assert (
-        any("index" in text and "saves" in text for text in map(str, report.details)) == is_advised
+        any("bookkeeping" in text and "saves" in text for text in map(str, report.details))
+        == is_advised
     )
 
 

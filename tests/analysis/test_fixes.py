@@ -150,7 +150,7 @@ TFDS = fixes.Site("train.py", 3, "load", "Cache", "tensorflow_datasets")
             "Move the shuffle before `map` at train.py:2, where the elements are small: the same"
             " buffer takes 1 MiB there. That changes results: it then mixes examples",
         ),
-        (fixes.RemoveCache(flaw=fixes.CacheFlaw.ENDLESS_SOURCE), "Remove `cache()`: no element"),
+        (fixes.RemoveCache(flaw=fixes.CacheFlaw.ENDLESS_SOURCE), "Remove `cache()`: the cache of"),
         (fixes.RemoveCache(flaw=fixes.CacheFlaw.FOLLOWS_REPEAT), "Remove `cache()`."),
         (fixes.SetArgument(site=TFDS, argument="read_config", value="x"), "Pass `read_config=x`."),
         (

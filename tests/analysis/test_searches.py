@@ -38,7 +38,7 @@ def test_one_or_two_trials_are_not_called_healthy(trials):
 def test_a_short_search_says_that_a_leak_between_trials_may_not_have_shown():
     report = search(4, 0).report()
     assert report.verdict == "healthy"
-    assert any("between trials needs 6 trials" in str(remark) for remark in report.details)
+    assert any("per trial, run at least 6 trials" in str(remark) for remark in report.details)
 
 
 def test_the_forecast_runs_to_the_last_planned_trial():

@@ -28,7 +28,7 @@ def test_growth_between_epochs_is_reported_per_epoch_with_a_forecast():
     assert finding.growth.bytes == pytest.approx(64 * MIB, rel=0.02)
     assert finding.growth.limit_reached_at == 12 + (2048 - 300 - 11 * 64) // 64
     assert report.headline.startswith("64 MiB per epoch, over 12 epochs. This run fitted")
-    assert "the 2 GiB limit is reached after about 28 epochs" in report.headline
+    assert "would reach the 2 GiB limit after about 28 epochs" in report.headline
 
 
 def test_growth_in_every_step_is_reported_per_step():

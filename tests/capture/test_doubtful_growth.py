@@ -11,7 +11,7 @@ JOB = "doubtful.py"
     [
         ("cache_by_index", [], "Run two epochs"),
         ("cache_by_path", [], "`Images.read_path` is a cache"),
-        ("made_anew_each_epoch", ["--max-steps", "60"], "makes it anew in each round"),
+        ("made_anew_each_epoch", ["--max-steps", "60"], "replaces it on each pass"),
         ("under_a_sawtooth", [], "its lowest point has risen"),
         ("garbage", ["--no-ledger"], "awaits the collector"),
     ],

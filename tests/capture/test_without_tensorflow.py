@@ -46,7 +46,7 @@ def test_a_leak_that_has_no_line_is_still_a_leak(tmp_path, job, kind):
 def test_an_array_that_is_replaced_by_a_larger_one_is_not_called_a_leak(tmp_path):
     report = report_of(tmp_path, "larger_each_time")
     assert report["verdict"] == "inconclusive"
-    assert "`tiles` in `larger_each_time()` is made afresh" in report["headline"]
+    assert "`tiles` in `larger_each_time()` is replaced at" in report["headline"]
 
 
 @pytest.mark.parametrize("job", ["mapped_file", "mapped_ring"])

@@ -41,7 +41,7 @@ def failures(tmp_path_factory):
         ("much", "much", "`batches` keeps"),
         ("little", "little", "`log` keeps"),
         ("traces", "traces", "traced again"),
-        ("in_a_stage", "stage", "cache that can never finish"),
+        ("in_a_stage", "stage", "cache can never finish"),
     ],
 )
 def test_a_failure_gives_the_line_the_reason_and_the_fix(failures, test, marker, reason):

@@ -108,4 +108,4 @@ def test_sizes_are_short():
 def test_a_job_without_steps_is_not_said_to_have_made_no_progress():
     quiet = {"seconds": 180, "waiting_on": None, "holds_gil": False, "swap_bytes": None}
     said = [stall_line(Stall(step=step, threads=[], **quiet)) for step in (0, 1)]
-    assert ["made no progress" in line for line in said] == [False, True]
+    assert ["without getting past" in line for line in said] == [False, True]

@@ -11,7 +11,7 @@ from functools import cached_property
 from tfleak.analysis import headline
 from tfleak.analysis.verdict import Conclusion
 from tfleak.report import Forecast, Report
-from tfleak.report.notes import Remark
+from tfleak.report.notes import HeadlineNote, Remark
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +37,6 @@ class Diagnosis:
             self.conclusion, self.forecast, always_show_host=self.is_forecast_overruled
         )
         if self.rank_summary:
-            details = [Remark(self.rank_summary), *details]
+            details = [HeadlineNote(self.rank_summary), *details]
         details += map(Remark, self.remarks)
         return replace(self.draft, headline=first_line, details=details)

@@ -11,7 +11,7 @@ from tfleak.report import BandKey, Finding, Growth, Kind, Method, NativeFrame, R
 from tfleak.report.fix_wording import describe_fixes
 from tfleak.report.words import counted, device_name, size
 
-_MAX_OTHER_SPACES = 3  # processes and devices that a finding mentions besides its own
+_MAX_OTHER_DEVICES = 3  # that a finding mentions besides its own
 # If more than this share of a leak is not resident, the user will not see it in the job's RAM.
 _UNWRITTEN_SHARE = 0.5
 
@@ -94,15 +94,27 @@ def _evidence(candidate: Candidate, on_libraries: list[str]) -> list[str]:
     if candidate.group:
         evidence.extend(_growth_evidence(candidate.group))
         evidence.extend(_worker_evidence(candidate.group))
-    for space, held in candidate.elsewhere[:_MAX_OTHER_SPACES]:
-        if space.process.pid == candidate.space.process.pid:
-            device = space.pool.label if space.pool else "host"
-            evidence.append(f"It also holds {size(held)} on {device_name(device)}.")
-        else:
-            evidence.append(f"It also holds {size(held)} in another process.")
+    evidence.extend(_evidence_of_other_spaces(candidate))
     for shortage in candidate.shortages:
         evidence.extend(shortage.description.evidence)
     return evidence
+
+
+def _evidence_of_other_spaces(candidate: Candidate) -> Iterator[str]:
+    """Yield a sentence on the other devices that the fault fills, and one on other processes."""
+    on_other_devices, in_other_processes = [], []
+    for space, held in candidate.elsewhere:
+        if space.process.pid == candidate.space.process.pid:
+            device = space.pool.label if space.pool else "host"
+            on_other_devices.append(f"{size(held)} on {device_name(device)}")
+        else:
+            in_other_processes.append(held)
+    if on_other_devices:
+        yield f"It also holds {', '.join(on_other_devices[:_MAX_OTHER_DEVICES])}."
+    if len(in_other_processes) == 1:
+        yield f"It also holds {size(in_other_processes[0])} in another process."
+    elif in_other_processes:
+        yield f"It also holds up to {size(max(in_other_processes))} each in other processes."
 
 
 def _native_stack(candidate: Candidate) -> list[NativeFrame] | None:

@@ -21,11 +21,21 @@ from tfleak.analysis.verdict import (
     WatchedPhase,
 )
 from tfleak.report import Finding, Forecast, Kind, Method, Verdict
-from tfleak.report.notes import Note, Remark, WhatGrewMost
+from tfleak.report.notes import HeadlineNote, Note, Remark, WhatGrewMost
 from tfleak.report.words import counted, duration, size, with_article
 
 _MAX_REMARKS = 3  # so that the details fit on one screen
 _ADVISED_STEPS = 20  # a few times the fewest that can be judged
+# Any other kind of phase is named after its Keras method.
+_PHASE_NAMES: dict[str | None, str] = {
+    "loop": "the loop",
+    "search": "the search",
+    "request": "the handler",
+    "task": "the task",
+    "call": "the function",
+    "background": "the background loop",
+    "uncounted": "the code",
+}
 
 
 def write(
@@ -54,7 +64,7 @@ def write(
     headline = _state(reason)
     if ending:
         headline += f" {ending}"
-    details: list[Note] = [Remark(sentence) for sentence in (host, gpu, batch) if sentence]
+    details: list[Note] = [HeadlineNote(text) for text in (host, gpu, batch) if text]
     return headline, details + _details(conclusion)
 
 
@@ -85,14 +95,14 @@ def _details(conclusion: Conclusion) -> list[Note]:
     """Return the sentences that go under the headline, other than the forecast's."""
     details: list[Note] = []
     if conclusion.long_call:
-        details.append(Remark(conclusion.long_call))
-    if conclusion.loaded:
-        details.append(Remark(_describe_loaded_data(conclusion.loaded)))
+        details.append(HeadlineNote(conclusion.long_call))
     follow_up = _follow_up(conclusion.reason)
     if follow_up:
-        details.append(Remark(follow_up))
+        details.append(HeadlineNote(follow_up))
+    if conclusion.loaded:
+        details.append(Remark(_describe_loaded_data(conclusion.loaded)))
     if conclusion.watched:
-        details.append(Remark(f"Watched: {'; '.join(map(_describe_phase, conclusion.watched))}."))
+        details.append(Remark(f"Watched: {', '.join(map(_describe_phase, conclusion.watched))}."))
     if conclusion.grew_most:
         holders = [(_name_holder(holder), holder.bytes) for holder in conclusion.grew_most]
         details.append(WhatGrewMost(tuple(holders)))
@@ -130,8 +140,8 @@ def _state(reason: Reason) -> str:
             steps = counted(run.steps, "step")
             return f"Too short to tell: {steps} seen.{_peak_sentence(run.peak_host_bytes)}"
         case EndedInPause():
-            what = "stopped making progress" if reason.is_stall else "was in one long call"
-            return f"The job {what} after step {reason.step:,}. Until then, nothing leaked."
+            what = "stopped making progress" if reason.is_stall else "entered one long call"
+            return f"Nothing leaked until the job {what}."
         case TooFewEpochs(unit=unit):
             verb = "is" if reason.is_running else "stopped"
             planned = f" of {reason.planned:,}" if reason.planned else ""
@@ -198,7 +208,10 @@ def _describe_sensitivity(sensitivity: Sensitivity) -> str:
     text = f"A leak of {size(sensitivity.bytes)} per {sensitivity.per} or more would have shown."
     outer = sensitivity.outer_needed
     if outer:
-        text += f" One between {outer.unit}s needs {counted(outer.number, outer.unit)} to show."
+        text += (
+            f" To rule out a leak per {outer.unit}, run at least"
+            f" {counted(outer.number, outer.unit)}."
+        )
     return text
 
 
@@ -213,10 +226,7 @@ def _describe_length(length: Length) -> str:
 
 
 def _describe_phase(phase: WatchedPhase) -> str:
-    counts = ", ".join(counted(count.number, count.unit) for count in phase.counts)
-    if phase.location is None:
-        return counts
-    return f"{phase.kind} at {phase.location} ({counts})"
+    return f"{_PHASE_NAMES.get(phase.kind, f'`{phase.kind}`')} at {phase.location}"
 
 
 def _name_holder(holder: HolderSize) -> str:
@@ -235,6 +245,6 @@ def _describe_loaded_data(loaded: LoadedData) -> str:
     if loaded.other_bytes:
         parts.append(f"{size(loaded.other_bytes)} elsewhere")
     return (
-        f"Growth taken for data, not for a leak: {', '.join(parts)}. Check that the job needs all"
-        " of it at once."
+        f"This growth looks like loaded data, not a leak: {', '.join(parts)}. Check that the job"
+        " needs all of it at once."
     )

@@ -28,7 +28,7 @@ def find_library_origin(candidate: Candidate) -> LibraryOrigin:
         return LibraryOrigin([], [], fixes)
     role = "that builds it" if candidate.description.stage else "that makes the call"
     if not call.library_path:
-        role = "under which most of it is allocated"
+        role = "that allocates most of it"
         call = replace(call, library_path=_allocating_path(candidate, call))
     evidence = libraries.describe_library_line(call, role)
 

@@ -26,11 +26,11 @@ from tfleak.report.words import MIB, counted, size
 # The cause and the fix of each kind, for docs/causes.md.
 KINDS = {
     Kind.POOL_EXHAUSTED: (
-        "A `ResourceExhaustedError`, on a GPU or on the host: the pool was full, or fragmented.",
-        "The change that would save the most, with its bytes.",
+        "TensorFlow's pool was full or fragmented, and a request failed.",
+        "Make the change that the report says saves most.",
     ),
     Kind.LARGEST_AT_THE_END: (
-        "Memory ran out, and this holder had more than any cause explains.",
+        "Memory ran out, and this line or stage held the most.",
         "Work on the data in parts.",
     ),
 }
@@ -57,7 +57,7 @@ def largest_holder(job: Job, holders_at_end: Sequence[HolderRow]) -> Candidate |
     )
     description = Description(
         summary=f"{name} had {size(holder.bytes)} when memory ran out",
-        evidence=["No line or stage had more. It did not grow steadily with the job's steps."],
+        evidence=["No other line or stage had more. It did not grow steadily as the job ran."],
         fixes=[advice],
     )
     return Candidate(
@@ -328,10 +328,10 @@ def _describe_request(failure: _Failure) -> str:
     )
     if failure.pool_bytes is None:
         return f"{text}."
-    reason = "It was simply full"
+    text += f" of the {size(failure.pool_bytes)} in TensorFlow's pool."
     if failure.is_fragmented:
-        reason = "There was room, but not in one piece"
-    return f"{text} of the {size(failure.pool_bytes)} in TensorFlow's pool. {reason}."
+        text += " There was room, but not in one piece."
+    return text
 
 
 def _fixes(failure: _Failure) -> list[Fix]:
@@ -389,7 +389,7 @@ def _general_advice(failure: _Failure) -> str:
         )
     if failure.space.pool:
         return (
-            "Keep less from this line on the GPU: `.numpy()` for what you store, or"
+            "Keep this line's results off the GPU: store `.numpy()` copies, or run it under"
             ' `tf.device("CPU")`. Or use a smaller batch or dtype, which can change results.'
         )
     return (

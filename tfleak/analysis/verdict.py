@@ -13,12 +13,13 @@ from tfleak.analysis.accounts.account import Account, Holder
 from tfleak.analysis.accounts.sensitivity import smallest_visible_leak
 from tfleak.analysis.arbiter import Group, Judgement
 from tfleak.analysis.model.long_calls import LongCall
-from tfleak.analysis.model.phases import CLOCKS, SEARCH, Axis, Phase
+from tfleak.analysis.model.phases import CLOCKS, SEARCH, Phase
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.timeline import minus
 from tfleak.analysis.rules import keepers
 from tfleak.analysis.rules.deletions import freed_but_resident
 from tfleak.report import Finding, Growth, Run, Stall, Verdict
+from tfleak.report.words import format_location
 
 # A pause for this share of a short run matters as much as `Policy.long_stall` does in a long one.
 _LONG_PAUSE_SHARE = 0.25
@@ -98,7 +99,6 @@ class TooShort:
 class EndedInPause:
     """The job was ended during a stall or one long call, which cannot be judged."""
 
-    step: int
     is_stall: bool
 
 
@@ -138,11 +138,10 @@ Reason = Finding | NoJobSeen | Doubt | TooShort | EndedInPause | TooFewEpochs | 
 
 @dataclass(frozen=True)
 class WatchedPhase:
-    """A phase of the job, with how many repetitions of it were seen."""
+    """A loop or Keras call of the job's that was watched."""
 
     kind: str | None
-    location: str | None
-    counts: Sequence[Count]  # coarsest first
+    location: str
 
 
 @dataclass(frozen=True)
@@ -215,7 +214,7 @@ def decide(
     return replace(
         conclusion,
         long_call=pause.description if isinstance(pause, LongCall) else None,
-        loaded=_loaded_data(judgements, beside_findings=bool(findings)),
+        loaded=_loaded_data(judgements, findings),
         remarks=_remarks(findings, judgements),
     )
 
@@ -239,7 +238,7 @@ def _reason_without_findings(
 
     long_pause = min(_LONG_PAUSE_SHARE * (run.seconds or 0), policy.long_stall)
     if pause and pause.seconds >= long_pause:
-        return EndedInPause(pause.step, is_stall=isinstance(pause, Stall))
+        return EndedInPause(is_stall=isinstance(pause, Stall))
 
     length = _length_of(main_phase)
     if (run.end, run.exit_code) != ("exited", 0):
@@ -270,13 +269,8 @@ def _longest_judged_phase(processes: Iterable[Process]) -> Phase | None:
     return max(judged, key=lambda phase: phase.seconds, default=None)
 
 
-def _reported_axis(phase: Phase) -> Axis:
-    """Return the axis in which a healthy phase is described: its finest, or a search's trials."""
-    return phase.judging_axis if phase.kind == SEARCH else phase.axes[-1]
-
-
 def _length_of(phase: Phase) -> Length:
-    finest = _reported_axis(phase)
+    finest = phase.reported_axis
     if finest.unit in CLOCKS:
         return Length(phase.seconds, count=None)
     return Length(phase.seconds, Count(finest.repetitions, finest.unit))
@@ -294,7 +288,7 @@ def _sensitivity(judgements: Sequence[Judgement], phase: Phase) -> Sensitivity |
                 return None
             rates.append(rate)
 
-    finest, policy = _reported_axis(phase), phase.policy
+    finest, policy = phase.reported_axis, phase.policy
     outer = Count(phase.epochs, "epoch")
     if phase.kind == SEARCH:
         outer = Count(phase.iterations, phase.unit)
@@ -307,7 +301,7 @@ def _sensitivity(judgements: Sequence[Judgement], phase: Phase) -> Sensitivity |
 
 def _could_hide_a_leak(judgements: Sequence[Judgement], phase: Phase) -> bool:
     """Return whether growth was excused, as loading or as filling, that a leak could be part of."""
-    if _loaded_data(judgements, beside_findings=False):
+    if _loaded_data(judgements, findings=()):
         return True
     for group in _harmless_groups(judgements):
         shape = group.footprint.shape
@@ -403,12 +397,10 @@ def _growth_since_imports(judgement: Judgement) -> float:
 def _watched_phases(judgements: Sequence[Judgement]) -> list[WatchedPhase]:
     phases = [(process, phase) for process in _processes(judgements) for phase in process.phases]
     watched = []
-    for process, phase in phases[:_MAX_LISTED_PHASES]:
-        if process.has_agent:
-            location = process.locations.line(phase.code.frame) if phase.code else None
-            counts = [Count(axis.repetitions, axis.unit) for axis in phase.axes]
-            watched.append(WatchedPhase(phase.kind, location, counts))
-    return watched
+    for process, phase in phases:
+        if process.has_agent and phase.code:
+            watched.append(WatchedPhase(phase.kind, process.locations.line(phase.code.frame)))
+    return list(dict.fromkeys(watched))[:_MAX_LISTED_PHASES]
 
 
 def _largest_harmless_holders(judgements: Sequence[Judgement]) -> list[HolderSize]:
@@ -437,14 +429,22 @@ def _bytes_added_by(account: Account) -> float:
     return held
 
 
-def _loaded_data(judgements: Sequence[Judgement], beside_findings: bool) -> LoadedData | None:
+def _loaded_data(judgements: Sequence[Judgement], findings: Sequence[Finding]) -> LoadedData | None:
     """Return the growth that was excused as loaded data, unless there is too little to matter."""
-    groups = [group for group in _harmless_groups(judgements) if group.lead.explanation.is_loaded]
+    # A line that is a finding for its size has been explained already.
+    explained = set()
+    for finding in findings:
+        if finding.file and not finding.growth:
+            explained.add(format_location(finding.file, finding.line))
+    groups = []
+    for group in _harmless_groups(judgements):
+        if group.lead.explanation.is_loaded and group.account.name not in explained:
+            groups.append(group)
     if not groups:
         return None
     policy = groups[0].lead.case.policy
     total = sum(group.footprint.held for group in groups)
-    threshold = policy.least_retained if beside_findings else policy.least_leak
+    threshold = policy.least_retained if findings else policy.least_leak
     if total < threshold:
         return None
 

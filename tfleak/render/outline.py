@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tfleak.render import peaks, tables, wording
-from tfleak.report import Finding, Report
+from tfleak.report import Finding, Report, StageRow
+from tfleak.report.fixes import are_alike
+from tfleak.report.words import MIB, counted
 
 
 @dataclass(frozen=True)
@@ -25,16 +27,19 @@ class Style:
 
 
 def answer_blocks(report: Report, style: Style) -> Iterator[str]:
-    """Yield the blocks that follow the headline: the opening lines, findings and trials."""
+    """Yield the blocks that follow the headline: the opening, findings, trials and remarks."""
     yield from map(style.prose, wording.opening_lines(report))
-    for number, finding in enumerate(report.findings, start=1):
-        yield from _finding(number, finding, style)
+    for index, finding in enumerate(report.findings):
+        yield from _finding(finding, report.findings[:index], style)
     if report.patch_trials:
         yield style.heading(2, "Tested with tfleak fix")
         yield style.bullets(report.patch_trials)
     if report.trials:
         yield style.heading(2, "Tried with tfleak verify")
         yield style.bullets([trial.text for trial in report.trials])
+    if remarks := wording.remark_lines(report):
+        yield style.heading(2, "Also seen")
+        yield style.bullets(remarks)
 
 
 def measurement_blocks(report: Report, style: Style) -> Iterator[str]:
@@ -50,10 +55,14 @@ def measurement_blocks(report: Report, style: Style) -> Iterator[str]:
         yield style.bullets([str(note) for note in report.notes])
 
 
-def _finding(number: int, finding: Finding, style: Style) -> Iterator[str]:
+def _finding(finding: Finding, earlier: Sequence[Finding], style: Style) -> Iterator[str]:
     """Yield the blocks of one finding: its title, line, evidence, fix and native stack."""
-    title = wording.finding_title(finding)
-    yield style.heading(2, f"{number}. {finding.verdict.capitalize()}: {title}")
+    title = f"{len(earlier) + 1}. {finding.verdict.capitalize()}"
+    if earlier or finding.growth:
+        title += f": {wording.finding_title(finding)}"
+    else:  # The headline has just given its summary.
+        title += f": {finding.kind}{wording.finding_qualifiers(finding)}"
+    yield style.heading(2, title)
     where = wording.location(finding)
     if where:
         callers = "".join(f", called from {style.code(caller)}" for caller in finding.called_from)
@@ -64,10 +73,18 @@ def _finding(number: int, finding: Finding, style: Style) -> Iterator[str]:
         yield wording.LIBRARY_PATH_TITLE
         yield _verbatim(wording.library_path_lines(finding))
     yield style.bullets(finding.evidence)
-    yield f"{style.bold('Fix:')} {style.prose(finding.fix)}"
+    yield f"{style.bold('Fix:')} {style.prose(_fix_text(finding, earlier))}"
     if finding.native_stack:
         yield wording.NATIVE_STACK_TITLE
         yield _verbatim(wording.native_stack_lines(finding))
+
+
+def _fix_text(finding: Finding, earlier: Sequence[Finding]) -> str:
+    """Return the finding's fix, or refer to an earlier finding that has the same one."""
+    for number, other in enumerate(earlier, start=1):
+        if are_alike(finding.fixes, other.fixes):
+            return f"the same as for finding {number}."
+    return finding.fix
 
 
 def _verbatim(lines: Sequence[str]) -> str:
@@ -123,11 +140,31 @@ def _pipelines(report: Report, style: Style) -> Iterator[str]:
             caption += f" {wording.ESTIMATE_LEGEND}"
         yield style.plain(caption)
     in_flight_by_pipeline = wording.in_flight_by_pipeline(report)
+    left_out = 0
+    advice_given = set()
     for label, stages in wording.pipelines(report).items():
+        in_flight = in_flight_by_pipeline.get(wording.pipeline_key(stages[0]))
+        if _is_library_detail(stages) and not in_flight:
+            left_out += 1
+            continue
         yield style.heading(3, label)
         yield style.table(tables.stages(stages))
-        if in_flight := in_flight_by_pipeline.get(wording.pipeline_key(stages[0])):
+        if in_flight and in_flight.flush in advice_given:
+            yield style.prose(in_flight.summary)
+        elif in_flight:
+            advice_given.add(in_flight.flush)
             yield style.prose(wording.in_flight_text(in_flight))
+    if left_out:
+        pipelines = counted(left_out, "small pipeline")
+        yield style.prose(f"`report.json` also has {pipelines} that a library built.")
+
+
+def _is_library_detail(stages: Sequence[StageRow]) -> bool:
+    """Return whether a library built all of a pipeline, and it is known to hold next to nothing."""
+    for stage in stages:
+        if not stage.added_by or stage.peak_bytes is None or stage.peak_bytes >= MIB:
+            return False
+    return True
 
 
 def _memory(report: Report, style: Style) -> Iterator[str]:

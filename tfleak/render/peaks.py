@@ -12,9 +12,9 @@ from tfleak.report.peaks import BLOCKS, XLA_BLOCK, by_role, roles_in_words
 from tfleak.report.words import MIB, counted, device_name, size, upper_first
 
 ABOUT = (
-    "What was in use at the fullest moment. Activations are the layers' outputs, which training"
-    " keeps for the backward pass. Intermediates are the results of other ops. Workspace is scratch"
-    " space and an optimizer's temporaries."
+    "The table shows what was in use at that peak. Activations are the layers' outputs, which"
+    " training keeps for the backward pass. Intermediates are the results of other ops. Workspace"
+    " is scratch space and an optimizer's temporaries."
 )
 _MIN_PEAK_BYTES = 16 * MIB
 _MAX_PEAKS = 4
@@ -104,7 +104,7 @@ def duration_note(peak: Peak) -> str:
     """Return a sentence saying that the peak was brief, or "" if it was not."""
     if peak.later_bytes is None:
         return ""
-    return f"It was short: later steps took at most {size(peak.later_bytes)}."
+    return f"The peak was brief: later steps took at most {size(peak.later_bytes)}."
 
 
 def remarks(peak: Peak) -> Iterator[str]:
@@ -134,7 +134,7 @@ def footnote(peak: Peak) -> str:
     other_bytes = peak.beside_bytes or 0
     if other_bytes < MIB:
         return ""
-    return f"Beside it: {size(other_bytes)} of arrays, graphs and scratch space."
+    return f"Another {size(other_bytes)} was in arrays, graphs and scratch space."
 
 
 def table(peak: Peak) -> Table:
@@ -224,7 +224,7 @@ def _all_ram_shares(report: Report, memory: Memory, history: History) -> list[Ra
     sizes[imports, None] -= mapped_data
     sizes["files mapped from disk", None] += mapped_data
     unsampled = (report.run.peak_host_bytes or 0) - history.total_bytes[peak_index]
-    sizes["a spike too short to trace", None] += unsampled
+    sizes["a spike between samples", None] += unsampled
     return [RamShare(held, name, source) for (name, source), held in sizes.items() if held > 0]
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tfleak.render import wording
 from tfleak.report import Forecast, GpuRow, RankRow, Report, StageRow
-from tfleak.report.words import counted, format_location, size
+from tfleak.report.words import format_location, size
 
 ABOUT_GPUS = (
     "The whole device and this job are what nvidia-smi shows. They include all that TensorFlow has"
@@ -172,8 +172,11 @@ def run(report: Report) -> Table:
 
 def _run_rows(report: Report) -> Iterator[tuple[str, str]]:
     run = report.run
-    steps, epochs = counted(run.steps, "step"), counted(run.epochs, "epoch")
-    yield "length", f"{steps}, {epochs}, {run.seconds or 0:.1f} s"
+    yield "duration", f"{run.seconds or 0:.1f} s"
+    if run.steps:
+        yield "steps", f"{run.steps:,}"
+    if run.epochs:
+        yield "epochs", f"{run.epochs:,}"
     if report.remedies:
         yield "remedies already applied", ", ".join(report.remedies)
     if run.end:

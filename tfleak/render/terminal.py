@@ -17,6 +17,7 @@ from tfleak.render.tables import Table
 from tfleak.render.wording import escape_unencodable, printable
 from tfleak.report import Finding, Kind, Report
 from tfleak.report.fixes import are_alike
+from tfleak.report.notes import Note
 from tfleak.report.words import counted, size, upper_first
 
 # The outline's blocks are plain strings, so a heading is marked with a character that `printable`
@@ -192,6 +193,7 @@ def _sections(report: Report, width: int) -> list[_Section]:
     sections += [
         _patch_trials(report, width),
         _trials(report, width),
+        _remarks(report, width),
         _stall(report, width),
         _ranks(report, width),
         _pipeline(report, width),
@@ -222,9 +224,18 @@ def _opening(report: Report, width: int) -> Iterator[_Part]:
     yield _Priority.ANSWER, _headline_rows(report, width)
     if report.run.ending:
         yield _Priority.ANSWER, wrap(report.run.ending, width)
-    details = [str(detail) for detail in report.details if not detail.is_aside]
+    details = _without_asides(wording.details_before_findings(report))
     for line in wording.circumstance_lines(report) + details:
         yield _Priority.REASON, wrap(line, width)
+
+
+def _remarks(report: Report, width: int) -> Iterator[_Part]:
+    for line in _without_asides(wording.details_after_findings(report)):
+        yield _Priority.REASON, wrap(line, width)
+
+
+def _without_asides(notes: Sequence[Note]) -> list[str]:
+    return [str(note) for note in notes if not note.is_aside]
 
 
 def _main_finding(finding: Finding, width: int) -> Iterator[_Part]:
@@ -371,8 +382,7 @@ def _assumptions(report: Report, width: int) -> Iterator[_Part]:
 def _footer(report: Report, width: int) -> Iterator[_Part]:
     if peak_line := _peak_line(report):
         yield _Priority.PEAK, wrap(peak_line, width)
-    notes = [str(note) for note in report.notes if not note.is_aside]
-    for index, note in enumerate(notes):
+    for index, note in enumerate(_without_asides(report.notes)):
         priority = _Priority.ANSWER if index == 0 else _Priority.REASON
         yield priority, wrap(note, width)
 

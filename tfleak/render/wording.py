@@ -22,10 +22,10 @@ from tfleak.report import (
     Stall,
     ThreadRow,
 )
-from tfleak.report.notes import Note
-from tfleak.report.words import counted, device_name, duration, format_location, size, upper_first
+from tfleak.report.notes import HeadlineNote, Note
+from tfleak.report.words import device_name, duration, format_location, size, upper_first
 
-LIBRARY_PATH_TITLE = "Below that line, innermost last:"
+LIBRARY_PATH_TITLE = "The calls below that line, innermost last:"
 NATIVE_STACK_TITLE = "The native code that allocated it, innermost first:"
 ESTIMATE_LEGEND = "~ marks an estimate; other figures are measured."
 # The label of each field of `Split`.
@@ -130,7 +130,24 @@ def paragraph(*sentences: str) -> str:
 def opening_lines(report: Report) -> list[str]:
     """Return the sentences that come between the headline and the findings."""
     ending = [report.run.ending] if report.run.ending else []
-    return [*ending, *circumstance_lines(report), *map(str, report.details)]
+    return [*ending, *circumstance_lines(report), *map(str, details_before_findings(report))]
+
+
+def remark_lines(report: Report) -> list[str]:
+    """Return the sentences on what else the run showed, which come after the findings."""
+    return [str(detail) for detail in details_after_findings(report)]
+
+
+def details_before_findings(report: Report) -> list[Note]:
+    """Return the details that complete the headline, or all of them if there is no finding."""
+    if not report.findings:
+        return report.details
+    return [detail for detail in report.details if isinstance(detail, HeadlineNote)]
+
+
+def details_after_findings(report: Report) -> list[Note]:
+    before = details_before_findings(report)
+    return [detail for detail in report.details if detail not in before]
 
 
 def circumstance_lines(report: Report) -> list[str]:
@@ -160,13 +177,9 @@ def forecast_assumptions(report: Report) -> list[str]:
 
 
 def run_line(report: Report) -> str:
-    """Summarize the run's length, peak and TensorFlow version, leaving out what is unknown."""
+    """Summarize the run's duration, peak and TensorFlow version, leaving out what is unknown."""
     run = report.run
     facts = []
-    if run.steps:
-        facts.append(counted(run.steps, "step"))
-    if run.epochs:
-        facts.append(counted(run.epochs, "epoch"))
     if run.seconds:
         facts.append(duration(run.seconds))
     if run.peak_host_bytes:
@@ -180,16 +193,16 @@ def stall_line(stall: Stall) -> str:
     """Return sentences on how long the job was stuck, and on what."""
     period = f"last {duration(stall.seconds)}"
     if stall.step:
-        text = f"The job made no progress in its {period}, after step {stall.step:,}."
+        text = f"The job spent its {period} without getting past step {stall.step:,}."
     else:
         text = (
-            f"tfleak saw no step or turn of a loop in the job's {period}. It was stuck, or at work "
-            "out of sight."
+            f"tfleak saw no step or loop iteration in the job's {period}. It was stuck, or doing"
+            " work that tfleak cannot see."
         )
     if stall.waiting_on:
         text += f" It was waiting for {stall.waiting_on}."
     if stall.holds_gil:
-        text += " One call kept Python's lock all that time."
+        text += " One call held the GIL all that time."
     if stall.swap_bytes:
         text += f" {size(stall.swap_bytes)} of it is in swap."
     return text
@@ -212,6 +225,11 @@ def finding_title(finding: Finding) -> str:
     if finding.growth:
         text += f": {size(finding.growth.bytes)} per {finding.growth.per}"
         text += f", {size(finding.held_bytes or 0)} so far"
+    return text + finding_qualifiers(finding)
+
+
+def finding_qualifiers(finding: Finding) -> str:
+    """Return text such as " (estimated, on GPU 0)", or "" for a measured finding in RAM."""
     remarks = []
     if finding.method == "estimated":
         remarks.append("estimated")
@@ -219,9 +237,7 @@ def finding_title(finding: Finding) -> str:
         remarks.append(f"in {_rank_list(finding.ranks)}")
     if finding.device != "host":
         remarks.append(f"on {finding.device_in_words}")
-    if remarks:
-        text += f" ({', '.join(remarks)})"
-    return text
+    return f" ({', '.join(remarks)})" if remarks else ""
 
 
 def _rank_list(ranks: Sequence[int]) -> str:
@@ -247,9 +263,11 @@ def library_path_lines(finding: Finding) -> list[str]:
     for call in finding.library_path:
         lines.append(library_line(call))
         for condition in call.conditions:
-            word = "if" if condition.outcome else "unless"
+            outcome = "true" if condition.outcome else "false"
             values = f"; {_assignments(condition.values)}" if condition.values else ""
-            lines.append(f"    {word} {condition.source}  (line {condition.line}{values})")
+            lines.append(
+                f"    because {condition.source} is {outcome}  (line {condition.line}{values})"
+            )
         if call.values:
             lines.append(f"    with {_assignments(call.values)}")
     return lines

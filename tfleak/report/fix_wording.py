@@ -47,9 +47,7 @@ DROPPING = "Dropping items changes results if later code reads them."
 LAMBDA = "<lambda>"  # Python's name for one
 
 _MAY_BE_SLOWER = "which may be slower and round differently."
-_IF_NOT_PURE = (
-    "That changes results only if the function can give another answer when it runs again."
-)
+_IF_NOT_PURE = "That changes results only if the same arguments can give a different answer."
 
 
 def describe_fixes(fixes: Sequence[Fix]) -> str:
@@ -220,7 +218,7 @@ def _remove_cache(fix: RemoveCache) -> str:
         case CacheFlaw.FOLLOWS_REPEAT:
             return "remove `cache()`"
         case CacheFlaw.ENDLESS_SOURCE:
-            return "remove `cache()`: no element of an endless source comes round again."
+            return "remove `cache()`: the cache of an endless source is never read back."
 
 
 def _effect_of_rerunning(fix: MoveStage | RemoveCache) -> str:
@@ -315,7 +313,9 @@ def _set_argument(fix: SetArgument) -> str:
                 f" {_MAY_BE_SLOWER}"
             )
         case SetArgument(argument="experimental_is_anonymous"):
-            return f"pass `{keyword}` to `{call}`, so that each table goes with its object."
+            return (
+                f"pass `{keyword}` to `{call}`, so that each table is freed with its Python object."
+            )
     return f"pass `{keyword}` to `{call}`."
 
 
@@ -384,7 +384,7 @@ def _wrap_expression(fix: WrapExpression) -> str:
 def _delete_referrers(fix: DeleteReferrers) -> str:
     names = " and ".join(f"`{name}`" for name in fix.variables)
     if fix.of_dataset:  # The fixes for the stage itself follow.
-        return f"to free it, delete {names} too. To make it smaller:"
+        return f"to free it, delete {names} too. The rest of this advice makes it smaller."
     return (
         f"delete {names} too, or set it to `None`, once you have finished with it. If you need only"
         " a part of the data, keep a copy of that part."
@@ -429,7 +429,7 @@ _HOISTS = {
     Hoisted.COMPILE: (
         "call {call} once, before the loop. To change the learning rate, assign to"
         " `model.optimizer.learning_rate`. Keep what else changes in a `tf.Variable`. That changes"
-        " results if each round needs a fresh optimizer or other trainable layers."
+        " results if the loop needs a fresh optimizer, or other trainable layers, each time."
     ),
     Hoisted.SAVED_MODEL: (
         "load it once, before the loop. If only the weights change, restore them into that one with"
@@ -489,7 +489,7 @@ def _insert_call(fix: InsertCall) -> str:
         case NewCall.COLLECT if fix.site:
             return f"call {call} before you make each model, once the last one is dropped."
         case NewCall.COLLECT:
-            return f"call {call} at the end of each repetition."
+            return f"call {call} at the end of each pass of the loop."
         case NewCall.CLEAR_SESSION:
             return f"call {call} and `{NewCall.COLLECT.value}` before you make each model."
         case NewCall.MALLOC_TRIM:
@@ -507,13 +507,13 @@ _PURPOSES = {
     "TF_ENABLE_ONEDNN_OPTS": (
         " so that tensors come straight from malloc (CPU ops may be slower, and round differently)"
     ),
-    "MALLOC_MMAP_THRESHOLD_": " so that larger blocks go back when freed",
+    "MALLOC_MMAP_THRESHOLD_": " so that larger blocks return to the system when freed",
 }
 
 
 def _set_variable(fix: SetVariable) -> str:
     if fix.value is None:
-        return f"unset `{fix.name}`, which turns the pool on."
+        return f"unset `{fix.name}`, the variable that turned the pool on."
     setting = f"`{fix.name}={fix.value}`"
     if not fix.tunes_allocator:
         return f"set {setting} before TensorFlow is imported, {_MAY_BE_SLOWER}"

@@ -309,4 +309,6 @@ def _without_place(fix: Fix) -> Fix:
         return replace(fix, saving=None)
     if isinstance(fix, KeepFewerItems):
         fix = replace(fix, cache_size=0)
+        if fix.remark:  # The remark identifies the advice, and the text only adds the name.
+            fix = replace(fix, text="", container="")
     return replace(fix, site=None, saving=None)

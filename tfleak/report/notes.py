@@ -35,6 +35,11 @@ class Remark(Note):
 
 
 @dataclass(frozen=True)
+class HeadlineNote(Remark):
+    """A sentence that completes the headline. Any other detail is shown after the findings."""
+
+
+@dataclass(frozen=True)
 class WhatGrewMost(Note):
     """The holders that gained the most in a run with no finding."""
 

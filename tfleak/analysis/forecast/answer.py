@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from tfleak.analysis.forecast.basis import Basis
 from tfleak.analysis.forecast.projection import Projection, Range
-from tfleak.analysis.model.phases import CLOCKS, HANDLED
-from tfleak.report.words import counted, duration, roughly, size
+from tfleak.analysis.model.phases import CLOCKS
+from tfleak.report.words import duration, roughly, size
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def judge_projection(projection: Projection, peak: Range, basis: Basis, limit: L
     if at_least > limit.bytes:
         return _judge_excess(projection, known_peak, at_least, basis, limit)
 
-    when = _describe_time_to_limit(projection, limit)
+    when = _describe_time_to_limit(projection, limit, basis.unit)
     if known_peak is None:
         if when:
             reached = f"At this rate, {limit.phrase}{limit.where} is reached {when}."
@@ -69,7 +69,7 @@ def judge_projection(projection: Projection, peak: Range, basis: Basis, limit: L
             summary += f" Besides, {basis.pending[0].reason.clause()}."
         return Answer(None, summary, peak)
     if basis.unknowns:
-        summary = f"{_cannot_tell(basis, limit)} That aside, {will_peak} of {limit.phrase}."
+        summary = f"{_cannot_tell(basis, limit)} Apart from that, {will_peak} of {limit.phrase}."
         return Answer(None, summary, peak)
     return Answer(True, f"Fits{limit.where}: {will_peak} of {limit.phrase}.", peak)
 
@@ -79,7 +79,7 @@ def _judge_excess(
 ) -> Answer:
     """Answer for a job that needs `at_least` bytes to run in full, which is above its limit."""
     assert limit.bytes
-    when = _describe_time_to_limit(projection, limit)
+    when = _describe_time_to_limit(projection, limit, basis.unit)
     above = f"above {limit.phrase}."
     if when:
         above += f" That is reached {when}."
@@ -125,7 +125,7 @@ def _describe_range(peak: Range) -> str:
     return f"about {size(peak.likely)} ({size(peak.low)} to {size(peak.high)})"
 
 
-def _describe_time_to_limit(projection: Projection, limit: Limit) -> str:
+def _describe_time_to_limit(projection: Projection, limit: Limit, unit: str) -> str:
     """Return a phrase such as "near epoch 40, in about 3 hours", or "" if that is unknown."""
     progress = projection.progress
     if progress is None or not limit.bytes or projection.peak >= limit.bytes:
@@ -135,16 +135,9 @@ def _describe_time_to_limit(projection: Projection, limit: Limit) -> str:
         return ""
 
     parts = []
-    position, step = progress.now + ahead, projection.step_at(ahead)
-    is_fit = progress.counts_iterations and progress.levels[0].loop.kind == "fit"
-    unit = "epoch" if is_fit else progress.phase.unit
-    if progress.counts_iterations and unit not in ("iteration", "step") and position >= 2:
-        parts.append(f"near {unit} {roughly(position + 1):,}")
-    elif step:
-        parts.append(f"near {unit if unit in HANDLED else 'step'} {roughly(step):,}")
-    elif progress.counts_iterations and progress.phase.axes[-1].unit not in CLOCKS:
-        # A loop that is measured by the clock has no count of its iterations.
-        parts.append(f"after about {counted(roughly(position), 'round')}")
+    count = 0 if unit in CLOCKS else round(projection.count_at(unit, ahead))
+    if count:
+        parts.append(f"near {unit} {roughly(count):,}")
     pace = progress.pace("second")
     if pace:
         parts.append(f"in about {duration(ahead * pace)}")

@@ -46,14 +46,15 @@ def describe(
     if host is None:
         return _host_forecast(_judge_host(job, run, Projection(peak, peak), None), run)
 
-    basis = find_basis(host, run.limit_bytes, host.recent - _size_after_imports(host))
+    leak_unit = findings[0].growth.per if findings and findings[0].growth else None
+    basis = find_basis(host, run.limit_bytes, host.recent - _size_after_imports(host), leak_unit)
     forecast = _host_forecast(_judge_host(job, run, host, basis), run)
     assumptions: list[Assumption] = [General.RAN_TO_ITS_END]
     if not _has_finished(run):
         forecast = _add_remaining_course(forecast, job, host, basis)
         assumptions = basis.assumptions
 
-    gpu = _forecast_gpu(job, judgements, run, host)
+    gpu = _forecast_gpu(job, judgements, run, host, leak_unit)
     if gpu:
         forecast = _add_gpu(forecast, gpu)
         assumptions = _combine_assumptions(assumptions, gpu)
@@ -232,7 +233,7 @@ def _add_longer_run(forecast: Forecast, findings: Sequence[Finding], run: Run) -
 
 
 def _forecast_gpu(
-    job: Job, judgements: Sequence[Judgement], run: Run, host: Projection
+    job: Job, judgements: Sequence[Judgement], run: Run, host: Projection, leak_unit: str | None
 ) -> _GpuForecast | None:
     """Forecast the fullest GPU. If the job used none, estimate one where a limit was given."""
     given_limit = job.launch.given_gpu_limit_bytes if job.launch else None
@@ -240,7 +241,7 @@ def _forecast_gpu(
     if fullest:
         projection, own_limit = fullest
         limit = Limit(given_limit or own_limit, _GPU_LIMIT_NAME, " on the GPU")
-        return _judge_gpu(job, run, projection, limit, Method.MEASURED)
+        return _judge_gpu(job, run, projection, limit, Method.MEASURED, leak_unit)
     if not given_limit:
         return None
     estimate = devices.estimate_gpu_from_cpu(host, job)
@@ -248,7 +249,7 @@ def _forecast_gpu(
         summary = "There is no estimate for a GPU, as no tensors of the job were measured."
         return _GpuForecast(Answer(None, summary), given_limit)
     limit = Limit(given_limit, _GPU_LIMIT_NAME, " on a GPU (estimated from a CPU)")
-    return _judge_gpu(job, run, estimate, limit, Method.ESTIMATED)
+    return _judge_gpu(job, run, estimate, limit, Method.ESTIMATED, leak_unit)
 
 
 def _project_fullest_gpu(judgements: Sequence[Judgement]) -> tuple[Projection, int | None] | None:
@@ -267,7 +268,7 @@ def _project_fullest_gpu(judgements: Sequence[Judgement]) -> tuple[Projection, i
 
 
 def _judge_gpu(
-    job: Job, run: Run, projection: Projection, limit: Limit, method: Method
+    job: Job, run: Run, projection: Projection, limit: Limit, method: Method, leak_unit: str | None
 ) -> _GpuForecast:
     """Decide whether the job fits on a GPU, with a wider range if it did not run on that one."""
     is_other_gpu = bool(job.launch and job.launch.given_gpu_limit_bytes)
@@ -282,7 +283,9 @@ def _judge_gpu(
         projection, basis = Projection(projection.peak, projection.peak), _MEASURED_TO_THE_END
         low = likely = high = projection.peak
     else:
-        basis = find_basis(projection, limit.bytes, projection.peak if is_estimate else 0)
+        basis = find_basis(
+            projection, limit.bytes, projection.peak if is_estimate else 0, leak_unit
+        )
         low, likely, high = projection.final_peak()
 
     peak = Range(low, likely, high)

@@ -40,9 +40,7 @@ class UnknownAboutJob(Enum):
 
     NOT_IN_A_LOOP = "it was not in a loop when it was last seen"
     TOO_FEW_STEPS = "too few of its steps were seen"
-    LATER_MAPPINGS = (
-        "it is filling memory that it mapped earlier, and may map more when that is full"
-    )
+    LATER_MAPPINGS = "it is filling memory that it reserved earlier, and may reserve more"
     SHARED_MEMORY = "shared memory of unknown size is being written"
 
     def clause(self) -> str:
@@ -120,12 +118,10 @@ class General(Enum):
     RAN_TO_ITS_END = "The job ran to its end, so its peak was measured."
     NOTHING_GROWS = "Nothing grows."
     NOTHING_GROWS_IN_RAM = "Nothing grows in RAM."
-    OVERHEAD_GROWS = "Temporary copies, or memory that is freed but kept for reuse, grow with it."
+    OVERHEAD_GROWS = "Overhead grows too: temporary copies, or freed memory that is kept for reuse."
     STEP_PEAKS_RISE = "Each step's peak goes on rising."
     SLACK_GROWS = "Memory that is freed but kept for reuse goes on growing."
-    PREDICT_COPIES_RESULTS = (
-        "`predict` ends by joining its results, and copies those into an array."
-    )
+    PREDICT_COPIES_RESULTS = "`predict` ends by joining its results and copying them into an array."
     GPU_ESTIMATED_FROM_CPU = (
         "The GPU's figure is an estimate from a run on a CPU: the tensors outside the pipelines."
         " Its range is as wide as the largest gap to a simulated GPU. It has not been compared with"
@@ -141,16 +137,16 @@ class Course(Enum):
 
     STEADY = "goes on at the same rate"
     SLOWS = "slows down"
-    ACCELERATES = "gets ever faster"
+    ACCELERATES = "keeps speeding up"
     STOPS_AT_CEILING = "stops at its ceiling"
     STOPS_AT_UNKNOWN_CEILING = "stops at an unknown ceiling, or at worst goes on to the end"
     NOT_COUNTED = "goes on, by an amount that is unknown and is not counted"
     NOT_RESIDENT = "has not been written to, and takes no RAM"
     ENDED_WITH_LOOP = "ended with its loop"
-    ENDS_WITH_ITERATION = "ends with each round of the loop at {loop}"
+    ENDS_WITH_ITERATION = "ends with each pass of the loop at {loop}"
     ENDS_WITH_WORKER = "ends when its worker is replaced, at about {size}"
-    FILLS_OLD_MAPPINGS = "fills earlier mappings, which have {size} left"
-    MAY_FILL_OLD_MAPPINGS = "may fill what was mapped earlier, and is not counted"
+    FILLS_OLD_MAPPINGS = "fills memory that was reserved earlier, of which {size} is left"
+    MAY_FILL_OLD_MAPPINGS = "may fill memory that was reserved earlier, and is not counted"
     PARTLY_IN_NEW_MAPPINGS = "is partly in new mappings, and that part goes on"
 
 
@@ -214,7 +210,10 @@ class ViewsPinMore:
 
     def sentence(self) -> str:
         condition = "" if self.is_length_known else ", if its input lasts long enough"
-        return f"{self.shuffle} reaches {size(self.bytes)} with what its views keep{condition}."
+        return (
+            f"{self.shuffle} reaches {size(self.bytes)} with the tensors that its slices keep"
+            f" alive{condition}."
+        )
 
 
 @dataclass(frozen=True)
@@ -239,9 +238,9 @@ class NoKnownEnd:
 
 
 class LoopLength(NamedTuple):
-    """The planned length of one loop."""
+    """The planned length of a loop, with those inside it."""
 
-    iterations: int
+    repetitions: int
     unit: str
     is_estimated: bool
 
@@ -252,19 +251,16 @@ class PlannedLength:
 
     kind: LoopKind
     location: str
-    lengths: tuple[LoopLength, ...]  # of the nested loops, outermost first
+    length: LoopLength
     percent_seen: int  # 0 for under 1%
 
     def sentence(self) -> str:
-        counts = []
-        for length in self.lengths:
-            count = counted(length.iterations, length.unit)
-            counts.append(f"about {count}" if length.is_estimated else count)
+        count = counted(self.length.repetitions, self.length.unit)
+        if self.length.is_estimated:
+            count = f"about {count}"
         subject = "The loop" if self.kind == "loop" else f"`{self.kind}`"
-        seen = f"{self.percent_seen}%" if self.percent_seen else "Under 1%"
-        return (
-            f"{subject} at {self.location} runs for {' of '.join(counts)}. {seen} of that was seen."
-        )
+        seen = f"{self.percent_seen}%" if self.percent_seen else "under 1%"
+        return f"{subject} at {self.location} runs for {count}, of which {seen} was watched."
 
 
 @dataclass(frozen=True)
@@ -274,10 +270,7 @@ class IterationsKeepNothing:
     unit: str
 
     def sentence(self) -> str:
-        return (
-            f"Too few {self.unit}s were seen to compare them. One is taken to leave nothing else"
-            " behind."
-        )
+        return f"Nothing else leaks from one {self.unit} to the next. Too few were seen to check."
 
 
 @dataclass(frozen=True)
@@ -287,7 +280,7 @@ class RunsInFull:
     loop: str  # such as "`fit` at train.py:20"
 
     def sentence(self) -> str:
-        return f"It can end early, in {self.loop}. This is for its full length."
+        return f"{upper_first(self.loop)} runs in full, although it can end early."
 
 
 @dataclass(frozen=True)

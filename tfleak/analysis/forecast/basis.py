@@ -19,10 +19,14 @@ from tfleak.analysis.forecast.assumptions import (
 )
 from tfleak.analysis.forecast.pending import EarlyEnd, Pending
 from tfleak.analysis.forecast.projection import Projection
+from tfleak.analysis.model.phases import CLOCKS
 from tfleak.analysis.model.progress import LoopLevel, Progress
+from tfleak.report.words import roughly
 
 # The first iteration is warm-up, so a loop must have run for more than this many to show a trend.
 _ITERATIONS_TO_COMPARE = 2
+# A length that is projected from the job's pace is this close to the plan, if both count the same.
+_SAME_LENGTH_SHARE = 0.05
 
 _MAX_LISTED = 5  # of the assumptions about growth, and again of those about pending work
 _MIN_LISTED_SHARE = 0.01  # of the peak. Smaller growth is listed only if it is a finding
@@ -38,13 +42,17 @@ class Basis:
     has_seen_all: bool  # apart from the pending work
     pending: list[Pending] = field(default_factory=list)
     early_end: EarlyEnd | None = None
+    unit: str = "step"  # in which the job's progress is reported
 
 
-def find_basis(projection: Projection, limit: float | None, allocated: float) -> Basis:
+def find_basis(
+    projection: Projection, limit: float | None, allocated: float, leak_unit: str | None
+) -> Basis:
     """Return the assumptions and unknowns of a projection that is to be held against `limit`.
 
     `allocated` is what the job has come to hold since its imports. It is taken as the most that an
-    iteration could leave behind, where too few have been seen to measure that.
+    iteration could leave behind, where too few have been seen to measure that. `leak_unit` is that
+    of the headline's rate, if there is one. The forecast then counts in it too.
     """
     progress = projection.progress
     unknowns = [item.unknown for item in projection.contributions if item.unknown]
@@ -55,7 +63,13 @@ def find_basis(projection: Projection, limit: float | None, allocated: float) ->
         unknowns.append(UnknownAboutJob.TOO_FEW_STEPS)
 
     peak = projection.final_peak()
-    assumptions = [_assume_length(progress), *_main_growth_assumptions(projection, peak.likely)]
+    reported_unit = progress.phase.reported_axis.unit
+    if leak_unit and progress.pace(leak_unit):
+        reported_unit = leak_unit
+    assumptions = [
+        _assume_length(progress, reported_unit),
+        *_main_growth_assumptions(projection, peak.likely),
+    ]
     unseen = _find_unseen_iterations(progress)
     has_seen_all = not (unknowns or unseen)
 
@@ -80,10 +94,11 @@ def find_basis(projection: Projection, limit: float | None, allocated: float) ->
         has_seen_all=has_seen_all,
         pending=pending_work,
         early_end=early_end,
+        unit=reported_unit,
     )
 
 
-def _assume_length(progress: Progress) -> Assumption:
+def _assume_length(progress: Progress, unit: str) -> Assumption:
     """Return the assumption about how long the job's loops run."""
     if not progress.levels:
         return NoKnownEnd(None)
@@ -91,14 +106,29 @@ def _assume_length(progress: Progress) -> Assumption:
     location = progress.process.locations.line(outermost.frame)
     if progress.left is None:
         return NoKnownEnd(location)
-    lengths = tuple(
-        LoopLength(level.planned, _unit_name(progress, level), level.is_estimated)
-        for level in progress.levels
-        if level.planned
-    )
     percent_seen = progress.now / (progress.now + progress.left or 1) * 100
     whole_percent = round(percent_seen) if percent_seen >= 1 else 0
-    return PlannedLength(outermost.kind, location, lengths, whole_percent)
+    return PlannedLength(outermost.kind, location, _planned_length(progress, unit), whole_percent)
+
+
+def _planned_length(progress: Progress, unit: str) -> LoopLength:
+    """Return the job's whole length in `unit` or, failing that, in its outermost loop's own."""
+    projected = None
+    if unit not in CLOCKS:
+        projected = progress.count_at(unit, progress.left or 0)
+    if not projected:
+        outermost = progress.levels[0]
+        name = _unit_name(progress, outermost)
+        return LoopLength(outermost.planned or 0, name, outermost.is_estimated)
+
+    # If one of the loops makes one iteration for each repetition, the plan gives the exact count.
+    planned, is_estimated = 1, False
+    for level in progress.levels:
+        planned *= level.planned or 0
+        is_estimated = is_estimated or level.is_estimated
+        if abs(planned - projected) <= _SAME_LENGTH_SHARE * projected:
+            return LoopLength(planned, unit, is_estimated)
+    return LoopLength(roughly(projected), unit, is_estimated=True)
 
 
 def _unit_name(progress: Progress, level: LoopLevel) -> str:
@@ -111,7 +141,7 @@ def _unit_name(progress: Progress, level: LoopLevel) -> str:
         return "step"
     if level is progress.levels[0] and progress.phase.unit != "iteration":
         return progress.phase.unit
-    return "round"
+    return "iteration"
 
 
 def _main_growth_assumptions(projection: Projection, peak: float) -> list[Assumption]:

@@ -113,5 +113,6 @@ def describe_longer_run(leak: Finding, run: Run) -> str | None:
         lengths.append(duration(roughly((run.seconds or 0) + growth.limit_reached_in_seconds)))
     if not lengths:
         return None
+    length = lengths[0] if len(lengths) == 1 else f"{lengths[0]} ({lengths[1]})"
     limit = f"the {size(leak.limit_bytes or 0)} limit"
-    return f"This run fitted, but {limit} is reached after about {', or '.join(lengths)}."
+    return f"This run fitted, but a longer one would reach {limit} after about {length}."

@@ -22,27 +22,27 @@ from tfleak.report import Kind, Run
 KINDS = {
     Kind.PREDICT_OUTPUTS: (
         "`predict` keeps every batch's output, and then joins them.",
-        "`predict_on_batch` in a loop.",
+        "Call `predict_on_batch` in a loop.",
     ),
     Kind.SUMMARY_HISTOGRAM: (
         "A TensorBoard histogram makes one float64 for each value and bucket.",
-        "`histogram_freq=0`, or a histogram of a sample.",
+        "Set `histogram_freq=0`, or log a sample.",
     ),
     Kind.UNROLLED_LOOP: (
-        "A Python loop is unrolled into the graph while a function is traced.",
-        "Loop over `tf.range` or the dataset itself.",
+        "Tracing unrolls a Python loop into the graph.",
+        "Loop over `tf.range` or a dataset.",
     ),
     Kind.BACKLOG: (
-        "A line's results build up in front of a slower loop, and drain before it ends.",
-        "Bound the queue, or hand out the work a few items at a time.",
+        "A line's results pile up in front of a slower loop.",
+        "Give the queue a limit.",
     ),
     Kind.MANY_INTERMEDIATES: (
-        "Many like tensors that no layer made are alive at once, as under a gradient tape.",
-        "Keep the loop off the tape, or work through it in parts.",
+        "Many intermediate tensors are alive at once, as under a gradient tape.",
+        "Keep the loop off the tape.",
     ),
     Kind.LARGE_PEAK: (
-        "One line has much of the peak, and it is neither the job's step nor its data.",
-        "None is known. The report gives the tensors, and the function that made them.",
+        "One line takes much of the peak, for an unknown reason.",
+        "Check that it needs so much at once.",
     ),
 }
 

@@ -109,8 +109,8 @@ def _describe(moment: Moment, backlog: _Backlog) -> Description:
     if keeper:
         evidence.append(keeper_evidence(keeper))
     evidence.append(
-        "That is the shape of a queue whose producer is faster than its consumer. Unless something"
-        " limits it, a longer input makes it larger."
+        "That is how a queue behaves when its producer is faster than its consumer. Unless"
+        " something limits it, a longer input makes it larger."
     )
     advice = Advice(
         "Limit how far this line runs ahead of the loop: give its queue a `maxsize`, or hand out"
@@ -118,7 +118,7 @@ def _describe(moment: Moment, backlog: _Backlog) -> Description:
         " input without waiting for the loop."
     )
     return Description(
-        summary=f"a backlog of one line's results takes {size(backlog.bytes)}",
+        summary=f"a backlog of results takes {size(backlog.bytes)}",
         evidence=evidence,
         fixes=[advice],
         call=line.call,

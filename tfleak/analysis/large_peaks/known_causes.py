@@ -242,8 +242,11 @@ def _describe_unrolled_loop(moment: Moment, repeated: RepeatedOps, held: float) 
         evidence=[
             f"Within one trace, the same calls in this loop ran at least {repeated.repeats:,}"
             f" times, and added their ops each time. The graph has {repeated.graph_ops:,} ops.",
-            f"TensorFlow had {size(held)} for the call, beside its tensors. The whole job grew by"
-            f" {size(moment.peak_bytes - moment.bytes_after_imports)} after its imports.",
+            (
+                f"The call took {size(held)} inside TensorFlow, not counting tensors. The whole"
+                f" job grew by {size(moment.peak_bytes - moment.bytes_after_imports)} after its"
+                " imports."
+            ),
         ],
         fixes=[advice],
         call=call_at([repeated.loop, *repeated.callers]),

@@ -134,7 +134,7 @@ class Moment:
         """Describe the first of some parts, which is the largest, and any others that matter."""
         least_bytes = self.process.policy.mention_share * total_bytes(parts)
         others = [part for part in parts[1:_MAX_PARTS_LISTED] if part.bytes >= least_bytes]
-        return "; and ".join(map(self.describe_tensors, [parts[0], *others]))
+        return ", and ".join(map(self.describe_tensors, [parts[0], *others]))
 
     def describe_tensors(self, part: Part) -> str:
         """Describe a part, as in "8 MiB in float32 [2048, 1024], from the op `Sub`"."""

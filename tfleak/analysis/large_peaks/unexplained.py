@@ -265,7 +265,7 @@ def _describe(moment: Moment, spike: _Spike, ordinary: _Ordinary) -> Description
             "It was still rising when the job ended, so it may be a leak. No loop was seen: call"
             " `tfleak.step()` once in each pass to have that judged."
         )
-    evidence.append("The cause is unknown: tfleak has measured this memory, but not its purpose.")
+    evidence.append("The cause is unknown: tfleak cannot tell what this memory is for.")
     advice = Advice(
         "Check whether this line needs all of that at once. If it does, and the job fits, raise"
         " `--min-retained` to accept it."

@@ -1,4 +1,12 @@
-"""Describes the path that a call takes through libraries, below the user's line."""
+"""Describes the path that a call takes through libraries, below the user's line.
+
+A stage has the path that built it, and a repeated call its commonest path. Any other memory has the
+longest path under which 60% of its bytes, or of its growth, were allocated. Such a path has
+conditions but no values.
+
+A line's conditions are the nearest three in its function. Their values are read once, as the line
+runs, so a variable may have changed since it was tested.
+"""
 
 import posixpath
 import re

@@ -91,6 +91,11 @@ class Phase:
         return next(enough, self.axes[-1])
 
     @property
+    def reported_axis(self) -> Axis:
+        """Return the axis to report in where no leak sets one: the finest, or a search's trials."""
+        return self.judging_axis if self.kind == SEARCH else self.axes[-1]
+
+    @property
     def kind(self) -> PhaseKind | None:
         return self.code.kind if self.code else None
 

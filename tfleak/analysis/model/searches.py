@@ -2,6 +2,11 @@
 
 The loop is not in the user's code, so the recording has only the `fit` or the loop inside each
 trial. This module puts the trials around those, as if the user had written the outer loop.
+
+Trials that are known only as calls of the user's function need the ledger. A forecast takes later
+trials to be like those seen. It does not know of a larger model that is yet to be tried, of a
+callback that stops the search, or of work after it. A search that a loop starts again has no known
+end.
 """
 
 from collections.abc import Iterator, Sequence

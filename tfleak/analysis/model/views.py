@@ -2,6 +2,12 @@
 
 A view is a slice that shares the buffer of a larger tensor, its parent. A parent is freed only
 when its last view is.
+
+A parent is charged to one stage, however many have its views: a cache, or else the longest queue.
+A window or a batch takes it from a `prefetch`, but not from a shuffle.
+
+The plateau goes by one typical number of views for each parent. In a simulation with half of the
+frames from episodes of 10, and half from episodes of 300, it was 19% too high.
 """
 
 import math

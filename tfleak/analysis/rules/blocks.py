@@ -38,7 +38,7 @@ def describe(case: Case) -> list[str]:
         votes = case.stacks.size_votes
         count = case.shape.gained * votes[block_size] / sum(votes.values()) / block_size
         rounded = max(round(float(f"{count:.2g}")), 1)  # it comes from a sample
-        sentences.append(f"Its usual block is {size(block_size)}, and there are about {rounded:,}.")
+        sentences.append(f"It is in about {rounded:,} blocks, typically of {size(block_size)}.")
     return sentences
 
 

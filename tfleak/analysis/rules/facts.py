@@ -60,16 +60,15 @@ def next_steps(footprint: Footprint) -> list[Fix]:
     call = case.account.call
     if call and call.frames:
         text = (
-            f"Repeat {case.process.locations.of_call(call)} by itself in a small script. If that"
-            " grows too, look in the documentation of what it calls for a way to close or reuse"
-            " what it makes, or try a newer version of that. If it stays level, follow its result"
-            " to the call that is given it."
+            f"Repeat {case.process.locations.of_call(call)} by itself in a small script. If memory"
+            " still grows, look for a way to close or reuse what that call creates, or upgrade its"
+            " library. If not, check the calls that receive its result."
         )
         steps.append(Advice(text))
     else:
         text = (
-            "As a test, which changes results, leave out half of the work that repeats and run"
-            " again, until one call is left."
+            "Bisect the loop: remove half of its work and run again, until one call is left. That"
+            " changes results, so do it only as a test."
         )
         steps.append(Advice(text, effect=Effect.OTHER))
     steps.append(Advice("Meanwhile, run this part in a child process that you restart."))
@@ -82,8 +81,8 @@ def _steps_from_stacks(case: Case) -> list[Fix]:
     # The bytes of string tensors are outside their buffers, and the kernel allocates them itself.
     if kernel and (case.has_tensors or (function and kernel in function.function)):
         text = (
-            f"Follow the tensors that `{kernel}` makes to an op that stores them, such as that of a"
-            " queue, a staging area, a `TensorArray` or a variable with a new name."
+            f"Find what stores the tensors that `{kernel}` makes, such as a queue, a staging area,"
+            " a `TensorArray` or a variable with a new name."
         )
     elif function and not function.function.startswith("0x"):
         text = (
@@ -99,7 +98,7 @@ def _describe_contents(case: Case) -> list[str]:
     """Say what kind of memory the line has, and which TensorFlow op allocated it if one did."""
     if not case.allocated_by_tensorflow:
         return []
-    what = "in tensors" if case.has_tensors else "outside the buffers of tensors"
+    what = "in tensors" if case.has_tensors else "outside tensors' own buffers"
     kernel = blocks.allocating_kernel(case)
     origin = f", and was allocated by the op kernel `{kernel}`" if kernel else ""
     return [f"Most of it is {what}{origin}."]

@@ -235,7 +235,9 @@ Explain = Callable[[Case], Explanation | None]
 class Rule:
     """A cause that tfleak can name, with the function that recognises it.
 
-    `cause` and `fix` are the rule's row in docs/causes.md. A rule with no `kind` gives no finding.
+    `cause` and `fix` are the rule's row in docs/causes.md. Rules that give the same ones share a
+    row. A rule with no `kind` gives no finding, and has no row.
+
     `supersedes` lists the kinds that are side effects of this cause. Where this rule explains an
     account, explanations of those kinds are dropped, however strong they are.
     """

@@ -9,7 +9,7 @@ from tfleak.report.words import size
 _MAX_LISTED = 3
 UNEXPLAINED = Rule(
     Kind.UNEXPLAINED,
-    cause="The process grows, and no cause is proven. The report says what was measured.",
+    cause="Memory grows, and the cause is unknown.",
     fix="Narrow down the loop that the report names.",
     explain=lambda case: Explanation(Strength.PRESUMED, _describe),
 )
@@ -23,7 +23,7 @@ def _describe(footprint: Footprint) -> Description:
     if account.holder is not Holder.UNEXPLAINED or len(footprint.cases) > 1:
         largest = footprint.cases[:_MAX_LISTED]
         parts = [f"{size(part.shape.gained)} in {part.account.name}" for part in largest]
-        evidence.append(f"The most is {', '.join(parts)}.")
+        evidence.append(f"The largest parts are {', '.join(parts)}.")
     elif case.covers_all_lines:
         evidence.append("Lines were not measured in this run, so it may come from any of them.")
     else:

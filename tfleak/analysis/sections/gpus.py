@@ -176,8 +176,9 @@ def remarks(job: Job, rows: Sequence[GpuRow]) -> Iterator[str]:
         yield text if is_index_large else f"{text} {_MEMORY_GROWTH}."
     if is_index_large:
         yield (
-            f"TensorFlow's index of the GPU memory that it has reserved takes {size(index_bytes)}"
-            f" of RAM. {_MEMORY_GROWTH}, which saves about {size(saving)} of RAM."
+            "TensorFlow's bookkeeping for the GPU memory that it has reserved takes"
+            f" {size(index_bytes)} of RAM. {_MEMORY_GROWTH}, which saves about {size(saving)} of"
+            " RAM."
         )
 
 

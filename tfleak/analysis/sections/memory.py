@@ -65,8 +65,8 @@ def library_pool_remarks(breakdown: Breakdown) -> list[str]:
         held = account.resident[peak_index]
         if account.library and not account.is_worker and held >= least_bytes:
             remarks.append(
-                f"At the peak, {size(held)} was in {account.name}. The library hands that memory"
-                " out by itself, so tfleak cannot tell which line asked for it."
+                f"At the peak, {size(held)} was in {account.name}. The library has its own"
+                " allocator, so tfleak cannot tell which line asked for it."
             )
     return remarks
 

@@ -34,7 +34,7 @@ _SIGNAL_MEANINGS = {
     "SIGTERM": ", as a scheduler sends at its time limit or to preempt",
     "SIGSEGV": ": native code crashed",
     "SIGBUS": ": native code crashed, or shared memory ran out",
-    "SIGABRT": ": native code gave up, as it does when an allocation fails",
+    "SIGABRT": ": native code aborted, as it does when an allocation fails",
 }
 
 

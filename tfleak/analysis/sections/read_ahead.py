@@ -244,9 +244,11 @@ def _advise_on_flushing(
         how = "make a new iterator"
         if any(usage.node.graph_mode for usage in usages):
             how = "run the iterator's initializer again"
-        advice.append(f"These still arrive after the source changes. To drop them, {how}.")
+        advice.append(
+            f"If the source changes, your loop still receives these records. To drop them, {how}."
+        )
     if any(usage.node.op in SHUFFLES for usage in holding):
-        advice.append("A shuffle lets its old records out at random, over many steps.")
+        advice.append("A shuffle releases its old records at random, over many steps.")
     option = api.name("inject_prefetch")
     has_added_stage = any(usage.stage.added_by_tensorflow for usage in holding)
     if option and (may_have_prefetch or has_added_stage):

@@ -190,7 +190,7 @@ def _lower_batch_size(step: _Step) -> Saving | None:
         text += " on each GPU"
     consequence = None
     if any(scaling.power > 1 for scaling in scalings):
-        consequence = "fewer pairs of examples meet"
+        consequence = "each example is compared with fewer others"
     elif step.is_training:
         consequence = _RETUNE
     return _make_saving("batch", saved, text, consequence)
@@ -247,7 +247,7 @@ def _use_mixed_precision(step: _Step) -> Saving | None:
         f'call `keras.mixed_precision.set_global_policy("{dtype_policy}")` first{hardware}, and'
         ' give the last layer `dtype="float32"`'
     )
-    return _make_saving("precision", float32_bytes // 2, text, "it rounds more")
+    return _make_saving("precision", float32_bytes // 2, text, "the arithmetic is less precise")
 
 
 def _keras_scales_the_loss(step: _Step) -> bool:

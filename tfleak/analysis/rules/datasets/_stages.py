@@ -107,14 +107,22 @@ def _describe_buffer(
         if referrers:
             variables = tuple(keeper.reference.expression for keeper in referrers)
             fixes = [DeleteReferrers(variables=variables, of_dataset=True), *fixes]
+    name = usage.name
+    if _is_keras_copy(usage):
+        name = "Keras's copy of the arrays"
     return Description(
-        summary=f"{usage.name} {where} {location} holds {footprint.describe_size()}",
+        summary=f"{name} {where} {location} holds {footprint.describe_size()}",
         evidence=evidence + library_evidence(usage),
         fixes=fixes,
         states_size=True,
         call=usage.stage.call,
         stage=usage,
     )
+
+
+def _is_keras_copy(usage: StageUsage) -> bool:
+    """Return whether the stage is the one in which Keras keeps the arrays that it was given."""
+    return usage.stage.call.library == "keras" and usage.node.op in ("Tensor", "TensorSlice")
 
 
 def describe_elements(process: Process, usage: StageUsage) -> str:
@@ -228,8 +236,6 @@ _CONTROLS = {
     ("tensorflow_datasets", "Prefetch"): "read_config",
     ("tensorflow_datasets", "TFRecord"): "read_config",
     ("keras", "Shuffle"): "batch_size",
-    ("keras", "Tensor"): "x",
-    ("keras", "TensorSlice"): "x",
 }
 
 
@@ -238,10 +244,12 @@ def library_evidence(usage: StageUsage) -> list[str]:
     call = usage.stage.call
     if call.library is None:
         return []
+    if _is_keras_copy(usage):
+        return [f"`{call.library_call}` makes the copy with `{usage.name}`."]
     argument = usage.node.size_argument or _CONTROLS.get((call.library, usage.node.op))
     if call.library_path and not argument:
         return []  # every finding has a sentence on its library's line
-    control = f"; its `{argument}` argument controls it" if argument else ""
+    control = f", and its `{argument}` argument controls it" if argument else ""
     return [f"`{call.library_call}` in {call.library} built this `{usage.name}`{control}."]
 
 
@@ -317,10 +325,9 @@ def _known_library_fixes(process: Process, site: Site) -> list[Fix]:
             return [Advice(text, effect=Effect.BATCHES)]
         case "keras", "Tensor" | "TensorSlice":
             text = (
-                "Keras copies the arrays that it is given into tensors. Give it a"
-                f" `{process.api.batches}` that slices one batch at a time, or a `tf.data` pipeline"
-                " that reads from disk. For `fit`, that changes results unless you shuffle the rows"
-                " in each epoch, as it does for arrays."
+                f"Give Keras a `{process.api.batches}` that slices one batch at a time, or a"
+                " `tf.data` pipeline that reads from disk. For `fit`, that changes results unless"
+                " you shuffle the rows in each epoch, as Keras does for arrays."
             )
             return [Advice(text, effect=Effect.POSSIBLE)]
     return []

@@ -48,8 +48,8 @@ from tfleak.report.words import MIB, round_down, size
 
 @rule(
     Kind.SHUFFLE_BUFFER,
-    cause="A shuffle of large or many elements.",
-    fix="Shuffle before decoding, but never before a cache. A smaller buffer changes results.",
+    cause="A shuffle buffer holds large or many elements.",
+    fix="Shuffle before decoding.",
 )
 def shuffle_buffer(case: Case) -> Explanation | None:
     return explain_buffer(case, SHUFFLES, _advise_on_shuffle)
@@ -129,7 +129,11 @@ def _shrink_shuffle(process: Process, usage: StageUsage) -> Fix:
 _ENOUGH_PREFETCHED = 2  # elements: the one in use and the next
 
 
-@rule(Kind.PREFETCH_BUFFER, cause="A long prefetch, often of whole batches.", fix="`prefetch(2)`.")
+@rule(
+    Kind.PREFETCH_BUFFER,
+    cause="A long prefetch buffer holds many elements or batches.",
+    fix="Use `prefetch(2)`.",
+)
 def prefetch_buffer(case: Case) -> Explanation | None:
     return explain_buffer(case, ["Prefetch", "CopyToDevice"], _advise_on_prefetch)
 
@@ -141,7 +145,7 @@ def _advise_on_prefetch(case: Case, usage: StageUsage) -> tuple[list[str], list[
     if case.on_gpu:
         evidence.append("Its buffer is in GPU memory.")
     if case.process.exact_sizes.batch_size(usage.node):
-        evidence.append("After a batch, its size counts whole batches, not examples.")
+        evidence.append("It comes after `batch`, so its length counts whole batches, not examples.")
     if usage.bound == "autotuned":
         evidence.append("With AUTOTUNE, TensorFlow chooses its length, and may enlarge it.")
     return evidence, [_fix_for_prefetch(case.process, usage)]
@@ -194,16 +198,14 @@ _MISSING_SHARE = 0.5
 _READER_KEEPS = "Each open file is read through a buffer of its own."
 _MAP_KEEPS = "A `map` keeps an input and a result for each call that runs in parallel."
 _INTERLEAVE_KEEPS = "The stage keeps each input that it has open."
-_WINDOW_KEEPS = (
-    "The stage keeps the elements of every window or bucket until that has been filled and read."
-)
+_WINDOW_KEEPS = "Each window or bucket keeps its elements until it is full and has been read."
 _BATCH_KEEPS = "The stage collects a whole batch of elements before it joins them."
 
 
 @rule(
     Kind.READ_BUFFER,
     cause=_READER_KEEPS,
-    fix="A smaller `buffer_size`. Reading fewer files at once changes results.",
+    fix="Lower `buffer_size`.",
 )
 def read_buffer(case: Case) -> Explanation | None:
     return _explain_other_buffer(case, FILE_READERS, _advise_on_reader)
@@ -231,7 +233,7 @@ def _advise_on_reader(case: Case, usage: StageUsage) -> tuple[list[str], list[Fi
     return evidence, either(smaller, fewer_files)
 
 
-@rule(Kind.PARALLEL_BUFFER, cause=_MAP_KEEPS, fix="A small fixed `num_parallel_calls`.")
+@rule(Kind.PARALLEL_BUFFER, cause=_MAP_KEEPS, fix="Lower `num_parallel_calls`.")
 def parallel_buffer(case: Case) -> Explanation | None:
     return _explain_other_buffer(case, MAPS, _advise_on_map)
 
@@ -259,8 +261,8 @@ def _advise_on_map(case: Case, usage: StageUsage) -> tuple[list[str], list[Fix]]
 
 @rule(
     Kind.INTERLEAVE_BUFFER,
-    cause="A `flat_map` or `interleave` keeps its open inputs, and what it reads ahead.",
-    fix="Smaller inputs, or no `num_parallel_calls`. A lower `cycle_length` changes results.",
+    cause="`flat_map` or `interleave` keeps its open inputs, and reads ahead.",
+    fix="Make the inputs smaller, or lower `cycle_length`.",
 )
 def interleave_buffer(case: Case) -> Explanation | None:
     return _explain_other_buffer(case, (*INTERLEAVES, "FlatMap"), _advise_on_interleave)
@@ -322,7 +324,7 @@ def _open_input_bytes(case: Case, usage: StageUsage) -> float:
 @rule(
     Kind.WINDOW_BUFFER,
     cause=_WINDOW_KEEPS,
-    fix="Group before the elements get large. Smaller or fewer windows change results.",
+    fix="Group before decoding.",
 )
 def window_buffer(case: Case) -> Explanation | None:
     return _explain_other_buffer(case, ("Window", "GroupByWindow"), _advise_on_window)
@@ -341,7 +343,7 @@ def _advise_on_window(case: Case, usage: StageUsage) -> tuple[list[str], list[Fi
 @rule(
     Kind.BATCH_BUFFER,
     cause=_BATCH_KEEPS,
-    fix="Batch while the elements are still small. A smaller batch changes results.",
+    fix="Batch before decoding.",
 )
 def batch_buffer(case: Case) -> Explanation | None:
     return _explain_other_buffer(case, BATCHES, _advise_on_batch)
@@ -355,18 +357,20 @@ def _advise_on_batch(case: Case, usage: StageUsage) -> tuple[list[str], list[Fix
 
 @rule(
     Kind.STAGE_BUFFER,
-    cause="Any other stage that holds what it has made or taken in.",
-    fix="Move it to where the elements are smaller, or lower its size. That can change results.",
+    cause="A stage with no kind of its own buffers its elements.",
+    fix="Move it before decoding.",
 )
 def stage_buffer(case: Case) -> Explanation | None:
     return _explain_other_buffer(case, None, _advise_on_other_stage)
 
 
 def _advise_on_other_stage(case: Case, usage: StageUsage) -> tuple[list[str], list[Fix]]:
-    evidence = "The stage allocated this memory, or was handed it. Why it stays is unknown."
+    evidence = (
+        "The stage allocated or received this memory, and tfleak does not know why it keeps it."
+    )
     text = (
-        "Place this stage where the elements are smaller, or lower any size argument that it has."
-        " That changes results if it alters which elements come out, or their order."
+        "Move this stage to where the elements are smaller, or lower any size argument that it"
+        " has. That changes results if it alters which elements come out, or their order."
     )
     site = stage_site(case.process, usage.node)
     return [evidence], [Advice(text, site=site, effect=Effect.POSSIBLE)]
@@ -437,7 +441,7 @@ def unsized_buffer(case: Case) -> Explanation | None:
         Strength.BY_ELIMINATION,
         doubt=(
             f"Memory rose by {size(max(rises))} once the pipeline was read, and may be in"
-            f" {suspects}. The size of those elements can only be measured."
+            f" {suspects}. Without the ledger, the size of those elements is unknown."
         ),
     )
 

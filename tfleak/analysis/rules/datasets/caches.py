@@ -41,8 +41,8 @@ _FULL_SHARE = 0.9
 
 @rule(
     Kind.CACHE,
-    cause="An in-memory cache.",
-    fix="Cache to a file, or before enlarging. Moving it past a random stage changes results.",
+    cause="`cache()` keeps the whole dataset in memory.",
+    fix="Cache to a file, or before decoding.",
 )
 def cache(case: Case) -> Explanation | None:
     if not _is_cache_in_memory(case.account.stage):
@@ -58,8 +58,8 @@ def _is_cache_in_memory(usage: StageUsage | None) -> bool:
 
 @rule(
     Kind.UNFINISHED_CACHE,
-    cause="`take` cuts a cache short, so it is thrown away and refilled.",
-    fix="Remove the cache. If nothing is random, `take` before `cache`.",
+    cause="`take` cuts a cache short, so it is discarded and filled again.",
+    fix="Remove the cache.",
 )
 def unfinished_cache(case: Case) -> Explanation | None:
     usage = case.account.stage
@@ -82,7 +82,7 @@ def unfinished_cache(case: Case) -> Explanation | None:
 
 def _keeps_everything_evidence(case: Case, usage: StageUsage) -> str:
     elements = describe_elements(case.process, usage)
-    return f"With no file name, cache keeps every element in memory: {elements}."
+    return f"With no file name, `cache()` keeps every element in memory: {elements}."
 
 
 def _advise_on_cache(case: Case, usage: StageUsage) -> tuple[list[str], list[Fix]]:
@@ -138,7 +138,7 @@ def _fixes_for_unfinished_cache(process: Process, usage: StageUsage, take: Node)
     stages = [*stages_rerun_before(process, take), *stages_rerun_before(process, usage.node)]
     effect, random_stage = find_randomness(process, stages)
     if effect is Effect.RANDOMNESS:
-        warning = "After `take`, it would freeze the first epoch's random choices."
+        warning = "A cache after `take` would repeat the first epoch's random choices."
         return [replace(remove, remark=warning)]
     move = MoveStage(
         site=site,
@@ -225,8 +225,11 @@ def _fixes_for_cache_after_repeat(process: Process, cache: Node, repeat: Node) -
     earliest = random[-1]
     straight = list(process.topology.straight_upstream(repeat))
     if all(stage in straight for stage in random) and _can_cache_before(process, earliest):
-        return either(remove, move_before(earliest, "Any later, and every pass would be the same."))
-    warning = f"Before `repeat`, it would freeze {process.mention(earliest)}."
+        return either(
+            remove,
+            move_before(earliest, "If the cache came any later, every pass would be the same."),
+        )
+    warning = f"A cache before `repeat` would replay the first pass of {process.mention(earliest)}."
     return [replace(remove, remark=warning)]
 
 
@@ -242,8 +245,8 @@ def _can_cache_before(process: Process, node: Node) -> bool:
 
 @rule(
     Kind.ENDLESS_CACHE,
-    cause="`cache()` over data that never ends.",
-    fix="Cache before `repeat()`, and before any shuffle or random `map`.",
+    cause="`cache()` is applied to data that never ends.",
+    fix="Cache before `repeat()`.",
 )
 def endless_cache(case: Case) -> Explanation | None:
     usage, process = case.account.stage, case.process
@@ -253,11 +256,13 @@ def endless_cache(case: Case) -> Explanation | None:
     def describe(_: Footprint) -> Description:
         start = _find_endless_source(process, usage)
         return Description(
-            summary="a cache that can never finish",
+            summary="this cache can never finish",
             evidence=[
-                f"The data never ends, because of {process.mention(start)}, so this cache can never"
-                " finish. It keeps every element drawn and reuses none.",
-                f"So far: {describe_elements(process, usage)}.",
+                (
+                    f"The data never ends, because of {process.mention(start)}. The cache keeps"
+                    " every element that is read, and reuses none."
+                ),
+                f"So far it has {describe_elements(process, usage)}.",
                 *library_evidence(usage),
             ],
             fixes=library_fixes(process, usage) or _fixes_for_endless_cache(process, usage, start),

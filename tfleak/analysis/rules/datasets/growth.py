@@ -30,7 +30,7 @@ from tfleak.report.words import size
 
 @rule(
     Kind.PIPELINE_REBUILT,
-    cause="TF1: a dataset or iterator joins the graph in every epoch.",
+    cause="In TF1, each epoch adds a dataset or iterator to the graph.",
     fix="Build it once, from a placeholder.",
 )
 def pipeline_rebuilt(case: Case) -> Explanation | None:
@@ -99,8 +99,10 @@ def _describe_rebuilt_pipeline(
         evidence=[
             f"Each {footprint.unit} adds {_describe_addition(process, usages)}. There are now"
             f" {instances.alive:,}.",
-            f"Graph: {nodes[0]:,} -> {max(nodes):,} nodes. A graph never drops a node, so `del` and"
-            " `gc.collect()` cannot free them.",
+            (
+                f"The graph grew from {nodes[0]:,} to {max(nodes):,} nodes. A graph never drops a"
+                " node, so `del` and `gc.collect()` cannot free them."
+            ),
         ],
         fixes=[build_once],
         call=call,
@@ -131,7 +133,7 @@ def _describe_addition(process: Process, usages: Sequence[StageUsage]) -> str:
 
 @rule(
     Kind.ITERATORS_KEPT,
-    cause="A new iterator is made in each repetition, and the old ones are still referred to.",
+    cause="A loop makes new iterators, and the old ones are kept.",
     fix="Store results, not iterators.",
 )
 def iterators_kept(case: Case) -> Explanation | None:
@@ -140,8 +142,8 @@ def iterators_kept(case: Case) -> Explanation | None:
 
 @rule(
     Kind.DATASETS_KEPT,
-    cause="A new dataset is made in each repetition, and the old ones are still referred to.",
-    fix="Store results, or build the dataset once.",
+    cause="A loop makes new datasets, and the old ones are kept.",
+    fix="Build the dataset once.",
 )
 def datasets_kept(case: Case) -> Explanation | None:
     return _explain_kept(case, "dataset")
@@ -219,28 +221,30 @@ _BY_KEY = ("GroupByWindow", "GroupByReducer", "Unique")
 
 @rule(
     Kind.GROWING_STAGE,
-    cause="A stage's own peak rises in every epoch, or it waits for windows that never close.",
-    fix="Cap the data behind it, or use fewer keys. Either changes results.",
+    cause="A stage holds more in every epoch, or its windows never close.",
+    fix="Cap the data, or use fewer keys.",
 )
 def growing_stage(case: Case) -> Explanation | None:
     usage = case.account.stage
     if not (usage and case.shape.grows):
         return None
     if case.keeps_pace(usage.iterators):
-        evidence = f"{int(max(usage.iterators)):,} iterators over it exist, and ever more."
+        evidence = (
+            f"{int(max(usage.iterators)):,} iterators over it exist, and the number is rising."
+        )
         fix = Advice("Drop each iterator when you have finished with it.")
     elif _is_refilled_each_repetition(case, usage) and _fits_in_one_filling(usage):
-        evidence = "It is filled afresh again and again, each time with more."
+        evidence = "It is refilled on each pass, and each pass has more data."
         fix = Advice(
-            "The data or the buffer size behind it grows with each repetition. Cap it, for "
-            "example by keeping only the most recent examples. That changes results, since the "
-            "older ones are no longer used.",
+            "The data or the buffer size behind it keeps growing. Cap it, for example by keeping"
+            " only the most recent examples. That changes results, since the older ones are no"
+            " longer used.",
             effect=Effect.OTHER,
         )
     elif usage.node.op in _BY_KEY and not usage.name.startswith("bucket_by"):
         evidence = (
-            "It keeps what it has for each key until that key's window is full or the data ends."
-            " Ever more of its windows are waiting."
+            "It keeps each key's elements until that key's window is full or the data ends. More"
+            " and more windows are waiting."
         )
         fix = Advice(
             "Use a key with fewer values, such as `key % 64`, or a window that every key can fill."

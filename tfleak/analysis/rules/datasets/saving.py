@@ -19,8 +19,8 @@ _COUNT_TOLERANCE = 0.1
 
 @rule(
     Kind.DATASETS_SAVED,
-    cause="Each `Dataset.save` leaves a compiled function, and can leave the dataset's data.",
-    fix="Write the files in another way, or in a child process.",
+    cause="Each `Dataset.save` leaves a compiled function behind, and sometimes the data.",
+    fix="Save in a child process.",
     supersedes=[Kind.FUNCTION_REBUILT],
 )
 def datasets_saved(case: Case) -> Explanation | None:

@@ -31,8 +31,8 @@ _LONGEST_NAME = 60
 
 @rule(
     Kind.TENSOR_SLICES,
-    cause="TensorFlow's copy of arrays given to `from_tensor_slices`, `from_tensors` or Keras.",
-    fix="Stream them.",
+    cause="`from_tensor_slices`, `from_tensors` or Keras copies your arrays.",
+    fix="Stream the data.",
 )
 def tensor_slices(case: Case) -> Explanation | None:
     return explain_buffer(case, SOURCES, _advise_on_copy)
@@ -53,7 +53,9 @@ def _advise_on_copy(case: Case, usage: StageUsage) -> tuple[list[str], list[Fix]
             f"It keeps a copy of the array that you feed to {data}, for as long as its iterator"
             " exists. The graph has none."
         ]
-        feed_once = Advice("If it all fits once, feed it once, `repeat()`, and `del` your array.")
+        feed_once = Advice(
+            "If one copy fits in memory, feed the array once, add `repeat()`, and `del` your array."
+        )
         return evidence, [stream, feed_once]
 
     if usage.is_graph_constant:
@@ -70,7 +72,7 @@ def _advise_on_copy(case: Case, usage: StageUsage) -> tuple[list[str], list[Fix]
         kept = f"It keeps the whole of {data} alive for as long as the dataset exists{shape}."
         return [kept], [stream]
 
-    copied = f"It makes its own full copy of {data}{shape}."
+    copied = f"TensorFlow makes a full copy of {data}{shape}."
     lifetime = "The copy lasts as long as any dataset or iterator made from it."
     if _original_was_freed(case.process, usage):
         return [copied, f"Your original has been freed. {lifetime}"], [stream]
@@ -78,7 +80,7 @@ def _advise_on_copy(case: Case, usage: StageUsage) -> tuple[list[str], list[Fix]
         "While you still refer to the original, the data is in memory twice, "
         f"{size(2 * usage.peak)} in all. {lifetime}"
     )
-    delete = Advice("If it all fits once, `del` the original after this line.")
+    delete = Advice("If one copy fits in memory, `del` the original after this line.")
     return [copied, doubled], [stream, delete]
 
 
@@ -135,11 +137,8 @@ _IN_USE_SHARE = 0.5
 
 @rule(
     Kind.GPU_TENSOR_SLICES,
-    cause=(
-        "`from_tensor_slices` puts a copy of the arrays on the GPU. The report says whether it is"
-        " still in use."
-    ),
-    fix='Build it under `tf.device("CPU")`, or stream it.',
+    cause="`from_tensor_slices` copies your arrays to the GPU.",
+    fix='Build the dataset under `tf.device("CPU")`.',
 )
 def gpu_tensor_slices(case: Case) -> Explanation | None:
     account, pool = case.account, case.account.space.pool
@@ -174,12 +173,11 @@ def _describe_gpu_copy(usage: StageUsage, pool: DevicePool, footprint: Footprint
     bytes_near_end = series[max(len(series) - 2, peak_sample)]
     if bytes_near_end >= _IN_USE_SHARE * max(series):
         status = (
-            "That memory is in use: the dataset, or something made from it, still refers to them."
+            "That memory is in use: the dataset, or something made from it, still refers to the"
+            " tensor."
         )
     else:
-        status = (
-            "Those bytes have since been freed, and are only pooled: TensorFlow can reuse them."
-        )
+        status = "That tensor has since been freed, and TensorFlow's pool can reuse its memory."
     evidence = [
         f"TensorFlow makes a tensor of {data_name(usage)} on the GPU before it slices it.",
         status,

@@ -35,8 +35,8 @@ _ELEMENTS_IN_TRANSIT = 1024
 
 @rule(
     Kind.PIPELINE_VIEWS,
-    cause="A buffer's elements are views that keep whole tensors, as frames keep their episodes.",
-    fix="Make copies: `from_tensors(x).unbatch()` in place of `from_tensor_slices(x)`.",
+    cause="A buffer holds slices, and each keeps a whole tensor alive.",
+    fix="Copy the slices.",
     supersedes=(
         Kind.SHUFFLE_BUFFER,
         Kind.PREFETCH_BUFFER,
@@ -90,11 +90,15 @@ def _describe(usage: StageUsage, views: ViewUsage, footprint: Footprint) -> Desc
     makers = _find_makers(process, views)
     made_by = " and ".join(_mention_maker(process, maker) for maker in makers)
     evidence = [
-        f"Its elements have views, made by {made_by or 'an earlier stage'}. A view shares the"
-        " memory of the tensor that it was sliced from, and keeps all of it alive.",
-        f"Views that use {size(views.at_peak.used_bytes)} pin {size(views.at_peak.pinned_bytes)}:"
-        f" {counted(views.at_peak.pinned, 'such tensor')}, of {size(views.parent_size)} on"
-        " average.",
+        (
+            f"Its elements contain views, made by {made_by or 'an earlier stage'}. A view shares"
+            " the memory of the tensor that it was sliced from, and keeps all of it alive."
+        ),
+        (
+            f"The views use {size(views.at_peak.used_bytes)}, but keep"
+            f" {size(views.at_peak.pinned_bytes)} alive: {counted(views.at_peak.pinned, 'tensor')}"
+            f" of {size(views.parent_size)} on average."
+        ),
     ]
     fixes: list[Fix] = []
     bytes_after = saving = None

@@ -90,7 +90,7 @@ def advise_on_keeper(
     native_type = keepers.native_type(history)
     if native_type is None:
         return _payload_evidence(keeper), fix or _fix_for_own_objects(process, keeper, site)
-    evidence = f"The memory is native, and is reached through `{native_type}` objects."
+    evidence = f"It is native memory, which `{native_type}` objects point to."
     return [evidence], fix or _fix_for_native_objects(process, keeper, site)
 
 
@@ -145,8 +145,8 @@ def is_mostly_pinned(keeper: Keeper) -> bool:
 
 def pinned_evidence(keeper: Keeper) -> str:
     return (
-        "A slice is a view, which keeps the whole array that it was cut from: these show "
-        f"{size(keeper.shown_bytes)} and keep {size(keeper.pinned_bytes)}."
+        "A slice is a view, which keeps the whole array that it was cut from. These use"
+        f" {size(keeper.shown_bytes)}, but keep {size(keeper.pinned_bytes)} alive."
     )
 
 
@@ -167,14 +167,15 @@ def drop_tracebacks(keeper: Keeper, site: Site | None) -> Fix:
     return WrapExpression(site=site, wrapper=Wrapper.DROP_TRACEBACK, destination=name)
 
 
-def keep_fewer_items(keeper: Keeper, site: Site | None, text: str) -> Advice:
+def keep_fewer_items(keeper: Keeper, site: Site | None, text: str, remark: str = "") -> Advice:
     """Return advice on a container, with what a patch needs if it is a list or dict."""
     if not keeper.type.lower().endswith(("list", "dict", "deque")):
-        return Advice(text, site=site, effect=Effect.POSSIBLE)
+        return Advice(text, site=site, effect=Effect.POSSIBLE, remark=remark)
     return KeepFewerItems(
         text,
         site=site,
         effect=Effect.POSSIBLE,
+        remark=remark,
         container=keeper.reference.expression,
         cache_size=_cache_size(keeper),
         has_plain_items=(keeper.payload_type or keeper.item_type) in _PLAIN_TYPES,
@@ -221,7 +222,7 @@ def _fix_for_library_objects(keeper: Keeper) -> Fix | None:
 def _give_less(name: str) -> Advice:
     """Return the fix for a library or a library's object, whose inside the user cannot change."""
     return Advice(
-        f"Give `{name}` only what it needs. If it can be closed, cleared or flushed, do that in the"
+        f"Pass less data to `{name}`. If it can be closed, cleared or flushed, do that in the"
         " loop. That changes results if you still need what it has gathered.",
         effect=Effect.POSSIBLE,
     )
@@ -281,13 +282,15 @@ def _fix_for_own_objects(process: Process, keeper: Keeper, site: Site | None) ->
         )
     if keeper.use == "joined":
         return may_change_results(
-            f"Your code joins all of {name} into one array, so dropping items changes results."
-            " Write each to a file, or reduce it to what you need before you store it."
+            "Write each item to a file, or reduce it to what you need before you store it. Your"
+            f" code joins all of {name} into one array, so dropping items changes results."
         )
-    store_less = f"{where}, store only the number that you need, such as a mean."
+    store_less = f"Store only the number that you need in {name}, such as a mean."
     if reference.role == "Keras callback":
-        return may_change_results(f"{store_less} Or empty {name} in `on_epoch_end`. {DROPPING}")
-    return may_change_results(
-        f"{store_less} Or write the items to a file, empty {name} once you have used them, or"
-        f" keep the latest in a `collections.deque(maxlen=...)`. {DROPPING}"
-    )
+        alternatives = "Or empty it in `on_epoch_end`."
+    else:
+        alternatives = (
+            "Or write the items to a file, remove them once you have used them, or keep the latest"
+            " in a `collections.deque(maxlen=...)`."
+        )
+    return keep_fewer_items(keeper, site, store_less, remark=f"{alternatives} {DROPPING}")

@@ -62,13 +62,8 @@ class _Bound:
 
 @rule(
     Kind.BOUNDED_CONTAINER,
-    cause=(
-        "A `deque(maxlen=...)`, bounded `lru_cache` or `queue.Queue`; a list or object array whose"
-        " slots are being filled in; or a list or dict that your code trims."
-    ),
-    fix=(
-        "Store less in each item. Lowering the limit of a history or replay buffer changes results."
-    ),
+    cause="A container with a limit, such as a replay buffer, is large.",
+    fix="Store smaller items, or lower the limit.",
 )
 def bounded_container(case: Case) -> Explanation | None:
     policy = case.policy
@@ -192,7 +187,7 @@ def _state_limit(case: Case, bound: _Bound) -> str:
     if container.trimmed_at:
         line = case.process.locations.line(container.trimmed_at)
         kept_to = f"to {capacity:,} items" if capacity else "to a length that tfleak cannot read"
-        return f"{subject} is kept {kept_to} by the limit at {line}."
+        return f"{subject} is trimmed {kept_to} at {line}."
     if container.kind == "slots":
         return f"{subject} has {capacity:,} slots, which are being filled in."
     setting = f"{_limit_argument(container)}={capacity}"
@@ -261,7 +256,9 @@ def _describe_bounded(bound: _Bound, footprint: Footprint) -> Description:
     fixes = _fixes_for_capacity(container, footprint)
     evidence = [text]
     if footprint.ceiling is None and container.capacity:
-        evidence.append("That limit is so far beyond this machine's memory that it is none.")
+        evidence.append(
+            "That limit is far beyond this machine's memory, so it does not stop the growth."
+        )
     if keeper and is_mostly_pinned(keeper):
         evidence.append(pinned_evidence(keeper))
         fixes = [copy_slices(keeper)]
@@ -284,11 +281,8 @@ def _describe_bounded(bound: _Bound, footprint: Footprint) -> Description:
 
 @rule(
     Kind.FILLED_CONTAINER,
-    cause=(
-        "A container that filled as the job ran and then stopped, that is emptied and filled"
-        " again, or that one pass fills so as to join it into an array."
-    ),
-    fix="Store its items more compactly. Bounding it can change results.",
+    cause="A container with no known limit stops growing, or is emptied and refilled.",
+    fix="Store smaller items.",
 )
 def filled_container(case: Case) -> Explanation | None:
     shape, phase = case.shape, case.shape.phase
@@ -370,21 +364,21 @@ _LAYER_OUTPUTS = "_run_through_graph.tensor_dict"
 def _describe_filled_by_library(keeper: Keeper, template: str, footprint: Footprint) -> Description:
     """Describe a container that no variable of the user's leads to, so that they cannot edit it."""
     description = _describe_filled(keeper, template, footprint)
-    filling = description.evidence[0]
     if keeper.reference.expression == _LAYER_OUTPUTS:
         held = footprint.describe_size()
+        filling = f"Keras keeps them in its own variable `{_LAYER_OUTPUTS}`."
         cause = (
-            "That variable is Keras's own. A functional model that is called eagerly keeps the"
-            " output of every layer in it until the call returns."
+            "Outside a graph, a functional model frees no layer's output until the whole call"
+            " returns."
         )
         fix = Advice(
             "For inference, call `predict_on_batch`, or call the model inside a `tf.function`: a"
-            " graph frees each output after its last use. Training needs most of them for the"
-            " backward pass, so there it takes a smaller batch, which changes results.",
+            " graph frees each output after its last use. Training needs most outputs for the"
+            " backward pass, so use a smaller batch there, which changes results.",
             effect=Effect.POSSIBLE,
         )
         summary = f"an eager call of a Keras model keeps every layer's output, which takes {held}"
-        return replace(description, summary=summary, evidence=[filling, cause], fixes=[fix])
+        return replace(description, summary=summary, evidence=[cause, filling], fixes=[fix])
 
     whose = "No variable of yours was seen to lead to it."
     if keeper.reference.scope == "library":
@@ -406,11 +400,8 @@ _LATE_ALLOCATION_SHARE = 0.1
 
 @rule(
     Kind.PREALLOCATED,
-    cause=(
-        "An array or mapping whose pages are being written for the first time. It is a finding"
-        " only if it will not fit."
-    ),
-    fix="Use `np.memmap`. Allocating less changes results.",
+    cause="An array that will not fit is being written for the first time.",
+    fix="Use `np.memmap`.",
 )
 def preallocated(case: Case) -> Explanation | None:
     account, shape = case.account, case.shape
@@ -458,10 +449,10 @@ def _describe_preallocated(footprint: Footprint) -> Description:
     ceiling = size(footprint.ceiling or 0)
     array = "an array"
     if line:
-        array = f"the memory from {case.process.locations.quoted(line.frames[0])}"
+        array = f"the memory that {case.process.locations.line(line.frames[0])} allocated"
     text = (
-        f"The job's RAM rose by {size(footprint.shape.gained)} as {array} was first written. That"
-        f" stops at {ceiling}."
+        f"The job's RAM rose by {size(footprint.shape.gained)} as {array} was first written to."
+        f" The rise stops at {ceiling}."
     )
     return Description(
         summary=f"a preallocated array is still filling, towards {ceiling}",

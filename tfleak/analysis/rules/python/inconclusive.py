@@ -59,11 +59,10 @@ def made_anew_each_round(case: Case) -> Explanation | None:
             return None  # the job would not live to see the round end
         subject = keepers.describe_as_subject(history.keeper.reference)
         doubt = (
-            f"{subject} gains {size(shape.growth.bytes)} per"
-            f" {shape.growth.per} from {case.account.name}, but the loop at"
-            f" {case.process.locations.line(loop.frame)} makes it anew in each round. It will hold"
-            f" about {size(at_round_end)} when this one ends. Run two rounds to see whether that"
-            " is freed."
+            f"{subject} gains {size(shape.growth.bytes)} per {shape.growth.per} from"
+            f" {case.account.name}, but the loop at {case.process.locations.line(loop.frame)}"
+            f" replaces it on each pass. It will hold about {size(at_round_end)} when this pass"
+            " ends. Run two passes to see whether that is freed."
         )
         return Explanation(Strength.PURPOSE, group_keys=[history.keeper.id], doubt=doubt)
     return None
@@ -128,9 +127,11 @@ def replaced(case: Case) -> Explanation | None:
     name = keepers.describe_as_subject(variables[0].keeper.reference)
     return Explanation(
         Strength.PURPOSE,
-        doubt=f"{name} is made afresh at {case.account.name} and is larger each"
-        f" {case.shape.growth.per}, so far {size(case.account.peak)}. No earlier one was seen to"
-        " be kept, so it is a fault only if that size has no end.",
+        doubt=(
+            f"{name} is replaced at {case.account.name} by a larger one each"
+            f" {case.shape.growth.per}, and has reached {size(case.account.peak)}. No earlier one"
+            " was seen to be kept, so this is a fault only if the size has no limit."
+        ),
     )
 
 

@@ -9,8 +9,8 @@ from tfleak.report.fixes import Advice, Effect
 
 @rule(
     Kind.PYTHON_RETENTION,
-    cause="TF1: a graph is made in the loop, and a container of yours or a library's keeps each.",
-    fix="Build one graph, or store nothing of the old ones.",
+    cause="In TF1, a loop makes graphs, and a container keeps them.",
+    fix="Build one graph.",
 )
 def graphs_kept(case: Case) -> Explanation | None:
     # Each of these keeps its graph too, and has a rule with a better fix.

@@ -63,11 +63,8 @@ def _retention_rule(kind: Kind, cause: str, fix: str) -> Rule:
 
 python_retention = _retention_rule(
     Kind.PYTHON_RETENTION,
-    cause=(
-        "A container, attribute, closure, default argument, generator, unbounded `lru_cache` or"
-        " library global keeps what a line allocates."
-    ),
-    fix="Store less, or bound it.",
+    cause="A container, closure, generator, cache or global keeps what a line allocates.",
+    fix="Store less, or set a limit.",
 )
 keras_hoarding = _retention_rule(
     Kind.KERAS_HOARDING,
@@ -76,13 +73,13 @@ keras_hoarding = _retention_rule(
 )
 stored_exceptions = _retention_rule(
     Kind.STORED_EXCEPTIONS,
-    cause="An exception keeps its traceback, and so every local variable on it.",
+    cause="A stored exception keeps the local variables in its traceback.",
     fix="Store `error.with_traceback(None)`.",
 )
 ever_more_views = _retention_rule(
     Kind.PINNED_VIEWS,
-    cause="Small slices keep whole arrays or tensors.",
-    fix="`.copy()` each slice.",
+    cause="Small slices keep whole arrays or tensors alive.",
+    fix="Call `.copy()` on each slice.",
 )
 
 
@@ -192,7 +189,9 @@ def _describe_retention(found: Sequence[KeeperHistory], footprint: Footprint) ->
     evidence.extend(remedies.describe_useless_calls(case.process))
     summary = f"`{name}` keeps what this line allocates" if call else f"`{name}` keeps growing"
     if sum(keepers.shares(case).values()) < case.policy.cause_share:
-        evidence.append("tfleak could not weigh its items, and goes by their growing number.")
+        evidence.append(
+            "tfleak could not measure its items, and suspects it because their number grows."
+        )
         if call:
             summary = f"`{name}` probably keeps what this line allocates"
     return Description(
@@ -289,11 +288,7 @@ def _to_lead_sample(case: Case, sample: int) -> int:
 # Small slices that keep large arrays alive, and are no longer added to
 
 
-@rule(
-    Kind.PINNED_VIEWS,
-    cause="Small slices keep whole arrays or tensors.",
-    fix="`.copy()` each slice.",
-)
+@rule(Kind.PINNED_VIEWS, cause=ever_more_views.cause, fix=ever_more_views.fix)
 def pinned_views(case: Case) -> Explanation | None:
     if case.shape.growth:
         return None
@@ -336,8 +331,8 @@ def _find_keeper_of_views(case: Case) -> KeeperHistory | None:
 
 @rule(
     Kind.LINE_GROWTH,
-    cause="What a line allocates is never freed, and its keeper was not found.",
-    fix="Find what stores its result.",
+    cause="A line's memory is never freed, and what keeps it is unknown.",
+    fix="Find what stores the line's result.",
 )
 def line_growth(case: Case) -> Explanation | None:
     line, shape = case.account.line, case.shape
@@ -363,7 +358,7 @@ def _describe_line_growth(line: LineUsage, footprint: Footprint) -> Description:
     if case.outlasts_the_job:
         evidence = [f"Of what it allocated over the run, {size(own_gain)} has never been freed."]
     else:
-        evidence = [f"What it allocates piled up to {size(own_gain)}, and fell only later."]
+        evidence = [f"It grew to {size(own_gain)}, and was freed only later."]
     for place, gained in gained_by_line.most_common(_MAX_OTHER_LINES):
         if gained > case.policy.mention_share * footprint.held:
             evidence.append(
@@ -376,7 +371,7 @@ def _describe_line_growth(line: LineUsage, footprint: Footprint) -> Description:
         " what you need of it."
     )
     return Description(
-        summary="what this line allocates is kept",
+        summary="memory from this line piles up",
         evidence=evidence,
         fixes=[fix, *facts.next_steps(footprint)],
         call=line.call,

@@ -63,8 +63,8 @@ _MAKERS: dict[ActivityKind, str] = {
 
 @rule(
     Kind.GARBAGE_CYCLES,
-    cause="Objects in a cycle wait for the collector. This is `retained`, not a leak.",
-    fix="Break the cycle, or `gc.collect()`.",
+    cause="Objects in a reference cycle wait for the garbage collector.",
+    fix="Break the cycle, or call `gc.collect()`.",
 )
 def garbage_cycles(case: Case) -> Explanation | None:
     garbage = case.process.heap.garbage
@@ -145,9 +145,10 @@ def _describe_garbage(garbage: Keeper, line: LineUsage, footprint: Footprint) ->
     return Description(
         summary=f"up to {text}",
         evidence=[
-            "Nothing uses it any more, but it is caught in a cycle of references. Only the"
-            " collector frees those, and it counts objects, not bytes, so a few large ones can wait"
-            " a long time.",
+            (
+                "Nothing uses it any more, but it is in a reference cycle. The collector runs by"
+                " the number of objects, not their size, so a few large ones can wait a long time."
+            ),
             _describe_cycle(process, garbage, maker),
             _describe_collections(footprint.main_case),
         ],
@@ -251,11 +252,8 @@ _IN_USE_SHARE = 0.5
 
 @rule(
     Kind.OUTLIVES_DEL,
-    cause=(
-        "You deleted an array, and something else still refers to it. For a dataset, the stage's"
-        " finding says who."
-    ),
-    fix="Delete that too.",
+    cause="You deleted an array, but something else refers to it.",
+    fix="Delete that reference too.",
 )
 def outlives_del(case: Case) -> Explanation | None:
     line = case.account.line
@@ -316,8 +314,8 @@ def _describe_failed_del(
 
 @rule(
     Kind.NOTEBOOK_OUTPUT,
-    cause="IPython's `Out` keeps the value of a cell's last line, and nothing else does.",
-    fix="End the cell with something small; `%reset -f out`.",
+    cause="IPython's `Out` keeps the value of a cell's last line.",
+    fix="Run `%reset -f out`.",
 )
 def notebook_output(case: Case) -> Explanation | None:
     line = case.account.line
@@ -352,8 +350,10 @@ def _describe_output(line: LineUsage, footprint: Footprint) -> Description:
     return Description(
         summary=f"IPython's `{name}` holds {size(footprint.held)}",
         evidence=[
-            "IPython keeps the value of each cell's last line, in `Out`, `_` and the like, so"
-            " `del` does not free it.",
+            (
+                "IPython keeps the value of each cell's last line, in `Out` and `_`, so `del` does"
+                " not free it."
+            ),
             f"No variable of yours refers to it any more. It is"
             f" {keepers.describe_contents(outputs[0])}.",
         ],

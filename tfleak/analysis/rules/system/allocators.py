@@ -30,8 +30,8 @@ _MIN_OPTIONS = 2  # With fewer settings left to try, the last resort is offered 
 
 @rule(
     Kind.BFC_POOL,
-    cause="Freed memory that TensorFlow's memory pool keeps.",
-    fix="The setting that the report names.",
+    cause="TensorFlow's host pool keeps freed memory.",
+    fix="Turn the pool off.",
 )
 def bfc_pool(case: Case) -> Explanation | None:
     if _allocator_kind(case) is not Kind.BFC_POOL:
@@ -50,8 +50,8 @@ def bfc_pool(case: Case) -> Explanation | None:
 
 @rule(
     Kind.GLIBC_ARENAS,
-    cause="Freed memory that glibc's malloc keeps.",
-    fix="The setting that the report names.",
+    cause="glibc's malloc keeps freed memory.",
+    fix="Set `MALLOC_MMAP_THRESHOLD_`, or call `malloc_trim`.",
 )
 def glibc_arenas(case: Case) -> Explanation | None:
     if _allocator_kind(case) is not Kind.GLIBC_ARENAS:
@@ -59,14 +59,17 @@ def glibc_arenas(case: Case) -> Explanation | None:
     fixes = _untried_settings(case.process, {"MALLOC_MMAP_THRESHOLD_": "32768"})
     if not remedies.find_in_source(case.process, "malloc_trim"):
         fixes.append(InsertCall(call=NewCall.MALLOC_TRIM))
-    why = "malloc keeps freed blocks for reuse, and by itself returns only those at a heap's end."
+    why = (
+        "malloc keeps freed blocks, and by default returns only those at the end of a heap to the"
+        " system."
+    )
     return _explain_slack("glibc's malloc", why, _with_last_resort(fixes))
 
 
 @rule(
     Kind.TCMALLOC_CACHE,
-    cause="Freed memory that tcmalloc keeps.",
-    fix="The setting that the report names.",
+    cause="tcmalloc keeps freed memory.",
+    fix="Set `TCMALLOC_AGGRESSIVE_DECOMMIT`.",
 )
 def tcmalloc_cache(case: Case) -> Explanation | None:
     if _allocator_kind(case) is not Kind.TCMALLOC_CACHE:
@@ -78,8 +81,8 @@ def tcmalloc_cache(case: Case) -> Explanation | None:
 
 @rule(
     Kind.JEMALLOC_CACHE,
-    cause="Freed memory that jemalloc keeps.",
-    fix="The setting that the report names.",
+    cause="jemalloc keeps freed memory.",
+    fix="Shorten `dirty_decay_ms` in `MALLOC_CONF`.",
 )
 def jemalloc_cache(case: Case) -> Explanation | None:
     if _allocator_kind(case) is not Kind.JEMALLOC_CACHE:
@@ -99,8 +102,10 @@ def _explain_slack(allocator: str, why: str, fixes: Sequence[Fix]) -> Explanatio
         return Description(
             summary=f"{size(footprint.held)} is free, but {allocator} has not given it back",
             evidence=[
-                f"The process has up to {size(peak)} in RAM, of which {size(footprint.held)} has"
-                " been freed. This is not a leak: the job can reuse it.",
+                (
+                    "This is not a leak: the job can reuse it. It still counts towards the"
+                    f" process's {size(peak)} of RAM."
+                ),
                 why,
                 *freed_but_resident(case.breakdown),
             ],
@@ -202,7 +207,7 @@ def _grew_for_workspace(pool: DevicePool, process: Process) -> bool:
 
 @rule(
     Kind.PINNED_POOL,
-    cause="The pool of pinned host memory is mostly idle after an earlier peak.",
+    cause="Pinned host memory is mostly idle after an earlier peak.",
     fix="Send the GPU less at a time.",
 )
 def pinned_pool(case: Case) -> Explanation | None:
@@ -211,7 +216,7 @@ def pinned_pool(case: Case) -> Explanation | None:
     fix = Advice(
         "Prefetch fewer batches on the way to the GPU.",
         effect=Effect.POSSIBLE,
-        remark="Smaller ones would change results.",
+        remark="Smaller batches would change results.",
     )
     fixes = [fix]
     if not remedies.has_set(case.process, "TF_GPU_HOST_MEM_LIMIT_IN_MB"):

@@ -36,15 +36,15 @@ def _describe_search(case: Case, line: LineUsage) -> str:
             " nothing that keeps it."
         )
     return (
-        "A search of Python's objects did not find it. tfleak did not follow all their pointers"
-        " into native memory, so one of them may still own it."
+        "tfleak found no Python object that keeps it, but did not follow every pointer into native"
+        " memory, so one may still own it."
     )
 
 
 @rule(
     Kind.NATIVE_LEAK,
-    cause="Native memory grows to the end of the run, and no Python object was found to keep it.",
-    fix="Free it.",
+    cause="Native memory grows, and no Python object was found to keep it.",
+    fix="Call the matching free or close.",
 )
 def native_leak(case: Case) -> Explanation | None:
     line = case.account.line
@@ -74,10 +74,8 @@ def native_leak(case: Case) -> Explanation | None:
 
 @rule(
     Kind.NATIVE_CACHE,
-    cause=(
-        "Native code, TensorFlow's or a library's, kept more and more for a line and then stopped."
-    ),
-    fix="Find the cache's setting, or give it fewer distinct inputs.",
+    cause="Native memory grew and then stopped, as a cache does.",
+    fix="Limit the cache, or use fewer distinct inputs.",
 )
 def native_cache(case: Case) -> Explanation | None:
     line = case.account.line
@@ -119,8 +117,8 @@ def native_cache(case: Case) -> Explanation | None:
 
 @rule(
     Kind.LIBRARY_POOL,
-    cause="A library that maps its own memory, as pyarrow does, uses ever more of it.",
-    fix="Find which of its objects you keep.",
+    cause="A library's own pool, such as pyarrow's, grows.",
+    fix="Store fewer of its objects.",
 )
 def library_pool(case: Case) -> Explanation | None:
     library, phase = case.account.library, case.shape.phase
@@ -138,9 +136,11 @@ def library_pool(case: Case) -> Explanation | None:
         lambda footprint: Description(
             summary=f"the memory that `{library}` maps for itself grows",
             evidence=[
-                f"It rose by {size(footprint.held)}{during}. The library hands that memory out by"
-                " itself, so tfleak cannot tell which line asked for it, or whether it is"
-                " free again."
+                (
+                    f"It rose by {size(footprint.held)}{during}. The library has its own"
+                    " allocator, so tfleak cannot tell which line asked for it, or whether it is"
+                    " free again."
+                )
             ],
             fixes=[fix],
         ),
@@ -149,8 +149,8 @@ def library_pool(case: Case) -> Explanation | None:
 
 @rule(
     Kind.SHARED_SEGMENTS,
-    cause="Blocks of shared memory are closed and never unlinked, so they stay in `/dev/shm`.",
-    fix="`unlink()` each.",
+    cause="Shared memory is closed, but stays in `/dev/shm`.",
+    fix="Call `unlink()`.",
 )
 def shared_segments(case: Case) -> Explanation | None:
     line = case.account.line

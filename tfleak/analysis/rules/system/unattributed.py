@@ -67,8 +67,8 @@ def reserved_earlier(case: Case) -> Explanation | None:
     if (timeline.samples[timeline.start].line_bytes or 0) >= shape.gained:
         return Explanation(Strength.BY_ELIMINATION)
     doubt = (
-        f"The job's RAM rose by {size(shape.gained)}, in room that was reserved earlier. An array"
-        " that is being filled in looks the same as a leak inside a pool."
+        f"The job's RAM rose by {size(shape.gained)}, in memory that it had reserved earlier. An"
+        " array that is being filled in looks the same as a leak inside a pool."
     )
     return Explanation(Strength.BY_ELIMINATION, doubt=doubt)
 
@@ -92,8 +92,8 @@ def shared_pages(case: Case) -> Explanation | None:
 
 @rule(
     Kind.PROCESS_GROWTH,
-    cause="`tfleak attach` saw memory grow.",
-    fix="`tfleak run` names the cause.",
+    cause="`tfleak attach` saw memory grow, from outside.",
+    fix="Use `tfleak run` to find the cause.",
 )
 def process_growth(case: Case) -> Explanation | None:
     is_growth = case.shape.has_risen and case.shape.form is not Form.SAWTOOTH
@@ -197,7 +197,7 @@ def _describe_growth(case: Case) -> str:
 @rule(
     Kind.CHILDREN_PILE_UP,
     cause="Child processes are started and never end.",
-    fix="Join each child; or one pool.",
+    fix="Join each child, or reuse one pool.",
 )
 def children_pile_up(case: Case) -> Explanation | None:
     is_steady_worker = case.account.is_worker and not case.shape.growth
@@ -216,8 +216,10 @@ def children_pile_up(case: Case) -> Explanation | None:
         lambda footprint: Description(
             summary="child processes are started and never end",
             evidence=[
-                f"{count:,} are running, and ever more. Each takes about"
-                f" {size(footprint.held / count)}, with shared pages counted once."
+                (
+                    f"{count:,} are running, and the number is rising. Each takes about"
+                    f" {size(footprint.held / count)}, with shared pages counted once."
+                )
             ],
             fixes=either(
                 Advice(
@@ -238,10 +240,8 @@ def children_pile_up(case: Case) -> Explanation | None:
 
 @rule(
     Kind.CHILD_PROCESSES,
-    cause=(
-        "Children grow by `--min-retained` or more together, and no line of theirs accounts for it."
-    ),
-    fix="Try without workers; give them NumPy arrays.",
+    cause="Child processes grow, and no line accounts for it.",
+    fix="Run once without workers.",
 )
 def child_processes(case: Case) -> Explanation | None:
     if case.account.holder is not Holder.CHILDREN or not case.shape.growth:
@@ -265,7 +265,10 @@ def _describe_child_growth(footprint: Footprint) -> Description:
             "No line of theirs accounts for it. One possibility is that a forked worker copies each"
             " page of its parent's Python objects that it reads."
         )
-        fixes = [fix, Advice("If that is level, keep what the workers read in NumPy arrays.")]
+        fixes = [
+            fix,
+            Advice("If memory then stays flat, keep what the workers read in NumPy arrays."),
+        ]
     else:
         evidence.append("Their lines were not measured in this run.")
         fixes = [fix]

@@ -88,8 +88,10 @@ def describe_creation(process: Process, repeated: RepeatedCall) -> list[str]:
     if creation is None or place_of(creation.frames[0]) == repeated.place:
         return []
     return [
-        f"{process.locations.of_call(creation)} creates the function each time."
-        f" {process.locations.line(repeated.frame)} only calls it first, which traces it."
+        (
+            f"{process.locations.of_call(creation)} creates the function each time."
+            f" {process.locations.line(repeated.frame)} makes the first call, which traces it."
+        )
     ]
 
 

@@ -44,8 +44,8 @@ _MAX_LISTED = 4
 
 @rule(
     Kind.GRAPH_GROWTH,
-    cause="TF1: ops, constants or savers are added in the loop. The report lists their types.",
-    fix="Build them once; `graph.finalize()`.",
+    cause="In TF1, a loop adds ops, constants or savers to the graph.",
+    fix="Build them once, and call `graph.finalize()`.",
 )
 def graph_growth(case: Case) -> Explanation | None:
     adding = [
@@ -94,8 +94,8 @@ def _describe_graph_growth(adding: Sequence[RepeatedCall], footprint: Footprint)
         evidence.append(f"Ops are also added at {', '.join(other_lines[:_MAX_LISTED])}.")
     nodes = process.timeline.graph_nodes
     evidence.append(
-        f"Graph: {nodes[0]:,} -> {max(nodes):,} nodes. A graph never drops a node, so `del` and "
-        "`gc.collect()` cannot free them."
+        f"The graph grew from {nodes[0]:,} to {max(nodes):,} nodes. A graph never drops a node, so"
+        " `del` and `gc.collect()` cannot free them."
     )
     sessions = footprint.main_case.repeated("session")
     if any(max(session.alive) < _SESSIONS_LEFT_OPEN for session in sessions):
@@ -125,7 +125,9 @@ def _what_ops_make(op_types: Collection[str]) -> Hoisted:
 # Sessions, or partial runs within one, that are begun and never finished
 
 
-@rule(Kind.OPEN_SESSIONS, cause="TF1: sessions are opened and never closed.", fix="Close each.")
+@rule(
+    Kind.OPEN_SESSIONS, cause="TF1 sessions are opened and never closed.", fix="Close each session."
+)
 def open_sessions(case: Case) -> Explanation | None:
     sessions = case.repeated("session")
     opened = next((session for session in sessions if case.keeps_pace(session.alive)), None)
@@ -140,7 +142,7 @@ def open_sessions(case: Case) -> Explanation | None:
         ]
         if "Interactive" in opened.activity.name:
             evidence.append(
-                "An `InteractiveSession` lasts until it is closed, even with no name left for it."
+                "An `InteractiveSession` lasts until it is closed, even if nothing refers to it."
             )
         fix = Advice(
             f"Use `with {case.process.api.name('Session')}() as session:`, or call `close()` on"
@@ -158,8 +160,8 @@ def open_sessions(case: Case) -> Explanation | None:
 
 @rule(
     Kind.OPEN_PARTIAL_RUNS,
-    cause="TF1: partial runs are begun and never finished.",
-    fix="Finish each.",
+    cause="TF1 partial runs are never finished.",
+    fix="Run every fetch.",
 )
 def open_partial_runs(case: Case) -> Explanation | None:
     begun = case.repeated("partial-run")

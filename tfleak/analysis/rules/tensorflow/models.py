@@ -49,19 +49,16 @@ _SWAP_WEIGHTS = Advice(
 # `set_weights` leaves the optimizer's step count and moments as the previous round left them.
 _RESET_MODEL = Advice(
     "reuse one model: call `optimizer.build(model.trainable_variables)`, save the values of"
-    " `model.variables` and `optimizer.variables`, and `assign` both back in each round. That"
-    " changes results: all rounds start from the same weights.",
+    " `model.variables` and `optimizer.variables`, and `assign` both back each time. That changes"
+    " results: every model starts from the same weights.",
     effect=Effect.OTHER,
 )
 
 
 @rule(
     Kind.KERAS_MODELS,
-    cause="A Keras model is built or loaded in the loop.",
-    fix=(
-        "Keep scores, not models, or give each a process. Reusing one changes results unless its"
-        " optimizer is reset too."
-    ),
+    cause="A loop builds or loads Keras models.",
+    fix="Store scores, or give each model a process.",
     supersedes=SIDE_EFFECTS_OF_MODELS,
 )
 def keras_models(case: Case) -> Explanation | None:
@@ -121,19 +118,22 @@ def _why_dropped_models_stay(case: Case, built: RepeatedCall) -> str:
     process = case.process
     nodes = process.timeline.graph_nodes
     if process.graph_grows and nodes[-1] > _GRAPH_GROWTH * nodes[0]:
-        return f"Each adds its ops to the one graph: {nodes[0]:,} -> {max(nodes):,} nodes."
+        return (
+            f"Each adds its ops to the same graph, which grew from {nodes[0]:,} to {max(nodes):,}"
+            " nodes."
+        )
     return _describe_remains(case)
 
 
 def _describe_remains(case: Case) -> str:
     """Say that no keeper of the models was found, and what their memory is if that is known."""
-    text = "Your code is not seen to refer to them."
+    text = "tfleak found no reference to them in your code."
     if grows_in(case, TABLES):
-        return f"{text} Most of what stays is their lookup tables."
+        return f"{text} Most of the memory is in their lookup tables."
     if case.has_tensors:
-        return f"{text} Most of what stays is in tensors."
+        return f"{text} Most of the memory is in tensors."
     if grows_in(case, COMPILED_FUNCTIONS):
-        return f"{text} Most of what stays is the functions that TensorFlow compiled for them."
+        return f"{text} Most of the memory is in the functions that TensorFlow compiled for them."
     return text
 
 
@@ -156,7 +156,7 @@ def _fixes_for_dropped_models(
 
 @rule(
     Kind.SAVED_MODELS,
-    cause="A SavedModel is loaded in the loop.",
+    cause="A loop loads a SavedModel.",
     fix="Load it once.",
     supersedes=SIDE_EFFECTS_OF_MODELS,
 )
@@ -215,8 +215,8 @@ def _describe_saved_models(
 
 @rule(
     Kind.COMPILE_IN_LOOP,
-    cause="One Keras model is compiled again in the loop, by you or by a library.",
-    fix="Compile once. That changes results if each round needs a fresh optimizer.",
+    cause="A loop compiles the same Keras model again.",
+    fix="Compile once.",
     supersedes=[Kind.GRADIENT_REGISTRY],
 )
 def compile_in_loop(case: Case) -> Explanation | None:
@@ -274,8 +274,8 @@ _FIXES_BY_METHOD = {
 
 @rule(
     Kind.KERAS_CALL_IN_LOOP,
-    cause="Each `fit`, `evaluate` or `predict` leaves something behind.",
-    fix="One call, or the `_on_batch` methods. For `fit`, that can change results.",
+    cause="Each `fit`, `evaluate` or `predict` leaves memory behind.",
+    fix="Make one call, or use the `_on_batch` methods.",
 )
 def keras_call_in_loop(case: Case) -> Explanation | None:
     runs, line = case.repeated(*KERAS_RUNS), case.account.line

@@ -41,8 +41,8 @@ _MAX_OTHER_LINES = 3  # that one sentence lists
 
 @rule(
     Kind.KERNEL_CACHE,
-    cause="An eager op has a new attribute, such as a seed, on every call.",
-    fix="`tf.random.Generator`, which changes results, or tensors as arguments.",
+    cause="Eager execution caches a kernel for each new attribute, such as a seed.",
+    fix="Use one `tf.random.Generator`.",
 )
 def kernel_cache(case: Case) -> Explanation | None:
     line, policy = case.account.line, case.policy
@@ -71,7 +71,7 @@ def _describe_kernel_cache(footprint: Footprint) -> Description:
     if others:
         evidence.append(f"The same happens at {', '.join(others[:_MAX_OTHER_LINES])}.")
     return Description(
-        summary="TensorFlow caches ever more kernels for this line's ops",
+        summary="TensorFlow caches more and more kernels for this line's ops",
         evidence=evidence + remedies.describe_useless_calls(process),
         fixes=_fixes_for_kernels(process, lines[0].frames[0].source),
         call=lines[0].call,
@@ -107,8 +107,8 @@ _PAD_INPUTS = Advice(
 
 @rule(
     Kind.XLA_SHAPES,
-    cause="XLA compiles a function again for each new shape, even with an `input_signature`.",
-    fix="Turn XLA off. Padding to a few shapes changes results unless it is masked.",
+    cause="XLA keeps a compiled program for each input shape.",
+    fix="Turn XLA off, or pad the inputs.",
 )
 def xla_shapes(case: Case) -> Explanation | None:
     return _explain_shape_cache(case, XLA, _describe_xla)
@@ -116,8 +116,8 @@ def xla_shapes(case: Case) -> Explanation | None:
 
 @rule(
     Kind.ONEDNN_CACHE,
-    cause="oneDNN keeps a prepared CPU kernel for each new shape.",
-    fix="`TF_ENABLE_ONEDNN_OPTS=0`. Padding to a few shapes changes results unless it is masked.",
+    cause="oneDNN keeps a CPU kernel for each input shape.",
+    fix="Set `TF_ENABLE_ONEDNN_OPTS=0`, or pad the inputs.",
 )
 def onednn_cache(case: Case) -> Explanation | None:
     return _explain_shape_cache(case, ONEDNN, _describe_onednn)
@@ -137,8 +137,9 @@ def _describe_xla(footprint: Footprint) -> Description:
     return _describe_shape_cache(
         footprint,
         "XLA keeps a compiled program for each new input shape",
-        "XLA compiles for exact shapes, and never drops a program. An `input_signature` with `None`"
-        " stops tracing, but not this. A tensor that sets a shape counts by its value.",
+        "XLA compiles for exact shapes, and never frees a program. An `input_signature` with"
+        " `None` prevents retracing, but not recompiling. XLA also recompiles for each new value"
+        " of a tensor that sets a shape.",
         _turn_xla_off(footprint.main_case),
     )
 
@@ -172,8 +173,8 @@ def _describe_onednn(footprint: Footprint) -> Description:
     return _describe_shape_cache(
         footprint,
         "the oneDNN library keeps a prepared kernel for each new input shape",
-        "oneDNN runs TensorFlow's convolutions and matrix products on a CPU. Its cache is limited"
-        " by a count of shapes for each thread, and not by bytes.",
+        "oneDNN runs TensorFlow's convolutions and matrix products on a CPU. Its cache limits the"
+        " number of shapes per thread, but not their bytes.",
         turn_off,
     )
 
@@ -196,11 +197,8 @@ def _describe_shape_cache(
 
 @rule(
     Kind.INSIDE_TENSORFLOW,
-    cause=(
-        "What TensorFlow allocates for a line grows, and the cause is unknown. A search of the"
-        " whole heap found no keeper of yours."
-    ),
-    fix="Repeat that line by itself, to narrow it down.",
+    cause="TensorFlow's memory for a line grows, and no object of yours keeps it.",
+    fix="Run that line alone to narrow it down.",
 )
 def inside_tensorflow(case: Case) -> Explanation | None:
     heap, line = case.process.heap, case.account.line

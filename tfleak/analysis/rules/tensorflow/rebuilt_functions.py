@@ -44,8 +44,8 @@ _ALIVE_SHARE = 0.5
 
 @rule(
     Kind.FUNCTION_REBUILT,
-    cause="A `tf.function` or `Dataset.map` is made in the loop.",
-    fix="Make it once.",
+    cause="A loop creates a `tf.function` or `Dataset.map`.",
+    fix="Create it once.",
 )
 def function_rebuilt(case: Case) -> Explanation | None:
     rebuilt = [
@@ -135,10 +135,8 @@ _SILU = ("swish", "swish_impl", "silu")
 
 @rule(
     Kind.GRADIENT_REGISTRY,
-    cause=(
-        "Each graph that the loop traces has a `tf.custom_gradient`, whose registration keeps it."
-    ),
-    fix="Trace once, or do without it.",
+    cause="A `tf.custom_gradient` keeps every graph that it is traced in.",
+    fix="Trace once.",
 )
 def gradient_registry(case: Case) -> Explanation | None:
     registration = find_registration(case)
@@ -227,8 +225,8 @@ _REGISTRARS = ("py_function", "numpy_function", "py_func", "eager_py_func")
 
 @rule(
     Kind.PY_FUNCTION_REBUILT,
-    cause="`from_generator` or `py_function` is registered anew in the loop.",
-    fix="Register it once.",
+    cause="A loop registers functions with `from_generator` or `py_function`.",
+    fix="Register them once.",
 )
 def py_function_rebuilt(case: Case) -> Explanation | None:
     accumulating = [

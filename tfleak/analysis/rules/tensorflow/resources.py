@@ -72,8 +72,8 @@ _TENSOR_ARRAY = _Store(
 
 @rule(
     Kind.GROWING_RESOURCE,
-    cause="More is put into a `tf.queue`, a mutable table or a `TensorArray` than is taken out.",
-    fix="Dequeue, remove or close it.",
+    cause="A `tf.queue`, mutable table or `TensorArray` is filled faster than it is emptied.",
+    fix="Remove values, or close it.",
 )
 def growing_resource(case: Case) -> Explanation | None:
     return _explain_counted_calls(case) or _explain_uncounted_ops(case)
@@ -175,8 +175,8 @@ def _explain_counted_calls(case: Case) -> Explanation | None:
 
 @rule(
     Kind.NAMED_RESOURCES,
-    cause="A lookup table, or another resource with a name, is made in the loop.",
-    fix="Make it once, or anonymous.",
+    cause="A loop creates lookup tables or other named resources.",
+    fix="Create them once, or make them anonymous.",
 )
 def named_resources(case: Case) -> Explanation | None:
     if case.process.graph_grows or case.repeated("saved-model"):
@@ -195,8 +195,10 @@ def _describe_tables(first: RepeatedCall, footprint: Footprint) -> Description:
     case = footprint.main_case
     table_size = size(footprint.held / first.count)
     evidence = [
-        f"This line has made {first.count:,} tables, of about {table_size} each."
-        " TensorFlow files each under a name, and keeps it after the Python object has gone."
+        (
+            f"This line has made {first.count:,} tables, of about {table_size} each. TensorFlow"
+            " registers each by name, and keeps it after the Python object has gone."
+        )
     ]
     fixes = [_fix_for_tables(case.process, first)]
     keeper = case.process.keeper_of({first.activity.id})
@@ -213,7 +215,7 @@ def _describe_tables(first: RepeatedCall, footprint: Footprint) -> Description:
 def _fix_for_tables(process: Process, repeated: RepeatedCall) -> Fix:
     site = repeated_call_site(process, repeated)
     if not site.name.endswith(("HashTable", "VocabularyTable")):
-        remark = "If the keys must change, run each round in a process of its own."
+        remark = "If the keys must change, use a new process for each set of keys."
         return Hoist(site=site, what=Hoisted.CALL_RESULT, remark=remark)
     argument = process.api.name("is_anonymous")
     if argument:
@@ -227,15 +229,17 @@ def _fix_for_tables(process: Process, repeated: RepeatedCall) -> Fix:
 def _describe_other_resources(footprint: Footprint) -> Description:
     case = footprint.main_case
     fix = Advice(
-        "Make the object that this line makes or uses once, before the loop, and reuse it. That"
-        " changes results unless you empty or reset it in each round.",
+        "Create this line's resource once, before the loop, and reuse it. That changes results"
+        " unless you empty or reset it each time.",
         effect=Effect.POSSIBLE,
     )
     return Description(
         summary="a TensorFlow resource is made again and again, and none is destroyed",
         evidence=[
-            "TensorFlow files each resource, such as a queue or a writer, under a name, and keeps"
-            " it after the Python object has gone.",
+            (
+                "TensorFlow registers each resource, such as a queue or a writer, by name, and"
+                " keeps it after the Python object has gone."
+            ),
             *remedies.describe_useless_calls(case.process),
         ],
         fixes=[fix],
@@ -250,7 +254,9 @@ _OPEN_SHARE = 0.5
 
 
 @rule(
-    Kind.OPEN_TAPE, cause="A `GradientTape` records the whole loop.", fix="One tape for each step."
+    Kind.OPEN_TAPE,
+    cause="A `GradientTape` records the whole loop.",
+    fix="Open one tape for each step.",
 )
 def open_tape(case: Case) -> Explanation | None:
     shape, timeline = case.shape, case.process.timeline
@@ -273,12 +279,14 @@ def open_tape(case: Case) -> Explanation | None:
 def _describe_open_tape(tape: Frame, footprint: Footprint) -> Description:
     case = footprint.main_case
     evidence = [
-        "A tape keeps the inputs and results of every operation that it records, and this one"
-        " stayed open while the memory rose."
+        (
+            "A tape keeps the inputs and results of every operation that it records, for as long"
+            " as it is open."
+        )
     ]
     if case.account.line:
         line = case.process.locations.quoted(case.account.line.frames[0])
-        evidence.append(f"The most, {size(case.shape.gained)}, comes from {line}.")
+        evidence.append(f"The largest part, {size(case.shape.gained)}, comes from {line}.")
     fix = Advice(
         f"Open a new tape inside the loop, around the forward pass of one {footprint.unit}, and"
         " call `tape.gradient` after its `with` block. That changes results if you take one"
@@ -286,7 +294,7 @@ def _describe_open_tape(tape: Frame, footprint: Footprint) -> Description:
         effect=Effect.POSSIBLE,
     )
     return Description(
-        summary=f"this gradient tape stays open over every {footprint.unit}",
+        summary=f"this gradient tape stays open from one {footprint.unit} to the next",
         evidence=evidence + remedies.describe_useless_calls(case.process),
         fixes=[fix],
         call=call_at([tape]),

@@ -42,11 +42,8 @@ _MAX_ARGUMENTS_NAMED = 3  # so that the finding fits on one screen
 
 @rule(
     Kind.RETRACING,
-    cause=(
-        "An argument of a `tf.function` is a new number, shape or object each time. The report"
-        " names it."
-    ),
-    fix="Pass a tensor; set an `input_signature`.",
+    cause="A `tf.function` is traced again for each new number, shape or object.",
+    fix="Pass tensors, or set an `input_signature`.",
 )
 def retracing(case: Case) -> Explanation | None:
     retraced = [
@@ -143,8 +140,8 @@ def _describe_change(repeated: RepeatedCall, argument: Argument) -> str:
 
 @rule(
     Kind.TRACED_SHAPES,
-    cause="One trace for each of a limited set of shapes or values.",
-    fix="Set an `input_signature`, or pass a tensor.",
+    cause="A `tf.function` keeps a trace for each of a few shapes or values.",
+    fix="Pass tensors, or set an `input_signature`.",
 )
 def traced_shapes(case: Case) -> Explanation | None:
     if case.shape.growth or not case.allocated_by_tensorflow or case.has_tensors:
@@ -175,14 +172,14 @@ def _describe_traced_shapes(
     assert first.traces
     argument = max(first.traces.arguments, key=lambda argument: argument.changes)
     what = "shape" if argument.kind == "shape" else "value"
-    outlook = "No new one has come lately"
+    outlook = "There has been no new trace lately"
     if footprint.is_filling and footprint.ceiling:
-        outlook = f"New ones are getting rare, so it will stop near {size(footprint.ceiling)}"
+        outlook = f"New traces are getting rare, so it will stop near {size(footprint.ceiling)}"
     process = footprint.main_case.process
     function = describe_function(process, first)
     evidence = (
-        f"{function} keeps {count:,} traces, one for each {what} of "
-        f"`{argument.name}`: {size(footprint.held)}. {outlook}."
+        f"{function} is traced once for each {what} of `{argument.name}`, and keeps every trace."
+        f" {outlook}."
     )
     return Description(
         summary=f"{count:,} traces of {name_function(process, first)} hold {size(footprint.held)}",
@@ -190,5 +187,8 @@ def _describe_traced_shapes(
         states_size=True,
         fixes=fixes_for_argument(footprint.main_case, first, argument),
         call=first.call,
-        remark=evidence,
+        remark=(
+            f"{function} keeps {count:,} traces, one for each {what} of `{argument.name}`, which"
+            f" take {size(footprint.held)}. {outlook}."
+        ),
     )

@@ -25,8 +25,8 @@ _HANDLES = r"TensorHandle::CreateLocalHandle|TFE_TensorHandleCache"
 
 @rule(
     Kind.SCALAR_CACHE,
-    cause="Eager execution keeps a tensor for each distinct Python number that it converts.",
-    fix="Convert NumPy arrays or whole lists.",
+    cause="Eager execution caches a tensor for each distinct Python number.",
+    fix="Pass NumPy arrays or whole lists.",
 )
 def scalar_cache(case: Case) -> Explanation | None:
     if case.process.api.is_at_least(_FIRST_WITH_A_LIMIT):

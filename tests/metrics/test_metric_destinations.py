@@ -63,7 +63,9 @@ def test_a_job_that_ends_before_any_analysis_has_whole_curves(tmp_path):
     assert value(text, "time_to_limit_seconds") is None
     assert values(text, "finding_bytes", "device") == {"gpu:0": report.findings[0].held_bytes}
 
-    live = scalars(tmp_path / "tfleak")["tfleak/GPU 0 (MiB)/live tensors"]
+    charts = scalars(tmp_path / "tfleak")
+    assert any(tag.endswith(f":{report.findings[0].line} on gpu:0") for tag in charts)
+    live = charts["tfleak/GPU 0 (MiB)/live tensors"]
     assert len(live) > 10
     assert live == sorted(live)
     assert live[-1][1] == pytest.approx(values(text, "gpu_live_bytes", "gpu")["0"] / MIB)
@@ -72,7 +74,7 @@ def test_a_job_that_ends_before_any_analysis_has_whole_curves(tmp_path):
 def test_a_hostile_file_name_stays_one_label_and_one_tag(tmp_path):
     report = archives.report_of("cache_still_filling")
     band = replace(report.history.bands[0], stage=None, file='a"} 1\nb\\\x1b\udcff é.py', line=3)
-    report = replace(report, history=replace(report.history, bands=[band]))
+    report = replace(report, last_holders=[], history=replace(report.history, bands=[band]))
     export(Targets(file=tmp_path / "job.prom", logdir=tmp_path), report)
     name = 'a"} 1\\nb\\\\x1b\\udcff é.py:3'
     assert list(values((tmp_path / "job.prom").read_text(), "holder_bytes", "holder")) == [name]

@@ -9,12 +9,15 @@ from support import MIB
 
 from tfleak.recording.events import GpuSample
 from tfleak.render.wording import band_label
+from tfleak.report import Band, HolderRow
 from tfleak.session.metrics.figures import MAX_NAMES, OTHER_HOLDERS, Tracker
 
 
 def with_one_band(report, **fields):
     band = replace(report.history.bands[0], **fields)
-    return replace(report, findings=[], history=replace(report.history, bands=[band]))
+    return replace(
+        report, findings=[], last_holders=[], history=replace(report.history, bands=[band])
+    )
 
 
 @pytest.mark.parametrize(
@@ -28,6 +31,22 @@ def test_holders_have_the_names_of_the_reports_chart_and_their_sizes_before_the_
     assert max(figures.holders.values()) > 0.8 * report.findings[0].held_bytes
     assert sum(figures.holders.values()) + sum(figures.other_parts.values()) == figures.ram
     assert next(iter(figures.findings.values())) == report.findings[0].held_bytes
+
+
+def test_a_line_in_processes_that_the_chart_leaves_out_has_the_bytes_of_them_all():
+    report = archives.report_of("patchable_history")
+    alone = Tracker().at_end(report)
+    band = report.history.bands[0]
+    name = band_label(band, report.history)
+    peers = Band(part="other_processes", bytes=[900 * MIB] * len(band.bytes))
+    rows = [
+        HolderRow(file=band.file, line=line, source=None, stage=None, pid=1, bytes=size)
+        for line, size in ((band.line, alone.holders[name] + 500 * MIB), (9999, 100 * MIB))
+    ]
+    history = replace(report.history, bands=[band, peers])
+    figures = Tracker().at_end(replace(report, history=history, last_holders=rows))
+    assert figures.holders == {name: rows[0].bytes, f"{band.file}:9999": 100 * MIB}
+    assert figures.other_parts == {"other_processes": 300 * MIB}
 
 
 def test_a_holder_follows_the_polls_between_two_reports():

@@ -11,12 +11,10 @@ from support import ENVIRONMENT, MIB, TFLEAK, run, script, tfleak, wait_until, w
 
 # It leaks until its standard input ends, and then lists its descriptors.
 LEAKS = """import os, select, sys, tfleak
-def main():
-    kept = []
-    while not select.select([sys.stdin], [], [], 0.02 if len(kept) < 400 else None)[0]:
-        kept.append(b"x" * (1 << 19))
-        tfleak.step()
-main()
+kept = []
+while not select.select([sys.stdin], [], [], 0.01 if len(kept) < 600 else None)[0]:
+    kept.append(b"x" * (1 << 19))
+    tfleak.step()
 print([os.readlink(entry.path) for entry in os.scandir("/proc/self/fd")])
 """
 
@@ -36,21 +34,23 @@ def test_a_leak_is_published_while_the_job_runs_and_after_it(tmp_path):
     ) as process:
         announcement = next(line for line in process.stderr if "/metrics" in line)
         port = int(re.search(r"http://127.0.0.1:(\d+)/", announcement)[1])
-        wait_until(lambda: sum(values(scrape(port), "holder_bytes").values()) > 40 * MIB)
+        wait_until(lambda: sum(values(scrape(port), "holder_bytes", "holder").values()) > 100 * MIB)
         live = scrape(port)
-        assert scalars(tmp_path / "logs/tfleak")["tfleak/RAM (MiB)"]
+        wait_until(lambda: any(tmp_path.glob("logs/tfleak/events*")))
+        wait_until(lambda: "tfleak/RAM (MiB)" in scalars(tmp_path / "logs/tfleak"))
         descriptors, _ = process.communicate()
     assert process.returncode == 0
     assert "/dev/" in descriptors or "pipe:" in descriptors
     assert "socket:" not in descriptors
 
-    [finding] = json.loads((tmp_path / "out/report.json").read_text())["findings"]
-    holder = f"{finding['file']}:5"
+    lines = json.loads((tmp_path / "out/report.json").read_text())["lines"]
+    [line] = [row for row in lines if row["line"] == 4]
+    holder = f"{line['file']}:4"
     last = (tmp_path / "job.prom").read_text()
     assert (value(live, "running"), value(last, "running")) == (1, 0)
     assert value(live, "memory_limit_bytes") == value(last, "memory_limit_bytes") == 1 << 40
-    assert list(values(live, "holder_bytes", "holder")) == [holder]
-    assert values(last, "holder_bytes", "holder")[holder] > 0.8 * finding["held_bytes"]
+    assert holder in values(live, "holder_bytes", "holder")
+    assert values(last, "holder_bytes", "holder")[holder] > 0.8 * line["peak_bytes"]
     charts = scalars(tmp_path / "logs/tfleak")
     steps, sizes = zip(*charts[f"tfleak/holders (MiB)/{holder}"], strict=True)
     assert list(steps) == sorted(steps)

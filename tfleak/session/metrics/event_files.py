@@ -127,6 +127,9 @@ def _current_values(figures: Figures) -> Iterator[tuple[str, float]]:
     sizes = {_RAM: figures.ram, "RAM limit (MiB)": figures.limit}
     for holder, held in figures.holders.items():
         sizes[_holder_name(holder)] = held
+    for finding, held in figures.findings.items():
+        if finding.device != "host":  # the holders are those of RAM
+            sizes[_holder_name(f"{finding.holder} on {finding.device}")] = held
     for name, gpu in figures.gpus.items():
         sizes[_gpu_name(name, "live tensors")] = gpu.live
         sizes[_gpu_name(name, "this job")] = gpu.job

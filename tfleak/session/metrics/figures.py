@@ -1,7 +1,8 @@
 """Works out the figures that are published, from the supervisor's polls and the latest report.
 
-Every name comes from the redacted report, so the holders are those of its memory chart, in the same
-words. A report may be some time old, so the polls say how their sizes have changed since.
+Every name comes from the redacted report, so the holders are those of its memory chart and of its
+list of the largest, in the same words. A report may be some time old, so the polls say how their
+sizes have changed since.
 """
 
 import posixpath
@@ -12,8 +13,9 @@ from typing import NamedTuple
 
 from tfleak.recording.events import GpuSample
 from tfleak.recording.writer import now
-from tfleak.render.wording import location, printable
-from tfleak.report import Band, Finding, GpuRow, History, Report
+from tfleak.render.wording import printable
+from tfleak.report import Band, Finding, GpuRow, History, HolderRow, Report
+from tfleak.report.words import format_location
 from tfleak.supervisor.watcher import Status
 
 # A report names only a few holders, but they can change. This bounds the series of a whole run.
@@ -145,18 +147,41 @@ class Tracker:
         points = self._points(report.history)
         if report.run.end in ("exited", "exception") and _ends_with_a_fall(points):
             del points[-1]  # by its last sample, the job has let go of its functions' variables
-        holders = points[-1].holders
+        holders = dict(points[-1].holders)
+        last = len(points) - 1
+        parts = {band.part: band.bytes[last] for band in report.history.bands if not band.file}
+        self._add_uncharted(report.last_holders, holders, parts)
+        peaks = {
+            name: max(size, *(point.holders.get(name, 0) for point in points))
+            for name, size in holders.items()
+        }
         self._latest = replace(
             self._latest,
             history=points,
             holders=holders,
-            holder_peaks={name: max(point.holders[name] for point in points) for name in holders},
-            other_parts={
-                band.part: band.bytes[len(points) - 1]
-                for band in report.history.bands
-                if not band.file
-            },
+            holder_peaks=peaks,
+            other_parts=parts,
         )
+
+    def _add_uncharted(
+        self, rows: Sequence[HolderRow], holders: dict[str, int], parts: dict[str, int]
+    ) -> None:
+        """Move the bytes of the job's largest holders out of the chart's unnamed parts.
+
+        The chart names only what had the highest peaks, and only in one of a server's processes.
+        """
+        for row in rows:
+            name = self._name(row)
+            sources = ["other_processes"]
+            if name not in holders:
+                sources.insert(0, "stages" if row.stage else "lines")
+            held = holders.get(name, 0)
+            for part in sources:
+                if part in parts and held < row.bytes:
+                    moved = min(row.bytes - held, parts[part])
+                    parts[part] -= moved
+                    held += moved
+            holders[name] = held
 
     def _points(self, history: History) -> list[Point]:
         named = [(self._name(band), band) for band in history.bands if band.file]
@@ -173,16 +198,18 @@ class Tracker:
         """Return the report's holders, with what each has gained or lost since the report."""
         holders = dict(self._latest.holders)
         bands = report.history.bands if report.history else []
-        names = {_label_in_status(band): self._name(band) for band in bands if band.file}
+        rows: list[Band | HolderRow] = [*bands, *report.last_holders]
+        names = {_label_in_status(row): self._name(row) for row in rows if row.file}
         for label, name in names.items():
-            if label in polled and label in self._polled_at_report:
+            if name in holders and label in polled and label in self._polled_at_report:
                 change = polled[label] - self._polled_at_report[label]
                 holders[name] = max(holders[name] + change, 0)
         return holders
 
-    def _name(self, row: Band | Finding) -> str:
+    def _name(self, row: Band | Finding | HolderRow) -> str:
         """Return a holder's name, such as "cache at train.py:17", as one line of valid Unicode."""
-        name = " at ".join(filter(None, (row.stage, location(row)))) or "unknown"
+        place = format_location(row.file, row.line) if row.file else None
+        name = " at ".join(filter(None, (row.stage, place))) or "unknown"
         name = printable(name)
         if len(name) > _MAX_NAME_LENGTH:
             name = "..." + name[-_MAX_NAME_LENGTH:]
@@ -201,10 +228,10 @@ def _polled_holders(status: Status) -> dict[str, int]:
     return {label.partition("  ")[0]: size for size, label in status.holders}
 
 
-def _label_in_status(band: Band) -> str:
-    """Return the label that an agent gives to a band's holder. It has no folder."""
-    place = f"{posixpath.basename(band.file or '')}:{band.line}"
-    return f"{band.stage} at {place}" if band.stage else place
+def _label_in_status(row: Band | HolderRow) -> str:
+    """Return the label that an agent gives to a holder. It has no folder."""
+    place = f"{posixpath.basename(row.file or '')}:{row.line}"
+    return f"{row.stage} at {place}" if row.stage else place
 
 
 def _gpu_name(row: GpuRow) -> str:

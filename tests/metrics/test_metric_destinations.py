@@ -136,6 +136,17 @@ def test_a_job_without_steps_is_charted_by_the_second(tmp_path):
     assert scalars(tmp_path / "tfleak")["tfleak by second/RAM (MiB)"] == [(30, 30), (35, 35)]
 
 
+def test_a_plain_loop_has_its_iterations_and_whole_curves_by_the_second(tmp_path):
+    report = archives.report_of("plain_views")
+    export(Targets(file=tmp_path / "job.prom", logdir=tmp_path), report)
+    assert value((tmp_path / "job.prom").read_text(), "steps") == report.run.steps > 0
+    [leak] = report.findings
+    charts = scalars(tmp_path / "tfleak")
+    sizes = [size for _, size in charts[f"tfleak by second/holders (MiB)/{leak.file}:{leak.line}"]]
+    assert len(sizes) > 10
+    assert (sizes[-1] - sizes[0]) * MIB > 0.8 * leak.held_bytes
+
+
 def test_a_rank_takes_the_next_free_port_and_a_lone_job_does_not():
     with serving(0) as messages:
         taken = port_in(messages)

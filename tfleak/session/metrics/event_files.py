@@ -58,11 +58,13 @@ class EventFile:
         self, figures: Figures, last_by_tag: dict[str, tuple[float, int]]
     ) -> list[Event]:
         """Return events for the scalars that are later than their tag's last, and note them."""
-        has_waited = figures.time - self._began >= _MAX_SECONDS_TO_FIRST_STEP
-        is_by_second = not figures.steps and (has_waited or not figures.is_running)
+        is_by_second = not (figures.steps or self._awaits_first_step(figures))
         group = "tfleak by second" if is_by_second else "tfleak"
+        scalars = list(_scalars(figures))
+        if self._awaits_first_step(figures):  # the rest is filled in once the axis is known
+            scalars = [scalar for scalar in scalars if scalar.name == _RAM]
         events = []
-        for scalar in _scalars(figures):
+        for scalar in scalars:
             tag = f"{group}/{scalar.name}"
             last_time, last_step = last_by_tag.get(tag, (0.0, 0))
             step = int(scalar.time - self._began) if is_by_second else scalar.steps
@@ -73,6 +75,11 @@ class EventFile:
                 event.summary.value.add(tag=tag, simple_value=scalar.value)
                 events.append(event)
         return events
+
+    def _awaits_first_step(self, figures: Figures) -> bool:
+        if figures.steps or figures.iterations or not figures.is_running:
+            return False
+        return figures.time - self._began < _MAX_SECONDS_TO_FIRST_STEP
 
     def _append(self, events: Sequence[Event]) -> None:
         """Add whole records to the file, or make it anew if the job has emptied its LOGDIR."""
@@ -117,8 +124,7 @@ def _scalars(figures: Figures) -> Iterator[_Scalar]:
     if figures.steps:
         for gpu, points in figures.gpu_history.items():
             for step, size in points:
-                if step < figures.steps:
-                    yield _Scalar(_gpu_name(gpu, "live tensors"), figures.time, step, size / MIB)
+                yield _Scalar(_gpu_name(gpu, "live tensors"), figures.time, step, size / MIB)
     for name, value in _current_values(figures):
         yield _Scalar(name, figures.time, figures.steps, value)
 
@@ -131,7 +137,9 @@ def _current_values(figures: Figures) -> Iterator[tuple[str, float]]:
         if finding.device != "host":  # the holders are those of RAM
             sizes[_holder_name(f"{finding.holder} on {finding.device}")] = held
     for name, gpu in figures.gpus.items():
-        sizes[_gpu_name(name, "live tensors")] = gpu.live
+        # This figure is as old as the report, whose history has it at its true step.
+        if not (figures.steps and name in figures.gpu_history):
+            sizes[_gpu_name(name, "live tensors")] = gpu.live
         sizes[_gpu_name(name, "this job")] = gpu.job
         sizes[_gpu_name(name, "all processes")] = gpu.used
     for name, size in sizes.items():

@@ -58,6 +58,7 @@ class Figures:
     time: float  # since the epoch
     is_running: bool = True
     steps: int = 0
+    iterations: int = 0  # of a plain loop, in a job without steps. Only a report counts those.
     ram: int | None = None
     peak_ram: int | None = None
     limit: int | None = None
@@ -117,7 +118,6 @@ class Tracker:
             self._take_in(report)
             figures = replace(
                 self._latest,
-                steps=max(figures.steps, report.run.steps),
                 peak_ram=report.run.peak_host_bytes,
                 limit=report.run.limit_bytes,
                 gpus=_gpus_at_end(report.gpus, figures.gpus),
@@ -135,8 +135,11 @@ class Tracker:
             if finding.held_bytes is not None:
                 key = FindingKey(self._name(finding), finding.verdict, finding.kind, finding.device)
                 findings[key] = findings.get(key, 0) + finding.held_bytes
+        steps = max([self._latest.steps, *(report.history.steps if report.history else ())])
         self._latest = replace(
             self._latest,
+            steps=steps,
+            iterations=0 if steps else report.run.steps,
             findings=findings,
             forecast_peak=report.forecast.peak_host_bytes if report.forecast else None,
             gpu_history=_gpu_history(report),

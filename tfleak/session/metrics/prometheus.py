@@ -48,7 +48,7 @@ class Gauges:
         for name, value, text in (
             ("running", figures.is_running, "1 while tfleak watches the job, and then 0."),
             ("updated_timestamp_seconds", round(figures.time, 3), "When these were measured."),
-            ("steps", figures.steps, "The steps that the job has made."),
+            ("steps", figures.steps or figures.iterations, "The job's steps, or iterations."),
             ("memory_bytes", figures.ram, "The RAM of all the job's processes."),
             ("memory_peak_bytes", figures.peak_ram, "The most RAM that the job has had."),
             ("memory_limit_bytes", figures.limit, "The job's limit on RAM."),

@@ -9,7 +9,7 @@ from support import MIB, line_of, script, slow, watch, watch_job
 
 from tfleak.agent.heap import edges
 from tfleak.agent.heap.classes import Classes
-from tfleak.recording.events import Sample
+from tfleak.recording.events import NativeStacks, Sample
 from tfleak.recording.reader import read_recording
 
 JOB = "keepers.py"
@@ -69,8 +69,19 @@ def test_a_keeper_among_a_librarys_globals_is_found(tmp_path):
     assert finding["kept_by"].endswith(".buffer")
 
 
+def test_a_line_still_gets_native_stacks_if_a_second_survey_comes_before_it_is_a_suspect(tmp_path):
+    """The line is surveyed at 6 MiB, and again as it becomes a suspect at 8. It ends at 12."""
+    watched = watch_job(tmp_path, JOB, arguments=["native_that_soon_ends"])
+    assert read_recording(str(watched.folder / "recording")).all(NativeStacks)
+
+
 @pytest.mark.parametrize(
-    ("fault", "keepers"), [("two_faults", ["large", "small"]), ("two_phases", ["first", "second"])]
+    ("fault", "keepers"),
+    [
+        ("two_faults", ["large", "small"]),
+        ("two_phases", ["first", "second"]),
+        ("own_and_then_in_a_librarys_object", ["own", "inbox"]),
+    ],
 )
 def test_two_faults_are_two_findings_with_the_larger_first(tmp_path, fault, keepers):
     assert [f["kept_by"] for f in report_of(tmp_path, fault)["findings"]] == keepers

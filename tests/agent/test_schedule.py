@@ -1,3 +1,4 @@
+import pytest
 from support import MIB
 
 from tfleak.agent.heap.schedule import Schedule
@@ -19,6 +20,25 @@ def test_growth_is_surveyed_each_time_that_it_doubles():
 
 def test_what_was_surveyed_as_it_finished_growing_is_surveyed_again_once_settled():
     assert surveyed_at([100, 200, 300, *[300] * 20]) == [2, 6]
+
+
+@pytest.mark.parametrize(("later", "has_risen"), [([4, 9], False), ([11], True), ([10] * 5, False)])
+def test_only_a_new_high_needs_another_full_walk(later, has_risen):
+    schedule = Schedule(25 * MIB)
+    schedule.update({"line": 10 * MIB}, True, 0, ())
+    schedule.mark_fully_walked()
+    for progress, mib in enumerate(later, 1):
+        schedule.update({"line": mib * MIB}, True, progress, ())
+    assert bool(schedule.risen_since_full_walk()) == has_risen
+
+
+def test_a_large_size_that_settles_needs_another_full_walk():
+    schedule = Schedule(25 * MIB)
+    schedule.update({"line": 100 * MIB}, True, 0, ())
+    schedule.mark_fully_walked()
+    for progress in range(1, 6):
+        schedule.update({"line": 100 * MIB}, True, progress, ())
+    assert schedule.risen_since_full_walk() == {"line"}
 
 
 def is_suspect(repetitions, traced=()):

@@ -336,4 +336,20 @@ def grouped_exceptions():
     repeat(step)
 
 
+def own_and_then_in_a_librarys_object():
+    own, inbox = [], queue.SimpleQueue()
+
+    def step(index):
+        own.append(block())
+        if index >= 25:
+            inbox.put(np.ones(1 << 18, np.float32))
+
+    repeat(step)
+
+
+def native_that_soon_ends():
+    malloc = ctypes.CDLL(None).malloc
+    repeat(lambda index: index < 6 and malloc(2 << 20), 12)
+
+
 globals()[sys.argv[1]]()

@@ -69,6 +69,12 @@ def find(tree: Tree) -> list[Found]:
     return large + notable[:_MAX_NOTABLE]
 
 
+def bytes_by_line(tree: Tree) -> dict[str, int]:
+    """Return the bytes that a tree has so far, by the id of the Line, for the largest lines."""
+    tree.add_up()
+    return _bytes_by_line(tree, tree.nodes)
+
+
 def merge(keeper: Keeper, other: Keeper) -> None:
     """Add another keeper's memory to this one."""
     keeper.bytes += other.bytes

@@ -24,6 +24,7 @@ class _Level:
         self.start = self.size = start
         self._surveyed_size = start
         self._highest = start
+        self._highest_at_full_walk = start
         self._rises = 0  # since the last survey
         self._steady_size = start
         self._steady_samples = 0
@@ -78,6 +79,12 @@ class _Level:
         """Return whether it has risen several times since its last survey, by `least` in all."""
         return self._rises >= _MIN_RISES and self.size - self._surveyed_size >= least
 
+    def has_risen_since_full_walk(self) -> bool:
+        return self.size > self._highest_at_full_walk + _SMALLEST_RISE
+
+    def mark_fully_walked(self) -> None:
+        self._highest_at_full_walk = max(self._highest, self.size)
+
     def has_doubled(self) -> bool:
         return self.has_grown_by(max(_FIRST_GROWTH, self._surveyed_size - self.start))
 
@@ -98,6 +105,7 @@ class _Level:
             return False
         self._settled_size = self.size
         self._times_settled += 1
+        self._highest_at_full_walk = self.start  # so all of it is to be looked for again
         return True
 
     def mark_surveyed(self) -> None:
@@ -162,6 +170,15 @@ class Schedule:
     def growing(self) -> set[Hashable]:
         """Return the keys of the sizes that have grown since they were last surveyed."""
         return {key for key, level in self._levels.items() if level.has_grown_by(_FIRST_GROWTH)}
+
+    def risen_since_full_walk(self) -> set[Hashable]:
+        """Return the keys of the sizes that have a new high, or have settled, since a full walk."""
+        return {key for key, level in self._levels.items() if level.has_risen_since_full_walk()}
+
+    def mark_fully_walked(self) -> None:
+        """Note that a walk has gone into libraries' objects too."""
+        for level in self._levels.values():
+            level.mark_fully_walked()
 
     def charge(self, seconds: float) -> None:
         """Count CPU time against what all surveys together may take."""

@@ -7,7 +7,7 @@ import sys
 from collections import Counter, deque
 from typing import Callable, Hashable, NamedTuple
 
-from tfleak.agent.heap import edges
+from tfleak.agent.heap import edges, keepers
 from tfleak.agent.heap.classes import Classes, is_users_module, module_globals, users_modules
 from tfleak.agent.heap.descriptions import Describer, merge_search
 from tfleak.agent.heap.origins import LedgerOrigins, Origins, TracedOrigins
@@ -26,6 +26,8 @@ from tfleak.recording.events import Event, Keeper, Sample, Survey
 from tfleak.recording.writer import cpu_time, now
 
 _WORTH_A_SEARCH = 10 << 20  # bytes for which the walk found no keeper
+# A line is in the job's own data if a walk finds this share of it there, or all but these bytes.
+_OWN_DATA_SHARE, _NEGLIGIBLE_BYTES = 0.9, 256 << 10
 _MAX_PYTHON_BLOCKS = 6_000_000  # a search takes time for each, so a larger heap is not searched
 # Without the ledger, tracemalloc runs for this many iterations before a survey, within these times.
 _TRACED_ITERATIONS, _SHORTEST_TRACING, _LONGEST_TRACING = 3, 0.05, 0.5
@@ -77,6 +79,7 @@ class Surveyor:
         self._suspects_all = False  # a `del` has asked for the next survey
         self._phase_starts: dict[int | None, int] = {}
         self._recent_sizes: deque[int] = deque(maxlen=_FLOOR_SAMPLES)
+        self._kept_at_full_walk: Counter[str] = Counter()  # a later walk may leave libraries out
         self._searched_bytes: dict[int, int] = {}  # what the last search looked for, by account
         self._sought_subjects: set[int | None] = set()
         self._tracing: _Tracing | None = None
@@ -232,9 +235,30 @@ class Surveyor:
             survey.traced_since = round(self._tracing.start_time, 4)
         scopes = edges.find_scopes(users_modules())
         with contextlib.closing(Tree(Classes(), origins)) as tree:
-            survey.complete = Walk(tree, self._object_counter.subject_of, budget).run(scopes)
+            walk = Walk(tree, self._object_counter.subject_of, budget)
+            survey.complete = walk.add_own_data(scopes)
+            is_full = self._needs_libraries(tree)
+            if is_full:
+                walk.add_libraries()
+            walk.add_array_bases()
             events = self._describer.events(tree, scopes)
+        if is_full:
+            self._schedule.mark_fully_walked()
+            self._kept_at_full_walk = _kept_bytes(events)
         return [*origins.new_lines, survey, *events]
+
+    def _needs_libraries(self, own_data: Tree) -> bool:
+        """Return False if the job's own data has each line that has risen since a full walk."""
+        if self._blocks is None or self._suspects_all or self.wanted_at_end:
+            return True
+        found = keepers.bytes_by_line(own_data)
+        lines = self._accounts.line_accounts()
+        for account_id in self._accounts.accounts_at(self._schedule.risen_since_full_walk()):
+            level = self._accounts.level(account_id)
+            enough = min(_OWN_DATA_SHARE * level, level - _NEGLIGIBLE_BYTES)
+            if found.get(str(lines[account_id]), 0) < enough:
+                return True
+        return False
 
     def _start_sliced_search(self, searcher: Searcher, accounts: list[int]) -> None:
         def search_heap(give_way: Callable[[], None]) -> SearchOutcome | None:
@@ -266,10 +290,7 @@ class Surveyor:
 
     def _bytes_without_keeper(self, events: list[Event]) -> dict[int, int]:
         """Return the bytes that no keeper has, for each account where that is more than half."""
-        kept: Counter[str] = Counter()
-        for event in events:
-            if isinstance(event, Keeper):
-                kept.update(event.lines)
+        kept = _kept_bytes(events) | self._kept_at_full_walk  # the larger of each
         missing = {}
         for account_id, line in self._accounts.line_accounts().items():
             level = self._accounts.level(account_id)
@@ -298,6 +319,15 @@ class Surveyor:
         self._sought_subjects |= piles
         self._searched_bytes.update(missing)
         return list(missing)
+
+
+def _kept_bytes(events: list[Event]) -> Counter[str]:
+    """Return the bytes that the Keepers among these events have, by the id of the Line."""
+    kept: Counter[str] = Counter()
+    for event in events:
+        if isinstance(event, Keeper):
+            kept.update(event.lines)
+    return kept
 
 
 def _job_imports_tracemalloc() -> bool:

@@ -53,8 +53,8 @@ class Walk:
         self._most_members = budget.members
         self._deadline = cpu_time() + budget.seconds
 
-    def run(self, scopes: list[Scope]) -> bool:
-        """Fill the tree, and return whether all of the job's own data was seen."""
+    def add_own_data(self, scopes: list[Scope]) -> bool:
+        """Begin the walk with the job's own data, and return whether all of that was seen."""
         tree = self._tree
         for scope in scopes:
             root = tree.add(None, edges.UNNAMED, None, scope)
@@ -62,14 +62,38 @@ class Walk:
             queue.append((root, 1))
             self._expand_own(len(tree.nodes) + _MAX_OBJECTS // 2)  # so later scopes get a turn
         self._expand_own(_MAX_OBJECTS)
-        is_complete = not self._own
+        return not self._own
 
-        most_nodes = len(tree.nodes) + _MAX_IN_LIBRARIES
+    def add_libraries(self) -> None:
+        """Go on into the models and other libraries' objects, which takes most of a walk's time."""
+        most_nodes = len(self._tree.nodes) + _MAX_IN_LIBRARIES
         while (self._models or self._libraries) and self._has_budget(most_nodes):
             self._expand_next(self._models or self._libraries)
             self._expand_own(most_nodes)
-        self._add_array_bases()
-        return is_complete
+
+    def add_array_bases(self) -> None:
+        """Add the objects that own the data of views.
+
+        This comes last, so that an array is charged to its views only if nothing else refers to it.
+        """
+        tree = self._tree
+        for view in self._arrays:  # the list grows meanwhile
+            ndarray = view.cls.base
+            base = ndarray.base.__get__(view.obj)
+            if base is None:
+                continue
+            node = tree.known.get(id(base))
+            if node is None:
+                node = tree.add(view, edges.BASE, None, base)
+                tree.measure(node)
+                node.shown = 0
+                if node.cls.kind == classes.ARRAY:
+                    self._arrays.append(node)  # its data may be a bytes object's in turn
+            else:
+                node.times_met += 1
+            if node.access == edges.BASE:
+                shown = view.shown if view.access == edges.BASE else None
+                node.shown = (node.shown or 0) + (shown or ndarray.nbytes.__get__(view.obj))
 
     def _has_budget(self, most_nodes: int) -> bool:
         return len(self._tree.nodes) < min(most_nodes, _MAX_OBJECTS) and cpu_time() < self._deadline
@@ -131,30 +155,6 @@ class Walk:
         elif cls.is_librarys or code:
             queue = self._libraries
         queue.append((node, peers))
-
-    def _add_array_bases(self) -> None:
-        """Add the objects that own the data of views.
-
-        This comes last, so that an array is charged to its views only if nothing else refers to it.
-        """
-        tree = self._tree
-        for view in self._arrays:  # the list grows meanwhile
-            ndarray = view.cls.base
-            base = ndarray.base.__get__(view.obj)
-            if base is None:
-                continue
-            node = tree.known.get(id(base))
-            if node is None:
-                node = tree.add(view, edges.BASE, None, base)
-                tree.measure(node)
-                node.shown = 0
-                if node.cls.kind == classes.ARRAY:
-                    self._arrays.append(node)  # its data may be a bytes object's in turn
-            else:
-                node.times_met += 1
-            if node.access == edges.BASE:
-                shown = view.shown if view.access == edges.BASE else None
-                node.shown = (node.shown or 0) + (shown or ndarray.nbytes.__get__(view.obj))
 
 
 def _is_a_modules_globals(obj: Any) -> bool:

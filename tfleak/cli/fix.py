@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,14 +9,16 @@ from typing import TYPE_CHECKING
 import click
 
 from tfleak.cli import options
+from tfleak.cli.confirmation import require_terminal_unless, user_agrees
 from tfleak.cli.gates import GATE_FAILED
-from tfleak.cli.messages import NO_TERMINAL, exit_code_of, say, show_report
+from tfleak.cli.messages import exit_code_of, say, show_report
 from tfleak.cli.options import Size
 from tfleak.session.errors import Misuse, Stopped
 
 if TYPE_CHECKING:
     from tfleak.experiments.fix.plan import FixPlan
     from tfleak.experiments.fix.search import FixResult
+    from tfleak.patches.diff import FileChange
     from tfleak.session.commands import Command
 
 
@@ -98,6 +99,7 @@ def fix(
     from tfleak.cli import fix_messages
     from tfleak.experiments.fix import search, tested
     from tfleak.experiments.fix.plan import FixPlan, Request
+    from tfleak.patches import diff
     from tfleak.patches.loading import SourceChanged
 
     if module is None and job and not ctx.meta[options.AFTER_DASHES] and _names_a_run(job[0]):
@@ -106,26 +108,27 @@ def fix(
         folder = Path(job[0])
     else:
         command = options.command(ctx, module, job, python)
-        if not yes and not sys.stdin.isatty():
-            raise Misuse(NO_TERMINAL)
+        require_terminal_unless(yes)
         folder = _run_first(command, output, max_steps, limit)
 
     try:
         plan = FixPlan.load(folder, Request(unsafe, limit, max_steps))
         version = tested.load(plan) if write else None
         if version:
-            fix_messages.show_earlier_result(plan, version)
-            fix_messages.write_patch(plan, version)
+            changes = diff.file_changes(plan.program, version.program)
+            fix_messages.show_earlier_result(plan, version, changes)
+            fix_messages.write_patch(plan, version, changes)
             return
-        if plan.needs_reruns:
-            _confirm(fix_messages.describe_plan(plan), yes)
+        if plan.needs_reruns and not user_agrees(fix_messages.describe_plan(plan), yes):
+            raise click.Abort
         result = search.search(plan, lambda line: say(line, err=True))
-        fix_messages.show_result(plan, result)
-        is_saved = _save(plan, result)
+        changes = diff.file_changes(plan.program, result.version.program)
+        fix_messages.show_result(plan, result, changes)
+        is_saved = _save(plan, result, changes)
         if write:
-            fix_messages.write_patch(plan, result.version)
+            fix_messages.write_patch(plan, result.version, changes)
         elif is_saved:
-            fix_messages.say_how_to_apply(plan, result.version)
+            fix_messages.say_how_to_apply(plan, changes)
     except SourceChanged as changed:
         raise Misuse(
             f"{changed} has changed since the run in {folder}. Run the job again."
@@ -166,23 +169,12 @@ def _stdout_sent_to_stderr() -> Iterator[None]:
         os.close(stdout)
 
 
-def _confirm(plan_lines: Sequence[str], yes: bool) -> None:
-    for line in plan_lines:
-        say(line, err=True)
-    if not yes:
-        if not sys.stdin.isatty():
-            raise Misuse(NO_TERMINAL)
-        click.echo("Go ahead? [y/N]: ", nl=False, err=True)  # click's prompt writes to stdout too
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise click.Abort
-
-
-def _save(plan: "FixPlan", result: "FixResult") -> bool:
+def _save(plan: "FixPlan", result: "FixResult", changes: Sequence["FileChange"]) -> bool:
     """Save the result in the run's folder. It has been printed, so a failure is no error."""
     from tfleak.experiments.fix import tested
 
     try:
-        tested.save(plan, result)
+        tested.save(plan, result, changes)
     except OSError as error:
         say(f"tfleak: cannot save in {plan.job.folder}: {error.strerror}", err=True)
         return False

@@ -2,11 +2,13 @@
 
 import shlex
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
 from tfleak.analysis import describe_effect, describe_patch_trial
+from tfleak.cli.confirmation import describe_rerun_length
 from tfleak.cli.messages import say
 from tfleak.cli.side_effects import describe_written_files
 from tfleak.experiments.fix import settings
@@ -14,24 +16,18 @@ from tfleak.experiments.fix.plan import FixPlan
 from tfleak.experiments.fix.search import FixResult
 from tfleak.experiments.fix.versions import Version
 from tfleak.patches import diff
+from tfleak.patches.diff import FileChange
 from tfleak.recording.events import PatchOutcome
 from tfleak.render import wording
 from tfleak.report import Verdict
-from tfleak.report.words import counted, duration, size
+from tfleak.report.words import size
 from tfleak.session.errors import Misuse
 
 
 def describe_plan(plan: FixPlan) -> list[str]:
     """Return the lines that tell the user what will be run, before they agree to it."""
-    options, launch = plan.options, plan.job.launch
-    if options.max_steps:
-        length = f"for at most {counted(options.max_steps, 'step')}"
-    elif options.max_rounds:
-        length = f"for at most {counted(options.max_rounds, 'iteration')}"
-    else:
-        length = f"for at most {options.max_seconds:.0f} seconds"
-        if plan.job.is_whole_run(options):
-            length = f"to its end, which took {duration(plan.job.report.run.seconds or 0)}"
+    launch = plan.job.launch
+    length = describe_rerun_length(plan.job, plan.options)
     return [
         f"This runs your job unchanged, and then with each patch that it tries, {length}:",
         f"  {shlex.join(launch.command)}",
@@ -41,11 +37,11 @@ def describe_plan(plan: FixPlan) -> list[str]:
     ]
 
 
-def show_result(plan: FixPlan, result: FixResult) -> None:
+def show_result(plan: FixPlan, result: FixResult, changes: Sequence[FileChange]) -> None:
     """Print the remedy, what was measured with it, and the advice for what it leaves."""
     if plan.needs_reruns:
         _say("")
-    _show_remedy(plan, result.version, result.outcome)
+    _show_remedy(plan, result.version, changes, result.outcome)
     for trial in result.outcome.trials:
         if trial.effect is None:
             _say(describe_patch_trial(trial))
@@ -61,15 +57,17 @@ def show_result(plan: FixPlan, result: FixResult) -> None:
         _say(_describe_fit(plan, result, plan.request.limit))
 
 
-def show_earlier_result(plan: FixPlan, version: Version) -> None:
+def show_earlier_result(plan: FixPlan, version: Version, changes: Sequence[FileChange]) -> None:
     """Print the remedy that an earlier `tfleak fix` has tested."""
-    _show_remedy(plan, version, plan.job.recording.last(PatchOutcome) or PatchOutcome([]))
+    outcome = plan.job.recording.last(PatchOutcome) or PatchOutcome([])
+    _show_remedy(plan, version, changes, outcome)
 
 
-def _show_remedy(plan: FixPlan, version: Version, outcome: PatchOutcome) -> None:
+def _show_remedy(
+    plan: FixPlan, version: Version, changes: Sequence[FileChange], outcome: PatchOutcome
+) -> None:
     if outcome.combined is None:
         return
-    changes = diff.file_changes(plan.program, version.program)
     if changes:
         _print_diff(diff.unified_diff(changes, plan.program.directory))
         _say("")
@@ -124,9 +122,8 @@ def _describe_fit(plan: FixPlan, result: FixResult, limit: int) -> str:
     return f"{problem} With --unsafe, tfleak also tries smaller buffers and batches."
 
 
-def say_how_to_apply(plan: FixPlan, version: Version) -> None:
+def say_how_to_apply(plan: FixPlan, changes: Sequence[FileChange]) -> None:
     """Print the command that applies the tested diff without running the job again."""
-    changes = diff.file_changes(plan.program, version.program)
     if not changes:
         return
     request = plan.request
@@ -151,9 +148,8 @@ def _exact_size(count: int) -> str:
     return f"{count}B"
 
 
-def write_patch(plan: FixPlan, version: Version) -> None:
+def write_patch(plan: FixPlan, version: Version, changes: Sequence[FileChange]) -> None:
     """Apply a version's changes to the user's files, and say which have changed."""
-    changes = diff.file_changes(plan.program, version.program)
     try:
         diff.write_atomically(changes)
     except OSError as error:

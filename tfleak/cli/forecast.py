@@ -1,7 +1,6 @@
 """tfleak forecast."""
 
 import shlex
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,7 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 from tfleak.cli import options
-from tfleak.cli.messages import NO_TERMINAL, exit_code_of, say, show_report
+from tfleak.cli.confirmation import NoTerminal, user_agrees
+from tfleak.cli.messages import exit_code_of, say, show_report
 
 if TYPE_CHECKING:
     from tfleak.experiments.batch_search import BatchSearchPlan
@@ -68,17 +68,19 @@ def forecast(
 
 def _confirm_reruns(plan: "BatchSearchPlan", yes: bool) -> bool:
     """Describe the reruns, and return whether the user agrees to them."""
-    _say("")
-    count = plan.sizing.max_reruns
-    _say(f"To find the largest batch that fits, this runs your job up to {count} more times:")
-    _say(f"  {shlex.join(plan.command.words)}")
-    where = plan.sizing.where
-    _say(f"Each run has another size in {where}, and stops after {plan.steps:,} steps.")
-    _say("Whatever the job does by then, such as overwriting checkpoints, it will do again.")
-    if not yes and not sys.stdin.isatty():
-        _say(NO_TERMINAL)
+    count, where = plan.sizing.max_reruns, plan.sizing.where
+    lines = [
+        "",
+        f"To find the largest batch that fits, this runs your job up to {count} more times:",
+        f"  {shlex.join(plan.command.words)}",
+        f"Each run has another size in {where}, and stops after {plan.steps:,} steps.",
+        "Whatever the job does by then, such as overwriting checkpoints, it will do again.",
+    ]
+    try:
+        return user_agrees(lines, yes)
+    except NoTerminal as error:  # The forecast itself has been made, so this is no failure.
+        _say(str(error))
         return False
-    return yes or click.confirm("Go ahead?", err=True)
 
 
 def _say(text: str) -> None:

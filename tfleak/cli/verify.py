@@ -1,7 +1,6 @@
 """tfleak verify."""
 
 import shlex
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,10 +8,10 @@ from typing import TYPE_CHECKING
 import click
 
 from tfleak.agent.trials.changes import Change
-from tfleak.cli.messages import NO_TERMINAL, say
+from tfleak.cli.confirmation import describe_rerun_length, user_agrees
+from tfleak.cli.messages import say
 from tfleak.cli.options import Changes
 from tfleak.cli.side_effects import describe_written_files
-from tfleak.session.errors import Misuse
 
 if TYPE_CHECKING:
     from tfleak.experiments.verify import VerifyPlan
@@ -53,12 +52,8 @@ def verify(folder: Path, yes: bool, chosen: Sequence[Change], max_steps: int | N
     from tfleak.experiments import verify as experiment
 
     plan = experiment.plan(folder, chosen, max_steps)
-    for line in _describe_plan(plan):
-        say(line, err=True)
-    if not yes:
-        if not sys.stdin.isatty():
-            raise Misuse(NO_TERMINAL)
-        click.confirm("Go ahead?", abort=True, err=True)
+    if not user_agrees(_describe_plan(plan), yes):
+        raise click.Abort
     has_saved = False
     for trial in experiment.run(plan):
         say(describe_trial(trial).text)
@@ -77,14 +72,8 @@ def verify(folder: Path, yes: bool, chosen: Sequence[Change], max_steps: int | N
 
 def _describe_plan(plan: "VerifyPlan") -> list[str]:
     """Return the lines that tell the user what will be run, before they agree to it."""
-    options = plan.options
+    length = describe_rerun_length(plan.job, plan.options)
     changes = "; ".join(candidate.change.in_words for candidate in plan.candidates)
-    if options.max_steps:
-        bound = f"{options.max_steps:,} steps"
-    elif options.max_rounds:
-        bound = f"{options.max_rounds:,} loop passes"
-    else:
-        bound = f"{options.max_seconds:.0f} seconds"
     fallbacks = [fallback for candidate in plan.candidates for fallback in candidate.fallbacks]
     times = str(len(plan.candidates) + 1)
     order = f"First unchanged, then with each of: {changes}."
@@ -93,7 +82,7 @@ def _describe_plan(plan: "VerifyPlan") -> list[str]:
         next_changes = "; ".join(fallback.change.in_words for fallback in fallbacks)
         order += f" Where a suspect's change saves nothing, it goes on to: {next_changes}."
     return [
-        f"This runs your job {times} more times, for at most {bound} each:",
+        f"This runs your job {times} more times, each time {length}:",
         f"  {shlex.join(plan.job.launch.command)}",
         f"  in {plan.job.launch.directory}",
         order,

@@ -6,7 +6,13 @@ from pathlib import Path
 
 from tfleak.agent.trials.changes import Change
 from tfleak.analysis import Analysis, BatchSizing
-from tfleak.experiments.rerun import Rerun, has_script_from_stdin, ran_without_failing, rerun
+from tfleak.experiments.rerun import (
+    Rerun,
+    has_script_from_stdin,
+    memory_allowance,
+    ran_without_failing,
+    rerun,
+)
 from tfleak.recording.events import Ended, Resized
 from tfleak.recording.writer import StreamWriter
 from tfleak.report import Kind, Report
@@ -14,13 +20,14 @@ from tfleak.report.words import size
 from tfleak.session import folders, reports
 from tfleak.session.commands import Command
 from tfleak.session.run import Options
-from tfleak.supervisor.limits import MemoryLimit
 
 _STEPS_IF_LEVEL = 10
 _STEPS_IF_GROWING = 60
 _GROWING_SHARE = 0.05  # a job grows if its forecast peak is this much above its measured peak
 _SPARE_SECONDS = 60  # that a rerun may take, beyond twice the time of the first run
-_RERUN_MEMORY_SHARE = 0.8  # the fraction of this machine's free memory that a rerun may use
+# The fraction of this machine's free memory that a rerun may use. It is lower than in other
+# experiments, because the search chooses sizes that are meant to come close to it.
+_RERUN_MEMORY_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -86,12 +93,8 @@ def run(plan: BatchSearchPlan) -> Iterator[str]:
 def _next_size(plan: BatchSearchPlan, results: list[Resized]) -> int | None:
     """Return the next batch size to try within this machine's memory, or None when done."""
     # The needs are those of the whole job, but a short rerun is spared the growth still to come.
-    host_bytes = _rerun_memory_limit() + _remaining_growth(plan.first.report)
+    host_bytes = memory_allowance(_RERUN_MEMORY_SHARE) + _remaining_growth(plan.first.report)
     return plan.sizing.next_size(results, host_bytes, _RERUN_MEMORY_SHARE)
-
-
-def _rerun_memory_limit() -> int:
-    return round(_RERUN_MEMORY_SHARE * MemoryLimit().free())
 
 
 def _remaining_growth(report: Report) -> int:
@@ -107,7 +110,10 @@ def _run_at_size(plan: BatchSearchPlan, batch_size: int) -> Rerun:
     ]
     output = plan.first.folder / f"batch-{batch_size}"
     options = replace(
-        plan.options, output=output, changes=changes, max_memory=_rerun_memory_limit()
+        plan.options,
+        output=output,
+        changes=changes,
+        max_memory=memory_allowance(_RERUN_MEMORY_SHARE),
     )
     return rerun(plan.command, options)
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfleak.analysis import Analysis, report_for_run
+from tfleak.experiments.rerun import memory_allowance
 from tfleak.report import Forecast
 from tfleak.session import reports
 from tfleak.session.background import BackgroundAnalysis
 from tfleak.session.commands import Command
 from tfleak.session.run import Options, record
-from tfleak.supervisor.limits import MemoryLimit
 from tfleak.supervisor.supervise import Outcome
 from tfleak.supervisor.watcher import Status
 
@@ -25,7 +25,6 @@ _MIN_PAUSE_SECONDS = 1.5
 _PAUSE_FACTOR = 5
 _FIRST_FORECAST_SECONDS = _MIN_WATCH_SECONDS - _MIN_PAUSE_SECONDS  # two must agree by the minimum
 _AGREEMENT = 0.02  # two forecasts in a row agree if their peaks differ by at most this fraction
-_MEMORY_SHARE = 0.9  # the fraction of this machine's free memory that the job may use
 
 
 class _StopCondition:
@@ -93,6 +92,6 @@ def seconds_to_watch_for_pending_work(forecast: Forecast, seconds: float) -> flo
 
 def watch(command: Command, options: Options) -> tuple[Path, Outcome]:
     """Run the job until its forecast is settled. Return its folder and how it ended."""
-    max_memory = round(_MEMORY_SHARE * MemoryLimit().free())
+    max_memory = memory_allowance()
     with contextlib.closing(_StopCondition()) as condition:
         return record(command, replace(options, max_memory=max_memory, is_enough=condition.poll))

@@ -20,12 +20,14 @@ from tfleak.session import folders, reports
 from tfleak.session.commands import Command
 from tfleak.session.errors import Misuse, Stopped
 from tfleak.session.run import Options, record
+from tfleak.supervisor.limits import MemoryLimit
 
 LOG = "output.log"  # the file in a rerun's folder that has the job's stdout and stderr
 
 _MAX_RERUN_SECONDS = 120  # at the speed of the recorded run
 _MIN_REPETITIONS = 30  # a slow job still makes this many, so that growth can be judged
 _SAFE_SHARE_OF_KILLED_RUN = 0.8  # a killed job would be killed again at the same point
+_MEMORY_SHARE = 0.9  # of this machine's free memory, which an experiment's job must never fill
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,11 @@ def rerun(command: Command, options: Options, *, save_report: bool = True) -> Re
     if save_report:
         reports.save(folder)
     return Rerun(folder, Analysis(reports.read(folder)))
+
+
+def memory_allowance(share: float = _MEMORY_SHARE) -> int:
+    """Return the bytes at which to stop an experiment's job: a share of what is free now."""
+    return round(share * MemoryLimit().free())
 
 
 def exited_normally(report: Report) -> bool:

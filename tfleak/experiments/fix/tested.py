@@ -5,6 +5,7 @@ The patch is the user's source, so it is in no stream of the recording and never
 
 import dataclasses
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tfleak.experiments.fix.plan import FixPlan
@@ -28,11 +29,11 @@ class _Tested:
     variables: dict[str, str | None]
 
 
-def save(plan: FixPlan, result: FixResult) -> None:
+def save(plan: FixPlan, result: FixResult, changes: Sequence[diff.FileChange]) -> None:
     """Add the outcome to the recording and its reports, and replace any earlier patch."""
     folder = plan.job.folder
     program = result.version.program
-    patch = diff.unified_diff(diff.file_changes(plan.program, program), program.directory)
+    patch = diff.unified_diff(changes, program.directory)
     tested_file = folder / folders.RECORDING / _TESTED_FILE
     tested_file.unlink(missing_ok=True)
     (folder / PATCH_FILE).unlink(missing_ok=True)

@@ -4,15 +4,20 @@ import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from tfleak.experiments.rerun import RecordedJob, Rerun, exited_normally, new_folder, rerun
+from tfleak.experiments.rerun import (
+    RecordedJob,
+    Rerun,
+    exited_normally,
+    memory_allowance,
+    new_folder,
+    rerun,
+)
 from tfleak.patches import diff
 from tfleak.patches.candidate import Candidate
 from tfleak.patches.program import Program
 from tfleak.report.words import MIB
 from tfleak.session.run import Options
-from tfleak.supervisor.limits import MemoryLimit
 
-_MEMORY_SHARE = 0.9  # of this machine's free memory. A patch that backfires must not fill it
 # In a shortened rerun a holder has had less time to fill, so it is reported from this size.
 _MIN_RETAINED_IF_SHORTENED = 16 * MIB
 
@@ -60,7 +65,7 @@ class Runner:
             output=self._folder / f"run-{number}",
             patched=diff.texts_to_run(self._original, version.program),
             environment={name: value for name, value in environment.items() if value is not None},
-            max_memory=round(_MEMORY_SHARE * MemoryLimit().free()),
+            max_memory=memory_allowance(),
         )
         return rerun(self._job.command, options, save_report=False)
 

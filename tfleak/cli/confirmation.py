@@ -46,4 +46,4 @@ def describe_rerun_length(job: "RecordedJob", options: "Options") -> str:
         return f"for at most {counted(options.max_rounds, 'iteration')}"
     if job.is_whole_run(options):
         return f"to its end, which took {duration(job.report.run.seconds or 0)}"
-    return f"for at most {duration(options.max_seconds or 0)}"
+    return f"for at most {options.max_seconds:.0f} seconds"

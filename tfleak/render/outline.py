@@ -129,13 +129,13 @@ def _ranks(report: Report, style: Style) -> Iterator[str]:
         yield style.heading(2, "Ranks")
         yield style.table(tables.ranks(report.ranks))
     if report.ranks and report.shown_rank is not None:
-        yield f"Pipelines, lines and the run are rank {report.shown_rank}'s."
+        yield f"The pipelines, lines and run below are those of rank {report.shown_rank}."
 
 
 def _pipelines(report: Report, style: Style) -> Iterator[str]:
     if report.stages:
         yield style.heading(2, "Pipelines")
-        caption = "Each stage at its peak."
+        caption = "Each stage is shown at its peak."
         if wording.has_estimates(report.stages):
             caption += f" {wording.ESTIMATE_LEGEND}"
         yield style.plain(caption)

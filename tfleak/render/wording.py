@@ -209,7 +209,7 @@ def stall_line(stall: Stall) -> str:
 
 
 def thread_title(thread: ThreadRow) -> str:
-    return f"Thread {thread.name} in process {thread.pid}, innermost first:"
+    return f"The stack of {thread.name} in process {thread.pid}, innermost first:"
 
 
 # Findings

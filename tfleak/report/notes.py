@@ -139,7 +139,10 @@ class WatchedFromOutside(Note):
     """The job was attached to without an agent."""
 
     def __str__(self) -> str:
-        return "Stages and lines need `tfleak attach --inject`, or `tfleak run`."
+        return (
+            "The job was watched from outside. `tfleak attach --inject` also measures its stages"
+            " and lines."
+        )
 
 
 @dataclass(frozen=True)

@@ -226,8 +226,8 @@ def _summarize(total: int | None, stages: Sequence[InFlightStage], may_have_pref
         parts.append("more in other stages")
     if may_have_prefetch:
         parts.append("any in a prefetch that TensorFlow may have added")
-    amount = "" if total is None else f", up to {counted(total, 'record')}"
-    return f"Read ahead of your loop{amount}: {', '.join(parts)}."
+    amount = "" if total is None else f" up to {counted(total, 'record')}"
+    return f"The pipeline reads{amount} ahead of your loop: {', '.join(parts)}."
 
 
 def _advise_on_flushing(

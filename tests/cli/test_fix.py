@@ -133,7 +133,7 @@ def test_a_healthy_job_is_left_alone_and_its_output_stays_off_stdout(tmp_path):
 def test_a_list_that_is_read_after_the_loop_gets_advice_and_no_patch(tmp_path):
     done = fix_new_job(tmp_path, LOOP + "    frames.append(frame)\nprint(sum(frames).mean())")
     assert (done.returncode, done.stdout) == (10, "")
-    assert "No patch: " in done.stderr and "Advice: At job.py:7" in done.stderr
+    assert "No patch: " in done.stderr and "Advice: Store only the" in done.stderr
     assert report_in(tmp_path)["findings"][0]["patch"] is None
 
 

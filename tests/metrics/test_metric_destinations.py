@@ -248,6 +248,13 @@ def test_values_that_could_never_work(tmp_path, monkeypatch, file, address, logd
         targets.parse(file, address, logdir)
 
 
+@pytest.mark.parametrize("variables", [{}, {"OPENBLAS_NUM_THREADS": "7"}])
+def test_importing_tensorboard_leaves_the_jobs_environment_alone(monkeypatch, variables):
+    monkeypatch.setattr(os, "environ", dict(variables))
+    targets.parse(None, None, "logs")
+    assert os.environ == variables
+
+
 def test_a_missing_tensorboard_package_is_explained(monkeypatch):
     monkeypatch.delitem(sys.modules, "tfleak.session.metrics.event_files")
     monkeypatch.setitem(sys.modules, "tensorboard.compat.proto.event_pb2", None)

@@ -18,6 +18,7 @@ from tfleak.session.errors import Misuse
 MAX_PORT = 65535
 _DEFAULT_HOST = "127.0.0.1"
 _ADDRESS = re.compile(r"(?:(?:\[(?P<ipv6>[\w:.%]+)\]|(?P<host>[\w.-]+)):)?(?P<port>[0-9]{1,5})")
+_BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 _URL = re.compile(r"\w+://")
 # An option whose value was forgotten takes the name of the script, which must not be overwritten.
 _SCRIPT_SUFFIXES = (".py", ".ipynb", ".sh")
@@ -78,7 +79,7 @@ def _parse_logdir(text: str) -> Path:
     if os.path.exists(path) and not os.path.isdir(path):
         raise Misuse(f"--tensorboard takes a folder, and {text} is not one.")
     try:
-        importlib.import_module("tfleak.session.metrics.event_files")
+        _import_tensorboard()
     except Exception as error:  # a protobuf of the wrong version raises errors of several types
         command = f"{shlex.quote(sys.executable)} -m pip install tensorboard"
         raise Misuse(
@@ -86,6 +87,22 @@ def _parse_logdir(text: str) -> Path:
             f" Install it beside tfleak: {command}"
         ) from error
     return path
+
+
+def _import_tensorboard() -> None:
+    """Import TensorBoard's writer, and leave the environment as the job is to inherit it.
+
+    It imports NumPy, whose OpenBLAS would start a thread for each core, under the job's limits.
+    """
+    before = os.environ.get(_BLAS_THREADS)
+    os.environ[_BLAS_THREADS] = "1"
+    try:
+        importlib.import_module("tfleak.session.metrics.event_files")
+    finally:
+        if before is None:
+            del os.environ[_BLAS_THREADS]
+        else:
+            os.environ[_BLAS_THREADS] = before
 
 
 def _local_path(option: str, text: str) -> Path:

@@ -126,7 +126,7 @@ def test_compare_sees_no_difference_between_a_run_and_its_bundles(tmp_path):
     for path in (bundled(run), bundled(run, "--no-source")):
         said = tfleak("compare", run, path).stdout
         assert "1 still there" in said and "The environments do not differ" in said
-    assert tfleak("compare", run, run, "--format", "html").exit_code == 2
+    assert tfleak("compare", run, run, "--format", "svg").exit_code == 2
 
 
 def test_verify_refuses_a_bundle_zipped_or_not(run, tmp_path):

@@ -81,7 +81,7 @@ def test_a_far_limit_is_named_and_a_near_one_is_drawn():
 
 
 def test_a_run_with_no_steps_is_drawn_against_time():
-    units = [plots(sample(name))[0].x_title for name in ("leak", "no steps", "attached")]
+    units = [plots(sample(name))[0].axis.title for name in ("leak", "no steps", "attached")]
     assert units == ["step", "seconds", "minutes"]
 
 

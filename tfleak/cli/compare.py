@@ -21,7 +21,7 @@ _FOLDER = click.Path(path_type=Path, readable=False)
     help="Exit 10 if a finding is new, still-there or not-seen, if the peak is a tenth higher, or"
     " if AFTER has this verdict.",
 )
-@options.format_option("markdown", "json")
+@options.format_option("markdown", "html", "json")
 @click.pass_context
 def compare(
     ctx: click.Context, before: Path, after: Path, fail_on: frozenset[str], output_format: str
@@ -35,6 +35,7 @@ def compare(
     Examples:
       tfleak compare before after
       tfleak compare before after --fail-on new,peak
+      tfleak compare before after --format html > comparison.html
     """
     from rich.console import Console
 
@@ -48,18 +49,22 @@ def compare(
         no_source = reports.lacks_source(first) or reports.lacks_source(second)
         has_bundle = folders.is_bundle(before) or folders.is_bundle(after)
         if output_format == "terminal" and not has_bundle:
-            result = compare_reports(reports.load(first), reports.load(second))
+            old, new = reports.load(first), reports.load(second)
         else:
-            result = compare_reports(
-                reports.shareable(first, no_source=no_source),
-                reports.shareable(second, no_source=no_source),
-            )
+            old = reports.shareable(first, no_source=no_source)
+            new = reports.shareable(second, no_source=no_source)
+        result = compare_reports(old, new)
         if output_format == "terminal":
             print_comparison(result, Console())
         else:
-            text = (
-                render_json(result) if output_format == "json" else comparison_as_markdown(result)
-            )
+            if output_format == "html":
+                from tfleak.render.pages import render_comparison_html
+
+                text = render_comparison_html(result, old, new)
+            elif output_format == "json":
+                text = render_json(result)
+            else:
+                text = comparison_as_markdown(result)
             click.echo(reports.as_bytes(text), nl=False)
         gap = reports.find_gap(second) if fail_on else None
         if gap:

@@ -94,8 +94,8 @@ class BlockReport:
         except ImportError:
             return None
         return (
-            f'<iframe title="tfleak report" sandbox srcdoc="{html.escape(page)}" style="width: '
-            '100%; height: 34em; border: 1px solid #8884; resize: vertical"></iframe>'
+            f'<iframe title="tfleak report" sandbox="allow-scripts" srcdoc="{html.escape(page)}" '
+            'style="width: 100%; height: 34em; border: 1px solid #8884; resize: vertical"></iframe>'
         )
 
     @cached_property

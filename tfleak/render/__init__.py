@@ -5,13 +5,15 @@
     markdown, text           the reports for tickets, which `abridge` shortens to fit
     outline                  the order of sections in those two and in the verbose report
     pages                    HTML and SVG, from the Jinja files in templates/
-    plots, drawing           what each chart shows, and its SVG
+    plots, overlay           what each chart of a run, or of two runs, shows
+    links, drawing           the bands of each finding, and the layout of a chart
+    relevance                which sections of report.html are open, and which are folded
     diagram                  the layout of the pipeline diagrams
     wording, tables, peaks   the sentences and tables that all formats share
     pprof                    the heap profile, for flame-graph tools
     comparison, scenario     the output of those two commands
     progress                 the progress line while a job runs
 
-The templates call `wording`, `tables`, `peaks` and `drawing`, and read the attributes of plots and
-diagrams. Search templates/ too before you rename or remove any of those.
+The templates call `wording`, `tables`, `peaks`, `relevance` and `comparison`, and use plots,
+drawings and diagrams. Search templates/ too before you rename or remove any of those.
 """

@@ -1,4 +1,7 @@
-"""Renders the comparison of two runs, for the terminal and as Markdown."""
+"""Renders the comparison of two runs, for the terminal and as Markdown.
+
+templates/comparison.html uses the same sentences and tables.
+"""
 
 from collections.abc import Iterator
 
@@ -23,20 +26,20 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
     comparison = escape_unencodable(comparison, console.encoding)
     width = usable_width(console)
     rows = wrap(styled(comparison.headline, "bold"), width)
-    for note in _notes(comparison):
+    for note in notes(comparison):
         rows += wrap(note, width)
     for change in comparison.findings:
         colour = _STATUS_COLOURS.get(change.status, "")
         status = styled(change.status.replace("-", " ").upper(), f"bold {colour}")
         rows.append(Text())
-        rows += wrap(Text.assemble(status, "  ", styled(_summary(change))), width)
+        rows += wrap(Text.assemble(status, "  ", styled(summary(change))), width)
         rows += wrap(_before_and_after(change), width, indent=2)
-    for table in _holder_tables(comparison):
+    for table in holder_tables(comparison):
         rows.append(Text())
         rows += table_rows(Table(table.header, table.rows[:_MAX_ROWS_ON_SCREEN]), width)
     rows.append(Text())
     if comparison.environment:
-        rows += table_rows(_environment_table(comparison), width)
+        rows += table_rows(environment_table(comparison), width)
     else:
         rows += wrap("The environments do not differ.", width)
     print_rows(rows, console)
@@ -44,20 +47,20 @@ def print_comparison(comparison: Comparison, console: Console) -> None:
 
 def comparison_as_markdown(comparison: Comparison) -> str:
     blocks = ["# tfleak: comparison", markdown.bold(comparison.headline)]
-    blocks += [markdown.prose(note) for note in _notes(comparison)]
+    blocks += [markdown.prose(note) for note in notes(comparison)]
     findings = []
     for change in comparison.findings:
         status = change.status.replace("-", " ").capitalize()
-        findings.append(f"{status}: {_summary(change)}. {_before_and_after(change)}")
+        findings.append(f"{status}: {summary(change)}. {_before_and_after(change)}")
     if findings:
         blocks.append(markdown.bullets(findings))
-    blocks += [markdown.table(table) for table in _holder_tables(comparison)]
+    blocks += [markdown.table(table) for table in holder_tables(comparison)]
     if comparison.environment:
-        blocks.append(markdown.table(_environment_table(comparison)))
+        blocks.append(markdown.table(environment_table(comparison)))
     return "\n\n".join(blocks) + "\n"
 
 
-def _notes(comparison: Comparison) -> list[str]:
+def notes(comparison: Comparison) -> list[str]:
     return comparison.notes + [_describe_higher_peak(peak) for peak in comparison.higher_peaks]
 
 
@@ -73,17 +76,17 @@ def _describe_higher_peak(peak: HigherPeak) -> str:
     return f"{subject} rose by {rise:.0%}, to {size(peak.after_bytes)}. What grew: {causes}."
 
 
-def _summary(change: FindingChange) -> str:
+def summary(change: FindingChange) -> str:
     finding = change.after or change.before
     assert finding
     return finding.summary
 
 
 def _before_and_after(change: FindingChange) -> str:
-    return f"{_amount_and_location(change.before)} -> {_amount_and_location(change.after)}"
+    return f"{amount_and_location(change.before)} -> {amount_and_location(change.after)}"
 
 
-def _amount_and_location(finding: Finding | None) -> str:
+def amount_and_location(finding: Finding | None) -> str:
     if finding is None:
         return "none"
     if finding.growth:
@@ -95,7 +98,7 @@ def _amount_and_location(finding: Finding | None) -> str:
     return text
 
 
-def _holder_tables(comparison: Comparison) -> Iterator[Table]:
+def holder_tables(comparison: Comparison) -> Iterator[Table]:
     for title, changes in (("stage", comparison.stages), ("line", comparison.lines)):
         if changes:
             header = (title, "before", "at", "after", "at")
@@ -112,7 +115,7 @@ def _holder_row(change: HolderChange) -> tuple[str, ...]:
     )
 
 
-def _environment_table(comparison: Comparison) -> Table:
+def environment_table(comparison: Comparison) -> Table:
     rows = []
     for name, (before, after) in comparison.environment.items():
         rows.append((name, before or "-", after or "-"))

@@ -10,7 +10,6 @@ from math import sqrt
 
 from tfleak.render import wording
 from tfleak.report import InFlight, Report, StageRow
-from tfleak.report.words import MIB
 
 # All in pixels.
 NODE_Y = 20
@@ -55,11 +54,6 @@ class Diagram:
     @property
     def largest_bytes(self) -> int:
         return max(node.stage.peak_bytes or 0 for node in self.nodes)
-
-    @property
-    def is_notable(self) -> bool:
-        """Whether the diagram has a finding or a large stage, and so is worth showing expanded."""
-        return self.largest_bytes >= MIB or any(node.verdict for node in self.nodes)
 
 
 @dataclass

@@ -1,18 +1,35 @@
-"""Renders report.html and report.svg. Each is one file that uses no script and no network."""
+"""Renders the HTML pages and report.svg. Each is one file that makes no network request."""
 
+import base64
 import functools
+import hashlib
 import shlex
 import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from importlib import resources
 
 import jinja2
 from markupsafe import Markup, escape
 
-from tfleak.render import diagram, drawing, peaks, tables, wording
-from tfleak.render.plots import plots
-from tfleak.report import Report, words
+from tfleak.render import comparison, diagram, peaks, relevance, tables, wording
+from tfleak.render.drawing import Drawing
+from tfleak.render.overlay import overlays
+from tfleak.render.plots import Plot, Series, plots
+from tfleak.report import Finding, Report, SourceLine, words
+from tfleak.report.comparison import Comparison
 
 _MAX_STAGES_DRAWN = 1000
+
+
+@dataclass(frozen=True)
+class _LinkedBand:
+    """A band that has a finding's memory."""
+
+    id: str  # that of its row in the legend
+    series: Series
+    is_shared: bool
+    is_on_gpu: bool
 
 
 def render_html(report: Report) -> str:
@@ -24,10 +41,12 @@ def render_html(report: Report) -> str:
             break
         diagrams.append(pipeline_diagram)
         stages_drawn += len(pipeline_diagram.nodes)
+    charts = sorted(plots(report), key=lambda plot: plot.main_series.first_finding)
     return _render(
         "report.html",
         report=report,
-        plots=plots(report),
+        plots=charts,
+        bands_of=functools.partial(_bands_of, charts),
         diagrams=diagrams,
         stages_not_drawn=len(report.stages) - stages_drawn,
         command=shlex.join(report.run.command),
@@ -35,9 +54,43 @@ def render_html(report: Report) -> str:
     )
 
 
+def render_comparison_html(result: Comparison, before: Report, after: Report) -> str:
+    """Return a page with the `result` of comparing two reports, and their memory overlaid."""
+    return _render(
+        "comparison.html", result=result, before=before, after=after, plots=overlays(before, after)
+    )
+
+
 def render_svg(report: Report) -> str:
     headline = textwrap.wrap(wording.printable(report.headline), 100, max_lines=3)
     return _render("report.svg", report=report, headline=headline, plots=plots(report))
+
+
+def _bands_of(charts: Sequence[Plot], number: int) -> list[_LinkedBand]:
+    """Return the bands of the finding with this number, the largest first."""
+    bands = []
+    for chart_index, plot in enumerate(charts):
+        for series in plot.legend:
+            for link in series.links:
+                if link.number == number:
+                    is_on_gpu = series.style == "area"
+                    band_id = _band_id(chart_index, series)
+                    bands.append(_LinkedBand(band_id, series, link.is_shared, is_on_gpu))
+    return sorted(bands, key=lambda band: (band.is_shared, -band.series.peak))
+
+
+def _band_id(chart_index: int, series: Series) -> str:
+    return f"chart{chart_index}-{series.colour.replace(' ', '-')}"
+
+
+def _quoted_lines(finding: Finding) -> Iterator[SourceLine]:
+    """Yield a finding's excerpt without its common indentation, or else its one line."""
+    if finding.excerpt:
+        common = min(row.indent for row in finding.excerpt if row.source)
+        for row in finding.excerpt:
+            yield SourceLine(line=row.line, indent=max(row.indent - common, 0), source=row.source)
+    elif finding.line and finding.source:
+        yield SourceLine(line=finding.line, indent=0, source=finding.source)
 
 
 def _render(template: str, **values: object) -> str:
@@ -50,22 +103,39 @@ def _templates() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.FunctionLoader(_read_template),
         autoescape=True,
+        extensions=["jinja2.ext.do"],
         finalize=_format_value,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
         optimized=False,  # a template is rendered only once, so optimizing it would not pay
     )
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     templates.globals.update(
-        wording=wording, tables=tables, words=words, drawing=drawing, peaks=peaks
+        wording=wording,
+        tables=tables,
+        words=words,
+        peaks=peaks,
+        relevance=relevance,
+        comparison=comparison,
+        Drawing=Drawing,
+        band_id=_band_id,
+        quoted_lines=_quoted_lines,
+        verbatim=lambda name: Markup(_read_template(name)),
+        script_hash=_script_hash,
     )
-    templates.globals["stylesheet"] = lambda name: Markup(_read_template(name))
     templates.filters.update(prose=_prose, elide=_elide_middle, size=wording.size_or_unknown)
     return templates
 
 
 def _read_template(name: str) -> str:
     return (resources.files("tfleak.render") / "templates" / name).read_text(encoding="utf-8")
+
+
+def _script_hash(name: str) -> str:
+    """Return the source by which a Content-Security-Policy allows this script and no other."""
+    digest = hashlib.sha256(_read_template(name).encode()).digest()
+    return f"sha256-{base64.b64encode(digest).decode()}"
 
 
 def _format_value(value: object) -> object:

@@ -1,14 +1,16 @@
-"""Decides what each chart shows, in the chart's own units. drawing.py turns that into SVG."""
+"""Decides what each chart shows, in the chart's own units. drawing.py lays that out."""
 
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import timedelta
 from functools import cached_property
-from math import ceil
+from math import ceil, inf
 from typing import Literal, NamedTuple
 
 from tfleak.render import tables, wording
+from tfleak.render.links import Link, gpu_links, host_links
 from tfleak.report import Band, GpuRow, History, Report
 from tfleak.report.words import duration, size
 
@@ -17,6 +19,7 @@ _MAX_TICKS = 6
 # From these steps on, the axis counts in thousands or millions, to keep its labels short.
 _MIN_STEP_IN_THOUSANDS, _MIN_STEP_IN_MILLIONS = 20_000, 5_000_000
 _MIN_STEPS_FOR_STEP_AXIS = 4
+_MAX_PLAIN_SECONDS = 600  # a later time is written as hours, minutes and seconds
 _MAX_LIMIT_RATIO = 1.7  # drawing a limit further above the data than this would flatten the data
 # The width for the time before the first step, and after the last, as a fraction of all the steps.
 _MIN_MARGIN = 0.05
@@ -45,6 +48,18 @@ class Prediction(NamedTuple):
     low: int
     likely: int
     high: int
+    moment: str
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The scale of a chart's x axis."""
+
+    title: str
+    # Only between these is a position a step or a time. Set-up and the forecast are outside them.
+    first: float
+    last: float
+    seconds: int | None = None  # in the unit of the labels, if the axis is of time
 
 
 @dataclass(frozen=True)
@@ -58,10 +73,18 @@ class Series:
     style: Literal["band", "area", "line"] = "band"
     known_peak: int | None = None  # the true peak, which may have come between two values
     source: str | None = None
+    file: str | None = None
+    line: int | None = None
+    links: tuple[Link, ...] = ()
 
     @property
     def peak(self) -> int:
         return self.known_peak or max((value or 0 for value in self.values), key=abs)
+
+    @property
+    def first_finding(self) -> float:
+        """The number of the most serious finding whose memory it has, or infinity."""
+        return self.links[0].number if self.links else inf
 
 
 Layer = tuple[Series, Sequence[int | None]]  # a series, and the height of its upper edge at each x
@@ -73,8 +96,9 @@ class Plot:
 
     title: str
     xs: tuple[float, ...]
+    moments: tuple[str, ...]  # each x in words
+    axis: Axis
     x_ticks: tuple[Mark, ...]
-    x_title: str
     series: tuple[Series, ...]  # bottom first
     limit: int | None
     limit_name: str
@@ -110,18 +134,28 @@ class Plot:
         """The end of the x axis."""
         return self.forecast[-1].x if self.forecast else max(self.xs)
 
-    @property
+    @cached_property
     def legend(self) -> list[Series]:
         """The series from top to bottom, without the bands that are too thin to see."""
         entries = []
         if self.forecast:
-            _, lows, likely, highs = zip(*self.forecast, strict=True)
-            entries.append(Series("forecast", "ahead", likely, "line"))
-            entries.append(Series(f"its range, from {size(max(lows))} to", "range", highs, "area"))
+            # The forecast's values come after one for each x.
+            measured = (None,) * len(self.xs)
+            _, lows, likely, highs, _ = zip(*self.forecast, strict=True)
+            entries.append(Series("forecast", "ahead", measured + likely, "line"))
+            entries.append(Series("top of its range", "range", measured + highs, "area"))
+            entries.append(Series("bottom of its range", "range", measured + lows, "area"))
         for series in reversed(self.series):
-            if series.style != "band" or series.peak >= _MIN_VISIBLE_FRACTION * self.highest:
+            is_visible = series.peak >= _MIN_VISIBLE_FRACTION * self.highest
+            if series.style != "band" or is_visible or series.links:
                 entries.append(series)
         return entries
+
+    @property
+    def main_series(self) -> Series:
+        """The largest series of the most serious finding, or else the largest of all."""
+        measured = [series for series in self.legend if series in self.series]
+        return min(measured, key=lambda series: (series.first_finding, -series.peak))
 
     @property
     def shows_limit(self) -> bool:
@@ -148,24 +182,28 @@ def plots(report: Report) -> list[Plot]:
         host_plots.append(_host_plot(report, history))
     gpu_plots = []
     for gpu in wording.gpus_by_priority(report):
-        if plot := _gpu_plot(gpu, history):
+        if plot := _gpu_plot(report, gpu):
             gpu_plots.append(plot)
         if len(gpu_plots) == _MAX_GPU_PLOTS:
             break
     return host_plots + gpu_plots
 
 
+def has_enough_steps(history: History) -> bool:
+    return len(set(history.steps)) >= _MIN_STEPS_FOR_STEP_AXIS
+
+
 def _host_plot(report: Report, history: History) -> Plot:
     """Return the plot of host memory: by step if there were enough steps, and else by time."""
-    by_step = len(set(history.steps)) >= _MIN_STEPS_FOR_STEP_AXIS
+    by_step = has_enough_steps(history)
     epochs: list[Mark]
     if by_step:
         xs = _step_positions(history)
-        ticks, x_title = _step_ticks(history.steps), "step"
+        axis, ticks = step_axis(history.steps)
         epochs = _epochs_by_step(history)
     else:
         xs = history.seconds
-        ticks, x_title = _time_ticks(xs)
+        axis, ticks = time_axis(xs)
         epochs = [(start.seconds, str(start.epoch)) for start in history.epochs]
 
     forecast, forecast_ticks = _forecast_and_ticks(report, xs, by_step)
@@ -184,14 +222,20 @@ def _host_plot(report: Report, history: History) -> Plot:
     return Plot(
         title=title,
         xs=tuple(xs),
+        moments=tuple(map(_describe_moment, history.steps, history.seconds)),
+        axis=axis,
         x_ticks=tuple(ticks),
-        x_title=x_title,
         series=(*_band_series(report, history), total),
         limit=report.run.limit_bytes,
         limit_name="limit",
         epochs=tuple(epochs),
         forecast=tuple(forecast),
     )
+
+
+def _describe_moment(step: int, seconds: float) -> str:
+    time = f"{seconds:.1f} s" if seconds < _MAX_PLAIN_SECONDS else timedelta(seconds=round(seconds))
+    return f"step {step:,}, after {time}" if step else f"after {time}"
 
 
 def _epochs_by_step(history: History) -> list[Mark]:
@@ -207,10 +251,12 @@ def _forecast_and_ticks(
         return [], []
     last = len(points) - 1
     spacing = (xs[-1] - xs[0]) / last
-    forecast = [
-        Prediction(xs[-1] + index * spacing, point.low_bytes, point.bytes, point.high_bytes)
-        for index, point in enumerate(points)
-    ]
+    forecast = []
+    for index, point in enumerate(points):
+        x = xs[-1] + index * spacing
+        when = f"step {point.step or 0:,}" if by_step else duration(point.seconds)
+        sizes = (point.low_bytes, point.bytes, point.high_bytes)
+        forecast.append(Prediction(x, *sizes, f"forecast for {when}"))
     ticks = []
     for index in sorted({0, last // 2, last}):
         if by_step:
@@ -223,6 +269,7 @@ def _forecast_and_ticks(
 def _band_series(report: Report, history: History) -> Iterator[Series]:
     """Yield a series for each band of host memory, from the bottom of the stack to the top."""
     sources = wording.source_by_location(report)
+    links = host_links(report, history)
 
     # The history has the most important band first. It gets the strongest colour, and goes on top
     # of the other bands of its part.
@@ -232,12 +279,15 @@ def _band_series(report: Report, history: History) -> Iterator[Series]:
         return level, -index
 
     for index, band in sorted(enumerate(history.bands), key=stack_position):
-        label = wording.band_label(band, history)
-        if band.file:
-            source = sources.get((band.file, band.line))
-            yield Series(label, f"holder-{index}", tuple(band.bytes), source=source)
-        else:
-            yield Series(label, band.part, tuple(band.bytes))
+        yield Series(
+            label=wording.band_label(band, history),
+            colour=f"holder-{index}" if band.file else band.part,
+            values=tuple(band.bytes),
+            source=sources.get((band.file, band.line)) if band.file else None,
+            file=band.file,
+            line=band.line,
+            links=tuple(links.get(band.key, ())),
+        )
 
 
 def _step_positions(history: History) -> list[float]:
@@ -273,21 +323,25 @@ def _margin_width(history: History, step: int) -> float:
     return max(clamped_share * (steps[-1] - steps[0]), 1)
 
 
-def _gpu_plot(gpu: GpuRow, history: History | None) -> Plot | None:
+def _gpu_plot(report: Report, gpu: GpuRow) -> Plot | None:
     """Return the plot of one GPU, or None if too little was measured."""
     if len(gpu.steps) < 2:
         return None
     series = _gpu_series(gpu)
     if not series:
         return None
+    links = gpu_links(report, gpu, [one.colour for one in series])
     steps = [point.step for point in gpu.steps]
+    axis, ticks = step_axis(steps)
+    history = report.history
     epochs = _epochs_by_step(history) if history and history.steps[-1] else []
     return Plot(
         title=wording.gpu_title(gpu),
         xs=tuple(steps),
-        x_ticks=tuple(_step_ticks(steps)),
-        x_title="step",
-        series=tuple(series),
+        moments=tuple(f"step {step:,}" for step in steps),
+        axis=axis,
+        x_ticks=tuple(ticks),
+        series=tuple(replace(one, links=tuple(links.get(one.colour, ()))) for one in series),
         limit=gpu.total_bytes,
         limit_name="capacity",
         epochs=tuple(epochs),
@@ -326,7 +380,8 @@ def round_ticks(low: float, high: float) -> list[int]:
     return list(range(ceil(low / gap) * gap, int(high) + 1, gap))
 
 
-def _step_ticks(steps: Sequence[int]) -> list[Mark]:
+def step_axis(steps: Sequence[int]) -> tuple[Axis, list[Mark]]:
+    """Return an axis of steps, and its ticks."""
     if steps[-1] >= _MIN_STEP_IN_MILLIONS:
         scale, suffix = 1_000_000, "M"
     elif steps[-1] >= _MIN_STEP_IN_THOUSANDS:
@@ -336,15 +391,16 @@ def _step_ticks(steps: Sequence[int]) -> list[Mark]:
     ticks: list[Mark] = []
     for step in round_ticks(min(steps), max(steps)):
         ticks.append((step, f"{step / scale:,g}{suffix}" if step else "0"))
-    return ticks
+    return Axis("step", min(steps), max(steps)), ticks
 
 
-def _time_ticks(seconds: Sequence[float]) -> tuple[list[Mark], str]:
-    """Return the ticks of a time axis, and the name of the unit that their labels are in."""
+def time_axis(seconds: Sequence[float]) -> tuple[Axis, list[Mark]]:
+    """Return an axis of time in a unit that suits its length, and its ticks."""
     start, end = seconds[0], seconds[-1]
     for unit, length in (("hours", 3600), ("minutes", 60), ("seconds", 1)):
         if end - start >= 3 * length:
             values = round_ticks(start / length, end / length)
-            return [(value * length, f"{value:g}") for value in values], unit
+            ticks: list[Mark] = [(value * length, f"{value:g}") for value in values]
+            return Axis(unit, start, end, length), ticks
     tenths = round_ticks(start / 0.1, end / 0.1)
-    return [(tenth * 0.1, f"{tenth * 0.1:g}") for tenth in tenths], "seconds"
+    return Axis("seconds", start, end, 1), [(tenth * 0.1, f"{tenth * 0.1:g}") for tenth in tenths]

@@ -148,7 +148,6 @@ def _diagnose_job(job: Job, breakdowns: Sequence[Breakdown], rules: Sequence[Rul
     conclusion = verdict.decide(findings, judgements, run, pause)
 
     hosts = [judgement for judgement in judgements if not judgement.breakdown.space.pool]
-    leaking = holders.leaking_accounts(hosts)
     devices = gpus.describe(job)
     latest_trials = {trial.change: trial for trial in job.recording.all(Trial)}
     tested_patches = job.recording.last(PatchOutcome)
@@ -162,7 +161,7 @@ def _diagnose_job(job: Job, breakdowns: Sequence[Breakdown], rules: Sequence[Rul
         in_flight=[row for host in hosts for row in read_ahead.describe(host.breakdown)],
         lines=holders.line_rows(job, hosts),
         memory=memory.describe_peak(largest) if largest and job.processes else None,
-        history=memory.describe_history(job, largest, leaking) if largest else None,
+        history=memory.describe_history(job, largest, findings) if largest else None,
         peaks=peaks.describe(job, findings),
         call_paths=call_paths.describe(largest, breakdowns),
         forecast=assemble.describe(job, judgements, run, findings),

@@ -1,7 +1,7 @@
 """Splits the host's memory by holder: at the job's peak, and over the run for the chart."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
 from itertools import groupby
 from math import ceil
 
@@ -11,7 +11,17 @@ from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.timeline import Series, total
 from tfleak.recording.events import Sample
-from tfleak.report import Band, EpochStart, History, Memory, Method, Split
+from tfleak.report import (
+    Band,
+    BandKey,
+    EpochStart,
+    Finding,
+    History,
+    Memory,
+    Method,
+    Split,
+    Verdict,
+)
 from tfleak.report.words import MIB, size
 
 # The chart's limits.
@@ -108,16 +118,7 @@ def _make_split(breakdown: Breakdown, parts: Mapping[str, int]) -> Split:
     return split
 
 
-@dataclass(frozen=True)
-class _ChartedHolder:
-    """A line or stage that has a band of its own in the chart."""
-
-    band: Band  # without its bytes
-    resident: Series
-    is_leaking: bool
-
-
-def describe_history(job: Job, breakdown: Breakdown, leaking: Collection[Account]) -> History:
+def describe_history(job: Job, breakdown: Breakdown, findings: Sequence[Finding]) -> History:
     """Return memory over the run, by holder, at few enough samples to draw."""
     process = breakdown.space.process
     samples = process.timeline.samples
@@ -132,13 +133,13 @@ def describe_history(job: Job, breakdown: Breakdown, leaking: Collection[Account
 
     # Each named holder is taken out of its part, and what is left of each part is one more band.
     bands = []
-    for holder in _largest_holders(breakdown, leaking, least_bytes):
+    for key, resident in _charted_holders(breakdown, findings, least_bytes).items():
         sizes = []
         for index, split in zip(chosen, splits, strict=True):
-            held = min(int(holder.resident[index]), split[holder.band.part])
-            split[holder.band.part] -= held
+            held = min(int(resident[index]), split[key.part])
+            split[key.part] -= held
             sizes.append(held)
-        bands.append(replace(holder.band, bytes=sizes))
+        bands.append(Band(**asdict(key), bytes=sizes))
     for part in splits[0]:
         bands.append(Band(part=part, bytes=[split[part] for split in splits]))
 
@@ -183,27 +184,30 @@ def _assign_slices(samples: Sequence[Sample], count: int) -> list[int]:
     return numbers
 
 
-def _largest_holders(
-    breakdown: Breakdown, leaking: Collection[Account], least_bytes: float
-) -> list[_ChartedHolder]:
-    """Return the lines and stages that get a band of their own, with those that leak first."""
-    by_place: dict[tuple[str, str | None, str, int], list[Account]] = {}
-    for account in breakdown.accounts:
-        if account.call and account.call.frames:
-            frame = account.call.frames[0]
-            file = account.space.process.locations.file(frame)
-            stage = account.stage.name if account.stage else None
-            by_place.setdefault((account.part, stage, file, frame.line), []).append(account)
+def _charted_holders(
+    breakdown: Breakdown, findings: Sequence[Finding], least_bytes: float
+) -> dict[BandKey, Series]:
+    """Return the resident bytes of each line and stage that gets a band of its own.
 
-    holders = []
-    for (part, stage, file, line), accounts in by_place.items():
+    The holders of leaks come first, then those of other findings, and then the largest.
+    """
+    accounts_by_key: dict[BandKey, list[Account]] = {}
+    for account in breakdown.accounts:
+        if account.band_key.file:
+            accounts_by_key.setdefault(account.band_key, []).append(account)
+
+    resident_by_key = {}
+    for key, accounts in accounts_by_key.items():
         resident = total((account.resident for account in accounts), len(breakdown.total))
         if max(resident) >= least_bytes:
-            band = Band(part=part, stage=stage, file=file, line=line, bytes=[])
-            is_leaking = any(account in leaking for account in accounts)
-            holders.append(_ChartedHolder(band, resident, is_leaking))
-    holders.sort(key=lambda holder: (not holder.is_leaking, -max(holder.resident)))
-    return holders[:_MAX_HOLDERS]
+            resident_by_key[key] = resident
+
+    def priority(key: BandKey) -> tuple[bool, bool, float]:
+        verdicts = {finding.verdict for finding in findings if key in finding.holders}
+        return Verdict.LEAK not in verdicts, not verdicts, -max(resident_by_key[key])
+
+    chosen = sorted(resident_by_key, key=priority)[:_MAX_HOLDERS]
+    return {key: resident_by_key[key] for key in chosen}
 
 
 def _epoch_starts(process: Process, start_time: float) -> list[EpochStart]:

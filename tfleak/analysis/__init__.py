@@ -8,6 +8,7 @@ the way in, and the other classes are those that it takes or returns.
 
 from tfleak.analysis.diagnose import Analysis, Evidence
 from tfleak.analysis.diagnosis import Diagnosis
+from tfleak.analysis.forecast.alarm import find_alarm
 from tfleak.analysis.forecast.batch import BatchSizing
 from tfleak.analysis.model.activities import RepeatedCall
 from tfleak.analysis.model.attached import keep_only_the_block
@@ -33,6 +34,7 @@ __all__ = [
     "describe_effect",
     "describe_patch_trial",
     "describe_trial",
+    "find_alarm",
     "fit_trend",
     "keep_only_the_block",
     "report_for_ranks",

@@ -21,6 +21,7 @@ from tfleak.cli.messages import say, show_report
 @options.metrics_file
 @options.metrics_port
 @options.tensorboard
+@options.verdict_file
 @options.verbose
 @click.pass_context
 def attach(
@@ -33,6 +34,7 @@ def attach(
     metrics_file: str | None,
     metrics_port: str | None,
     tensorboard: str | None,
+    verdict_file: Path | None,
     verbose: bool,
 ) -> None:
     """Watch a job that is already running.
@@ -47,12 +49,13 @@ def attach(
     """
     from tfleak.session.attach import record
     from tfleak.session.live import LiveOptions
+    from tfleak.session.verdict_file import VerdictFile
 
     exporter = options.exporter(metrics_file, metrics_port, tensorboard)
-    folder = record(pid, output, max_seconds, inject, _print_status, LiveOptions(exporter=exporter))
+    monitor = LiveOptions(exporter, VerdictFile(verdict_file) if verdict_file else None)
+    folder = record(pid, output, max_seconds, inject, _print_status, monitor)
     reports = show_report(folder, verbose=verbose)
-    if exporter:
-        exporter.finish(reports.shared if reports else None)
+    monitor.finish(reports.shared if reports else None, folder)
     ctx.exit(0 if gates.passes(reports, fail_on) else gates.GATE_FAILED)
 
 

@@ -63,7 +63,7 @@ def show_report(
             say(f"tfleak: no report: {reason}", err=True)
         return None
     try:
-        reports.save(folder, run_reports.shared)
+        reports.write_files(folder, shared=run_reports.shared)
         closing = closing_lines(folder, verbose)
     except OSError as error:
         closing = [f"The report could not be saved in {folder}: {error.strerror}."]

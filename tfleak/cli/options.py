@@ -172,6 +172,12 @@ tensorboard = click.option(
     shell_complete=complete_path,
     help="Chart the job's memory and largest holders by step, in TensorBoard.",
 )
+verdict_file = click.option(
+    "--verdict-file",
+    type=click.Path(path_type=Path, readable=False),
+    metavar="PATH",
+    help="Keep the latest verdict in this file, in under 4 KiB, as for /dev/termination-log.",
+)
 
 
 def exporter(file: str | None, address: str | None, logdir: str | None) -> "Exporter | None":

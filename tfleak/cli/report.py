@@ -27,7 +27,8 @@ def report(runs: Sequence[Path], output_format: str, no_source: bool, verbose: b
     """Print the report of a run again, in any format.
 
     DIR is a run's folder or a bundle, and the job may still be running. Several folders are merged
-    as the ranks of one job. If a single run has ended, any report file that DIR lacks is written.
+    as the ranks of one job. If a single run has ended, any report file that DIR lacks is written,
+    and interim ones are replaced.
 
     \b
     Examples:
@@ -38,7 +39,7 @@ def report(runs: Sequence[Path], output_format: str, no_source: bool, verbose: b
     from rich.console import Console
 
     from tfleak.render.terminal import print_report
-    from tfleak.session import folders, reports
+    from tfleak.session import folders, interim, reports
 
     if output_format == "pprof" and sys.stdout.isatty():
         raise click.UsageError("A pprof profile is binary. Send it to a file: > heap.pb.gz")
@@ -47,6 +48,7 @@ def report(runs: Sequence[Path], output_format: str, no_source: bool, verbose: b
         for path, latest in zip(runs, attempts, strict=True):
             if latest.parent == path and path.is_dir():
                 say(f"tfleak: showing the latest attempt, {latest}", err=True)
+            interim.wait_for_a_sign_of_life(latest)
         is_redacted = output_format != "terminal" or no_source
         if is_redacted:
             merged = reports.shareable(*attempts, no_source=no_source)
@@ -61,11 +63,14 @@ def report(runs: Sequence[Path], output_format: str, no_source: bool, verbose: b
             click.echo(render_pprof(merged), nl=False)
         else:
             click.echo(reports.as_bytes(FORMATS[output_format](merged)), nl=False)
-    # A run that is still going will write its own report files when it ends.
-    if len(runs) == 1 and not folders.is_bundle(runs[0]) and not merged.run.is_running:
-        # The saved files are redacted but keep the source, so only such a report can be reused.
-        reusable = merged if is_redacted and not no_source else None
+    for path, latest in zip(runs, attempts, strict=True):
+        if folders.is_bundle(path):
+            continue
         try:
-            reports.save(latest, reusable)
+            # A run that is still going will write its own report files when it ends.
+            if len(runs) == 1 and not merged.run.is_running:
+                # The saved files are redacted but keep the source, so only such a report is reused.
+                reports.save(latest, merged if is_redacted and not no_source else None)
+            interim.replace_leftovers(path)
         except OSError as error:
             say(f"tfleak: cannot save in {latest}: {error.strerror}", err=True)

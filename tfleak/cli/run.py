@@ -56,6 +56,7 @@ _PRELOAD_DELAY_SECONDS = 0.3
 @options.metrics_file
 @options.metrics_port
 @options.tensorboard
+@options.verdict_file
 @options.verbose
 @options.job
 @click.pass_context
@@ -77,6 +78,7 @@ def run(
     metrics_file: str | None,
     metrics_port: str | None,
     tensorboard: str | None,
+    verdict_file: Path | None,
     verbose: bool,
     job: Sequence[str],
 ) -> None:
@@ -94,11 +96,13 @@ def run(
     """
     from tfleak.session.live import LiveOptions
     from tfleak.session.run import Options, record
+    from tfleak.session.verdict_file import VerdictFile
 
     # Python would otherwise spend a fifth of a second collecting the modules' objects as it exits.
     atexit.register(gc.freeze)
     command = options.command(ctx, module, job, python)
     exporter = options.exporter(metrics_file, metrics_port, tensorboard)
+    monitor = LiveOptions(exporter, VerdictFile(verdict_file) if verdict_file else None)
     run_options = Options(
         output=output,
         ledger=not no_ledger,
@@ -109,13 +113,12 @@ def run(
         max_memory=max_memory,
         limit=limit,
         gpu_limit=gpu_limit,
-        monitor=LiveOptions(exporter=exporter),
+        monitor=monitor,
     )
     with _preload_report_modules():
         folder, outcome = record(command, run_options)
     reports = show_report(folder, outcome, verbose, gate_limit=fail_over)
-    if exporter:
-        exporter.finish(reports.shared if reports else None)
+    monitor.finish(reports.shared if reports else None, folder)
     exit_code = exit_code_of(outcome)
     if exit_code == 0 and not gates.passes(reports, fail_on, fail_over, outcome.was_signalled):
         exit_code = gates.GATE_FAILED

@@ -37,6 +37,33 @@ class PendingWork:
 
 
 @dataclass(frozen=True, kw_only=True)
+class MemoryRequest:
+    """How much RAM to ask a scheduler for."""
+
+    bytes: int
+    kubernetes: Annotated[str, "The value for `memory:`, such as 12Gi."]
+    slurm: Annotated[str, "The value for --mem, such as 12G."]
+    peak_bytes: Annotated[int, "The forecast's high estimate, to which a margin was added."]
+    includes_leak: Annotated[bool, "Whether it covers a leak, and so only the planned length."]
+    ranks: Annotated[int | None, "In a job of ranks, how many of them on a node it is for."]
+
+    @property
+    def summary(self) -> str:
+        """The recommendation as a sentence."""
+        scope = ""
+        if self.ranks == 1:
+            scope = " for each rank on a node"
+        elif self.ranks:
+            scope = f" for a node's {self.ranks} ranks"
+        if self.includes_leak:
+            scope += ", with the leak, for a run of this length"
+        return (
+            f"Memory to request{scope}: `memory: {self.kubernetes}` in Kubernetes,"
+            f" `--mem={self.slurm}` in Slurm."
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
 class Forecast:
     """The peak at the job's planned end. For a job that finished, it is what was measured."""
 
@@ -79,3 +106,6 @@ class Forecast:
     batch_summary: str | None = None
     batches: list[BatchRow] = field(default_factory=list)
     ahead: list[ForecastPoint] = field(default_factory=list)
+    request: Annotated[
+        MemoryRequest | None, "Null unless the job is known to fit in some amount of RAM."
+    ] = None

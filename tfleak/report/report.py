@@ -186,6 +186,9 @@ class Report:
     )
     in_flight: list[InFlight] = field(default_factory=list)
     ranks: list[RankRow] = field(default_factory=list)
+    interim_as_of: Annotated[
+        str | None, "In a file that was saved while the job ran, the time in ISO 8601. Else null."
+    ] = None
     shown_rank: Annotated[
         int | None, "In a report that merges ranks, the rank whose figures are shown."
     ] = None

@@ -22,7 +22,7 @@ from typing import Generic, NoReturn, TypeVar
 
 # Each fork would otherwise import these again.
 _ANALYSIS_MODULES = (
-    "session.reports",
+    "session.interim",
     "resolve.call_sites",
     "resolve.keepers",
     "resolve.library_paths",
@@ -33,6 +33,7 @@ _ANALYSIS_MODULES = (
     "render.pages",
     "render.markdown",
     "render.text",
+    "render.brief",
 )
 _CHECK_SECONDS = 0.02  # an analysis allocates only a few MiB in this time
 _MAX_SECONDS = 600  # a child that has deadlocked, or hangs on a network mount, is ended then

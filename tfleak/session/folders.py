@@ -108,6 +108,11 @@ def ranks_in(attempt: Path) -> dict[int, Path]:
     return _numbered_folders(attempt, "rank")
 
 
+def interim_marker(folder: Path) -> Path:
+    """Return the empty file that exists for as long as a run's report files are interim ones."""
+    return folder / RECORDING / "interim"
+
+
 def _numbered_folders(folder: Path, prefix: str) -> dict[int, Path]:
     """Return the subfolders that are named PREFIX-N, keyed and ordered by N."""
     found = []

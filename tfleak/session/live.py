@@ -2,14 +2,18 @@
 
 import contextlib
 import functools
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tfleak.recording.reader import read_launch
+from tfleak.session import folders
 from tfleak.session.background import BackgroundAnalysis
 from tfleak.session.schedule import EAGER, THRIFTY, Headroom, Pace, Schedule
+from tfleak.session.verdict_file import VerdictFile
 from tfleak.supervisor.limits import MemoryLimit
 from tfleak.supervisor.watcher import Status
 
@@ -24,7 +28,15 @@ _SECONDS_BETWEEN_LOOKS_FOR_ROOM = 1.0
 class LiveOptions:
     """The options of `run` and `attach` that concern a job while it runs."""
 
-    exporter: "Exporter | None" = None  # the caller finishes it, once it has the final report
+    exporter: "Exporter | None" = None
+    verdict_file: VerdictFile | None = None
+
+    def finish(self, report: "Report | None", folder: Path) -> None:
+        """Publish the final, redacted report, if there is one."""
+        if self.verdict_file and report:
+            self.verdict_file.update(report, folder)
+        if self.exporter:
+            self.exporter.finish(report)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +57,7 @@ class Interim:
 
     report: "Report"  # redacted
     taken_at: float  # when the recording was read, by time.time()
+    files: Mapping[str, bytes] = field(default_factory=dict)  # the report in each format
 
     def seconds_to_limit(self) -> float | None:
         """Return the time from now until RAM reaches its limit, or None if that is not forecast."""
@@ -58,7 +71,11 @@ class Interim:
 def monitoring(job: LiveJob, options: LiveOptions) -> Iterator[Callable[[Status], None]]:
     """Yield the function to call at each of the supervisor's polls. It never blocks or raises."""
     exporter = options.exporter
-    analysis = LiveAnalysis(job, EAGER if exporter else THRIFTY, listeners=[])
+    listeners: list[Callable[[Interim], None]] = [_EarlyWarning(job).check]
+    if verdict_file := options.verdict_file:
+        listeners.append(lambda interim: verdict_file.update(interim.report, job.folder))
+    listeners.append(functools.partial(_save_files, job.folder))
+    analysis = LiveAnalysis(job, EAGER if exporter else THRIFTY, listeners)
     if exporter:
         exporter.start(job.environment, job.given_limit)
 
@@ -115,14 +132,51 @@ class LiveAnalysis:
         return [limit for limit in limits if limit]
 
     def _receive(self, interim: Interim) -> None:
+        if not interim.report.run.is_running:  # it has just ended, or has been suspended
+            return
         self.latest = interim
         for listener in self._listeners:
             with contextlib.suppress(Exception):  # a full disk must not silence a warning
                 listener(interim)
 
 
+class _EarlyWarning:
+    """Prints the warning about a leak on stderr, once."""
+
+    def __init__(self, job: LiveJob) -> None:
+        self._job = job
+        self._has_warned = False
+
+    def check(self, interim: Interim) -> None:
+        from tfleak.analysis import find_alarm
+        from tfleak.render.brief import alarm_lines
+
+        if self._has_warned:
+            return
+        launch = read_launch(str(self._job.folder / folders.RECORDING))
+        machine_limit = launch.limit_bytes if launch else None
+        alarm = find_alarm(interim.report, machine_limit, self._job.max_memory)
+        if alarm is None:
+            return
+        self._has_warned = True
+        prefix = "tfleak" if self._job.rank is None else f"tfleak (rank {self._job.rank})"
+        # It is one write, since the job and other ranks share the log.
+        sys.stderr.write("".join(f"{prefix}: {line}\n" for line in alarm_lines(alarm)))
+        sys.stderr.flush()
+
+
+# The modules that make reports are imported late, so that the job starts sooner.
+
+
 def _analyse(job: LiveJob) -> Interim:
-    from tfleak.session import reports  # imported late, so that the job starts sooner
+    from tfleak.session import interim, reports
 
     taken_at = time.time()
-    return Interim(reports.shareable(job.folder), taken_at)
+    report = interim.label(reports.shareable(job.folder), taken_at)
+    return Interim(report, taken_at, interim.render(report))
+
+
+def _save_files(folder: Path, result: Interim) -> None:
+    from tfleak.session import interim
+
+    interim.save(folder, result.files)

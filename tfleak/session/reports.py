@@ -27,7 +27,7 @@ from tfleak.session import folders
 from tfleak.session.errors import Misuse
 from tfleak.supervisor.supervise import Outcome
 
-_MAX_SILENCE_SECONDS = 5  # a job that has written no sample for this long is assumed dead
+MAX_SILENCE_SECONDS = 5  # a job that has written no sample for this long is assumed dead
 _MAX_RANKS = 1_000_000
 # The analysis raises these when a recording's events contradict each other.
 _DAMAGED_RECORDING_ERRORS = (
@@ -198,7 +198,7 @@ def read(folder: Path, outcome: Outcome | None = None) -> Recording:
         first.events.append(outcome.ended)
         first.progress = first.progress._replace(write_error=outcome.write_error)
     # A job can outlive its supervisor, so any process's samples show that it is still running.
-    is_recent = now() - _last_sample_time(recording) < _MAX_SILENCE_SECONDS
+    is_recent = now() - _last_sample_time(recording) < MAX_SILENCE_SECONDS
     recording.is_growing = is_recent and not recording.last(Ended)
     return recording
 
@@ -244,8 +244,13 @@ def as_bytes(text: str) -> bytes:
 
 
 def save(folder: Path, shared: Report | None = None) -> None:
-    """Write the report files that the folder does not have yet, from the redacted recording."""
-    write_files(folder, [name for name in FILES if not (folder / name).exists()], shared)
+    """Write the final report files that the folder lacks, from the redacted recording."""
+    write_files(folder, [name for name in FILES if not _has_final_file(folder, name)], shared)
+
+
+def _has_final_file(folder: Path, name: str) -> bool:
+    # The marker is made before the file, so it is looked for afterwards.
+    return (folder / name).exists() and not folders.interim_marker(folder).exists()
 
 
 def write_files(folder: Path, names: Collection[str] = FILES, shared: Report | None = None) -> None:
@@ -254,13 +259,15 @@ def write_files(folder: Path, names: Collection[str] = FILES, shared: Report | N
     for name in names:
         try:
             shared = shared or shareable(folder)
-            _write_atomically(folder / name, as_bytes(FILES[name](shared)))
+            write_atomically(folder / name, as_bytes(FILES[name](shared)))
         except OSError as error:
             failures.append(error)
         except Exception as error:
             failures.append(OSError(errno.EIO, f"making {name} failed with {error!r}"))
     if failures:
         raise failures[0]
+    if set(names) == set(FILES):
+        folders.interim_marker(folder).unlink(missing_ok=True)
 
 
 def save_for_all_ranks(attempt: Path) -> bool:
@@ -268,7 +275,7 @@ def save_for_all_ranks(attempt: Path) -> bool:
 
     Waiting for the others means that one or two ranks do this work, and not each of hundreds.
     """
-    if not all((run / "report.json").exists() for run in folders.ranks_in(attempt).values()):
+    if not all(_has_final_file(run, "report.json") for run in folders.ranks_in(attempt).values()):
         return False
     with contextlib.suppress(OSError):
         write_files(attempt)
@@ -284,7 +291,7 @@ def _run_folders(attempts: Sequence[Path]) -> list[Path]:
     return runs
 
 
-def _write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes) -> None:
     """Write a file completely or not at all, because `save` would never replace a partial one."""
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
     try:

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from tfleak.analysis.arbiter import Judgement
-from tfleak.analysis.forecast import answer, batch, devices, time_to_limit
+from tfleak.analysis.forecast import answer, batch, devices, request, time_to_limit
 from tfleak.analysis.forecast.answer import Answer, Limit
 from tfleak.analysis.forecast.assumptions import Assumption, General, OnGpu
 from tfleak.analysis.forecast.basis import Basis, find_basis
 from tfleak.analysis.forecast.projection import Projection, Range
 from tfleak.analysis.model.job import Job
 from tfleak.recording.events import Resized, Shortage
-from tfleak.report import Finding, Forecast, ForecastPoint, Method, PendingWork, Run
+from tfleak.report import Finding, Forecast, ForecastPoint, Method, PendingWork, Run, Verdict
+from tfleak.report.forecast import MemoryRequest
 from tfleak.report.words import size
 
 _CHART_INTERVALS = 24
@@ -49,6 +50,7 @@ def describe(
     leak_unit = findings[0].growth.per if findings and findings[0].growth else None
     basis = find_basis(host, run.limit_bytes, host.recent - _size_after_imports(host), leak_unit)
     forecast = _host_forecast(_judge_host(job, run, host, basis), run)
+    forecast = replace(forecast, request=_request(job, run, host, forecast, findings))
     assumptions: list[Assumption] = [General.RAN_TO_ITS_END]
     if not _has_finished(run):
         forecast = _add_remaining_course(forecast, job, host, basis)
@@ -70,6 +72,22 @@ def describe(
 
 def _has_finished(run: Run) -> bool:
     return run.end == "exited" and run.exit_code == 0
+
+
+def _request(
+    job: Job, run: Run, host: Projection, forecast: Forecast, findings: Sequence[Finding]
+) -> MemoryRequest | None:
+    """Return an amount of RAM in which the forecast would be "Fits", or None if there is none."""
+    if forecast.high_bytes is None:
+        return None
+    has_leak = any(found.verdict is Verdict.LEAK and found.device == "host" for found in findings)
+    candidate = request.for_peak(forecast.high_bytes, has_leak)
+    if _has_finished(run):
+        is_cut_short = any(stream.progress.write_error for stream in job.recording.streams)
+        return None if is_cut_short or job.ran_out else candidate
+    # What was not seen may be harmless under the present limit, and yet matter under this one.
+    basis = find_basis(host, candidate.bytes, host.recent - _size_after_imports(host), None)
+    return None if basis.unknowns else candidate
 
 
 def _size_after_imports(host: Projection) -> int:

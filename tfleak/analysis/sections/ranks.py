@@ -7,7 +7,7 @@ from statistics import median_low
 
 from tfleak.analysis.arbiter import Judgement, threat
 from tfleak.analysis.diagnosis import Diagnosis
-from tfleak.analysis.forecast import nodes
+from tfleak.analysis.forecast import nodes, request
 from tfleak.analysis.policy import DEFAULT
 from tfleak.report import Finding, RankRow, Report, Verdict
 from tfleak.report.notes import MissingRanks, list_ranks
@@ -19,7 +19,7 @@ _FITS_FROM_BEST_TO_WORST = (True, None, False)
 
 def report_for_run(diagnosis: Diagnosis) -> Report:
     """Return the report of one run, which may be a rank that shares its limit with unseen ones."""
-    [judged] = nodes.judge_shared_limits([diagnosis])
+    [judged] = request.recommend(nodes.judge_shared_limits([diagnosis]))
     return judged.report
 
 
@@ -28,7 +28,7 @@ def report_for_ranks(diagnoses: Mapping[int, Diagnosis], expected: int | None = 
 
     `diagnoses` is by rank, and `expected` is how many ranks the job had.
     """
-    judged = nodes.judge_shared_limits(list(diagnoses.values()))
+    judged = request.recommend(nodes.judge_shared_limits(list(diagnoses.values())))
     by_rank = dict(zip(diagnoses, judged, strict=True))
 
     rows, findings, gpus = [], [], []

@@ -20,7 +20,8 @@ def sampler_of(monkeypatch, **probes):
     probes = Mock(handlers=Mock(requests=0), **{**moving, **probes})
     settings = Mock(max_steps=None, max_rounds=None, in_block=False, may_be_stopped=False)
     status = Mock(at_step_limit=False, is_paused=False)
-    return module.Sampler(Mock(status=status), probes, settings, None)
+    journal = Mock(status=status, catch_errors=lambda function: function)
+    return module.Sampler(journal, probes, settings, None)
 
 
 def test_dear_samples_are_rare_except_as_a_loop_first_begins(monkeypatch):
@@ -106,8 +107,7 @@ class SimulatedJob:
             if steps:
                 self.sampler.step(None)
             if self.now >= self.next_tick:
-                self.sampler._on_timer()
-                self.next_tick = self.now + self.sampler._timer_interval()
+                self.next_tick = self.now + self.sampler._tick()
         return self.samples[first:]
 
 
@@ -161,3 +161,17 @@ def test_memory_that_malloc_keeps_is_growth_only_when_there_is_much_of_it():
 def test_a_loop_that_only_samples_can_count_is_not_still():
     assert seconds_still(rounds=1) == 0
     assert seconds_still(rounds=1, steps=1) == 100
+
+
+def test_the_timer_only_checks_still_memory_until_it_moves_or_a_handler_wakes_it(monkeypatch):
+    job = SimulatedJob(monkeypatch)
+    job.run(60, steps=False)
+    assert 15 <= len(job.run(20, steps=False)) <= 20
+
+    job.sampler._tick()
+    taken = len(job.samples)
+    job.sampler._tick()  # it comes before its time
+    assert len(job.samples) == taken + 1
+
+    began = job.now
+    assert job.run(1, leak=MIB, steps=False)[0].time - began < 0.35

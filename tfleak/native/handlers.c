@@ -6,6 +6,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "detail.h"
 #include "hash_table.h"
 #include "source_lines.h"
 
@@ -17,7 +18,10 @@ enum { MAX_NESTED = 4, SUSPENDED_SLOTS = 1024, BUCKETS = 4096, WAYS = 4, PATH_EN
  * of its recorded blocks. */
 enum { QUICK_CHECKS_PER_CALL = 1 << 20, BLOCKS_PER_SCAN = 16 };
 enum { QUICK_CHECK_FRAMES = 3, QUICK_CHECKS_PER_SCAN = 64 };
-enum { CALLS_TIMED = 1024, QUICKEST_CALL_NANOSECONDS = 5000, WAKEUP_SPACING = 32 };
+enum { CALLS_TIMED = 1024, QUICKEST_CALL_NANOSECONDS = 5000 };
+/* The timer is woken for a sample each time that a handler's calls have risen by one part in this
+ * many. Fewer do once a trend has its points and detail is off, as the timer sees any growth. */
+enum { WAKEUP_SPACING = 32, WAKEUP_SPACING_WHILE_LEVEL = 8, CALLS_FOR_A_TREND = 64 };
 enum { MAX_POSTPONED_SECONDS = 2 };
 
 struct handler {
@@ -149,7 +153,9 @@ static void begin_call(int number) {
     handlers_quick_checks_left = QUICK_CHECKS_PER_CALL;
     if (count % CALLS_TIMED == 0) time_calls(handler);
     if (count < handler->next_wakeup) return;
-    handler->next_wakeup = count + count / WAKEUP_SPACING + 1;
+    bool is_level = count >= CALLS_FOR_A_TREND && !detail_is_on();
+    int spacing = is_level ? WAKEUP_SPACING_WHILE_LEVEL : WAKEUP_SPACING;
+    handler->next_wakeup = count + count / spacing + 1;
     if (count > 1) tfleak_wake_timer();
 }
 

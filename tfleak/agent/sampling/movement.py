@@ -33,7 +33,6 @@ class Flatness:
 
     def __init__(self, ledger: Ledger | None) -> None:
         self._ledger = ledger
-        self.line_bytes = 0  # as the last check read them
         self._sampled_anonymous = self._sampled_free = 0  # at the last sample
         self._process_peak = self._line_peak = 0
         self._used_peak = 0  # of the process, without the memory that malloc keeps for reuse
@@ -57,7 +56,6 @@ class Flatness:
             process, lines = anonymous_bytes(), 0
             used = process
         self._used_peak = max(used, self._used_peak)
-        self.line_bytes = lines
         has_risen = (
             process >= self._process_peak + _MIN_RISE or lines >= self._line_peak + _MIN_RISE
         )

@@ -152,8 +152,8 @@ class Probes:
         return self._stillness.seconds
 
     def check_stillness(self) -> bool:
-        """Return whether memory is still now. Call it just after `check_flatness`."""
-        return self._stillness.check(self._flatness.line_bytes)
+        """Return whether memory is still now."""
+        return self._ledger is not None and self._stillness.check(self._ledger.line_bytes())
 
     def write_status(self) -> None:
         """Write the events that are waiting, and bring the status file up to date."""

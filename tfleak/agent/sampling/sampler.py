@@ -35,7 +35,7 @@ _STEPS_NEVER_SKIPPED = 16
 _MAX_SKIPPED_IN_A_ROW = 3
 _MAX_GAP_FROM_SKIPPING = 0.4
 # While memory is still, the gap between samples grows to a share of the time that it has been so.
-# Steps check it in between. The timer does not, so its gap is shorter.
+# Steps, or else the timer's ticks, check it in between.
 _GAP_SHARE_OF_STILL_TIME, _MAX_GAP_WHILE_STILL = 0.5, 1.0
 _TIMER_SHARE_OF_STILL_TIME, _MAX_TIMER_INTERVAL_WHILE_STILL = 0.1, 0.3
 
@@ -127,6 +127,7 @@ class Sampler:
         self._idle_until = 0.0  # until then, a step that is not due by its number is only counted
         self._has_stepped = False  # since the last sample that was not taken at a step
         self._timer_can_rest = False  # it has nothing to do for as long as steps keep coming
+        self._tick_due_at = 0.0  # a tick before then is for a handler's call
         self._skipped_in_a_row = 0
         self._due_skipped_in_a_row = 0  # of those, the ones that were due by their numbers
         self._phases_seen: set[int | None] = {None}
@@ -325,7 +326,9 @@ class Sampler:
 
     def _tick(self) -> float | None:
         self._guarded_on_timer()
-        return None if self._finished else self._timer_interval()
+        interval = self._timer_interval()
+        self._tick_due_at = now() + interval
+        return None if self._finished else interval
 
     def _on_timer(self) -> None:
         """Answer the supervisor, and take a sample unless the job's steps are taking them."""
@@ -343,4 +346,7 @@ class Sampler:
             return
         if self._trials and not self._steps.count:
             self._trials.repetition(False, on_jobs_thread=False)
-        self.sample(self._stepping_thread)
+        time = now()
+        is_due = time < self._tick_due_at or self._may_be_stopped or self._in_block
+        if is_due or not self._can_wait_longer(time - self._last_taken_at, is_due=False):
+            self.sample(self._stepping_thread)

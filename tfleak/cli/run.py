@@ -16,6 +16,8 @@ from tfleak.cli.options import Changes, Size
 from tfleak.recording.events.supervisor import MIN_RETAINED_BYTES
 
 _PRELOAD_DELAY_SECONDS = 0.3
+# Nearly all of tfleak's objects live until it exits, so collecting after every 700 is wasted work.
+_OBJECTS_PER_COLLECTION = 50_000
 
 
 @click.command(cls=options.JobCommand)
@@ -100,6 +102,7 @@ def run(
 
     # Python would otherwise spend a fifth of a second collecting the modules' objects as it exits.
     atexit.register(gc.freeze)
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
     command = options.command(ctx, module, job, python)
     exporter = options.exporter(metrics_file, metrics_port, tensorboard)
     monitor = LiveOptions(exporter, VerdictFile(verdict_file) if verdict_file else None)

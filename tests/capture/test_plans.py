@@ -120,7 +120,7 @@ def test_validation_checkpoints_and_callbacks_are_pending_until_they_have_run(
 def test_a_fit_that_can_end_early(tmp_path, variant, limit, fits, can_end_early):
     said = forecast_of_fit(tmp_path, variant, 90, limit)
     assert (said["fits"], said["can_end_early"]) == (fits, can_end_early)
-    assert "near epoch" in said["summary"]
+    assert "is reached near" in said["summary"]
 
 
 def test_another_machines_limit_and_a_gate_on_the_forecast(tmp_path):

@@ -172,7 +172,8 @@ def test_a_loop_around_the_block_is_not_its_loop(tmp_path):
                 tfleak.step()
     print(w.report)
     """
-    assert "loop at job.py:11 (30 steps)" in printed(tmp_path, text)
+    report = printed(tmp_path, text)
+    assert "Watched: the loop at job.py:11." in report and "30 steps" in report
 
 
 def test_misuse_is_explained(tmp_path):

@@ -102,7 +102,7 @@ def test_ranks_and_jobs_that_share_a_folder_share_no_file_and_no_series(tmp_path
 
 def test_the_file_is_replaced_whole_and_anyone_can_read_it(tmp_path):
     path = tmp_path / "job.prom"
-    file = TextFile(path, None, {})
+    file = TextFile(path, None, {}, began=100.0)
     umask = os.umask(0o077)
     try:
         file.write([at_step(1)])
@@ -128,6 +128,19 @@ def test_events_go_on_after_half_a_record_and_after_the_job_deletes_its_logdir(t
     shutil.rmtree(tmp_path / "logs")
     file.write([at_step(3)])
     assert scalars(path.parent) == {RAM: [(3, 1)]}
+
+
+def test_no_folder_is_made_while_the_job_may_be_about_to_make_it(tmp_path):
+    events = EventFile(tmp_path / "logs", None, began=100.0)
+    gauges = TextFile(tmp_path / "out/job.prom", None, {}, began=100.0)
+    for destination in (events, gauges):
+        destination.write([at_step(0)])
+    assert list(tmp_path.iterdir()) == []
+
+    for destination in (events, gauges):
+        destination.write([at_step(1)])
+    assert scalars(tmp_path / "logs/tfleak") == {RAM: [(1, 1)]}
+    assert value((tmp_path / "out/job.prom").read_text(), "steps") == 1
 
 
 def test_a_job_without_steps_is_charted_by_the_second(tmp_path):

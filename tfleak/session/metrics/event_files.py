@@ -17,9 +17,6 @@ from tfleak.agent.ranks import Rank
 from tfleak.report.words import MIB
 from tfleak.session.metrics.figures import Figures
 
-# TensorBoard shows one value for each step. So a job that has made no step in this time is charted
-# by the second, under other tags. A shorter wait would add such charts to most jobs as they start.
-_MAX_SECONDS_TO_FIRST_STEP = 20
 _FILE_VERSION = "brain.Event:2"
 _RAM = "RAM (MiB)"
 
@@ -44,9 +41,12 @@ class EventFile:
         self._last_by_tag: dict[str, tuple[float, int]] = {}  # the time and the step
 
     def write(self, figures: Sequence[Figures]) -> None:
+        moments = [moment for moment in figures if not moment.is_starting(self._began)]
+        if not moments:
+            return
         last_by_tag = dict(self._last_by_tag)
         events = []
-        for moment in figures:
+        for moment in moments:
             events += self._new_events(moment, last_by_tag)
         self._append(events)
         self._last_by_tag = last_by_tag
@@ -58,13 +58,12 @@ class EventFile:
         self, figures: Figures, last_by_tag: dict[str, tuple[float, int]]
     ) -> list[Event]:
         """Return events for the scalars that are later than their tag's last, and note them."""
-        is_by_second = not (figures.steps or self._awaits_first_step(figures))
+        # TensorBoard shows one value for each step, so a job without steps is charted by the
+        # second, under other tags.
+        is_by_second = not figures.steps
         group = "tfleak by second" if is_by_second else "tfleak"
-        scalars = list(_scalars(figures))
-        if self._awaits_first_step(figures):  # the rest is filled in once the axis is known
-            scalars = [scalar for scalar in scalars if scalar.name == _RAM]
         events = []
-        for scalar in scalars:
+        for scalar in _scalars(figures):
             tag = f"{group}/{scalar.name}"
             last_time, last_step = last_by_tag.get(tag, (0.0, 0))
             step = int(scalar.time - self._began) if is_by_second else scalar.steps
@@ -75,11 +74,6 @@ class EventFile:
                 event.summary.value.add(tag=tag, simple_value=scalar.value)
                 events.append(event)
         return events
-
-    def _awaits_first_step(self, figures: Figures) -> bool:
-        if figures.steps or figures.iterations or not figures.is_running:
-            return False
-        return figures.time - self._began < _MAX_SECONDS_TO_FIRST_STEP
 
     def _append(self, events: Sequence[Event]) -> None:
         """Add whole records to the file, or make it anew if the job has emptied its LOGDIR."""

@@ -146,7 +146,7 @@ class Exporter:
         labels = prometheus.job_labels(environment, rank)
         destinations: list[Destination] = []
         if targets.file:
-            destinations.append(prometheus.TextFile(targets.file, rank, labels))
+            destinations.append(prometheus.TextFile(targets.file, rank, labels, began))
         if targets.address:
             from tfleak.session.metrics.server import Endpoint
 

@@ -23,6 +23,7 @@ MAX_NAMES = 50
 OTHER_HOLDERS = "other holders"
 _MAX_NAME_LENGTH = 200
 _MAX_FINDINGS = 10
+_MAX_SECONDS_TO_FIRST_STEP = 20  # after this, a job is taken to have no steps
 
 
 class FindingKey(NamedTuple):
@@ -72,6 +73,16 @@ class Figures:
     # These tell of the time before a holder or a GPU was first known.
     history: Sequence[Point] = ()
     gpu_history: Mapping[str, Sequence[tuple[int, int]]] = field(default_factory=dict)  # step, live
+
+    def is_starting(self, began: float) -> bool:
+        """Return whether a job that began at that time is still on its way to its first step.
+
+        No folder is created until then. The job may be about to create the same one, or to check
+        that it is empty, and would fail if tfleak had been there first.
+        """
+        if self.steps or self.iterations or not self.is_running:
+            return False
+        return self.time - began < _MAX_SECONDS_TO_FIRST_STEP
 
 
 class Tracker:

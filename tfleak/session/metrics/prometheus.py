@@ -103,15 +103,20 @@ class Gauges:
 class TextFile:
     """Keeps a file up to date, in the form that node_exporter's textfile collector reads."""
 
-    def __init__(self, path: Path, rank: Rank | None, labels: Mapping[str, str]) -> None:
+    def __init__(
+        self, path: Path, rank: Rank | None, labels: Mapping[str, str], began: float
+    ) -> None:
         if rank:  # the collector reads only names that end in .prom
             path = path.with_name(f"{path.stem}.rank-{rank.number}{path.suffix}")
         self.name = str(path)
         self._path = path
+        self._began = began
         self._gauges = Gauges(labels)
 
     def write(self, figures: Sequence[Figures]) -> None:
         """Replace the file in one step, so that a reader never sees a part of it."""
+        if figures[-1].is_starting(self._began) and not self._path.parent.exists():
+            return
         self._gauges.figures = figures[-1]
         self._path.parent.mkdir(parents=True, exist_ok=True)
         # The name is random, because the containers that share a folder may have the same pids.

@@ -65,4 +65,4 @@ for sample in sys.argv[1:] or (*FAMILIES, ON_A_GPU):
         else:
             on_the_host(sample, folder)
     if sample == "reinit":
-        screenshot(HERE / "reinit.html", HERE / "screenshot.png", height=830)
+        screenshot(HERE / "reinit.html", HERE / "screenshot.png", height=950)

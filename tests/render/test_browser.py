@@ -317,12 +317,12 @@ def test_a_band_that_is_shown_alone_fills_the_chart(browser):
 
 
 def test_a_forecast_has_values_too_and_does_not_set_the_scale_of_a_zoomed_past(browser):
-    browser.open(FORMATS["html"](leaking(rate=20).report(end="limit")))
+    browser.open(FORMATS["html"](archives.report_of("forecast_replay_buffer")))
     browser.mouse("Moved", browser.in_chart(0.8, 0.1))
     [tip] = browser.texts(".tip")
     assert tip.startswith("forecast for") and "top of its range" in tip and "in all" not in tip
     browser.drag(0.05, 0.15)
-    assert browser.axes[1][-1] == "1 GiB" and browser.errors() == []
+    assert browser.axes[1][-1] in ("600 MiB", "800 MiB") and browser.errors() == []
 
 
 def test_paper_has_what_is_folded_on_the_screen(browser):

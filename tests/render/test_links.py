@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from dataclasses import replace
 
 import archives
 import pytest
@@ -71,6 +72,7 @@ def test_only_the_sections_that_bear_on_the_answer_are_open():
     assert open_sections("attribute") == ""
     assert open_sections("records_shuffle_decoded").startswith("Pipeline")
     assert "peaked" in open_sections("simulated_gpu_huge_batch")
+    assert "peaked" not in open_sections("framework_shuffled")
     assert "Ranks" in open_sections("ranks") and "Ranks" not in open_sections("ranks_flat")
 
 
@@ -103,3 +105,18 @@ def test_the_page_of_a_comparison_is_redacted_and_its_gate_still_works(tmp_path)
     assert done.exit_code == 10 and done.stdout.startswith("<!DOCTYPE html>")
     assert "kept.append(load(" in done.stdout and "--password" in done.stdout
     assert "acme" not in done.stdout and "hunter2" not in done.stdout
+
+
+def test_a_forecast_that_would_flatten_a_findings_band_has_its_own_chart():
+    measured, ahead = plots(archives.report_of("killed_late"))
+    assert not measured.forecast and measured.main_series.peak > measured.top / 2
+    assert ahead.forecast and [series.label for series in ahead.series] == ["in all"]
+    [both] = plots(archives.report_of("forecast_replay_buffer"))
+    assert both.forecast and both.main_series.links
+
+
+def test_the_image_of_an_interim_report_says_so():
+    report = sample("leak")
+    report = replace(report, run=replace(report.run, ending="This is an interim report."))
+    assert "interim" not in FORMATS["svg"](report)
+    assert "interim" in FORMATS["svg"](replace(report, interim_as_of="2026-01-01T12:00:00Z"))

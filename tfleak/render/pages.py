@@ -63,6 +63,8 @@ def render_comparison_html(result: Comparison, before: Report, after: Report) ->
 
 def render_svg(report: Report) -> str:
     headline = textwrap.wrap(wording.printable(report.headline), 100, max_lines=3)
+    if report.interim_as_of and report.run.ending:  # it says that the job had not yet ended
+        headline += textwrap.wrap(wording.printable(report.run.ending), 100, max_lines=3)
     return _render("report.svg", report=report, headline=headline, plots=plots(report))
 
 

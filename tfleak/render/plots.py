@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from tfleak.render import tables, wording
 from tfleak.render.links import Link, gpu_links, host_links
-from tfleak.report import Band, GpuRow, History, Report
+from tfleak.report import Band, ForecastPoint, GpuRow, History, Report
 from tfleak.report.words import duration, size
 
 _MAX_GPU_PLOTS = 4
@@ -21,6 +21,7 @@ _MIN_STEP_IN_THOUSANDS, _MIN_STEP_IN_MILLIONS = 20_000, 5_000_000
 _MIN_STEPS_FOR_STEP_AXIS = 4
 _MAX_PLAIN_SECONDS = 600  # a later time is written as hours, minutes and seconds
 _MAX_LIMIT_RATIO = 1.7  # drawing a limit further above the data than this would flatten the data
+_MAX_FORECAST_RATIO = 3  # so would a forecast that is further above it than this
 # The width for the time before the first step, and after the last, as a fraction of all the steps.
 _MIN_MARGIN = 0.05
 _MAX_MARGIN = 0.2
@@ -175,11 +176,11 @@ class Plot:
 
 
 def plots(report: Report) -> list[Plot]:
-    """Return the plot of host memory, followed by those of the most important GPUs."""
+    """Return the plots of host memory, followed by those of the most important GPUs."""
     history = report.history
     host_plots = []
     if history and len(set(history.seconds)) > 1:
-        host_plots.append(_host_plot(report, history))
+        host_plots = _host_plots(report, history)
     gpu_plots = []
     for gpu in wording.gpus_by_priority(report):
         if plot := _gpu_plot(report, gpu):
@@ -193,7 +194,17 @@ def has_enough_steps(history: History) -> bool:
     return len(set(history.steps)) >= _MIN_STEPS_FOR_STEP_AXIS
 
 
-def _host_plot(report: Report, history: History) -> Plot:
+def _host_plots(report: Report, history: History) -> list[Plot]:
+    """Return the plot of host memory. A forecast that would flatten its bands gets a second one."""
+    plot = _host_plot(report, history, with_forecast=True)
+    if plot.top <= _MAX_FORECAST_RATIO * plot.highest:
+        return [plot]
+    totals = tuple(series for series in plot.series if series.style == "line")
+    forecast = replace(plot, title=f"{plot.title}, forecast", series=totals, epochs=())
+    return [_host_plot(report, history, with_forecast=False), forecast]
+
+
+def _host_plot(report: Report, history: History, with_forecast: bool) -> Plot:
     """Return the plot of host memory: by step if there were enough steps, and else by time."""
     by_step = has_enough_steps(history)
     epochs: list[Mark]
@@ -206,7 +217,8 @@ def _host_plot(report: Report, history: History) -> Plot:
         axis, ticks = time_axis(xs)
         epochs = [(start.seconds, str(start.epoch)) for start in history.epochs]
 
-    forecast, forecast_ticks = _forecast_and_ticks(report, xs, by_step)
+    ahead = report.forecast.ahead if report.forecast and with_forecast else []
+    forecast, forecast_ticks = _forecast_and_ticks(ahead, xs, by_step)
     if forecast_ticks:
         # The measured part now has half the width. Thin its ticks, and keep them off the boundary.
         stride = 1 + len(ticks) // 4
@@ -243,10 +255,9 @@ def _epochs_by_step(history: History) -> list[Mark]:
 
 
 def _forecast_and_ticks(
-    report: Report, xs: Sequence[float], by_step: bool
+    points: Sequence[ForecastPoint], xs: Sequence[float], by_step: bool
 ) -> tuple[list[Prediction], list[Mark]]:
     """Place the forecast after the measured part, and as wide as that, however long it lasts."""
-    points = report.forecast.ahead if report.forecast else []
     if not points or (by_step and points[-1].step is None):
         return [], []
     last = len(points) - 1
@@ -258,7 +269,7 @@ def _forecast_and_ticks(
         sizes = (point.low_bytes, point.bytes, point.high_bytes)
         forecast.append(Prediction(x, *sizes, f"forecast for {when}"))
     ticks = []
-    for index in sorted({0, last // 2, last}):
+    for index in (0, last):
         if by_step:
             ticks.append((forecast[index].x, f"{points[index].step or 0:,}"))
         elif index > 0:

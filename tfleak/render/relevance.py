@@ -4,22 +4,28 @@ from collections.abc import Sequence
 
 from tfleak.render import peaks
 from tfleak.render.diagram import Diagram
-from tfleak.report import Kind, Peak, Report, Verdict
+from tfleak.report import Finding, Kind, Peak, Report, Verdict
 
 _MAX_OPEN_DIAGRAMS = 3
+# The tensors that were live at one moment explain these findings better than a chart can.
+_KINDS_ABOUT_A_PEAK = (
+    Kind.POOL_EXHAUSTED,
+    Kind.LARGE_PEAK,
+    Kind.MANY_INTERMEDIATES,
+    Kind.PREDICT_OUTPUTS,
+    Kind.SUMMARY_HISTOGRAM,
+)
 
 
 def of_peak(report: Report, peak: Peak) -> bool:
     """Return whether a finding is about the peak, or the peak is all that there is to explain."""
     if not report.findings:
         return peak is peaks.peak_for_screen(report)
-    places = {(holder.file, holder.line) for holder in peaks.main_holders(peak) if not holder.stage}
-    for finding in report.findings:
-        if finding.device != peak.device or finding.growth:
-            continue
-        if finding.kind == Kind.POOL_EXHAUSTED or (finding.file, finding.line) in places:
-            return True
-    return False
+    return any(is_about_peak(finding, peak) for finding in report.findings)
+
+
+def is_about_peak(finding: Finding, peak: Peak) -> bool:
+    return finding.kind in _KINDS_ABOUT_A_PEAK and finding.device == peak.device
 
 
 def split_diagrams(diagrams: Sequence[Diagram]) -> tuple[list[Diagram], list[Diagram]]:

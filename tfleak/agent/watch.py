@@ -44,6 +44,8 @@ class Watch:
         self._activity_hooks = ActivityHooks(journal, probes, self.sampler.sample_here)
         if not (settings.in_block or settings.injected):
             journal.catch_errors(self._activity_hooks.watch_child_processes)()
+            if ledger:
+                ledger.start_deferring(journal.catch_errors)
         self._step_hooks = StepHooks(journal, self.pipelines, self.sampler, probes)
         self._has_tensorflow = False
         self._peaks: PeakWatcher | None = None

@@ -170,7 +170,7 @@ static bool record(const void *address, size_t size, enum memory memory, bool co
         }
         origin_note(&label);
     }
-    if (is_line(holder)) library_sample(address, block.bytes, holder);
+    if (is_line(holder) && !coarse) library_sample(address, block.bytes, holder);
     if (stacks_in_use) stack_sample(address, block.bytes, holder);
     return true;
 }

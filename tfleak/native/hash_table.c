@@ -10,7 +10,7 @@ enum { FIRST_CAPACITY = 256, SHARDS = 1 << TABLE_SHARD_BITS };
 THREAD_LOCAL bool thread_is_forking;
 
 static struct shard *shard_of(struct table *table, uintptr_t key) {
-    return &table->shards[table_hash(table_filter_index(key)) >> (64 - TABLE_SHARD_BITS)];
+    return &table->shards[table_hash(table_filter_index(key) / 8) >> (64 - TABLE_SHARD_BITS)];
 }
 
 static uint32_t home(const struct shard *shard, uintptr_t key) {
@@ -25,12 +25,16 @@ static struct slot *probe(const struct shard *shard, uintptr_t key) {
     return &shard->slots[index];
 }
 
-/* A counter is in its key's shard, so the shard's lock orders writes. A full one stays full. */
+/* All the keys of one byte of the filter are in one shard, whose lock orders the writes. A full
+ * count stays full. */
 static void count_in_filter(struct table *table, uintptr_t key, int change) {
-    _Atomic uint8_t *counter = &table->filter[table_filter_index(key)];
-    uint8_t count = atomic_load_explicit(counter, memory_order_relaxed);
-    if (count != UINT8_MAX)
-        atomic_store_explicit(counter, (uint8_t)(count + change), memory_order_relaxed);
+    size_t index = table_filter_index(key);
+    if (table->counts[index] == UINT8_MAX) return;
+    table->counts[index] = (uint8_t)(table->counts[index] + change);
+    _Atomic uint8_t *byte = &table->filter[index / 8];
+    unsigned bit = 1U << index % 8, bits = atomic_load_explicit(byte, memory_order_relaxed);
+    bits = table->counts[index] ? bits | bit : bits & ~bit;
+    atomic_store_explicit(byte, (uint8_t)bits, memory_order_relaxed);
 }
 
 void *unhooked_pages(size_t size) {

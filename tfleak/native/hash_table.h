@@ -28,7 +28,10 @@ struct shard {
 /* A zeroed struct is an empty table. Its memory comes straight from the kernel, past every hook. */
 struct table {
     struct shard shards[1 << TABLE_SHARD_BITS];
-    _Atomic uint8_t filter[1 << TABLE_FILTER_BITS];
+    /* `counts` has the number of keys at each index. `filter` has a bit for each count that is not
+     * 0, and is small enough to stay in the CPU's cache. */
+    _Atomic uint8_t filter[(1 << TABLE_FILTER_BITS) / 8];
+    uint8_t counts[1 << TABLE_FILTER_BITS];
 };
 
 /* Returns zeroed memory from the kernel, or NULL. It avoids the hook on mmap, which would take a
@@ -46,7 +49,8 @@ static inline size_t table_filter_index(uintptr_t key) {
 /* Returns false only if the key is certainly absent. It takes no lock, and is all that most
  * frees pay for. */
 static inline bool table_may_hold(struct table *table, uintptr_t key) {
-    return atomic_load_explicit(&table->filter[table_filter_index(key)], memory_order_relaxed) != 0;
+    size_t index = table_filter_index(key);
+    return atomic_load_explicit(&table->filter[index / 8], memory_order_relaxed) >> index % 8 & 1;
 }
 
 /* Locks the key's shard and returns a pointer to its value. With `create`, an absent key is

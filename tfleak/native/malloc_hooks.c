@@ -294,7 +294,8 @@ __attribute__((noinline)) static void remove_and_free_object(const struct python
 static void object_free(void *state, void *address) {
     const struct python_allocator *real = state;
     handlers_object_freed(address);
-    if (block_is_sampled(address, LARGEST_SMALL_OBJECT) && block_may_be_live(address))
+    /* The filter comes first, because the CPU can predict its answer and not the hash's. */
+    if (block_may_be_live(address) && block_is_sampled(address, LARGEST_SMALL_OBJECT))
         remove_and_free_object(real, address);
     else
         real->free(real->state, address);

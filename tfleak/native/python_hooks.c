@@ -5,7 +5,9 @@
 #include <link.h>
 #include <time.h>
 
+#include "deferred_calls.h"
 #include "hash_table.h"
+#include "python_frames.h"
 #include "rebind.h"
 
 /* The hold expires, in case a signal handler of the job's interrupts the agent and never
@@ -117,33 +119,68 @@ enum { TRACING = 44, METH_VARARGS = 1 };
 
 static struct {
     void *(*call)(void *function, void *arguments);
+    void *(*make_function)(void *method, void *self, void *module);
     char *(*this_thread)(void);
     void (*enter_tracing)(void *thread), (*leave_tracing)(void *thread);
+    void (*increment_references)(void *object), (*decrement_references)(void *object);
+    void *none;
 } python;
 
-/* Python does not trace a trace function, so the call is made to look like one. */
-static void *call_untraced(void *function, void *arguments) {
+/* Replays the calls that were deferred, since they came first. Returns false if that raised. */
+static bool replay_deferred_calls(void) {
+    void *replayer = deferred_replayer();
+    if (!replayer) return true;
+    void *result = python.call(replayer, NULL);
+    python.decrement_references(result);
+    return result;
+}
+
+/* Python does not trace a trace function, so the call is made to look like one. `call` is empty
+ * unless the function may have its repeats deferred. */
+static void *run_untraced(void *function, void *arguments, struct hooked_call call) {
     char *thread = python.this_thread();
     python.enter_tracing(thread);
-    void *result = python.call(function, arguments);
+    struct hooked_call outer = deferred_swap_running(call);
+    void *result = replay_deferred_calls() ? python.call(function, arguments) : NULL;
+    deferred_swap_running(outer);
     python.leave_tracing(thread);
     return result;
+}
+
+static void *call_untraced(void *function, void *arguments) {
+    return run_untraced(function, arguments, (struct hooked_call){0});
+}
+
+static void *call_or_defer(void *listener, void *arguments) {
+    const void *thread = python.this_thread();
+    struct hooked_call call = {listener, arguments, thread, python_frame_of(thread)};
+    if (!deferred_add(&call)) return run_untraced(listener, arguments, call);
+    python.increment_references(python.none);
+    return python.none;
 }
 
 static void increment_tracing(void *thread) { ++*(int *)((char *)thread + TRACING); }
 static void decrement_tracing(void *thread) { --*(int *)((char *)thread + TRACING); }
 
-void *tfleak_hide_from_tracers(void *function) {
+static void find_python_functions(void) {
+    python.call = dlsym(RTLD_DEFAULT, "PyObject_CallObject");
+    python.make_function = dlsym(RTLD_DEFAULT, "PyCFunction_NewEx");
+    python.this_thread = dlsym(RTLD_DEFAULT, "PyThreadState_Get");
+    python.enter_tracing = dlsym(RTLD_DEFAULT, "PyThreadState_EnterTracing") ?: increment_tracing;
+    python.leave_tracing = dlsym(RTLD_DEFAULT, "PyThreadState_LeaveTracing") ?: decrement_tracing;
+    python.increment_references = dlsym(RTLD_DEFAULT, "Py_IncRef");
+    python.decrement_references = dlsym(RTLD_DEFAULT, "Py_DecRef");
+    python.none = dlsym(RTLD_DEFAULT, "_Py_NoneStruct");
+}
+
+void *tfleak_hide_from_tracers(void *function, bool may_defer) {
     static struct {
         const char *name;
         void *(*call)(void *, void *);
         int flags;
         const char *doc;
-    } method = {"tfleak", call_untraced, METH_VARARGS, NULL};
-    python.call = dlsym(RTLD_DEFAULT, "PyObject_CallObject");
-    python.this_thread = dlsym(RTLD_DEFAULT, "PyThreadState_Get");
-    python.enter_tracing = dlsym(RTLD_DEFAULT, "PyThreadState_EnterTracing") ?: increment_tracing;
-    python.leave_tracing = dlsym(RTLD_DEFAULT, "PyThreadState_LeaveTracing") ?: decrement_tracing;
-    void *(*make)(void *, void *, void *) = dlsym(RTLD_DEFAULT, "PyCFunction_NewEx");
-    return make(&method, function, NULL);
+    } plain = {"tfleak", call_untraced, METH_VARARGS, NULL},
+      deferring = {"tfleak", call_or_defer, METH_VARARGS, NULL};
+    if (!python.call) find_python_functions();
+    return python.make_function(may_defer ? &deferring : &plain, function, NULL);
 }

@@ -18,7 +18,8 @@ EXPORT void tfleak_reserve_gil(void);
 void gil_forget_parent(void);
 
 /* Returns a new built-in function that calls this Python function without the job's debugger,
- * tracer or profiler seeing it. */
-EXPORT void *tfleak_hide_from_tracers(void *function);
+ * tracer or profiler seeing it. With `may_defer`, the function is a listener, which may ask for
+ * repeats of a call to be logged instead (see deferred_calls.h). */
+EXPORT void *tfleak_hide_from_tracers(void *function, bool may_defer);
 
 #endif

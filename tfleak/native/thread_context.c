@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "detail.h"
 #include "python_frames.h"
 #include "source_lines.h"
 #include "tf_abi.h"
@@ -9,7 +10,13 @@
 enum { GET_TYPE, GET_POINTER, CLONE, DESTROY }; /* libstdc++'s _Manager_operation */
 
 THREAD_LOCAL struct context context;
-static _Atomic int waiting_line;
+
+/* `waiting_line` is the line that last went to wait for TensorFlow. A job whose ops all run on the
+ * calling thread never needs it, so while detail is off it is kept up to date only for this many
+ * releases of the GIL after it was last read. */
+enum { RELEASES_PER_READING = 4096 };
+static _Atomic int waiting_line, releases_left;
+static THREAD_LOCAL bool has_skipped_its_line; /* at this thread's latest release of the GIL */
 
 /* This lists the context of each thread that has ever been in a stage, until that thread ends. */
 enum { MAX_THREADS = 1024 };
@@ -76,7 +83,10 @@ struct context context_after(struct context before, int downstream) {
 
 static int running_or_waiting_line(const void *frame) {
     int line = line_holder(frame);
-    return line ? line : atomic_load_explicit(&waiting_line, memory_order_acquire);
+    if (line) return line;
+    if (atomic_load_explicit(&releases_left, memory_order_relaxed) < RELEASES_PER_READING / 2)
+        atomic_store_explicit(&releases_left, RELEASES_PER_READING, memory_order_relaxed);
+    return atomic_load_explicit(&waiting_line, memory_order_acquire);
 }
 
 int context_holder(void) {
@@ -90,12 +100,19 @@ int context_holder(void) {
 
 int context_line(void) { return running_or_waiting_line(python_frame()); }
 
-/* TensorFlow gives up the GIL before it hands work to its threads. Those cannot safely read another
- * thread's frames, so the line is noted here. */
-void *hook_release_gil(void) {
-    void *thread = tensorflow.release_gil();
-    int line = context.stage == NO_HOLDER ? line_holder(python_frame_of(thread)) : NO_HOLDER;
+static void note_waiting_line(const void *frame) {
+    int line = context.stage == NO_HOLDER ? line_holder(frame) : NO_HOLDER;
     if (line) atomic_store_explicit(&waiting_line, line, memory_order_release);
+}
+
+/* TensorFlow gives up the GIL before it hands work to its threads. Those cannot safely read another
+ * thread's frames, so the line is noted here, or else when the work is scheduled. */
+void *hook_release_gil(void) {
+    int left = atomic_load_explicit(&releases_left, memory_order_relaxed);
+    if (left > 0) atomic_store_explicit(&releases_left, left - 1, memory_order_relaxed);
+    has_skipped_its_line = left <= 0 && !detail_is_on() && tensorflow.schedule;
+    void *thread = tensorflow.release_gil();
+    if (!has_skipped_its_line) note_waiting_line(python_frame_of(thread));
     return thread;
 }
 
@@ -136,6 +153,10 @@ static bool manage_stage_task(void *to, const void *from, int operation) {
 }
 
 void hook_schedule(void *pool, struct closure *work) {
+    if (has_skipped_its_line && context.stage == NO_HOLDER) {
+        has_skipped_its_line = false;
+        note_waiting_line(python_frame());
+    }
     struct closure *moved =
         context.stage != NO_HOLDER && work->manage ? malloc(sizeof *moved) : NULL;
     if (moved) {

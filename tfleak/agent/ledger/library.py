@@ -11,6 +11,7 @@ from typing import Any, Callable
 
 from tfleak.agent.ledger import layouts
 from tfleak.agent.ledger.blocks import Blocks, StackSampler
+from tfleak.agent.ledger.deferred_calls import DeferredCalls
 from tfleak.agent.ledger.handlers import Handlers
 from tfleak.agent.ledger.layouts import int64_fields
 from tfleak.agent.ledger.library_samples import LibrarySamples
@@ -120,11 +121,15 @@ def reserve_gil() -> None:
     _load().tfleak_reserve_gil()
 
 
-def hide_from_tracers(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Wrap a function so that no debugger, tracer or profiler sees it run, given a ledger."""
+def hide_from_tracers(function: Callable[..., Any], may_defer: bool = False) -> Callable[..., Any]:
+    """Wrap a function so that no debugger, tracer or profiler sees it run, given a ledger.
+
+    Pass `may_defer` for a hook's only listener, which can then use `DeferredCalls.defer_repeats`.
+    """
     if not (readers and readers[0].sees_lines):  # this Python may not be laid out as expected
         return function
-    hidden: Callable[..., Any] = _load().tfleak_hide_from_tracers(ctypes.py_object(function))
+    hide = _load().tfleak_hide_from_tracers
+    hidden: Callable[..., Any] = hide(ctypes.py_object(function), may_defer)
     return hidden
 
 
@@ -148,6 +153,7 @@ class Ledger:
         self.stacks = StackSampler(self._native)
         self.library_samples = LibrarySamples(self._native)
         self.handlers = Handlers(self._native)
+        self.deferred_calls = DeferredCalls()
         self.hooked = False
         self._missed: dict[int, Reading] = {}  # changes that another reader has taken
         self.why_no_lines: str | None = readers[0].why_no_lines if readers else self._watch_lines()
@@ -166,6 +172,11 @@ class Ledger:
                 f"the ledger cannot watch TensorFlow {version}, as {refusal.decode()}"
             )
         self.hooked = True
+
+    def start_deferring(self, catch_errors: Callable[[Any], Any]) -> None:
+        """Let `deferred_calls` use the ledger's log, which needs it to read this Python's frames."""
+        if self.sees_lines:
+            self.deferred_calls.start(self._native, catch_errors)
 
     def hook_new_libraries(self) -> None:
         self._native.tfleak_hook_new_libraries()

@@ -122,8 +122,6 @@ class VariableGroup(Registry[Variable]):
         self._marked = marked
 
     def on_constructed(self, variable: Any) -> None:
-        if type(variable).__name__ == "_UnreadVariable":  # every assignment returns one
-            return
         stack = list(frames.outward(sys._getframe(1)))  # with this frame, it would be a cycle
         optimizer_frames = self._optimizer_frames(stack)
         shape, dtype = _shape_and_dtype(variable)

@@ -63,7 +63,7 @@ class PeakWatcher:
         graph = hooks.find("framework.ops", "Graph")
         for listener in (self.ops.on_op_added, self._repeated_ops.on_op_added):
             hooks.before_call(graph, "_create_op_helper", self._catch_errors(listener), "op")
-        on_variable = self._catch_errors(self._variables.on_constructed)
+        on_variable = self._catch_errors(self._variable_constructed)
         resource_variable = hooks.find("ops.resource_variable_ops", "BaseResourceVariable")
         hooks.after_call(resource_variable, "__init__", on_variable)
         for module in ("ops.ref_variable", "ops.variables"):
@@ -71,6 +71,12 @@ class PeakWatcher:
             if ref_variable:
                 hooks.after_call(ref_variable, "_init_from_args", on_variable)
                 break
+
+    def _variable_constructed(self, variable: Any) -> None:
+        if type(variable).__name__ == "_UnreadVariable":  # every assignment returns one
+            self._ledger.deferred_calls.defer_repeats(lambda _: None)
+        else:
+            self._variables.on_constructed(variable)
 
     def watch_keras(self, module: ModuleType) -> None:
         """Hook the creation of layers, if this module defines a Keras `Layer` class."""

@@ -72,8 +72,8 @@ class IteratorCounts:
             self._iterators.clear()
         self._iterators[id(iterator)] = [consumer or 0, 0]
 
-    def drawn(self, site: Hashable, iterator: Any) -> None:
-        counted = self._iterators.get(id(iterator))
+    def drawn(self, site: Hashable, iterator_id: int) -> None:
+        counted = self._iterators.get(iterator_id)
         if counted and len(self._latest) < _MAX_ITERATORS:
             counted[1] += 1
             self._latest[site] = counted

@@ -7,6 +7,7 @@ import gc
 from tfleak.agent.heap.stacks import StackWatcher
 from tfleak.agent.heap.survey import Surveyor
 from tfleak.agent.journal import Journal
+from tfleak.agent.ledger.deferred_calls import DeferredCalls
 from tfleak.agent.ledger.library import Ledger
 from tfleak.agent.peaks.watcher import PeakWatcher
 from tfleak.agent.python import frames
@@ -50,6 +51,7 @@ class Probes:
         self._stillness = Stillness()
 
         # What the job is doing.
+        self.deferred_calls = ledger.deferred_calls if ledger else DeferredCalls()
         self.handlers = HandlerWatcher(journal, ledger)
         self._stalls = Stalls(self.accounts, self.handlers)
         self.activities = Activities(journal, self.object_counter)
@@ -169,6 +171,7 @@ class Probes:
 
     def forget_parent(self) -> None:
         """Start again in a forked child."""
+        self.deferred_calls.forget()
         self._stillness = Stillness()
         self._stalls = Stalls(self.accounts, self.handlers)
         self._configuration = Configuration(self.counters.malloc)

@@ -158,6 +158,12 @@ class Sampler:
         if self._step_label is None and (self._steps.begins_repetition(site) or site is None):
             self._count_step()
 
+    def deferred_step(self, site: Hashable) -> None:
+        """Like `step`, for a call that was deferred. Nothing was due when the job made it."""
+        if self._step_label is None and (self._steps.begins_repetition(site) or site is None):
+            self._steps.count += 1
+            self._has_stepped = True
+
     def marked_step(self, label: str) -> None:
         """Count a call of `tfleak.step()`. From the first of these, nothing else is a step."""
         if self._step_label is None:
@@ -169,6 +175,7 @@ class Sampler:
 
     def epoch(self, site: Hashable) -> None:
         """Note a call that starts a pass over data. `site` is None if it is surely a new epoch."""
+        self._probes.deferred_calls.limit_steps(0, 0)  # the epoch's first step may be due
         self._steps.end_repetition()
         if self._epochs.begins_repetition(site) or site is None:
             self._epochs.count += 1
@@ -197,6 +204,9 @@ class Sampler:
         is_due = steps.count >= steps.next_due or epochs.count >= epochs.next_due
         if is_due or self._trials or now() >= self._idle_until:
             self._attend_to_step()
+        if not (self._trials or self._may_be_stopped or self._max_steps):  # these see every step
+            until_due = steps.next_due - steps.count - 1
+            self._probes.deferred_calls.limit_steps(until_due, self._idle_until - now())
 
     def _attend_to_step(self) -> None:
         """Do whatever is due at this step, and work out when something next will be."""
@@ -279,6 +289,8 @@ class Sampler:
         """Measure with the other threads paused, update the status file, and survey if due."""
         sample = Sample(0, at_step=at_step)
         with gil.pause_other_threads():
+            self._probes.deferred_calls.limit_steps(0, 0)  # the interval may change
+            self._probes.deferred_calls.replay()
             sample.time = round(now(), 4)
             sample.steps = self._steps.count
             sample.epochs = self._epochs.count

@@ -19,6 +19,7 @@ from tfleak.agent.python.imports import ImportWatcher
 from tfleak.agent.sampling.probes import Probes
 from tfleak.agent.tensorflow import hooks
 from tfleak.agent.tensorflow.hooks import find, hooked_caller
+from tfleak.agent.tensorflow.training import Place
 from tfleak.recording.events.kinds import ActivityKind, KerasRunKind
 
 # A model's constructor calls one of these once: in Keras 3, in Keras 2, and before TensorFlow 2.3.
@@ -151,9 +152,10 @@ class ActivityHooks:
     def _watch_tapes(self) -> None:
         # https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/eager/backprop.py
         tape = find("eager.backprop", "GradientTape")
-        hooks.before_call(tape, "_push_tape", self._catch_errors(self._tape_opening))
-        # This listener runs in every step and only sets a number, so it has no errors to catch.
-        hooks.before_call(tape, "_pop_tape", self._probes.tapes.closing)
+        self._is_eager = find("eager.context", "executing_eagerly")
+        opening = self._catch_errors(self._tape_opening)
+        hooks.before_call(tape, "_push_tape", opening, "self._tape is None")
+        hooks.before_call(tape, "_pop_tape", self._catch_errors(self._tape_closing))
 
     def _watch_py_functions(self) -> None:
         # https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/ops/script_ops.py
@@ -229,6 +231,7 @@ class ActivityHooks:
         self._count("enqueue", hooked_caller(), capacity=self._queue_capacities.get(queue))
 
     def _function_created(self, function: Any) -> None:
+        self._probes.deferred_calls.forget()  # it may have the address of a function that has gone
         self._probes.traces.created(function, hooked_caller())
 
     def _traced(self, concrete: Any) -> None:
@@ -247,15 +250,29 @@ class ActivityHooks:
         if any(frame.f_code.co_name == "clear_session" for frame in frames.outward(caller)):
             self._count("clear_session", caller)
 
-    def _tape_opening(self, tape: Any) -> None:
+    def _tape_opening(self, tape: Any, is_new: bool) -> None:
         """Note that a gradient tape begins to record, and count that as an update of variables.
 
         Updates tell training from loading, and an optimizer may change its variables through ops
         that no hook sees. A tape is the sign of training then.
         """
         self._probes.updates.add()
-        # This runs in every step, so it skips its own frame and the journal's wrapper.
-        self._probes.tapes.opening(tape, sys._getframe(2))
+        caller = frames.nearest_users(sys._getframe())
+        place = None
+        if caller:
+            place = (caller.f_code.co_filename, caller.f_lineno, caller.f_code.co_name)
+        self._probes.tapes.opening(id(tape), is_new, place)
+        if self._is_eager():
+            replay = functools.partial(self._replay_tape_opening, is_new, place)
+            self._probes.deferred_calls.defer_repeats(replay)
+
+    def _replay_tape_opening(self, is_new: bool, place: Place | None, tape_id: int) -> None:
+        self._probes.updates.add_eager()
+        self._probes.tapes.opening(tape_id, is_new, place)
+
+    def _tape_closing(self, tape: Any) -> None:
+        self._probes.tapes.closing(id(tape))
+        self._probes.deferred_calls.defer_repeats(self._probes.tapes.closing)
 
     def _py_function_registered(self, _: Any, function: Any) -> None:
         self._count("py_function", hooked_caller(), function)

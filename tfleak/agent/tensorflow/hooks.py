@@ -67,7 +67,7 @@ class _Hook:
     def set_listeners(self, listeners: list[Listener]) -> None:
         self.listeners = listeners
         if len(listeners) == 1:
-            self.notify = hide_from_tracers(listeners[0])  # this saves a call in every step
+            self.notify = hide_from_tracers(listeners[0], may_defer=True)
         else:
             self.notify = hide_from_tracers(self._notify_all)
 
@@ -93,8 +93,9 @@ def undone_by(stack: contextlib.ExitStack) -> Iterator[None]:
 def before_call(cls: type, name: str, listener: Listener, *variables: str) -> None:
     """Call `listener(self, *variables)` whenever a method begins.
 
-    `variables` names local variables of the method. An inherited method is hooked in the base
-    class that defines it, so the listener may also get instances of other classes.
+    `variables` are local variables of the method, or expressions of the names that it uses. An
+    inherited method is hooked in the base class that defines it, so the listener may also get
+    instances of other classes.
     """
     _add_listener(cls, name, listener, variables, after=False)
 

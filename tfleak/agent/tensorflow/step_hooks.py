@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+import weakref
 from types import FrameType, ModuleType
 from typing import Any, Hashable
 
@@ -28,6 +29,7 @@ class StepHooks:
         self._pipelines = pipelines
         self._sampler = sampler
         self._probes = probes
+        self._defer_repeats = probes.deferred_calls.defer_repeats
         self._iterator_counts = probes.loops.iterator_counts
         self._hooked_classes: list[type] = []
         # On JAX and PyTorch, Keras runs the user's generator on the job's own thread. What that
@@ -111,11 +113,12 @@ class StepHooks:
         function = find("eager.polymorphic_function.polymorphic_function", "Function")
         if function is None:
             function = find("eager.def_function", "Function")
-        hooks.before_call(function, "__call__", self._catch_errors(self._function_called))
+        # With `self` as a further argument, a call of another function is no repeat.
+        hooks.before_call(function, "__call__", self._catch_errors(self._function_called), "self")
         # https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/ops/resource_variable_ops.py
         variable = find("ops.resource_variable_ops", "ResourceVariable")
         for name in ("assign", "assign_add", "assign_sub"):
-            hooks.before_call(variable, name, self._catch_errors(self._probes.updates.add))
+            hooks.before_call(variable, name, self._catch_errors(self._variable_assigned))
         # `Session.run` calls this once it has its results.
         # https://github.com/tensorflow/tensorflow/blob/v2.15.1/tensorflow/python/client/session.py
         fetch_handler = find("client.session", "_FetchHandler")
@@ -138,6 +141,10 @@ class StepHooks:
 
     def _keras_batch_ended(self, _: Any) -> None:
         self._sampler.step(None)
+        self._defer_repeats(self._replay_keras_batch, may_be_step=True)
+
+    def _replay_keras_batch(self, _: int) -> None:
+        self._sampler.deferred_step(None)
 
     def _keras_batch_began_or_ended(self, _: Any) -> None:
         caller = hooked_caller()
@@ -146,10 +153,20 @@ class StepHooks:
     def _element_taken(self, iterator: Any) -> None:
         site = self._call_site(ignore_callbacks=self._keras_runs_generators)
         if site and self._is_eager():
-            self._iterator_counts.drawn(site, iterator)
+            self._iterator_counts.drawn(site, id(iterator))
             self._sampler.step((site, id(iterator)))
+            self._defer_repeats(functools.partial(self._replay_element, site), may_be_step=True)
 
-    def _function_called(self, function: Any) -> None:
+    def _replay_element(self, site: Hashable, iterator_id: int) -> None:
+        self._iterator_counts.drawn(site, iterator_id)
+        self._sampler.deferred_step((site, iterator_id))
+
+    def _variable_assigned(self, _: Any) -> None:
+        self._probes.updates.add()
+        if self._is_eager():
+            self._defer_repeats(self._probes.updates.add_eager)
+
+    def _function_called(self, _: Any, function: Any) -> None:
         if not self._is_eager():
             return
         self._probes.updates.function_called(function)
@@ -158,6 +175,15 @@ class StepHooks:
             if self._probes.peaks:
                 self._probes.peaks.ops.function_called(function, site)
             self._sampler.step(site)
+        replay = functools.partial(self._replay_function_call, weakref.ref(function), site)
+        self._defer_repeats(replay, may_be_step=bool(site))
+
+    def _replay_function_call(self, reference: weakref.ref[Any], site: Hashable, _: int) -> None:
+        function = reference()
+        if function is not None:
+            self._probes.updates.function_called(function)
+        if site:
+            self._sampler.deferred_step(site)
 
     def _session_ran(self, fetch_handler: Any) -> None:
         """Count a `Session.run` as an epoch if it starts an iterator, and otherwise as a step.

@@ -7,8 +7,7 @@ from __future__ import annotations
 
 import weakref
 from dataclasses import dataclass
-from types import FrameType
-from typing import Any, Callable
+from typing import Any, Callable, Tuple
 
 from tfleak.agent.python import frames
 from tfleak.agent.tensorflow import hooks
@@ -17,6 +16,8 @@ from tfleak.recording.events import Event, OpenTape, Sample
 _MAX_TAPES = 64
 # An ordinary tape is open for a part of one step, which can span a sample or two.
 _SAMPLES_UNTIL_REPORTED = 4
+
+Place = Tuple[str, int, str]  # a file, line and function
 
 
 class UpdateCounter:
@@ -28,7 +29,7 @@ class UpdateCounter:
         self._latest_function: weakref.ref[Any] | None = None
         self._updating_functions: weakref.WeakSet[Any] = weakref.WeakSet()
 
-    def add(self, _: object = None) -> None:
+    def add(self) -> None:
         """Count an assignment or a gradient tape.
 
         If it is being traced, every later call of the traced `tf.function` counts too.
@@ -42,6 +43,10 @@ class UpdateCounter:
         if function is not None and not self._is_eager():
             self._updating_functions.add(function)
 
+    def add_eager(self, _: object = None) -> None:
+        """Like `add`, for an update that is known not to have been traced."""
+        self.count += 1
+
     def function_called(self, function: Any) -> None:
         """Note that eager code has called a `tf.function`."""
         self._latest_function = weakref.ref(function)
@@ -53,7 +58,7 @@ class UpdateCounter:
 class _Tape:
     """One gradient tape. Its times are numbers of samples."""
 
-    place: tuple[str, int, str]  # the file, line and function that opened it
+    place: Place  # where it was opened
     opened_at: int
     paused_at: int | None = None
     longest_pause: int | None = None  # set once it has been resumed
@@ -70,24 +75,20 @@ class TapeWatcher:
         self._samples = 0
         self._reported: _Tape | None = None
 
-    def opening(self, gradient_tape: Any, start: FrameType) -> None:
-        """Note that a tape begins or resumes recording, at the user's line nearest to `start`."""
-        key = id(gradient_tape)
-        tape = self._tapes.get(key)
-        # `_tape` is None in a new GradientTape, which may have the id of a dead one.
-        if tape and gradient_tape._tape is not None:
+    def opening(self, tape_id: int, is_new: bool, place: Place | None) -> None:
+        """Note that a GradientTape begins or resumes recording. A new one may reuse an id."""
+        tape = self._tapes.get(tape_id)
+        if tape and not is_new:
             self._resume(tape)
             return
-        self._tapes.pop(key, None)
+        self._tapes.pop(tape_id, None)
         if len(self._tapes) >= _MAX_TAPES:
             self._drop_finished_tapes()
-        caller = frames.nearest_users(start)
-        if caller and len(self._tapes) < _MAX_TAPES:
-            place = (caller.f_code.co_filename, caller.f_lineno, caller.f_code.co_name)
-            self._tapes[key] = _Tape(place, self._samples)
+        if place and len(self._tapes) < _MAX_TAPES:
+            self._tapes[tape_id] = _Tape(place, self._samples)
 
-    def closing(self, gradient_tape: Any) -> None:
-        tape = self._tapes.get(id(gradient_tape))
+    def closing(self, tape_id: int) -> None:
+        tape = self._tapes.get(tape_id)
         if tape:
             tape.paused_at = self._samples
 

@@ -137,6 +137,34 @@ def test_the_timer_samples_while_steps_pause_and_then_leaves_it_to_them(monkeypa
     assert all(sample.at_step for sample in job.run(5, leak=MIB))
 
 
+@pytest.mark.parametrize("leak", [0, MIB])
+def test_deferring_steps_changes_no_sample(monkeypatch, leak):
+    def run(defers):
+        job = SimulatedJob(monkeypatch)
+        limits = {"count": 0, "until": 0}
+        job.sampler._probes.deferred_calls = Mock(
+            limit_steps=lambda count, seconds: limits.update(count=count, until=job.now + seconds)
+        )
+        deferred = 0
+        for step in range(3000):
+            job.now += 1 / 512
+            job.lines += leak
+            if step % 1000 == 500:
+                job.sampler.epoch(None)
+            for site in ("element", "function"):
+                if defers and limits["count"] > 0 and job.now < limits["until"]:
+                    limits["count"] -= 1
+                    deferred += 1
+                    job.sampler.deferred_step(site)
+                else:
+                    job.sampler.step(site)
+        return [(sample.steps, sample.epochs) for sample in job.samples], deferred
+
+    (usual, _), (with_deferring, deferred) = run(False), run(True)
+    assert with_deferring == usual
+    assert deferred > 4000
+
+
 def seconds_still(**rise_per_sample):
     stillness = movement.Stillness()
     for number in range(101):

@@ -37,6 +37,11 @@ def test_a_late_leak_gets_its_cause(watched):
     assert kinds[line_of(JOB, "tensors")] == "python-retention"
 
 
+def test_memory_from_before_the_detail_is_told_apart(watched):
+    holdings = [largest_holding(watched, marker) for marker in ("tensors", "objects")]
+    assert 0 < sum(holding.coarse or 0 for holding in holdings) <= 2 << 20
+
+
 def test_a_late_stage_is_measured(watched):
     stages = watched.stages(JOB, line_of(JOB, "shuffle"))
     [shuffle] = [stage for stage in stages if stage["name"] == "shuffle"]

@@ -59,11 +59,10 @@ def test_a_folder_that_is_no_run_is_named(runs, tmp_path):
 
 
 SPIKE = """
-import time, tfleak
+import tfleak
 for _ in range(6):
     tfleak.step()
     scratch = b"x" * ({} << 20)
-    time.sleep(0.4)  # long enough for the timer to take a sample within the step
     del scratch
 """
 

@@ -133,6 +133,7 @@ RUNS = {
     "no_ledger_keras_fit": Run("--no-ledger tests/jobs/keras_fit.py"),
     "no_ledger_workers": Run("--no-ledger tests/jobs/children.py fork"),
     "keras_fit": Run("tests/jobs/keras_fit.py"),
+    "leak_after_level": Run("tests/jobs/leak_after_level.py"),
     "kept_iterators": Run("tests/jobs/kept_iterators.py"),
     "read_buffers": Run("tests/jobs/read_buffers.py"),
     "notebook": Run("tests/jobs/last_value.ipynb"),

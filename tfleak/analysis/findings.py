@@ -14,6 +14,8 @@ from tfleak.report.words import counted, device_name, size
 _MAX_OTHER_DEVICES = 3  # that a finding mentions besides its own
 # If more than this share of a leak is not resident, the user will not see it in the job's RAM.
 _UNWRITTEN_SHARE = 0.5
+# Less than this is a few coarse samples, which any line's temporaries can have.
+_MIN_COARSE_BYTES = 128 << 10
 
 
 def write_findings(
@@ -93,6 +95,7 @@ def _evidence(candidate: Candidate, on_libraries: list[str]) -> list[str]:
     evidence = [*candidate.description.evidence, *on_libraries]
     if candidate.group:
         evidence.extend(_growth_evidence(candidate.group))
+        evidence.extend(_coarse_evidence(candidate.group))
         evidence.extend(_worker_evidence(candidate.group))
     evidence.extend(_evidence_of_other_spaces(candidate))
     for shortage in candidate.shortages:
@@ -154,6 +157,17 @@ def _growth_evidence(group: Group) -> Iterator[str]:
         unwritten = account.untouched[shape.end]
         if unwritten > _UNWRITTEN_SHARE * shape.gained:
             yield f"{size(unwritten)} of it has never been written, and so takes no RAM yet."
+
+
+def _coarse_evidence(group: Group) -> Iterator[str]:
+    """Yield a sentence if some of the memory is from before the ledger's detail was switched on."""
+    lines = [claim.case.account.line for claim in group.claims]
+    coarse = sum(line.coarse for line in lines if line)
+    if coarse >= _MIN_COARSE_BYTES:
+        yield (
+            f"About {size(coarse)} of it is a rough estimate. That part was allocated while memory"
+            " seemed level, before tfleak switched on detailed tracking."
+        )
 
 
 def _worker_evidence(group: Group) -> Iterator[str]:

@@ -56,6 +56,8 @@ static void charge(struct block block, int sign) {
         bool passed_a_step = level >> SURGE_STEP_BITS > (level - change) >> SURGE_STEP_BITS;
         if (passed_a_step && holder->path->file) status_write_surge(block.holder, level);
         holder_add(holder->leader, &holders[holder->leader].together, change);
+        if (is_line(block.holder) && block.coarse)
+            atomic_fetch_add_explicit(&holder->coarse_bytes, change, memory_order_relaxed);
         if (is_line(block.holder) && (block.tensor || block.framework))
             atomic_fetch_add_explicit(
                 block.tensor ? &holder->tensor_bytes : &holder->framework_bytes, change,

@@ -157,6 +157,7 @@ static void read_holder(int index, struct reading *reading) {
     reading->iterators_made = holder->iterators_made;
     reading->tensor_bytes = holder->tensor_bytes;
     reading->framework_bytes = holder->framework_bytes;
+    reading->coarse_bytes = holder->coarse_bytes;
     reading->kernels = holder->kernels;
     reading->room = holder->room;
     reading->detached = holder->detached;

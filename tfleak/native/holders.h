@@ -63,6 +63,7 @@ struct holder {
      * anything else. `kernels` counts those that the line added to the eager cache. */
     struct place path[PATH_DEPTH];
     _Atomic int64_t tensor_bytes, framework_bytes, kernels;
+    _Atomic int64_t coarse_bytes; /* the part of `bytes` that was sampled with detail off */
     _Atomic int64_t room; /* the bytes of its mappings that are not resident */
     _Atomic int64_t
         detached; /* the part of `bytes` in shared memory that is closed but not unlinked */
@@ -78,7 +79,7 @@ struct reading {
     int64_t pinned, pinned_bytes, parents, parent_bytes, view_bytes, parent_bytes_by_view;
     int64_t used_bytes, view_maker;
     int64_t iterators, peak_iterators, iterators_made;
-    int64_t tensor_bytes, framework_bytes, kernels, room, detached, reserver;
+    int64_t tensor_bytes, framework_bytes, coarse_bytes, kernels, room, detached, reserver;
     int64_t on_devices, device_bytes[MAX_DEVICES];
     char kind[KIND_SIZE];
     struct place path[PATH_DEPTH];

@@ -30,6 +30,8 @@ from tfleak.supervisor.watcher import POLL_SECONDS, WARNING_PERCENTS, Status, Wa
 _SIGNALS_TO_STOP = (signal.SIGINT, signal.SIGTERM)
 _SLOW_POLL_SECONDS = 0.3
 _FAR_FROM_A_LIMIT = 3 << 30
+# Still memory is polled more rarely again, as far as the job has as much more room to spare.
+_SLOWEST_POLL_SECONDS = 1.0
 # With this many polls in the time of its steps, a job that ends at any moment has had the last
 # quarter of its steps looked at.
 _MIN_POLLS = 12
@@ -228,7 +230,10 @@ def _poll_interval(job: JobSpec, status: Status) -> float:
     quiet_seconds = status.seconds_of_steps
     if len(status.memory.pids) != 1:
         quiet_seconds = min(quiet_seconds, status.memory.seconds_still)
-    return max(min(quiet_seconds / _MIN_POLLS, _SLOW_POLL_SECONDS), POLL_SECONDS)
+    for_room = _SLOW_POLL_SECONDS * room / _FAR_FROM_A_LIMIT
+    while_still = min(status.memory.seconds_still / _MIN_POLLS, for_room, _SLOWEST_POLL_SECONDS)
+    longest = _SLOW_POLL_SECONDS if job.may_be_stopped else max(while_still, _SLOW_POLL_SECONDS)
+    return max(min(quiet_seconds / _MIN_POLLS, longest), POLL_SECONDS)
 
 
 def _is_over_max_memory(job: JobSpec, status: Status) -> bool:

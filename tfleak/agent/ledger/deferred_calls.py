@@ -18,7 +18,7 @@ Replay = Callable[[int], object]
 
 
 class DeferredCalls:
-    """Keeps a `Replay` for each kind of call that the ledger logs. It does nothing until `start`."""
+    """Keeps a `Replay` for each kind of call that the ledger logs. It is idle until `start`."""
 
     def __init__(self) -> None:
         self._native: ctypes.PyDLL | None = None

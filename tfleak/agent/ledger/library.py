@@ -52,7 +52,8 @@ class Reading(ctypes.Structure):
         *int64_fields("pinned pinned_bytes parents parent_bytes view_bytes parent_bytes_by_view"),
         *int64_fields("used_bytes view_maker"),
         *int64_fields("iterators peak_iterators iterators_made"),
-        *int64_fields("tensor_bytes framework_bytes kernels room detached reserver on_devices"),
+        *int64_fields("tensor_bytes framework_bytes coarse_bytes"),
+        *int64_fields("kernels room detached reserver on_devices"),
         ("device_bytes", ctypes.c_int64 * MAX_DEVICES),
         ("kind", ctypes.c_char * _KIND_SIZE),
         ("path", ctypes.c_int32 * 2 * PATH_DEPTH),
@@ -174,7 +175,7 @@ class Ledger:
         self.hooked = True
 
     def start_deferring(self, catch_errors: Callable[[Any], Any]) -> None:
-        """Let `deferred_calls` use the ledger's log, which needs it to read this Python's frames."""
+        """Let `deferred_calls` use the ledger's log, if the ledger can read this Python's frames."""
         if self.sees_lines:
             self.deferred_calls.start(self._native, catch_errors)
 
@@ -320,5 +321,6 @@ def _subtract(reading: Reading, baseline: Reading) -> None:
     """Take a line's earlier levels from its reading, down to 0 at the least."""
     for name in ("bytes", "tensor_bytes", "framework_bytes", "kernels", "room"):
         setattr(reading, name, max(getattr(reading, name) - getattr(baseline, name), 0))
+    reading.peak_bytes = max(reading.peak_bytes - baseline.bytes, 0)
     for device, size in enumerate(baseline.device_bytes):
         reading.device_bytes[device] = max(reading.device_bytes[device] - size, 0)

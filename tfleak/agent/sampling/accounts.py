@@ -34,6 +34,9 @@ from tfleak.recording.events import (
 from tfleak.recording.events.holders import Views
 
 _MIN_LINE_CHANGE = 256 << 10  # a smaller change of a line's bytes is not written
+# A line's peak between two samples is written as a spike if it is this far above both its level
+# and this multiple of its highest written peak. Smaller temporaries are of no interest.
+_MIN_SPIKE, _SPIKE_RISE = 16 << 20, 1.05
 _MAX_HOLDERS_SHOWN = 5
 # A line has done work if it kept this much more than ever before, or had temporaries this large.
 # Polling for work takes less.
@@ -71,6 +74,7 @@ class Accounts:
         self._levels: dict[int, int] = {}  # the bytes on the host
         self._device_levels: dict[int, dict[int, int]] = {}  # the bytes last written, by device
         self._level_at_last_work: dict[int, int] = {}
+        self._highest_written: dict[int, int] = {}  # a line's `peak_bytes`
         self._paths: dict[int, list[Frame]] = {}  # of the lines that have been written
 
         # These are keyed by holder.
@@ -263,11 +267,15 @@ class Accounts:
             self.element_counts.count(holding.holder, reading.received)
             return None if holding == written else holding
         written_level = written.bytes if written else 0
-        if abs(level - written_level) < self.smallest_change:
+        highest = self._highest_written.get(account_id, 0)
+        is_spike = reading.peak_bytes >= max(level + _MIN_SPIKE, highest * _SPIKE_RISE)
+        if abs(level - written_level) < self.smallest_change and not is_spike:
             return None
+        peak = reading.peak_bytes if is_spike else level
+        self._highest_written[account_id] = max(peak, highest)
         if reading.reserver:
-            return _line_holding(self._define_reserve(reading), reading, level)
-        return _line_holding(self._define_line(ledger, account_id), reading, level)
+            return _line_holding(self._define_reserve(reading), reading, level, peak)
+        return _line_holding(self._define_line(ledger, account_id), reading, level, peak)
 
     def _update_devices(self, reading: Reading) -> list[Holding]:
         """Return an event for each device on which an account's bytes have changed enough."""
@@ -359,10 +367,11 @@ def _place(frame: Frame) -> str:
     return f"{os.path.basename(frame.file)}:{frame.line}"
 
 
-def _line_holding(holder: int, reading: Reading, level: int) -> Holding:
-    holding = Holding(holder, "host", "measured", level, level)
+def _line_holding(holder: int, reading: Reading, level: int, peak: int) -> Holding:
+    holding = Holding(holder, "host", "measured", level, peak)
     holding.tensor_bytes = reading.tensor_bytes
     holding.framework_bytes = reading.framework_bytes
+    holding.coarse = reading.coarse_bytes or None
     holding.kernels = reading.kernels or None
     holding.room = reading.room or None
     holding.detached = reading.detached or None

@@ -20,6 +20,7 @@ from tfleak.recording.events import (
     UserText,
 )
 from tfleak.recording.events.kinds import ActivityKind
+from tfleak.recording.writer import now
 
 _MAX_ACTIVITIES = 1000
 _PATH_DEPTH = 4
@@ -108,7 +109,7 @@ class Activities:
         self._ops: dict[int, Counter[str]] = {}
         self._with_new_ops: set[int] = set()
         self._library_paths = library_paths.CommonestPaths()
-        self.kinds: set[ActivityKind] = set()
+        self.process_started_at: float | None = None  # the job's latest child
 
     def count(
         self,
@@ -130,12 +131,13 @@ class Activities:
             if not path or len(self._ids) >= _MAX_ACTIVITIES:
                 return None
             self._ids[key] = self._journal.new_id()
-            self.kinds.add(kind)
             described = [frames.describe(*place) for place in path]
             entry = UserText(name or calls.entry_name(called))
             written = _line_behind_autograph(called)
             activity = Activity(self._ids[key], kind, described, entry, capacity, written)
             self._journal.define(activity)
+        if kind == "process":
+            self.process_started_at = now()
         self._object_counter.add(thing, self._ids[key])
         self._count_library_path(self._ids[key], start)
         return self._ids[key]

@@ -18,7 +18,7 @@ from tfleak.agent.sampling.activities import Activities, ObjectCounter
 from tfleak.agent.sampling.allocation_paths import AllocationPaths
 from tfleak.agent.sampling.handlers import HandlerWatcher
 from tfleak.agent.sampling.movement import Flatness, Stillness
-from tfleak.agent.sampling.process_memory import MemoryCounters
+from tfleak.agent.sampling.process_memory import MemoryCounters, has_children
 from tfleak.agent.sampling.stalls import Stalls
 from tfleak.agent.tensorflow.configuration import Configuration
 from tfleak.agent.tensorflow.devices import Devices
@@ -28,6 +28,9 @@ from tfleak.recording.events import Event, Sample, Survey
 from tfleak.recording.events.raw import ClearedVariable
 from tfleak.recording.status_file import SURGE_OFFSET
 from tfleak.recording.writer import now
+
+# A job that started a child this recently may be starting one in each step, and waiting for it.
+_MAX_SECONDS_BETWEEN_WORKERS = 5.0
 
 
 class Probes:
@@ -145,8 +148,17 @@ class Probes:
         The check costs a small part of a sample. A job with worker processes never skips, because
         the workers are judged by its samples.
         """
-        has_workers = "process" in self.activities.kinds
-        return self._flatness.check(is_warming_up) and not has_workers
+        return self._flatness.check(is_warming_up) and not self._has_workers()
+
+    def _has_workers(self) -> bool:
+        """Return whether the job has child processes, or has had one lately.
+
+        Many jobs run a command such as `git` once as they start, and have no workers.
+        """
+        started_at = self.activities.process_started_at
+        if started_at is None:
+            return False
+        return now() - started_at < _MAX_SECONDS_BETWEEN_WORKERS or has_children()
 
     @property
     def seconds_still(self) -> float:

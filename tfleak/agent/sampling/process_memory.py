@@ -31,6 +31,9 @@ _MALLINFO_FIELDS = (
 )  # fmt: skip
 _WRAP = 1 << 32  # the range of the fields of the old `mallinfo`
 
+_waitid = ctypes.PyDLL(None).waitid if sys.platform == "linux" else None
+_siginfo = ctypes.create_string_buffer(128)
+
 
 class _HeapReading(NamedTuple):
     """The allocator's figures, with the state of the process when they were read."""
@@ -72,6 +75,16 @@ def anonymous_bytes() -> int:
     """Return this process's resident anonymous memory, or 0 without /proc."""
     resident, not_anonymous, _ = _read_statm() or (0, 0, 0)
     return resident - not_anonymous
+
+
+def has_children() -> bool:
+    """Return whether this process has a child, living or not yet waited for, or True if unknown.
+
+    `os.waitid` is not used, because it gives up the GIL.
+    """
+    if _waitid is None:
+        return True
+    return bool(_waitid(os.P_ALL, 0, _siginfo, os.WEXITED | os.WNOHANG | os.WNOWAIT) == 0)
 
 
 def peak_resident_bytes() -> int:

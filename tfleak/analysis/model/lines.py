@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
@@ -29,6 +29,7 @@ class LineUsage:
     framework_share: float  # the fraction that TensorFlow or Keras allocated for other uses
     kernels: int  # how many it added to the cache of eager kernels
     detached: int  # at its peak: shared memory that it closed and did not unlink
+    coarse: int  # at its peak: the bytes from before the ledger's detail was switched on
     with_room: Series | None  # `bytes`, plus the pages of its mappings that are not resident yet
 
     @property
@@ -73,6 +74,17 @@ def find_lines(timeline: Timeline, device: str, inherited: Mapping[int, float]) 
     return sorted(usages, key=lambda usage: -usage.peak)
 
 
+def find_spikes(
+    timeline: Timeline, inherited: Mapping[int, float]
+) -> Iterator[tuple[list[Frame], float]]:
+    """Yield a line's call path and its bytes, for each peak that came and went between samples."""
+    holdings = timeline.holdings_on("host")
+    for line in timeline.all(Line):
+        for _, holding in holdings.get(line.id, ()):
+            if line.frames and holding.peak_bytes > holding.bytes:
+                yield line.frames, holding.peak_bytes - inherited.get(line.id, 0)
+
+
 def _usage(
     line: Line, changes: list[tuple[int, Holding]], timeline: Timeline, inherited: float
 ) -> LineUsage:
@@ -90,6 +102,7 @@ def _usage(
         framework_share=(fullest.framework_bytes or 0) / peak,
         kernels=changes[-1][1].kernels or 0,
         detached=fullest.detached or 0,
+        coarse=fullest.coarse or 0,
         with_room=with_room,
     )
 

@@ -1,5 +1,6 @@
 """Builds the report's tables of holders: the stages, the lines, and the largest at the end."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ from tfleak.analysis.accounts.breakdown import Breakdown
 from tfleak.analysis.arbiter import Judgement
 from tfleak.analysis.model.job import Job
 from tfleak.analysis.model.libraries import innermost_location
-from tfleak.analysis.model.lines import Place
+from tfleak.analysis.model.lines import Place, find_spikes, place_of
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.space import MemorySpace
 from tfleak.analysis.model.stages import Pipeline, StageUsage, feeding_stages
@@ -92,38 +93,44 @@ def _stage_row(pipeline: Pipeline, position: int, devices: Sequence[Breakdown]) 
 
 def line_rows(job: Job, judgements: Sequence[Judgement]) -> list[LineRow]:
     """Return each process's largest lines. A line's row sums all the call paths that reach it."""
-    by_line: dict[tuple[Process, Place], list[Account]] = {}
+    by_line: dict[Process, dict[Place, list[Account]]] = {process: {} for process in job.processes}
     for judgement in judgements:
         for account in judgement.breakdown.accounts:
             if account.line:
-                by_line.setdefault((account.space.process, account.line.place), []).append(account)
+                by_line[account.space.process].setdefault(account.line.place, []).append(account)
 
     leaking = leaking_accounts(judgements)
-    by_process: dict[Process, list[LineRow]] = {process: [] for process in job.processes}
-    for (process, _), accounts in by_line.items():
-        peak = max(process.timeline.total(account.bytes_at_own_samples for account in accounts))
-        if peak < _MIN_LISTED_BYTES:
-            continue
-        largest_path = max(accounts, key=lambda account: account.peak).line
-        assert largest_path
-        frame = largest_path.frames[0]
-        by_process[process].append(
-            LineRow(
-                file=process.locations.file(frame),
-                line=frame.line,
-                source=frame.source,
-                called_from=process.locations.callers(largest_path.frames),
-                pid=process.pid,
-                peak_bytes=round(peak),
-                grows=not leaking.isdisjoint(accounts),
-            )
-        )
-
+    # A spike may be an array that was never written, and so took less RAM than its size.
+    job_peak = max((sample.peak_bytes for sample in job.tree), default=math.inf)
     table = []
-    for rows in by_process.values():
-        rows.sort(key=lambda row: -row.peak_bytes)
-        table += rows[:_MAX_LINES]
+    for process, lines in by_line.items():
+        rows: dict[Place, LineRow] = {}
+        for place, accounts in lines.items():
+            peak = max(process.timeline.total(account.bytes_at_own_samples for account in accounts))
+            largest_path = max(accounts, key=lambda account: account.peak).line
+            assert largest_path
+            grows = not leaking.isdisjoint(accounts)
+            rows[place] = _line_row(process, largest_path.frames, peak, grows)
+        for frames, spike in find_spikes(process.timeline, process.inherited):
+            place = place_of(frames[0])
+            row = rows.get(place) or _line_row(process, frames, 0, grows=False)
+            rows[place] = replace(row, peak_bytes=max(row.peak_bytes, round(min(spike, job_peak))))
+        listed = [row for row in rows.values() if row.peak_bytes >= _MIN_LISTED_BYTES]
+        listed.sort(key=lambda row: -row.peak_bytes)
+        table += listed[:_MAX_LINES]
     return table
+
+
+def _line_row(process: Process, frames: list[Frame], peak: float, grows: bool) -> LineRow:
+    return LineRow(
+        file=process.locations.file(frames[0]),
+        line=frames[0].line,
+        source=frames[0].source,
+        called_from=process.locations.callers(frames),
+        pid=process.pid,
+        peak_bytes=round(peak),
+        grows=grows,
+    )
 
 
 def holders_at_end(job: Job, breakdowns: Sequence[Breakdown]) -> list[HolderRow]:

@@ -49,7 +49,8 @@ class Views:
 class Holding:
     """The memory of one holder, valid until its next Holding.
 
-    The peaks are the highest values since the previous sample.
+    The peaks are the highest values since the previous sample. A line's `peak_bytes` is above its
+    `bytes` only for a spike: a peak between two samples that is well above the line's earlier ones.
     """
 
     holder: int
@@ -73,6 +74,7 @@ class Holding:
     kernels: Optional[int] = None  # that a line has added to the cache of eager execution
     room: Optional[int] = None  # in a line's mappings, beside `bytes`: not resident yet
     detached: Optional[int] = None  # of its bytes: segments that it closed and did not unlink
+    coarse: Optional[int] = None  # of its bytes: sampled while the ledger's detail was off
 
 
 @dataclass

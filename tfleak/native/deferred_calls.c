@@ -43,7 +43,9 @@ static uint64_t filter_bit(const void *listener) {
     return UINT64_C(1) << (table_hash((uintptr_t)listener) >> 58);
 }
 
-static uint64_t mix(uint64_t hash, uintptr_t word) { return table_hash((hash ^ hash >> 32) + word); }
+static uint64_t mix(uint64_t hash, uintptr_t word) {
+    return table_hash((hash ^ hash >> 32) + word);
+}
 
 /* Returns a hash of all that a repeat must share with the call, or 0 if the stack is unknown. */
 static uint64_t key_of(const struct hooked_call *call) {

@@ -175,7 +175,7 @@ class Ledger:
         self.hooked = True
 
     def start_deferring(self, catch_errors: Callable[[Any], Any]) -> None:
-        """Let `deferred_calls` use the ledger's log, if the ledger can read this Python's frames."""
+        """Let `deferred_calls` use the ledger's log, if this Python's frames can be read."""
         if self.sees_lines:
             self.deferred_calls.start(self._native, catch_errors)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tfleak.cli.messages import NO_TERMINAL, say
+from tfleak.cli.messages import say
 from tfleak.report.words import counted, duration
 from tfleak.session.errors import Misuse
 
@@ -24,7 +24,7 @@ class NoTerminal(Misuse):
 
 def require_terminal_unless(yes: bool) -> None:
     if not yes and not sys.stdin.isatty():
-        raise NoTerminal(NO_TERMINAL)
+        raise NoTerminal("There is no terminal to ask on. Give --yes to go ahead.")
 
 
 def user_agrees(plan_lines: Sequence[str], yes: bool) -> bool:

@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from tfleak.session.reports import RunReports
     from tfleak.supervisor.supervise import Outcome
 
-NO_TERMINAL = "There is no terminal to ask on. Give --yes to go ahead."
-
 
 def say(text: str, err: bool = False) -> None:
     """Print a message, wrapped between words on a terminal and as one line in a pipe or log."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tfleak.render import peaks, tables, wording
-from tfleak.report import Finding, Report, StageRow
+from tfleak.report import Finding, InFlight, Report, StageRow
 from tfleak.report.fixes import are_alike
 from tfleak.report.words import MIB, counted
 
@@ -141,7 +141,7 @@ def _pipelines(report: Report, style: Style) -> Iterator[str]:
         yield style.plain(caption)
     in_flight_by_pipeline = wording.in_flight_by_pipeline(report)
     left_out = 0
-    advice_given = set()
+    first_with_advice: dict[str | None, InFlight] = {}  # Exact repeats of advice are dropped.
     for label, stages in wording.pipelines(report).items():
         in_flight = in_flight_by_pipeline.get(wording.pipeline_key(stages[0]))
         if _is_library_detail(stages) and not in_flight:
@@ -149,11 +149,9 @@ def _pipelines(report: Report, style: Style) -> Iterator[str]:
             continue
         yield style.heading(3, label)
         yield style.table(tables.stages(stages))
-        if in_flight and in_flight.flush in advice_given:
-            yield style.prose(in_flight.summary)
-        elif in_flight:
-            advice_given.add(in_flight.flush)
-            yield style.prose(wording.in_flight_text(in_flight))
+        if in_flight:
+            is_first = first_with_advice.setdefault(in_flight.flush, in_flight) is in_flight
+            yield style.prose(wording.in_flight_text(in_flight) if is_first else in_flight.summary)
     if left_out:
         pipelines = counted(left_out, "small pipeline")
         yield style.prose(f"`report.json` also has {pipelines} that a library built.")

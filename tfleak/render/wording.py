@@ -146,8 +146,9 @@ def details_before_findings(report: Report) -> list[Note]:
 
 
 def details_after_findings(report: Report) -> list[Note]:
-    before = details_before_findings(report)
-    return [detail for detail in report.details if detail not in before]
+    if not report.findings:
+        return []
+    return [detail for detail in report.details if not isinstance(detail, HeadlineNote)]
 
 
 def circumstance_lines(report: Report) -> list[str]:

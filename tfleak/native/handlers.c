@@ -307,7 +307,7 @@ void handlers_quick_check(void) {
     /* The GIL is held, so the decrement need not be atomic. */
     int left = atomic_load_explicit(&handlers_quick_checks_left, memory_order_relaxed);
     atomic_store_explicit(&handlers_quick_checks_left, left - 1, memory_order_relaxed);
-    const void *frame = python_frame();
+    const void *frame = python_frame_under_gil();
     if (!frame || !counting) return;
     /* Frames are reused, so the code is needed too to tell that this is the same one. */
     const void *place = (const char *)frame + (uintptr_t)python_code(frame);

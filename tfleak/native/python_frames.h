@@ -25,6 +25,8 @@ struct text {
 /* Returns this thread's innermost frame. That is NULL on a thread with no Python, and whenever
  * frames are not being read. */
 const void *python_frame(void);
+/* Does the same in less time, for a thread that holds the GIL. */
+const void *python_frame_under_gil(void);
 /* Does the same, given the running thread's own PyThreadState. */
 const void *python_frame_of(const void *thread);
 int python_line(const void *code, int position);

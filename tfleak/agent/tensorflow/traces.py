@@ -78,20 +78,33 @@ class TraceWatcher:
         self._constants: dict[int, traced_graphs.Constants] = {}  # of the trace before that one
         # The calls that create functions, by a key for their path, and each function's key.
         self._creations: dict[Hashable, Call] = {}
+        self._key_by_stack: dict[Hashable, Hashable] = {}
         self._created_by: weakref.WeakKeyDictionary[Any, Hashable] = weakref.WeakKeyDictionary()
         self._commonest_creations = library_paths.CommonestPaths()
 
     def created(self, function: Any, caller: FrameType) -> None:
         """Remember the call that has created a `tf.function`. Another may trace it."""
+        # Keras creates one in each eager convolution, so a stack is examined only the first time.
+        stack = _positions(caller)
+        if stack not in self._key_by_stack:
+            if len(self._key_by_stack) >= _MAX_CREATIONS:
+                self._key_by_stack.clear()
+            self._key_by_stack[stack] = self._describe_creation(caller)
+        key = self._key_by_stack.get(stack)
+        if key:
+            self._created_by[function] = key
+
+    def _describe_creation(self, caller: FrameType) -> Hashable:
+        """Add this call to `_creations` and return its key, or return None if it is left out."""
         if _is_made_implicitly(caller):
-            return
+            return None
         path = calls.CallPath(caller, "function")
         key = path.stage_key()
         if key not in self._creations:
             if len(self._creations) >= _MAX_CREATIONS:
-                return
+                return None
             self._creations[key] = path.describe()
-        self._created_by[function] = key
+        return key
 
     def traced(self, concrete: Any, start: FrameType) -> None:
         """Record a new ConcreteFunction, unless a gradient or a loader built it and not a trace."""
@@ -146,6 +159,16 @@ class TraceWatcher:
         while self._changed:
             changed.append(self._traces[self._changed.pop()])
         return changed
+
+
+def _positions(frame: FrameType | None) -> Hashable:
+    """Return a value that is equal for two stacks whose frames are at the same instructions."""
+    positions: list[object] = []
+    while frame is not None:
+        code = frame.f_code
+        positions += (code.co_filename, code.co_firstlineno, frame.f_lasti)
+        frame = frame.f_back
+    return tuple(positions)
 
 
 def _is_made_implicitly(caller: FrameType) -> bool:

@@ -23,7 +23,8 @@ RECIPES = {
     **{f"2.{n}": ("3.8", "tensorflow-cpu", _OLD_PROTOBUF, "numpy<1.20") for n in range(2, 7)},
     **{f"2.{n}": ("3.9", "tensorflow-cpu", _OLD_PROTOBUF, "numpy<1.24") for n in range(7, 12)},
     **{f"2.{n}": ("3.11", "tensorflow-cpu", "numpy<2") for n in range(12, 15)},
-    "2.15": ("3.11", "tensorflow", "numpy<2"),  # with its GPU code, for the simulated GPU
+    # This one has its GPU code, for the simulated GPU, and LibCST, which `tfleak.watch()` needs.
+    "2.15": ("3.11", "tensorflow", "numpy<2", "libcst"),
     **{f"2.{n}": ("3.12", "tensorflow-cpu") for n in range(16, 20)},
     **{f"2.{n}": ("3.13", "tensorflow-cpu") for n in range(20, 23)},
 }

@@ -25,7 +25,10 @@ def wrong(cases, stages):
 def test_every_holder_is_within_5_percent(tmp_path, python_for, version, seed, draw):
     everything = every_case(seed)
     random.Random(seed).shuffle(everything)
-    cases = [[c for c in everything if c.holder == name][draw] for name in HOLDERS]
+    cases = []
+    for name in HOLDERS:
+        choices = [case for case in everything if case.holder == name]
+        cases.append(choices[draw % len(choices)])
     assert wrong(cases, measure(cases, python_for(version), tmp_path)) == []
 
 

@@ -31,7 +31,7 @@ def only_finding(folder, job, fault, python, *options):
         ("2.15", "callback", "keras-hoarding", "callback", "Keras callback `Probe`"),
         slow("newest", "layer", "keras-hoarding", "layer", "`self.seen` in your Keras layer `Spy`"),
         slow("newest", "variables", "python-retention", "variable", "with `assign`"),
-        slow("newest", "tensor_slices", "pinned-views", "sliced", ".copy()"),
+        slow("newest", "tensor_slices", "pinned-views", "sliced", "tf.raw_ops.DeepCopy"),
         slow("newest", "strings", "python-retention", "strings", "`requests`"),
         slow("newest", "deleted_dataset", "tensor-slices", "source", "(an iterator over it)"),
     ],

@@ -119,13 +119,17 @@ def test_a_request_is_spelled_in_binary_units(peak_mib, kubernetes, slurm):
     assert (found.kubernetes, found.slurm) == (kubernetes, slurm)
 
 
-@pytest.mark.parametrize("name", ["text", "markdown", "json"])
+@pytest.mark.parametrize("name", ["text", "markdown", "html", "json"])
 def test_every_format_gives_the_request(name):
     report = running(150, planned=5000)
     assert report.forecast.request.includes_leak
     text = " ".join(FORMATS[name](report).split())
     assert "memory: 8Gi" in text
     assert "--mem=8G" in text
+
+
+def test_no_memory_is_recommended_for_a_leak_that_is_all_but_endless():
+    assert running(150, planned=10**6).forecast.request is None
 
 
 def test_a_request_is_for_the_fullest_node():

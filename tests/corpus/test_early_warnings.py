@@ -3,7 +3,7 @@
 import archives
 import pytest
 from stopping import running_at, stopped_at
-from support import MIB
+from support import MIB, slow
 from test_forecasts import TRUE_PEAKS
 from test_labels import TABLES
 
@@ -19,12 +19,12 @@ def fresh(name):
     return archives.recording_from(archives.streams_of(name))
 
 
-def alarms(name, limit=None, gpu_limit=None, max_memory=None):
+def alarms(name, limit=None, gpu_limit=None, max_memory=None, shares=SHARES):
     recording = fresh(name)
     recording.launch.given_limit_bytes = limit and round(limit)
     recording.launch.given_gpu_limit_bytes = gpu_limit
     found = []
-    for share in SHARES:
+    for share in shares:
         report = report_for_run(Analysis(running_at(recording, share)).diagnosis)
         found.append(find_alarm(report, recording.launch.limit_bytes, max_memory))
     return [alarm for alarm in found if alarm]
@@ -33,11 +33,12 @@ def alarms(name, limit=None, gpu_limit=None, max_memory=None):
 @pytest.mark.parametrize(
     "name", [name for name in archives.NAMES if TABLES[name]["verdict"] != "leak"]
 )
-def test_a_job_without_a_leak_gets_no_warning_under_a_limit_that_it_fits(name):
+@pytest.mark.parametrize("share", [slow(0.3), 0.6, slow(0.95)])
+def test_a_job_without_a_leak_gets_no_warning_under_a_limit_that_it_fits(name, share):
     report = archives.report_of(name)
     peak = report.forecast.peak_host_bytes or report.run.peak_host_bytes
     spare = 2.5 if name in STOP_BY_SURPRISE else 1.1
-    assert alarms(name, limit=spare * peak) == []
+    assert alarms(name, limit=spare * peak, shares=[share]) == []
 
 
 def test_a_leak_is_told_only_if_it_will_not_fit():

@@ -141,3 +141,10 @@ def test_an_analysis_needs_room_beside_the_peak_of_every_rank():
     assert not headroom_for(200, ranks=4).allows_an_analysis()
     assert not headroom_for(950).is_running_out()
     assert headroom_for(1000).is_running_out()
+
+
+@pytest.mark.parametrize(("source", "has_room"), [("cgroup", True), ("Slurm", False)])
+def test_mapped_files_take_room_only_under_slurms_polling(source, has_room):
+    headroom = Headroom(SimpleNamespace(bytes=GIB, source=source, in_use=lambda own: own), 1)
+    headroom.update(SimpleNamespace(memory=TreeMemory(950 * MIB, 400 * MIB, 0, 0, [1])), None)
+    assert headroom.allows_an_analysis() is has_room

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tfleak.session.background import Cost
-from tfleak.supervisor.limits import ADDRESS_SPACE, MemoryLimit
+from tfleak.supervisor.limits import ADDRESS_SPACE, SLURM, SLURM_TASK, MemoryLimit
 from tfleak.supervisor.watcher import Status
 
 _MIB = 1 << 20
@@ -93,10 +93,12 @@ class Headroom:
 
     def update(self, status: Status, last: Cost | None) -> None:
         memory = status.memory
-        self._job_bytes = memory.lasting
-        self._job_peak = max(self._job_peak, memory.lasting, memory.highest - (memory.files or 0))
+        # The kernel drops mapped files before it kills, but Slurm's polling counts them.
+        droppable = 0 if self._limit.source in (SLURM, SLURM_TASK) else memory.files or 0
+        self._job_bytes = memory.bytes - droppable
+        self._job_peak = max(self._job_peak, self._job_bytes, memory.highest - droppable)
         if last:
-            self._analysis_bytes = max(self._analysis_bytes, last.peak_bytes)
+            self._analysis_bytes = max(_FIRST_ANALYSIS_BYTES, last.peak_bytes)
 
     def allows_an_analysis(self) -> bool:
         return self._room_for_each_rank() >= _ROOM_FACTOR * self._analysis_bytes

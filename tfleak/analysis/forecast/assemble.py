@@ -22,6 +22,8 @@ _SETTLED_WIDTH = 0.2  # a range that is at most this share of the peak needs no 
 # size of a pool in which a step still ran out and what that step had live.
 _CPU_TO_GPU_ERROR = 1.54
 _POOL_FRAGMENTATION = 1.26
+# A leak that would multiply the job's size by more than this needs a fix, and not more memory.
+_MAX_LEAK_TO_REQUEST = 20
 _GPU_LIMIT_NAME = "that TensorFlow can use"
 _MEASURED_TO_THE_END = Basis(has_peak=True, has_seen_all=True)
 
@@ -81,6 +83,8 @@ def _request(
     if forecast.high_bytes is None:
         return None
     has_leak = any(found.verdict is Verdict.LEAK and found.device == "host" for found in findings)
+    if has_leak and forecast.high_bytes > _MAX_LEAK_TO_REQUEST * host.peak:
+        return None
     candidate = request.for_peak(forecast.high_bytes, has_leak)
     if _has_finished(run):
         is_cut_short = any(stream.progress.write_error for stream in job.recording.streams)

@@ -6,6 +6,7 @@ import pytest
 from madeup import GIB
 from sharing import bundled, entries, everything_in, leaking, saved, tfleak
 
+from tfleak.analysis import Analysis, report_for_run
 from tfleak.analysis.diagnose import diagnose
 from tfleak.analysis.model.devices import visible_gpus
 from tfleak.bundle import fields
@@ -121,7 +122,8 @@ def test_the_terminal_has_all_that_the_files_lack(tmp_path):
     recording.agents[0].events += [e.Line(99, [twin]), e.Note("It failed.", "KeyError: 'hunter'")]
     run_reports = reports.of_ended_run(saved(recording, tmp_path / "run"))
     own, shared = run_reports.own, run_reports.shared
-    assert own == diagnose(recording) and own.findings[0].source == PRIVATE["source"]
+    assert own == report_for_run(Analysis(recording).diagnosis)
+    assert own.findings[0].source == PRIVATE["source"]
     assert shared.findings[0].source == 'kept.append(load("...", password="..."))'
     assert "It failed. (KeyError)" in map(str, shared.notes)
 

@@ -95,6 +95,12 @@ def _quoted_lines(finding: Finding) -> Iterator[SourceLine]:
         yield SourceLine(line=finding.line, indent=0, source=finding.source)
 
 
+def compile_templates() -> None:
+    """Compile a report's templates ahead of time, which costs more than rendering them."""
+    for name in ("report.html", "page.html", "parts.html", "finding.html", "chart.svg"):
+        _templates().get_template(name)
+
+
 def _render(template: str, **values: object) -> str:
     return _templates().get_template(template).render(values) + "\n"
 

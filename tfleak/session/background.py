@@ -29,8 +29,8 @@ _ANALYSIS_MODULES = (
     "resolve.loops",
     "resolve.pending_work",
     "resolve.peaks.naming",
+    "resolve.peaks.unrolled_loops",
     "render.terminal",
-    "render.pages",
     "render.markdown",
     "render.text",
     "render.brief",
@@ -48,6 +48,10 @@ def import_analysis_modules() -> None:
     for name in _ANALYSIS_MODULES:
         with contextlib.suppress(Exception):
             importlib.import_module(f"tfleak.{name}")
+    with contextlib.suppress(Exception):
+        from tfleak.render.pages import compile_templates
+
+        compile_templates()
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ class Pace:
     cpu_share_while_level: float
 
 
-THRIFTY = Pace(first_seconds=20, min_pause_seconds=10, cpu_share=0.01, cpu_share_while_level=0.0025)
+THRIFTY = Pace(first_seconds=20, min_pause_seconds=30, cpu_share=0.01, cpu_share_while_level=0.0025)
 # For metrics, which someone is watching.
 EAGER = Pace(first_seconds=3, min_pause_seconds=5, cpu_share=0.06, cpu_share_while_level=0.02)
 

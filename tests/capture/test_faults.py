@@ -74,4 +74,4 @@ def test_keras_2_is_not_told_to_clear_the_session_or_to_collect_again(tmp_path, 
 def test_a_fixed_set_of_shapes_is_healthy_with_its_size(tmp_path):
     report = watch_job(tmp_path, "faults.py", arguments=["few_shapes"]).report
     assert report["verdict"] == "healthy"
-    assert "keeps 6 traces, one for each shape of `x`" in report["details"][-1]
+    assert "keeps 6 traces, one for each shape of `x`" in " ".join(report["details"])

@@ -81,17 +81,19 @@ def test_a_hostile_file_name_stays_one_label_and_one_tag(tmp_path):
     assert any(tag.endswith(f"/{name}") for tag in scalars(tmp_path / "tfleak"))
 
 
-def test_ranks_and_jobs_that_share_a_folder_share_no_file_and_no_series(tmp_path):
+@pytest.mark.parametrize("slurm", [{}, {"SLURM_JOB_ID": "7"}])
+def test_ranks_and_jobs_that_share_a_folder_share_no_file_and_no_series(tmp_path, slurm):
     report = archives.report_of("cache_still_filling")
     for job in ("71", "72"):
         for rank in ("0", "1"):
-            variables = {"RANK": rank, "WORLD_SIZE": "2", "SLURM_JOB_ID": job}
+            variables = {"RANK": rank, "WORLD_SIZE": "2", **slurm}
             export(Targets(tmp_path / f"{job}.prom", None, tmp_path / "logs"), report, variables)
     series = []
     for name in ("71.rank-0.prom", "71.rank-1.prom", "72.rank-0.prom", "72.rank-1.prom"):
         found = samples((tmp_path / name).read_text())
         series += [(sample.name, *sorted(sample.labels.items())) for sample in found]
     assert len(set(series)) == len(series) > 20
+    assert found[0].labels.get("slurm_job") == slurm.get("SLURM_JOB_ID")
     assert sorted(os.listdir(tmp_path / "logs")) == [
         "tfleak-rank-0",
         "tfleak-rank-0-attempt-2",

@@ -64,6 +64,21 @@ def test_a_holder_follows_the_polls_between_two_reports():
     assert held() == {"cache at data/load.py:7": reported}
 
 
+def test_a_holders_peak_does_not_fall_when_the_holder_does():
+    report = with_one_band(
+        archives.report_of("cache_still_filling"), stage=None, file="a.py", line=7
+    )
+    tracker = Tracker()
+
+    def poll(mebibytes, latest):
+        return tracker.at_poll(status(holders=[(mebibytes * MIB, "a.py:7")]), latest, None)
+
+    poll(100, report)
+    highest = poll(5000, report).holders
+    assert poll(100, report).holder_peaks == highest
+    assert poll(100, replace(report)).holder_peaks == highest
+
+
 def test_a_run_has_a_bounded_number_of_names():
     report, tracker, names = archives.report_of("patchable_history"), Tracker(), set()
     for line in range(1, 3 * MAX_NAMES):

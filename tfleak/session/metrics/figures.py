@@ -120,7 +120,8 @@ class Tracker:
         self._latest = replace(self._latest, gpus=_gpus(report.gpus, status.gpus))
         holders = self._holders_now(report, polled)
         peaks = {name: max(peak, holders[name]) for name, peak in self._latest.holder_peaks.items()}
-        return replace(self._latest, holders=holders, holder_peaks=peaks)
+        self._latest = replace(self._latest, holder_peaks=peaks)
+        return replace(self._latest, holders=holders)
 
     def at_end(self, report: Report | None) -> Figures:
         """Return the last figures. `report` is the final redacted report, if one could be made."""
@@ -165,10 +166,11 @@ class Tracker:
         last = len(points) - 1
         parts = {band.part: band.bytes[last] for band in report.history.bands if not band.file}
         self._add_uncharted(report.last_holders, holders, parts)
-        peaks = {
-            name: max(size, *(point.holders.get(name, 0) for point in points))
-            for name, size in holders.items()
-        }
+        peaks = {}
+        for name, size in holders.items():
+            # The polls or an earlier report may have seen a peak that this chart lacks.
+            earlier = self._latest.holder_peaks.get(name, 0)
+            peaks[name] = max(size, earlier, *(point.holders.get(name, 0) for point in points))
         self._latest = replace(
             self._latest,
             history=points,

@@ -12,16 +12,14 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 
 from tfleak.agent.ranks import Rank
+from tfleak.render.wording import printable
 from tfleak.session.metrics.figures import Figures, FindingKey
 
 _FILE_MODE = 0o644  # node_exporter runs as another user, and the text is redacted
 
 
 def job_labels(environment: Mapping[str, str], rank: Rank | None) -> dict[str, str]:
-    """Return the labels that tell this job's series from those of others on the node.
-
-    node_exporter merges all the files in its folder, and drops a series that two of them have.
-    """
+    """Return the labels that tell this job's series from those of others on the node."""
     labels = {}
     if rank:
         labels["rank"] = str(rank.number)
@@ -106,6 +104,8 @@ class TextFile:
     def __init__(
         self, path: Path, rank: Rank | None, labels: Mapping[str, str], began: float
     ) -> None:
+        # The collector merges the files in its folder, and drops a series that two of them have.
+        labels = {**labels, "textfile": printable(path.stem)}
         if rank:  # the collector reads only names that end in .prom
             path = path.with_name(f"{path.stem}.rank-{rank.number}{path.suffix}")
         self.name = str(path)

@@ -5,6 +5,7 @@ import textwrap
 import pytest
 from sharing import bundled, everything_in, leaking, saved, tfleak
 
+from tfleak.agent.python import files
 from tfleak.recording import secrets
 from tfleak.recording.events.raw import LoadedCode, SourceText
 from tfleak.session import reports
@@ -55,6 +56,7 @@ SPREAD_OVER_LINES = {
     "a function": "def password():\n    return 4821",
     "a long string": 'KEY = """\nBEGIN\nhunter\nhunter 4821\nhunter\n"""',
     "a continued string": 'key = "one \\\nhunter"',
+    "an f-string's fields": 'show(f"for {\n    name\n} hunter {\n    day} hunter: ", end)',
     "a tensor": "ages = tf.constant([\n    [4821, 7],\n    [12, 9],\n])",
     "a huge list": "codes = [\n" + "1234, " * 900 + "\n4821,\n]",
 }
@@ -103,3 +105,24 @@ def test_a_file_of_the_same_name_in_another_folder_is_not_quoted(tmp_path):
 def test_a_recording_without_copies_of_the_source_shows_its_one_line(tmp_path):
     run = saved(leaking(), tmp_path / "run")
     assert excerpt(run) == {} and LEAK in tfleak("report", run, "--format", "html").stdout
+
+
+def test_a_line_that_is_cut_short_says_so(tmp_path):
+    quoted = excerpt(run_with(tmp_path, "total = " + " + ".join(["part"] * 100)))
+    assert quoted[19].startswith("total = part + ") and quoted[19].endswith(" ...")
+
+
+@pytest.mark.parametrize(
+    ("first_line", "encoding", "newline"),
+    [("", "utf-8-sig", "\r\n"), ("# coding: latin-1", "latin-1", "\r")],
+)
+def test_the_right_lines_are_quoted_however_the_file_is_written(
+    tmp_path, first_line, encoding, newline
+):
+    lines = [first_line, *["\f"] * 16, "if café:", "\tbegin()  # a \f b", LEAK, "end()"]
+    script = tmp_path / "train.py"
+    script.write_bytes(newline.join(lines).encode(encoding))
+    recording = leaking()
+    recording.agents[0].events.append(SourceText(FILE, "".join(files.source_lines(str(script)))))
+    quoted = excerpt(saved(recording, tmp_path / "run"))
+    assert quoted == {18: "if café:", 19: "    begin()", 20: LEAK, 21: "end()"}

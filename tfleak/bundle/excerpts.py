@@ -70,6 +70,8 @@ def _excerpt(file: "SourceFile", line: int, redactor: Redactor) -> tuple[SourceL
         text = _redact(file, number, redactor)
         if number != line and not may_keep_literals:
             text = source_lines.without_literals(text)
+        if len(file.text_of_line(number)) > LONGEST_SOURCE and text not in ("", OMITTED):
+            text += f" {OMITTED}"  # it has been cut short
         original = file.lines[number - 1].expandtabs(4)
         indent = len(original) - len(original.lstrip(" ")) if text else 0
         excerpt.append(SourceLine(line=number, indent=indent, source=text))

@@ -162,7 +162,7 @@ def _scan(lines: list[str]) -> tuple[list[_Chunk], set[int], set[int]]:
     in_strings = set()
     continuations = set()
     quote = ""
-    depth = 0
+    depth = open_fields = 0
     is_continued = is_decorated = False
     for number, line in enumerate(lines, start=1):
         if quote:
@@ -176,9 +176,14 @@ def _scan(lines: list[str]) -> tuple[list[_Chunk], set[int], set[int]]:
         chunk = chunks[-1]
         chunk.last_line = number
         is_continued = False
+        if not quote:
+            open_fields = 0
         for mark in _MARK.findall(line):
             if quote:
-                if mark.startswith(quote) or (mark == "\n" and len(quote) == 1):
+                open_fields += (mark == "{") - (mark == "}")
+                # Since Python 3.12, the field of any f-string may go on over several lines.
+                is_unterminated = mark == "\n" and len(quote) == 1 and open_fields <= 0
+                if mark.startswith(quote) or is_unterminated:
                     quote = ""
             elif mark == "#":
                 break

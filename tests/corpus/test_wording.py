@@ -9,6 +9,8 @@ import pytest
 from archives import report_of
 from rich.console import Console
 
+from tfleak.render.overlay import overlays
+from tfleak.render.plots import plots
 from tfleak.render.terminal import print_report
 
 every_run = pytest.mark.parametrize("name", archives.REPORTS)
@@ -51,7 +53,8 @@ def test_a_screen_has_no_sentence_twice(name):
 @every_run
 def test_the_full_report_gives_the_first_findings_summary_once(name):
     for finding in report_of(name).findings[:1]:
-        assert shown(name, verbose=True).count(" ".join(finding.summary.split())) == 1
+        summary = " ".join(finding.summary.lower().split())
+        assert shown(name, verbose=True).lower().count(summary) == 1
 
 
 @every_run
@@ -78,3 +81,19 @@ def test_a_finding_uses_no_term_of_the_source_code(name):
         texts += [finding.summary, *finding.evidence, finding.fix]
     for text in texts:
         assert not PRIVATE_WORDS.search(re.sub(r"`[^`]*`", "", text))
+
+
+@every_run
+def test_a_headline_starts_in_lower_case_only_with_a_stages_name(name):
+    report = report_of(name)
+    if report.headline[0].islower():
+        assert report.headline.split()[0] == report.findings[0].stage
+
+
+def test_a_servers_charts_count_requests_as_its_headline_does():
+    server, training = report_of("server_leaking"), report_of("deleted_in_vain")
+    assert "60 requests" in server.headline
+    for plot in (*plots(server), *overlays(server, report_of("server_healthy"))):
+        assert plot.axis.title == "request" and "step" not in str(plot.moments)
+    assert plots(training)[0].axis.title == "step"
+    assert overlays(server, training)[0].axis.title == "seconds"

@@ -27,7 +27,9 @@ def test_reports_of_made_up_runs_follow_it(name):
     expected.update(notes=list(map(str, report.notes)), details=list(map(str, report.details)))
     del expected["call_paths"]
     for finding in expected["findings"]:
-        del finding["fixes"], finding["holders"], finding["excerpt"]
+        del finding["fixes"], finding["holders"], finding["excerpt"], finding["starts_with_name"]
+    if expected["history"]:
+        del expected["history"]["step_unit"]
     for peak in expected["peaks"]:
         for saving in peak["savings"]:
             del saving["fix"]

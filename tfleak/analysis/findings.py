@@ -54,6 +54,7 @@ def _write_finding(
         verdict=candidate.verdict,
         kind=candidate.kind,
         summary=_summary(candidate),
+        starts_with_name=description.starts_with_name,
         file=location.file,
         line=location.line,
         source=location.source,

@@ -159,7 +159,7 @@ def _state_finding(finding: Finding) -> str:
     estimated = " (estimated)" if finding.method is Method.ESTIMATED else ""
     growth = finding.growth
     if growth is None:
-        return f"{finding.summary}{estimated}."
+        return f"{finding.opening}{estimated}."
     where = "" if finding.device == "host" else f" on {finding.device_in_words}"
     per = f"per {growth.per}{where}{estimated}"
     rate = f"{size(growth.bytes)} {per}"

@@ -57,6 +57,7 @@ def largest_holder(job: Job, holders_at_end: Sequence[HolderRow]) -> Candidate |
     )
     description = Description(
         summary=f"{name} had {size(holder.bytes)} when memory ran out",
+        starts_with_name=bool(holder.stage),
         evidence=["No other line or stage had more. It did not grow steadily as the job ran."],
         fixes=[advice],
     )

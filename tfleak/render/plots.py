@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, partial
 from math import ceil, inf
 from typing import Literal, NamedTuple
 
@@ -207,10 +207,11 @@ def _host_plots(report: Report, history: History) -> list[Plot]:
 def _host_plot(report: Report, history: History, with_forecast: bool) -> Plot:
     """Return the plot of host memory: by step if there were enough steps, and else by time."""
     by_step = has_enough_steps(history)
+    unit = history.step_unit
     epochs: list[Mark]
     if by_step:
         xs = _step_positions(history)
-        axis, ticks = step_axis(history.steps)
+        axis, ticks = step_axis(history.steps, unit)
         epochs = _epochs_by_step(history)
     else:
         xs = history.seconds
@@ -218,7 +219,7 @@ def _host_plot(report: Report, history: History, with_forecast: bool) -> Plot:
         epochs = [(start.seconds, str(start.epoch)) for start in history.epochs]
 
     ahead = report.forecast.ahead if report.forecast and with_forecast else []
-    forecast, forecast_ticks = _forecast_and_ticks(ahead, xs, by_step)
+    forecast, forecast_ticks = _forecast_and_ticks(ahead, xs, by_step, unit)
     if forecast_ticks:
         # The measured part now has half the width. Thin its ticks, and keep them off the boundary.
         stride = 1 + len(ticks) // 4
@@ -234,7 +235,7 @@ def _host_plot(report: Report, history: History, with_forecast: bool) -> Plot:
     return Plot(
         title=title,
         xs=tuple(xs),
-        moments=tuple(map(_describe_moment, history.steps, history.seconds)),
+        moments=tuple(map(partial(_describe_moment, unit), history.steps, history.seconds)),
         axis=axis,
         x_ticks=tuple(ticks),
         series=(*_band_series(report, history), total),
@@ -245,9 +246,9 @@ def _host_plot(report: Report, history: History, with_forecast: bool) -> Plot:
     )
 
 
-def _describe_moment(step: int, seconds: float) -> str:
+def _describe_moment(unit: str, step: int, seconds: float) -> str:
     time = f"{seconds:.1f} s" if seconds < _MAX_PLAIN_SECONDS else timedelta(seconds=round(seconds))
-    return f"step {step:,}, after {time}" if step else f"after {time}"
+    return f"{unit} {step:,}, after {time}" if step else f"after {time}"
 
 
 def _epochs_by_step(history: History) -> list[Mark]:
@@ -255,7 +256,7 @@ def _epochs_by_step(history: History) -> list[Mark]:
 
 
 def _forecast_and_ticks(
-    points: Sequence[ForecastPoint], xs: Sequence[float], by_step: bool
+    points: Sequence[ForecastPoint], xs: Sequence[float], by_step: bool, unit: str
 ) -> tuple[list[Prediction], list[Mark]]:
     """Place the forecast after the measured part, and as wide as that, however long it lasts."""
     if not points or (by_step and points[-1].step is None):
@@ -265,7 +266,7 @@ def _forecast_and_ticks(
     forecast = []
     for index, point in enumerate(points):
         x = xs[-1] + index * spacing
-        when = f"step {point.step or 0:,}" if by_step else duration(point.seconds)
+        when = f"{unit} {point.step or 0:,}" if by_step else duration(point.seconds)
         sizes = (point.low_bytes, point.bytes, point.high_bytes)
         forecast.append(Prediction(x, *sizes, f"forecast for {when}"))
     ticks = []
@@ -343,13 +344,14 @@ def _gpu_plot(report: Report, gpu: GpuRow) -> Plot | None:
         return None
     links = gpu_links(report, gpu, [one.colour for one in series])
     steps = [point.step for point in gpu.steps]
-    axis, ticks = step_axis(steps)
+    unit = step_unit(report)
+    axis, ticks = step_axis(steps, unit)
     history = report.history
     epochs = _epochs_by_step(history) if history and history.steps[-1] else []
     return Plot(
         title=wording.gpu_title(gpu),
         xs=tuple(steps),
-        moments=tuple(f"step {step:,}" for step in steps),
+        moments=tuple(f"{unit} {step:,}" for step in steps),
         axis=axis,
         x_ticks=tuple(ticks),
         series=tuple(replace(one, links=tuple(links.get(one.colour, ()))) for one in series),
@@ -391,8 +393,13 @@ def round_ticks(low: float, high: float) -> list[int]:
     return list(range(ceil(low / gap) * gap, int(high) + 1, gap))
 
 
-def step_axis(steps: Sequence[int]) -> tuple[Axis, list[Mark]]:
-    """Return an axis of steps, and its ticks."""
+def step_unit(report: Report) -> str:
+    """Return the report's word for a step, such as "request"."""
+    return report.history.step_unit if report.history else "step"
+
+
+def step_axis(steps: Sequence[int], unit: str) -> tuple[Axis, list[Mark]]:
+    """Return an axis of steps, which `unit` names, and its ticks."""
     if steps[-1] >= _MIN_STEP_IN_MILLIONS:
         scale, suffix = 1_000_000, "M"
     elif steps[-1] >= _MIN_STEP_IN_THOUSANDS:
@@ -402,7 +409,7 @@ def step_axis(steps: Sequence[int]) -> tuple[Axis, list[Mark]]:
     ticks: list[Mark] = []
     for step in round_ticks(min(steps), max(steps)):
         ticks.append((step, f"{step / scale:,g}{suffix}" if step else "0"))
-    return Axis("step", min(steps), max(steps)), ticks
+    return Axis(unit, min(steps), max(steps)), ticks
 
 
 def time_axis(seconds: Sequence[float]) -> tuple[Axis, list[Mark]]:

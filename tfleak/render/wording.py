@@ -23,7 +23,7 @@ from tfleak.report import (
     ThreadRow,
 )
 from tfleak.report.notes import HeadlineNote, Note
-from tfleak.report.words import device_name, duration, format_location, size, upper_first
+from tfleak.report.words import device_name, duration, format_location, size
 
 LIBRARY_PATH_TITLE = "The calls below that line, innermost last:"
 NATIVE_STACK_TITLE = "The native code that allocated it, innermost first:"
@@ -220,9 +220,9 @@ def finding_summary(finding: Finding) -> str:
     return f"{finding_title(finding)}."
 
 
-def finding_title(finding: Finding) -> str:
+def finding_title(finding: Finding, opens_sentence: bool = False) -> str:
     """Return the finding's summary with its growth rate, ranks and device, and no full stop."""
-    text = finding.summary
+    text = finding.opening if opens_sentence else finding.summary
     if finding.growth:
         text += f": {size(finding.growth.bytes)} per {finding.growth.per}"
         text += f", {size(finding.held_bytes or 0)} so far"
@@ -247,11 +247,6 @@ def _rank_list(ranks: Sequence[int]) -> str:
     if len(ranks) > _MAX_RANKS_LISTED:
         numbers += ", ..."
     return f"{noun} {numbers}"
-
-
-def capitalize_if_leak(finding: Finding, text: str) -> str:
-    """Capitalize the summary of a leak. Other summaries may start with an identifier."""
-    return upper_first(text) if finding.growth else text
 
 
 def callers_line(finding: Finding, max_callers: int | None = None) -> str:

@@ -7,7 +7,7 @@ from tfleak.report.enums import Kind, Method, Verdict
 from tfleak.report.fixes import Fix
 from tfleak.report.holders import BandKey
 from tfleak.report.json_values import NOT_IN_JSON
-from tfleak.report.words import device_name
+from tfleak.report.words import device_name, upper_first
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,6 +117,8 @@ class Finding:
     ] = None
     evidence: list[str]
     fix: str
+    # Whether `summary` begins with a stage's name, which must keep its case.
+    starts_with_name: bool = field(default=False, metadata=NOT_IN_JSON)
     # The values that `fix` was written from.
     fixes: tuple[Fix, ...] = field(default=(), metadata=NOT_IN_JSON)
     native_stack: Annotated[
@@ -128,6 +130,11 @@ class Finding:
     holders: tuple[BandKey, ...] = field(default=(), metadata=NOT_IN_JSON)
     # Its line with a few neighbours. Only report.html has them, and never that of a bundle.
     excerpt: tuple[SourceLine, ...] = field(default=(), metadata=NOT_IN_JSON)
+
+    @property
+    def opening(self) -> str:
+        """The summary as the start of a sentence."""
+        return self.summary if self.starts_with_name else upper_first(self.summary)
 
     @property
     def device_in_words(self) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Annotated
 
 from tfleak.report.enums import Method
+from tfleak.report.json_values import NOT_IN_JSON
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -156,3 +157,5 @@ class History:
     total_bytes: list[int]
     bands: list[Band]
     epochs: list[EpochStart]
+    # The report's word for what `steps` counts, such as "request" in a server.
+    step_unit: str = field(default="step", metadata=NOT_IN_JSON)

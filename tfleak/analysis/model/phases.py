@@ -68,6 +68,7 @@ class Phase:
     at_steps: Sequence[bool]  # whether each sample was taken at a step, and not by the timer
     policy: Policy
     steps: int = 0
+    step_unit: str = "step"  # what the samples' count of steps counts in this phase
     epochs: int = 0
     iterations: int = 0
     is_nested: bool = False  # another loop runs within it
@@ -313,6 +314,7 @@ def _build_phase(
         at_steps=[sample.at_step for sample in samples],
         policy=policy,
         steps=0 if kind in ("task", "call") else steps.repetitions,
+        step_unit=kind if kind in HANDLED else steps.unit,
         epochs=epochs.repetitions,
         iterations=iterations.repetitions,
         is_nested=inner_iterations[indices[-1]] > span.count_before(inner_iterations),

@@ -195,6 +195,7 @@ class Description:
     fixes: Sequence[Fix]  # the best first
     call: Call | None = None  # The source location to show.
     states_size: bool = False  # The summary gives the size, so none has to be added to it.
+    starts_with_name: bool = False  # The summary begins with a stage's name, in its own case.
     stage: StageUsage | None = None
     kept_by: str | None = None
     remark: str | None = None  # Used if the memory has a ceiling and is too small for a finding.

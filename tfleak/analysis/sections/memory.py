@@ -8,6 +8,7 @@ from math import ceil
 from tfleak.analysis.accounts.account import Account, Holder
 from tfleak.analysis.accounts.breakdown import Breakdown
 from tfleak.analysis.model.job import Job
+from tfleak.analysis.model.phases import Phase
 from tfleak.analysis.model.process import Process
 from tfleak.analysis.model.timeline import Series, total
 from tfleak.recording.events import Sample
@@ -149,7 +150,18 @@ def describe_history(job: Job, breakdown: Breakdown, findings: Sequence[Finding]
         total_bytes=totals,
         bands=[band for band in bands if any(band.bytes)],
         epochs=_epoch_starts(process, start_time),
+        step_unit=_step_unit(process),
     )
+
+
+def _step_unit(process: Process) -> str:
+    """Return the word for a step in the phase that made the most of them."""
+    samples = process.timeline.samples
+
+    def steps_in(phase: Phase) -> int:
+        return samples[phase.indices[-1]].steps - samples[phase.indices[0]].steps
+
+    return max(process.phases, key=steps_in).step_unit if process.phases else "step"
 
 
 def _choose_samples(samples: Sequence[Sample], totals: Series) -> list[int]:

@@ -112,6 +112,7 @@ def _describe_buffer(
         name = "Keras's copy of the arrays"
     return Description(
         summary=f"{name} {where} {location} holds {footprint.describe_size()}",
+        starts_with_name=True,
         evidence=evidence + library_evidence(usage),
         fixes=fixes,
         states_size=True,

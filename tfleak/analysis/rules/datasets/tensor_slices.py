@@ -191,6 +191,7 @@ def _describe_gpu_copy(usage: StageUsage, pool: DevicePool, footprint: Footprint
     location = case.process.locations.of_call(call)
     return Description(
         summary=f"{call.name} at {location} puts {size(footprint.held)} on the GPU",
+        starts_with_name=True,
         evidence=evidence,
         fixes=_fixes_for_gpu_copy(case.process, usage, footprint.held),
         states_size=True,

@@ -128,6 +128,7 @@ def _describe(usage: StageUsage, views: ViewUsage, footprint: Footprint) -> Desc
             f"{usage.name} {where} {location} keeps whole tensors through views: it holds"
             f" {footprint.describe_size()}"
         ),
+        starts_with_name=True,
         evidence=evidence + library_evidence(usage),
         fixes=fixes,
         states_size=True,

@@ -28,7 +28,7 @@ for step in range({steps}):
 IMPATIENT_TFLEAK = [
     sys.executable,
     "-c",
-    "from tfleak.session import live; live.THRIFTY = live.Pace(0.5, 1, 0.1, 0.1)\n"
+    "from tfleak.session import live; live.THRIFTY = live.Pace(0.5, 0.5, 1, 0.1, 0.1)\n"
     "from tfleak.cli.main import main; main()",
 ]
 

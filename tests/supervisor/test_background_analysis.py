@@ -89,10 +89,14 @@ def healthy(now):
     return min(now / 4, 1) * 600 * MIB
 
 
-def test_a_level_job_is_analysed_early_and_then_rarely():
+def test_a_level_job_is_analysed_after_a_minute_and_then_rarely():
     times = times_of_analyses(healthy, 3600, limit=GIB)
-    assert times[0] == 20
+    assert times[0] == 60
     assert len(times) * 0.25 < 0.003 * 3600
+
+
+def test_a_job_that_still_grows_is_analysed_sooner():
+    assert times_of_analyses(lambda now: healthy(now) + now * 5 * MIB, 30, 64 * GIB) == [20]
 
 
 @pytest.mark.parametrize("cost", [0.5, 5])
@@ -102,7 +106,7 @@ def test_a_slow_leak_costs_a_hundredth_of_a_core(cost):
 
 
 def test_a_leak_on_a_gpu_keeps_the_pace_although_ram_is_level():
-    assert len(times_of_analyses(healthy, 300, GIB, is_leaking=True)) == 10
+    assert len(times_of_analyses(healthy, 300, GIB, is_leaking=True)) == 8
 
 
 def test_a_short_job_far_from_its_limit_is_never_analysed():

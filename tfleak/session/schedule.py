@@ -15,6 +15,7 @@ _MIN_RISE_BYTES = 16 * _MIB
 _URGENT_SHARE_OF_ROOM = 0.2
 _URGENT_CPU_SHARE = 0.2
 _MAX_START_UP_SECONDS = 10  # what a job without steps gains until then is taken for its imports
+_WARM_UP_SHARE = 0.75  # of the wait for the first analysis. Any job may grow in that time
 _FIRST_ANALYSIS_BYTES = 64 * _MIB  # about 50 MiB were measured, half of them shared with tfleak
 _ROOM_FACTOR = 2  # an analysis begins only with room for this many of its size
 
@@ -24,14 +25,27 @@ class Pace:
     """How often to analyse. The shares are of one core, by the CPU time of the last analysis."""
 
     first_seconds: float
+    first_seconds_while_level: float
     min_pause_seconds: float
     cpu_share: float
     cpu_share_while_level: float
 
 
-THRIFTY = Pace(first_seconds=20, min_pause_seconds=30, cpu_share=0.01, cpu_share_while_level=0.0025)
+THRIFTY = Pace(
+    first_seconds=20,
+    first_seconds_while_level=60,
+    min_pause_seconds=30,
+    cpu_share=0.01,
+    cpu_share_while_level=0.0025,
+)
 # For metrics, which someone is watching.
-EAGER = Pace(first_seconds=3, min_pause_seconds=5, cpu_share=0.06, cpu_share_while_level=0.02)
+EAGER = Pace(
+    first_seconds=3,
+    first_seconds_while_level=3,
+    min_pause_seconds=5,
+    cpu_share=0.06,
+    cpu_share_while_level=0.02,
+)
 
 
 class Schedule:
@@ -47,6 +61,7 @@ class Schedule:
         self._limits = limits
         self._peak = 0
         self._peak_at_last_analysis: int | None = None  # or at the end of the job's start-up
+        self._peak_after_warm_up = 0
 
     def is_due(self, status: Status, now: float, last: Cost | None, is_leaking: bool) -> bool:
         """Return whether to analyse now. `is_leaking` is what the last analysis found."""
@@ -55,7 +70,7 @@ class Schedule:
         if has_started and self._peak_at_last_analysis is None:
             self._peak_at_last_analysis = self._peak
         if last is None:
-            return self._is_urgent() or now - self._began >= self._pace.first_seconds
+            return self._is_urgent() or self._is_first_due(now - self._began)
 
         pause = now - last.ended_at
         if self._is_urgent():
@@ -68,6 +83,14 @@ class Schedule:
     def note_analysis(self) -> None:
         """Note that an analysis has begun."""
         self._peak_at_last_analysis = self._peak
+
+    def _is_first_due(self, elapsed: float) -> bool:
+        """Return whether to make the first analysis, which waits longer if memory is level."""
+        if elapsed <= _WARM_UP_SHARE * self._pace.first_seconds:
+            self._peak_after_warm_up = self._peak
+        if self._peak - self._peak_after_warm_up >= _MIN_RISE_BYTES:
+            return elapsed >= self._pace.first_seconds
+        return elapsed >= self._pace.first_seconds_while_level
 
     def _rise(self) -> int:
         if self._peak_at_last_analysis is None:

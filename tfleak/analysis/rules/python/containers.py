@@ -446,16 +446,16 @@ def _allocated_bytes(case: Case) -> Series | None:
 def _describe_preallocated(footprint: Footprint) -> Description:
     case = footprint.main_case
     line = case.account.line
-    ceiling = size(footprint.ceiling or 0)
     array = "an array"
     if line:
         array = f"the memory that {case.process.locations.line(line.frames[0])} allocated"
-    text = (
-        f"The job's RAM rose by {size(footprint.shape.gained)} as {array} was first written to."
-        f" The rise stops at {ceiling}."
-    )
+    summary = "a preallocated array is still filling"
+    text = f"The job's RAM rose by {size(footprint.shape.gained)} as {array} was first written to."
+    if footprint.ceiling:
+        summary += f", towards {size(footprint.ceiling)}"
+        text += f" The rise stops at {size(footprint.ceiling)}."
     return Description(
-        summary=f"a preallocated array is still filling, towards {ceiling}",
+        summary=summary,
         evidence=[
             text,
             "The system gives an array its memory page by page, so allocating it did not fail.",

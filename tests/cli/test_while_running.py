@@ -8,12 +8,15 @@ import shutil
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from support import ENVIRONMENT, ROOT, TFLEAK, run, script, slow, tfleak, wait_until
 
 from tfleak.render.formats import FILES
+from tfleak.report import Verdict
 from tfleak.session import folders, interim, reports
+from tfleak.session.verdict_file import VerdictFile
 
 LEAK = """
 import time
@@ -166,3 +169,44 @@ def test_a_verdict_file_that_cannot_be_written_is_refused_before_the_job_starts(
     assert done.returncode == 2
     assert "Cannot write the verdict to missing/verdict" in done.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["job.py"]
+
+
+def test_a_verdict_that_is_sent_to_the_jobs_log_erases_none_of_it(tmp_path):
+    script(tmp_path, "print('loss 0.25')")
+    log = tmp_path / "job.log"
+    log.write_text("earlier\n")
+    with log.open("a") as stdout:
+        command = [*TFLEAK, "run", "--verdict-file", "/dev/stdout", "job.py"]
+        subprocess.run(command, cwd=tmp_path, env=ENVIRONMENT, stdout=stdout, check=True)
+    assert re.match(r"earlier\nloss 0\.25\n[A-Z]+  ", log.read_text())
+
+
+@pytest.mark.parametrize("redirection", ["", "2>&-", "2>/dev/full"])
+def test_a_stderr_that_fails_changes_neither_the_exit_code_nor_the_verdict(redirection, tmp_path):
+    script(tmp_path, "raise SystemExit(3)")
+    reader, broken_pipe = os.pipe()
+    os.close(reader)
+    command = [*TFLEAK, "run", "-o", "out", "--verdict-file", "out/verdict", "job.py"]
+    shell = ["sh", "-c", f'exec "$@" {redirection}', "sh"]
+    environment = {**ENVIRONMENT, "TERM": "xterm", "PYTHONUNBUFFERED": ""}
+    code = subprocess.call([*shell, *command], cwd=tmp_path, env=environment, stderr=broken_pipe)
+    os.close(broken_pipe)
+    assert code == 3
+    assert "exited with code 3" in (tmp_path / "out/verdict").read_text()
+
+
+def test_ranks_that_share_a_verdict_file_keep_the_worst_verdict(tmp_path):
+    report = reports.shareable(left_by_a_kill(tmp_path / "run"))
+    path = tmp_path / "verdict"
+    files = [VerdictFile(path), VerdictFile(path)]
+
+    def after(rank, verdict):
+        own = replace(report, verdict=verdict, run=replace(report.run, rank=rank))
+        files[rank].update(own, f"rank-{rank}")
+        words = path.read_text().split()
+        return words[0], words[-1]
+
+    assert after(0, Verdict.HEALTHY) == ("HEALTHY", "rank-0")
+    assert after(1, Verdict.LEAK) == ("LEAK", "rank-1")
+    assert after(0, Verdict.HEALTHY) == ("LEAK", "rank-1")
+    assert after(1, Verdict.HEALTHY) == ("HEALTHY", "rank-1")

@@ -52,7 +52,7 @@ def attach(
     from tfleak.session.verdict_file import VerdictFile
 
     exporter = options.exporter(metrics_file, metrics_port, tensorboard)
-    monitor = LiveOptions(exporter, VerdictFile(verdict_file) if verdict_file else None)
+    monitor = LiveOptions(exporter, VerdictFile(verdict_file, output) if verdict_file else None)
     folder = record(pid, output, max_seconds, inject, _print_status, monitor)
     reports = show_report(folder, verbose=verbose)
     monitor.finish(reports.shared if reports else None, folder)

@@ -1,6 +1,8 @@
 """The `tfleak` command."""
 
 import importlib
+import os
+import sys
 from typing import Any
 
 import click
@@ -40,6 +42,8 @@ class _LazyGroup(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        if sys.stderr is None:  # it was closed, as with 2>&-
+            sys.stderr = open(os.devnull, "w", errors="backslashreplace")  # noqa: SIM115
         try:
             return super().invoke(ctx)
         except Misuse as misuse:

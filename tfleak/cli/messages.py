@@ -1,9 +1,11 @@
 """Prints what the commands show: their messages, and the report of a run that has just ended."""
 
 import contextlib
+import os
 import shlex
 import shutil
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -57,7 +59,7 @@ def show_report(
         run_reports = reports.of_ended_run(folder, outcome, gate_limit)
     except Exception as problem:  # the job has run, and its exit code still stands
         reason = _why_no_report(problem, folder, outcome)
-        with contextlib.suppress(OSError):
+        with _if_stderr_works():
             say(f"tfleak: no report: {reason}", err=True)
         return None
     try:
@@ -72,12 +74,23 @@ def show_report(
     if is_rank:
         reports.save_for_all_ranks(folder.parent)
         closing.append(f"For all ranks together: tfleak report {shlex.quote(str(folder.parent))}")
-    with contextlib.suppress(OSError):  # the terminal may have hung up
+    with _if_stderr_works():
         console = Console(stderr=True)
         with console:  # in one write, since other ranks share the log
             console.print(f"\ntfleak, rank {report.run.rank}:" if is_rank else "", highlight=False)
             print_report(report, console, verbose, closing)
     return run_reports
+
+
+@contextlib.contextmanager
+def _if_stderr_works() -> Iterator[None]:
+    """Keep a stderr that has hung up, or is full, from changing the exit code."""
+    try:
+        yield
+    except (OSError, SystemExit):  # rich exits with 1 when a pipe is broken
+        # Python would try the buffered text again as it exits, and then exit with 120.
+        with open(os.devnull, "wb") as null:
+            os.dup2(null.fileno(), sys.stderr.fileno())
 
 
 def _pointer_to_fix(folder: Path, analysis: "Analysis") -> list[str]:

@@ -105,7 +105,7 @@ def run(
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     command = options.command(ctx, module, job, python)
     exporter = options.exporter(metrics_file, metrics_port, tensorboard)
-    monitor = LiveOptions(exporter, VerdictFile(verdict_file) if verdict_file else None)
+    monitor = LiveOptions(exporter, VerdictFile(verdict_file, output) if verdict_file else None)
     run_options = Options(
         output=output,
         ledger=not no_ledger,

@@ -71,10 +71,11 @@ class Interim:
 def monitoring(job: LiveJob, options: LiveOptions) -> Iterator[Callable[[Status], None]]:
     """Yield the function to call at each of the supervisor's polls. It never blocks or raises."""
     exporter = options.exporter
-    listeners: list[Callable[[Interim], None]] = [_EarlyWarning(job).check]
+    listeners: list[Callable[[Interim], None]] = []
     if verdict_file := options.verdict_file:
         listeners.append(lambda interim: verdict_file.update(interim.report, job.folder))
     listeners.append(functools.partial(_save_files, job.folder))
+    listeners.append(_EarlyWarning(job).check)  # last, since a write to stderr can block
     analysis = LiveAnalysis(job, EAGER if exporter else THRIFTY, listeners)
     if exporter:
         exporter.start(job.environment, job.given_limit)

@@ -132,6 +132,13 @@ def test_no_memory_is_recommended_for_a_leak_that_is_all_but_endless():
     assert running(150, planned=10**6).forecast.request is None
 
 
+@pytest.mark.parametrize(("limit_gib", "has_request"), [(24, False), (1, True)])
+def test_a_request_is_never_below_the_limit_at_which_the_job_was_killed(limit_gib, has_request):
+    killed = {"end": "oom-killed", "exit_code": 137}
+    diagnosis = rank(0, lambda step: step, planned=400, ending=killed, limit=limit_gib * GIB)
+    assert bool(report_for_run(diagnosis).forecast.request) == has_request
+
+
 def test_a_request_is_for_the_fullest_node():
     facts = {"ranks": 4, "ranks_on_node": 2}
     sizes = {"a": (100, 100), "b": (500, 1500)}

@@ -89,9 +89,19 @@ def _request(
     if _has_finished(run):
         is_cut_short = any(stream.progress.write_error for stream in job.recording.streams)
         return None if is_cut_short or job.ran_out else candidate
+    if candidate.bytes <= _size_that_ran_out(job, run):  # it wanted more than was ever measured
+        return None
     # What was not seen may be harmless under the present limit, and yet matter under this one.
     basis = find_basis(host, candidate.bytes, host.recent - _size_after_imports(host), None)
     return None if basis.unknowns else candidate
+
+
+def _size_that_ran_out(job: Job, run: Run) -> float:
+    """Return this job's or rank's share of the limit at which it failed, or 0 if it did not."""
+    if not (job.ran_out and job.launch and job.launch.limit_bytes) or run.end == "limit":
+        return 0
+    ranks = (run.ranks_on_node or run.ranks or 1) if run.shared_limit else 1
+    return job.launch.limit_bytes / ranks
 
 
 def _size_after_imports(host: Projection) -> int:

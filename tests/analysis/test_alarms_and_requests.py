@@ -136,7 +136,8 @@ def test_no_memory_is_recommended_for_a_leak_that_is_all_but_endless():
 def test_a_request_is_never_below_the_limit_at_which_the_job_was_killed(limit_gib, has_request):
     killed = {"end": "oom-killed", "exit_code": 137}
     diagnosis = rank(0, lambda step: step, planned=400, ending=killed, limit=limit_gib * GIB)
-    assert bool(report_for_run(diagnosis).forecast.request) == has_request
+    forecast = report_for_run(diagnosis).forecast
+    assert bool(forecast.request) == ("To finish" in forecast.summary) == has_request
 
 
 def test_a_request_is_for_the_fullest_node():

@@ -98,15 +98,16 @@ def _judge_excess(
 
 
 def judge_job_that_ran_out(
-    projected: Answer, measured_peak: float, is_other_machine: bool, where: str
+    projected: Answer, known_need: float, is_other_machine: bool, where: str
 ) -> Answer:
     """Correct the `projected` answer for a job that ran out of memory.
 
-    Unless its growth explains that, there is no telling how much more it wanted.
+    Unless its growth takes it past the bytes that it is known to have needed, there is no telling
+    how much more it wanted.
     `is_other_machine` means that the question is about a given limit, and not the one that it hit.
     """
     peak = projected.peak
-    is_explained = peak is not None and peak.low > measured_peak
+    is_explained = peak is not None and peak.low > known_need
     if is_other_machine:
         if is_explained or projected.fits is False:
             return projected

@@ -127,7 +127,8 @@ def _judge_host(job: Job, run: Run, host: Projection, basis: Basis | None) -> An
         projected = answer.judge_projection(host, host.final_peak(), basis, limit)
     had_shortage = any(shortage.device == "host" for shortage in job.recording.all(Shortage))
     if (job.ran_out or had_shortage) and run.end != "limit" and not run.is_running:
-        return answer.judge_job_that_ran_out(projected, host.peak, is_other_machine, limit.where)
+        known_need = max(host.peak, _size_that_ran_out(job, run))
+        return answer.judge_job_that_ran_out(projected, known_need, is_other_machine, limit.where)
     is_growth_explained = host.at(host.left).low > host.peak
     if job.ran_out and projected.fits is not False and not is_growth_explained:
         summary = f"Can't tell if it fits{limit.where}, as it was stopped while it grew."

@@ -30,7 +30,8 @@ def parse(example):
     """Raises what the command would, but does not run it."""
     path = max((path for path in COMMANDS if f"{example} ".startswith(f"{path} ")), key=len)
     assert not isinstance(COMMANDS[path], click.Group), example
-    COMMANDS[path].make_context(path, shlex.split(example.removeprefix(path)))
+    arguments, _, _redirection = example.removeprefix(path).partition(" > ")
+    COMMANDS[path].make_context(path, shlex.split(arguments))
 
 
 @every_command

@@ -10,7 +10,8 @@ import tfleak
 kept = []
 for epoch in range(40):
     tfleak.step()
-    kept.append("é".encode() * (1 << 19))  # café
+    item = "é".encode() * (1 << 19)  # café
+    kept.append(item)
 """
 PIPELINE = """\
 # {coding}
@@ -53,9 +54,9 @@ def test_a_line_with_its_source_its_keeper_and_its_loop(tmp_path, python_for, wa
     watched = watch(tmp_path, "--python", python_for(version), name, cwd=tmp_path)
     found = watched.first
     assert (found["file"], found["line"], found["kept_by"]) == (name, 7, "kept")
-    assert found["source"] == 'kept.append("é".encode() * (1 << 19))'
+    assert found["source"] == 'item = "é".encode() * (1 << 19)'
     assert "# café" in watched.done.stderr
-    assert f"{name}:7" in found["fix"]  # which takes the file's syntax tree
+    assert f"{name}:8 adds to it" in " ".join(found["evidence"])  # which takes the syntax tree
 
 
 @pytest.mark.tensorflow

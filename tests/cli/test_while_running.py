@@ -171,6 +171,14 @@ def test_a_verdict_file_that_cannot_be_written_is_refused_before_the_job_starts(
     assert [path.name for path in tmp_path.iterdir()] == ["job.py"]
 
 
+def test_a_forgotten_verdict_file_does_not_erase_the_script(tmp_path):
+    for name in ("train.py", "config.py"):
+        (tmp_path / name).write_text("steps = 1")
+    done = tfleak("run", "--verdict-file", "train.py", "config.py", cwd=tmp_path)
+    assert done.returncode == 2 and "would replace train.py" in done.stderr
+    assert (tmp_path / "train.py").read_text() == "steps = 1"
+
+
 def test_a_verdict_that_is_sent_to_the_jobs_log_erases_none_of_it(tmp_path):
     script(tmp_path, "print('loss 0.25')")
     log = tmp_path / "job.log"

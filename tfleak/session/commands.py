@@ -120,3 +120,9 @@ def _has_module(python: str, name: str) -> bool:
     except OSError as error:
         raise Misuse(f"Cannot start {python}: {error.strerror}.") from error
     return completed.returncode == 0
+
+
+def refuse_to_overwrite_script(option: str, path: Path) -> None:
+    """Raise Misuse if an option's output is a script, as happens when its value is forgotten."""
+    if path.suffix.lower() in (".py", ".ipynb", ".sh"):
+        raise Misuse(f"{option} would replace {path}. Give it a file to write, before the script.")

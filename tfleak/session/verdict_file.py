@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tfleak.session.commands import refuse_to_overwrite_script
 from tfleak.session.errors import Misuse
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ class VerdictFile:
 
         `output` is the folder of -o. No file is created there yet, as it has to be new or empty.
         """
+        refuse_to_overwrite_script("--verdict-file", path)
         self._path = path
         self._stream = _standard_stream_at(path)
         self._written = b""

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from tfleak.session.commands import refuse_to_overwrite_script
 from tfleak.session.errors import Misuse
 
 MAX_PORT = 65535
@@ -20,8 +21,6 @@ _DEFAULT_HOST = "127.0.0.1"
 _ADDRESS = re.compile(r"(?:(?:\[(?P<ipv6>[\w:.%]+)\]|(?P<host>[\w.-]+)):)?(?P<port>[0-9]{1,5})")
 _BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 _URL = re.compile(r"\w+://")
-# An option whose value was forgotten takes the name of the script, which must not be overwritten.
-_SCRIPT_SUFFIXES = (".py", ".ipynb", ".sh")
 
 
 class Address(NamedTuple):
@@ -59,8 +58,7 @@ def _parse_file(text: str) -> Path:
     is_special = os.path.islink(path) or (os.path.exists(path) and not os.path.isfile(path))
     if is_special:
         raise Misuse(f"--metrics-file would replace {text}, which is not a regular file.")
-    if path.suffix in _SCRIPT_SUFFIXES:
-        raise Misuse(f"--metrics-file would replace {text}. Name a file such as tfleak.prom.")
+    refuse_to_overwrite_script("--metrics-file", path)
     return path
 
 

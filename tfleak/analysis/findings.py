@@ -16,6 +16,7 @@ _MAX_OTHER_DEVICES = 3  # that a finding mentions besides its own
 _UNWRITTEN_SHARE = 0.5
 # Less than this is a few coarse samples, which any line's temporaries can have.
 _MIN_COARSE_BYTES = 128 << 10
+_MIN_COARSE_SHARE = 0.005  # of a finding. Less would hardly change the size that is printed
 
 
 def write_findings(
@@ -164,7 +165,7 @@ def _coarse_evidence(group: Group) -> Iterator[str]:
     """Yield a sentence if some of the memory is from before the ledger's detail was switched on."""
     lines = [claim.case.account.line for claim in group.claims]
     coarse = sum(line.coarse for line in lines if line)
-    if coarse >= _MIN_COARSE_BYTES:
+    if coarse >= max(_MIN_COARSE_BYTES, _MIN_COARSE_SHARE * group.footprint.held):
         yield (
             f"About {size(coarse)} of it is a rough estimate. That part was allocated while memory"
             " seemed level, before tfleak switched on detailed tracking."

@@ -70,15 +70,18 @@ def test_closing_abandons_an_analysis_that_holds_none_of_tfleaks_pipes(tmp_path)
     assert results.empty()
 
 
-def status_at(size, steps=1, highest=0):
-    return SimpleNamespace(steps=steps, memory=TreeMemory(round(size), 0, highest, 0, [1]))
+def status_at(size, steps=1, highest=0, seconds_of_steps=0):
+    memory = TreeMemory(round(size), 0, highest, 0, [1])
+    return SimpleNamespace(steps=steps, seconds_of_steps=seconds_of_steps, memory=memory)
 
 
-def times_of_analyses(size_at, seconds, limit, cost=0.25, is_leaking=False):
-    """Play a job through the schedule, with ten polls a second. Its steps begin after 4 s."""
+def times_of_analyses(size_at, seconds, limit, cost=0.25, is_leaking=False, first_step=4):
+    """Play a job through the schedule, with ten polls a second."""
     schedule, last, times = Schedule(THRIFTY, 0, [limit]), None, []
     for now in (tenth / 10 for tenth in range(10 * seconds)):
-        if schedule.is_due(status_at(size_at(now), steps=int(now >= 4)), now, last, is_leaking):
+        stepping = max(now - first_step, 0)
+        status = status_at(size_at(now), steps=int(now >= first_step), seconds_of_steps=stepping)
+        if schedule.is_due(status, now, last, is_leaking):
             schedule.note_analysis()
             last = Cost(cost, 0, now + cost)
             times.append(now)
@@ -93,6 +96,10 @@ def test_a_level_job_is_analysed_after_a_minute_and_then_rarely():
     times = times_of_analyses(healthy, 3600, limit=GIB)
     assert times[0] == 60
     assert len(times) * 0.25 < 0.003 * 3600
+
+
+def test_the_warm_up_of_a_job_that_starts_slowly_is_not_growth():
+    assert times_of_analyses(lambda now: healthy(now / 5), 61, 64 * GIB, first_step=13) == [60]
 
 
 def test_a_job_that_still_grows_is_analysed_sooner():

@@ -15,7 +15,9 @@ _MIN_RISE_BYTES = 16 * _MIB
 _URGENT_SHARE_OF_ROOM = 0.2
 _URGENT_CPU_SHARE = 0.2
 _MAX_START_UP_SECONDS = 10  # what a job without steps gains until then is taken for its imports
-_WARM_UP_SHARE = 0.75  # of the wait for the first analysis. Any job may grow in that time
+# Any job may grow in this share of the wait for the first analysis, and in its first steps.
+_WARM_UP_SHARE = 0.75
+_WARM_UP_SECONDS_OF_STEPS = 10
 _FIRST_ANALYSIS_BYTES = 64 * _MIB  # about 50 MiB were measured, half of them shared with tfleak
 _ROOM_FACTOR = 2  # an analysis begins only with room for this many of its size
 
@@ -70,7 +72,7 @@ class Schedule:
         if has_started and self._peak_at_last_analysis is None:
             self._peak_at_last_analysis = self._peak
         if last is None:
-            return self._is_urgent() or self._is_first_due(now - self._began)
+            return self._is_urgent() or self._is_first_due(status, now - self._began)
 
         pause = now - last.ended_at
         if self._is_urgent():
@@ -84,9 +86,10 @@ class Schedule:
         """Note that an analysis has begun."""
         self._peak_at_last_analysis = self._peak
 
-    def _is_first_due(self, elapsed: float) -> bool:
+    def _is_first_due(self, status: Status, elapsed: float) -> bool:
         """Return whether to make the first analysis, which waits longer if memory is level."""
-        if elapsed <= _WARM_UP_SHARE * self._pace.first_seconds:
+        is_in_first_steps = status.steps and status.seconds_of_steps <= _WARM_UP_SECONDS_OF_STEPS
+        if is_in_first_steps or elapsed <= _WARM_UP_SHARE * self._pace.first_seconds:
             self._peak_after_warm_up = self._peak
         if self._peak - self._peak_after_warm_up >= _MIN_RISE_BYTES:
             return elapsed >= self._pace.first_seconds

@@ -48,11 +48,8 @@ def attach(
       tfleak attach --inject --max-seconds 120 4242
     """
     from tfleak.session.attach import record
-    from tfleak.session.live import LiveOptions
-    from tfleak.session.verdict_file import VerdictFile
 
-    exporter = options.exporter(metrics_file, metrics_port, tensorboard)
-    monitor = LiveOptions(exporter, VerdictFile(verdict_file, output) if verdict_file else None)
+    monitor = options.live_options(metrics_file, metrics_port, tensorboard, verdict_file, output)
     folder = record(pid, output, max_seconds, inject, _print_status, monitor)
     reports = show_report(folder, verbose=verbose)
     monitor.finish(reports.shared if reports else None, folder)

@@ -16,7 +16,7 @@ from tfleak.report.words import parse_size
 
 if TYPE_CHECKING:
     from tfleak.session.commands import Command
-    from tfleak.session.metrics.exporter import Exporter
+    from tfleak.session.live import LiveOptions
 
 AFTER_DASHES = "tfleak.after_dashes"
 _SIZE_IN_TWO_WORDS = re.compile(r"(--[a-z-]+=)?[\d.]+ ([kmgt]i?b?|b)", re.IGNORECASE)
@@ -180,14 +180,24 @@ verdict_file = click.option(
 )
 
 
-def exporter(file: str | None, address: str | None, logdir: str | None) -> "Exporter | None":
-    """Return what publishes the metrics that the three options above ask for, if any."""
-    if file is None and address is None and logdir is None:
-        return None
-    from tfleak.session.metrics import targets
-    from tfleak.session.metrics.exporter import Exporter
+def live_options(
+    metrics_file: str | None,
+    metrics_port: str | None,
+    tensorboard: str | None,
+    verdict_file: Path | None,
+    output: Path | None,
+) -> "LiveOptions":
+    """Check the options for metrics and the verdict file, and return what they ask for."""
+    from tfleak.session.live import LiveOptions
+    from tfleak.session.verdict_file import VerdictFile
 
-    return Exporter(targets.parse(file, address, logdir))
+    exporter = None
+    if any(value is not None for value in (metrics_file, metrics_port, tensorboard)):
+        from tfleak.session.metrics import targets
+        from tfleak.session.metrics.exporter import Exporter
+
+        exporter = Exporter(targets.parse(metrics_file, metrics_port, tensorboard))
+    return LiveOptions(exporter, VerdictFile(verdict_file, output) if verdict_file else None)
 
 
 def format_option(*others: str) -> Callable[[Any], Any]:

@@ -96,16 +96,13 @@ def run(
       tfleak run notebook.ipynb
       tfleak run -- bash launch.sh
     """
-    from tfleak.session.live import LiveOptions
     from tfleak.session.run import Options, record
-    from tfleak.session.verdict_file import VerdictFile
 
     # Python would otherwise spend a fifth of a second collecting the modules' objects as it exits.
     atexit.register(gc.freeze)
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     command = options.command(ctx, module, job, python)
-    exporter = options.exporter(metrics_file, metrics_port, tensorboard)
-    monitor = LiveOptions(exporter, VerdictFile(verdict_file, output) if verdict_file else None)
+    monitor = options.live_options(metrics_file, metrics_port, tensorboard, verdict_file, output)
     run_options = Options(
         output=output,
         ledger=not no_ledger,

@@ -48,6 +48,11 @@ _FORBIDDEN_IN_XML = "\ufffe\uffff"
 T = TypeVar("T")
 
 
+def log_prefix(rank: int | None) -> str:
+    """Return the name that starts each line of tfleak's in a log that ranks may share."""
+    return "tfleak" if rank is None else f"tfleak (rank {rank})"
+
+
 def printable(text: str) -> str:
     """Escape the characters with which a user's text could control the terminal or end a line."""
     if text.isprintable():

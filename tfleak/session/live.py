@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tfleak.recording.reader import read_launch
+from tfleak.render.wording import log_prefix
 from tfleak.session import folders
 from tfleak.session.background import BackgroundAnalysis
 from tfleak.session.schedule import EAGER, THRIFTY, Headroom, Pace, Schedule
@@ -160,7 +161,7 @@ class _EarlyWarning:
         if alarm is None:
             return
         self._has_warned = True
-        prefix = "tfleak" if self._job.rank is None else f"tfleak (rank {self._job.rank})"
+        prefix = log_prefix(self._job.rank)
         # It is one write, since the job and other ranks share the log.
         sys.stderr.write("".join(f"{prefix}: {line}\n" for line in alarm_lines(alarm)))
         sys.stderr.flush()

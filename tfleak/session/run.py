@@ -18,7 +18,7 @@ from tfleak.recording import digests, private_files, secrets
 from tfleak.recording.events import VARIABLES
 from tfleak.recording.events.supervisor import MIN_RETAINED_BYTES
 from tfleak.render.progress import ProgressLine
-from tfleak.render.wording import printable
+from tfleak.render.wording import log_prefix, printable
 from tfleak.report.words import size
 from tfleak.resolve.local_files import DataFileWatcher
 from tfleak.session import changes, folders, live, patched, preload
@@ -256,5 +256,5 @@ class StatusLine(ProgressLine):
         if status.kills_all and self._folder:
             command = f"tfleak report {printable(shlex.quote(str(self._folder)))}"
             lines.append(f"A kill here takes tfleak too. If its disk is left, run: {command}")
-        prefix = "tfleak" if self._rank is None else f"tfleak (rank {self._rank})"
+        prefix = log_prefix(self._rank)
         return "\n".join(f"{prefix}: {line}" for line in lines)

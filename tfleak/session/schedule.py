@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tfleak.report.words import MIB
 from tfleak.session.background import Cost
 from tfleak.supervisor.limits import ADDRESS_SPACE, SLURM, SLURM_TASK, MemoryLimit
 from tfleak.supervisor.watcher import Status
 
-_MIB = 1 << 20
 # Memory is level while it reaches no new high by this much. Allocators wander by less.
-_MIN_RISE_BYTES = 16 * _MIB
+_MIN_RISE_BYTES = 16 * MIB
 # An analysis is urgent once the job has used up this share of the room that it had at the last one.
 _URGENT_SHARE_OF_ROOM = 0.2
 _URGENT_CPU_SHARE = 0.2
@@ -18,7 +18,7 @@ _MAX_START_UP_SECONDS = 10  # what a job without steps gains until then is taken
 # Any job may grow in this share of the wait for the first analysis, and in its first steps.
 _WARM_UP_SHARE = 0.75
 _WARM_UP_SECONDS_OF_STEPS = 10
-_FIRST_ANALYSIS_BYTES = 64 * _MIB  # about 50 MiB were measured, half of them shared with tfleak
+_FIRST_ANALYSIS_BYTES = 64 * MIB  # about 50 MiB were measured, half of them shared with tfleak
 _ROOM_FACTOR = 2  # an analysis begins only with room for this many of its size
 
 

@@ -11,7 +11,7 @@ from typing import Protocol
 
 from tfleak.agent import ranks
 from tfleak.recording.writer import now
-from tfleak.render.wording import printable
+from tfleak.render.wording import log_prefix, printable
 from tfleak.report import Report
 from tfleak.session.metrics.figures import Figures, Tracker
 from tfleak.session.metrics.targets import Targets
@@ -159,7 +159,7 @@ class Exporter:
 
     def _say(self, text: str) -> None:
         """Print a line without Python's buffer, whose lock no daemon thread may hold at exit."""
-        prefix = f"tfleak (rank {self._rank.number})" if self._rank else "tfleak"
+        prefix = log_prefix(self._rank.number if self._rank else None)
         if sys.stderr:
             with contextlib.suppress(OSError):
                 os.write(sys.stderr.fileno(), f"{prefix}: {printable(text)}\n".encode())
